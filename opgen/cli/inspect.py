@@ -1,0 +1,51 @@
+"""`explain` and `list`: the commands that only read."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from opgen.cli.common import Platform, current_workspace
+from opgen.resources import CATALOGUE
+from opgen.spec.profile import GAPS
+from opgen.workspace.drafts import find_spec, with_added_platform
+from opgen.workspace.workspace import yaml_files
+
+
+def explain(operator: Annotated[str, typer.Argument(metavar="OP", show_default=False)], platform: Platform) -> None:
+    """Show the kernel, tiling and memory plan of an operator on a platform."""
+    workspace = current_workspace()
+    source, profile = find_spec(workspace, operator), workspace.profile(platform)
+    draft = with_added_platform(workspace, source, platform, None)
+    port = workspace.package(draft).port(profile.name)
+    assert port
+    print(f"{operator} on {profile.title}" + ("" if draft is source else ", as `add-platform` would make it"))
+    rows = {"Kernel": port.kind, "Dtypes": ", ".join(port.platform.dtypes), "Dispatch key": port.dispatch_key}
+    _print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
+    for gap in port.gaps:
+        print(f"  - {GAPS[gap]}")
+
+
+def list_operators() -> None:
+    """Show which operator has which kernel on which platform."""
+    workspace = current_workspace()
+    packages = workspace.load()
+    platforms = list(dict.fromkeys(port.name for package in packages.values() for port in package.ports))
+    rows = [
+        [name, *(port.kind if (port := package.port(platform)) else "-" for platform in platforms)]
+        for name, package in sorted(packages.items())
+    ]
+    if rows:
+        _print_table([["operator", *platforms], *rows])
+    else:
+        print("This workspace has no operators; start one with `opgen new-op`.")
+    if others := [name for name in yaml_files(CATALOGUE) if name not in packages]:
+        print(f"\nIn the catalogue, for `add-platform` and `new-op --like`: {', '.join(others)}")
+    if unused := [name for name in workspace.profiles if name not in platforms]:
+        print(f"\nOther platforms: {', '.join(unused)}")
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,0 +1,62 @@
+"""The failures that a user can cause, each with what the command line needs to report it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+KeyPath = tuple[str | int, ...]
+
+
+@dataclass(frozen=True)
+class Location:
+    file: str
+    line: int = 1
+    column: int = 1
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+
+@dataclass(frozen=True)
+class Problem:
+    message: str
+    location: Location | None = None
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}" if self.location else self.message
+
+
+class InputError(Exception):
+    """Bad usage or a bad spec. Nothing has been written."""
+
+    def __init__(self, *problems: Problem | str) -> None:
+        self.problems = tuple(dict.fromkeys(Problem(item) if isinstance(item, str) else item for item in problems))
+        super().__init__("\n".join(map(str, self.problems)))
+
+
+class BlockedError(Exception):
+    """The input is good, but files or a missing tool are in the way."""
+
+
+class TextError(ValueError):
+    """A fault at one character of a formula or a schema."""
+
+    def __init__(self, message: str, offset: int = 0) -> None:
+        super().__init__(message)
+        self.offset = offset
+
+
+class SpecError(Exception):
+    """A fault at one key of a spec, raised by code that does not know the file."""
+
+    def __init__(self, message: str, *path: str | int) -> None:
+        super().__init__(message)
+        self.path: KeyPath = path
+
+
+def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
+    """Say that `word` is no `kind`, and name the nearest choice or else all of them."""
+    known = list(choices)
+    if nearest := get_close_matches(word.lower(), known, n=1):
+        return f"unknown {kind} `{word}`; did you mean `{nearest[0]}`?"
+    return f"unknown {kind} `{word}`; " + (f"choose from {', '.join(known)}" if known else "there are none")

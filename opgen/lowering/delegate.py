@@ -1,0 +1,57 @@
+"""A kernel that calls the vendor's own operators."""
+
+from dataclasses import replace
+
+from opgen.lowering.gather import gather_context
+from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.naming import kernel_module, platform_module
+from opgen.recipes.operator import Operator
+from opgen.spec.model import Delegate
+
+
+def delegate_of(operator: Operator, platform: Platform) -> Delegate | None:
+    """An override that names no other operator delegates to the native one."""
+    named = platform.entry.delegate or operator.spec.delegate
+    if named is None and operator.schema.is_override:
+        return Delegate(forward=operator.schema.qualified_name)
+    return named
+
+
+def lower(operator: Operator, platform: Platform) -> Kernel:
+    """The forward takes the operator's own arguments, and the backward the incoming gradients before them."""
+    return _kernel(operator, platform, "delegate/call.py.jinja", {})
+
+
+def lower_gather(operator: Operator, platform: Platform) -> Kernel:
+    """The operators are called as `index_select` and `embedding_backward` are."""
+    delegate = delegate_of(operator, platform)
+    if delegate is None or delegate.forward == operator.schema.qualified_name:
+        return lower(operator, platform)
+    kernel = _kernel(operator, platform, "delegate/gather.py.jinja", gather_context(operator))
+    return replace(kernel, features=("device_assert", "scale_grad_by_freq", "sparse_gradients"))
+
+
+def _kernel(operator: Operator, platform: Platform, template: str, context: dict[str, object]) -> Kernel:
+    delegate = delegate_of(operator, platform)
+    if delegate is None:
+        raise platform.error(
+            "a delegate needs the operators to call: add `delegate: {forward: namespace::name}`", "kernel"
+        )
+    variant = [platform_module(platform.name)] if platform.entry.delegate else []
+    module = kernel_module("delegate", *variant)
+    calls = {"forward": _attribute(delegate.forward), "backward": delegate.backward and _attribute(delegate.backward)}
+    otherwise = "the native gradient" if operator.schema.is_override else "autograd through the reference"
+    return Kernel(
+        module,
+        (Source(f"kernel/{module}.py", template, {**context, **calls}),),
+        has_backward=delegate.backward is not None,
+        rounds_once=False,
+        bindings={
+            "Forward": f"`{delegate.forward}`",
+            "Backward": f"`{delegate.backward}`" if delegate.backward else otherwise,
+        },
+    )
+
+
+def _attribute(operator: str) -> str:
+    return "torch.ops." + operator.replace("::", ".")

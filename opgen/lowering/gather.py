@@ -1,0 +1,50 @@
+"""The gather recipe in Triton and in torch, and its reference."""
+
+from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.lowering.signature import role_values, signature_of
+from opgen.lowering.tiling import describe, plan_tile
+from opgen.naming import kernel_module
+from opgen.recipes.operator import Operator
+
+_FORWARD_VALUES = 2  # the rows and their offsets
+_BACKWARD_VALUES = 3  # the sums too
+
+
+def gather_context(operator: Operator) -> dict[str, object]:
+    roles = role_values(operator, signature_of(operator).names)
+    is_table = [argument.name == operator.spec.roles["table"] for argument in operator.schema.tensors]
+    return {"roles": roles, "table_first": is_table[0]}
+
+
+def lower_triton(operator: Operator, platform: Platform) -> Kernel:
+    module = kernel_module("triton")
+    width = 8 if {"float64", "int64"} & set(platform.dtypes) else 4
+    forward = plan_tile(platform, _FORWARD_VALUES, width)
+    backward = plan_tile(platform, _BACKWARD_VALUES, width, may_shrink=True)
+    return Kernel(
+        module,
+        (Source(f"kernel/{module}.py", "triton/gather.py.jinja", gather_context(operator)),),
+        has_backward=True,
+        rounds_once=True,
+        bindings=describe(forward, backward),
+        features=("bfloat16_casts", "device_assert", "sparse_gradients"),
+        tilings={"tiling": forward.settings(), "backward_tiling": backward.settings()},
+    )
+
+
+def lower_torch(operator: Operator, platform: Platform) -> Kernel:
+    module = kernel_module("torch")
+    source = Source(f"kernel/{module}.py", "torch/gather.py.jinja", gather_context(operator))
+    bindings = {"Forward": "`torch.index_select`", "Backward": "`Tensor.index_add_` in float32"}
+    return Kernel(
+        module,
+        (source,),
+        has_backward=True,
+        rounds_once=True,
+        bindings=bindings,
+        features=("device_assert", "sparse_gradients"),
+    )
+
+
+def reference(operator: Operator) -> Source:
+    return Source("reference.py", "torch/gather_reference.py.jinja", gather_context(operator))

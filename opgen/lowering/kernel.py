@@ -1,0 +1,51 @@
+"""What a lowering is given, and what it gives back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from opgen.errors import SpecError
+from opgen.spec.model import PlatformEntry
+from opgen.spec.profile import Profile
+
+
+@dataclass(frozen=True)
+class Platform:
+    """A spec's entry for a platform, beside the profile that it defaults from."""
+
+    profile: Profile
+    entry: PlatformEntry
+    dtypes: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+    def error(self, message: str, *path: str) -> SpecError:
+        return SpecError(message, "platforms", self.name, *path)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file of the operator's package: a template with its context, or a copy of the user's `text`."""
+
+    path: str
+    template: str = ""
+    context: Mapping[str, object] = field(default_factory=dict)
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The module `kernel/<module>.py` has `forward(target, *arguments)`.
+
+    If it has a backward, that is `backward(target, needs, *incoming_gradients, *arguments)`, with one flag in `needs`
+    and one item in its result for each tensor argument.
+    """
+
+    module: str
+    sources: tuple[Source, ...]
+    has_backward: bool
+    rounds_once: bool  # whether tests may demand the correctly rounded result
+    bindings: Mapping[str, str]  # for PLATFORM.md and `opgen explain`: what the kernel is on this platform
+    features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
+    tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword

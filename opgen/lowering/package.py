@@ -1,0 +1,116 @@
+"""The tables that pick a lowering, and an operator lowered for each of its platforms."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from opgen.errors import unknown
+from opgen.lowering import delegate, gather, reference, torch_formula, triton_formula
+from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.recipes.operator import Operator
+from opgen.spec.model import PlatformEntry
+from opgen.spec.profile import Profile
+
+Lowering = Callable[[Operator, Platform], Kernel]
+
+LOWERINGS: dict[str, dict[str, Lowering]] = {
+    "formula": {
+        "triton": triton_formula.lower,
+        "torch": torch_formula.lower,
+        "delegate": delegate.lower,
+    },
+    "gather": {
+        "triton": gather.lower_triton,
+        "torch": gather.lower_torch,
+        "delegate": delegate.lower_gather,
+    },
+    "reference": {
+        "torch": reference.lower_torch,
+        "delegate": delegate.lower,
+    },
+}
+REFERENCES: dict[str, Callable[[Operator], Source]] = {
+    "formula": torch_formula.reference,
+    "gather": gather.reference,
+    "reference": reference.reference,
+}
+
+
+@dataclass(frozen=True)
+class Port:
+    """An operator on one platform."""
+
+    platform: Platform
+    kind: str
+    alternatives: tuple[str, ...]
+    dispatch_key: str
+    kernel: Kernel
+
+    @property
+    def name(self) -> str:
+        return self.platform.name
+
+    @property
+    def profile(self) -> Profile:
+        return self.platform.profile
+
+    @property
+    def gaps(self) -> list[str]:
+        """The chip's missing features that this kernel has to work round."""
+        return [feature for feature in self.profile.missing if feature in self.kernel.features]
+
+
+@dataclass(frozen=True)
+class Package:
+    operator: Operator
+    ports: tuple[Port, ...]
+
+    @property
+    def name(self) -> str:
+        return self.operator.name
+
+    @property
+    def reference(self) -> Source:
+        return REFERENCES[self.operator.recipe.name](self.operator)
+
+    def port(self, platform: str) -> Port | None:
+        return next((port for port in self.ports if port.name == platform), None)
+
+
+def lower(operator: Operator, profile: Profile, entry: PlatformEntry) -> Port:
+    platform = _platform(operator, profile, entry)
+    lowerings = LOWERINGS[operator.recipe.name]
+    possible = [kind for kind in profile.kernels if kind in lowerings]
+    kind = entry.kernel or next(iter(possible), profile.kernels[0])
+    if kind not in possible:
+        message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"
+        raise platform.error(f"{message}; choose from {', '.join(possible)}", "kernel")
+    kernel = lowerings[kind](operator, platform)
+    for key in ("tiling", "ub"):
+        if getattr(entry, key).model_fields_set and not kernel.tilings:
+            raise platform.error(f"a `{kind}` kernel has no tiles, so `{key}` would do nothing; remove it", key)
+    if delegate.delegate_of(operator, platform) is None:
+        possible = [other for other in possible if other != "delegate"]
+    return Port(platform, kind, tuple(other for other in possible if other != kind), _dispatch_key(platform), kernel)
+
+
+def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Platform:
+    possible = tuple(dtype for dtype in operator.spec.dtypes if dtype in profile.dtypes)
+    platform = Platform(profile, entry, entry.dtypes or possible)
+    if not possible:
+        raise platform.error(f"{profile.name} has none of the operator's dtypes; it has {', '.join(profile.dtypes)}")
+    for dtype in platform.dtypes:
+        if dtype not in possible:
+            message = f"{dtype} is not among the operator's dtypes that {profile.name} has: {', '.join(possible)}"
+            raise platform.error(message, "dtypes")
+    return platform
+
+
+def _dispatch_key(platform: Platform) -> str:
+    keys = platform.profile.dispatch_keys
+    spellings = {key.lower(): key for key in keys}
+    if "AutogradPrivateUse1" in keys:
+        spellings["autograd"] = "AutogradPrivateUse1"
+    wanted = platform.entry.dispatch_key or keys[0]
+    if wanted.lower() not in spellings:
+        raise platform.error(unknown(f"dispatch key for {platform.name}:", wanted, keys), "dispatch_key")
+    return spellings[wanted.lower()]

@@ -1,0 +1,99 @@
+"""The tiling plan: the largest tile whose live values fit in on-chip memory."""
+
+from dataclasses import dataclass
+
+from opgen.lowering.kernel import Platform
+from opgen.spec.values import format_bytes
+
+LARGEST_TILE = 1 << 20  # Triton's own ceiling
+SMALLEST_TILE = 16
+FLOAT32_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Budget:
+    name: str
+    size: int
+    reserve: int
+
+    @property
+    def usable(self) -> int:
+        return self.size - self.reserve
+
+    def __str__(self) -> str:
+        less = f" − {format_bytes(self.reserve)} reserve = {format_bytes(self.usable)}" if self.reserve else ""
+        return f"{format_bytes(self.size)} of {self.name}{less}"
+
+
+@dataclass(frozen=True)
+class TilePlan:
+    budget: Budget
+    live_values: int
+    width: int
+    buffers: int
+    block: int
+    longest_row: int  # a longer row is read in passes
+    programs: int
+    elements_per_warp: int | None
+
+    @property
+    def used(self) -> int:
+        return self.block * self.live_values * self.width * self.buffers
+
+    @property
+    def arithmetic(self) -> str:
+        factors = f"{self.block} elements × {self.live_values} live values × {self.width} B × {self.buffers} buffer(s)"
+        return f"{factors} = {format_bytes(self.used)}"
+
+    def settings(self, reduces: bool = False) -> dict[str, int]:
+        """The arguments of the runtime's `Tiling`."""
+        optional = {"longest_row": self.longest_row if reduces else None, "elements_per_warp": self.elements_per_warp}
+        return {"block": self.block, "programs": self.programs} | {key: item for key, item in optional.items() if item}
+
+
+def memory_budget(platform: Platform) -> Budget:
+    memory, wanted = platform.profile.memory, platform.entry.ub
+    if memory is None:
+        raise platform.error(f"the profile of `{platform.name}` gives no `memory`, which a tiled kernel needs")
+    size = memory.size if wanted.size is None else wanted.size
+    reserve = wanted.reserve if wanted.reserve is not None else memory.reserve if wanted.size is None else 0
+    if size > memory.size:
+        message = (
+            f"{format_bytes(size)} is more than the {format_bytes(memory.size)} of {memory.name} on {platform.name}"
+        )
+        raise platform.error(message, "ub", "size")
+    if reserve >= size:
+        raise platform.error(f"a reserve of {format_bytes(reserve)} leaves nothing of {format_bytes(size)}", "ub")
+    return Budget(memory.name, size, reserve)
+
+
+def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, may_shrink: bool = False) -> TilePlan:
+    """With `may_shrink`, as for a backward, the spec's `block` is an upper limit instead of a demand."""
+    defaults, wanted = platform.profile.tiling, platform.entry.tiling
+    if defaults is None:
+        raise platform.error(f"the profile of `{platform.name}` gives no `tiling`, which a tiled kernel needs")
+    if wanted.block and (wanted.block & (wanted.block - 1) or not SMALLEST_TILE <= wanted.block <= LARGEST_TILE):
+        message = f"a Triton block is a power of two from {SMALLEST_TILE} to {LARGEST_TILE}, not {wanted.block}"
+        raise platform.error(message, "tiling", "block")
+    programs, limit = wanted.programs or defaults.programs, platform.profile.grid_limit
+    if limit and programs > limit:
+        raise platform.error(f"{platform.name} launches {limit} programs at most", "tiling", "programs")
+    budget, buffers = memory_budget(platform), wanted.buffers or defaults.buffers
+    room = max(budget.usable // (live_values * width * buffers), SMALLEST_TILE)
+    capacity = min(1 << (room.bit_length() - 1), LARGEST_TILE)
+    block = wanted.block if wanted.block and not may_shrink else min(wanted.block or defaults.block, capacity)
+    longest_row = block if wanted.block else capacity
+    plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, defaults.elements_per_warp)
+    if plan.used > budget.usable:
+        advice = f"the largest block that fits is {capacity}" if capacity < block else "give it more memory"
+        raise platform.error(f"the tile does not fit: {plan.arithmetic}, over {budget}; {advice}", "tiling", "block")
+    return plan
+
+
+def describe(forward: TilePlan, backward: TilePlan) -> dict[str, str]:
+    return {
+        "On-chip memory": str(forward.budget),
+        "Forward tile": forward.arithmetic,
+        "Backward tile": backward.arithmetic,
+        "Grid": f"at most {forward.programs} programs, each looping over its tiles",
+    }

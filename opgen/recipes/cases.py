@@ -1,0 +1,172 @@
+"""Groups of cases, multiplied out into the single cases that tests, golden data and benchmarks run."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+from opgen.errors import KeyPath, SpecError, unknown
+from opgen.recipes.recipe import Recipe
+from opgen.spec.cases import ArgumentCase, CaseGroup
+from opgen.spec.schema import Argument
+from opgen.spec.values import FLOATING_DTYPES, dtype_name, one_of
+
+MOST_CASES = 5000
+
+Case = dict[str, Any]
+_Settings = dict[str, Any]
+_MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
+
+
+def checked_cases(recipe: Recipe) -> list[Case]:
+    own = recipe.spec.cases
+    groups: list[tuple[CaseGroup, KeyPath]] = [(group, ("cases",)) for group in recipe.case_groups()]
+    groups += [(own, ("cases",))] if own.shapes or own.sizes else []
+    groups += [(group, ("cases", "groups", index)) for index, group in enumerate(own.groups)]
+    return _Expander(recipe).cases(groups)
+
+
+def bench_cases(recipe: Recipe) -> list[Case]:
+    groups = [(group, ("bench", index)) for index, group in enumerate(recipe.spec.bench)]
+    return _Expander(recipe).cases(groups)
+
+
+class _Expander:
+    """An argument's settings come in layers: the recipe's defaults, then `cases.arguments`, then the group's own."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        self.spec = recipe.spec
+        self.defaults = CaseGroup.model_validate({"arguments": recipe.argument_defaults()}).arguments
+        self._check_names(self.spec.cases, ("cases",))
+        # A name that a group leaves open takes its first size from the spec, or else from the recipe's own groups.
+        sized = [*reversed(recipe.case_groups()), self.spec.cases]
+        self.sizes = {name: values[:1] for group in sized for name, values in group.sizes.items()}
+
+    def cases(self, groups: Sequence[tuple[CaseGroup, KeyPath]]) -> list[Case]:
+        cases: dict[str, Case] = {}
+        for group, path in groups:
+            self._check_names(group, path)
+            try:
+                cases |= {case["id"]: case for case in self._expand(group, MOST_CASES - len(cases))}
+            except ValueError as error:
+                raise SpecError(str(error), *path) from None
+        return list(cases.values())
+
+    def _check_names(self, group: CaseGroup, path: KeyPath) -> None:
+        names = [argument.name for argument in self.recipe.schema.arguments]
+        for name in group.arguments:
+            if name not in names:
+                raise SpecError(unknown("argument", name, names), *path, "arguments", name)
+
+    def _options(self, name: str, group: CaseGroup) -> list[_Settings]:
+        options: list[_Settings] = [{}]
+        for layer in (self.defaults, self.spec.cases.arguments, group.arguments):
+            if name in layer:
+                options = [options[0] | _settings(option) for option in layer[name]]
+        return options
+
+    def _expand(self, group: CaseGroup, room: int) -> Iterator[Case]:
+        arguments = self.recipe.schema.arguments
+        sizes = self.sizes | group.sizes
+        dtypes = [dtype for dtype in self.spec.dtypes if dtype in (group.dtypes or self.spec.dtypes)]
+        options = [self._options(argument.name, group) for argument in arguments]
+        axes: list[Sequence[Any]] = [dtypes, group.shapes or [()], range(group.seeds), *sizes.values(), *options]
+        if math.prod(map(len, axes)) > room:
+            raise ValueError(f"the cases multiply out to more than the limit of {MOST_CASES}")
+        for dtype, shape, seed, *rest in product(*axes):
+            named = dict(zip(sizes, rest, strict=False))
+            filler = _Filler(dtype, shape, named)
+            values = {
+                item.name: filler.fill(item, chosen) for item, chosen in zip(arguments, rest[len(sizes) :], strict=True)
+            }
+            # The digest keeps an id, and so its random inputs, the same when other cases come and go.
+            digest = hashlib.sha256(json.dumps([values, seed]).encode()).hexdigest()[:6]
+            label = "x".join(map(str, shape)) or "scalar"
+            yield {"id": f"{group.name}-{dtype}-{label}-{digest}", "dtype": dtype, "draw": seed, "arguments": values}
+
+
+def _settings(option: ArgumentCase) -> _Settings:
+    return {key: getattr(option, key) for key in option.model_fields_set}
+
+
+class _Filler:
+    """Turns the text of a spec into the values of one case."""
+
+    def __init__(self, dtype: str, shape: Sequence[int], sizes: Mapping[str, int]) -> None:
+        self.dtype = dtype
+        self.names = {name: [size] for name, size in sizes.items()}
+        self.names |= {"leading": list(shape[:-1]), "last": list(shape[-1:])}
+
+    def fill(self, argument: Argument, settings: _Settings) -> object:
+        if argument.type.is_tensor and "value" not in settings:
+            return None if argument.type.is_optional and not settings else self._tensor(argument, settings)
+        if "value" not in settings:
+            if argument.python_default is None and not argument.type.is_optional:
+                raise ValueError(f"`cases.arguments` must give a value for `{argument.name}`, which has no default")
+            settings = {"value": (argument.python_default or "None").removeprefix("torch.")}
+        elif len(settings) > 1 and not argument.type.is_tensor:
+            raise ValueError(f"`{argument.name}` is no tensor, so it takes a value and nothing else")
+        try:
+            return self._value(argument, settings["value"])
+        except (ValueError, TypeError):
+            raise ValueError(f"`{settings['value']}` is no value for `{argument.type} {argument.name}`") from None
+
+    def _tensor(self, argument: Argument, settings: _Settings) -> dict[str, object]:
+        dtype = settings.get("dtype", self.dtype)
+        usual = ("-3", "3") if dtype in FLOATING_DTYPES else ("0", "2" if dtype == "bool" else "100")
+        low, high = (self._number(bound) for bound in settings.get("range", usual))
+        if not -math.inf < low <= high < math.inf:
+            raise ValueError(f"the range of `{argument.name}` must run from a lower number to a higher one")
+        shape = [size for text in settings.get("shape", ("leading", "last")) for size in self._sizes(text)]
+        if any(size < 0 for size in shape):
+            raise ValueError(f"the shape of `{argument.name}` has a negative size")
+        extras = {key: settings[key] for key in ("layout", "special") if settings.get(key)}
+        return {"shape": shape, "dtype": dtype, "range": [low, high], **extras}
+
+    def _sizes(self, text: str) -> list[int]:
+        """A number, a name, or a multiple of a name such as `2*last`."""
+        if re.fullmatch(r"-?\d+", text):
+            return [int(text)]
+        factor, _, name = (part.strip() for part in text.rpartition("*"))
+        if name not in self.names or not (factor or "1").isdecimal():
+            raise ValueError(unknown("size", text, self.names))
+        return [int(factor or 1) * size for size in self.names[name]]
+
+    def _number(self, text: str) -> float:
+        try:
+            return int(text) if re.fullmatch(r"-?\d+", text) else float(text)
+        except ValueError:
+            return math.prod(self._sizes(text))
+
+    def _value(self, argument: Argument, value: Any) -> object:
+        if value == "None" and argument.type.is_optional:
+            return None
+        if not argument.type.is_list:
+            return self._item(argument.type.base, value)
+        items = value if isinstance(value, list) else re.findall(r"[^\s,()\[\]]+", value)
+        if argument.type.base in ("int", "SymInt"):
+            return [size for item in items for size in self._sizes(item)]
+        return [self._item(argument.type.base, item) for item in items]
+
+    def _item(self, kind: str, text: str) -> object:
+        match kind:
+            case "int" | "SymInt":
+                (size,) = self._sizes(text)
+                return size
+            case "float":
+                return float(self._number(text))
+            case "Scalar":
+                return self._number(text)
+            case "bool":
+                return one_of("truth value", ("True", "False"), str(text)) == "True"
+            case "str":
+                return str(text).strip("'\"")
+            case "ScalarType":
+                return {"constant": self.dtype if text == "dtype" else dtype_name(str(text))}
+            case "MemoryFormat":
+                return {"constant": one_of("memory format", _MEMORY_FORMATS, str(text))}
+        raise ValueError(kind)

@@ -1,0 +1,149 @@
+"""The formula recipe: pointwise maths and reductions over the last dimension."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from opgen.errors import SpecError
+from opgen.formula.derivative import differentiate
+from opgen.formula.domain import Range, safe_ranges
+from opgen.formula.graph import Level, Node
+from opgen.recipes.recipe import Recipe
+from opgen.spec.cases import CaseGroup
+from opgen.spec.model import Spec
+from opgen.spec.schema import Schema, Type
+from opgen.spec.values import FLOATING_DTYPES
+
+_SAMPLE_SCALARS = {"float": 0.75, "Scalar": 0.75, "int": 2, "SymInt": 2}
+
+
+class FormulaRecipe(Recipe):
+    name = "formula"
+
+    def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
+        super().__init__(spec, schema, files)
+        if spec.formula is None:
+            raise SpecError("the `formula` recipe needs a `formula`", "recipe")
+        self.formula = spec.formula
+        self._check_schema()
+        if integers := [dtype for dtype in spec.dtypes if dtype not in FLOATING_DTYPES]:
+            raise SpecError(f"a formula computes in floating point, so `dtypes` cannot list {integers[0]}", "dtypes")
+
+    def _check_schema(self) -> None:
+        count = len(self.formula.results)
+        if [result.type for result in self.schema.results] != [Type("Tensor")] * count:
+            wanted = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
+            raise SpecError(f"the formula gives {count} new tensor(s), so the schema ends in `-> {wanted}`", "schema")
+        for argument in self.schema.arguments:
+            if argument.name not in (*self.formula.tensors, *self.formula.scalars):
+                raise SpecError(f"the argument `{argument.name}` does not reach the result", "formula")
+            if argument.type.alias or argument.type.is_optional:
+                raise SpecError(f"a formula cannot take `{argument}`: drop the `?` or the alias mark", "schema")
+
+    @cached_property
+    def gradients(self) -> dict[Node, Node]:
+        return differentiate(self.formula)
+
+    def runtime_arguments(self) -> Mapping[str, object]:
+        formula = self.formula
+        results = [
+            {
+                "per_row": result.level is Level.ROW,
+                "floating": formula.is_floating(result),
+                "sources": formula.sources(result),
+                "dtype_sources": formula.dtype_sources(result),
+            }
+            for result in formula.results
+        ]
+        return {
+            "tensors": {name: formula.pieces[name] for name in formula.tensors},
+            "positions": tuple(index for index, item in enumerate(self.schema.arguments) if item.type.is_tensor),
+            "results": results,
+            "reduces": bool(formula.reductions),
+            "spanning": self._spanning,
+        }
+
+    @cached_property
+    def _spanning(self) -> tuple[tuple[str, ...], ...]:
+        """Sets of tensors that must span all the columns between them for one kernel to serve a call."""
+        values = [node.operands[0] for node in self.formula.reductions] + list(self.formula.results)
+        return tuple(dict.fromkeys(self.formula.column_sources(node) for node in values if node.level is Level.ELEMENT))
+
+    def argument_defaults(self) -> Mapping[str, object]:
+        scalars = {
+            argument.name: _number(self._given(argument.name, "value") or argument.default)
+            if self._given(argument.name, "value") or argument.default
+            else _SAMPLE_SCALARS[argument.type.base]
+            for argument in self.schema.arguments
+            if argument.name in self.formula.scalars
+        }
+        given: dict[str, Range] = {
+            name: (_number(bounds[0]), _number(bounds[1]))
+            for name in self.formula.tensors
+            if (bounds := self._given(name, "range"))
+        }
+        defaults: dict[str, object] = {name: f"{value:.17g}" for name, value in scalars.items()}
+        for name, bounds in safe_ranges(self.formula, given, scalars).items():
+            tensor = {"range": list(map(str, bounds)), "shape": self._shape(name, "leading", "last")}
+            defaults[name] = {"dtype": "bool", "range": ["0", "2"]} if name in self.formula.masks else tensor
+        return defaults
+
+    def _given(self, name: str, key: str) -> Any:
+        options = self.spec.cases.arguments.get(name)
+        return getattr(options[0], key) if options else None
+
+    def _shape(self, name: str, *sizes: str) -> list[str]:
+        pieces = self.formula.pieces[name]
+        return [f"{pieces}*last" if size == "last" and pieces > 1 else size for size in sizes]
+
+    def case_groups(self) -> Sequence[CaseGroup]:
+        formula = self.formula
+        first, *others = formula.tensors
+        has_extreme = any(node.operation in ("amax", "amin") for node in formula.reductions)
+        shapes = [[1], [7], [3, 1], [3, 33], [2, 5, 128], [67, 100], [2, 5000], [0, 3]]
+        shapes += [] if has_extreme else [[0], [2, 0]]  # torch refuses the maximum of nothing
+        shapes += [] if any(count > 1 for count in formula.pieces.values()) else [[]]
+
+        def each(**settings: object) -> dict[str, object]:
+            return dict.fromkeys(formula.tensors, settings)
+
+        groups: list[dict[str, object]] = [
+            {"name": "dense", "shapes": shapes},
+            {"name": "draws", "shapes": [[5, 24]], "seeds": 3},
+            {"name": "special", "shapes": [[12, 17]], "arguments": each(special=True)},
+            {"name": "padded", "shapes": [[2, 3], [3, 5, 9]], "arguments": each(layout="padded")},
+            {"name": "transposed", "shapes": [[9, 18]], "arguments": each(layout="transposed")},
+            {
+                "name": "strided",
+                "shapes": [[2, 3, 4, 5]],
+                "arguments": {
+                    first: [{"layout": "transposed"}, {"layout": "sliced"}],
+                    **{name: {"layout": "expanded"} for name in others[-1:]},
+                },
+            },
+        ]
+        for name in formula.tensors:
+            if options := self._broadcasts(name):
+                groups.append({"name": "broadcast", "shapes": [[3, 7, 33]], "arguments": {name: options}})
+        if others and len(self.spec.dtypes) > 1 and first not in formula.masks:
+            dtypes, wider = self.spec.dtypes[:1], {"dtype": self.spec.dtypes[-1]}
+            if "float32" in self.spec.dtypes:
+                groups.append({"name": "promoted", "shapes": [[3, 33]], "dtypes": dtypes, "arguments": {first: wider}})
+        return [CaseGroup.model_validate(group) for group in groups]
+
+    def _broadcasts(self, name: str) -> list[dict[str, object]]:
+        """The smaller shapes that `name` can take while the other tensors still span the whole result."""
+        if any(self.formula.sources(result) == (name,) for result in self.formula.results):
+            return []
+        shapes = [self._shape(name, "last")]
+        if (name,) not in self._spanning and self.formula.pieces[name] == 1:
+            shapes += [["leading", "1"], []]
+        return [{"shape": shape} for shape in shapes]
+
+
+def _number(text: object) -> float:
+    """A guess is enough here: expanding the cases reports text that is no number."""
+    try:
+        return float(str(text))
+    except ValueError:
+        return 1.0

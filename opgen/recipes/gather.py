@@ -1,0 +1,63 @@
+"""The gather recipe: rows of a table, picked by index."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+from opgen.errors import SpecError
+from opgen.recipes.recipe import Recipe, Role
+from opgen.spec.cases import CaseGroup
+from opgen.spec.model import Spec
+from opgen.spec.schema import Schema, Type
+
+
+class GatherRecipe(Recipe):
+    name = "gather"
+    rule = "bitwise"
+    roles: ClassVar[Mapping[str, Role]] = {
+        "table": Role(("Tensor",)),
+        "indices": Role(("Tensor",)),
+        "padding_index": Role(("int", "SymInt"), absent="-1"),
+        "scale_by_frequency": Role(("bool",), absent="False"),
+        "sparse": Role(("bool",), absent="False"),
+    }
+
+    def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
+        super().__init__(spec, schema, files)
+        if sorted(spec.roles.values()) != sorted(argument.name for argument in schema.arguments):
+            raise SpecError("each argument of a gather plays exactly one role", "roles")
+        if [result.type for result in schema.results] != [Type("Tensor")]:
+            raise SpecError("a gather gives one new tensor, so the schema ends in `-> Tensor`", "schema")
+
+    def runtime_arguments(self) -> Mapping[str, object]:
+        names = [argument.name for argument in self.schema.arguments]
+        return {role: names.index(self.spec.roles[role]) for role in ("table", "indices")}
+
+    def argument_defaults(self) -> Mapping[str, object]:
+        return self._by_argument(
+            table={"shape": ["rows", "width"]},
+            indices={"dtype": "int64", "range": ["0", "rows"]},
+            padding_index="-1",
+            scale_by_frequency="False",
+            sparse="False",
+        )
+
+    def case_groups(self) -> Sequence[CaseGroup]:
+        def group(name: str, shapes: object, rows: list[int], width: list[int], **roles: object) -> CaseGroup:
+            sizes = {"rows": rows, "width": width}
+            arguments = self._by_argument(**roles)
+            return CaseGroup.model_validate({"name": name, "shapes": shapes, "sizes": sizes, "arguments": arguments})
+
+        layouts = [{"layout": layout} for layout in ("transposed", "sliced", "padded")]
+        return [
+            group("dense", [[1], [67], [4, 7]], [50], [1, 33, 128]),
+            group("wide", [[3]], [5], [5000]),
+            group("edges", [[], [0], [2, 0]], [9], [18]),
+            group("no_columns", [[3]], [9], [0]),
+            group("special", [[40]], [12], [17], table={"special": True}),
+            group("narrow_indices", [[3, 5]], [9], [18], indices={"dtype": "int32"}),
+            group("strided", [[3, 5]], [9], [18], table=layouts, indices={"layout": "transposed"}),
+            group("repeats", [[40]], [4], [9], padding_index=["-1", "2"], scale_by_frequency=["False", "True"]),
+        ]
+
+    def _by_argument(self, **by_role: object) -> dict[str, object]:
+        return {self.spec.roles[role]: value for role, value in by_role.items() if role in self.spec.roles}

@@ -1,0 +1,83 @@
+"""A spec resolved against its recipe: all that is true of an operator on every platform."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from opgen.errors import SpecError, unknown
+from opgen.recipes.cases import Case, bench_cases, checked_cases
+from opgen.recipes.formula import FormulaRecipe
+from opgen.recipes.gather import GatherRecipe
+from opgen.recipes.recipe import Recipe
+from opgen.recipes.reference import ReferenceRecipe
+from opgen.spec.model import Spec
+from opgen.spec.schema import Argument, Schema, Type
+
+_RECIPE_CLASSES: list[type[Recipe]] = [
+    FormulaRecipe,
+    GatherRecipe,
+    ReferenceRecipe,
+]
+RECIPES = {recipe.name: recipe for recipe in _RECIPE_CLASSES}
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    spec: Spec
+    schema: Schema  # with its namespace
+    recipe: Recipe
+    cases: list[Case]
+    bench: list[Case]
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def summary(self) -> str:
+        return " ".join(self.spec.summary.split()) or f"The {self.name} operator."
+
+    @property
+    def rule(self) -> str:
+        return self.spec.tolerance.rule or self.recipe.rule
+
+
+def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
+    name = (spec.recipe or "formula").strip().lower()
+    if spec.recipe is None and spec.formula is None:
+        raise SpecError(f"a spec needs a `formula`, or a `recipe` out of {', '.join(RECIPES)}")
+    if name not in RECIPES:
+        raise SpecError(unknown("recipe", name, RECIPES), "recipe")
+    if spec.formula is not None and name != "formula":
+        raise SpecError("a spec has a `formula` or a `recipe`, not both", "recipe")
+    schema = _schema(spec, namespace)
+    recipe = RECIPES[name](spec, schema, files)
+    return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe))
+
+
+def implied_schema(name: str, tensors: tuple[str, ...], results: int) -> Schema:
+    """The schema of a formula whose free names are all tensors."""
+    arguments = tuple(Argument(tensor, Type("Tensor")) for tensor in tensors)
+    return Schema(name, arguments, (Argument("", Type("Tensor")),) * results)
+
+
+def _schema(spec: Spec, namespace: str) -> Schema:
+    schema = spec.signature
+    if schema is None:
+        if spec.formula is None:
+            raise SpecError("`schema` is missing; only a formula implies one", "recipe")
+        schema = implied_schema(spec.name, spec.formula.tensors, len(spec.formula.results))
+    if schema.is_override:
+        return schema
+    if schema.namespace not in ("", namespace):
+        raise SpecError(f"drop `{schema.namespace}::`: new operators go in the namespace `{namespace}`", "schema")
+    if schema.name != spec.name or schema.overload:
+        raise SpecError(f"the schema must start with the operator's name, `{spec.name}(`, or with `aten::`", "schema")
+    if not schema.tensors or any(item.keyword_only for item in schema.tensors):
+        raise SpecError("a new operator needs a `Tensor` argument, and its tensors come before any `*`", "schema")
+    if any(item.type.alias for item in (*schema.arguments, *schema.results)):
+        raise SpecError("a new operator returns new tensors and changes no argument; drop the alias marks", "schema")
+    if not schema.results or any(item.type != Type("Tensor") for item in schema.results):
+        raise SpecError("a new operator returns one `Tensor` or several", "schema")
+    if any(item.type.base == "Tensor" and item.type.is_list for item in schema.arguments):
+        raise SpecError("a new operator takes single tensors, not lists of them", "schema")
+    return replace(schema, namespace=namespace)

@@ -1,0 +1,62 @@
+"""What every recipe provides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+from opgen.errors import SpecError, unknown
+from opgen.spec.cases import CaseGroup
+from opgen.spec.model import Spec
+from opgen.spec.schema import Schema
+
+
+@dataclass(frozen=True)
+class Role:
+    """A part that an argument plays in a recipe."""
+
+    types: tuple[str, ...]
+    absent: str | None = None  # Python source for a role that no argument plays; None if one must
+
+
+class Recipe(ABC):
+    """A recipe applied to one spec. Building it checks the spec, and raises SpecError."""
+
+    name: ClassVar[str]  # also names its module in `opgen_runtime.recipes`, and its class there in camel case
+    rule: ClassVar[str] = "tolerance"
+    roles: ClassVar[Mapping[str, Role]] = {}
+
+    def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
+        self.spec = spec
+        self.schema = schema
+        self.files = files  # the text of what is in `specs/<op>/`
+        self._check_roles()
+
+    @abstractmethod
+    def case_groups(self) -> Sequence[CaseGroup]:
+        """The cases that every operator of this recipe is tested on."""
+
+    def argument_defaults(self) -> Mapping[str, object]:
+        """How to fill the arguments that a group of cases says nothing about, in the form of `cases.arguments`."""
+        return {}
+
+    def runtime_arguments(self) -> Mapping[str, object]:
+        """The literals that the recipe's class in the runtime is built from."""
+        return {}
+
+    def _check_roles(self) -> None:
+        for role, name in self.spec.roles.items():
+            if role not in self.roles:
+                raise SpecError(unknown("role", role, self.roles), "roles", role)
+            argument = self.schema.argument(name)
+            if argument is None:
+                raise SpecError(unknown("argument", name, (item.name for item in self.schema.arguments)), "roles", role)
+            if argument.type.base + argument.type.suffix not in self.roles[role].types:
+                wanted = " or ".join(self.roles[role].types)
+                raise SpecError(f"the role `{role}` needs {wanted}, and `{name}` is {argument.type}", "roles", role)
+        if missing := [
+            name for name, role in self.roles.items() if role.absent is None and name not in self.spec.roles
+        ]:
+            raise SpecError(
+                f"`roles` must say which argument is {' and '.join(f'`{name}`' for name in missing)}", "roles"
+            )

@@ -1,0 +1,1 @@
+"""Rendering: lowered operators to the text of their files. Nothing here touches the disk, templates aside."""

@@ -1,0 +1,31 @@
+"""The files of one operator's package."""
+
+from opgen.lowering.kernel import Source
+from opgen.lowering.package import Package
+from opgen.lowering.signature import signature_of
+from opgen.naming import Scope, platform_module
+from opgen.render.renderer import Renderer
+from opgen.spec.profile import GAPS
+
+
+def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
+    operator = package.operator
+    # Kernel sources never see the list of platforms, so adding one cannot change them.
+    shared = {"operator": operator, "signature": signature_of(operator)}
+    names = [argument.name for argument in operator.schema.arguments]
+    whole = {
+        **shared,
+        "ports": package.ports,
+        "gaps": GAPS,
+        "operator_variable": Scope(names).claim("OPERATOR"),
+        "needs_torch": "=torch." in signature_of(operator).public,
+    }
+    origin = f"the spec of {operator.name}"
+    files = {source.path: renderer.render(source, whole, origin) for source in renderer.folder("package")}
+    for source in (package.reference, *(source for port in package.ports for source in port.kernel.sources)):
+        if source.path not in files:
+            files[source.path] = renderer.render(source, shared, origin)
+    for port in package.ports:
+        backend = Source(f"kernel/{platform_module(port.name)}.py", "platform/backend.py.jinja", {"port": port})
+        files[backend.path] = renderer.render(backend, shared, origin)
+    return files

@@ -1,0 +1,11 @@
+"""Where the files that ship with opgen are."""
+
+from pathlib import Path
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the data inside the package; a checkout keeps it beside the package.
+_DATA = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
+
+TEMPLATES = _DATA / "templates"
+CATALOGUE = _DATA / "specs"
+RUNTIME = _PACKAGE / "runtime"

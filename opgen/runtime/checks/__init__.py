@@ -1,0 +1,1 @@
+"""The checks and measurements behind each operator's `test/` and `script/` folders."""

@@ -1,0 +1,105 @@
+"""Golden data: each case's inputs and expected results, made on the CPU and shared by every platform."""
+
+import fcntl
+import hashlib
+import io
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..operator import Operator
+from .cases import InputsSpec
+from .expected import Expected, expected_results
+from .subject import Report, Subject, ensure
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _origin(operator: Operator, spec: Path) -> str:
+    """All that the data depends on. When it changes, the cache is stale."""
+    sources = [
+        spec,
+        operator.folder / "reference.py",
+        *(Path(__file__).with_name(name) for name in ("cases.py", "expected.py")),
+    ]
+    return _digest(b"".join(path.read_bytes() for path in sources) + torch.__version__.encode())
+
+
+@contextmanager
+def _locked(folder: Path) -> Iterator[None]:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _read_index(folder: Path) -> dict[str, Any]:
+    try:
+        index: dict[str, Any] = json.loads((folder / "index.json").read_bytes())
+    except FileNotFoundError:
+        return {}
+    return index
+
+
+def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool = False) -> int:
+    """Write `data/<case>.pt` and `index.json` into `folder`, and return the number of cases."""
+    inputs, origin = InputsSpec.read(spec), _origin(operator, spec)
+    folder.mkdir(parents=True, exist_ok=True)
+    with _locked(folder):
+        earlier = _read_index(folder)
+        if (
+            only_if_stale
+            and earlier.get("origin") == origin
+            and all((folder / item["file"]).exists() for item in earlier["files"])
+        ):
+            return len(inputs.cases)
+        (folder / "index.json").unlink(missing_ok=True)
+        (folder / "data").mkdir(exist_ok=True)
+        for item in earlier.get("files", ()):
+            (folder / "data" / Path(item["file"]).name).unlink(missing_ok=True)
+        files = []
+        for case in inputs.cases:
+            values, content = case.values(), io.BytesIO()
+            expected = [vars(item) for item in expected_results(operator.reference, values, inputs.rule)]
+            stored = [value if isinstance(value, torch.Tensor) else None for value in values]
+            torch.save({"case": case.id, "dtype": str(case.dtype), "inputs": stored, "expected": expected}, content)
+            (folder / "data" / f"{case.id}.pt").write_bytes(content.getvalue())
+            files.append({"file": f"data/{case.id}.pt", "sha256_16": _digest(content.getvalue())})
+        index = {"op": operator.name, "device": "cpu", "origin": origin, "files": files}
+        (folder / "data" / "index.partial").write_text(json.dumps(index, indent=1), "utf-8")
+        (folder / "data" / "index.partial").replace(folder / "index.json")
+    return len(files)
+
+
+def check_golden(subject: Subject, function: Callable[..., Any] | None = None, folder: Path | None = None) -> Report:
+    """Hold `function`, by default the operator's own, to the data in `folder`, by default its own cache."""
+    if folder is None:
+        folder = subject.operator.folder / "goldendata"
+        generate(subject.operator, folder, folder / "inputs_spec.yaml", only_if_stale=True)
+    digests = {item["file"]: item["sha256_16"] for item in _read_index(folder).get("files", ())}
+    cure = "run script/gen_golden.py to make it again"
+    error = 0.0
+    for case in subject.cases:
+        name = f"data/{case.id}.pt"
+        ensure(name in digests, f"the golden data in {folder} lacks {case.id}; {cure}")
+        content = (folder / name).read_bytes()
+        ensure(_digest(content) == digests[name], f"{name} has changed since it was made; {cure}")
+        stored = torch.load(io.BytesIO(content), weights_only=True)
+        values = tuple(
+            drawn if tensor is None else tensor for tensor, drawn in zip(stored["inputs"], case.values(), strict=True)
+        )
+        results = (function or subject.direct)(*case.placed(values, subject.device))
+        error = max(error, subject.check_results(case.id, results, [Expected(**item) for item in stored["expected"]]))
+    count, total = len(subject.cases), len(subject.inputs.cases)
+    rest = "" if count == total else f"; {total - count} more have dtypes that it does not list"
+    verdict = "bit-exact" if subject.inputs.rule == "bitwise" else f"pass, largest error {error:.2g}"
+    return subject.report(f"{count} cases {verdict}{rest}", cases=count, error=error)

@@ -1,0 +1,48 @@
+"""Allocations that show a kernel's misses and overruns."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ..recipes.strides import reach
+
+_ALLOCATORS = (
+    torch.empty,
+    torch.empty_like,
+    torch.empty_strided,
+    torch.Tensor.new_empty,
+    torch.Tensor.new_empty_strided,
+)
+_MARGIN = 1 << 16  # bytes; more than a tile, so that an unmasked store lands here instead of crashing
+_GUARD = 0xA5
+_POISON = 0xFF  # NaN in every floating-point dtype
+
+
+class GuardedAllocations(TorchFunctionMode):
+    """While active, each uninitialised tensor is filled with NaN and lies between guard bytes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._buffers: list[torch.Tensor] = []
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        if function not in _ALLOCATORS or result.is_meta or result.layout != torch.strided or not result.numel():
+            return result
+        size = result.element_size()
+        buffer = torch.full(
+            ((reach(result.shape, result.stride()) + 1) * size + 2 * _MARGIN,), _GUARD, dtype=torch.uint8
+        )
+        buffer[_MARGIN:-_MARGIN] = _POISON
+        self._buffers.append(buffer.to(result.device))
+        return result.set_(self._buffers[-1].untyped_storage(), _MARGIN // size, result.shape, result.stride())
+
+    def check(self, label: str) -> None:
+        for buffer in self._buffers:
+            for side, margin in (("before", buffer[:_MARGIN]), ("past", buffer[-_MARGIN:])):
+                if changed := int((margin.cpu() != _GUARD).sum()):
+                    raise AssertionError(f"{label}: the kernel wrote {changed} bytes {side} its output")

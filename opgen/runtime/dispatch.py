@@ -1,0 +1,56 @@
+"""What the kernels that we give the dispatcher need to know about a call."""
+
+import threading
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+Arguments = tuple[Any, ...]
+Counter = MutableMapping[str, int]
+
+_PLAIN_KEYS = {"CPU", "CUDA", "PrivateUse1", "BackendSelect", "ADInplaceOrView"}
+_PLAIN_KEY_SETS: dict[int, bool] = {}
+
+
+class _Thread(threading.local):
+    inside = False  # whether one of our kernels is running
+
+
+THREAD = _Thread()
+
+
+def run_inside(function: Callable[..., Any], arguments: Sequence[object]) -> Any:
+    """While a kernel runs, every override passes calls on to the native kernel, so that none can recurse."""
+    outer, THREAD.inside = THREAD.inside, True
+    try:
+        return function(*arguments)
+    finally:
+        THREAD.inside = outer
+
+
+def is_plain(keys: torch.DispatchKeySet) -> bool:
+    """Whether only autograd lies above a dense kernel: no subclass, mode, transform, lazy view or other layout."""
+    bits = keys.raw_repr()
+    if (plain := _PLAIN_KEY_SETS.get(bits)) is None:
+        names = repr(keys).partition("(")[2].rstrip(")").split(", ")
+        plain = _PLAIN_KEY_SETS[bits] = all(name in _PLAIN_KEYS or name.startswith("Auto") for name in names)
+    return plain
+
+
+def are_plain(arguments: Sequence[object]) -> bool:
+    return all(is_plain(torch._C._dispatch_keys(item)) for item in arguments if isinstance(item, torch.Tensor))
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def needs_gradient(arguments: Arguments) -> bool:
+    return torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
+
+
+def count(counter: Counter | None, key: str) -> None:
+    if counter is not None:
+        counter[key] = counter.get(key, 0) + 1

@@ -1,0 +1,135 @@
+"""An operator that torch does not have, defined as `torch.ops.<namespace>.<name>`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .backends import Backend
+from .dispatch import Arguments, Counter, count, in_forward_mode, is_plain, needs_gradient, run_inside
+from .gradients import Gradients, KernelFunction, as_tuple
+from .operator import Operator
+from .profiles import Profile
+from .registration import Registration
+from .target import Unfused
+
+_DEFINED: dict[str, "NewOperator"] = {}
+
+
+class NewOperator(Operator):
+    def define(self, argument_types: Sequence[str]) -> "NewOperator":
+        """Define the operator in torch, once in a process, and return the object that serves it."""
+        if earlier := _DEFINED.get(self.schema.name):
+            if earlier.folder != self.folder:
+                raise ImportError(f"{self.schema.name} is already defined by {earlier.folder}; use another `namespace`")
+            return earlier
+        self._pins: dict[str, tuple[Backend, Counter | None]] = {}
+        self._routes: dict[torch.device, tuple[Backend, Counter | None]] = {}
+        namespace, _, name = self.schema.name.partition("::")
+        self._library = torch.library.Library(namespace, "FRAGMENT")
+        self._library.define(str(self.schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
+        self._library.impl(name, self._at_backend, "CompositeExplicitAutograd")
+        self._library.impl(name, self._at_autograd, "Autograd", with_keyset=True)
+        torch.library.register_fake(self.overload, self._fake, lib=self._library)
+        torch.library.register_vmap(self.overload, self._batched, lib=self._library)
+        self._define_backward(f"{namespace}_backward", name, argument_types)
+        return _DEFINED.setdefault(self.schema.name, self)
+
+    def _define_backward(self, namespace: str, name: str, argument_types: Sequence[str]) -> None:
+        """torch.compile can trace an operator, but not a kernel, so the backward is an operator too."""
+        parameters = ", ".join(f"{kind} argument_{index}" for index, kind in enumerate(argument_types))
+        self._backward_library = torch.library.Library(namespace, "FRAGMENT")
+        self._backward_library.define(f"{name}(bool[] needs, Tensor[] incoming, {parameters}) -> Tensor[]")
+        self._backward_library.impl(name, self._backward_at_backend, "CompositeExplicitAutograd")
+        self._backward = getattr(getattr(torch.ops, namespace), name).default
+        torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
+
+    def composed(self, *arguments: Any) -> Any:
+        results = run_inside(self.reference, arguments)
+        return self.recipe.conform(results, arguments)
+
+    def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
+        self._pins[profile.device] = (self.backends.load(profile), counter)
+        self._routes.clear()
+
+        def unpin() -> None:
+            del self._pins[profile.device]
+            self._routes.clear()
+
+        registration.on_close = unpin
+
+    def _route(self, arguments: Arguments) -> tuple[Backend, Counter | None]:
+        device = self.device_of(arguments)
+        if (route := self._routes.get(device)) is None:
+            route = self._routes[device] = self._pins.get(device.type) or (self.backend_for(device), None)
+        return route
+
+    def _counted(self, arguments: Arguments) -> Any:
+        backend, counter = self._route(arguments)
+        try:
+            results = self.serve(backend, arguments)
+        except Unfused:
+            count(counter, "fallback")
+            return self.composed(*arguments)
+        count(counter, "n")
+        return results
+
+    def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
+        with torch.no_grad():
+            return self._counted(self.bind(*positional, **named))
+
+    def _at_autograd(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
+        arguments = self.bind(*positional, **named)
+        if is_plain(keys) and not in_forward_mode():
+            return self._counted(arguments)
+        if in_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradient(arguments)):
+            count(self._pins.get(self.device_of(arguments).type, (None, None))[1], "fallback")
+            return self.composed(*arguments)
+
+        def below_autograd(*_: object) -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *positional, **named)
+
+        if not needs_gradient(arguments):
+            return below_autograd()
+        return KernelFunction.apply(self, below_autograd, self._traced_backward, *arguments)
+
+    def _traced_backward(self, needs: Sequence[bool], *values: Any) -> Gradients:
+        incoming, arguments = values[: len(self.schema.returns)], values[len(self.schema.returns) :]
+        on_meta = self.device_of(arguments).type == "meta"
+        if on_meta or self._route(arguments)[0].backward is None or not self.recipe.fuses(arguments):
+            raise Unfused("there is no fused backward for this call")
+        gradients = iter(self._backward(list(needs), list(incoming), *arguments))
+        return [next(gradients) if needed else None for needed in needs]
+
+    def _backward_at_backend(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[Any]:
+        backward = self._route(arguments)[0].backward
+        assert backward is not None
+        gradients = run_inside(backward, (tuple(needs), *incoming, *arguments))
+        return [gradient.contiguous() for gradient, needed in zip(gradients, needs, strict=True) if needed]
+
+    def _fake_backward(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[torch.Tensor]:
+        tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]
+        return [tensor.new_empty(tensor.shape) for tensor in tensors]
+
+    def _fake(self, /, *positional: Any, **named: Any) -> Any:
+        arguments = self.bind(*positional, **named)
+        results = self.recipe.fake(arguments)
+        return self.composed(*arguments) if results is None else results
+
+    def _batched(self, info: Any, dimensions: Sequence[Any], /, *positional: Any, **named: Any) -> tuple[Any, Any]:
+        """vmap: one call if the recipe can take the batch as a leading dimension, and otherwise one for each item."""
+        axes = [axis if isinstance(axis, int) else None for axis in dimensions]
+        moved = [item if axis is None else item.movedim(axis, 0) for item, axis in zip(positional, axes, strict=True)]
+        if (whole := self.recipe.batch(moved, [axis is not None for axis in axes])) is not None:
+            return self.overload(*whole, **named), 0
+        items = [
+            as_tuple(
+                self.overload(
+                    *(item if axis is None else item[index] for item, axis in zip(moved, axes, strict=True)), **named
+                )
+            )
+            for index in range(info.batch_size)
+        ]
+        stacked = tuple(torch.stack(results) for results in zip(*items, strict=True))
+        return (stacked[0], 0) if len(stacked) == 1 else (stacked, (0,) * len(stacked))

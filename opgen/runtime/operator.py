@@ -1,0 +1,103 @@
+"""What a new operator and an override of an aten operator have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .backends import Backend, Backends
+from .dispatch import Arguments, Counter, needs_gradient, run_inside
+from .gradients import KernelFunction
+from .profiles import Profile
+from .recipes.base import Recipe
+from .registration import Registration
+
+
+class Operator(ABC):
+    """Inside the runtime, `arguments` holds every argument of the schema by position, with defaults filled in."""
+
+    def __init__(
+        self,
+        schema: str,
+        *,
+        bind: Callable[..., Arguments],
+        reference: Callable[..., Any],
+        recipe: Recipe,
+        backends: Backends,
+    ) -> None:
+        self.schema = torch._C.parse_schema(schema)
+        self.bind = bind
+        self.recipe = recipe
+        self.backends = backends
+        self._reference = reference
+        arguments = self.schema.arguments
+        self.tensor_positions = [index for index, item in enumerate(arguments) if _is_tensor(item)]
+        self.keywords = [item.name for item in arguments if item.kwarg_only]
+        self._backends: dict[torch.device, Backend] = {}
+
+    @property
+    def folder(self) -> Path:
+        return self.backends.folder
+
+    @property
+    def name(self) -> str:
+        return self.folder.name
+
+    @cached_property
+    def overload(self) -> Any:
+        namespace, _, name = self.schema.name.partition("::")
+        try:
+            return getattr(getattr(getattr(torch.ops, namespace), name), self.schema.overload_name or "default")
+        except AttributeError as error:
+            raise RuntimeError(f"torch {torch.__version__} has no operator {self.schema}") from error
+
+    def split(self, arguments: Arguments) -> tuple[Arguments, Mapping[str, Any]]:
+        """The arguments as the schema takes them: by position, and those after its `*` by keyword."""
+        cut = len(arguments) - len(self.keywords)
+        return arguments[:cut], dict(zip(self.keywords, arguments[cut:], strict=True))
+
+    def dispatch(self, *arguments: Any) -> Any:
+        """Call the operator as a model does, through the dispatcher."""
+        positional, named = self.split(arguments)
+        return self.overload(*positional, **named)
+
+    def reference(self, *arguments: Any) -> Any:
+        positional, named = self.split(arguments)
+        return self._reference(*positional, **named)
+
+    def device_of(self, arguments: Arguments) -> torch.device:
+        """A tensor on the host may be a scalar beside tensors on a device."""
+        for position in self.tensor_positions:
+            tensor = arguments[position]
+            if isinstance(tensor, torch.Tensor) and not tensor.is_cpu:
+                return tensor.device
+        return _HOST
+
+    def backend_for(self, device: torch.device) -> Backend:
+        if (backend := self._backends.get(device)) is None:
+            backend = self._backends[device] = self.backends.get_backend(device)
+        return backend
+
+    def serve(self, backend: Backend, arguments: Arguments) -> Any:
+        """Run one platform's kernel, with autograd. Raises Unsupported."""
+        if needs_gradient(arguments):
+            return KernelFunction.apply(self, backend.forward, backend.backward, *arguments)
+        return run_inside(backend.forward, arguments)
+
+    @abstractmethod
+    def composed(self, *arguments: Any) -> Any:
+        """The operator without our kernel, in a form that torch can differentiate in every mode and to any order."""
+
+    @abstractmethod
+    def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
+        """Send the dispatcher's calls on the profile's device to its kernel, until the registration is closed."""
+
+
+_HOST = torch.device("cpu")
+
+
+def _is_tensor(argument: torch.Argument) -> bool:
+    return str(argument.type) in ("Tensor", "Optional[Tensor]")

@@ -1,0 +1,34 @@
+"""What an operator asks of its recipe."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..dispatch import Arguments
+
+
+class Recipe:
+    unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
+
+    def fake(self, arguments: Arguments) -> Any:
+        """Uninitialised results with the kernel's shapes, dtypes and strides, or None if only the reference knows."""
+        return None
+
+    def fuses(self, arguments: Arguments) -> bool:
+        """Whether the shapes are ones that a kernel serves."""
+        return True
+
+    def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
+        """The arguments of one call that serves a whole vmap batch, which is their first dimension, if there is one."""
+        return None
+
+    def conform(self, results: Any, arguments: Arguments) -> Any:
+        """Someone else's results, as `fake` promises them: contiguous, and sharing memory with nothing."""
+        taken = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        fresh = []
+        for result in results if isinstance(results, tuple | list) else [results]:
+            shared = result._is_view() or any(torch._C._is_alias_of(result, other) for other in taken)  # type: ignore[attr-defined]
+            fresh.append(result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous())
+            taken.append(fresh[-1])
+        return tuple(fresh) if isinstance(results, tuple | list) else fresh[0]

@@ -1,0 +1,83 @@
+"""The `register_a1` contract."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+
+from .dispatch import Counter
+from .profiles import Profile, known_profiles, present_profiles, require_present
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+DEFAULT_KEY = "AutogradPrivateUse1"
+
+# A Library that nobody holds is collected, and its kernels vanish with it.
+_OPEN: dict[tuple[str, str], "Registration"] = {}
+
+
+class Registration(torch.library.Library):
+    """A Library that stays registered until `close()`, or the end of its `with` block."""
+
+    def __init__(self, namespace: str, place: tuple[str, str]) -> None:
+        super().__init__(namespace, "IMPL")
+        self.on_close: Callable[[], None] | None = None
+        self._place = place
+        _OPEN[place] = self
+
+    def close(self) -> None:
+        if _OPEN.get(self._place) is self:
+            del _OPEN[self._place]
+            if self.on_close:
+                self.on_close()
+            super()._destroy()
+
+    _destroy = close
+
+    def __enter__(self) -> "Registration":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def register(operator: "Operator", dispatch_key: str, counter: Counter | None, platform: object) -> Registration:
+    profile = choose_profile(operator, dispatch_key, platform)
+    operator.backends.load(profile)  # so that a kernel that cannot load leaves an earlier registration as it is
+    place = (operator.overload.name(), profile.backend_key)
+    if earlier := _OPEN.get(place):
+        earlier.close()
+    registration = Registration(operator.overload.namespace, place)
+    try:
+        operator.attach(registration, profile, counter)
+    except BaseException:
+        registration.close()
+        raise
+    return registration
+
+
+def choose_profile(operator: "Operator", dispatch_key: str, platform: object) -> Profile:
+    """The platform that a call of `register_a1` means. Raises RuntimeError unless it is listed and present."""
+    backends = operator.backends
+    key = DEFAULT_KEY if dispatch_key == "Autograd" else dispatch_key
+    known = sorted({name for profile in known_profiles().values() for name in _keys(profile)})
+    if key not in known:
+        raise RuntimeError(f"unknown dispatch key {dispatch_key!r}; choose from {', '.join(known)}")
+    profile = backends.named(platform)
+    if profile is None:
+        profile = next((item for item in present_profiles() if key in _keys(item)), None)
+    elif key != DEFAULT_KEY and key not in _keys(profile):
+        raise RuntimeError(f"{profile.name} has no dispatch key {key!r}; its keys are {', '.join(_keys(profile))}")
+    if profile is None:
+        present = backends.choose()
+        call = f'register_a1("{present.dispatch_key}", platform="{present.name}")'
+        raise RuntimeError(f"no chip with the dispatch key {key!r} is present; for {present.name}, call {call}")
+    backends.require_listed(profile)
+    return require_present(profile)
+
+
+def _keys(profile: Profile) -> list[str]:
+    """A key names a backend, so either one of a pair stands for both."""
+    backends = dict.fromkeys(key.removeprefix("Autograd") for key in profile.dispatch_keys)
+    return [prefix + backend for backend in backends for prefix in ("", "Autograd")]

@@ -1,0 +1,58 @@
+"""What a kernel is told about the platform that it runs on, and how it declines a call."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from .profiles import Profile, known_profiles
+
+
+class Unsupported(RuntimeError):
+    """A kernel raises this, before it has changed anything, for a call that it cannot serve.
+
+    An override then runs the native kernel. A new operator has none, so its caller sees the error.
+    """
+
+
+class Unfused(Unsupported):
+    """The call is valid, but its shapes do not fit one kernel. A new operator computes it with its reference."""
+
+
+@dataclass(frozen=True)
+class Tiling:
+    block: int  # elements in a tile
+    programs: int  # the most in one launch
+    longest_row: int = 0  # a reduction reads a longer row in passes
+    elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    platform: str
+    kernel: str
+    dtypes: tuple[torch.dtype, ...]
+    rounds_once: bool
+    tiling: Tiling | None = None
+    backward_tiling: Tiling | None = None
+
+    @cached_property
+    def profile(self) -> Profile:
+        return known_profiles()[self.platform]
+
+    def lacks(self, feature: str) -> bool:
+        return feature in self.profile.missing
+
+    def require_dtype(self, dtype: torch.dtype) -> None:
+        if dtype not in self.dtypes:
+            listed = ", ".join(str(item).removeprefix("torch.") for item in self.dtypes)
+            raise Unsupported(f"{dtype} is not supported on {self.platform}; the spec's dtypes there are {listed}")
+
+    def require(self, *arguments: object) -> None:
+        """Decline unless the tensors are on one device, and those in floating point have one of the spec's dtypes."""
+        tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        for tensor in tensors:
+            if tensor.device != tensors[0].device:
+                raise Unsupported(f"the tensors are on two devices, {tensors[0].device} and {tensor.device}")
+            if tensor.is_floating_point() or tensor.is_complex():
+                self.require_dtype(tensor.dtype)

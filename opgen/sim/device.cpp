@@ -1,0 +1,136 @@
+// A PrivateUse1 device whose memory is the host's.
+//
+// Tensors on it carry the real dispatch keys, so registrations behave as they do on a chip. Allocation, views and
+// copies are implemented here, and every other operator falls back to its CPU kernel. It is C++ because torch's Python
+// interface for devices has no allocator, without which `deepcopy` and `torch.save` crash.
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/detail/PrivateUse1HooksInterface.h>
+#include <ATen/native/CPUFallback.h>
+#include <ATen/native/Resize.h>
+#include <ATen/ops/_reshape_alias_native.h>
+#include <ATen/ops/as_strided_native.h>
+#include <ATen/ops/from_blob.h>
+#include <ATen/ops/set_native.h>
+#include <ATen/ops/unfold_native.h>
+#include <ATen/ops/view_as_complex_native.h>
+#include <ATen/ops/view_as_real_native.h>
+#include <ATen/ops/view_native.h>
+#include <c10/core/impl/alloc_cpu.h>
+#include <torch/library.h>
+
+namespace {
+
+using at::IntArrayRef;
+using at::Tensor;
+using std::optional;
+
+constexpr auto kType = c10::DeviceType::PrivateUse1;
+const c10::Device kDevice(kType, 0);
+const c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
+
+struct HostAllocator final : c10::Allocator {
+  c10::DataPtr allocate(size_t bytes) override {
+    void* memory = c10::alloc_cpu(bytes);
+    return {memory, memory, &c10::free_cpu, kDevice};
+  }
+  c10::DeleterFnPtr raw_deleter() const override { return &c10::free_cpu; }
+  void copy_data(void* destination, const void* source, size_t bytes) const override {
+    default_copy_data(destination, source, bytes);
+  }
+};
+HostAllocator allocator;
+REGISTER_ALLOCATOR(kType, &allocator)
+
+// One device with one stream, on which all work is done by the time that a call returns.
+struct Guard final : c10::impl::NoOpDeviceGuardImpl<kType> {
+  c10::Device exchangeDevice(c10::Device) const override { return kDevice; }
+  c10::Device getDevice() const override { return kDevice; }
+  c10::Stream getStream(c10::Device) const noexcept override { return c10::Stream(c10::Stream::DEFAULT, kDevice); }
+  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
+  c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(kDevice); }
+  void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  void block(void*, const c10::Stream&) const override {}
+  bool queryEvent(void*) const override { return true; }
+  void synchronizeDevice(c10::DeviceIndex) const override {}
+};
+C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
+
+struct Hooks final : at::PrivateUse1HooksInterface {
+  bool isBuilt() const override { return true; }
+  bool isAvailable() const override { return true; }
+  bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
+  const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override {
+    return at::detail::getDefaultCPUGenerator();
+  }
+  void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
+    at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
+  }
+};
+const bool kHooksRegistered = (at::RegisterPrivateUse1HooksInterface(new Hooks), true);
+
+// The same memory, as a CPU tensor.
+Tensor on_host(const Tensor& tensor) {
+  if (tensor.is_cpu()) return tensor;
+  Tensor alias = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.options().device(at::kCPU));
+  alias._set_conj(tensor.is_conj());
+  alias._set_neg(tensor.is_neg());
+  return alias;
+}
+
+Tensor allocate(IntArrayRef sizes, optional<at::ScalarType> dtype, optional<at::Layout>, optional<at::Device>,
+                optional<bool>, optional<at::MemoryFormat> format) {
+  return at::detail::empty_generic(sizes, &allocator, kKeys, c10::dtype_or_default(dtype), format);
+}
+
+Tensor allocate_strided(IntArrayRef sizes, IntArrayRef strides, optional<at::ScalarType> dtype, optional<at::Layout>,
+                        optional<at::Device>, optional<bool>) {
+  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys, c10::dtype_or_default(dtype));
+}
+
+const Tensor& resize(const Tensor& tensor, IntArrayRef sizes, optional<at::MemoryFormat> format) {
+  auto* resized = at::native::resize_impl_cpu_(tensor.unsafeGetTensorImpl(), sizes, std::nullopt);
+  if (format) resized->empty_tensor_restride(*format);
+  return tensor;
+}
+
+Tensor copy_from(const Tensor& source, const Tensor& destination, bool /*non_blocking*/) {
+  on_host(destination).copy_(on_host(source));
+  return destination;
+}
+
+Tensor copy_and_resize(const Tensor& source, const Tensor& destination) {
+  if (destination.sizes() != source.sizes()) destination.resize_(source.sizes());
+  return copy_from(source, destination, false);
+}
+
+at::Scalar read_scalar(const Tensor& tensor) { return on_host(tensor).item(); }
+
+void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
+}
+
+TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
+  library.impl("empty.memory_format", allocate);
+  library.impl("empty_strided", allocate_strided);
+  library.impl("resize_", resize);
+  library.impl("_copy_from", copy_from);
+  library.impl("_copy_from_and_resize", copy_and_resize);
+  library.impl("_local_scalar_dense", read_scalar);
+  library.impl("as_strided", at::native::as_strided_tensorimpl);
+  library.impl("view", at::native::view);
+  library.impl("unfold", at::native::unfold);
+  library.impl("_reshape_alias", at::native::_reshape_alias);
+  library.impl("view_as_real", at::native::view_as_real);
+  library.impl("view_as_complex", at::native::view_as_complex);
+  library.impl("set_.source_Tensor", at::native::set_tensor_);
+  library.impl("set_.source_Storage", static_cast<Tensor& (*)(Tensor&, at::Storage)>(at::native::set_));
+  library.impl("set_.source_Storage_storage_offset", at::native::set_storage_cpu_);
+}
+
+TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
+  library.fallback(torch::CppFunction::makeFromBoxedFunction<&run_on_cpu>());
+}
+
+}  // namespace

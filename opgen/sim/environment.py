@@ -1,0 +1,48 @@
+"""The environment of a Python process that runs generated code, on the chip or on its stand-in."""
+
+import json
+import os
+from pathlib import Path
+
+from opgen.sim.build import device_library
+from opgen.spec.profile import Profile
+
+SETTINGS_VARIABLE = "OPGEN_STAND_IN"
+_STARTUP = Path(__file__).with_name("startup")
+# Torch refuses to rename PrivateUse1 to one of its own device types.
+_BUILT_IN_DEVICES = ("cuda", "xpu", "mps", "hpu", "mtia", "xla", "hip", "ipu", "maia")
+_OTHER_NAME = "standin"
+
+
+def real_environment(profile: Profile | None, output: Path) -> dict[str, str]:
+    """With the output folder importable."""
+    paths = [str(output), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    chip = {**profile.environment, "OPGEN_DEVICE": profile.device} if profile else {}
+    return {**os.environ, **chip, "PYTHONPATH": os.pathsep.join(paths)}
+
+
+def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
+    """Every Python started in it has the stand-in, which is built here on first use. The CPU stands for itself."""
+    environment = real_environment(profile, output)
+    if profile.device == "cpu":
+        return environment
+    device = _OTHER_NAME if profile.device in _BUILT_IN_DEVICES else profile.device
+    settings = {
+        "library": str(device_library()),
+        "device": device,
+        "device_name": profile.device_name.example or profile.title,
+        "module": profile.module and profile.module.name,
+        "grid_limit": profile.grid_limit,
+        "dtypes": profile.dtypes,
+        "refuses": [refusal.model_dump() for refusal in profile.refuses],
+    }
+    return environment | {
+        SETTINGS_VARIABLE: json.dumps(settings),
+        "OPGEN_SIMULATED": profile.name,
+        "OPGEN_DEVICE": device,
+        "PYTHONPATH": os.pathsep.join([str(_STARTUP), environment["PYTHONPATH"]]),
+        "TRITON_INTERPRET": "1",
+        # No real chip may take the stand-in's place, or be mistaken for the platform.
+        "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
+        "CUDA_VISIBLE_DEVICES": "",
+    }

@@ -1,0 +1,93 @@
+"""Triton's interpreter, made fit to stand for a chip: right bfloat16, and the profile's limits.
+
+This replaces private methods, so the `sim` extra bounds Triton's version. It also assumes that device memory is host
+memory, and must never be installed beside a real chip.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy
+import torch
+import triton.language as tl
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+
+
+def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
+    _mend_bfloat16()
+    run = GridExecutor.__call__
+
+    def launch(self: Any, *arguments: Any, **options: Any) -> Any:
+        if not callable(self.grid):
+            _check_grid(self.grid, grid_limit)
+        for argument in arguments:
+            if isinstance(argument, torch.Tensor):
+                _check_tensor(argument, dtypes)
+        with numpy.errstate(all="ignore"):  # a chip makes NaN and infinity in silence
+            return run(self, *arguments, **options)
+
+    GridExecutor.__call__ = launch
+    # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
+    GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
+    GridExecutor._restore_args_dev = lambda *arguments: None
+
+
+def _check_grid(grid: Sequence[int], limit: int | None) -> None:
+    if not math.prod(grid):
+        raise RuntimeError(f"the grid {tuple(grid)} is empty, which kills the process on some chips")
+    if limit and math.prod(grid) > limit:
+        raise RuntimeError(f"the grid {tuple(grid)} has more programs than this platform's limit of {limit}")
+
+
+def _check_tensor(tensor: torch.Tensor, dtypes: Sequence[str]) -> None:
+    if tensor.is_cpu:
+        raise ValueError("a kernel was given a CPU tensor, which the chip cannot read")
+    if str(tensor.dtype).removeprefix("torch.") not in dtypes:
+        raise TypeError(f"a kernel was given a {tensor.dtype} tensor, and this platform has no such dtype")
+
+
+def _is_bfloat16(handle: Any) -> bool:
+    return bool(handle.dtype.scalar == tl.bfloat16)
+
+
+def _widened(handle: Any) -> Any:
+    if not _is_bfloat16(handle):
+        return handle
+    return TensorHandle((handle.data.astype(numpy.uint32) << 16).view(numpy.float32), tl.float32)
+
+
+def _rounded(values: Any) -> Any:
+    """To the nearest bfloat16, ties to even. In NumPy, since a call of torch could reach an override."""
+    wide = numpy.array(values, dtype=numpy.float32)
+    bits = wide.view(numpy.uint32)
+    nearest = (bits + numpy.uint32(0x7FFF) + ((bits >> 16) & 1)) >> 16
+    return TensorHandle(numpy.where(numpy.isnan(wide), 0x7FC0, nearest).astype(numpy.uint16), tl.bfloat16)
+
+
+def _mend_bfloat16() -> None:
+    """The stock interpreter truncates when it casts to bfloat16, and does arithmetic on its bits as integers."""
+    builder = InterpreterBuilder
+    cast, convert, binary, dot = builder.cast_impl, builder.create_fp_to_fp, builder.binary_op, builder.create_dot
+
+    def cast_impl(self: Any, source: Any, dtype: Any) -> Any:
+        return _rounded(_widened(source).data) if dtype.scalar == tl.bfloat16 else cast(self, _widened(source), dtype)
+
+    def create_fp_to_fp(self: Any, source: Any, dtype: Any, rounding: Any) -> Any:
+        if dtype.scalar == tl.bfloat16 and "RTZ" not in str(rounding):
+            return _rounded(_widened(source).data)
+        return convert(self, source, dtype, rounding)
+
+    def binary_op(self: Any, left: Any, right: Any, operation: Callable[..., Any]) -> Any:
+        if not _is_bfloat16(left):
+            return binary(self, left, right, operation)
+        result = operation(_widened(left).data, _widened(right).data)
+        return TensorHandle(result, tl.int1) if result.dtype == numpy.bool_ else _rounded(result)
+
+    builder.cast_impl = cast_impl
+    builder.create_fp_to_fp = create_fp_to_fp
+    builder.binary_op = binary_op
+    builder.create_dot = lambda self, left, right, *rest: dot(self, _widened(left), _widened(right), *rest)
+    builder.get_bf16 = lambda self, value: _rounded([value])
+    if negate := getattr(builder, "create_fneg", None):
+        builder.create_fneg = lambda self, x: _rounded(-_widened(x).data) if _is_bfloat16(x) else negate(self, x)

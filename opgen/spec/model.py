@@ -1,0 +1,144 @@
+"""An operator's spec."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
+
+from opgen.errors import TextError
+from opgen.formula.model import Formula
+from opgen.formula.parse import ArgumentKind, parse_formula
+from opgen.naming import check_argument_name, check_operator_name
+from opgen.spec.base import Model
+from opgen.spec.cases import CaseGroup, Cases, Tolerance
+from opgen.spec.profile import Profiles
+from opgen.spec.schema import Argument, Schema, parse_schema
+from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, as_list, byte_count
+
+_SCALAR_KINDS: dict[str, ArgumentKind] = {"float": "float", "Scalar": "float", "int": "int", "SymInt": "int"}
+_DEFAULT_FORMS = {"float": r"[-+]?[\d.].*", "int": r"-?\d+|Mean", "SymInt": r"-?\d+", "bool": "True|False"}
+
+
+def _text(value: Any, key: str) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"`{key}` takes text; put it in quotes")
+    return value
+
+
+def _schema(value: Any) -> Schema:
+    text = _text(value, "schema")
+    schema = parse_schema(text)
+    after_default = False
+    for argument in schema.arguments:
+        try:
+            _check_argument(argument, after_default and not argument.keyword_only)
+        except ValueError as error:
+            place = re.search(rf"(?<=[\s\])?]){re.escape(argument.name)}\b", text)
+            raise TextError(str(error), place.start() if place else 0) from None
+        after_default = argument.python_default is not None
+    return schema
+
+
+def _check_argument(argument: Argument, needs_default: bool) -> None:
+    check_argument_name(argument.name)
+    if argument.python_default is None:
+        if needs_default:
+            raise ValueError(f"`{argument.name}` needs a default, since an argument before it has one")
+    elif not (argument.default == "None" and argument.type.is_optional) and not argument.type.is_list:
+        form = "(?!)" if argument.type.is_tensor else _DEFAULT_FORMS.get(argument.type.base, ".*")
+        if not re.fullmatch(form, str(argument.default)):
+            raise ValueError(f"`{argument.default}` is no default for `{argument.type} {argument.name}`")
+
+
+def _formula(value: Any, info: ValidationInfo) -> Formula:
+    schema = info.data.get("signature")
+    kinds = {argument.name: argument_kind(argument) for argument in schema.arguments} if schema else None
+    return parse_formula(_text(value, "formula"), kinds)
+
+
+def argument_kind(argument: Argument) -> ArgumentKind:
+    if argument.type.is_list:
+        return "other"
+    return "tensor" if argument.type.is_tensor else _SCALAR_KINDS.get(argument.type.base, "other")
+
+
+def _platform(text: str, info: ValidationInfo) -> str:
+    profiles: Profiles = (info.context or {})["profiles"]
+    return profiles.named(text).name
+
+
+def _operator(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*::[A-Za-z_]\w*(\.[A-Za-z_]\w*)?", text, re.ASCII):
+        raise ValueError(f"{text!r} is no operator; write it as `aten::index_select` or `aten::softmax.int`")
+    return text
+
+
+def _memory_size(value: Any) -> int | None:
+    return None if str(value).strip().lower() == "query" else byte_count(value)
+
+
+class Delegate(Model):
+    """The vendor's operators that a `delegate` kernel calls."""
+
+    forward: Annotated[str, AfterValidator(_operator)]
+    backward: Annotated[str, AfterValidator(_operator)] | None = None
+
+
+class Tiling(Model):
+    block: Count | None = Field(None, description="Elements in a tile.")
+    buffers: Count | None = Field(None, description="Copies of each value that pipelining keeps.")
+    programs: Count | None = Field(None, description="The most programs in one launch.")
+
+
+class OnChipMemory(Model):
+    size: Annotated[int | None, PlainValidator(_memory_size)] = Field(None, description="A size, or `query`.")
+    reserve: Bytes | None = Field(None, description="By default the profile's, or nothing when `size` is a figure.")
+
+
+class PlatformEntry(Model):
+    """Every setting defaults from the platform's profile."""
+
+    kernel: KernelKind | None = None
+    dispatch_key: str | None = None
+    dtypes: Dtypes | None = Field(None, description="A subset of the operator's dtypes.")
+    tiling: Tiling = Field(default_factory=Tiling)
+    ub: OnChipMemory = Field(default_factory=OnChipMemory, description="The on-chip memory that tiles may use.")
+    delegate: Delegate | None = None
+    notes: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field((), description="Shown in PLATFORM.md.")
+
+
+class Spec(Model):
+    format: Annotated[int, Field(ge=1, le=1)] = 1
+    name: Annotated[str, AfterValidator(check_operator_name)]
+    summary: str = ""
+    signature: Annotated[Schema, PlainValidator(_schema)] | None = Field(
+        None, alias="schema", description="A PyTorch schema. A name that starts with `aten::` overrides that operator."
+    )
+    formula: Annotated[Formula, PlainValidator(_formula)] | None = None
+    recipe: str | None = Field(None, description="For an operator that is no formula.")
+    roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
+    delegate: Delegate | None = None
+    dtypes: Dtypes = ("float16", "bfloat16", "float32")
+    platforms: dict[Annotated[str, AfterValidator(_platform)], PlatformEntry]
+    cases: Cases = Field(default_factory=Cases)
+    tolerance: Tolerance = Field(default_factory=Tolerance)
+    bench: Annotated[tuple[CaseGroup, ...], BeforeValidator(as_list)] = ()
+
+    @field_validator("platforms", mode="before")
+    @classmethod
+    def _check_platform_names(cls, value: Any, info: ValidationInfo) -> Any:
+        if isinstance(value, list) and all(isinstance(item, str) for item in value):
+            value = dict.fromkeys(value)
+        if not isinstance(value, dict):
+            return value
+        if not value:
+            raise ValueError("`platforms` is empty; list at least one, such as `cpu:`")
+        spellings: dict[str, str] = {}
+        for text in value:
+            try:
+                name = _platform(text, info)
+            except ValueError:
+                continue  # reported at the key itself
+            if spellings.setdefault(name, text) != text:
+                raise ValueError(f"`{spellings[name]}` and `{text}` are the same platform; keep one")
+        return value

@@ -1,0 +1,110 @@
+"""A platform profile: everything that opgen knows about one chip."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from opgen.errors import unknown
+from opgen.naming import check_argument_name, check_platform_name
+from opgen.spec.base import Model
+from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, choice
+
+GAPS = {
+    "bfloat16_casts": "A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result.",
+    "device_assert": "A kernel cannot raise an error, so the host checks indices, which waits for the device.",
+    "masked_sum": "`tl.sum` over a masked load is wrong, so reductions load unmasked and add up in two stages.",
+    "scale_grad_by_freq": "The native embedding backward lacks this option, so the backend scales the gradient itself.",
+    "sparse_gradients": "`sparse=True` works forward and raises `NotImplementedError` backward.",
+}
+DISPATCH_KEYS = ("CPU", "AutogradCPU", "CUDA", "AutogradCUDA", "PrivateUse1", "AutogradPrivateUse1")
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"`{text}` is no regular expression: {error}") from None
+    return text
+
+
+class VendorModule(Model):
+    name: Annotated[str, AfterValidator(check_argument_name)] = Field(description="The module that adds the device.")
+    source: str = Field(description="Where a user gets it, as a sentence.")
+
+
+class DeviceName(Model):
+    pattern: Annotated[str, AfterValidator(_pattern)] = Field("", description="Found in `get_device_name()`.")
+    example: str = Field("", description="A name that matches. The stand-in device reports it.")
+
+
+class Memory(Model):
+    name: str = Field(description="What the vendor calls the on-chip memory that holds a tile.")
+    size: Bytes
+    reserve: Bytes = Field(0, description="What tiles must leave free.")
+
+
+class TilingDefaults(Model):
+    block: Count = Field(description="Elements in a tile, unless memory allows only fewer.")
+    buffers: Count = Field(description="Copies of each value that pipelining keeps.")
+    programs: Count = Field(description="The most programs in one launch.")
+    elements_per_warp: Count | None = Field(None, description="Sets `num_warps`. Leave it out for Triton's default.")
+
+
+class Refusal(Model):
+    """A native call that the chip rejects. The stand-in device rejects it too."""
+
+    operator: str
+    argument: str = Field(description="The call is refused when this argument is true.")
+
+
+class Profile(Model):
+    format: Annotated[int, Field(ge=1, le=1)] = 1
+    name: Annotated[str, AfterValidator(check_platform_name)]
+    title: str = Field(description="The chip's name in documents.")
+    vendor: str = Field(description="The vendor's name in FlagGems.")
+    aliases: tuple[str, ...] = ()
+    device: Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")] = Field(description="The type of a tensor's device.")
+    dispatch_keys: tuple[Annotated[str, choice("dispatch key", DISPATCH_KEYS)], ...] = Field(
+        min_length=1, description="The first is the default."
+    )
+    module: VendorModule | None = None
+    device_name: DeviceName = Field(default_factory=DeviceName)
+    synchronize: Annotated[str, choice("way to synchronise", ("none", "device", "read_back"))] = "device"
+    environment: dict[str, str] = Field({}, description="Variables to set before the vendor's module is imported.")
+    kernels: tuple[KernelKind, ...] = Field(min_length=1, description="The kernel kinds that run here, best first.")
+    dtypes: Dtypes
+    memory: Memory | None = None
+    grid_limit: Count | None = Field(None, description="The most programs that the runtime accepts in one launch.")
+    tiling: TilingDefaults | None = None
+    missing: tuple[Annotated[str, choice("feature", tuple(GAPS))], ...] = ()
+    refuses: tuple[Refusal, ...] = ()
+    sources: dict[str, str] = Field({}, description="Where each figure comes from, by key.")
+
+
+class Profiles(Mapping[str, Profile]):
+    """The known platforms, by name. `named` also takes aliases, in any case."""
+
+    def __init__(self, profiles: Iterable[Profile]) -> None:
+        self._profiles = {profile.name: profile for profile in profiles}
+        aliases = {_spelling(alias): profile for profile in self.values() for alias in profile.aliases}
+        self._spellings = aliases | {_spelling(name): profile for name, profile in self.items()}
+
+    def __getitem__(self, name: str) -> Profile:
+        return self._profiles[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._profiles)
+
+    def __len__(self) -> int:
+        return len(self._profiles)
+
+    def named(self, text: str) -> Profile:
+        if profile := self._spellings.get(_spelling(text)):
+            return profile
+        raise ValueError(unknown("platform", text, [*self, *(name for item in self.values() for name in item.aliases)]))
+
+
+def _spelling(name: str) -> str:
+    return name.strip().lower().replace("_", "-")

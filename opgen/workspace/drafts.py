@@ -1,0 +1,135 @@
+"""The specs that `new-op` and `add-platform` mean to write, as text that has not reached the disk."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from opgen.errors import InputError, TextError, unknown
+from opgen.formula.parse import parse_formula
+from opgen.naming import check_operator_name, reference_function
+from opgen.recipes.operator import implied_schema
+from opgen.resources import CATALOGUE
+from opgen.spec.document import shown
+from opgen.spec.edit import renamed, with_platform
+from opgen.spec.values import KERNELS, dtype_name, one_of
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `new-op`."""
+
+    name: str
+    formula: str | None = None
+    schema: str | None = None
+    like: str | None = None
+    dtypes: Sequence[str] = ()
+    platforms: Sequence[str] = ()
+
+
+def new_spec(workspace: Workspace, request: Request) -> SpecSource:
+    try:
+        check_operator_name(request.name)
+        dtypes = list(dict.fromkeys(dtype_name(part) for text in request.dtypes for part in text.split(",")))
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    draft = _copied(workspace, request, request.like) if request.like else _written(workspace, request, dtypes)
+    existing = yaml_files(workspace.specs).get(request.name)
+    if existing is None:
+        return draft
+    source = SpecSource.read(existing)
+    if not _holds(source.document.data, draft.document.data):
+        raise InputError(f"{shown(existing)} exists and says something else; edit it and run `opgen generate`")
+    return source
+
+
+def _holds(existing: dict[str, object], wanted: dict[str, object]) -> bool:
+    """Whether the spec on disk is this one, perhaps with keys and platforms added since."""
+    listed, needed = existing.get("platforms"), wanted["platforms"]
+    has_platforms = isinstance(listed, dict | list) and isinstance(needed, dict | list) and set(needed) <= set(listed)
+    return has_platforms and all(
+        existing.get(key) == wanted[key] for key in wanted if key not in ("platforms", "summary")
+    )
+
+
+def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> SpecSource:
+    name, settings = request.name, workspace.settings
+    path = workspace.specs / f"{name}.yaml"
+    files = SpecSource.read_folder(path)
+    if request.formula is not None:
+        definition = f"formula: {_scalar(request.formula.strip())}"
+    elif request.schema is not None and "reference.py" in files:
+        definition = "recipe: reference"
+    else:
+        raise InputError(
+            f'say what `{name}` computes: --formula "x * sigmoid(x)", --like OPERATOR, or --schema with a torch '
+            f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
+        )
+    platforms = dict.fromkeys(workspace.profile(text).name for text in request.platforms or settings.platforms)
+    lines = [
+        f"name: {_scalar(name)}",
+        f"schema: {_scalar(_schema(request))}",
+        definition,
+        f"dtypes: [{', '.join(dtypes or settings.dtypes)}]",
+        "platforms:",
+        *(f"  {platform}:" for platform in platforms),
+    ]
+    return SpecSource(path, "\n".join(lines) + "\n", files)
+
+
+def _schema(request: Request) -> str:
+    if request.schema is not None:
+        return request.schema.strip()
+    text = str(request.formula)
+    try:
+        formula = parse_formula(text)
+    except TextError as error:
+        line, column = text.count("\n", 0, error.offset), error.offset - text.rfind("\n", 0, error.offset)
+        raise InputError(f"--formula:{line + 1}:{column}: {error}") from None
+    return str(implied_schema(request.name, formula.tensors, len(formula.results)))
+
+
+def _scalar(text: str) -> str:
+    """`text` as YAML: plain where that is safe, and otherwise quoted."""
+    is_plain = re.fullmatch(r"[\w(]([ -\"$-9;-~]|::)*", text, re.ASCII) and text.lower() != "null" and ": " not in text
+    return text if is_plain else json.dumps(text, ensure_ascii=False)
+
+
+def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
+    if request.formula or request.schema or request.dtypes:
+        raise InputError("--like copies a spec whole; leave out --formula, --schema and --dtype, and edit the copy")
+    original = find_spec(workspace, like)
+    path = workspace.specs / f"{request.name}.yaml"
+    old, new = reference_function(like), reference_function(request.name)
+    copies = {name: text.replace(old, new) for name, text in original.files.items() if not name.endswith(".json")}
+    draft = SpecSource(path, renamed(original.document, request.name), copies | SpecSource.read_folder(path))
+    for platform in request.platforms:
+        draft = with_added_platform(workspace, draft, platform, None)
+    return draft
+
+
+def find_spec(workspace: Workspace, name: str) -> SpecSource:
+    """The workspace's spec of that name, or else the catalogue's as it would be once copied in."""
+    own, catalogue = yaml_files(workspace.specs), yaml_files(CATALOGUE)
+    if name in own:
+        return SpecSource.read(own[name])
+    if name not in catalogue:
+        raise InputError(unknown("operator", name, {**own, **catalogue}))
+    source, path = SpecSource.read(catalogue[name]), workspace.specs / catalogue[name].name
+    return SpecSource(path, source.text, {**source.files, **SpecSource.read_folder(path)})
+
+
+def with_added_platform(workspace: Workspace, source: SpecSource, platform: str, kernel: str | None) -> SpecSource:
+    name = workspace.profile(platform).name
+    try:
+        kernel = kernel and one_of("kernel", KERNELS, kernel)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    port = workspace.package(source).port(name)
+    if port is None:
+        return replace(source, text=with_platform(source.document, name, kernel))
+    if kernel not in (None, port.kind):
+        message = f"{name} is listed already, with a {port.kind} kernel; set `kernel: {kernel}` here instead"
+        raise InputError(source.document.problem(message, ("platforms", name), at_key=True))
+    return source

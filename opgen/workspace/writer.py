@@ -1,0 +1,108 @@
+"""Carrying out a plan, so that no error, kill or second run loses anything."""
+
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opgen.errors import BlockedError
+from opgen.spec.document import shown
+from opgen.workspace.plan import Change, Plan
+from opgen.workspace.workspace import Workspace
+
+BACKUPS = ".opgen-backups"
+_STAGED = ".opgen-staged"
+
+
+@contextmanager
+def locked(workspace: Workspace) -> Iterator[None]:
+    """Runs take turns. The lock is on the folder itself, so it leaves no file and dies with its process."""
+    descriptor = os.open(workspace.root, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def check(plan: Plan, force: bool = False) -> None:
+    blocked = {**({} if force else {change.path: change.conflict for change in plan.conflicts}), **plan.obstacles}
+    if not blocked:
+        return
+    lines = ["Nothing was written, because these are in the way:"]
+    lines += [f"  {shown(path)}: {reason}" for path, reason in blocked.items()]
+    lines.append("To go on, move or delete them. To keep an edit, put it in the spec or in a `kernel: custom` file.")
+    if not plan.obstacles:
+        lines.append(f"Or run `opgen generate --force`, which first copies them to {BACKUPS}/.")
+    raise BlockedError("\n".join(lines))
+
+
+def write(plan: Plan, force: bool = False) -> Path | None:
+    """Returns the folder of backups, if there are any."""
+    check(plan, force)
+    backups = _back_up(plan) if plan.conflicts else None
+    for folder in {path.parent for path in (*plan.unchanged, *(change.path for change in plan.changes))}:
+        for leftover in folder.glob(f".*{_STAGED}"):
+            leftover.unlink()
+    _stage(plan.changes)
+    for change in plan.changes:
+        if change.text is None:
+            _remove(change.path, plan.workspace.output)
+        else:
+            _staged(change.path).replace(change.path)
+    return backups
+
+
+def _staged(path: Path) -> Path:
+    return path.with_name(f".{path.name}{_STAGED}")
+
+
+def _stage(changes: list[Change]) -> None:
+    """Write every new text beside its file first, so that a full disk stops the run before any file changes."""
+    made: list[Path] = []
+    try:
+        for change in changes:
+            if change.text is None:
+                continue
+            for folder in reversed([folder for folder in change.path.parents if not folder.exists()]):
+                folder.mkdir()
+                made.append(folder)
+            made.append(staged := _staged(change.path))
+            staged.write_bytes(change.text.encode())
+            if change.existed:
+                shutil.copymode(change.path, staged)
+            if change.text.startswith("#!"):
+                staged.chmod(staged.stat().st_mode | 0o111)
+    except BaseException:
+        for path in reversed(made):
+            with suppress(OSError):
+                path.rmdir() if path.is_dir() else path.unlink()
+        raise
+
+
+def _back_up(plan: Plan) -> Path:
+    root = plan.workspace.root
+    (root / BACKUPS).mkdir(exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=root / BACKUPS))
+    for change in plan.conflicts:
+        copy = folder / change.path.relative_to(root)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(change.path, copy)
+    return folder
+
+
+def _remove(path: Path, output: Path) -> None:
+    path.unlink()
+    for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
+        compiled.unlink()
+    with suppress(OSError):
+        (path.parent / "__pycache__").rmdir()
+    with suppress(OSError):  # a folder that still holds anything stays
+        for folder in path.parents:
+            if folder == output:
+                break
+            folder.rmdir()

@@ -1,0 +1,20 @@
+name: ascend910b
+title: Huawei Ascend 910B (Atlas A2)
+vendor: ascend
+aliases: [ascend910, 910b]
+device: npu
+dispatch_keys: [AutogradPrivateUse1, PrivateUse1]
+module: {name: torch_npu, source: "Install CANN, then the torch-npu release that matches your torch."}
+device_name: {pattern: "910B", example: Ascend910B1}
+environment: {TASK_QUEUE_ENABLE: "0"}  # or a Triton launch can overtake operators that wait in the host's queue
+kernels: [ascendc, triton, torch, delegate]
+dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
+memory: {name: UB, size: 192KiB, reserve: 8KiB}
+grid_limit: 65535
+tiling: {block: 8192, buffers: 2, programs: 48}
+missing: [device_assert, sparse_gradients, scale_grad_by_freq]
+sources:
+  memory: CANN's platform configuration files. Ascend C keeps the last 8 KiB as its own scratch.
+  grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
+  tiling: One program for each vector core of the largest model, from CANN's platform configuration files.
+  environment: FlagOS-OP's known issues for Ascend.

@@ -1,0 +1,20 @@
+name: ascend950
+title: Huawei Ascend 950 (Atlas A5)
+vendor: ascend
+aliases: ["950"]
+device: npu
+dispatch_keys: [AutogradPrivateUse1, PrivateUse1]
+module: {name: torch_npu, source: "Install CANN, then the torch-npu release that matches your torch."}
+device_name: {pattern: "950|910_95", example: Ascend950PR_9599}
+environment: {TASK_QUEUE_ENABLE: "0"}  # or a Triton launch can overtake operators that wait in the host's queue
+kernels: [ascendc, triton, torch, delegate]
+dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
+memory: {name: UB, size: 248KiB, reserve: 8KiB}
+grid_limit: 65535
+tiling: {block: 8192, buffers: 2, programs: 72}
+missing: [device_assert, sparse_gradients, scale_grad_by_freq]
+sources:
+  memory: CANN's platform configuration files. The ops-nn port of silu_mul leaves 8 KiB for the framework's stack.
+  grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
+  tiling: One program for each vector core of the largest model, from CANN's platform configuration files.
+  environment: FlagOS-OP's known issues for Ascend.

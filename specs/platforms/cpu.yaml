@@ -1,0 +1,8 @@
+name: cpu
+title: CPU
+vendor: cpu
+device: cpu
+dispatch_keys: [CPU, AutogradCPU]
+synchronize: none
+kernels: [torch, delegate]
+dtypes: [float16, bfloat16, float32, float64, int8, uint8, int16, int32, int64, bool]

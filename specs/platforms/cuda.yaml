@@ -1,0 +1,15 @@
+name: cuda
+title: NVIDIA GPU
+vendor: nvidia
+aliases: [nvidia]
+device: cuda
+dispatch_keys: [CUDA, AutogradCUDA]
+device_name: {example: NVIDIA H100}
+kernels: [triton, torch, delegate]
+dtypes: [float16, bfloat16, float32, float64, int8, uint8, int16, int32, int64, bool]
+memory: {name: registers, size: 256KiB}
+grid_limit: 2147483647
+tiling: {block: 2048, buffers: 1, programs: 2147483647, elements_per_warp: 512}
+sources:
+  memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
+  grid_limit: CUDA programming guide, the limit of the first grid axis.

@@ -1,0 +1,77 @@
+"""A scratch workspace that tests drive as a user does: through the `opgen` command."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parents[1]
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+
+    def write(self, name, text):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(textwrap.dedent(text).lstrip("\n").encode())
+        return path
+
+    def read(self, name):
+        return (self.root / name).read_bytes().decode()
+
+    def edit(self, name, old, new):
+        text = self.read(name)
+        assert old in text, f"{name} does not contain {old!r}"
+        (self.root / name).write_bytes(text.replace(old, new).encode())
+
+    def snapshot(self):
+        """The bytes of every file, by path."""
+        files = [path for path in self.root.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+        return {path.relative_to(self.root).as_posix(): path.read_bytes() for path in files}
+
+    def opgen(self, *arguments, status=0, environment=None):
+        """Run a command, and expect `status` unless that is None."""
+        paths = os.pathsep.join(filter(None, [str(REPOSITORY), os.environ.get("PYTHONPATH")]))
+        result = subprocess.run(
+            [sys.executable, "-m", "opgen", *map(str, arguments)],
+            cwd=self.root,
+            env={**os.environ, "PYTHONPATH": paths, "OMP_NUM_THREADS": "1", **(environment or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            check=False,
+        )
+        assert status in (None, result.returncode), f"exit {result.returncode}\n{result.stdout}\n{result.stderr}"
+        return result
+
+    def simulate(self, platform, script, *arguments, **options):
+        """Run Python source beside the platform's stand-in. A failed assertion in it fails the test."""
+        return self.opgen("simulate", platform, "-c", textwrap.dedent(script), *arguments, **options)
+
+    def verify(self, *arguments, status=0):
+        """The checks of `verify --json`, by operator, platform and name."""
+        report = json.loads(self.opgen("verify", "--json", *arguments, status=status).stdout)
+        return {(check["op"], check["platform"], check["check"]): check for check in report["checks"]}
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_project(tmp_path_factory):
+    """One workspace for all the tests of a file."""
+    return Project(tmp_path_factory.mktemp("workspace"))
+
+
+@pytest.fixture(scope="session")
+def repository():
+    """This repository, as the workspace of the shipped operators."""
+    return Project(REPOSITORY)
