@@ -10,13 +10,16 @@ from opgen.errors import unknown
 from opgen.naming import check_argument_name, check_platform_name
 from opgen.spec.base import Model
 from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, choice
+from opgen.translation import Phrase
 
 GAPS = {
-    "bfloat16_casts": "A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result.",
-    "device_assert": "A kernel cannot raise an error, so the host checks indices, which waits for the device.",
-    "masked_sum": "`tl.sum` over a masked load is wrong, so reductions load unmasked and add up in two stages.",
-    "scale_grad_by_freq": "The native embedding backward lacks this option, so the backend scales the gradient itself.",
-    "sparse_gradients": "`sparse=True` works forward and raises `NotImplementedError` backward.",
+    "bfloat16_casts": Phrase("A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result."),
+    "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
+    "masked_sum": Phrase("`tl.sum` over a masked load is wrong, so reductions load unmasked and add up in two stages."),
+    "scale_grad_by_freq": Phrase(
+        "The native embedding backward lacks this option, so the backend scales the gradient itself."
+    ),
+    "sparse_gradients": Phrase("`sparse=True` works forward and raises `NotImplementedError` backward."),
 }
 DISPATCH_KEYS = ("CPU", "AutogradCPU", "CUDA", "AutogradCUDA", "PrivateUse1", "AutogradPrivateUse1")
 

@@ -12,6 +12,7 @@ from opgen.naming import check_namespace
 from opgen.spec.base import Model, describe
 from opgen.spec.document import read_text, shown
 from opgen.spec.values import Dtypes, as_list, choice
+from opgen.translation import LANGUAGES
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,7 +30,7 @@ class Settings(Model):
     specs: Annotated[str, AfterValidator(_folder)] = "specs"
     output: Annotated[str, AfterValidator(_folder)] = "generated"
     namespace: Annotated[str, AfterValidator(check_namespace)] = "opgen"
-    language: Annotated[str, choice("language", ("en",))] = "en"
+    language: Annotated[str, choice("language", LANGUAGES)] = "en"
     platforms: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ("cpu", "cuda")
     dtypes: Dtypes = ("float16", "bfloat16", "float32")
 
