@@ -54,6 +54,13 @@ class Project:
         """Run Python source beside the platform's stand-in. A failed assertion in it fails the test."""
         return self.opgen("simulate", platform, "-c", textwrap.dedent(script), *arguments, **options)
 
+    def run_tests(self, platform, topic):
+        """Run the tests in `simulated/<topic>.py` beside the platform's stand-in, which needs a process of its own."""
+        path = REPOSITORY / "tests" / "simulated" / f"{topic}.py"
+        options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider"]
+        environment = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        return self.opgen("simulate", platform, "-m", "pytest", *options, path, environment=environment)
+
     def verify(self, *arguments, status=0):
         """The checks of `verify --json`, by operator, platform and name."""
         report = json.loads(self.opgen("verify", "--json", *arguments, status=status).stdout)
@@ -63,6 +70,23 @@ class Project:
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path)
+
+
+@pytest.fixture
+def opgen(project, monkeypatch, capsys):
+    """`project.opgen` without a new process, for tests that run many commands. Returns what was printed."""
+    from opgen.cli import main
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["opgen", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        printed = "".join(capsys.readouterr())
+        assert status in (None, stop.value.code), f"exit {stop.value.code}\n{printed}"
+        return printed
+
+    monkeypatch.chdir(project.root)
+    return run
 
 
 @pytest.fixture(scope="module")
