@@ -4,6 +4,7 @@ from opgen.formula import graph
 from opgen.formula.functions import FUNCTIONS
 from opgen.formula.graph import Level, Node
 from opgen.formula.model import Formula
+from opgen.formula.shifts import cancels
 
 
 def differentiate(formula: Formula) -> dict[Node, Node]:
@@ -18,6 +19,8 @@ def differentiate(formula: Formula) -> dict[Node, Node]:
     for index, result in enumerate(formula.results):
         add(gradients, result, graph.gradient(index, result.level))
     for node in reversed(graph.walk(formula.results)):
+        if node.operation == "amax" and cancels(node, formula.results):
+            continue  # all that flows into it adds up to nothing
         if node in from_columns:
             add(gradients, node, graph.apply("sum", from_columns[node]))
         if node not in gradients or not node.operands:

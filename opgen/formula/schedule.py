@@ -4,7 +4,7 @@ A row that fits in one tile is computed in a single sweep. A longer row is read 
 reductions, in passes: values of a row outlive a pass, and values of an element are computed again where needed.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from opgen.formula.graph import Level, Node, walk
@@ -50,11 +50,14 @@ def last_uses(order: Sequence[Node], kept: Iterable[Node]) -> dict[Node, int]:
     return uses | dict.fromkeys(kept, len(order))
 
 
-def schedule(results: Sequence[Node]) -> Schedule:
+def schedule(results: Sequence[Node], running: Mapping[Node, Node] | None = None) -> Schedule:
+    """A reduction that is a key of `running` shares the pass of the one that it maps to."""
     nodes = [node for node in walk(results) if not node.is_constant]
     depth: dict[Node, int] = {}
     for node in nodes:
         depth[node] = max((depth.get(operand, 0) for operand in node.operands), default=0) + node.is_reduction
+        if running and node in running:
+            depth[node] = depth[running[node]]
     passes = []
     for number in range(max(depth.values(), default=0) + 1):
         reductions = tuple(node for node in nodes if node.is_reduction and depth[node] == number + 1)

@@ -1,6 +1,6 @@
 """A formula's forward and backward graphs in one Python-like language, with every value named."""
 
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 from opgen.formula import graph
@@ -10,6 +10,8 @@ from opgen.lowering.signature import Signature
 from opgen.lowering.values import name_values, noun, python_constant
 from opgen.naming import Scope
 from opgen.recipes.formula import FormulaRecipe
+
+Rule = Callable[[Node], Node]  # a language's own rewrite, applied once everything is expanded
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,19 @@ class NamedGraph:
         return python_constant(node.value) if node.is_constant else self.names[node]
 
 
-def forward_graph(recipe: FormulaRecipe, signature: Signature, available: Container[str]) -> NamedGraph:
+def forward_graph(
+    recipe: FormulaRecipe, signature: Signature, available: Container[str], rule: Rule | None = None
+) -> NamedGraph:
     results = recipe.formula.results
     labels = {node: "out" if len(results) == 1 else f"out_{index}" for index, node in enumerate(results)}
-    return _named(recipe, results, labels, signature, available)
+    return _named(recipe, results, labels, signature, available, rule)
 
 
-def backward_graph(recipe: FormulaRecipe, signature: Signature, available: Container[str]) -> NamedGraph:
+def backward_graph(
+    recipe: FormulaRecipe, signature: Signature, available: Container[str], rule: Rule | None = None
+) -> NamedGraph:
     labels = {node: f"grad_{recipe.formula.labels.get(leaf, leaf.name)}" for leaf, node in recipe.gradients.items()}
-    return _named(recipe, list(recipe.gradients.values()), labels, signature, available)
+    return _named(recipe, list(recipe.gradients.values()), labels, signature, available, rule)
 
 
 def _named(
@@ -38,9 +44,13 @@ def _named(
     labels: Mapping[Node, str],
     signature: Signature,
     available: Container[str],
+    rule: Rule | None,
 ) -> NamedGraph:
     formula = recipe.formula
     expanded = expand(roots, available)
+    if rule:
+        improved = graph.rewrite(list(expanded.values()), rule)
+        expanded = {node: improved[value] for node, value in expanded.items()}
     fixed = {graph.COLUMNS: "columns"}
     fixed |= {graph.scalar(name): signature.names[name] for name in formula.scalars}
     fixed |= {graph.tensor(name): signature.names[name] for name in formula.tensors}

@@ -25,6 +25,9 @@ class Tiling:
     programs: int  # the most in one launch
     longest_row: int = 0  # a reduction reads a longer row in passes
     elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
+    resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
+    prefetch: int = 0  # the bytes that a looping program may load ahead
+    fast_launch: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,7 +15,9 @@ from opgen.translation import Phrase
 GAPS = {
     "bfloat16_casts": Phrase("A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result."),
     "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
-    "masked_sum": Phrase("`tl.sum` over a masked load is wrong, so reductions load unmasked and add up in two stages."),
+    "masked_sum": Phrase(
+        "`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages."
+    ),
     "scale_grad_by_freq": Phrase(
         "The native embedding backward lacks this option, so the backend scales the gradient itself."
     ),
@@ -53,6 +55,13 @@ class TilingDefaults(Model):
     buffers: Count = Field(description="Copies of each value that pipelining keeps.")
     programs: Count = Field(description="The most programs in one launch.")
     elements_per_warp: Count | None = Field(None, description="Sets `num_warps`. Leave it out for Triton's default.")
+    resident_warps: Count | None = Field(
+        None, description="Warps on each of the device's `multi_processor_count`, where programs sum over many rows."
+    )
+    prefetch: Bytes | None = Field(None, description="What a looping program may load ahead, through `num_stages`.")
+    fast_launch: bool = Field(
+        False, description="Call compiled kernels directly. It needs upstream Triton's internals."
+    )
 
 
 class Refusal(Model):

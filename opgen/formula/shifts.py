@@ -1,0 +1,130 @@
+"""What follows from the usual way to keep `exp` finite, which is to subtract the row's maximum first.
+
+The shift often cancels, so no gradient flows through it. The sum of the shifted exponentials is at least 1, so it is
+safe to invert and to take out of other sums. And such a sum can be taken in the same pass that finds the maximum.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from opgen.formula.graph import Level, Node, apply, constant, walk
+
+_KEEPS_NAN = frozenset({"add", "subtract", "multiply", "divide", "negate", "exp", "log", "sqrt", "rsqrt", "sum"})
+
+
+class _Response(NamedTuple):
+    """When the shift grows by t, a value v becomes v + slope·t, or v·exp(rate·t)."""
+
+    slope: float = 0.0
+    rate: float = 0.0
+
+
+_UNMOVED = _Response()
+
+
+def _responses(roots: Iterable[Node], shift: Node) -> dict[Node, _Response | None]:
+    """None stands for a value that changes in any other way."""
+    found: dict[Node, _Response | None] = {}
+    for node in walk(roots):
+        known = [response for operand in node.operands if (response := found[operand]) is not None]
+        if node is shift:
+            found[node] = _Response(slope=1)
+        else:
+            found[node] = _respond(node, known) if len(known) == len(node.operands) else None
+    return found
+
+
+def _respond(node: Node, operands: Sequence[_Response]) -> _Response | None:
+    if all(operand == _UNMOVED for operand in operands):
+        return _UNMOVED
+    first, last = operands[0], operands[-1]
+    sign = -1 if node.operation in ("subtract", "divide") else 1
+    slides, scales = not (first.rate or last.rate), not (first.slope or last.slope)
+    match node.operation:
+        case "add" | "subtract" if first.rate == last.rate:
+            return _Response(first.slope + sign * last.slope, first.rate)
+        case "multiply" | "divide" if scales:
+            return _Response(rate=first.rate + sign * last.rate)
+        case "negate":
+            return _Response(-first.slope, first.rate)
+        case "exp" if slides:
+            return _Response(rate=first.slope)
+        case "log" if scales:
+            return _Response(slope=first.rate)
+        case "sum" | "mean" if scales:
+            return first
+    return None
+
+
+def cancels(shift: Node, results: Sequence[Node]) -> bool:
+    """Whether the results would be the same for any other value of `shift`."""
+    responses = _responses(results, shift)
+    return all(responses[result] == _UNMOVED for result in results)
+
+
+def _shifted(maximum: Node) -> Node:
+    return maximum.operands[0] - maximum
+
+
+def _normaliser(maximum: Node) -> Node:
+    """Between 1 and the number of columns, or else NaN."""
+    return apply("sum", apply("exp", _shifted(maximum)))
+
+
+def _is_normaliser(node: Node) -> bool:
+    return node.operation == "sum" and any(
+        item.operation == "amax" and _normaliser(item) is node for item in walk([node])
+    )
+
+
+def may_drop_nan(extreme: Node, results: Sequence[Node]) -> bool:
+    """Whether a NaN among the operands of `extreme` reaches every result in any case."""
+    spoilt = {_normaliser(extreme)}
+    for node in walk(results):
+        if node.operation in _KEEPS_NAN and not spoilt.isdisjoint(node.operands):
+            spoilt.add(node)
+    return spoilt.issuperset(results)
+
+
+def hoist_normalisers(node: Node) -> Node:
+    """A rule for `rewrite`: divide by a normaliser once a row, and keep it out of sums, which then need not wait."""
+    if node.operation == "divide" and node.level is Level.ELEMENT and _is_normaliser(node.operands[1]):
+        return node.operands[0] * (1 / node.operands[1])
+    if node.operation == "sum":
+        rest, factors = _split(node.operands[0])
+        node = apply("sum", rest)
+        for factor in factors:
+            node = node * factor
+    return node
+
+
+def _split(product: Node) -> tuple[Node, list[Node]]:
+    """A product without its inverted normalisers, and those."""
+    if product.level is not Level.ELEMENT or product.operation not in ("multiply", "negate"):
+        return product, []
+    kept, factors = [], []
+    for operand in product.operands:
+        if operand.operation == "divide" and operand.operands[0] is constant(1) and _is_normaliser(operand.operands[1]):
+            factors.append(operand)
+        else:
+            rest, inner = _split(operand)
+            kept.append(rest)
+            factors += inner
+    return apply(product.operation, *kept) if len(kept) == len(product.operands) else kept[0], factors
+
+
+def running_sums(results: Sequence[Node]) -> dict[Node, Node]:
+    """Each sum that can be kept up to date, by rescaling, while its maximum is still growing; and that maximum."""
+    found = {}
+    for node in walk(results):
+        if node.operation != "sum":
+            continue
+        reached = walk(node.operands, lambda item: item.operands if item.level is Level.ELEMENT else ())
+        of_row = [item for item in reached if item.level is Level.ROW and item.operands]
+        if len(of_row) != 1 or (maximum := of_row[0]).operation != "amax":
+            continue
+        # Only the maximum's own operand is sure to stay below what has been seen so far.
+        stays_finite = all(item is _shifted(maximum) for item in reached if maximum in item.operands)
+        if stays_finite and _responses([node], maximum)[node] == _Response(rate=-1):
+            found[node] = maximum
+    return found
