@@ -20,6 +20,7 @@ def new_op(
     name: Annotated[str | None, typer.Argument(help="The operator's name.", show_default=False)] = None,
     formula: Annotated[str | None, typer.Option(help='What it computes, such as "x * sigmoid(x) * y".')] = None,
     schema: Annotated[str | None, typer.Option(help="Its PyTorch schema; by default every name is a tensor.")] = None,
+    aten: Annotated[str | None, typer.Option(help="Override this aten operator, such as softmax.int.")] = None,
     like: Annotated[str | None, typer.Option(help="Copy a spec of the workspace or the catalogue.")] = None,
     dtype: Annotated[list[str] | None, typer.Option(help="Repeat it for several.")] = None,
     platform: Platforms = None,
@@ -27,12 +28,12 @@ def new_op(
     """Write specs/NAME.yaml, and generate its package."""
     if sys.stdin.isatty():
         name = name or typer.prompt("Name")
-        formula = formula if formula or like or schema else typer.prompt("Formula")
+        formula = formula if formula or like or schema or aten else typer.prompt("Formula")
     if name is None:
         raise InputError('the operator needs a name: opgen new-op NAME --formula "x * sigmoid(x)"')
     workspace = current_workspace()
     with locked(workspace):
-        draft = new_spec(workspace, Request(name, formula, schema, like, dtype or (), platform or ()))
+        draft = new_spec(workspace, Request(name, formula, schema, aten, like, dtype or (), platform or ()))
         plan, (package,) = _commit(workspace, [draft])
     print(f"{shown(draft.path)}: {package.operator.schema}")
     for port in package.ports:

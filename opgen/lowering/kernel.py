@@ -1,9 +1,10 @@
 """What a lowering is given, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from opgen.errors import SpecError
+from opgen.recipes.operator import Operator
 from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile
 
@@ -15,6 +16,7 @@ class Platform:
     profile: Profile
     entry: PlatformEntry
     dtypes: tuple[str, ...]
+    previous_kernel: str = ""  # what the output folder has now; a new `custom` file starts from it
 
     @property
     def name(self) -> str:
@@ -32,6 +34,7 @@ class Source:
     template: str = ""
     context: Mapping[str, object] = field(default_factory=dict)
     text: str = ""
+    starts: str = ""  # the user's file in `specs/<op>/` that does not exist yet, and begins as this text
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,6 @@ class Kernel:
     bindings: Mapping[str, str]  # for PLATFORM.md and `opgen explain`: what the kernel is on this platform
     features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
+
+
+Lowering = Callable[[Operator, Platform], Kernel]

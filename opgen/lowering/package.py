@@ -1,16 +1,15 @@
 """The tables that pick a lowering, and an operator lowered for each of its platforms."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from opgen.errors import unknown
-from opgen.lowering import delegate, gather, reference, torch_formula, triton_formula
-from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.lowering import custom, delegate, gather, reference, torch_formula, triton_formula
+from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.recipes.operator import Operator
 from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile
-
-Lowering = Callable[[Operator, Platform], Kernel]
 
 LOWERINGS: dict[str, dict[str, Lowering]] = {
     "formula": {
@@ -76,21 +75,22 @@ class Package:
         return next((port for port in self.ports if port.name == platform), None)
 
 
-def lower(operator: Operator, profile: Profile, entry: PlatformEntry) -> Port:
-    platform = _platform(operator, profile, entry)
-    lowerings = LOWERINGS[operator.recipe.name]
-    possible = [kind for kind in profile.kernels if kind in lowerings]
-    kind = entry.kernel or next(iter(possible), profile.kernels[0])
-    if kind not in possible:
+def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_kernel: str = "") -> Port:
+    platform = replace(_platform(operator, profile, entry), previous_kernel=previous_kernel)
+    table = LOWERINGS[operator.recipe.name]
+    generated = {kind: table[kind] for kind in profile.kernels if kind in table}
+    lowerings = {**generated, "custom": partial(custom.lower, generated=generated)}
+    kind = entry.kernel or next(iter(lowerings))
+    if kind not in lowerings:
         message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"
-        raise platform.error(f"{message}; choose from {', '.join(possible)}", "kernel")
+        raise platform.error(f"{message}; choose from {', '.join(lowerings)}", "kernel")
     kernel = lowerings[kind](operator, platform)
     for key in ("tiling", "ub"):
         if getattr(entry, key).model_fields_set and not kernel.tilings:
             raise platform.error(f"a `{kind}` kernel has no tiles, so `{key}` would do nothing; remove it", key)
-    if delegate.delegate_of(operator, platform) is None:
-        possible = [other for other in possible if other != "delegate"]
-    return Port(platform, kind, tuple(other for other in possible if other != kind), _dispatch_key(platform), kernel)
+    unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
+    alternatives = tuple(other for other in lowerings if other not in unusable)
+    return Port(platform, kind, alternatives, _dispatch_key(platform), kernel)
 
 
 def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Platform:

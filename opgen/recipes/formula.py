@@ -14,6 +14,7 @@ from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
 from opgen.spec.values import FLOATING_DTYPES
 
+_LONG_ROW = 33001  # more than any shipped platform holds in one tile
 _SAMPLE_SCALARS = {"float": 0.75, "Scalar": 0.75, "int": 2, "SymInt": 2}
 
 
@@ -25,15 +26,18 @@ class FormulaRecipe(Recipe):
         if spec.formula is None:
             raise SpecError("the `formula` recipe needs a `formula`", "recipe")
         self.formula = spec.formula
-        self._check_schema()
+        self._check_results()
+        self._check_arguments()
         if integers := [dtype for dtype in spec.dtypes if dtype not in FLOATING_DTYPES]:
             raise SpecError(f"a formula computes in floating point, so `dtypes` cannot list {integers[0]}", "dtypes")
 
-    def _check_schema(self) -> None:
+    def _check_results(self) -> None:
         count = len(self.formula.results)
         if [result.type for result in self.schema.results] != [Type("Tensor")] * count:
             wanted = "Tensor" if count == 1 else f"({', '.join(['Tensor'] * count)})"
             raise SpecError(f"the formula gives {count} new tensor(s), so the schema ends in `-> {wanted}`", "schema")
+
+    def _check_arguments(self) -> None:
         for argument in self.schema.arguments:
             if argument.name not in (*self.formula.tensors, *self.formula.scalars):
                 raise SpecError(f"the argument `{argument.name}` does not reach the result", "formula")
@@ -45,7 +49,7 @@ class FormulaRecipe(Recipe):
         return differentiate(self.formula)
 
     def runtime_arguments(self) -> Mapping[str, object]:
-        formula = self.formula
+        formula, names = self.formula, [argument.name for argument in self.schema.arguments]
         results = [
             {
                 "per_row": result.level is Level.ROW,
@@ -57,7 +61,7 @@ class FormulaRecipe(Recipe):
         ]
         return {
             "tensors": {name: formula.pieces[name] for name in formula.tensors},
-            "positions": tuple(index for index, item in enumerate(self.schema.arguments) if item.type.is_tensor),
+            "positions": tuple(map(names.index, formula.tensors)),
             "results": results,
             "reduces": bool(formula.reductions),
             "spanning": self._spanning,
@@ -71,9 +75,7 @@ class FormulaRecipe(Recipe):
 
     def argument_defaults(self) -> Mapping[str, object]:
         scalars = {
-            argument.name: _number(self._given(argument.name, "value") or argument.default)
-            if self._given(argument.name, "value") or argument.default
-            else _SAMPLE_SCALARS[argument.type.base]
+            argument.name: _number(self._given(argument.name, "value") or argument.default, argument.type.base)
             for argument in self.schema.arguments
             if argument.name in self.formula.scalars
         }
@@ -96,19 +98,25 @@ class FormulaRecipe(Recipe):
         pieces = self.formula.pieces[name]
         return [f"{pieces}*last" if size == "last" and pieces > 1 else size for size in sizes]
 
+    def _shapes(self) -> list[list[int]]:
+        shapes = [[1], [7], [3, 1], [3, 33], [2, 5, 128], [67, 100], [2, 5000], [0, 3]]
+        if not any(node.operation in ("amax", "amin") for node in self.formula.reductions):
+            shapes += [[0], [2, 0]]  # torch refuses the maximum of nothing
+        if self.formula.reductions:
+            shapes.append([1, _LONG_ROW])
+        if all(count == 1 for count in self.formula.pieces.values()):
+            shapes.append([])
+        return shapes
+
     def case_groups(self) -> Sequence[CaseGroup]:
         formula = self.formula
         first, *others = formula.tensors
-        has_extreme = any(node.operation in ("amax", "amin") for node in formula.reductions)
-        shapes = [[1], [7], [3, 1], [3, 33], [2, 5, 128], [67, 100], [2, 5000], [0, 3]]
-        shapes += [] if has_extreme else [[0], [2, 0]]  # torch refuses the maximum of nothing
-        shapes += [] if any(count > 1 for count in formula.pieces.values()) else [[]]
 
         def each(**settings: object) -> dict[str, object]:
             return dict.fromkeys(formula.tensors, settings)
 
         groups: list[dict[str, object]] = [
-            {"name": "dense", "shapes": shapes},
+            {"name": "dense", "shapes": self._shapes()},
             {"name": "draws", "shapes": [[5, 24]], "seeds": 3},
             {"name": "special", "shapes": [[12, 17]], "arguments": each(special=True)},
             {"name": "padded", "shapes": [[2, 3], [3, 5, 9]], "arguments": each(layout="padded")},
@@ -141,9 +149,9 @@ class FormulaRecipe(Recipe):
         return [{"shape": shape} for shape in shapes]
 
 
-def _number(text: object) -> float:
-    """A guess is enough here: expanding the cases reports text that is no number."""
+def _number(text: object, kind: str = "float") -> float:
+    """A sample where `text` is no number. If the spec gave that text, expanding the cases reports it."""
     try:
         return float(str(text))
     except ValueError:
-        return 1.0
+        return _SAMPLE_SCALARS[kind]

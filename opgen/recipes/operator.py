@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from opgen.errors import SpecError, unknown
 from opgen.recipes.cases import Case, bench_cases, checked_cases
+from opgen.recipes.covered_formula import CoveredFormulaRecipe
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.gather import GatherRecipe
 from opgen.recipes.recipe import Recipe
@@ -50,7 +51,10 @@ def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
     if spec.formula is not None and name != "formula":
         raise SpecError("a spec has a `formula` or a `recipe`, not both", "recipe")
     schema = _schema(spec, namespace)
-    recipe = RECIPES[name](spec, schema, files)
+    is_covered = name == "formula" and schema.is_override
+    if spec.when and not is_covered:
+        raise SpecError("`when` says which calls of an aten operator a formula covers; remove it here", "when")
+    recipe = (CoveredFormulaRecipe if is_covered else RECIPES[name])(spec, schema, files)
     return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe))
 
 

@@ -22,7 +22,8 @@ class Role:
 class Recipe(ABC):
     """A recipe applied to one spec. Building it checks the spec, and raises SpecError."""
 
-    name: ClassVar[str]  # also names its module in `opgen_runtime.recipes`, and its class there in camel case
+    name: ClassVar[str]
+    admits: ClassVar[bool] = False  # whether each backend first asks the runtime class to `admit` a call
     rule: ClassVar[str] = "tolerance"
     roles: ClassVar[Mapping[str, Role]] = {}
 
@@ -31,6 +32,11 @@ class Recipe(ABC):
         self.schema = schema
         self.files = files  # the text of what is in `specs/<op>/`
         self._check_roles()
+
+    @property
+    def runtime(self) -> str:
+        """Its module in `opgen_runtime.recipes`, and in camel case its class there."""
+        return self.name
 
     @abstractmethod
     def case_groups(self) -> Sequence[CaseGroup]:

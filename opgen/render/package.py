@@ -8,10 +8,20 @@ from opgen.render.renderer import Renderer
 from opgen.spec.profile import GAPS
 
 
+def render_starters(renderer: Renderer, package: Package) -> dict[str, str]:
+    """The first text of each file in `specs/<op>/` that the user is about to own."""
+    sources = [source for port in package.ports for source in port.kernel.sources if source.starts]
+    return {source.starts: renderer.text(source, _kernel_context(package)) for source in sources}
+
+
+def _kernel_context(package: Package) -> dict[str, object]:
+    """Kernel sources never see the list of platforms, so adding one cannot change them."""
+    return {"operator": package.operator, "signature": signature_of(package.operator)}
+
+
 def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
     operator = package.operator
-    # Kernel sources never see the list of platforms, so adding one cannot change them.
-    shared = {"operator": operator, "signature": signature_of(operator)}
+    shared = _kernel_context(package)
     names = [argument.name for argument in operator.schema.arguments]
     whole = {
         **shared,

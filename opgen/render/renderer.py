@@ -47,7 +47,9 @@ class Renderer:
         ]
 
     def render(self, source: Source, context: Mapping[str, object], origin: str) -> str:
+        return with_banner(source.path, self.text(source, context), origin)
+
+    def text(self, source: Source, context: Mapping[str, object]) -> str:
         if not source.template:
-            return with_banner(source.path, source.text, origin)
-        text = self._environment.get_template(source.template).render({**context, **source.context})
-        return with_banner(source.path, text, origin)
+            return source.text
+        return self._environment.get_template(source.template).render({**context, **source.context})

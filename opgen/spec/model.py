@@ -53,7 +53,12 @@ def _check_argument(argument: Argument, needs_default: bool) -> None:
 def _formula(value: Any, info: ValidationInfo) -> Formula:
     schema = info.data.get("signature")
     kinds = {argument.name: argument_kind(argument) for argument in schema.arguments} if schema else None
-    return parse_formula(_text(value, "formula"), kinds)
+    text = _text(value, "formula")
+    if schema and kinds and schema.is_override:
+        # An optional tensor that the formula never names is one more argument that it does not cover.
+        named = set(re.findall(r"\w+", text))
+        kinds |= {item.name: "other" for item in schema.tensors if item.type.is_optional and item.name not in named}
+    return parse_formula(text, kinds)
 
 
 def argument_kind(argument: Argument) -> ArgumentKind:
@@ -115,6 +120,9 @@ class Spec(Model):
         None, alias="schema", description="A PyTorch schema. A name that starts with `aten::` overrides that operator."
     )
     formula: Annotated[Formula, PlainValidator(_formula)] | None = None
+    when: dict[str, str] = Field(
+        {}, description="For a formula that overrides an aten operator: the values of the arguments that it leaves out."
+    )
     recipe: str | None = Field(None, description="For an operator that is no formula.")
     roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
     delegate: Delegate | None = None

@@ -13,6 +13,7 @@ from opgen.resources import CATALOGUE
 from opgen.spec.document import shown
 from opgen.spec.edit import renamed, with_platform
 from opgen.spec.values import KERNELS, dtype_name, one_of
+from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 
 
@@ -23,6 +24,7 @@ class Request:
     name: str
     formula: str | None = None
     schema: str | None = None
+    aten: str | None = None
     like: str | None = None
     dtypes: Sequence[str] = ()
     platforms: Sequence[str] = ()
@@ -57,13 +59,25 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
     name, settings = request.name, workspace.settings
     path = workspace.specs / f"{name}.yaml"
     files = SpecSource.read_folder(path)
+    settings_of_each, cases = "", []
+    if request.aten is not None:
+        if request.schema is not None:
+            raise InputError("--aten reads the schema from torch; leave out --schema")
+        native = aten_schema(request.aten)
+        request = replace(request, schema=str(native))
     if request.formula is not None:
         definition = f"formula: {_scalar(request.formula.strip())}"
+    elif request.aten is not None:
+        definition, settings_of_each = "recipe: reference", " {kernel: delegate}"
+        files = {"reference.py": native_reference(reference_function(name), native), **files}
+        cases = ["cases:  # a first guess at arguments that the operator takes", "  shapes: [[1, 1], [8, 8], [33, 33]]"]
+        if guesses := guessed_arguments(native):
+            cases += ["  arguments:", *(f"    {argument}: {value}" for argument, value in guesses.items())]
     elif request.schema is not None and "reference.py" in files:
         definition = "recipe: reference"
     else:
         raise InputError(
-            f'say what `{name}` computes: --formula "x * sigmoid(x)", --like OPERATOR, or --schema with a torch '
+            f'say what `{name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
             f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
         )
     platforms = dict.fromkeys(workspace.profile(text).name for text in request.platforms or settings.platforms)
@@ -73,7 +87,8 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
         definition,
         f"dtypes: [{', '.join(dtypes or settings.dtypes)}]",
         "platforms:",
-        *(f"  {platform}:" for platform in platforms),
+        *(f"  {platform}:{settings_of_each}" for platform in platforms),
+        *cases,
     ]
     return SpecSource(path, "\n".join(lines) + "\n", files)
 
@@ -97,8 +112,8 @@ def _scalar(text: str) -> str:
 
 
 def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
-    if request.formula or request.schema or request.dtypes:
-        raise InputError("--like copies a spec whole; leave out --formula, --schema and --dtype, and edit the copy")
+    if request.formula or request.schema or request.aten or request.dtypes:
+        raise InputError("--like copies a spec whole; leave out the options that define it, and edit the copy")
     original = find_spec(workspace, like)
     path = workspace.specs / f"{request.name}.yaml"
     old, new = reference_function(like), reference_function(request.name)

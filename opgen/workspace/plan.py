@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opgen.lowering.package import Package
-from opgen.render.package import render_package
+from opgen.render.package import render_package, render_starters
 from opgen.render.renderer import BANNER_MARK, Renderer
 from opgen.render.shared import render_index, render_runtime
 from opgen.workspace.manifest import MANIFEST, digest, manifest_text, read_manifest
@@ -91,6 +91,8 @@ def plan_generation(
     operators = workspace.output / "ops"
     plan.add_folder(workspace.output / "opgen_runtime", render_runtime(workspace.profiles))
     for package in chosen:
+        for name, text in render_starters(renderer, package).items():
+            plan.add_user_file(workspace.specs / package.name / name, text)
         plan.add_folder(workspace.package_folder(package.name), render_package(renderer, package))
     for manifest in sorted(operators.glob(f"*/{MANIFEST}")) if prune else ():
         if manifest.parent.name not in packages:

@@ -1,5 +1,6 @@
 """A workspace's folders, and its specs and profiles loaded into packages."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from opgen.errors import InputError, KeyPath, Location, Problem, SpecError, unknown
 from opgen.lowering.package import Package, lower
-from opgen.naming import collision_key
+from opgen.naming import collision_key, platform_module
 from opgen.recipes.operator import resolve
 from opgen.resources import CATALOGUE
 from opgen.spec.base import validate
@@ -130,12 +131,18 @@ class Workspace:
         ports, problems = [], []
         for name, entry in spec.platforms.items():
             try:
-                ports.append(lower(operator, self.profiles[name], entry))
+                previous = self._generated_kernel(spec.name, name) if entry.kernel == "custom" else ""
+                ports.append(lower(operator, self.profiles[name], entry, previous))
             except SpecError as error:
                 problems.append(document.problem(str(error), self._as_typed(document, error.path)))
         if problems:
             raise InputError(*problems)
         return Package(operator, tuple(ports))
+
+    def _generated_kernel(self, operator: str, platform: str) -> str:
+        backend = self.package_folder(operator) / "kernel" / f"{platform_module(platform)}.py"
+        found = re.search(rb'kernel="(\w+)"', backend.read_bytes()) if backend.is_file() else None
+        return found[1].decode() if found else ""
 
     def _as_typed(self, document: Document, path: KeyPath) -> KeyPath:
         """`path` with the platform spelt as the spec spells it."""
