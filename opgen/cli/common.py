@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from opgen.spec.document import shown
+from opgen.workspace.flagos import entries_to_add
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.plan import Plan
 from opgen.workspace.workspace import Workspace
@@ -31,4 +32,5 @@ def summarise(plan: Plan) -> str:
     counts = Counter(change.verb for change in generated if change.path.name != MANIFEST)
     lines = [f"Left {shown(path)} alone: it is not opgen's." for path in plan.skipped]
     done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
-    return "\n".join([*lines, f"{shown(output)}: {done} files." if done else f"{shown(output)} is up to date."])
+    lines.append(f"{shown(output)}: {done} files." if done else f"{shown(output)} is up to date.")
+    return "\n".join([*lines, *entries_to_add(plan)])

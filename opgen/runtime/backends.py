@@ -32,6 +32,22 @@ class Backends:
     folder: Path  # of the operator
     variable: str  # the environment variable that names a platform
     listings: Mapping[str, Listing]
+    short_name: str  # in `<short_name>_aten`, and in the variable that names the hit file
+
+    @property
+    def hit_file_variable(self) -> str:
+        return f"A1_{self.short_name.upper()}_COUNT_FILE"
+
+    @property
+    def device_types(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(known_profiles()[name].device for name in self.listings))
+
+    @property
+    def dispatch_keys(self) -> dict[str, str]:
+        """By platform, and by device type for the first platform that has it."""
+        profiles = [known_profiles()[name] for name in self.listings]
+        by_device = {profile.device: self.dispatch_key_of(profile) for profile in reversed(profiles)}
+        return by_device | {profile.name: self.dispatch_key_of(profile) for profile in profiles}
 
     def require_listed(self, profile: Profile) -> Listing:
         if profile.name not in self.listings:
@@ -53,9 +69,17 @@ class Backends:
             raise RuntimeError(f"the {profile.name} kernel of {self.folder.name} needs Triton: {cure}") from error
 
     def named(self, platform: object = None) -> Profile | None:
-        """The platform that the caller names, by text or by an object with a `name`, else the one in the variable."""
+        """The platform that the caller names, by text or by a profile object, else the one in the variable."""
         name = getattr(platform, "name", platform) or os.environ.get(self.variable)
-        return profile_named(str(name)) if name else None
+        if not name:
+            return None
+        try:
+            return profile_named(str(name), self.listings)
+        except RuntimeError:
+            # FlagOS-OP has a profile for each software stack on a chip, under names that opgen cannot know.
+            if vendor := getattr(platform, "vendor", None):
+                return profile_named(vendor, self.listings)
+            raise
 
     def choose(self, platform: object = None) -> Profile:
         """The named platform, else the first listed one that is present."""
@@ -63,6 +87,18 @@ class Backends:
             return profile
         present = present_profiles()
         return next((profile for profile in present if profile.name in self.listings), present[0])
+
+    def test_place(self, platform: object = None, device: str | None = None) -> tuple[Profile, str]:
+        """Where tests run. The device is `device`, else `<OP>_TEST_DEVICE`, else that of the profile object."""
+        wished = os.environ.get(f"{self.folder.name.upper()}_TEST_DEVICE")
+        if (wanted := device or wished) and not self.named(platform):
+            return self.profile_for(wanted), wanted
+        profile = self.choose(platform)
+        # One variable serves a run over several platforms, so it leaves those of another device type alone.
+        others = {item.device for item in known_profiles().values()} - {profile.device}
+        choices = (wished, getattr(platform, "torch_device", None))
+        fitting = [str(item) for item in choices if item and str(item).partition(":")[0] not in others]
+        return profile, device or next(iter(fitting), profile.device)
 
     def profile_for(self, device: torch.device | str) -> Profile:
         kind = device.type if isinstance(device, torch.device) else device.partition(":")[0]

@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from functools import cache
@@ -110,14 +111,14 @@ def _profile(entry: dict[str, Any]) -> Profile:
     )
 
 
-def profile_named(name: str) -> Profile:
-    """By name, alias or vendor. A vendor with several chips means the one that is present."""
+def profile_named(name: str, preferred: Collection[str] = ()) -> Profile:
+    """By name, alias or vendor. A vendor with several chips means the one that is present, else a `preferred` one."""
     profiles, spelling = known_profiles().values(), _spelling(name)
     for profile in profiles:
         if spelling in map(_spelling, (profile.name, *profile.aliases)):
             return profile
     if family := [profile for profile in profiles if profile.vendor == spelling]:
-        return next((profile for profile in family if profile.absence() is None), family[0])
+        return min(family, key=lambda profile: (profile.absence() is not None, profile.name not in preferred))
     nearest = get_close_matches(spelling, known_profiles(), n=1)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known_profiles())}"
     raise RuntimeError(f"unknown platform {name!r}; {advice}")

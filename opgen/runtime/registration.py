@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 
 from .dispatch import Counter
+from .hits import Hits
 from .profiles import Profile, known_profiles, present_profiles, require_present
 
 if TYPE_CHECKING:
@@ -45,16 +46,22 @@ class Registration(torch.library.Library):
 def register(operator: "Operator", dispatch_key: str, counter: Counter | None, platform: object) -> Registration:
     profile = choose_profile(operator, dispatch_key, platform)
     operator.backends.load(profile)  # so that a kernel that cannot load leaves an earlier registration as it is
+    hits = Hits(operator.name, counter, operator.backends.hit_file_variable)
     place = (operator.overload.name(), profile.backend_key)
     if earlier := _OPEN.get(place):
         earlier.close()
     registration = Registration(operator.overload.namespace, place)
     try:
-        operator.attach(registration, profile, counter)
+        operator.attach(registration, profile, hits)
     except BaseException:
         registration.close()
         raise
     return registration
+
+
+def latest_registration(operator: "Operator") -> Registration | None:
+    own = [registration for (name, _), registration in _OPEN.items() if name == operator.overload.name()]
+    return own[-1] if own else None
 
 
 def choose_profile(operator: "Operator", dispatch_key: str, platform: object) -> Profile:

@@ -1,6 +1,5 @@
 """An operator on one platform, as the checks see it."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,12 +38,10 @@ class Subject:
     def at(cls, folder: Path, platform: object = None, device: str | None = None) -> "Subject":
         """`platform` is a name, an object with a `name`, or None for the chip that is present."""
         operator = operator_at(folder)
-        device = device or os.environ.get(f"{operator.name.upper()}_TEST_DEVICE")
-        backends = operator.backends
-        profile = backends.profile_for(device) if device and not backends.named(platform) else backends.choose(platform)
-        backends.require_listed(profile)
+        profile, device = operator.backends.test_place(platform, device)
+        operator.backends.require_listed(profile)
         require_present(profile)
-        return cls(operator, profile, torch.empty(0, device=device or profile.device).device)
+        return cls(operator, profile, torch.empty(0, device=device).device)
 
     @cached_property
     def backend(self) -> Backend:
