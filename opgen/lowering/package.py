@@ -1,13 +1,14 @@
 """The tables that pick a lowering, and an operator lowered for each of its platforms."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from opgen.errors import unknown
 from opgen.lowering import custom, delegate, gather, reference, torch_formula, triton_formula
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.recipes.operator import Operator
+from opgen.spec.evidence import Record
 from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile
 
@@ -62,6 +63,7 @@ class Port:
 class Package:
     operator: Operator
     ports: tuple[Port, ...]
+    records: Mapping[str, Record] = field(default_factory=dict)  # by platform
 
     @property
     def name(self) -> str:

@@ -9,6 +9,7 @@ from opgen.errors import TextError
 from opgen.formula.model import Formula
 from opgen.formula.parse import ArgumentKind, parse_formula
 from opgen.naming import check_argument_name, check_operator_name
+from opgen.spec.author import Author, parse_author
 from opgen.spec.base import Model
 from opgen.spec.cases import CaseGroup, Cases, Tolerance
 from opgen.spec.profile import Profiles
@@ -110,6 +111,9 @@ class PlatformEntry(Model):
     ub: OnChipMemory = Field(default_factory=OnChipMemory, description="The on-chip memory that tiles may use.")
     delegate: Delegate | None = None
     notes: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field((), description="Shown in PLATFORM.md.")
+    author: Annotated[Author, PlainValidator(parse_author, json_schema_input_type=str)] | None = Field(
+        None, description="Who made the port, as `<handle>-YYYY-MM-DD-<slug> <e-mail>`."
+    )
 
 
 class Spec(Model):

@@ -77,6 +77,7 @@ class Profile(Model):
     title: str = Field(description="The chip's name in documents.")
     vendor: str = Field(description="The vendor's name in FlagGems.")
     aliases: tuple[str, ...] = ()
+    tag: Annotated[str, Field(pattern=r"^[a-z0-9_-]*$")] = Field("", description="In benchmark ids, if not the name.")
     device: Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")] = Field(description="The type of a tensor's device.")
     dispatch_keys: tuple[Annotated[str, choice("dispatch key", DISPATCH_KEYS)], ...] = Field(
         min_length=1, description="The first is the default."
