@@ -20,6 +20,7 @@ DEEPEST_NESTING = 100
 
 ArgumentKind = Literal["tensor", "float", "int", "other"]
 
+_TOO_DEEP = f"the formula nests deeper than the limit of {DEEPEST_NESTING} levels"
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "subtract", ast.Mult: "multiply", ast.Div: "divide", ast.Pow: "pow"}
 _LOGIC = {ast.BitAnd: "both", ast.BitOr: "either"}
 _COMPARISONS = {
@@ -80,9 +81,10 @@ class _Parser:
                 statements = ast.parse(self.source).body
         except SyntaxError as error:
             offset = self._line_start(error.lineno or 1) + max((error.offset or 1) - 1, 0)
-            raise TextError(f"the formula does not parse: {error.msg}", offset) from None
+            cause = _TOO_DEEP if "nested" in error.msg else f"the formula does not parse: {error.msg}"
+            raise TextError(cause, offset) from None
         except (RecursionError, MemoryError):
-            raise TextError(f"the formula nests deeper than the limit of {DEEPEST_NESTING} levels") from None
+            raise TextError(_TOO_DEEP) from None
         except ValueError as error:
             raise TextError(f"the formula does not parse: {error}") from None
         if not statements:
@@ -140,7 +142,7 @@ class _Parser:
 
     def _expression(self, expression: ast.expr, depth: int) -> Node:
         if depth > DEEPEST_NESTING:
-            self._fail(f"the formula nests deeper than the limit of {DEEPEST_NESTING} levels", expression)
+            self._fail(_TOO_DEEP, expression)
         try:
             node = self._build(expression, depth + 1)
             return graph.rewrite([node], fold)[node] if _may_fold(node) else node

@@ -46,6 +46,7 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     context = {
         **_forward(operator),
         "tensors": [signature.names[name] for name in recipe.formula.tensors],
+        "has_extreme": any(node.operation in ("amax", "amin") for node in recipe.formula.reductions),
         "backward_lines": _lines(backward, signature, spread=True),
         "gradients": [python_tuple(texts) if len(texts) > 1 else texts[0] for texts in pieces],
     }

@@ -79,10 +79,11 @@ def _mend_bfloat16() -> None:
         return convert(self, source, dtype, rounding)
 
     def binary_op(self: Any, left: Any, right: Any, operation: Callable[..., Any]) -> Any:
-        if not _is_bfloat16(left):
-            return binary(self, left, right, operation)
-        result = operation(_widened(left).data, _widened(right).data)
-        return TensorHandle(result, tl.int1) if result.dtype == numpy.bool_ else _rounded(result)
+        result = binary(self, _widened(left), _widened(right), operation)
+        # The stock result of a comparison claims its operands' dtype, and turns into it when it is broadcast.
+        if result.data.dtype == numpy.bool_:
+            return TensorHandle(result.data, tl.int1)
+        return _rounded(result.data) if _is_bfloat16(left) else result
 
     builder.cast_impl = cast_impl
     builder.create_fp_to_fp = create_fp_to_fp

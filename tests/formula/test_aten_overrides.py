@@ -1,0 +1,81 @@
+"""`new-op --aten`: our kernel serves what the formula covers, and the native kernel all the rest."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("add", "--aten add.Scalar"), ("gelu.Tensor", "--aten gelu.default"), ("sofmax", "did you mean `softmax`")],
+)
+def test_a_name_that_is_ambiguous_or_unknown_is_refused(project, name, message):
+    assert message in project.opgen("new-op", "mine", "--aten", name, status=2).stderr
+    assert project.snapshot() == {}
+
+
+def test_calls_outside_the_formula_go_to_the_native_kernel(project):
+    for name, aten, formula in [
+        ("norm", "rms_norm", "input * rsqrt(mean(input * input) + eps) * weight"),
+        ("soft", "aten::softmax.int", "e = exp(self - amax(self)); e / sum(e)"),
+        ("smooth", "gelu", "gelu(self)"),
+        ("plus", "add.Tensor", "self + alpha * other"),
+    ]:
+        project.opgen("new-op", name, "--aten", aten, "--formula", formula, "-p", "cambricon")
+    script = """
+    import importlib, pytest, torch
+    import torch.nn.functional as F
+
+    torch.manual_seed(0)
+    x, weight = torch.randn(4, 6), torch.randn(6)
+    calls = [
+        ("norm", "n", lambda x, w: F.rms_norm(x, (6,), w, 1e-5)),
+        ("norm", "fallback", lambda x, w: F.rms_norm(x, (6,), None, 1e-5)),
+        ("norm", "fallback", lambda x, w: F.rms_norm(x, (6,), w)),
+        ("norm", "fallback", lambda x, w: F.rms_norm(x, (4, 6), w.expand(4, 6), 1e-5)),
+        ("soft", "n", lambda x, w: x.softmax(-1)),
+        ("soft", "n", lambda x, w: x.softmax(1)),
+        ("soft", "fallback", lambda x, w: x.softmax(0)),
+        ("soft", "fallback", lambda x, w: x.softmax(-1, dtype=torch.float64)),
+        ("smooth", "n", lambda x, w: F.gelu(x.t())),
+        ("smooth", "fallback", lambda x, w: F.gelu(x, approximate="tanh")),
+        ("smooth", "fallback", lambda x, w: F.gelu(x.double())),
+        ("plus", "n", lambda x, w: torch.add(x, w, alpha=2)),
+        ("plus", "fallback", lambda x, w: x + 0.1),
+        ("plus", "fallback", lambda x, w: x + w.long()),
+    ]
+    for name, route, call in calls:
+        ours, native, counter = x.to("mlu").requires_grad_(), x.clone().requires_grad_(), {}
+        with importlib.import_module(f"ops.{name}").register_a1(counter=counter):
+            result = call(ours, weight.to("mlu"))
+        expected = call(native, weight)
+        assert counter == {route: 1}, (name, route, counter)
+        assert result.stride() == expected.stride()
+        result.square().sum().backward(), expected.square().sum().backward()
+        torch.testing.assert_close((result.cpu(), ours.grad.cpu()), (expected, native.grad))
+
+    # The formula could broadcast this weight, but the native operator refuses it.
+    with importlib.import_module("ops.norm").register_a1(), pytest.raises(RuntimeError, match="normalized_shape"):
+        F.rms_norm(x.to("mlu"), (6,), weight[:1].to("mlu"), 1e-5)
+    """
+    project.simulate("cambricon", script)
+
+
+def test_verify_holds_the_formula_to_the_native_operator(project):
+    formula = "gelu(self, approximate='tanh')"
+    project.opgen("new-op", "smooth", "--aten", "gelu", "--formula", formula, "-p", "cpu")
+
+    wrong = project.verify(status=1)["smooth", "cpu", "op_level"]
+    assert wrong["status"] == "fail"
+    assert "native" in wrong["detail"]
+
+    project.edit("specs/smooth.yaml", "dtypes:", "when: {approximate: tanh}\ndtypes:")
+    project.opgen("generate")
+    assert project.verify()["smooth", "cpu", "op_level"]["status"] == "pass"
+
+
+def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
+    project.opgen("new-op", "running_total", "--aten", "cumsum", "-p", "cambricon")
+
+    check = project.verify()["running_total", "cambricon", "op_level"]
+
+    assert check["status"] == "pass"
+    assert "vendor's operator did not run" in check["detail"]
