@@ -17,7 +17,6 @@ from opgen.spec.schema import Argument, Schema, parse_schema
 from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, as_list, byte_count
 
 _SCALAR_KINDS: dict[str, ArgumentKind] = {"float": "float", "Scalar": "float", "int": "int", "SymInt": "int"}
-_DEFAULT_FORMS = {"float": r"[-+]?[\d.].*", "int": r"-?\d+|Mean", "SymInt": r"-?\d+", "bool": "True|False"}
 
 
 def _text(value: Any, key: str) -> str:
@@ -42,13 +41,8 @@ def _schema(value: Any) -> Schema:
 
 def _check_argument(argument: Argument, needs_default: bool) -> None:
     check_argument_name(argument.name)
-    if argument.python_default is None:
-        if needs_default:
-            raise ValueError(f"`{argument.name}` needs a default, since an argument before it has one")
-    elif not (argument.default == "None" and argument.type.is_optional) and not argument.type.is_list:
-        form = "(?!)" if argument.type.is_tensor else _DEFAULT_FORMS.get(argument.type.base, ".*")
-        if not re.fullmatch(form, str(argument.default)):
-            raise ValueError(f"`{argument.default}` is no default for `{argument.type} {argument.name}`")
+    if argument.python_default is None and needs_default:
+        raise ValueError(f"`{argument.name}` needs a default, since an argument before it has one")
 
 
 def _formula(value: Any, info: ValidationInfo) -> Formula:

@@ -1,6 +1,7 @@
 """PyTorch's operator schemas, parsed without torch."""
 
 import ast
+import math
 import re
 from dataclasses import dataclass
 
@@ -9,13 +10,42 @@ from opgen.naming import words
 
 _TYPES = words("""
     Tensor int SymInt float bool SymBool str Scalar ScalarType Layout Device DeviceIndex MemoryFormat Generator
-    Storage Stream QScheme Dimname DimVector ConstQuantizerPtr GraphModule
+    Storage Stream QScheme Dimname
 """)
 _HEAD = re.compile(r"\s*(?:(?P<namespace>\w+)::)?(?P<name>\w+)(?:\.(?P<overload>\w+))?\s*\(")
-_TYPE = re.compile(r"\s*(?P<base>\w+)(?:\((?P<alias>[^()]*)\))?(?P<suffix>(?:\?|\[\d*\])*)")
+_TYPE = re.compile(r"\s*(?P<base>\w+)(?:\((?P<alias>[^()]*)\))?(?P<suffix>\??(?:\[\d*\]\??)*)")
 _NAME = re.compile(r"\s*(\w+)")
 _DEFAULT = re.compile(r"""\s*=\s*("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|\[[^\]]*\]|[\w.+-]+)""")
-_NAMED_DEFAULTS = {"Mean": "1", "long": "torch.int64", "float": "torch.float32"}
+_NAMED_DEFAULTS = {
+    "Mean": "1",
+    "long": "torch.int64",
+    "float": "torch.float32",
+    "strided": "torch.strided",
+    "contiguous_format": "torch.contiguous_format",
+}
+# The defaults that both Python and torch's own parser take, by type.
+_WHOLE = r"-?(0|[1-9]\d*)"
+_NUMBER = rf"{_WHOLE}|-?(\d+\.\d*|\.\d+|\d+(?=[eE]))([eE][-+]?\d+)?"
+_DEFAULT_FORMS = {
+    "int": f"{_WHOLE}|Mean",
+    "SymInt": _WHOLE,
+    "DeviceIndex": _WHOLE,
+    "float": _NUMBER,
+    "Scalar": f"{_NUMBER}|True|False",
+    "bool": "True|False",
+    "str": r"""["']([ -\[\]-~]|\\[\\"'abfnrtv])*["']""",
+    "ScalarType": "long|float",
+    "Layout": "strided",
+    "MemoryFormat": "contiguous_format",
+}
+
+
+def _is_default(base: str, text: str) -> bool:
+    if base not in _DEFAULT_FORMS or not re.fullmatch(_DEFAULT_FORMS[base], text, re.ASCII):
+        return False
+    if re.fullmatch(_WHOLE, text):
+        return len(text) <= 20 and -(2**63) <= int(text) < 2**63
+    return not re.fullmatch(_NUMBER, text) or math.isfinite(float(text))
 
 
 @dataclass(frozen=True)
@@ -40,6 +70,15 @@ class Type:
     def is_written(self) -> bool:
         return "!" in self.alias
 
+    def takes(self, default: str) -> bool:
+        if default == "None":
+            return self.is_optional
+        if self.is_list and default.startswith("["):
+            items = [item.strip() for item in default[1:-1].split(",")] if default[1:-1].strip() else []
+            return all(item not in _NAMED_DEFAULTS and _is_default(self.base, item) for item in items)
+        # One value stands for all those of a list of fixed length.
+        return "[]" not in self.suffix and _is_default(self.base, default)
+
     def __str__(self) -> str:
         return self.base + (f"({self.alias})" if self.alias else "") + self.suffix
 
@@ -55,18 +94,15 @@ class Argument:
 
     @property
     def python_default(self) -> str | None:
-        """The default as Python source. Raises ValueError if it is no literal or constant of torch."""
+        """The default as Python source. Raises ValueError unless it is one that the type can have."""
         if self.default is None:
             return None
+        if not self.type.takes(self.default):
+            raise ValueError(f"`{self.default}` is no default for `{self.type} {self.name}`")
         if self.default in _NAMED_DEFAULTS:
             return _NAMED_DEFAULTS[self.default]
-        if self.default.endswith("_format") or self.default == "strided":
-            return f"torch.{self.default}"
-        try:
-            value = ast.literal_eval(self.default)
-        except (SyntaxError, ValueError):
-            raise ValueError(f"the default of `{self.name}` must be a literal, not `{self.default}`") from None
-        return repr(tuple(value) if isinstance(value, list) else value).replace("inf", "1e999")
+        value = ast.literal_eval(self.default)
+        return repr(tuple(value) if isinstance(value, list) else value)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}".rstrip() + (f"={self.default}" if self.default is not None else "")
