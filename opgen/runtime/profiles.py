@@ -5,6 +5,7 @@ import importlib.util
 import json
 import os
 import re
+import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from difflib import get_close_matches
@@ -71,7 +72,7 @@ class Profile:
 
     def _import_module(self) -> bool:
         assert self.module
-        if importlib.util.find_spec(self.module) is None:
+        if not sys.modules.get(self.module) and importlib.util.find_spec(self.module) is None:
             return False
         for name, value in self.environment.items():
             os.environ.setdefault(name, value)

@@ -1,0 +1,348 @@
+"""The `register_a1` contract, for an override of an aten operator and for a new operator."""
+
+import gc
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from types import ModuleType
+
+import pytest
+import torch
+from standin import BACKEND_KEY, DEVICE, MODES, PLATFORM, assert_close, draw, exact, only_on, tensor
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import ops.embedding
+import ops.silu_mul
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore:.*torch.jit.script.*")
+
+INDICES = [[2, 0, 2], [1, 3, 2]]
+KEYS = [BACKEND_KEY, f"Autograd{BACKEND_KEY}"]
+
+
+@dataclass
+class Subject:
+    """An operator as a function of one tensor of shape (4, 5)."""
+
+    name: str
+    package: ModuleType
+    dispatched: Callable
+    direct: Callable
+    reference: Callable  # reaches none of our kernels
+
+    def register(self, *arguments, **options):
+        return self.package.register_a1(*arguments, **options)
+
+    def table(self):
+        return torch._C._dispatch_dump_table(self.name)
+
+
+def indices_beside(x):
+    return torch.tensor(INDICES, device=x.device)
+
+
+EMBEDDING = Subject(
+    "aten::embedding",
+    ops.embedding,
+    lambda x: torch.nn.functional.embedding(indices_beside(x), x),
+    lambda x: ops.embedding.embedding(x, indices_beside(x)),
+    lambda x: x[indices_beside(x)],
+)
+SILU_MUL = Subject(
+    "opgen::silu_mul",
+    ops.silu_mul,
+    lambda x: torch.ops.opgen.silu_mul(x, x.cos()),
+    lambda x: ops.silu_mul.silu_mul(x, y=x.cos()),
+    lambda x: torch.nn.functional.silu(x) * x.cos(),
+)
+
+
+@pytest.fixture(params=[EMBEDDING, SILU_MUL], ids=lambda subject: subject.name)
+def subject(request):
+    before = request.param.table()
+    yield request.param
+    assert request.param.table() == before, "a registration is left over"
+
+
+@pytest.fixture
+def counter(subject):
+    """The counter of a registration that lasts for the test."""
+    counter = {}
+    with subject.register(BACKEND_KEY, counter):
+        yield counter
+
+
+@pytest.fixture(params=["dispatched", "direct"])
+def function(request, subject, counter):
+    return getattr(subject, request.param)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("key", KEYS)
+def test_either_key_is_hit_once_in_every_mode_in_silence(subject, key, mode, capfd):
+    x, counter = draw(4, 5, requires_grad=True), {}
+    with subject.register(key, counter) as library, mode():
+        out = subject.dispatched(x)
+    assert isinstance(library, torch.library.Library)
+    assert counter == {"n": 1}
+    assert out.requires_grad == (mode is torch.enable_grad)
+    assert_close(out, subject.reference(exact(x)))
+    assert capfd.readouterr() == ("", "")
+
+
+def test_backward_is_right_and_not_counted(subject, counter):
+    x = draw(4, 5, requires_grad=True)
+    wide = exact(x)
+    (subject.dispatched(x).square().sum() + x.sum()).backward()
+    (subject.reference(wide).square().sum() + wide.sum()).backward()
+    assert_close(x.grad, wide.grad)
+    assert counter == {"n": 1}
+
+
+def second_derivative(function, x):
+    x = x.detach().requires_grad_()
+    (first,) = torch.autograd.grad(function(x).pow(3).sum(), x, create_graph=True)
+    return torch.autograd.grad(first.square().sum(), x)[0]
+
+
+def forward_derivative(function, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(function(forward_ad.make_dual(x, x.sin()))).tangent
+
+
+def backward_through_vmap(function, x):
+    batch = torch.stack([x, 2 * x]).requires_grad_()
+    return torch.autograd.grad(torch.vmap(function)(batch).square().sum(), batch)[0]
+
+
+def checkpointed(function, x):
+    x = x.detach().requires_grad_()
+    out = torch.utils.checkpoint.checkpoint(function, x, use_reentrant=False, preserve_rng_state=False)
+    return torch.autograd.grad(out.square().sum(), x)[0]
+
+
+def per_sample_gradients(function, x):
+    return torch.vmap(torch.func.grad(lambda item: function(item).square().sum()))(torch.stack([x, 2 * x]))
+
+
+TRANSFORMS = {
+    "double backward": second_derivative,
+    "forward AD": forward_derivative,
+    "vmap": lambda function, x: torch.vmap(function, in_dims=2)(torch.stack([x, 2 * x, -x], 2)),
+    "backward through vmap": backward_through_vmap,
+    "per-sample gradients": per_sample_gradients,
+    "jvp": lambda function, x: torch.func.jvp(function, (x,), (x.sin(),))[1],
+    "jacrev": lambda function, x: torch.func.jacrev(function)(x),
+    "jacfwd": lambda function, x: torch.func.jacfwd(function)(x),
+    "vectorised jacobian": lambda function, x: torch.autograd.functional.jacobian(function, x, vectorize=True),
+    "functionalize": lambda function, x: torch.func.functionalize(function)(x),
+    "checkpoint": checkpointed,
+    "lazily negated view": lambda function, x: function(x._neg_view()),
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_transforms_agree_with_torch(subject, function, transform):
+    x = draw(4, 5)
+    expected = TRANSFORMS[transform](subject.reference, exact(x))
+    assert_close(TRANSFORMS[transform](function, x), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_vmap_reaches_the_kernel_of_a_new_operator():
+    counter = {}
+    with SILU_MUL.register(BACKEND_KEY, counter):
+        torch.vmap(SILU_MUL.dispatched)(draw(3, 4, 5))
+    assert counter == {"n": 1}
+
+
+def test_gradients_survive_a_dispatch_mode_which_sees_the_operator(subject, counter):
+    seen = []
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            seen.append(operator.name())
+            return operator(*arguments, **(options or {}))
+
+    x = draw(4, 5, requires_grad=True)
+    wide = exact(x)
+    with Recorder():
+        subject.dispatched(x).sum().backward()
+    subject.reference(wide).sum().backward()
+    assert subject.name in seen
+    assert counter == {"n": 1}
+    assert_close(x.grad, wide.grad)
+
+
+def test_result_is_no_view_and_can_be_changed_in_place(subject, function):
+    x = draw(4, 5, requires_grad=True)
+    wide = exact(x)
+    out = function(x)
+    assert (out._is_view(), out._version, x._version) == (False, 0, 0)
+    out.mul_(3).sum().backward()
+    (3 * subject.reference(wide)).sum().backward()
+    assert_close(x.grad, wide.grad)
+
+
+def test_changing_a_saved_input_is_an_error_as_in_torch():
+    x, y = draw(4, 5, requires_grad=True), draw(4, 5)
+    out = ops.silu_mul.silu_mul(x, y)
+    y.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        out.sum().backward()
+
+
+def test_fake_and_meta_tensors_give_metadata_and_run_no_kernel(subject, function, counter):
+    real = subject.reference(torch.zeros(4, 5, dtype=torch.float16))
+    on_meta = torch.empty(4, 5, dtype=torch.float16, device="meta", requires_grad=True)
+    with FakeTensorMode():
+        fake = torch.empty(4, 5, dtype=torch.float16, device=DEVICE, requires_grad=True)
+        results = [(fake, out := function(fake), *torch.autograd.grad(out.sum(), fake))]
+    results.append((on_meta, out := function(on_meta), *torch.autograd.grad(out.sum(), on_meta)))
+    for x, out, gradient in results:
+        assert (out.shape, out.stride(), out.dtype, out.device) == (real.shape, real.stride(), real.dtype, x.device)
+        assert gradient.shape == x.shape
+    assert "n" not in counter
+
+
+def test_it_stays_registered_when_the_result_is_dropped(subject):
+    counter = {}
+    subject.register(BACKEND_KEY, counter)
+    gc.collect()
+    subject.dispatched(draw(4, 5))
+    subject.register(BACKEND_KEY).close()
+    assert counter == {"n": 1}
+
+
+def test_a_second_call_replaces_the_first(subject):
+    x, old, new = draw(4, 5), {"n": 10}, {"n": 20}
+    first = subject.register(KEYS[0], old)
+    with subject.register(KEYS[1], new):
+        subject.dispatched(x)
+        first.close()  # it is closed already, and must not take the second with it
+        subject.dispatched(x)
+    assert_close(subject.dispatched(x), subject.reference(x))
+    assert (old, new) == ({"n": 10}, {"n": 22})
+
+
+def test_close_is_idempotent_and_leaves_a_pending_backward_working(subject):
+    x = draw(4, 5, requires_grad=True)
+    wide = exact(x)
+    library = subject.register(BACKEND_KEY)
+    out = subject.dispatched(x)
+    library.close()
+    library.close()
+    out.sum().backward()
+    subject.reference(wide).sum().backward()
+    assert_close(x.grad, wide.grad)
+
+
+def test_other_threads_are_served(subject, counter):
+    thread = threading.Thread(target=subject.dispatched, args=(draw(4, 5),))
+    thread.start()
+    thread.join()
+    assert counter == {"n": 1}
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_an_override_passes_other_dtypes_to_the_native_kernel_once(mode):
+    x, counter = draw(4, 5, dtype=torch.float64, requires_grad=True), {}
+    with EMBEDDING.register(BACKEND_KEY, counter), mode():
+        out = EMBEDDING.dispatched(x)
+    assert counter == {"fallback": 1}
+    assert out.requires_grad == (mode is torch.enable_grad)
+    assert_close(out, EMBEDDING.reference(x))
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_new_operator_names_the_dtypes_that_it_has(mode):
+    with mode(), pytest.raises(RuntimeError, match=r"float64 is not supported.*float16, bfloat16, float32"):
+        SILU_MUL.direct(draw(4, 5, dtype=torch.float64))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"platform": "ascend95O"}, "did you mean 'ascend950'"),
+        ({"dispatch_key": "AutogradPrivateUse9"}, "unknown dispatch key"),
+        ({"dispatch_key": None}, "unknown dispatch key"),
+        ({"dispatch_key": "CUDA", "platform": "cambricon"}, "no dispatch key 'CUDA'"),
+        ({"dispatch_key": "PrivateUse1", "platform": "cpu"}, "no dispatch key 'PrivateUse1'"),
+        ({"platform": "ascend910b"}, "torch_npu.*opgen simulate ascend910b"),
+        ({"platform": "cuda"}, "cuda is not present"),
+    ],
+)
+def test_a_bad_call_is_an_error_that_changes_nothing(subject, counter, options, message):
+    with pytest.raises(RuntimeError, match=message):
+        subject.register(**options)
+    subject.dispatched(draw(4, 5))
+    assert counter == {"n": 1}
+
+
+def test_a_platform_that_the_spec_lacks_names_add_platform():
+    with pytest.raises(RuntimeError, match="opgen add-platform embedding --platform ascend950"):
+        EMBEDDING.register(platform="ascend950")
+
+
+def test_the_argument_wins_over_the_variable_and_both_over_the_default_key(subject, monkeypatch):
+    variable = f"{subject.name.partition('::')[2].upper()}_PROFILE"
+    on_host, on_device = {}, {}
+    monkeypatch.setenv(variable, "cpu")
+    with subject.register(counter=on_host):
+        subject.dispatched(torch.zeros(4, 5))
+    with subject.register(counter=on_device, platform=PLATFORM):
+        subject.dispatched(draw(4, 5))
+    assert on_host == on_device == {"n": 1}
+    monkeypatch.setenv(variable, "tpu")
+    with pytest.raises(RuntimeError, match="unknown platform 'tpu'"):
+        subject.register()
+
+
+@only_on("cpu")
+def test_with_no_chip_the_default_key_shows_the_right_call(subject):
+    with pytest.raises(RuntimeError) as error:
+        subject.register()
+    assert 'register_a1("CPU", platform="cpu")' in str(error.value)
+
+
+@only_on("cambricon")
+@pytest.mark.parametrize("options", [{}, {"dispatch_key": "Autograd"}, {"platform": "mlu"}, {"platform": "MLU590"}])
+def test_each_way_to_name_the_chip_leaves_the_host_alone(subject, options):
+    counter = {}
+    with subject.register(counter=counter, **options):
+        subject.dispatched(draw(4, 5))
+        subject.dispatched(torch.zeros(4, 5))
+    assert counter == {"n": 1}
+
+
+@only_on("cambricon")
+def test_two_backends_are_registered_side_by_side(subject, counter):
+    on_host = {}
+    with subject.register("CPU", on_host):
+        subject.dispatched(torch.zeros(4, 5))
+    subject.dispatched(draw(4, 5))
+    assert on_host == counter == {"n": 1}
+
+
+@only_on("cambricon")
+def test_a_device_that_the_spec_lacks_names_add_platform():
+    from ops.host_only import host_only, register_a1
+
+    for call in (lambda: host_only(tensor([1.0])), register_a1):
+        with pytest.raises(RuntimeError, match="opgen add-platform host_only --platform cambricon"):
+            call()
+
+
+@only_on("cpu")
+@pytest.mark.parametrize(("modules", "platform"), [([], "cuda"), (["torch_xmlir"], "p800-kunlunxin")])
+def test_p800_is_told_from_nvidia_by_its_module(subject, monkeypatch, modules, platform):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device=None: "GPU")
+    for name in modules:
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    facade = __import__(f"{subject.package.__name__}.kernel.platform", fromlist=["get_backend"])
+    assert platform == facade.get_backend("cuda").PLATFORM
+    with pytest.raises(RuntimeError, match="is not present"):
+        subject.register("CUDA", platform="cuda" if modules else "p800")

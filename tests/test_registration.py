@@ -1,0 +1,10 @@
+"""`register_a1`. The tests themselves are in simulated/registration.py."""
+
+import pytest
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cambricon"])
+def test_contract_holds_for_an_override_and_a_new_operator(project, opgen, platform):
+    opgen("add-platform", "embedding", "silu_mul", "--platform", platform)
+    opgen("new-op", "host_only", "--formula", "2 * x", "--platform", "cpu")
+    project.run_tests(platform, "registration")
