@@ -5,7 +5,11 @@ from opgen.lowering.package import Package
 from opgen.lowering.signature import signature_of
 from opgen.naming import Scope, platform_module
 from opgen.render.renderer import Renderer
+from opgen.render.reports import Standing, performance_files
+from opgen.spec.evidence import DEVICE_CHECKS, LEVELS
 from opgen.spec.profile import GAPS
+
+_REPORTS = ("REPORT.md", "reports/")
 
 
 def render_starters(renderer: Renderer, package: Package) -> dict[str, str]:
@@ -31,11 +35,18 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
         "needs_torch": "=torch." in signature_of(operator).public,
     }
     origin = f"the spec of {operator.name}"
-    files = {source.path: renderer.render(source, whole, origin) for source in renderer.folder("package")}
+    sources = renderer.folder("package")
+    reports = [source for source in sources if source.path.startswith(_REPORTS)]
+    files = {source.path: renderer.render(source, whole, origin) for source in sources if source not in reports}
     for source in (package.reference, *(source for port in package.ports for source in port.kernel.sources)):
         if source.path not in files:
             files[source.path] = renderer.render(source, shared, origin)
     for port in package.ports:
         backend = Source(f"kernel/{platform_module(port.name)}.py", "platform/backend.py.jinja", {"port": port})
         files[backend.path] = renderer.render(backend, shared, origin)
-    return files
+    # Reports come last, since a record is fresh only for the files as they are above.
+    standings = [Standing.of(package, port, files.__getitem__) for port in package.ports]
+    recorded = {**whole, "standings": standings, "levels": LEVELS, "checks": (*DEVICE_CHECKS, "performance")}
+    reports += [Source(f"reports/{item.name}.md", "platform/report.md.jinja", {"standing": item}) for item in standings]
+    files |= {source.path: renderer.render(source, recorded, origin) for source in reports}
+    return files | dict(performance_files(package, standings))

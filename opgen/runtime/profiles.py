@@ -33,6 +33,7 @@ class Profile:
     synchronization: str
     environment: dict[str, str]
     missing: tuple[str, ...]
+    tag: str = ""  # stands for the name in the ids of benchmarks
     simulated: bool = False
 
     @property

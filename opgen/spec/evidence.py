@@ -1,7 +1,7 @@
 """What `opgen verify` stores beside a spec: a record of its results, and a baseline of timings, for each platform."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -14,6 +14,8 @@ from opgen.spec.values import Dtype
 
 RECORDS = "records"
 BASELINES = "baselines"
+LEVELS = ("kernel_level", "op_level", "framework_level")
+DEVICE_CHECKS = (*LEVELS, "golden")
 
 Milliseconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
@@ -36,6 +38,7 @@ class Timing(Stored):
     case: str
     dtype: Dtype
     direction: Literal["forward", "backward"]
+    headline: bool  # whether it is the case that a single figure stands for
     ours_ms: Milliseconds | None
     ours_GBps: float | None
     native_ms: Milliseconds | None
@@ -75,6 +78,7 @@ class BaselineCase(Provenance):
     warmup: int
     iters: int
     case: str = ""
+    direction: str = ""
     native_ms: Milliseconds | None = None  # timed in turn with ours, so it shows how fast the machine was
 
 
@@ -115,3 +119,8 @@ def read_stored(model: type[StoredType], folder: Path, files: Mapping[str, str],
     except ValidationError as error:
         cause, place = describe(model, error.errors()[0]), Location(path)
     raise InputError(Problem(f"{cause}; restore the file, or delete it and measure again", place))
+
+
+def read_records(folder: Path, files: Mapping[str, str], platforms: Iterable[str]) -> dict[str, Record]:
+    found = {name: read_stored(Record, folder, files, file_name(RECORDS, name)) for name in platforms}
+    return {name: record for name, record in found.items() if record}

@@ -1,51 +1,129 @@
-"""The results of verify, as a person reads them on a terminal."""
+"""The results of verify, as a person reads them: on a terminal, or in a pull request."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
+from rich.cells import cell_len
 from rich.text import Text
 
-from opgen.verify.results import CHECKLIST, Check, is_ok
+from opgen.translation import Phrase, translated
+from opgen.verify.results import BESIDE_THE_CHECKLIST, CHECKLIST, Check, Status, is_ok
 
-_MARKS = {"pass": ("[x]", "green"), "fail": ("[!]", "bold red"), "not-run": ("[ ]", "yellow")}
-_PLACES = {"device": "on the chip", "simulated": "simulated", "compiled": "compiled only"}
-_TITLE_WIDTH = max(map(len, CHECKLIST)) + 2
+STYLES = {"pass": "green", "fail": "bold red", "not-run": "yellow"}
+_BOXES = {"pass": "[x]", "fail": "[!]", "not-run": "[ ]"}
+_PLACES = {"device": Phrase("on the chip"), "simulated": Phrase("simulated"), "compiled": Phrase("compiled only")}
 
 
-def checklist(checks: Sequence[Check]) -> Iterator[Text]:
+@dataclass(frozen=True)
+class _Item:
+    title: str
+    checks: Sequence[Check]
+
+    @property
+    def status(self) -> Status:
+        statuses = {check.status for check in self.checks}
+        return "fail" if "fail" in statuses else "pass" if statuses == {"pass"} else "not-run"
+
+    @property
+    def headline(self) -> str:
+        """Where it passed, and where it did not."""
+        unfinished = {check.platform for check in self.checks if check.status != "pass"}
+        passed = [check for check in self.checks if check.platform not in unfinished]
+        groups = {words: [check for check in passed if check.evidence == key] for key, words in _PLACES.items()}
+        groups[Phrase("FAILED")] = [check for check in self.checks if check.status == "fail"]
+        groups[Phrase("not run")] = [check for check in self.checks if check.status == "not-run"]
+        parts = [check.detail for check in passed if check.platform is None]
+        for words, checks in groups.items():
+            if platforms := _platforms(checks):
+                parts.append(Phrase("{words}: {platforms}", words=words, platforms=platforms))
+            elif checks and checks[0].status == "not-run":
+                parts.append(Phrase("not run: {reason}", reason=checks[0].detail))
+            elif checks and checks[0].status == "fail":
+                parts.append(words)
+        return Phrase.joined("; ", parts) or Phrase("not run")
+
+    def lines(self, with_passes: bool) -> Iterator[tuple[str, str]]:
+        """What there is to say below the headline, each with its style. Platforms that agree share a line."""
+        said: dict[tuple[str, str, str], list[Check]] = {}
+        named = len({check.check for check in self.checks}) > 1
+        for check in self.checks:
+            if check.status == "fail" or (check.platform and (with_passes or check.status == "not-run")):
+                text = Phrase.joined(
+                    "\n" if check.status == "fail" else "; ", filter(None, (check.detail, check.advice))
+                )
+                said.setdefault(("red" if check.status == "fail" else "dim", check.check * named, text), []).append(
+                    check
+                )
+        for check in self.checks:
+            for note in check.notes:
+                said.setdefault(("yellow", "", note), []).append(check)
+        for (style, name, text), checks in said.items():
+            label = " ".join(filter(None, (_platforms(checks), name)))
+            yield style, Phrase("{label}: {text}", label=label, text=text) if label else text
+
+
+def _platforms(checks: Iterable[Check]) -> str:
+    return ", ".join(dict.fromkeys(check.platform for check in checks if check.platform))
+
+
+def _operators(checks: Sequence[Check]) -> Iterator[tuple[str, list[_Item]]]:
     for operator, group in groupby(checks, lambda check: check.op):
         own = list(group)
-        yield Text(operator, "bold")
-        for title, names in CHECKLIST.items():
-            yield from _item(title, [check for check in own if check.check in names])
-        yield Text()
-    counts = {status: sum(check.status == status for check in checks) for status in _MARKS}
-    verdict = ("OK", "bold green") if is_ok(checks) else ("FAILED", "bold red")
-    yield Text.assemble(
-        verdict, f": {counts['pass']} checks passed, {counts['fail']} failed, {counts['not-run']} not run."
+        items = [
+            _Item(title, [check for check in own if check.check in names])
+            for title, names in (CHECKLIST | BESIDE_THE_CHECKLIST).items()
+        ]
+        yield operator, [item for item in items if item.checks or item.title in CHECKLIST]
+
+
+def _closing(checks: Sequence[Check]) -> Iterator[str]:
+    passed, failed, waiting = (sum(check.status == status for check in checks) for status in _BOXES)
+    yield Phrase(
+        "{verdict}: {passed} checks passed, {failed} failed, {waiting} not run.",
+        verdict=Phrase("OK") if is_ok(checks) else Phrase("FAILED"),
+        passed=passed,
+        failed=failed,
+        waiting=waiting,
     )
     if any(check.evidence == "simulated" for check in checks):
-        yield Text("Simulated is not tested on the chip: its owner runs `opgen verify --platform NAME` there.", "dim")
+        yield Phrase("Simulated means run on a stand-in, and not tested on the chip.")
 
 
-def _item(title: str, checks: Sequence[Check]) -> Iterator[Text]:
-    status = next((status for status in ("fail", "not-run") if any(check.status == status for check in checks)), "pass")
-    yield Text.assemble("  ", _MARKS[status], f" {title:{_TITLE_WIDTH}}", _summary(checks))
-    for check in checks:
-        if check.status == "fail":
-            place = f" on {check.platform} ({_PLACES.get(check.evidence, 'static')})" if check.platform else ""
-            yield Text.assemble("      ", (f"{check.check}{place}: ", "red"), check.detail)
+def checklist(checks: Sequence[Check], language: str = "en") -> Iterator[Text]:
+    width = max(cell_len(translated(title, language)) for title in CHECKLIST) + 2
+    for operator, items in _operators(checks):
+        yield Text(operator, "bold")
+        for item in items:
+            box = _BOXES[item.status] if item.title in CHECKLIST else "   "
+            title, headline = translated(item.title, language), translated(item.headline, language)
+            yield Text.assemble("  ", (box, STYLES[item.status]), " ", title, " " * (width - cell_len(title)), headline)
+            # The passes of many platforms would bury the rest, but timings differ on each.
+            is_short = len({check.platform for check in item.checks}) == 1
+            for style, line in item.lines(is_short or any(check.check == "performance" for check in item.checks)):
+                yield Text("        " + translated(line, language).replace("\n", "\n          "), style)
+        yield Text()
+    total, *remarks = (translated(line, language) for line in _closing(checks))
+    yield Text(total, "bold green" if is_ok(checks) else "bold red")
+    yield from (Text(remark, "dim") for remark in remarks)
 
 
-def _summary(checks: Sequence[Check]) -> str:
-    unfinished = {check.platform for check in checks if check.status != "pass"}
-    passed = [check for check in checks if check.platform not in unfinished]
-    parts = [check.detail for check in passed if check.platform is None]
-    for evidence, words in _PLACES.items():
-        if platforms := dict.fromkeys(
-            check.platform for check in passed if check.platform and check.evidence == evidence
-        ):
-            parts.append(f"{words}: {', '.join(platforms)}")
-    if waiting := [check for check in checks if check.status == "not-run"]:
-        parts.append(f"not run: {waiting[0].detail}")
-    return "; ".join(parts)
+def markdown(checks: Sequence[Check], language: str = "en") -> Iterator[str]:
+    def say(text: str) -> str:
+        return _escaped(translated(text, language))
+
+    for operator, items in _operators(checks):
+        yield f"### `{operator}`\n"
+        for item in items:
+            box = "" if item.title not in CHECKLIST else "[x] " if item.status == "pass" else "[ ] "
+            yield f"- {box}**{say(item.title)}**: {say(item.headline)}"
+            yield from (f"  - {say(line)}" for _, line in item.lines(with_passes=True))
+        yield ""
+    yield " ".join(map(say, _closing(checks)))
+
+
+def _escaped(text: str) -> str:
+    """One line, in which only code spans are markup, so that nothing a kernel prints can tick a box."""
+    line = re.sub(r"\s*\n\s*", "; ", text.strip())
+    return re.sub(r"(`[^`]+`)|[\\`*\[\]<>|&~$]|\b_|_\b", lambda match: match[1] or f"\\{match[0]}", line)

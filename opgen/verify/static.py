@@ -1,12 +1,16 @@
 """The checks that only read files."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from opgen.lowering.package import Package
 from opgen.naming import platform_module
 from opgen.spec.document import shown
-from opgen.verify.results import LEVELS, Check
+from opgen.spec.evidence import LEVELS
+from opgen.translation import Phrase
+from opgen.verify.links import broken_links
+from opgen.verify.results import Check, verdict
 from opgen.workspace.plan import Plan
 
 _CORE_FILES = (
@@ -17,39 +21,57 @@ _CORE_FILES = (
     "register.py",
     "example.py",
     "kernel/platform.py",
+    "goldendata/inputs_spec.yaml",
+    *(f"test/{level}.py" for level in LEVELS),
+    *(f"script/{script}.py" for script in ("gen_golden", "check_accuracy", "bench_perf", "bench_dispatch")),
+    *(f"reports/{report}.md" for report in ("accuracy", "performance", "test-report", "development")),
 )
+_COMMENT_LINES = re.compile(r"^\s*(# .*|<!--.*-->|// .*)$", re.MULTILINE)
 _PORT_STEPS = 7
+_MOST_SHOWN = 5
 
 
-def _verdict(package: Package, check: str, faults: list[str], success: str) -> Check:
-    return Check(package.name, None, check, "fail" if faults else "pass", "static", "; ".join(faults) or success)
-
-
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
+    """Nothing, for a file that is missing."""
     return path.read_text("utf-8", errors="replace") if path.is_file() else ""
+
+
+def reader(folder: Path) -> Callable[[str], str]:
+    return lambda name: text_of(folder / name)
 
 
 def check_files(package: Package, folder: Path) -> Check:
     backends = [f"kernel/{platform_module(port.name)}.py" for port in package.ports]
     sources = [source.path for port in package.ports for source in port.kernel.sources]
-    names = dict.fromkeys([*_CORE_FILES, *(f"test/{level}.py" for level in LEVELS), *backends, *sources])
-    faults = [f"{name} is missing or empty" for name in names if not _text(folder / name).strip()]
-    return _verdict(package, "files", faults, f"all {len(names)} are there")
+    names = dict.fromkeys([*_CORE_FILES, *backends, *sources])
+    empty = [name for name in names if not _COMMENT_LINES.sub("", text_of(folder / name)).strip()]
+    faults = [Phrase("{name} is missing or empty", name=name) for name in empty]
+    if not folder.is_dir():
+        faults = [Phrase("there is no {folder}; run `opgen generate`", folder=shown(folder))]
+    return verdict(package.name, "files", faults, Phrase("all {count} are there", count=len(names)))
 
 
-def check_drift(package: Package, plan: Plan) -> Check:
+def drifted_files(package: Package, plan: Plan) -> list[Path]:
     workspace = plan.workspace
     folders = (workspace.package_folder(package.name), workspace.output / "opgen_runtime")
     paths = [*(change.path for change in plan.changes), *plan.obstacles]
-    drifted = [shown(path) for path in paths if any(map(path.is_relative_to, folders))]
-    more = f" and {len(drifted) - 5} more" if len(drifted) > 5 else ""
-    faults = [f"not what the spec yields: {', '.join(drifted[:5])}{more}; run `opgen generate`"] if drifted else []
-    return _verdict(package, "drift", faults, "the files are what the spec yields")
+    return [path for path in paths if any(map(path.is_relative_to, folders))]
+
+
+def check_drift(package: Package, plan: Plan) -> Check:
+    drifted = drifted_files(package, plan)
+    names = ", ".join(map(shown, drifted[:_MOST_SHOWN]))
+    if len(drifted) > _MOST_SHOWN:
+        names = Phrase("{names} and {count} more", names=names, count=len(drifted) - _MOST_SHOWN)
+    faults = [Phrase("not what the spec yields: {names}; run `opgen generate`", names=names)] if drifted else []
+    return verdict(package.name, "drift", faults, Phrase("the files are what the spec yields"))
 
 
 def check_platform_docs(package: Package, folder: Path) -> Check:
-    sections = re.findall(r"^## (\S+)", _text(folder / "PLATFORM.md"), re.MULTILINE)
-    faults = [f"PLATFORM.md has no section for {port.name}" for port in package.ports if port.name not in sections]
-    if len(re.findall(r"^\| \d\. ", _text(folder / "MERGE.md"), re.MULTILINE)) < _PORT_STEPS:
-        faults.append(f"MERGE.md lacks the {_PORT_STEPS} steps of a port")
-    return _verdict(package, "platform_docs", faults, f"a section for each of {len(package.ports)} platforms")
+    sections = re.findall(r"^## (\S+)", text_of(folder / "PLATFORM.md"), re.MULTILINE)
+    missing = [port.name for port in package.ports if port.name not in sections]
+    faults: list[str] = [Phrase("PLATFORM.md has no section for {platform}", platform=name) for name in missing]
+    if len(re.findall(r"^\| \d\. ", text_of(folder / "MERGE.md"), re.MULTILINE)) < _PORT_STEPS:
+        faults.append(Phrase("MERGE.md lacks the {count} steps of a port", count=_PORT_STEPS))
+    success = Phrase("a section for each platform, and no broken link")
+    return verdict(package.name, "platform_docs", faults + broken_links(folder), success)

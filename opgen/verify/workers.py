@@ -1,49 +1,104 @@
-"""Starting a worker, and reading its answers."""
+"""Starting a worker, and asking it to run jobs."""
 
 import json
+import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
+SECONDS = 90.0
 _WORKER = Path(__file__).with_name("worker.py")
+_STEADY = {
+    "OMP_NUM_THREADS": "1",
+    # By default glibc moves these as it goes, so a call on the CPU pays for page faults in one run and not the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
 
 
 @dataclass(frozen=True)
 class Job:
-    folder: str
-    check: str
-    platform: str | None
-    seconds: float = 600
+    task: str  # `module:function`, which returns a report or raises; `tasks` is the file beside this one
+    arguments: Mapping[str, object]
+    seconds: float = SECONDS  # the longest that it may spend on one case
 
 
 @dataclass(frozen=True)
 class Answer:
     passed: bool
     detail: str
+    report: Mapping[str, Any] = field(default_factory=dict)
+    case: str = ""  # the last one that the job took up
 
 
-def run_jobs(jobs: Sequence[Job], environment: Mapping[str, str]) -> Iterator[Answer]:
-    """One answer for each job, in order, also when the worker itself dies."""
-    # The worker is run as a file, so that the packaging check can see that generated code does not import opgen.
-    command = [sys.executable, "-B", str(_WORKER)]
-    with tempfile.TemporaryFile() as errors:
-        with subprocess.Popen(
-            command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors
-        ) as worker:
-            assert worker.stdin and worker.stdout
-            answered = 0
-            try:
-                worker.stdin.write(json.dumps([asdict(job) for job in jobs]).encode())
-                worker.stdin.close()
-            except BrokenPipeError:
-                pass  # it died as it started, and has said why
-            for line in worker.stdout:
-                if line.startswith(b'{"passed"'):
-                    answered += 1
-                    yield Answer(**json.loads(line))
-        errors.seek(0)
-        cause = errors.read()[-1000:].decode(errors="replace").strip()
-    yield from [Answer(False, f"the worker stopped with code {worker.returncode}: {cause}")] * (len(jobs) - answered)
+class Worker:
+    """The process starts with the first job. Any number of threads may ask at once."""
+
+    def __init__(self, environment: Mapping[str, str], output: Path) -> None:
+        self._environment = {**environment, **_STEADY}
+        self._output = output.resolve()
+        self._lock = threading.Lock()
+        self._control, self._far_end = socket.socketpair()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process: subprocess.Popen[bytes] | None = None
+        self._channels: set[socket.socket] = set()
+        self._closed = False
+
+    def __enter__(self) -> "Worker":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def ask(self, job: Job) -> Answer:
+        """There is an answer also when the worker itself dies."""
+        channel, far_end = socket.socketpair()
+        with channel, suppress(OSError):
+            with far_end:
+                self._hand_over(channel, far_end)
+            channel.sendall(json.dumps({**asdict(job), "output": str(self._output)}).encode() + b"\n")
+            if line := channel.makefile("rb").readline():
+                return Answer(**json.loads(line))
+        with self._lock:
+            return Answer(False, f"the worker stopped: {self._last_words()}")
+
+    def close(self) -> None:
+        """Jobs that are still running are killed."""
+        with self._lock:
+            self._closed = True
+            for channel in self._channels:
+                with suppress(OSError):
+                    channel.shutdown(socket.SHUT_RDWR)
+            for resource in (self._control, self._far_end, self._log):
+                resource.close()
+            if self._process:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
+                self._process.kill()
+                self._process.wait()
+
+    def _hand_over(self, channel: socket.socket, far_end: socket.socket) -> None:
+        with self._lock:
+            if self._process is None and not self._closed:
+                with self._far_end:
+                    self._process = subprocess.Popen(
+                        [sys.executable, "-B", str(_WORKER)],
+                        env=self._environment,
+                        stdin=self._far_end.fileno(),
+                        stdout=self._log,
+                        stderr=self._log,
+                    )
+            self._channels.add(channel)
+            socket.send_fds(self._control, [b"."], [far_end.fileno()])
+
+    def _last_words(self) -> str:
+        if self._closed:
+            return "it was closed"
+        self._log.seek(0)
+        return self._log.read()[-1000:].decode(errors="replace").strip() or "it was killed"

@@ -2,6 +2,7 @@ name: p800-kunlunxin
 title: Kunlunxin P800
 vendor: kunlunxin
 aliases: [p800, kunlunxin]
+tag: p800
 device: cuda
 dispatch_keys: [AutogradCUDA, CUDA]
 module: {name: torch_xmlir, source: "It comes with Kunlunxin's PyTorch image, not from PyPI."}

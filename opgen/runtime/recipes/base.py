@@ -23,6 +23,11 @@ class Recipe:
         """The arguments of one call that serves a whole vmap batch, which is their first dimension, if there is one."""
         return None
 
+    def traffic(self, arguments: Arguments, results: Sequence[torch.Tensor]) -> int:
+        """The bytes that a forward call has to read and write. A result that is an argument counts once."""
+        tensors = {id(item): item for item in (*arguments, *results) if isinstance(item, torch.Tensor)}
+        return sum(tensor.nbytes for tensor in tensors.values())
+
     def conform(self, results: Any, arguments: Arguments) -> Any:
         """Someone else's results, as `fake` promises them: contiguous, and sharing memory with nothing."""
         taken = [argument for argument in arguments if isinstance(argument, torch.Tensor)]

@@ -1,6 +1,6 @@
 """A call of a gather: its checks, and the parts of its backward that no kernel language changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -19,6 +19,10 @@ class Gather(Recipe):
     def fake(self, arguments: Arguments) -> Any:
         table = arguments[self.table]
         return table.new_empty((*arguments[self.indices].shape, table.shape[-1]))
+
+    def traffic(self, arguments: Arguments, results: Sequence[torch.Tensor]) -> int:
+        """Only the rows that are picked are read."""
+        return int(arguments[self.indices].nbytes) + 2 * results[0].nbytes
 
 
 def require(target: Target, table: torch.Tensor, indices: torch.Tensor) -> None:

@@ -1,0 +1,93 @@
+"""An operator's records as its reports show them, and whether each still speaks for today's kernel."""
+
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from opgen.lowering.package import Package, Port
+from opgen.naming import platform_module
+from opgen.render.renderer import BANNER_MARK
+from opgen.spec.evidence import DEVICE_CHECKS, Record, Timing
+from opgen.translation import Phrase
+
+_CASES = ("reference.py", "goldendata/inputs_spec.yaml")
+_BANNER = re.compile(rf"^.*{BANNER_MARK}.*\n", re.MULTILINE)
+_SIGNATURE = re.compile(r"\A(#.*\n)*")
+
+
+def fingerprint(port: Port, text_of: Callable[[str], str]) -> str:
+    """A hash of one platform's kernel sources, tiling and cases. `text_of` reads a file of the package."""
+    backend = f"kernel/{platform_module(port.name)}.py"
+    sources = [source.path for source in port.kernel.sources if not source.path.endswith(".md")]
+    texts = {name: _BANNER.sub("", text_of(name).replace("\r\n", "\n")) for name in (backend, *sources, *_CASES)}
+    texts[backend] = _SIGNATURE.sub("", texts[backend])
+    return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Standing:
+    """What is on record for one platform."""
+
+    port: Port
+    record: Record | None
+    is_fresh: bool
+
+    @classmethod
+    def of(cls, package: Package, port: Port, text_of: Callable[[str], str]) -> "Standing":
+        record = package.records.get(port.name)
+        return cls(port, record, record is not None and record.fingerprint == fingerprint(port, text_of))
+
+    @property
+    def name(self) -> str:
+        return self.port.name
+
+    @property
+    def timings(self) -> tuple[Timing, ...]:
+        """A stale figure is no figure."""
+        return self.record.timings if self.record and self.is_fresh else ()
+
+    def verdict(self, *checks: str) -> str:
+        outcomes = [self.record.checks.get(name) for name in checks] if self.record else []
+        statuses = {outcome.status if outcome else "not-run" for outcome in outcomes}
+        if self.record is None or statuses == {"not-run"}:
+            return Phrase("not measured")
+        if not self.is_fresh:
+            return Phrase("stale")
+        if self.record.evidence == "device":
+            return Phrase("passed on the chip") if statuses == {"pass"} else Phrase("FAILED on the chip")
+        return Phrase("passed in simulation") if statuses == {"pass"} else Phrase("FAILED in simulation")
+
+    @property
+    def is_proved(self) -> bool:
+        return self.verdict(*DEVICE_CHECKS) == "passed on the chip"
+
+    @property
+    def packages(self) -> str:
+        environment = self.record.environment if self.record else {}
+        return ", ".join(f"{name} {version}" for name, version in environment.items() if name != "chip")
+
+    def detail(self, check: str) -> str:
+        outcome = self.record.checks.get(check) if self.record and self.is_fresh else None
+        return outcome.detail if outcome and outcome.status != "not-run" else ""
+
+    @property
+    def speedups(self) -> str:
+        figures = [timing.speedup for timing in self.timings if timing.speedup]
+        return f"{min(figures):.2f} – {max(figures):.2f}" if figures else ""
+
+
+def performance_files(package: Package, standings: list[Standing]) -> Iterator[tuple[str, str]]:
+    """`reports/perf_<dtype>_<platform>.json`, in the shape that `bench_perf.py --json-out` writes."""
+    for standing in standings:
+        for dtype in dict.fromkeys(timing.dtype for timing in standing.timings):
+            content: Mapping[str, object] = {
+                "format": 1,
+                "op": package.name,
+                "platform": standing.name,
+                "environment": standing.record and standing.record.environment,
+                "rows": [timing.model_dump() for timing in standing.timings if timing.dtype == dtype],
+            }
+            short = dtype.replace("bfloat", "bf").replace("float", "fp")
+            yield f"reports/perf_{short}_{standing.name}.json", json.dumps(content, indent=2) + "\n"

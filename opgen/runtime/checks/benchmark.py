@@ -1,0 +1,156 @@
+"""Ours beside other implementations, over the spec's `bench` cases, forward and backward."""
+
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..dispatch import Arguments
+from ..gradients import as_tuple
+from ..loading import module_at
+from ..target import Unsupported
+from .cases import Case
+from .implementations import implementation
+from .subject import Subject, ensure
+from .timing import Call, Pace, time_in_turn
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A call that has run once, so that whatever it compiles is compiled."""
+
+    call: Call
+    traffic: int  # the bytes that it has to read and write, or 0 if it moves none
+
+    def bandwidth(self, milliseconds: float) -> float | None:
+        return round(self.traffic / milliseconds / 1e6, 3) if self.traffic else None
+
+
+def bench_cases(subject: Subject) -> list[Case]:
+    """Smallest first. A spec without `bench` is timed on its largest plain case of each dtype."""
+    ensure(not subject.profile.simulated, "simulation gives no performance figures; run this on the chip")
+    cases = [case for case in subject.inputs.bench if subject.takes(case)]
+    if not cases:
+        plain = [case for case in subject.cases if not case.is_special] or subject.cases
+        cases = list({case.dtype: case for case in sorted(plain, key=lambda case: case.size)}.values())
+    return sorted(cases, key=lambda case: case.size)
+
+
+def headline_case(cases: Sequence[Case]) -> Case:
+    """The one that a single figure stands for: the largest, in the spec's first dtype."""
+    return max(cases, key=lambda case: case.size)
+
+
+def resized(case: Case, shape: Sequence[int]) -> Case:
+    """Each tensor that has the first one's shape, or the end of it, gets `shape` or as much of its end."""
+    shapes = {
+        name: item["shape"] for name, item in case.arguments.items() if isinstance(item, dict) and "shape" in item
+    }
+    if not shapes:
+        raise RuntimeError("--shape needs an operator that takes a tensor; put the sizes in the spec's `bench`")
+    first, arguments = next(iter(shapes.values())), dict(case.arguments)
+    for name, old in shapes.items():
+        if old and old == first[-len(old) :]:
+            arguments[name] = {**arguments[name], "shape": list(shape if old == first else shape[-len(old) :])}
+    label = f"{str(case.dtype).removeprefix('torch.')}-{'x'.join(map(str, shape))}"
+    return replace(case, id=label, arguments=arguments)
+
+
+def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace) -> Iterator[Row]:
+    start = time.monotonic()
+    for case in cases:
+        values = case.values()
+        for direction in ("forward", "backward"):
+            if row := _row(subject, case, values, direction, names, pace):
+                yield row | {"headline": case is headline_case(cases)}
+        if time.monotonic() - start > pace.total_seconds:
+            return
+
+
+def _row(
+    subject: Subject, case: Case, values: Arguments, direction: str, names: Sequence[str], pace: Pace
+) -> Row | None:
+    workloads, reasons = dict[str, Workload](), dict[str, str]()
+    for name in names:
+        try:
+            if name == "ours":
+                require_hit(subject, case, values)
+            prepare = forward if direction == "forward" else backward
+            if workload := prepare(subject, name, case.placed(values, subject.device)):
+                workloads[name] = workload
+        except (Unsupported, NotImplementedError) as error:
+            reasons[name] = str(error).partition("\n")[0]
+        except Exception as error:  # vendors' operators refuse a call with errors of every type
+            if name == "ours":
+                raise
+            reasons[name] = f"{type(error).__name__}: {error}".partition("\n")[0]
+    if direction == "backward" and not workloads:
+        return None
+    timings = time_in_turn(subject, {name: item.call for name, item in workloads.items()}, pace)
+    row: Row = {"case": case.id, "dtype": str(case.dtype).removeprefix("torch."), "direction": direction}
+    for name in names:
+        taken = timings.milliseconds.get(name)
+        row |= {f"{name}_ms": taken and round(taken, 6), f"{name}_GBps": taken and workloads[name].bandwidth(taken)}
+    ours, native = row.get("ours_ms"), row.get("native_ms")
+    speedup = round(native / ours, 3) if ours and native else None
+    return row | {"speedup": speedup, "warmup": timings.warmup + 1, "iters": timings.iterations, "reasons": reasons}
+
+
+def require_hit(subject: Subject, case: Case, values: Arguments) -> None:
+    """A figure for ours is void if the native kernel did the work."""
+    counter: dict[str, int] = {}
+    try:
+        registration = subject.register(counter)
+    except NotImplementedError:
+        return  # it cannot be registered, so it is only ever called directly
+    with registration:
+        subject.operator.dispatch(*case.placed(values, subject.device))
+    ensure(any(counter.values()), f"{case.id}: the registered call did not reach the kernel")
+    if not counter.get("n"):
+        raise Unsupported("the kernel passes this call on")
+
+
+def bound(subject: Subject, name: str, arguments: Arguments) -> Call:
+    """Ours and the native operator are called as a user calls them, with nothing of the checks in between."""
+    operator = subject.operator
+    positional, named = operator.split(arguments)
+    function = implementation(subject, name)
+    if function == subject.direct:
+        return partial(getattr(module_at(operator.folder, "__init__"), operator.name), *positional, **named)
+    if name == "native" and subject.is_override:
+        return partial(operator.overload, *positional, **named)
+    return partial(function, *arguments)
+
+
+def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
+    call = bound(subject, name, arguments)
+    results = call()
+    subject.profile.synchronize(subject.device, results)
+    moves_data = subject.inputs.rule not in ("metadata", "alias")
+    return Workload(call, subject.operator.recipe.traffic(arguments, _tensors(results)) if moves_data else 0)
+
+
+def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
+    """The backward alone, from a graph that is built once. None if there is nothing to differentiate."""
+    written = [item.alias_info is not None and item.alias_info.is_write for item in subject.operator.schema.arguments]
+    inputs = _tensors([item for item, is_written in zip(arguments, written, strict=True) if not is_written])
+    leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
+    outputs = [item for item in _tensors(bound(subject, name, arguments)()) if item.requires_grad]
+    if not outputs:
+        return None
+    incoming = [torch.ones_like(item) for item in outputs]
+    call = partial(torch.autograd.grad, outputs, leaves, incoming, retain_graph=True, allow_unused=True)
+    gradients = call()
+    subject.profile.synchronize(subject.device, gradients)
+    unread = [arguments[position] for position in subject.operator.recipe.unread]
+    read = [item for item in inputs if not any(item is other for other in unread)]
+    return Workload(call, sum(item.numel() * item.element_size() for item in (*incoming, *read, *_tensors(gradients))))
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [item for item in as_tuple(values) if isinstance(item, torch.Tensor)]

@@ -1,0 +1,126 @@
+"""Storing what a run found in `specs/<op>/`: `--record` and `--update-baseline`."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, timezone
+from typing import Any
+
+from opgen.lowering.package import Package
+from opgen.render.reports import fingerprint
+from opgen.spec.document import shown
+from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, file_name
+from opgen.verify.performance import reference_digest
+from opgen.verify.results import ORDER, Check
+from opgen.verify.run import PortResult
+from opgen.verify.static import drifted_files, reader
+from opgen.workspace.git import git
+from opgen.workspace.plan import Plan, plan_generation
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+from opgen.workspace.writer import locked, write
+
+_FINGERPRINTED = ("torch", "triton", "flag_gems", "vllm_fl", "vllm")
+
+
+def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[str]:
+    """Write the records and the reports that they yield, or nothing. Returns a line about each."""
+    messages, written = [], dict[str, dict[str, str]]()
+    with locked(workspace):
+        everything = workspace.load()
+        names = [name for name in dict.fromkeys(result.package.name for result in results) if name in everything]
+        present = plan_generation(Plan(workspace), everything, [everything[name] for name in names])
+        for result in results:
+            operator, name = result.package.name, file_name(RECORDS, result.port.name)
+            path = shown(workspace.specs / operator / name)
+            if refusal := _refusal(result, present, everything.get(operator)):
+                messages.append(f"Not recorded in {path}: {refusal}.")
+                continue
+            written.setdefault(operator, {})[name] = _record(workspace, result).text()
+            messages.append(f"Recorded {path}{' (simulated)' if result.site.absence else ''}.")
+        plan, drafts = Plan(workspace), []
+        for operator, files in written.items():
+            source = SpecSource.read(yaml_files(workspace.specs)[operator])
+            drafts.append(SpecSource(source.path, source.text, {**source.files, **files}))
+            for name, text in files.items():
+                plan.add_user_file(workspace.specs / operator / name, text)
+        if drafts:
+            everything = workspace.load(drafts)
+            write(plan_generation(plan, everything, [everything[name] for name in written]))
+    return messages
+
+
+def _refusal(result: PortResult, present: Plan, package: Package | None) -> str:
+    """A record vouches for what the spec yields, so that must be what ran, from the first check to the last."""
+    on_disk = reader(present.workspace.package_folder(result.package.name))
+    if result.has_drifted or package is None or drifted_files(package, present):
+        return "the files are not what the spec yields; run `opgen generate`"
+    if result.fingerprint != fingerprint(result.port, on_disk):
+        return "the kernel changed while it was being checked"
+    if not result.site.environment:
+        return "nothing could run"
+    earlier = package.records.get(result.port.name)
+    if earlier and earlier.evidence == "device" and result.site.absence:
+        return "a simulated result does not replace one from the chip"
+    return ""
+
+
+def _record(workspace: Workspace, result: PortResult) -> Record:
+    def outcome(check: Check) -> Outcome:
+        detail = "; ".join((check.detail, *check.notes))
+        return Outcome(status=check.status, detail=detail.replace(f"{workspace.root.resolve()}/", ""))
+
+    return Record(
+        op=result.package.name,
+        platform=result.port.name,
+        evidence="simulated" if result.site.absence else "device",
+        date=str(date.today()),
+        fingerprint=result.fingerprint,
+        environment=dict(result.site.environment),
+        checks={
+            check.check: outcome(check) for check in sorted(result.checks, key=lambda item: ORDER.index(item.check))
+        },
+        timings=result.timings,
+    )
+
+
+def store_baselines(workspace: Workspace, results: Sequence[PortResult]) -> list[str]:
+    messages, plan = [], Plan(workspace)
+    with locked(workspace):
+        for result in (result for result in results if not result.site.absence):
+            path = workspace.specs / result.package.name / file_name(BASELINES, result.port.name)
+            if all(check.status == "pass" for check in result.checks):
+                plan.add_user_file(path, _baseline(workspace, result).text())
+                messages.append(f"Wrote the baseline {shown(path)}.")
+            else:
+                messages.append(f"Left the baseline {shown(path)} alone: a check on {result.port.name} did not pass.")
+        write(plan)
+    return messages
+
+
+def _baseline(workspace: Workspace, result: PortResult) -> Baseline:
+    now = datetime.now(timezone.utc).isoformat(timespec="seconds")
+    commit = git(workspace.root, "rev-parse", "HEAD")
+    provenance: dict[str, Any] = {
+        "updated_at": now,
+        "git_commit": commit,
+        "git_dirty": None if commit is None else bool(git(workspace.root, "status", "--porcelain")),
+        "env_fingerprint": {name: result.site.environment.get(name) for name in _FINGERPRINTED},
+    }
+    prefix = f"ops.{result.package.name}.{result.port.profile.tag or result.port.name}"
+    cases = {
+        # The headline case has the id that `perf_cases` gives it.
+        f"{prefix}.{row.direction}{'' if row.headline else f'.{row.case}'}": BaselineCase(
+            metrics=Metrics(latency_ms=row.ours_ms, GBps=row.ours_GBps),
+            **row.model_dump(include={"warmup", "iters", "case", "direction", "native_ms"}),
+            **provenance,
+        )
+        for row in result.timings
+        if row.ours_ms
+    }
+    return Baseline(
+        schema=1,
+        device=result.port.name,
+        chip=result.site.environment["chip"],
+        reference=reference_digest(workspace.package_folder(result.package.name)),
+        created_at=(result.baseline and result.baseline.created_at) or now,
+        cases=dict(sorted(cases.items())),
+        **provenance,
+    )

@@ -1,0 +1,56 @@
+"""What a worker's fork can be asked to do. Generated code is imported from the output folder, as it is on disk."""
+
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+Report = dict[str, Any]
+
+
+def _runtime(name: str) -> Any:
+    return importlib.import_module(f"opgen_runtime.{name}")
+
+
+def _subject(folder: str, platform: str) -> Any:
+    return _runtime("checks.subject").Subject.at(Path(folder), platform)
+
+
+def environment(platform: str, device: str | None) -> Report:
+    """Fails if the platform cannot run here."""
+    profile = _runtime("profiles").profile_named(platform)
+    if reason := profile.absence():
+        raise AssertionError(reason)
+    found = _runtime("checks.environment").environment(profile, device or profile.device)
+    return {"simulated": profile.simulated, "environment": found}
+
+
+def packaging(folder: str) -> Report:
+    return {"detail": _runtime("checks.packaging").check_packaging(Path(folder))}
+
+
+def correctness(folder: str, platform: str, device: str | None, check: str) -> Report:
+    """One of the three levels, or `golden`."""
+    _choose_device(folder, device)
+    if check == "golden":
+        report = _runtime("checks.golden").check_golden(_subject(folder, platform))
+    else:
+        report = _runtime("loading").module_at(Path(folder), f"test.{check}").run(platform)
+    if not isinstance(report, dict) or report.get("ok") is not True:
+        raise AssertionError(f"it did not report success: {report!r}")
+    if not report.get("cases") and not report.get("hits"):
+        raise AssertionError("it reported success, but counted no case and no hit")
+    return report
+
+
+def timings(folder: str, platform: str, device: str | None, pace: Report, only: list[str] | None) -> Report:
+    _choose_device(folder, device)
+    subject, benchmark = _subject(folder, platform), _runtime("checks.benchmark")
+    cases = [case for case in benchmark.bench_cases(subject) if only is None or case.id in only]
+    rows = list(benchmark.compare(subject, cases, ["ours", "native"], _runtime("checks.timing").Pace(**pace)))
+    return {"rows": rows, "left_out": len(cases) - len({row["case"] for row in rows})}
+
+
+def _choose_device(folder: str, device: str | None) -> None:
+    if device:
+        os.environ[f"{Path(folder).name.upper()}_TEST_DEVICE"] = device
