@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from opgen.errors import SpecError, unknown
 from opgen.recipes.cases import Case, bench_cases, checked_cases
@@ -84,4 +85,14 @@ def _schema(spec: Spec, namespace: str) -> Schema:
         raise SpecError("a new operator returns one `Tensor` or several", "schema")
     if any(item.type.base == "Tensor" and item.type.is_list for item in schema.arguments):
         raise SpecError("a new operator takes single tensors, not lists of them", "schema")
-    return replace(schema, namespace=namespace)
+    return replace(schema, namespace=namespace, arguments=_passable(schema.arguments))
+
+
+def _passable(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
+    """Torch's wrappers have parameters of their own that a keyword would replace, so then all go by position."""
+    clashing = [item.name for item in arguments if item.keyword_only and item.name in ("self", "keyset")]
+    if not clashing:
+        return arguments
+    if any(first.default and not second.default for first, second in pairwise(arguments)):
+        raise SpecError(f"torch cannot pass `{clashing[0]}` by keyword; put the arguments with defaults last", "schema")
+    return tuple(replace(item, keyword_only=False) for item in arguments)

@@ -9,11 +9,13 @@ from opgen import naming
 from opgen.lowering.values import python_tuple
 
 
+def _printable(text: str) -> str:
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def docstring(text: str) -> str:
     """For the inside of a Python string of any kind."""
-    return "".join(character if character.isprintable() else " " for character in text).translate(
-        {ord("\\"): "\\\\", ord('"'): '\\"'}
-    )
+    return _printable(text).translate({ord("\\"): "\\\\", ord('"'): '\\"'})
 
 
 def literal(value: Any) -> str:
@@ -32,7 +34,7 @@ def literal(value: Any) -> str:
 
 def markdown(text: str) -> str:
     """For a paragraph or a table cell."""
-    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(text.split()))
+    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(_printable(text).split()))
     return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)])", r"\1\\\2", escaped)
 
 
