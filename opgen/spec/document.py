@@ -13,7 +13,7 @@ LARGEST_FILE = 256 * 1024
 DEEPEST_NESTING = 32
 MOST_VALUES = 50_000
 
-_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -108,10 +108,10 @@ class _Reader:
         try:
             # The composer recurses in C, so the depth is checked before it runs.
             depth = 0
-            for event in yaml.parse(text, _LOADER):
+            for event in yaml.parse(text, LOADER):
                 depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
                 self._check_depth(depth, event.start_mark)
-            root: yaml.Node | None = yaml.compose(text, _LOADER)
+            root: yaml.Node | None = yaml.compose(text, LOADER)
         except yaml.MarkedYAMLError as error:
             cause = ", ".join(part for part in (error.context, error.problem) if part)
             line = "".join(text.split("\n")[error.problem_mark.line :][:1]) if error.problem_mark else ""

@@ -1,111 +1,142 @@
-"""Edits to a spec that insert text, so that its comments, quoting and line ends stay as they are."""
+"""Edits to a spec or profile that change only the text they must, so its comments, quoting and line ends stay."""
 
+import json
 import re
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import yaml
 
 from opgen.errors import InputError
 from opgen.spec.document import Document, parse_document
+from opgen.spec.layout import Span, layout
 
 
-def with_platform(document: Document, platform: str, kernel: str | None) -> str:
-    """The spec's text with one more entry under `platforms`."""
-    key, node = document.find(("platforms",))
-    settings = {"kernel": kernel} if kernel else None
-    listed = document.data["platforms"]
-    entry = f"{platform}: {{kernel: {kernel}}}" if kernel else f"{platform}:"
-    source = _Source(document.text)
-    if isinstance(listed, list) and not kernel:
-        expected: object = [*listed, platform]
-        text = source.append(node, platform if getattr(node, "flow_style", False) else f"- {platform}")
-    elif isinstance(listed, list):
-        # A list has no place for settings, so it becomes a mapping.
-        expected = {**dict.fromkeys(listed), platform: settings}
-        text = source.append(node, entry) if getattr(node, "flow_style", False) else document.text
-        text = _as_mapping(_Source(text), document) if text != document.text else source.mapped(node, entry)
-    else:
-        assert isinstance(listed, dict)
-        expected = {**listed, platform: settings}
-        text = source.append(node, entry + " " if getattr(node, "flow_style", False) and not kernel else entry)
-    if key is None or not _means(document, text, {**document.data, "platforms": expected}):
-        message = f"cannot add to `platforms` as it is written here; add `{entry}` yourself, then run `opgen generate`"
-        raise InputError(document.problem(message, ("platforms",)))
-    return text
+def with_platform(document: Document, platform: str, settings: Mapping[str, object] | None = None) -> str:
+    """The spec's text with `platform` listed, and with `settings`, which may nest, merged into its entry.
+
+    A platform that is listed already must be spelt as the spec spells it.
+    """
+    listed, text = document.data["platforms"], document.text
+    entry = layout(text).entry("platforms")
+    if not isinstance(listed, list) or entry is None or not entry[1].children:
+        return with_values(document, {"platforms": {platform: settings}})
+    if settings:  # a list has no place for them
+        mapped = _checked(document, _as_mapping(text, *entry), {"platforms": dict.fromkeys(listed)})
+        return with_platform(parse_document(document.path, mapped), platform, settings)
+    if platform in listed:
+        return text
+    item = platform if entry[1].is_flow else f"- {platform}"
+    return _checked(document, _appended(text, entry[1], item), {"platforms": [*listed, platform]})
+
+
+def with_values(document: Document, changes: Mapping[str, object]) -> str:
+    """The document's text with the nested `changes` merged into it."""
+    wanted, text = _merged(document.data, changes), document.text
+    for path in _paths(changes):
+        text = _with_value(text, path, wanted)
+    return _checked(document, text, {key: wanted[key] for key in changes})
 
 
 def renamed(document: Document, name: str) -> str:
     """The spec's text for an operator called `name`. An override keeps its aten schema."""
-    old, text = str(document.data["name"]), document.text
-    for key in ("schema", "name"):
-        if key in document.data and not str(document.data[key]).lstrip().startswith("aten::"):
-            source = _Source(text)
-            start = source.offset(parse_document(document.path, text).find((key,))[1].start_mark)
-            text = text[:start] + re.sub(rf"\b{old}\b", name, text[start:], count=1)
+    text = document.text
+    if (entry := layout(text).entry("schema")) and not str(document.data["schema"]).lstrip().startswith("aten::"):
+        start = entry[1].start
+        text = text[:start] + re.sub(rf"\b{document.data['name']}(?=\s*\()", name, text[start:], count=1)
+    return with_values(parse_document(document.path, text), {"name": name})
+
+
+def flow(value: object) -> str:
+    """One line of YAML, quoted only where it has to be."""
+    if isinstance(value, Mapping | None):
+        return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in (value or {}).items()) + "}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(flow, value))}]"
+    text = str(value)
+    is_plain = re.fullmatch(r"\w[\w.+-]*( [\w.+-]+)*", text) and text.lower() != "null"
+    return text if is_plain else json.dumps(text, ensure_ascii=False)
+
+
+def _with_value(text: str, path: Sequence[str], wanted: Any) -> str:
+    """Follow `path` as far as it is written out, and there write what `wanted` has at that point."""
+    mapping = layout(text)
+    for depth, step in enumerate(path):
+        wanted = wanted[step]
+        entry = mapping.entry(step)
+        if entry is None:
+            is_bare = wanted is None and not mapping.is_flow
+            return _appended(text, mapping, f"{flow(step)}:" if is_bare else f"{flow(step)}: {flow(wanted)}")
+        (key, value), rest = entry, path[depth + 1 :]
+        if not (rest and value.is_mapping):
+            break
+        mapping = value
+    if wanted is None or (isinstance(wanted, dict) and not rest):
+        return text
+    written = flow(wanted)
+    if rest and isinstance(value.event, yaml.AliasEvent):  # the others that use the anchor must not change
+        written = f"{{<<: *{value.event.anchor}, {flow(rest[0])}: {flow(wanted[rest[0]])}}}"
+    gap = text[key.end : value.start] if value.start < value.end and (value.is_flow or not value.children) else ": "
+    return text[: key.end] + gap + written + text[value.end :]
+
+
+def _appended(text: str, collection: Span, item: str) -> str:
+    if not collection.children:
+        return text[: collection.end - 1] + item + text[collection.end - 1 :]
+    end, newline = collection.children[-1].end, "\r\n" if "\r\n" in text else "\n"
+    comma = " ," if text[end - 1] == ":" else ","
+    if collection.is_flow and "\n" not in text[end : collection.end]:
+        return f"{text[:end]}{comma} {item}{text[end:]}"
+    indent = _indent(text, collection.items[-1].start)
+    # Comments that are indented further belong to the item above.
+    rest_of_item = re.compile(rf"[^\r\n]*(\r?\n{indent} +#[^\r\n]*)*").match(text, end)
+    assert rest_of_item
+    tail = rest_of_item[0]
+    if collection.is_flow:
+        tail, item = (tail, f"{item},") if tail.lstrip().startswith(",") else (comma + tail, item)
+    return text[:end] + tail + newline + indent + item + text[rest_of_item.end() :]
+
+
+def _as_mapping(text: str, key: Span, names: Span) -> str:
+    if names.is_flow:
+        opening = text.index("[", names.start)
+        return f"{text[:opening]}{{{text[opening + 1 : names.end - 1]}}}{text[names.end :]}"
+    for item in reversed(names.items):
+        deeper = "  " if _indent(text, item.start) == _indent(text, key.start) else ""
+        text = f"{text[: text.rindex('-', 0, item.start)]}{deeper}{text[item.start : item.end]}:{text[item.end :]}"
     return text
 
 
-def _means(document: Document, text: str, expected: object) -> bool:
+def _indent(text: str, offset: int) -> str:
+    line = text[text.rfind("\n", 0, offset) + 1 : offset]
+    return " " * (len(line) - len(line.lstrip(" ")))
+
+
+def _merged(data: object, changes: object) -> Any:
+    if not isinstance(changes, Mapping):
+        return data if changes is None else changes
+    old = data if isinstance(data, dict) else {}
+    return old | {key: _merged(old.get(key), value) for key, value in changes.items()}
+
+
+def _paths(changes: object) -> list[tuple[str, ...]]:
+    if not isinstance(changes, Mapping) or not changes:
+        return [()]
+    return [(key, *rest) for key, value in changes.items() for rest in _paths(value)]
+
+
+def _checked(document: Document, text: str, changed: Mapping[str, object]) -> str:
+    """`text`, if it says what the document said but for the `changed` top-level keys."""
     try:
-        return parse_document(document.path, text).data == expected
+        if _meaning(parse_document(document.path, text).data) == _meaning({**document.data, **changed}):
+            return text
     except InputError:
-        return False
+        pass
+    message = f"this cannot be edited in place, as when it has an anchor that others use; make it say {flow(changed)}"
+    raise InputError(document.problem(message, tuple(changed)[:1]))
 
 
-def _as_mapping(source: "_Source", document: Document) -> str:
-    node = parse_document(document.path, source.text).find(("platforms",))[1]
-    start, end = source.offset(node.start_mark), source.offset(node.end_mark)
-    return f"{source.text[:start]}{{{source.text[start + 1 : end - 1]}}}{source.text[end:]}"
-
-
-class _Source:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.newline = "\r\n" if "\r\n" in text else "\n"
-        ends = re.finditer("\r\n|[\n\r\x85\u2028\u2029]", text)
-        self.starts = [int(text.startswith("\ufeff")), *(match.end() for match in ends)]
-
-    def offset(self, mark: yaml.Mark) -> int:
-        return (
-            min(self.starts[mark.line] + mark.column, len(self.text))
-            if mark.line < len(self.starts)
-            else len(self.text)
-        )
-
-    def append(self, node: yaml.Node, entry: str) -> str:
-        """The text with `entry` as the last item of the collection `node`."""
-        end = self._content_end(node)
-        if getattr(node, "flow_style", False):
-            last = self._content_end(_last_child(node)) if node.value else end - 1
-            gap = " " if self.text[last - 1] == ":" else ""
-            return f"{self.text[:last]}{gap}, {entry}{self.text[last:]}"
-        first = node.value[0][0] if isinstance(node, yaml.MappingNode) else node.value[0]
-        line = self.text[self.starts[first.start_mark.line] :]
-        indent = " " * (len(line) - len(line.lstrip(" ")))
-        line_end = next((start for start in self.starts if start >= end), None)
-        if line_end is None:
-            return f"{self.text}{self.newline}{indent}{entry}{self.newline}"
-        return f"{self.text[:line_end]}{indent}{entry}{self.newline}{self.text[line_end:]}"
-
-    def mapped(self, node: yaml.Node, entry: str) -> str:
-        """The text with the block list `node` as a mapping, and `entry` at its end."""
-        lines = self.append(node, f"- {entry}").splitlines(keepends=True)
-        for number in range(node.start_mark.line, node.value[-1].end_mark.line + 2):
-            item = re.sub(r"^( *)- +([\w-]+):?", lambda match: f"{match[1] or '  '}{match[2]}:", lines[number])
-            lines[number] = item
-        return "".join(lines)
-
-    def _content_end(self, node: yaml.Node) -> int:
-        """Where the last value of `node` ends. A block collection's own end mark lies past trailing comments."""
-        if isinstance(node, yaml.CollectionNode) and not node.flow_style:
-            child = _last_child(node)
-            if isinstance(node, yaml.MappingNode) and self.offset(child.start_mark) < self.offset(
-                node.value[-1][0].end_mark
-            ):
-                return self.offset(node.value[-1][0].end_mark)  # an alias, whose marks are those of its anchor
-            return self._content_end(child)
-        return self.offset(node.end_mark)
-
-
-def _last_child(node: yaml.Node) -> yaml.Node:
-    child: yaml.Node = node.value[-1][1] if isinstance(node, yaml.MappingNode) else node.value[-1]
-    return child
+def _meaning(value: object) -> object:
+    if isinstance(value, Mapping | None):
+        return {key: _meaning(item) for key, item in (value or {}).items()}
+    return [_meaning(item) for item in value] if isinstance(value, list | tuple) else str(value).strip()
