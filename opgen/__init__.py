@@ -1,1 +1,1 @@
-"""One YAML spec becomes a tested PyTorch operator package for every chip that it lists."""
+__version__ = "0.1.0"

@@ -1,7 +1,7 @@
 """The failures that a user can cause, each with what the command line needs to report it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from difflib import get_close_matches
 
 KeyPath = tuple[str | int, ...]
@@ -21,6 +21,7 @@ class Location:
 class Problem:
     message: str
     location: Location | None = None
+    path: KeyPath = field(default=(), compare=False)  # the keys that lead to it in its file
 
     def __str__(self) -> str:
         return f"{self.location}: {self.message}" if self.location else self.message

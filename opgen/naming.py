@@ -20,10 +20,10 @@ CPP_KEYWORDS = words("""
     thread_local throw true try typedef typeid typename union unsigned using virtual void volatile wchar_t while xor
     xor_eq
 """)
-# An operator is an attribute of its own package and of `torch.ops.<namespace>`, and a folder beside `specs/platforms`.
+# An operator is an attribute of its own package and of `torch.ops.<namespace>`, and a folder beside opgen's in specs/.
 _TAKEN_BY_PACKAGE = words("""
     _dir ascendc definition example goldendata kernel main name operator platforms reference register register_a1
-    reports script test test_packaging
+    reports script templates test test_packaging
 """)
 _TAKEN_BY_PYTORCH = words("Ellipsis NoneType __debug__")
 

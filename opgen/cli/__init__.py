@@ -1,10 +1,12 @@
 """The `opgen` command."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from opgen.cli import create, generate, inspect, run
+from opgen import __version__
+from opgen.cli import create, generate, inspect, port, run
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -13,12 +15,29 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("new-op")(create.new_op)
-app.command("add-platform")(create.add_platform)
+app.command("add-platform")(port.add_platform)
+app.command("new-platform")(port.new_platform)
 app.command("generate")(generate.generate)
 app.command("verify")(run.verify)
 app.command("simulate", context_settings={"allow_interspersed_args": False})(run.simulate)
 app.command("explain")(inspect.explain)
 app.command("list")(inspect.list_operators)
+app.command("schema")(inspect.schema)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"opgen {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version, and exit.")
+    ] = False,
+) -> None:
+    """Declares the options that come before a command."""
 
 
 def main() -> None:

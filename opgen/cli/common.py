@@ -1,28 +1,77 @@
 """What several commands share."""
 
+import sys
 from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from opgen.cli.completion import any_platform, own_operator
+from opgen.lowering.package import Port
 from opgen.spec.document import shown
 from opgen.workspace.flagos import entries_to_add
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.plan import Plan
-from opgen.workspace.workspace import Workspace
+from opgen.workspace.workspace import SpecSource, Track, Workspace
+from opgen.workspace.writer import write
 
 Operators = Annotated[
-    list[str] | None, typer.Argument(metavar="[OP]...", help="By default, all of them.", show_default=False)
+    list[str] | None,
+    typer.Argument(metavar="[OP]...", help="By default, all of them.", show_default=False, autocompletion=own_operator),
 ]
-Platform = Annotated[str, typer.Option("--platform", "-p", help="A platform's name or alias.", show_default=False)]
+Platform = Annotated[
+    str,
+    typer.Option(
+        "--platform", "-p", help="A platform's name or alias.", show_default=False, autocompletion=any_platform
+    ),
+]
 Platforms = Annotated[
-    list[str] | None, typer.Option("--platform", "-p", help="Repeat it for several.", show_default=False)
+    list[str] | None,
+    typer.Option("--platform", "-p", help="Repeat it for several.", show_default=False, autocompletion=any_platform),
 ]
+
+_MANY_OPERATORS = 30
+_MANY_FILES = 2000
 
 
 def current_workspace() -> Workspace:
     return Workspace.find(Path.cwd())
+
+
+def progress(description: str, least: int = _MANY_OPERATORS) -> Track:
+    """A bar on a terminal, for a loop that is long enough to wait for."""
+
+    def track(items: Collection[Any]) -> Iterable[Any]:
+        if len(items) < least or not sys.stderr.isatty():
+            return items
+        from rich.console import Console
+        from rich.progress import track
+
+        return track(items, description, console=Console(stderr=True), transient=True)
+
+    return track
+
+
+def carry_out(plan: Plan, force: bool = False) -> None:
+    if backups := write(plan, force, progress("Writing", _MANY_FILES)):
+        print(f"The files that were in the way are in {shown(backups)}.")
+
+
+def commit(workspace: Workspace, drafts: Sequence[SpecSource]) -> Plan:
+    """Write the drafts and all that they yield, or nothing."""
+    plan = Plan(workspace)
+    for draft in drafts:
+        plan.add_draft(draft)
+    plan.add_generated(workspace.packages(drafts, progress("Rendering")), {draft.name for draft in drafts})
+    carry_out(plan)
+    return plan
+
+
+def kernel_choice(port: Port) -> str:
+    others = f" (or: {', '.join(port.alternatives)})" if port.alternatives else ""
+    return f"{port.name}: {port.kind} kernel{others}"
 
 
 def summarise(plan: Plan) -> str:
@@ -31,6 +80,7 @@ def summarise(plan: Plan) -> str:
     generated = [change for change in plan.changes if not change.path.is_relative_to(plan.workspace.specs)]
     counts = Counter(change.verb for change in generated if change.path.name != MANIFEST)
     lines = [f"Left {shown(path)} alone: it is not opgen's." for path in plan.skipped]
+    lines += [f"{plan.version_note}."] if plan.version_note else []
     done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
     lines.append(f"{shown(output)}: {done} files." if done else f"{shown(output)} is up to date.")
     return "\n".join([*lines, *entries_to_add(plan)])

@@ -6,12 +6,12 @@ from typing import Annotated
 
 import typer
 
-from opgen.cli.common import Operators, current_workspace, summarise
+from opgen.cli.common import Operators, carry_out, current_workspace, progress, summarise
 from opgen.errors import BlockedError, InputError
-from opgen.spec.document import shown
+from opgen.spec.document import normalised, shown
 from opgen.workspace import writer
-from opgen.workspace.plan import Change, Plan, plan_generation
-from opgen.workspace.workspace import normalised, select
+from opgen.workspace.plan import Change, Plan
+from opgen.workspace.workspace import check_operators, yaml_files
 
 
 def generate(
@@ -23,19 +23,20 @@ def generate(
     """Render the specs into the output folder."""
     workspace = current_workspace()
     with writer.locked(workspace):
-        everything = workspace.load()
-        if not everything and not (workspace.specs.is_dir() and workspace.output.is_dir()):
+        specs = yaml_files(workspace.specs)
+        if not specs and not (workspace.specs.is_dir() and workspace.output.is_dir()):
             raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
-        plan = plan_generation(Plan(workspace), everything, select(everything, operators or ()), prune=not operators)
+        check_operators(operators or (), specs)
+        plan = Plan(workspace)
+        plan.add_generated(workspace.packages(track=progress("Rendering")), set(operators) if operators else None)
         if dry_run:
-            sys.stdout.writelines(line for change in plan.changes for line in _diff(change))
+            sys.stdout.writelines(line for change in plan.changes for line in _diff(plan, change))
         if check:
             _check(plan)
         elif dry_run:
             writer.check(plan, force)
         else:
-            if backups := writer.write(plan, force):
-                print(f"The files that were in the way are in {shown(backups)}.")
+            carry_out(plan, force)
             print(summarise(plan))
 
 
@@ -43,11 +44,12 @@ def _check(plan: Plan) -> None:
     drifted = {change.path: change.conflict or f"would be {change.verb}d" for change in plan.changes} | plan.obstacles
     if drifted:
         lines = [f"  {shown(path)}: {reason}" for path, reason in drifted.items()]
-        raise BlockedError("\n".join(["These are not what the specs yield; run `opgen generate`:", *lines]))
+        cause = [f"{plan.version_note}: generate again, or use that version."] if plan.version_note else []
+        raise BlockedError("\n".join(["These are not what the specs yield; run `opgen generate`:", *lines, *cause]))
     print(summarise(plan))
 
 
-def _diff(change: Change) -> list[str]:
-    before = normalised(change.path.read_text("utf-8", errors="replace")) if change.existed else ""
-    old, new = (text.splitlines(keepends=True) for text in (before, change.text or ""))
+def _diff(plan: Plan, change: Change) -> list[str]:
+    contents = (change.path.read_bytes() if change.existed else b"", plan.content(change))
+    old, new = (normalised(content.decode(errors="replace")).splitlines(keepends=True) for content in contents)
     return list(difflib.unified_diff(old, new, shown(change.path), shown(change.path)))

@@ -1,18 +1,24 @@
 """`explain` and `list`: the commands that only read."""
 
+import sys
 from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
 from opgen.cli.common import Platform, current_workspace
+from opgen.cli.completion import any_operator
 from opgen.resources import CATALOGUE
+from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS
 from opgen.workspace.drafts import find_spec, with_added_platform
 from opgen.workspace.workspace import yaml_files
 
 
-def explain(operator: Annotated[str, typer.Argument(metavar="OP", show_default=False)], platform: Platform) -> None:
+def explain(
+    operator: Annotated[str, typer.Argument(metavar="OP", show_default=False, autocompletion=any_operator)],
+    platform: Platform,
+) -> None:
     """Show the kernel, tiling and memory plan of an operator on a platform."""
     workspace = current_workspace()
     source, profile = find_spec(workspace, operator), workspace.profile(platform)
@@ -43,6 +49,11 @@ def list_operators() -> None:
         print(f"\nIn the catalogue, for `add-platform` and `new-op --like`: {', '.join(others)}")
     if unused := [name for name in workspace.profiles if name not in platforms]:
         print(f"\nOther platforms: {', '.join(unused)}")
+
+
+def schema() -> None:
+    """Print the JSON Schema of a spec, with this workspace's platforms."""
+    sys.stdout.write(spec_schema(current_workspace().profiles))
 
 
 def _print_table(rows: Sequence[Sequence[str]]) -> None:

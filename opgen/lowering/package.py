@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opgen.errors import unknown
 from opgen.lowering import custom, delegate, gather, reference, torch_formula, triton_formula
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.recipes.operator import Operator
@@ -108,11 +107,7 @@ def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Pla
 
 
 def _dispatch_key(platform: Platform) -> str:
-    keys = platform.profile.dispatch_keys
-    spellings = {key.lower(): key for key in keys}
-    if "AutogradPrivateUse1" in keys:
-        spellings["autograd"] = "AutogradPrivateUse1"
-    wanted = platform.entry.dispatch_key or keys[0]
-    if wanted.lower() not in spellings:
-        raise platform.error(unknown(f"dispatch key for {platform.name}:", wanted, keys), "dispatch_key")
-    return spellings[wanted.lower()]
+    try:
+        return platform.profile.dispatch_key(platform.entry.dispatch_key)
+    except ValueError as error:
+        raise platform.error(str(error), "dispatch_key") from None

@@ -1,11 +1,13 @@
 """The files that all of a workspace's operators share: the runtime and the index."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 
 from opgen.lowering.package import Package
 from opgen.render.renderer import Renderer, with_banner
 from opgen.resources import RUNTIME
+from opgen.spec.json_schema import SCHEMA_FILE, spec_schema
 from opgen.spec.profile import Profile, Profiles
 
 
@@ -27,9 +29,24 @@ def render_runtime(profiles: Profiles) -> dict[str, str]:
     files = {name: with_banner(name, paths[name].read_text("utf-8"), "its own runtime") for name in sorted(paths)}
     # Every known platform is listed, so that a chip is never mistaken for a similar one that the specs do list.
     listed = [runtime_profile(profiles[name]) for name in sorted(profiles)]
-    return files | {"profiles.json": json.dumps(listed, indent=2) + "\n"}
+    return files | {"profiles.json": json.dumps(listed, indent=2) + "\n", SCHEMA_FILE: spec_schema(profiles)}
 
 
-def render_index(renderer: Renderer, packages: Sequence[Package]) -> dict[str, str]:
-    context = {"packages": sorted(packages, key=lambda package: package.name)}
+@dataclass(frozen=True)
+class Listing:
+    """What the index says of an operator. It is small, so that thousands of them can be held at once."""
+
+    name: str
+    summary: str
+    kernels: Mapping[str, str]  # by platform
+    cases: int
+
+    @classmethod
+    def of(cls, package: Package) -> "Listing":
+        kernels = {port.name: port.kind for port in package.ports}
+        return cls(package.name, package.operator.summary, kernels, len(package.operator.cases))
+
+
+def render_index(renderer: Renderer, operators: Iterable[Listing]) -> dict[str, str]:
+    context = {"operators": sorted(operators, key=lambda operator: operator.name)}
     return {source.path: renderer.render(source, context, "the specs") for source in renderer.folder("index")}

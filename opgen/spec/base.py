@@ -31,8 +31,8 @@ class Model(BaseModel):
         """`cpu:` and `notes:` with nothing after them mean the default."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        keys = _keys(cls)
-        return {key: value for key, value in data.items() if value is not None or key not in keys}
+        known = keys(cls)
+        return {key: value for key, value in data.items() if value is not None or key not in known}
 
 
 ModelType = TypeVar("ModelType", bound=Model)
@@ -53,7 +53,7 @@ def describe(model: type[BaseModel], details: ErrorDetails) -> str:
     if kind == "value_error":
         return str(details["ctx"]["error"])
     if kind == "extra_forbidden":
-        return unknown("key", name, _keys(_model_at(model, path[:-1])))
+        return unknown("key", name, keys(model_at(model, path[:-1])))
     if kind == "missing":
         return f"`{name}` is missing" if isinstance(path[-1], str) else f"`{name}` has too few values"
     if kind in _EXPECTED:
@@ -69,11 +69,11 @@ def _problem(model: type[Model], document: Document, details: ErrorDetails) -> P
     return document.problem(describe(model, details), details["loc"], offset, at_key)
 
 
-def _keys(model: type[BaseModel]) -> list[str]:
+def keys(model: type[BaseModel]) -> list[str]:
     return [field.alias or name for name, field in model.model_fields.items()]
 
 
-def _model_at(model: type[BaseModel], path: tuple[str | int, ...]) -> type[BaseModel]:
+def model_at(model: type[BaseModel], path: tuple[str | int, ...]) -> type[BaseModel]:
     for step in path:
         if step in model.model_fields:
             pending: list[Any] = [model.model_fields[str(step)].annotation]

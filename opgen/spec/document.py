@@ -36,6 +36,10 @@ def read_text(path: Path) -> str:
         raise InputError(Problem(f"cannot read the file: {error.strerror}", Location(shown(path)))) from None
 
 
+def normalised(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+
+
 @dataclass(frozen=True)
 class Document:
     path: Path
@@ -50,7 +54,7 @@ class Document:
         line, column = node.start_mark.line, node.start_mark.column
         if offset is not None and isinstance(value, yaml.ScalarNode):
             line, column = self._character(value, offset)
-        return Problem(message, Location(shown(self.path), line + 1, column + 1))
+        return Problem(message, Location(shown(self.path), line + 1, column + 1), path)
 
     def find(self, path: KeyPath) -> tuple[yaml.Node | None, yaml.Node]:
         """The key and value nodes of the longest start of `path` that the file has."""

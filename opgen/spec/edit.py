@@ -11,6 +11,8 @@ from opgen.errors import InputError
 from opgen.spec.document import Document, parse_document
 from opgen.spec.layout import Span, layout
 
+UNSET = object()  # a change that empties a key, where None leaves it as it is
+
 
 def with_platform(document: Document, platform: str, settings: Mapping[str, object] | None = None) -> str:
     """The spec's text with `platform` listed, and with `settings`, which may nest, merged into its entry.
@@ -51,9 +53,11 @@ def flow(value: object) -> str:
     """One line of YAML, quoted only where it has to be."""
     if isinstance(value, Mapping | None):
         return "{" + ", ".join(f"{flow(key)}: {flow(item)}" for key, item in (value or {}).items()) + "}"
+    if value is UNSET:
+        return "null"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(flow, value))}]"
-    text = str(value)
+    text = str(value).lower() if isinstance(value, bool) else str(value)
     is_plain = re.fullmatch(r"\w[\w.+-]*( [\w.+-]+)*", text) and text.lower() != "null"
     return text if is_plain else json.dumps(text, ensure_ascii=False)
 
@@ -137,6 +141,8 @@ def _checked(document: Document, text: str, changed: Mapping[str, object]) -> st
 
 
 def _meaning(value: object) -> object:
+    if value is UNSET:
+        return {}
     if isinstance(value, Mapping | None):
         return {key: _meaning(item) for key, item in (value or {}).items()}
     return [_meaning(item) for item in value] if isinstance(value, list | tuple) else str(value).strip()

@@ -40,13 +40,15 @@ class VendorModule(Model):
 
 
 class DeviceName(Model):
-    pattern: Annotated[str, AfterValidator(_pattern)] = Field("", description="Found in `get_device_name()`.")
+    pattern: Annotated[str, AfterValidator(_pattern)] = Field(
+        "", description="A regular expression, searched for in `get_device_name()`."
+    )
     example: str = Field("", description="A name that matches. The stand-in device reports it.")
 
 
 class Memory(Model):
     name: str = Field(description="What the vendor calls the on-chip memory that holds a tile.")
-    size: Bytes
+    size: Bytes = Field(description="For one core.")
     reserve: Bytes = Field(0, description="What tiles must leave free.")
 
 
@@ -73,27 +75,48 @@ class Refusal(Model):
 
 class Profile(Model):
     format: Annotated[int, Field(ge=1, le=1)] = 1
-    name: Annotated[str, AfterValidator(check_platform_name)]
+    name: Annotated[str, AfterValidator(check_platform_name)] = Field(description="The same as the file's name.")
     title: str = Field(description="The chip's name in documents.")
     vendor: str = Field(description="The vendor's name in FlagGems.")
-    aliases: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = Field((), description="Other names for this platform.")
     tag: Annotated[str, Field(pattern=r"^[a-z0-9_-]*$")] = Field("", description="In benchmark ids, if not the name.")
     device: Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")] = Field(description="The type of a tensor's device.")
     dispatch_keys: tuple[Annotated[str, choice("dispatch key", DISPATCH_KEYS)], ...] = Field(
         min_length=1, description="The first is the default."
     )
-    module: VendorModule | None = None
-    device_name: DeviceName = Field(default_factory=DeviceName)
-    synchronize: Annotated[str, choice("way to synchronise", ("none", "device", "read_back"))] = "device"
+    module: VendorModule | None = Field(None, description="The vendor's plug-in. Without it, the chip is absent.")
+    device_name: DeviceName = Field(
+        default_factory=DeviceName, description="Tells this chip from others with the same device and module."
+    )
+    synchronize: Annotated[str, choice("way to synchronise", ("none", "device", "read_back"))] = Field(
+        "device", description="How to wait for the chip: `device`, `read_back` (also read one element) or `none`."
+    )
     environment: dict[str, str] = Field({}, description="Variables to set before the vendor's module is imported.")
     kernels: tuple[KernelKind, ...] = Field(min_length=1, description="The kernel kinds that run here, best first.")
-    dtypes: Dtypes
-    memory: Memory | None = None
+    dtypes: Dtypes = Field(description="The dtypes that the chip computes in.")
+    memory: Memory | None = Field(None, description="The on-chip memory that tiles must fit in.")
     grid_limit: Count | None = Field(None, description="The most programs that the runtime accepts in one launch.")
-    tiling: TilingDefaults | None = None
-    missing: tuple[Annotated[str, choice("feature", tuple(GAPS))], ...] = ()
-    refuses: tuple[Refusal, ...] = ()
-    sources: dict[str, str] = Field({}, description="Where each figure comes from, by key.")
+    tiling: TilingDefaults | None = Field(None, description="What a spec's `tiling` defaults to.")
+    missing: tuple[Annotated[str, choice("feature", tuple(GAPS))], ...] = Field(
+        (), description=f"Features that kernels must work round, out of {', '.join(GAPS)}."
+    )
+    refuses: tuple[Refusal, ...] = Field((), description="Native calls that the chip and its stand-in reject.")
+    sources: dict[str, str] = Field(
+        {}, description="Where each figure comes from, by key. Ports list the keys that say `unverified`."
+    )
+
+    @property
+    def unverified(self) -> list[str]:
+        return [key for key, source in self.sources.items() if "unverified" in source.lower()]
+
+    def dispatch_key(self, text: str | None) -> str:
+        """The key that `text` spells, or the default."""
+        spellings = {key.lower(): key for key in self.dispatch_keys}
+        if "AutogradPrivateUse1" in self.dispatch_keys:
+            spellings["autograd"] = "AutogradPrivateUse1"
+        if text and text.lower() not in spellings:
+            raise ValueError(unknown(f"dispatch key for {self.name}:", text, self.dispatch_keys))
+        return spellings[text.lower()] if text else self.dispatch_keys[0]
 
 
 class Profiles(Mapping[str, Profile]):
@@ -112,6 +135,11 @@ class Profiles(Mapping[str, Profile]):
 
     def __len__(self) -> int:
         return len(self._profiles)
+
+    def clashes(self, names: Iterable[str]) -> list[str]:
+        """Why a new platform cannot have `names`: each name must mean one chip."""
+        taken = {name: self._spellings.get(_spelling(name)) for name in names}
+        return [f"`{name}` already means {profile.name}" for name, profile in taken.items() if profile]
 
     def named(self, text: str) -> Profile:
         if profile := self._spellings.get(_spelling(text)):

@@ -13,7 +13,7 @@ FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
 DTYPES = (*FLOATING_DTYPES, "int8", "uint8", "int16", "int32", "int64", "bool")
 KERNELS = ("triton", "ascendc", "torch", "delegate", "custom")
 
-_DTYPE_ALIASES = {
+DTYPE_ALIASES = {
     "fp16": "float16",
     "half": "float16",
     "bf16": "bfloat16",
@@ -27,7 +27,7 @@ _DTYPE_ALIASES = {
 
 def dtype_name(text: str) -> str:
     name = text.strip().lower().removeprefix("torch.")
-    return one_of("dtype", DTYPES, _DTYPE_ALIASES.get(name, name))
+    return one_of("dtype", DTYPES, DTYPE_ALIASES.get(name, name))
 
 
 def one_of(kind: str, choices: Sequence[str], text: str) -> str:

@@ -1,20 +1,29 @@
 """The specs that `new-op` and `add-platform` mean to write, as text that has not reached the disk."""
 
 import json
+import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
+from urllib.parse import quote
 
-from opgen.errors import InputError, TextError, unknown
+from opgen.errors import InputError, TextError
 from opgen.formula.parse import parse_formula
 from opgen.naming import check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
 from opgen.resources import CATALOGUE
-from opgen.spec.document import shown
-from opgen.spec.edit import renamed, with_platform
+from opgen.spec.document import normalised, shown
+from opgen.spec.edit import UNSET, renamed, with_platform, with_values
+from opgen.spec.evidence import is_evidence
+from opgen.spec.json_schema import SCHEMA_FILE
 from opgen.spec.values import KERNELS, dtype_name, one_of
 from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
-from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+from opgen.workspace.loading import spellings
+from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
+
+_SCHEMA_COMMENT = "# yaml-language-server: $schema="
 
 
 @dataclass(frozen=True)
@@ -90,7 +99,7 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
         *(f"  {platform}:{settings_of_each}" for platform in platforms),
         *cases,
     ]
-    return SpecSource(path, "\n".join(lines) + "\n", files)
+    return SpecSource(path, with_schema_line(workspace, "\n".join(lines) + "\n"), files)
 
 
 def _schema(request: Request) -> str:
@@ -115,36 +124,70 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
     if request.formula or request.schema or request.aten or request.dtypes:
         raise InputError("--like copies a spec whole; leave out the options that define it, and edit the copy")
     original = find_spec(workspace, like)
+    workspace.package(original)  # its faults are reported at its own lines
     path = workspace.specs / f"{request.name}.yaml"
     old, new = reference_function(like), reference_function(request.name)
-    copies = {name: text.replace(old, new) for name, text in original.files.items() if not name.endswith(".json")}
-    draft = SpecSource(path, renamed(original.document, request.name), copies | SpecSource.read_folder(path))
+    copies = {name: text.replace(old, new) for name, text in original.files.items() if not is_evidence(name)}
+    text = renamed(_unsigned(original).document, request.name)
+    draft = SpecSource(path, with_schema_line(workspace, text), copies | SpecSource.read_folder(path))
     for platform in request.platforms:
         draft = with_added_platform(workspace, draft, platform, None)
     return draft
 
 
+def _unsigned(source: SpecSource) -> SpecSource:
+    """Whoever made a port has not made its copy."""
+    listed = source.document.data.get("platforms")
+    entries = listed.items() if isinstance(listed, dict) else ()
+    signed = {name: {"author": UNSET} for name, entry in entries if isinstance(entry, dict) and entry.get("author")}
+    return replace(source, text=with_values(source.document, {"platforms": signed})) if signed else source
+
+
+def with_schema_line(workspace: Workspace, text: str) -> str:
+    """The text of a new spec, under the comment that tells an editor where the JSON Schema is."""
+    if _SCHEMA_COMMENT in text:
+        return text
+    place = Path(os.path.relpath(workspace.runtime / SCHEMA_FILE, workspace.specs)).as_posix()
+    return f"{_SCHEMA_COMMENT}{quote(place)}\n{normalised(text)}"
+
+
 def find_spec(workspace: Workspace, name: str) -> SpecSource:
-    """The workspace's spec of that name, or else the catalogue's as it would be once copied in."""
+    return find_specs(workspace, [name])[0]
+
+
+def find_specs(workspace: Workspace, names: Sequence[str]) -> list[SpecSource]:
+    """The workspace's spec of each name, or else the catalogue's as it would be once copied in."""
     own, catalogue = yaml_files(workspace.specs), yaml_files(CATALOGUE)
-    if name in own:
-        return SpecSource.read(own[name])
-    if name not in catalogue:
-        raise InputError(unknown("operator", name, {**own, **catalogue}))
-    source, path = SpecSource.read(catalogue[name]), workspace.specs / catalogue[name].name
-    return SpecSource(path, source.text, {**source.files, **SpecSource.read_folder(path)})
+    check_operators(names, own | catalogue)
+    return [SpecSource.read(own[name]) if name in own else _imported(workspace, catalogue[name]) for name in names]
+
+
+def _imported(workspace: Workspace, original: Path) -> SpecSource:
+    """It keeps its platforms, which a port adds to. Records and authors speak for the catalogue, and stay there."""
+    source, path = _unsigned(SpecSource.read(original)), workspace.specs / original.name
+    files = {name: text for name, text in source.files.items() if not is_evidence(name)}
+    return SpecSource(path, with_schema_line(workspace, source.text), files | SpecSource.read_folder(path))
 
 
 def with_added_platform(workspace: Workspace, source: SpecSource, platform: str, kernel: str | None) -> SpecSource:
+    """`source` itself, if it lists the platform already and with that kernel."""
     name = workspace.profile(platform).name
     try:
         kernel = kernel and one_of("kernel", KERNELS, kernel)
     except ValueError as error:
         raise InputError(str(error)) from None
-    port = workspace.package(source).port(name)
-    if port is None:
-        return replace(source, text=with_platform(source.document, name, kernel))
-    if kernel not in (None, port.kind):
-        message = f"{name} is listed already, with a {port.kind} kernel; set `kernel: {kernel}` here instead"
-        raise InputError(source.document.problem(message, ("platforms", name), at_key=True))
-    return source
+    if not isinstance(source.document.data.get("platforms"), dict | list):
+        return source  # loading it reports that, with all else that is wrong
+    if name in spellings(source.document, workspace.profiles):
+        with suppress(InputError):  # another kernel may be the cure
+            if kernel is None or ((port := workspace.package(source).port(name)) and port.kind == kernel):
+                return source
+    return with_settings(workspace, source, name, {"kernel": kernel} if kernel else {})
+
+
+def with_settings(
+    workspace: Workspace, source: SpecSource, platform: str, settings: Mapping[str, object]
+) -> SpecSource:
+    """The spec with `settings`, such as `{"tiling": {"block": 512}}`, merged into the platform's entry."""
+    spelling = spellings(source.document, workspace.profiles).get(platform, platform)
+    return replace(source, text=with_platform(source.document, spelling, settings or None))

@@ -3,7 +3,10 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+
+from opgen import __version__
 
 MANIFEST = ".opgen-manifest.json"
 
@@ -13,17 +16,24 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
-def manifest_text(digests: Mapping[str, str]) -> str:
-    return json.dumps({"format": 1, "files": dict(sorted(digests.items()))}, indent=2) + "\n"
+@dataclass(frozen=True)
+class Manifest:
+    files: Mapping[str, str] = field(default_factory=dict)  # digests, by path
+    version: str = __version__  # of the opgen that wrote them
 
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        """A manifest that is missing or broken, as by a merge conflict, vouches for no file."""
+        try:
+            data = json.loads((folder / MANIFEST).read_bytes())
+            files = {name: str(value) for name, value in data["files"].items() if _stays_inside(name)}
+            return cls(files, str(data.get("opgen", __version__)))
+        except (OSError, ValueError, LookupError, TypeError, AttributeError):
+            return cls()
 
-def read_manifest(folder: Path) -> dict[str, str]:
-    """A manifest that is missing or broken, as by a merge conflict, vouches for no file."""
-    try:
-        files = json.loads((folder / MANIFEST).read_bytes())["files"]
-        return {name: str(value) for name, value in files.items() if _stays_inside(name)}
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
-        return {}
+    def text(self) -> str:
+        data = {"format": 1, "opgen": self.version, "files": dict(sorted(self.files.items()))}
+        return json.dumps(data, indent=2) + "\n"
 
 
 def _stays_inside(name: str) -> bool:

@@ -1,27 +1,35 @@
 """What a run would do to the disk, worked out before anything is written."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from typing import IO
 
+from opgen import __version__
 from opgen.lowering.package import Package
 from opgen.render.package import render_package, render_starters
-from opgen.render.renderer import BANNER_MARK, Renderer
-from opgen.render.shared import render_index, render_runtime
-from opgen.workspace.manifest import MANIFEST, digest, manifest_text, read_manifest
-from opgen.workspace.workspace import Workspace
+from opgen.render.renderer import BANNER_MARK
+from opgen.render.shared import Listing, render_index, render_runtime
+from opgen.spec.profile import Profiles
+from opgen.workspace.manifest import MANIFEST, Manifest, digest
+from opgen.workspace.workspace import SpecSource, Workspace
+
+_MOST_BYTES_IN_MEMORY = 16 << 20
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Change:
     path: Path
-    text: str | None  # None removes the file
+    stored: range | None  # where the plan keeps the new content; None removes the file
     existed: bool
     conflict: str = ""  # why the file that is there is not opgen's to replace
 
     @property
     def verb(self) -> str:
-        return "remove" if self.text is None else "update" if self.existed else "create"
+        return "remove" if self.stored is None else "update" if self.existed else "create"
 
 
 @dataclass
@@ -31,71 +39,117 @@ class Plan:
     unchanged: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)  # the index files that are someone else's
     obstacles: dict[Path, str] = field(default_factory=dict)  # what not even `--force` may move
+    operators: dict[str, Listing] = field(default_factory=dict)
+    _other_versions: set[str] = field(default_factory=set)
+    _clear_folders: set[Path] = field(default_factory=set)
 
     @property
     def conflicts(self) -> list[Change]:
         return [change for change in self.changes if change.conflict]
 
-    def add_user_file(self, path: Path, text: str) -> None:
-        """A spec, or a file beside one, that the command is meant to write."""
-        if self._is_reachable(path) and not (path.exists() and path.read_bytes() == text.encode()):
-            self.changes.append(Change(path, text, path.exists()))
+    @property
+    def version_note(self) -> str:
+        """The cause of drift, if that is another release of opgen."""
+        versions = " and ".join(sorted(self._other_versions))
+        return versions and f"opgen {versions} generated these files, and this is opgen {__version__}"
+
+    def content(self, change: Change) -> bytes:
+        stored = change.stored or range(0)
+        self._store.seek(stored.start)
+        return self._store.read(len(stored))
+
+    def add_user_file(self, path: Path, content: str | bytes) -> None:
+        """A file that people own, which the command is meant to write."""
+        content = content.encode() if isinstance(content, str) else content
+        if self._is_reachable(path) and not (path.exists() and path.read_bytes() == content):
+            self.changes.append(Change(path, self._keep(content), path.exists()))
+
+    def add_draft(self, draft: SpecSource) -> None:
+        # The spec comes after its files, so a kill never leaves one that lacks them.
+        for name, text in draft.files.items():
+            if not (path := draft.path.with_suffix("") / name).exists():
+                self.add_user_file(path, text)
+        self.add_user_file(draft.path, draft.text)
+
+    def add_runtime(self, profiles: Profiles) -> None:
+        self.add_folder(self.workspace.runtime, render_runtime(profiles))
+
+    def add_package(self, package: Package) -> None:
+        workspace = self.workspace
+        for name, text in render_starters(workspace.renderer, package).items():
+            self.add_user_file(workspace.specs / package.name / name, text)
+        self.add_folder(workspace.package_folder(package.name), render_package(workspace.renderer, package))
+
+    def add_generated(self, packages: Iterable[Package], chosen: Container[str] | None = None) -> None:
+        """Add the shared files, and those of the `chosen` among all the `packages`, which are not kept in memory.
+
+        With none chosen, all are, and packages whose spec is gone are removed.
+        """
+        workspace, index = self.workspace, self.workspace.output / "ops"
+        self.add_runtime(workspace.profiles)
+        for package in packages:
+            self.operators[package.name] = Listing.of(package)
+            if chosen is None or package.name in chosen:
+                self.add_package(package)
+        for manifest in sorted(index.glob(f"*/{MANIFEST}")) if chosen is None else ():
+            if manifest.parent.name not in self.operators:
+                self.add_folder(manifest.parent, {})
+        self.add_folder(index, render_index(workspace.renderer, self.operators.values()), shared=True)
 
     def add_folder(self, folder: Path, files: Mapping[str, str], shared: bool = False) -> None:
         """Make `folder` hold `files`. In a `shared` folder, someone else's file of the same name is left alone."""
-        recorded, digests = read_manifest(folder), {}
-        for name in sorted({*files, *recorded}):
+        recorded, digests = Manifest.read(folder), {}
+        self._other_versions |= {recorded.version} - {__version__}
+        for name in sorted({*files, *recorded.files}):
             path, text = folder / name, files.get(name)
             if not self._is_reachable(path):
                 continue
             found = path.read_bytes() if path.exists() else None
-            if shared and found is not None and name not in recorded and BANNER_MARK.encode() not in found:
+            if shared and found is not None and name not in recorded.files and BANNER_MARK.encode() not in found:
                 self.skipped.append(path)
                 continue
             if text is not None:
                 digests[name] = digest(text.encode())
-            self._compare(path, found, text, recorded.get(name))
+            self._compare(path, found, text, recorded.files.get(name))
         # Written last, so that after a kill each file matches either the old manifest or the new rendering.
         if self._is_reachable(path := folder / MANIFEST):
             found = path.read_bytes() if path.exists() else None
-            self._compare(path, found, manifest_text(digests) if digests else None, digest(found or b""))
+            self._compare(path, found, Manifest(digests).text() if digests else None, digest(found or b""))
 
     def _compare(self, path: Path, found: bytes | None, text: str | None, recorded: str | None) -> None:
-        if found is None:
-            self.changes += [] if text is None else [Change(path, text, existed=False)]
-        elif text is not None and digest(found) == digest(text.encode()):
+        if found is not None and text is not None and digest(found) == digest(text.encode()):
             self.unchanged.append(path)
-        else:
-            conflict = "" if digest(found) == recorded else "edited by hand" if recorded else "not written by opgen"
-            self.changes.append(Change(path, text, existed=True, conflict=conflict))
+        elif found is not None or text is not None:
+            is_ours = found is None or digest(found) == recorded
+            conflict = "" if is_ours else "edited by hand" if recorded else "not written by opgen"
+            stored = None if text is None else self._keep(text.encode())
+            self.changes.append(Change(path, stored, found is not None, conflict))
 
-    def _is_reachable(self, path: Path) -> bool:
+    @cached_property
+    def _store(self) -> IO[bytes]:
+        """Thousands of operators yield more text than should be held in memory."""
+        return SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY)
+
+    def _keep(self, content: bytes) -> range:
+        start = self._store.seek(0, os.SEEK_END)
+        return range(start, start + self._store.write(content))
+
+    def _is_reachable(self, path: Path, is_file: bool = True) -> bool:
         root = self.workspace.root
-        for step in (path, *path.parents):
-            if step == root:
-                break
-            if step.is_symlink() and (step == path or not step.resolve().is_relative_to(root.resolve())):
-                self.obstacles[step] = "a link that opgen will not write through"
-            elif step.exists() and step.is_dir() == (step == path):
-                self.obstacles[step] = "a folder where a file goes" if step == path else "a file where a folder goes"
-            if step in self.obstacles:
-                return False
-        return True
+        if not is_file and (path == root or path in self._clear_folders):
+            return True
+        if not self._is_reachable(path.parent, is_file=False):
+            return False
+        if path.is_symlink() and (is_file or not path.resolve().is_relative_to(root.resolve())):
+            self.obstacles[path] = "a link that opgen will not write through"
+        elif path.exists() and path.is_dir() == is_file:
+            self.obstacles[path] = "a folder where a file goes" if is_file else "a file where a folder goes"
+        elif not is_file:
+            self._clear_folders.add(path)
+        return path not in self.obstacles
 
 
-def plan_generation(
-    plan: Plan, packages: Mapping[str, Package], chosen: Iterable[Package], prune: bool = False
-) -> Plan:
-    """Add the `chosen` packages and the shared files. With `prune`, packages whose spec is gone are removed."""
-    workspace, renderer = plan.workspace, Renderer()
-    operators = workspace.output / "ops"
-    plan.add_folder(workspace.output / "opgen_runtime", render_runtime(workspace.profiles))
-    for package in chosen:
-        for name, text in render_starters(renderer, package).items():
-            plan.add_user_file(workspace.specs / package.name / name, text)
-        plan.add_folder(workspace.package_folder(package.name), render_package(renderer, package))
-    for manifest in sorted(operators.glob(f"*/{MANIFEST}")) if prune else ():
-        if manifest.parent.name not in packages:
-            plan.add_folder(manifest.parent, {})
-    plan.add_folder(operators, render_index(renderer, list(packages.values())), shared=True)
+def plan_generation(plan: Plan, packages: Mapping[str, Package], chosen: Iterable[Package]) -> Plan:
+    """The same for packages that are loaded already."""
+    plan.add_generated(packages.values(), {package.name for package in chosen})
     return plan

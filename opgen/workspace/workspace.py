@@ -1,21 +1,25 @@
 """A workspace's folders, and its specs and profiles loaded into packages."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
-from opgen.errors import InputError, KeyPath, Location, Problem, SpecError, unknown
-from opgen.lowering.package import Package, lower
+from opgen.errors import InputError, Location, Problem, unknown
+from opgen.lowering.package import Package
 from opgen.naming import collision_key, platform_module
-from opgen.recipes.operator import resolve
+from opgen.render.renderer import Renderer
 from opgen.resources import CATALOGUE
 from opgen.spec.base import validate
-from opgen.spec.document import Document, parse_document, read_text, shown
-from opgen.spec.model import Spec
+from opgen.spec.document import Document, normalised, parse_document, read_text, shown
 from opgen.spec.profile import Profile, Profiles
+from opgen.workspace.loading import Loading, misnamed
 from opgen.workspace.settings import Settings, find_settings
+
+# Yields the items of a long loop, and may show how far it has come.
+Track = Callable[[Collection[Any]], Iterable[Any]]
 
 _OWN_FILE_ENDINGS = (".py", ".md", ".json")
 
@@ -47,10 +51,6 @@ class SpecSource:
         return parse_document(self.path, self.text)
 
 
-def normalised(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
-
-
 def yaml_files(folder: Path) -> dict[str, Path]:
     """The YAML files directly in `folder`, by name. Editors' hidden files are passed over."""
     found: dict[str, Path] = {}
@@ -78,18 +78,33 @@ class Workspace:
     def output(self) -> Path:
         return self.root / self.settings.output
 
+    @property
+    def runtime(self) -> Path:
+        return self.output / "opgen_runtime"
+
     def package_folder(self, operator: str) -> Path:
         return self.output / "ops" / operator
 
     @cached_property
+    def renderer(self) -> Renderer:
+        return Renderer(self.settings.language, self.specs / "templates")
+
+    @cached_property
     def profiles(self) -> Profiles:
-        """The workspace's own profiles replace the catalogue's of the same name."""
-        profiles, problems = [], list[Problem]()
-        for name, path in (yaml_files(CATALOGUE / "platforms") | yaml_files(self.specs / "platforms")).items():
+        return self.profiles_with({})
+
+    def profiles_with(self, drafts: Mapping[Path, str]) -> Profiles:
+        """The workspace's own profiles, `drafts` among them, replace the catalogue's of the same name."""
+        own = yaml_files(self.specs / "platforms") | {path.stem: path for path in drafts}
+        profiles, problems = list[Profile](), list[Problem]()
+        for path in (yaml_files(CATALOGUE / "platforms") | own).values():
             try:
-                document = parse_document(path, read_text(path))
-                profiles.append(validate(Profile, document))
-                _check_file_name(document, name, profiles[-1].name)
+                document = parse_document(path, drafts.get(path) or read_text(path))
+                profile = validate(Profile, document)
+                clashes = Profiles(profiles).clashes([profile.name, *profile.aliases])
+                problems += misnamed(document)
+                problems += [document.problem(clash, ("aliases",)) for clash in clashes]
+                profiles.append(profile)
             except InputError as error:
                 problems += error.problems
         if problems:
@@ -103,63 +118,44 @@ class Workspace:
             raise InputError(str(error)) from None
 
     def load(self, drafts: Iterable[SpecSource] = ()) -> dict[str, Package]:
-        """Every operator, with `drafts` in place of what is on disk. All the problems are raised together."""
+        return {package.name: package for package in self.packages(drafts)}
+
+    def packages(self, drafts: Iterable[SpecSource] = (), track: Track = iter) -> Iterator[Package]:
+        """Each operator in turn, with `drafts` in place of what is on disk. All the problems are raised at the end."""
         sources: dict[str, Path | SpecSource] = {**yaml_files(self.specs), **{draft.name: draft for draft in drafts}}
-        packages, problems = dict[str, Package](), list[Problem]()
-        owners: dict[str, str] = {}
-        for name, item in sources.items():
+        problems, owners = list[Problem](), dict[str, str]()
+        for name, item in track(sources.items()):
             try:
                 source = SpecSource.read(item) if isinstance(item, Path) else item
-                packages[name] = self.package(source)
-                if (other := owners.setdefault(collision_key(name), name)) != name:
-                    message = f"`{name}` and `{other}` differ too little: their classes or folders would have one name"
-                    problems.append(source.document.problem(message, ("name",)))
+                package = self.package(source)
             except InputError as error:
                 problems += error.problems
+                continue
+            if (other := owners.setdefault(collision_key(name), name)) != name:
+                message = f"`{name}` and `{other}` differ too little: their classes or folders would have one name"
+                problems.append(source.document.problem(message, ("name",)))
+            if not problems:
+                yield package
         if problems:
             raise InputError(*problems)
-        return packages
 
     def package(self, source: SpecSource) -> Package:
-        document = source.document
-        spec = validate(Spec, document, {"profiles": self.profiles})
-        _check_file_name(document, source.name, spec.name)
-        try:
-            operator = resolve(spec, self.settings.namespace, source.files)
-        except SpecError as error:
-            raise InputError(document.problem(str(error), error.path)) from None
-        ports, problems = [], []
-        for name, entry in spec.platforms.items():
-            try:
-                previous = self._generated_kernel(spec.name, name) if entry.kernel == "custom" else ""
-                ports.append(lower(operator, self.profiles[name], entry, previous))
-            except SpecError as error:
-                problems.append(document.problem(str(error), self._as_typed(document, error.path)))
-        if problems:
-            raise InputError(*problems)
-        return Package(operator, tuple(ports))
+        previous_kernel = partial(self._generated_kernel, source.name)
+        return Loading(source.document, source.files, self.profiles, self.settings.namespace, previous_kernel).package()
 
     def _generated_kernel(self, operator: str, platform: str) -> str:
         backend = self.package_folder(operator) / "kernel" / f"{platform_module(platform)}.py"
         found = re.search(rb'kernel="(\w+)"', backend.read_bytes()) if backend.is_file() else None
         return found[1].decode() if found else ""
 
-    def _as_typed(self, document: Document, path: KeyPath) -> KeyPath:
-        """`path` with the platform spelt as the spec spells it."""
-        listed = document.data["platforms"]
-        assert isinstance(listed, dict | list)
-        spellings = {self.profiles.named(text).name: text for text in listed}
-        return ("platforms", spellings[str(path[1])], *path[2:]) if path[:1] == ("platforms",) and path[1:] else path
+
+def check_operators(names: Iterable[str], known: Collection[str]) -> None:
+    if missing := [unknown("operator", name, known) for name in names if name not in known]:
+        raise InputError(*missing)
 
 
 def select(packages: Mapping[str, Package], names: Iterable[str]) -> list[Package]:
     """The operators that a command names, or all of them."""
     wanted = list(dict.fromkeys(names)) or list(packages)
-    if missing := [unknown("operator", name, packages) for name in wanted if name not in packages]:
-        raise InputError(*missing)
+    check_operators(wanted, packages)
     return [packages[name] for name in wanted]
-
-
-def _check_file_name(document: Document, stem: str, name: str) -> None:
-    if stem != name:
-        raise InputError(document.problem(f"the name is `{name}`, so call the file {name}.yaml", ("name",)))

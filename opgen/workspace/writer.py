@@ -7,12 +7,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 
 from opgen.errors import BlockedError
 from opgen.spec.document import shown
-from opgen.workspace.plan import Change, Plan
-from opgen.workspace.workspace import Workspace
+from opgen.workspace.plan import Plan
+from opgen.workspace.workspace import Track, Workspace
 
 BACKUPS = ".opgen-backups"
 _STAGED = ".opgen-staged"
@@ -41,16 +42,16 @@ def check(plan: Plan, force: bool = False) -> None:
     raise BlockedError("\n".join(lines))
 
 
-def write(plan: Plan, force: bool = False) -> Path | None:
+def write(plan: Plan, force: bool = False, track: Track = iter) -> Path | None:
     """Returns the folder of backups, if there are any."""
     check(plan, force)
     backups = _back_up(plan) if plan.conflicts else None
     for folder in {path.parent for path in (*plan.unchanged, *(change.path for change in plan.changes))}:
         for leftover in folder.glob(f".*{_STAGED}"):
             leftover.unlink()
-    _stage(plan.changes)
+    _stage(plan, track)
     for change in plan.changes:
-        if change.text is None:
+        if change.stored is None:
             _remove(change.path, plan.workspace.output)
         else:
             _staged(change.path).replace(change.path)
@@ -61,21 +62,21 @@ def _staged(path: Path) -> Path:
     return path.with_name(f".{path.name}{_STAGED}")
 
 
-def _stage(changes: list[Change]) -> None:
+def _stage(plan: Plan, track: Track) -> None:
     """Write every new text beside its file first, so that a full disk stops the run before any file changes."""
     made: list[Path] = []
     try:
-        for change in changes:
-            if change.text is None:
+        for change in track(plan.changes):
+            if change.stored is None:
                 continue
-            for folder in reversed([folder for folder in change.path.parents if not folder.exists()]):
+            for folder in reversed(list(takewhile(lambda folder: not folder.exists(), change.path.parents))):
                 folder.mkdir()
                 made.append(folder)
             made.append(staged := _staged(change.path))
-            staged.write_bytes(change.text.encode())
+            staged.write_bytes(content := plan.content(change))
             if change.existed:
                 shutil.copymode(change.path, staged)
-            if change.text.startswith("#!"):
+            if content.startswith(b"#!"):
                 staged.chmod(staged.stat().st_mode | 0o111)
     except BaseException:
         for path in reversed(made):

@@ -1,0 +1,137 @@
+"""`add-platform` and `new-platform`."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opgen.cli.common import Platform, carry_out, commit, current_workspace, kernel_choice, progress, summarise
+from opgen.cli.completion import any_operator, any_platform
+from opgen.errors import InputError, Problem
+from opgen.lowering.package import Package
+from opgen.spec.document import shown
+from opgen.spec.profile import Profile
+from opgen.workspace.drafts import find_specs, with_added_platform
+from opgen.workspace.manifest import MANIFEST
+from opgen.workspace.new_profile import ProfileRequest, new_profile
+from opgen.workspace.plan import Change, Plan
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+from opgen.workspace.writer import locked
+
+_MOST_NAMES = 8
+
+
+def add_platform(
+    platform: Platform,
+    operators: Annotated[
+        list[str] | None, typer.Argument(metavar="OP...", show_default=False, autocompletion=any_operator)
+    ] = None,
+    every: Annotated[bool, typer.Option("--all", help="Port every operator of the workspace.")] = False,
+    kernel: Annotated[str | None, typer.Option(help="triton, ascendc, torch, delegate or custom.")] = None,
+) -> None:
+    """Add a platform to each operator's spec, and generate. An operator that only the catalogue has is copied in."""
+    if bool(operators) == every:
+        raise InputError("name the operators to port, or give --all instead")
+    workspace = current_workspace()
+    with locked(workspace):
+        profile = workspace.profile(platform)
+        names = list(dict.fromkeys(operators or yaml_files(workspace.specs)))
+        if not names:
+            raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
+        drafts = _ported(workspace, names, profile, kernel)
+        plan = commit(workspace, drafts)
+        outcome = _Outcome(plan)
+        for draft in drafts:
+            print(*outcome.of(draft, workspace.package(draft), profile), sep="\n")
+    print(summarise(plan))
+    print(*_left_to_do(profile, "opgen verify" if every else f"opgen verify {' '.join(names)}"), sep="\n")
+
+
+def new_platform(
+    name: Annotated[str, typer.Argument(help="The platform's name, such as acme-x1.", show_default=False)],
+    like: Annotated[str, typer.Option(help="The platform to copy.", show_default=False, autocompletion=any_platform)],
+    device: Annotated[str | None, typer.Option(help="The type of its tensors' device, if that differs.")] = None,
+    module: Annotated[str | None, typer.Option(help="The module that adds the device, if that differs.")] = None,
+) -> None:
+    """Write specs/platforms/NAME.yaml, the profile of a new chip."""
+    workspace = current_workspace()
+    with locked(workspace):
+        path, text = new_profile(workspace, ProfileRequest(name, like, device, module))
+        plan = Plan(workspace)
+        plan.add_user_file(path, text)
+        if workspace.runtime.is_dir():  # which lists every platform
+            plan.add_runtime(workspace.profiles_with({path: text}))
+        carry_out(plan)
+    print(f"{shown(path)} describes {name}. Its figures are those of {like}, marked unverified until you check them.")
+    print(f"Next: opgen add-platform --all --platform {name}")
+
+
+def _ported(workspace: Workspace, names: Sequence[str], profile: Profile, kernel: str | None) -> list[SpecSource]:
+    drafts, problems = [], list[Problem]()
+    for source in progress("Porting")(find_specs(workspace, names)):
+        try:
+            drafts.append(with_added_platform(workspace, source, profile.name, kernel))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return drafts
+
+
+class _Outcome:
+    """What a plan that has been carried out did to each operator."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._workspace = plan.workspace
+        self._changes: dict[Path, list[Change]] = defaultdict(list)
+        self._unchanged: dict[Path, list[Path]] = defaultdict(list)
+        for change in plan.changes:
+            self._changes[self._owner(change.path)].append(change)
+        for path in plan.unchanged:
+            self._unchanged[self._owner(path)].append(path)
+
+    def of(self, draft: SpecSource, package: Package, profile: Profile) -> Iterator[str]:
+        port, folder = package.port(profile.name), self._workspace.package_folder(package.name)
+        assert port
+        spec = next(iter(self._changes[draft.path]), None)
+        yield f"{shown(draft.path)} {'now' if spec else 'already'} lists {kernel_choice(port)}"
+        if spec and not spec.existed and (others := [other.name for other in package.ports if other is not port]):
+            yield f"  Copied from the catalogue, without its records, and with its platforms: {', '.join(others)}"
+        if own := [shown(change.path) for change in self._changes[draft.path.with_suffix("")]]:
+            yield f"  Yours to edit: {', '.join(own)}"
+        changes = [change for change in self._changes[folder] if change.path.name != MANIFEST]
+        for title, verb in (("New", "create"), ("Changed", "update"), ("Removed", "remove")):
+            if names := [change.path.relative_to(folder).as_posix() for change in changes if change.verb == verb]:
+                yield f"  {title}: {_some(names)}"
+        if changes and (same := self._unchanged[folder]):
+            kept = [
+                other.name
+                for other in package.ports
+                if other is not port and all(folder / source.path in same for source in other.kernel.sources)
+            ]
+            yield f"  Identical: {len(same)} files" + (f", with the kernels of {', '.join(kept)}" if kept else "")
+
+    def _owner(self, path: Path) -> Path:
+        """The spec, its folder or the package that `path` belongs to."""
+        for root in (self._workspace.specs, self._workspace.output / "ops"):
+            if path.is_relative_to(root):
+                return root / path.relative_to(root).parts[0]
+        return path
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
+    return ", ".join(names[:_MOST_NAMES]) + more
+
+
+def _left_to_do(profile: Profile, verify: str) -> Iterator[str]:
+    verify += f" --platform {profile.name}"
+    yield f"Next: {verify}"
+    if profile.device == "cpu":
+        return
+    yield "Left to do on the chip, which simulation cannot stand in for:"
+    if profile.unverified:
+        yield f"  Check what the profile of {profile.name} marks as unverified: {', '.join(profile.unverified)}"
+    yield f"  Run the tests, take the timings and record both: {verify} --require device --record"
