@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgen import __version__
-from opgen.cli import create, generate, inspect, port, run
+from opgen.cli import create, generate, init, inspect, port, run
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -14,6 +14,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+app.command("init")(init.init)
 app.command("new-op")(create.new_op)
 app.command("add-platform")(port.add_platform)
 app.command("new-platform")(port.new_platform)

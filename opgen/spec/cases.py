@@ -34,7 +34,7 @@ class ArgumentCase(Model):
     shape: tuple[str, ...] | None = Field(None, description="By default the case's shape.")
     dtype: Dtype | None = Field(None, description="By default the case's dtype.")
     range: tuple[str, str] | None = Field(None, description="Values are drawn from low up to, but not including, high.")
-    layout: Annotated[str, choice("layout", LAYOUTS)] | None = None
+    layout: Annotated[str, choice("layout", LAYOUTS)] | None = Field(None, description="How the tensor lies in memory.")
     special: bool | None = Field(None, description="Whether to plant NaN, infinities and zeros.")
     value: Any = Field(None, description="The value of an argument that is no tensor.")
 
@@ -42,18 +42,26 @@ class ArgumentCase(Model):
 class CaseGroup(Model):
     """Cases for every combination of shape, sizes, dtype, alternatives of each argument and seed."""
 
-    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")] = "spec"
-    shapes: Annotated[tuple[Shape, ...], BeforeValidator(_shapes)] = ()
-    sizes: dict[str, Annotated[tuple[Size, ...], BeforeValidator(as_list)]] = {}
-    dtypes: Dtypes | None = None
-    seeds: Count = 1
-    arguments: dict[str, Annotated[tuple[ArgumentCase, ...], BeforeValidator(_alternatives)]] = {}
+    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")] = Field(
+        "spec", description="The start of each case's id."
+    )
+    shapes: Annotated[tuple[Shape, ...], BeforeValidator(_shapes)] = Field(
+        (), description="One shape, or a list of them."
+    )
+    sizes: dict[str, Annotated[tuple[Size, ...], BeforeValidator(as_list)]] = Field(
+        {}, description="Named sizes, for the shapes of arguments."
+    )
+    dtypes: Dtypes | None = Field(None, description="By default all of the operator's.")
+    seeds: Count = Field(1, description="Random draws of each case.")
+    arguments: dict[
+        str, Annotated[tuple[ArgumentCase, ...], BeforeValidator(_alternatives, json_schema_input_type=Any)]
+    ] = Field({}, description="How to fill each argument: a value, the keys of a tensor, or a list of alternatives.")
 
 
 class Cases(CaseGroup):
     """Its `arguments` hold in every case, the recipe's own included."""
 
-    groups: tuple[CaseGroup, ...] = ()
+    groups: tuple[CaseGroup, ...] = Field((), description="More cases, each group with its own shapes and arguments.")
 
 
 class Tolerance(Model):

@@ -80,8 +80,8 @@ def _memory_size(value: Any) -> int | None:
 class Delegate(Model):
     """The vendor's operators that a `delegate` kernel calls."""
 
-    forward: Annotated[str, AfterValidator(_operator)]
-    backward: Annotated[str, AfterValidator(_operator)] | None = None
+    forward: Annotated[str, AfterValidator(_operator)] = Field(description="Such as `aten::index_select`.")
+    backward: Annotated[str, AfterValidator(_operator)] | None = Field(None, description="Its gradient operator.")
 
 
 class Tiling(Model):
@@ -98,12 +98,14 @@ class OnChipMemory(Model):
 class PlatformEntry(Model):
     """Every setting defaults from the platform's profile."""
 
-    kernel: KernelKind | None = None
-    dispatch_key: str | None = None
+    kernel: KernelKind | None = Field(
+        None, description="By default the first that the profile prefers and the recipe has."
+    )
+    dispatch_key: str | None = Field(None, description="The profile's key that tests and documents use.")
     dtypes: Dtypes | None = Field(None, description="A subset of the operator's dtypes.")
-    tiling: Tiling = Field(default_factory=Tiling)
+    tiling: Tiling = Field(default_factory=Tiling, description="The size and number of tiles.")
     ub: OnChipMemory = Field(default_factory=OnChipMemory, description="The on-chip memory that tiles may use.")
-    delegate: Delegate | None = None
+    delegate: Delegate | None = Field(None, description="In place of the spec's `delegate`.")
     notes: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field((), description="Shown in PLATFORM.md.")
     author: Annotated[Author, PlainValidator(parse_author, json_schema_input_type=str)] | None = Field(
         None, description="Who made the port, as `<handle>-YYYY-MM-DD-<slug> <e-mail>`."
@@ -111,24 +113,28 @@ class PlatformEntry(Model):
 
 
 class Spec(Model):
-    format: Annotated[int, Field(ge=1, le=1)] = 1
-    name: Annotated[str, AfterValidator(check_operator_name)]
-    summary: str = ""
+    format: Annotated[int, Field(ge=1, le=1)] = Field(1, description="The version of this file's format.")
+    name: Annotated[str, AfterValidator(check_operator_name)] = Field(description="The same as the file's name.")
+    summary: str = Field("", description="One sentence, for documents and docstrings.")
     signature: Annotated[Schema, PlainValidator(_schema)] | None = Field(
         None, alias="schema", description="A PyTorch schema. A name that starts with `aten::` overrides that operator."
     )
-    formula: Annotated[Formula, PlainValidator(_formula)] | None = None
+    formula: Annotated[Formula, PlainValidator(_formula)] | None = Field(
+        None, description="Python syntax with torch's functions: assignments, then one expression."
+    )
     when: dict[str, str] = Field(
         {}, description="For a formula that overrides an aten operator: the values of the arguments that it leaves out."
     )
     recipe: str | None = Field(None, description="For an operator that is no formula.")
     roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
-    delegate: Delegate | None = None
-    dtypes: Dtypes = ("float16", "bfloat16", "float32")
-    platforms: dict[Annotated[str, AfterValidator(_platform)], PlatformEntry]
-    cases: Cases = Field(default_factory=Cases)
-    tolerance: Tolerance = Field(default_factory=Tolerance)
-    bench: Annotated[tuple[CaseGroup, ...], BeforeValidator(as_list)] = ()
+    delegate: Delegate | None = Field(None, description="The operators that a `delegate` kernel calls.")
+    dtypes: Dtypes = Field(("float16", "bfloat16", "float32"), description="The dtypes to generate and test for.")
+    platforms: dict[Annotated[str, AfterValidator(_platform)], PlatformEntry] = Field(
+        description="Each platform's name, with any settings that differ from its profile."
+    )
+    cases: Cases = Field(default_factory=Cases, description="Your own test cases, beside the recipe's.")
+    tolerance: Tolerance = Field(default_factory=Tolerance, description="How close to the reference a result must be.")
+    bench: Annotated[tuple[CaseGroup, ...], BeforeValidator(as_list)] = Field((), description="The cases to time.")
 
     @field_validator("platforms", mode="before")
     @classmethod

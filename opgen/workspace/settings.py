@@ -38,13 +38,19 @@ class Settings(Model):
 def find_settings(start: Path) -> tuple[Path, Settings]:
     """The nearest folder upward whose pyproject.toml has `[tool.opgen]`, else `start`, with its settings."""
     for folder in (start, *start.parents):
-        path = folder / "pyproject.toml"
-        # Another project's file is none of our business, even when it is broken.
-        if path.is_file() and b"opgen" in path.read_bytes():
-            text = read_text(path).removeprefix("\ufeff")
-            if (table := _table(path, text)) is not None:
-                return folder, _settings(path, text, table)
+        if settings := read_settings(folder):
+            return folder, settings
     return start, Settings()
+
+
+def read_settings(folder: Path) -> Settings | None:
+    path = folder / "pyproject.toml"
+    # Another project's file is none of our business, even when it is broken.
+    if not (path.is_file() and b"opgen" in path.read_bytes()):
+        return None
+    text = read_text(path).removeprefix("\ufeff")
+    table = _table(path, text)
+    return None if table is None else _settings(path, text, table)
 
 
 def _table(path: Path, text: str) -> Any:
