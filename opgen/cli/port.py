@@ -13,7 +13,7 @@ from opgen.errors import InputError, Problem
 from opgen.lowering.package import Package
 from opgen.spec.document import shown
 from opgen.spec.profile import Profile
-from opgen.workspace.drafts import find_specs, with_added_platform
+from opgen.workspace.drafts import find_specs, signed, with_added_platform
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.new_profile import ProfileRequest, new_profile
 from opgen.workspace.plan import Change, Plan
@@ -72,7 +72,10 @@ def _ported(workspace: Workspace, names: Sequence[str], profile: Profile, kernel
     drafts, problems = [], list[Problem]()
     for source in progress("Porting")(find_specs(workspace, names)):
         try:
-            drafts.append(with_added_platform(workspace, source, profile.name, kernel))
+            draft = with_added_platform(workspace, source, profile.name, kernel)
+            drafts.append(
+                draft if draft is source and source.path.exists() else signed(workspace, draft, [profile.name])
+            )
         except InputError as error:
             problems += error.problems
     if problems:

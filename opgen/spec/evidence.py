@@ -24,7 +24,7 @@ class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
     def text(self) -> str:
-        return json.dumps(self.model_dump(by_alias=True), indent=2, ensure_ascii=False) + "\n"
+        return json.dumps({"format": 1} | self.model_dump(by_alias=True), indent=2, ensure_ascii=False) + "\n"
 
 
 class Outcome(Stored):

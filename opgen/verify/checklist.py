@@ -50,7 +50,7 @@ class _Item:
         named = len({check.check for check in self.checks}) > 1
         for check in self.checks:
             if check.status == "fail" or (check.platform and (with_passes or check.status == "not-run")):
-                text = Phrase.joined(
+                text: str = Phrase.joined(
                     "\n" if check.status == "fail" else "; ", filter(None, (check.detail, check.advice))
                 )
                 said.setdefault(("red" if check.status == "fail" else "dim", check.check * named, text), []).append(

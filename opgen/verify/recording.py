@@ -13,7 +13,7 @@ from opgen.verify.results import ORDER, Check
 from opgen.verify.run import PortResult
 from opgen.verify.static import drifted_files, reader
 from opgen.workspace.git import git
-from opgen.workspace.plan import Plan, plan_generation
+from opgen.workspace.plan import Plan
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 from opgen.workspace.writer import locked, write
 
@@ -25,8 +25,8 @@ def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[s
     messages, written = [], dict[str, dict[str, str]]()
     with locked(workspace):
         everything = workspace.load()
-        names = [name for name in dict.fromkeys(result.package.name for result in results) if name in everything]
-        present = plan_generation(Plan(workspace), everything, [everything[name] for name in names])
+        present = Plan(workspace)
+        present.add_generated(everything.values(), {result.package.name for result in results})
         for result in results:
             operator, name = result.package.name, file_name(RECORDS, result.port.name)
             path = shown(workspace.specs / operator / name)
@@ -42,8 +42,8 @@ def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[s
             for name, text in files.items():
                 plan.add_user_file(workspace.specs / operator / name, text)
         if drafts:
-            everything = workspace.load(drafts)
-            write(plan_generation(plan, everything, [everything[name] for name in written]))
+            plan.add_generated(workspace.packages(drafts), written)
+            write(plan)
     return messages
 
 

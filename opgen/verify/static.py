@@ -53,7 +53,7 @@ def check_files(package: Package, folder: Path) -> Check:
 
 def drifted_files(package: Package, plan: Plan) -> list[Path]:
     workspace = plan.workspace
-    folders = (workspace.package_folder(package.name), workspace.output / "opgen_runtime")
+    folders = (workspace.package_folder(package.name), workspace.runtime)
     paths = [*(change.path for change in plan.changes), *plan.obstacles]
     return [path for path in paths if any(map(path.is_relative_to, folders))]
 
@@ -63,7 +63,8 @@ def check_drift(package: Package, plan: Plan) -> Check:
     names = ", ".join(map(shown, drifted[:_MOST_SHOWN]))
     if len(drifted) > _MOST_SHOWN:
         names = Phrase("{names} and {count} more", names=names, count=len(drifted) - _MOST_SHOWN)
-    faults = [Phrase("not what the spec yields: {names}; run `opgen generate`", names=names)] if drifted else []
+    fault = Phrase("not what the spec yields: {names}; run `opgen generate`", names=names)
+    faults = list(filter(None, (fault, plan.version_note))) if drifted else []
     return verdict(package.name, "drift", faults, Phrase("the files are what the spec yields"))
 
 

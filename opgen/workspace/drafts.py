@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from opgen.spec.evidence import is_evidence
 from opgen.spec.json_schema import SCHEMA_FILE
 from opgen.spec.values import KERNELS, dtype_name, one_of
 from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
+from opgen.workspace.git import signature
 from opgen.workspace.loading import spellings
 from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
 
@@ -48,7 +49,7 @@ def new_spec(workspace: Workspace, request: Request) -> SpecSource:
     draft = _copied(workspace, request, request.like) if request.like else _written(workspace, request, dtypes)
     existing = yaml_files(workspace.specs).get(request.name)
     if existing is None:
-        return draft
+        return signed(workspace, draft, spellings(draft.document, workspace.profiles))
     source = SpecSource.read(existing)
     if not _holds(source.document.data, draft.document.data):
         raise InputError(f"{shown(existing)} exists and says something else; edit it and run `opgen generate`")
@@ -133,6 +134,15 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
     for platform in request.platforms:
         draft = with_added_platform(workspace, draft, platform, None)
     return draft
+
+
+def signed(workspace: Workspace, source: SpecSource, platforms: Iterable[str]) -> SpecSource:
+    """In a git repository, the ports among these that the spec on disk lacks get whoever commits as their author."""
+    on_disk = spellings(SpecSource.read(source.path).document, workspace.profiles) if source.path.exists() else {}
+    for platform in platforms:
+        if platform not in on_disk and (author := signature(workspace.root, platform)):
+            source = with_settings(workspace, source, platform, {"author": author})
+    return source
 
 
 def _unsigned(source: SpecSource) -> SpecSource:

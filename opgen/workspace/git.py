@@ -4,6 +4,7 @@ import re
 import subprocess
 from contextlib import suppress
 from datetime import date
+from functools import cache
 from pathlib import Path
 
 from opgen.spec.author import parse_author
@@ -24,6 +25,7 @@ def is_repository(folder: Path) -> bool:
     return git(folder, "rev-parse", "--is-inside-work-tree") == "true"
 
 
+@cache
 def signature(folder: Path, slug: str) -> str | None:
     """The `author` of a port that is made today by whoever git would credit with the next commit."""
     identity = is_repository(folder) and git(folder, "-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT")

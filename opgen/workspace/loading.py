@@ -11,6 +11,7 @@ from opgen.lowering.package import Package, lower
 from opgen.recipes.operator import resolve
 from opgen.spec.base import keys, validate
 from opgen.spec.document import Document
+from opgen.spec.evidence import read_records
 from opgen.spec.model import Spec
 from opgen.spec.profile import Profiles
 
@@ -69,7 +70,13 @@ class Loading:
                 ports.append(lower(operator, self.profiles[name], entry, previous))
             except SpecError as error:
                 self._report(error)
-        return Package(operator, tuple(ports))
+        try:
+            return Package(
+                operator, tuple(ports), read_records(self.document.path.with_suffix(""), self.files, spec.platforms)
+            )
+        except InputError as error:
+            self.problems += error.problems
+            return None
 
     def _sound_part(self) -> Spec | None:
         """The spec without its faulty keys and platforms, unless the operator depends on one of them."""

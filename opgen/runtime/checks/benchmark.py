@@ -98,7 +98,7 @@ def _row(
         row |= {f"{name}_ms": taken and round(taken, 6), f"{name}_GBps": taken and workloads[name].bandwidth(taken)}
     ours, native = row.get("ours_ms"), row.get("native_ms")
     speedup = round(native / ours, 3) if ours and native else None
-    return row | {"speedup": speedup, "warmup": timings.warmup + 1, "iters": timings.iterations, "reasons": reasons}
+    return row | {"speedup": speedup, "warmup": timings.warmup, "iters": timings.iterations, "reasons": reasons}
 
 
 def require_hit(subject: Subject, case: Case, values: Arguments) -> None:
@@ -124,7 +124,7 @@ def bound(subject: Subject, name: str, arguments: Arguments) -> Call:
         return partial(getattr(module_at(operator.folder, "__init__"), operator.name), *positional, **named)
     if name == "native" and subject.is_override:
         return partial(operator.overload, *positional, **named)
-    return partial(function, *arguments)
+    return partial(operator.reference if name == "native" else function, *arguments)
 
 
 def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:

@@ -32,7 +32,7 @@ def cases_of(folder: Path, platform: object) -> list[PerfCase]:
     """Their baselines are keyed by these ids, so they follow both of their conventions. No device is touched."""
     operator = operator_at(folder)
     profile = operator.backends.choose(platform)
-    tag = profile.tag or getattr(platform, "name", platform) or profile.name
+    tag = profile.tag or str(getattr(platform, "name", platform or profile.name))
     names = {f"{tag}.forward": "ours", "native.forward": "native"}
     if operator.backends.load(profile).TARGET.kernel in _LEVELS:
         levels = [level for level in _LEVELS if level != "triton" or profile.device != "cpu"]
