@@ -39,11 +39,14 @@ ModelType = TypeVar("ModelType", bound=Model)
 
 
 def validate(model: type[ModelType], document: Document, context: Mapping[str, object] | None = None) -> ModelType:
+    problems = list(document.bad_keys)
     try:
-        return model.model_validate(document.data, context=context)
+        result = model.model_validate(document.data, context=context)
     except ValidationError as error:
-        problems = [_problem(model, document, details) for details in error.errors()]
-        raise InputError(*sorted(problems, key=lambda item: item.location.line if item.location else 0)) from None
+        problems += [_problem(model, document, details) for details in error.errors()]
+    if problems:
+        raise InputError(*sorted(problems, key=lambda item: item.location.line if item.location else 0))
+    return result
 
 
 def describe(model: type[BaseModel], details: ErrorDetails) -> str:

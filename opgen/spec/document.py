@@ -46,6 +46,7 @@ class Document:
     text: str
     root: yaml.MappingNode
     data: dict[str, object]
+    bad_keys: tuple[Problem, ...] = ()  # left out of `data`; validation reports them with the other faults
 
     def problem(self, message: str, path: KeyPath, offset: int | None = None, at_key: bool = False) -> Problem:
         """A problem at the value that `path` leads to, or at the character `offset` of that value."""
@@ -65,6 +66,8 @@ class Document:
                 found = next(((key, value) for key, value in _entries(node) if key.value == step), found)
             elif isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
                 found = (None, node.value[step])
+            elif isinstance(node, yaml.SequenceNode):  # a list of names that stands for keys without values
+                found = next(((item, item) for item in node.value if item.value == step), found)
         return found
 
     def _character(self, node: yaml.ScalarNode, offset: int) -> tuple[int, int]:
@@ -88,9 +91,7 @@ def parse_document(path: Path, text: str) -> Document:
     if not isinstance(root, yaml.MappingNode):
         raise InputError(Problem("expected keys and values, starting with `name:`", Location(shown(path))))
     data = reader.mapping(root, 0)
-    if reader.problems:
-        raise InputError(*reader.problems)
-    return Document(path, text, root, data)
+    return Document(path, text, root, data, tuple(reader.problems))
 
 
 def _entries(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
