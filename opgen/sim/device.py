@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
 from importlib.machinery import ModuleSpec
-from importlib.util import find_spec, module_from_spec
+from importlib.util import module_from_spec
 from typing import Any
 
 import torch
@@ -28,10 +28,13 @@ def install(settings: Mapping[str, Any]) -> None:
     _mend_fallback(library, device)
     for refusal in settings["refuses"]:
         _refuse(library, **refusal)
-    if find_spec("triton"):
-        from opgen.sim import interpreter
+    try:
+        import triton  # noqa: F401
+    except ImportError:
+        return  # other kernels still run, and a Triton kernel says what it needs
+    from opgen.sim import interpreter
 
-        interpreter.install(settings["grid_limit"], settings["dtypes"])
+    interpreter.install(settings["grid_limit"], settings["dtypes"])
 
 
 def _device_module(device: str, name: str) -> Any:

@@ -16,18 +16,21 @@ from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorH
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     _mend_bfloat16()
-    run = GridExecutor.__call__
+    run, set_grid = GridExecutor.__call__, InterpreterBuilder.set_grid_dim
+
+    def set_checked_grid(self: Any, *grid: int) -> None:
+        _check_grid(grid, grid_limit)
+        set_grid(self, *grid)
 
     def launch(self: Any, *arguments: Any, **options: Any) -> Any:
-        if not callable(self.grid):
-            _check_grid(self.grid, grid_limit)
-        for argument in arguments:
+        for argument in (*arguments, *options.values()):
             if isinstance(argument, torch.Tensor):
                 _check_tensor(argument, dtypes)
         with numpy.errstate(all="ignore"):  # a chip makes NaN and infinity in silence
             return run(self, *arguments, **options)
 
     GridExecutor.__call__ = launch
+    InterpreterBuilder.set_grid_dim = set_checked_grid
     # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
     GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
     GridExecutor._restore_args_dev = lambda *arguments: None

@@ -1,0 +1,76 @@
+"""The stand-ins themselves. These are the canaries for a new version of Triton or torch."""
+
+import copy
+import io
+import operator
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from standin import DEVICE, assert_close, assert_equal, draw, tensor
+
+SIZE = 256
+
+
+@triton.jit
+def cast(source, destination, size: tl.constexpr):
+    offsets = tl.arange(0, size)
+    tl.store(destination + offsets, tl.load(source + offsets))
+
+
+@triton.jit
+def arithmetic(left, right, destination, size: tl.constexpr, operation: tl.constexpr):
+    offsets = tl.arange(0, size)
+    tl.store(destination + offsets, operation(tl.load(left + offsets), tl.load(right + offsets)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.int32])
+def test_a_cast_to_bfloat16_has_the_bits_of_torchs(dtype):
+    edges = [3.14, 1.00390625, 1.01171875, 259, 1.999, 1e-40, 3.4e38, torch.inf, -torch.inf, torch.nan]
+    values = 300 * draw(SIZE)
+    values[: len(edges)] = tensor(edges)
+    source, out = values.to(dtype), draw(SIZE, dtype=torch.bfloat16)
+    cast[(1,)](source, out, SIZE)
+    assert_equal(out, source.cpu().bfloat16())
+
+
+@pytest.mark.parametrize("operation", [operator.add, operator.mul, operator.lt, lambda left, right: -left * 2.0])
+def test_bfloat16_arithmetic_has_the_bits_of_torchs(operation):
+    left, right, out = (draw(SIZE, dtype=torch.bfloat16, seed=seed) for seed in range(3))
+    arithmetic[(1,)](left, right, out, SIZE, operation)
+    assert_equal(out, operation(left.cpu(), right.cpu()))
+
+
+@pytest.mark.parametrize("grid", [(65536,), (8192, 8), (0,), lambda options: (65536,)])
+def test_a_grid_that_the_chip_refuses_is_refused(grid):
+    with pytest.raises(RuntimeError, match="grid"):
+        cast[grid](draw(1), draw(1), 1)
+
+
+def test_a_tensor_that_the_chip_cannot_read_is_refused():
+    with pytest.raises(ValueError, match="CPU tensor"):
+        cast[(1,)](torch.zeros(1), draw(1), 1)
+    with pytest.raises(TypeError, match="float64"):
+        cast[(1,)](draw(1), destination=draw(1, dtype=torch.float64), size=1)
+
+
+def test_the_device_has_the_vendors_names_and_the_real_keys():
+    import torch_mlu  # noqa: F401
+
+    assert (DEVICE, torch.mlu.is_available(), torch.zeros(1).mlu().is_mlu) == ("mlu", True, True)
+    assert "MLU590" in torch.mlu.get_device_name(0)
+    assert torch._C._dispatch_keys(draw(1)).has(torch.DispatchKey.AutogradPrivateUse1)
+
+
+def test_a_model_with_tied_weights_trains_copies_and_saves_as_on_the_host():
+    host = torch.nn.Sequential(torch.nn.Embedding(7, 4), torch.nn.LayerNorm(4), torch.nn.Linear(4, 7))
+    host[2].weight = host[0].weight
+    model = copy.deepcopy(copy.deepcopy(host).to(DEVICE))
+    for network in (host, model):
+        network(torch.arange(5, device=network[0].weight.device)).square().sum().backward()
+    assert model[2].weight is model[0].weight
+    assert_close(model[0].weight.grad, host[0].weight.grad)
+    torch.save(model.state_dict(), saved := io.BytesIO())
+    saved.seek(0)
+    assert_equal(torch.load(saved)["0.weight"], host[0].weight)
