@@ -54,6 +54,8 @@ class Target:
     def require(self, *arguments: object) -> None:
         """Decline unless the tensors are on one device, and those in floating point have one of the spec's dtypes."""
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        # As in torch, a tensor on the host without dimensions is a scalar, which goes with any other.
+        tensors = [tensor for tensor in tensors if tensor.dim() or not tensor.is_cpu] or tensors
         for tensor in tensors:
             if tensor.device != tensors[0].device:
                 raise Unsupported(f"the tensors are on two devices, {tensors[0].device} and {tensor.device}")
