@@ -10,6 +10,8 @@ from .hits import Hits
 from .profiles import Profile, known_profiles, present_profiles, require_present
 
 if TYPE_CHECKING:
+    from typing import Self
+
     from .operator import Operator
 
 DEFAULT_KEY = "AutogradPrivateUse1"
@@ -36,7 +38,7 @@ class Registration(torch.library.Library):
 
     _destroy = close
 
-    def __enter__(self) -> "Registration":
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -76,7 +76,7 @@ def _same(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
 
 
 def _check_form(label: str, actual: Any, expected: torch.Tensor) -> None:
-    if not isinstance(actual, torch.Tensor):
+    if not torch.is_tensor(actual):
         raise AssertionError(f"{label}: got {actual!r}, expected a tensor")
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
         found, wanted = (f"{item.dtype} of shape {tuple(item.shape)}" for item in (actual, expected))

@@ -55,7 +55,7 @@ def _from_file(operator: Operator, name: str) -> Callable[..., Any]:
         raise RuntimeError(f"there is no Python file {file}")
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    if not callable(function := getattr(module, attribute, None)):
+    if (function := getattr(module, attribute, None)) is None:
         raise RuntimeError(f"{file} has no function `{attribute}`")
 
     def call(*arguments: Any) -> Any:

@@ -30,7 +30,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= shape[axis] if shape[axis] > 1 else 1
+        step *= max(shape[axis], 1)
     return tuple(strides)
 
 
