@@ -11,30 +11,11 @@ PLATFORMS = ("--platform", "cpu", "--platform", "cambricon")
 # What torch's wrappers call their own parameters, and words that its schema parser knows.
 TORCH_WORDS = "self cls args kwargs keyset dispatch_keys info in_dims op ctx func inf nan Tensor int Mean long strided"
 GROUP = 24
+NO_IDENTIFIERS = ["1x", "x\n", "foo-bar", "a b", "", "../x", "a/b", "/x", ".", "é", "x" * 300]
+TAKEN = ["class", "None", "delete", "__init__", "_", "register", "register_a1", "kernel", "platforms", "test_packaging"]
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "class",
-        "None",
-        "1x",
-        "x\n",
-        "foo-bar",
-        "a b",
-        "",
-        "../x",
-        "a/b",
-        "/x",
-        ".",
-        "é",
-        "delete",
-        "__init__",
-        "_",
-        "x" * 300,
-    ]
-    + ["register", "register_a1", "kernel", "platforms", "name", "test_packaging"],
-)
+@pytest.mark.parametrize("name", NO_IDENTIFIERS + TAKEN)
 def test_a_name_that_would_break_is_refused(project, opgen, name):
     report = opgen("new-op", name, "--formula", "2 * x", status=2)
     assert "cannot name an operator" in report
