@@ -10,7 +10,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import median
 from typing import NamedTuple
 
@@ -36,10 +36,12 @@ class Cost(NamedTuple):
         return f"{self.seconds:7.2f} s {self.cpu_seconds:7.2f} s {self.mebibytes:7.0f} MiB"
 
 
-def measure(command: Sequence[str], folder: str) -> Cost:
+def measure(command: Sequence[str], folder: str, environment: Mapping[str, str] | None = None) -> Cost:
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
-        process = subprocess.Popen(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
         _, status, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -55,13 +57,18 @@ def typical(costs: Sequence[Cost]) -> Cost:
 
 
 def measure_new_op(rounds: int) -> tuple[Cost, Cost]:
-    """The two commands take turns, so that a busy machine slows both alike."""
+    """The two commands take turns, so that a busy machine slows both alike.
+
+    An extra first round leaves both with bytecode, as pip does. A checkout may have none, and no right to write it.
+    """
     baselines, runs = [], []
-    for _ in range(rounds):
-        with tempfile.TemporaryDirectory() as folder:
-            baselines.append(measure(BASELINE, folder))
-            runs.append(measure(NEW_OP, folder))
-    return typical(baselines), typical(runs)
+    with tempfile.TemporaryDirectory() as bytecode:
+        environment = {**os.environ, "PYTHONPYCACHEPREFIX": bytecode, "PYTHONDONTWRITEBYTECODE": ""}
+        for _ in range(1 + rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                baselines.append(measure(BASELINE, folder, environment))
+                runs.append(measure(NEW_OP, folder, environment))
+    return typical(baselines[1:]), typical(runs[1:])
 
 
 def measure_verify(platform: str) -> Cost:
