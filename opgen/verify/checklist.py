@@ -1,9 +1,11 @@
 """The results of verify, as a person reads them: on a terminal, or in a pull request."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import NamedTuple
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -14,6 +16,13 @@ from opgen.verify.results import BESIDE_THE_CHECKLIST, CHECKLIST, Check, Status,
 STYLES = {"pass": "green", "fail": "bold red", "not-run": "yellow"}
 _BOXES = {"pass": "[x]", "fail": "[!]", "not-run": "[ ]"}
 _PLACES = {"device": Phrase("on the chip"), "simulated": Phrase("simulated"), "compiled": Phrase("compiled only")}
+
+
+class _Line(NamedTuple):
+    style: str
+    check: str
+    place: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -46,22 +55,23 @@ class _Item:
 
     def lines(self, with_passes: bool) -> Iterator[tuple[str, str]]:
         """What there is to say below the headline, each with its style. Platforms that agree share a line."""
-        said: dict[tuple[str, str, str], list[Check]] = {}
-        named = len({check.check for check in self.checks}) > 1
+        said: dict[_Line, list[Check]] = defaultdict(list)
+        has_several = len({check.check for check in self.checks}) > 1
         for check in self.checks:
-            if check.status == "fail" or (check.platform and (with_passes or check.status == "not-run")):
-                text: str = Phrase.joined(
-                    "\n" if check.status == "fail" else "; ", filter(None, (check.detail, check.advice))
-                )
-                said.setdefault(("red" if check.status == "fail" else "dim", check.check * named, text), []).append(
-                    check
-                )
+            name = check.check if has_several else ""
+            place = _PLACES[check.evidence] if check.evidence == "simulated" else ""
+            parts = filter(None, (check.detail, check.advice))
+            if check.status == "fail":
+                said[_Line("red", name, place, Phrase.joined("\n", parts))].append(check)
+            elif check.platform and (with_passes or check.status == "not-run"):
+                said[_Line("dim", name, place, Phrase.joined("; ", parts))].append(check)
         for check in self.checks:
             for note in check.notes:
-                said.setdefault(("yellow", "", note), []).append(check)
-        for (style, name, text), checks in said.items():
-            label = " ".join(filter(None, (_platforms(checks), name)))
-            yield style, Phrase("{label}: {text}", label=label, text=text) if label else text
+                said[_Line("yellow", "", "", note)].append(check)
+        for line, checks in said.items():
+            place = line.place and Phrase("({place})", place=line.place)
+            label = Phrase.joined(" ", filter(None, (_platforms(checks), place, line.check)))
+            yield line.style, Phrase("{label}: {text}", label=label, text=line.text) if label else line.text
 
 
 def _platforms(checks: Iterable[Check]) -> str:
