@@ -115,6 +115,9 @@ class PlatformEntry(Model):
 class Spec(Model):
     format: Annotated[int, Field(ge=1, le=1)] = Field(1, description="The version of this file's format.")
     name: Annotated[str, AfterValidator(check_operator_name)] = Field(description="The same as the file's name.")
+    short_name: Annotated[str, AfterValidator(check_operator_name)] | None = Field(
+        None, description="What FlagOS-OP has for the name in `<name>_aten` and `A1_<NAME>_COUNT_FILE`, if it differs."
+    )
     summary: str = Field("", description="One sentence, for documents and docstrings.")
     signature: Annotated[Schema, PlainValidator(_schema)] | None = Field(
         None, alias="schema", description="A PyTorch schema. A name that starts with `aten::` overrides that operator."
