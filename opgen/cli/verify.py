@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -29,6 +30,9 @@ def verify(
     require: Annotated[
         str | None, typer.Option(metavar="device", help="Fail what has not passed on the chip, now or in a record.")
     ] = None,
+    handwritten: Annotated[
+        Path | None, typer.Option("--package", metavar="DIR", help="Check a hand-written package, which has no spec.")
+    ] = None,
     update_baseline: Annotated[
         bool, typer.Option("--update-baseline", help="Make today's timings the ones that later runs are held to.")
     ] = False,
@@ -49,6 +53,14 @@ def verify(
     if device is not None and not re.fullmatch(r"[a-z_]+(:\d+)?", device):
         raise InputError(f"--device takes a device as torch writes it, such as cuda:1, and not {device!r}")
     workspace = current_workspace()
+    if handwritten:
+        if operators or record or update_baseline or not platform:
+            raise InputError("--package needs --platform, and takes no operator, --record or --update-baseline")
+        from opgen.verify.handwritten.run import verify_package
+
+        options = Options(platform, device, bool(require), seconds=timeout or SECONDS)
+        checks = verify_package(workspace, handwritten, options)
+        raise typer.Exit(show(checks, as_json, as_markdown, workspace.settings.language))
     everything = workspace.load()
     if not everything:
         raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")

@@ -14,6 +14,10 @@ _BUILT_IN_DEVICES = ("cuda", "xpu", "mps", "hpu", "mtia", "xla", "hip", "ipu", "
 _OTHER_NAME = "standin"
 
 
+def stand_in_device(profile: Profile) -> str:
+    return _OTHER_NAME if profile.device in _BUILT_IN_DEVICES else profile.device
+
+
 def real_environment(profile: Profile | None, output: Path) -> dict[str, str]:
     """With the output folder importable."""
     paths = [str(output), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
@@ -26,7 +30,7 @@ def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
     environment = real_environment(profile, output)
     if profile.device == "cpu":
         return environment
-    device = _OTHER_NAME if profile.device in _BUILT_IN_DEVICES else profile.device
+    device = stand_in_device(profile)
     settings = {
         "library": str(device_library()),
         "device": device,

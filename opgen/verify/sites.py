@@ -34,7 +34,7 @@ class Site:
         if isinstance(self.worker, str):
             return Answer(False, self.worker)
         where = {"platform": self.platform, "device": self.device} if self.platform else {}
-        answer = self.worker.ask(Job(f"tasks:{task}", where | arguments, self.seconds))
+        answer = self.worker.ask(Job(task if ":" in task else f"tasks:{task}", where | arguments, self.seconds))
         if answer.passed or answer.case in answer.detail:
             return answer
         return replace(answer, detail=f"{answer.case}: {answer.detail}")

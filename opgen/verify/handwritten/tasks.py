@@ -1,0 +1,150 @@
+"""The jobs that a worker runs on a hand-written package. Each has a process of its own, and loads the package once."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from opgen.verify.handwritten.loading import LOADERS, NotJudged, Target, Watch, overload_named, register
+from opgen.verify.handwritten.op_level import check_behaviour
+from opgen.verify.handwritten.samples import Sample, samples_of
+from opgen.verify.handwritten.trial import Trial, placed
+
+Report = dict[str, Any]
+
+_SIGNATURE = "(dispatch_key='AutogradPrivateUse1', counter=None, platform=None)"
+_IMPORT_CURE = (
+    "import the package's own modules relatively if `__package__` is set, and otherwise put its folder on `sys.path`"
+)
+
+
+def _task(function: Callable[..., Report]) -> Callable[..., Report]:
+    @wraps(function)
+    def run(target: Report, **arguments: Any) -> Report:
+        place = Target(**target)
+        place.start()
+        try:
+            return function(place, **arguments)
+        except NotJudged as reason:
+            return {"detail": str(reason), "status": "not-run"}
+        except AssertionError as findings:
+            return {"detail": str(findings), "status": "fail"}
+
+    return run
+
+
+def _load(target: Target, mode: str) -> ModuleType:
+    try:
+        module = LOADERS[mode](target.folder)
+        found = getattr(module, "register_a1", None)
+    except Exception as error:
+        raise AssertionError(f"it does not load: {target.explain(error)}; {_cure(target, error)}") from None
+    if not callable(found):
+        file = "__init__.py" if mode == "as a package" else "register.py"
+        raise AssertionError(f"it has no `register_a1`; export that from {file}")
+    return module
+
+
+def _cure(target: Target, error: Exception) -> str:
+    if not isinstance(error, ImportError):
+        return "mend that line"
+    top = (error.name or "ops").partition(".")[0]
+    if top == "ops" or any(target.folder.glob(f"{top}*")):
+        return _IMPORT_CURE
+    return f"install `{top}`, or import it only where it is used"
+
+
+@_task
+def discover(target: Target, mode: str) -> Report:
+    """The aten operators that `register_a1` gives a kernel."""
+    watch = Watch()
+    register(target, _load(target, mode).register_a1, {})
+    watch.unregister()
+    if not watch.keys:
+        raise AssertionError("register_a1 registers nothing; it should call `impl` on a `torch.library.Library`")
+    if not (names := [name for name in watch.keys if name.startswith("aten::")]):
+        raise NotJudged(f"it registers {', '.join(watch.keys)}, which no native operator can be compared with")
+    for name in names:
+        overload_named(name)
+    return {"operators": names}
+
+
+@_task
+def prepare(target: Target, operators: list[str], file: str) -> Report:
+    """Importing OpInfo takes seconds, so one job does it for the others."""
+    dtypes = [getattr(torch, name) for name in target.dtypes]
+    try:
+        samples = {name: samples_of(overload_named(name), dtypes) for name in operators}
+    except ModuleNotFoundError as error:
+        raise AssertionError(f"PyTorch's OpInfo needs `{error.name}`; install opgen's `verify` extra") from None
+    torch.save(samples, file)
+    return {}
+
+
+def _samples(file: str) -> dict[str, list[Sample]]:
+    return torch.load(file, weights_only=False) if Path(file).exists() else {}  # type: ignore[no-any-return]
+
+
+@_task
+def packaging(target: Target, mode: str, file: str) -> Report:
+    """A call is part of loading, since kernels are imported on first use."""
+    trials = [trial for name, samples in _samples(file).items() for trial in _first_valid(target, name, samples)]
+    watch = Watch()
+    register_a1 = _load(target, mode).register_a1
+    notes = _eager_imports(target) if mode == "as a package" else []
+    parameters = inspect.signature(register_a1).parameters.values()
+    found = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
+    faults = [] if found == _SIGNATURE else [f"register_a1 takes {found}; callers expect {_SIGNATURE}, so take that"]
+    if trials:
+        faults += _faults_in_use(target, register_a1, trials)
+    if faults:
+        raise AssertionError("\n".join(faults))
+    return {"called": bool(watch.hits), "notes": notes}
+
+
+def _first_valid(target: Target, name: str, samples: list[Sample]) -> list[Trial]:
+    for sample in samples:
+        with suppress(Exception):
+            native, ours = (Trial(overload_named(name), placed(sample, target.device), "no_grad") for _ in range(2))
+            native.forward()
+            return [ours]
+    return []
+
+
+def _faults_in_use(target: Target, register_a1: Callable[..., Any], trials: list[Trial]) -> list[str]:
+    library = register(target, register_a1, {"n": 0})
+    faults = []
+    if not isinstance(library, torch.library.Library):
+        faults.append(f"register_a1 returns {type(library).__name__}; return the `torch.library.Library`")
+    for trial in trials:
+        try:
+            trial.forward()
+        except ImportError as error:
+            faults.append(f"its first call fails: {target.explain(error)}; {_cure(target, error)}")
+        except Exception:
+            continue  # the kernel has loaded, and `op_level` judges it
+    return faults
+
+
+def _eager_imports(target: Target) -> list[str]:
+    own = [
+        item
+        for item in list(sys.modules.values())
+        if str(getattr(item, "__dict__", {}).get("__file__")).startswith(target.path)
+    ]
+    values = [value for module in own for value in vars(module).values()]
+    if any(isinstance(value, ModuleType) and value.__name__.startswith("triton") for value in values):
+        return ["loading it imports Triton, which FlagOS-OP's CI does not have; import the kernel on first use"]
+    return []
+
+
+@_task
+def op_level(target: Target, mode: str, file: str) -> Report:
+    detail, notes = check_behaviour(target, lambda: _load(target, mode), _samples(file))
+    return {"detail": detail, "notes": notes}
