@@ -16,6 +16,7 @@ from opgen.spec.document import shown
 from opgen.spec.evidence import DEVICE_CHECKS, Baseline, Timing
 from opgen.spec.profile import Profile
 from opgen.translation import Phrase
+from opgen.verify.compiling.check import check_compile, has_kernel_to_compile
 from opgen.verify.performance import Gate, baseline_of
 from opgen.verify.records import owner_command, with_record
 from opgen.verify.results import ORDER, Check, Status
@@ -111,7 +112,8 @@ class Verification:
     @property
     def steps(self) -> int:
         """How many checks will be reported to `progress`."""
-        return sum(1 + len(self.ports_of(package)) * (len(DEVICE_CHECKS) + 1) for package in self.packages)
+        ports = [port for package in self.packages for port in self.ports_of(package)]
+        return len(self.packages) + sum(len(DEVICE_CHECKS) + 1 + has_kernel_to_compile(port) for port in ports)
 
     def run(self, progress: Progress) -> tuple[list[Check], list[PortResult]]:
         pool = ThreadPoolExecutor(self.options.jobs)
@@ -182,13 +184,16 @@ class Verification:
         batches: list[tuple[Site, list[Future[Any]]]] = []
         for site in {result.port.name: result.site for result in results}.values():
             here = [result for result in results if result.site is site]
+            compiled = [result for result in here if has_kernel_to_compile(result.port)]
+            compiling = [submit(check_compile, result.port, result.folder, site) for result in compiled]
+            others += compiling
             # Check by check, so that one operator's checks seldom compile the same kernel at the same time.
             batch: list[Future[Any]] = [
                 submit(result.check_correctness, name) for name in DEVICE_CHECKS for result in here
             ]
             if site.evidence == "device" and here[0].port.profile.device != "cpu":
                 batch += [pool.submit(result.gate.rehearse) for result in here]
-            batches.append((site, [*batch, pool.submit(getattr, site, "probe")]))
+            batches.append((site, [*compiling, *batch, pool.submit(getattr, site, "probe")]))
         for site, batch in batches:
             for future in batch:
                 future.result()

@@ -1,0 +1,99 @@
+"""The verdict of `compile` for one operator on one platform."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from opgen.lowering.package import Port
+from opgen.verify.compiling.compilers import Compiler, Verdict
+from opgen.verify.compiling.launch import Launch
+from opgen.verify.results import Check, Evidence, Status
+from opgen.verify.sites import Site
+
+Outcome = tuple[Status, str, str]  # with its detail, and a note
+
+_BUILD_SECONDS = 1800
+_MOST_SHOWN = 3
+
+
+def has_kernel_to_compile(port: Port) -> bool:
+    if port.kind == "custom":
+        return any("triton" in source.text for source in port.kernel.sources)
+    return port.kind in ("triton", "ascendc")
+
+
+def check_compile(port: Port, folder: Path, site: Site) -> Check:
+    status, detail, note = _ascend_c(port, folder) if port.kind == "ascendc" else _triton(port, folder, site)
+    evidence: Evidence = "static" if status == "not-run" else "compiled"
+    return Check(folder.name, port.name, "compile", status, evidence, detail, (note,) if note else ())
+
+
+def _triton(port: Port, folder: Path, site: Site) -> Outcome:
+    compiler = Compiler.of(port.profile)
+    if compiler is None and not site.absence:
+        return "not-run", "its Triton compiler needs the chip, where the kernel level runs it", ""
+    answer = site.ask("opgen.verify.compiling.recording:record", folder=str(folder))
+    if not answer.passed:
+        return "fail", f"its kernels' launches could not be recorded: {answer.detail}", ""
+    launches = [Launch(**launch) for launch in answer.report["launches"]]
+    if obstacles := answer.report["obstacles"]:
+        return "not-run", "; ".join(f"{kernel}: {reason}" for kernel, reason in obstacles.items()), ""
+    if not launches:
+        return "not-run", "none of its cases launches a Triton kernel", ""
+
+    if compiler and compiler.is_installed:
+        return _judged(launches, compiler.compile(launches), f"{compiler.title} for {compiler.target}", port)
+    reason = "its vendor publishes no Triton compiler"
+    if compiler:
+        reason = f"{compiler.title} is not installed; run `opgen install-compiler {port.name}`"
+    if not site.absence:
+        return "not-run", reason, ""  # the Triton that is here is the vendor's
+    front_end = Compiler("language")
+    status, detail, _ = _judged(launches, front_end.compile(launches), front_end.title, port)
+    return ("fail", detail, "") if status == "fail" else ("not-run", f"{reason}; {detail}", "")
+
+
+def _judged(launches: Sequence[Launch], verdicts: Sequence[Verdict], compiler: str, port: Port) -> Outcome:
+    pairs = list(zip(launches, verdicts, strict=True))
+    if rejected := [(launch, verdict.error) for launch, verdict in pairs if verdict.error]:
+        firsts = {launch.kernel: f"{launch}: {error}" for launch, error in reversed(rejected)}
+        lines = [f"{compiler} rejects {len(rejected)} of {len(pairs)} launches", *sorted(firsts.values())[:_MOST_SHOWN]]
+        if any("overflow" in error for _, error in rejected):
+            lines.append(f"make the tile smaller: `tiling: {{block: N}}` under `{port.name}` in the spec sets it")
+        return "fail", "\n".join(lines), ""
+    kernels = len({launch.kernel for launch in launches})
+    detail = f"{compiler} accepts {len(pairs)} launches of {kernels} kernel{'s' * (kernels > 1)}"
+    if memory := max(verdict.memory for verdict in verdicts):
+        detail += f", which use at most {memory} bytes on the chip"
+    return "pass", detail, next((f"{launch}: {verdict.remark}" for launch, verdict in pairs if verdict.remark), "")
+
+
+def _ascend_c(port: Port, folder: Path) -> Outcome:
+    home = os.environ.get("ASCEND_HOME_PATH", "")
+    if not (home and Path(home).is_dir()):
+        return "not-run", "Ascend C compiles only with CANN; source its set_env.sh, which sets ASCEND_HOME_PATH", ""
+    if not (folder / "ascendc" / "build.sh").is_file():
+        return "fail", "ascendc/build.sh is missing; run `opgen generate`", ""
+    with tempfile.TemporaryDirectory() as scratch:
+        # A build writes beside its sources, and verify changes nothing.
+        copy = shutil.copytree(folder / "ascendc", Path(scratch, "ascendc"))
+        command = ["bash", "build.sh", port.name]
+        try:
+            result = subprocess.run(
+                command,
+                cwd=copy,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                timeout=_BUILD_SECONDS,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return "fail", f"ascendc/build.sh did not finish within {_BUILD_SECONDS} s", ""
+    if result.returncode:
+        said = result.stdout[-1000:].decode(errors="replace").strip()
+        return "fail", f"ascendc/build.sh exits with code {result.returncode}: {said}", ""
+    return "pass", f"ascendc/build.sh builds it with the CANN in {home}", ""
