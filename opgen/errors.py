@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from unicodedata import normalize
 
 KeyPath = tuple[str | int, ...]
 
@@ -58,6 +59,8 @@ class SpecError(Exception):
 def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
     """Say that `word` is no `kind`, and name the nearest choice or else all of them."""
     known = list(choices)
+    if (plain := normalize("NFKC", word)) != word:
+        return f"unknown {kind} `{word}`, which has full-width or other special characters; type `{plain}`"
     if nearest := get_close_matches(word.lower(), known, n=1):
         return f"unknown {kind} `{word}`; did you mean `{nearest[0]}`?"
     return f"unknown {kind} `{word}`; " + (f"choose from {', '.join(known)}" if known else "there are none")

@@ -78,13 +78,14 @@ def document(text):
     return parse_document(Path("spec.yaml"), text)
 
 
-@pytest.mark.parametrize("saved", [str, lambda text: "\ufeff" + text.replace("\n", "\r\n")], ids=["plain", "windows"])
+@pytest.mark.parametrize(("mark", "newline"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
 @pytest.mark.parametrize("name", EDITS)
-def test_an_edit_keeps_the_layout(name, saved):
+def test_an_edit_keeps_the_layout(name, mark, newline):
     before, settings, after = EDITS[name]
+    before, after = (mark + text.replace("\n", newline) for text in (before, after))
 
-    assert with_platform(document(saved(before)), "mlu", settings) == saved(after)
-    assert with_platform(document(saved(after)), "mlu", settings) == saved(after)
+    assert with_platform(document(before), "mlu", settings) == after
+    assert with_platform(document(after), "mlu", settings) == after
 
 
 def test_an_edit_that_would_change_another_platform_is_refused():

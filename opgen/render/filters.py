@@ -13,9 +13,17 @@ def _printable(text: str) -> str:
     return "".join(character if character.isprintable() else " " for character in text)
 
 
+# Fixed ranges, since what `str.isprintable` says changes with Python's version.
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
+
+
+def one_line(text: str) -> str:
+    return " ".join(_CONTROLS.sub(" ", text).split())
+
+
 def docstring(text: str) -> str:
     """For the inside of a Python string of any kind."""
-    return _printable(text).translate({ord("\\"): "\\\\", ord('"'): '\\"'})
+    return one_line(text).replace("\\", "\\\\").replace('"', '\\"')
 
 
 def literal(value: Any) -> str:

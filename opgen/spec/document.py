@@ -1,6 +1,8 @@
 """A YAML file as plain data in which every scalar is the text that was typed, and each key knows its place."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,12 @@ MOST_VALUES = 50_000
 
 LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = ("", "~", "null", "Null", "NULL")
+# What input methods and web pages put in place of the spaces and the colon around a key.
+_LOOKALIKE = re.compile(r" *(?:[\w-]+:?)?([\xa0\u3000\uff1a])", re.ASCII)
+_HINTS = {
+    r"\t": "; indent with spaces, not tabs",
+    r"^ *\w+: +([-*`@%!\"']|[^\[{].*: )": "; put the value in quotes",
+}
 
 
 def shown(path: Path) -> str:
@@ -118,10 +126,7 @@ class _Reader:
                 self._check_depth(depth, event.start_mark)
             root: yaml.Node | None = yaml.compose(text, LOADER)
         except yaml.MarkedYAMLError as error:
-            cause = ", ".join(part for part in (error.context, error.problem) if part)
-            line = "".join(text.split("\n")[error.problem_mark.line :][:1]) if error.problem_mark else ""
-            hint = "; indent with spaces, not tabs" if "\t" in line else ""
-            raise InputError(self._problem(f"not valid YAML: {cause}{hint}", error.problem_mark)) from None
+            raise InputError(self._syntax_problem(text, error)) from None
         except yaml.YAMLError as error:
             raise InputError(self._problem(f"not valid YAML: {str(error).splitlines()[0]}", None)) from None
         return root
@@ -155,6 +160,18 @@ class _Reader:
         if isinstance(node, yaml.SequenceNode):
             return [self._value(item, depth + 1) for item in node.value]
         return None if not getattr(node, "style", None) and node.value in _NULLS else node.value
+
+    def _syntax_problem(self, text: str, error: yaml.MarkedYAMLError) -> Problem:
+        """PyYAML's words describe its parser, so the usual causes are added in the user's."""
+        lines = text.split("\n")[: getattr(error.problem_mark, "line", 0) + 1]
+        for number, line in enumerate(lines, 1):
+            if match := _LOOKALIKE.match(line):
+                name, plain = unicodedata.name(match[1]).lower(), unicodedata.normalize("NFKC", match[1])
+                place = Location(shown(self.path), number, match.end())
+                return Problem(f"not valid YAML: this is the {name}; type {plain!r} instead", place)
+        cause = ", ".join(part for part in (error.context, error.problem) if part)
+        hint = next((hint for pattern, hint in _HINTS.items() if re.search(pattern, lines[-1])), "")
+        return self._problem(f"not valid YAML: {cause}{hint}", error.problem_mark)
 
     def _check_depth(self, depth: int, mark: object) -> None:
         if depth > DEEPEST_NESTING:

@@ -11,6 +11,7 @@ from opgen.errors import InputError
 from opgen.spec.document import Document, parse_document
 from opgen.spec.layout import Span, layout
 
+_BREAK = r"\r\n?|\n"
 UNSET = object()  # a change that empties a key, where None leaves it as it is
 
 
@@ -87,13 +88,13 @@ def _with_value(text: str, path: Sequence[str], wanted: Any) -> str:
 def _appended(text: str, collection: Span, item: str) -> str:
     if not collection.children:
         return text[: collection.end - 1] + item + text[collection.end - 1 :]
-    end, newline = collection.children[-1].end, "\r\n" if "\r\n" in text else "\n"
+    end, newline = collection.children[-1].end, next(iter(re.findall(_BREAK, text)), "\n")
     comma = " ," if text[end - 1] == ":" else ","
-    if collection.is_flow and "\n" not in text[end : collection.end]:
+    if collection.is_flow and newline not in text[end : collection.end]:
         return f"{text[:end]}{comma} {item}{text[end:]}"
     indent = _indent(text, collection.items[-1].start)
     # Comments that are indented further belong to the item above.
-    rest_of_item = re.compile(rf"[^\r\n]*(\r?\n{indent} +#[^\r\n]*)*").match(text, end)
+    rest_of_item = re.compile(rf"[^\r\n]*({newline}{indent} +#[^\r\n]*)*").match(text, end)
     assert rest_of_item
     tail = rest_of_item[0]
     if collection.is_flow:
@@ -112,7 +113,7 @@ def _as_mapping(text: str, key: Span, names: Span) -> str:
 
 
 def _indent(text: str, offset: int) -> str:
-    line = text[text.rfind("\n", 0, offset) + 1 : offset]
+    line = re.split(_BREAK, text[:offset])[-1]
     return " " * (len(line) - len(line.lstrip(" ")))
 
 
