@@ -152,3 +152,11 @@ def test_the_stand_in_refuses_native_frequency_scaling_as_the_chip_does():
     out = functional.embedding(tensor(INDICES), draw(7, 9, requires_grad=True), scale_grad_by_freq=True)
     with pytest.raises(RuntimeError, match="does not support scale_grad_by_freq"):
         out.sum().backward()
+
+
+@only_on("p800-kunlunxin", "cuda")
+@pytest.mark.parametrize("key", ["CUDA", "AutogradCUDA"])
+def test_the_chips_own_keys_work_on_its_stand_in(key):
+    with register_a1(key, counter := {}):
+        functional.embedding(tensor(INDICES), draw(7, 9))
+    assert counter == {"n": 1}

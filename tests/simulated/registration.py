@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 import pytest
 import torch
@@ -256,6 +256,27 @@ def test_an_override_passes_other_dtypes_to_the_native_kernel_once(mode):
     assert_close(out, EMBEDDING.reference(x))
 
 
+@pytest.mark.parametrize("key", KEYS)
+def test_the_vendors_own_kernel_is_replaced_in_silence_and_is_the_fallback(key, capfd):
+    calls, counter = [], {}
+
+    def vendors(weight, indices, *options):
+        calls.append(weight.dtype)
+        return weight[indices]
+
+    with torch.library._scoped_library("aten", "IMPL") as vendor:
+        vendor.impl("embedding", vendors, key)
+        with EMBEDDING.register(BACKEND_KEY, counter):
+            for dtype in (torch.float32, torch.float64):
+                x = draw(4, 5, dtype=dtype, requires_grad=True)
+                EMBEDDING.dispatched(x).sum().backward()
+                assert x.grad[:, 0].tolist() == [1, 1, 3, 1]
+        EMBEDDING.dispatched(draw(4, 5, dtype=torch.float16))
+    assert calls == [torch.float64, torch.float16]
+    assert counter == {"n": 1, "fallback": 1}
+    assert capfd.readouterr() == ("", "")
+
+
 @pytest.mark.parametrize("mode", MODES)
 def test_a_new_operator_names_the_dtypes_that_it_has(mode):
     with mode(), pytest.raises(RuntimeError, match=r"float64 is not supported.*float16, bfloat16, float32"):
@@ -346,3 +367,17 @@ def test_p800_is_told_from_nvidia_by_its_module(subject, monkeypatch, modules, p
     assert platform == facade.get_backend("cuda").PLATFORM
     with pytest.raises(RuntimeError, match="is not present"):
         subject.register("CUDA", platform="cuda" if modules else "p800")
+
+
+@only_on("cpu")
+@pytest.mark.parametrize(
+    ("name", "platform"),
+    [("Ascend910B4", "ascend910b"), ("Ascend910_9391", "ascend910_93"), ("Ascend950PR", "ascend950")],
+)
+def test_ascend_chips_are_told_apart_by_name(monkeypatch, name, platform):
+    from opgen_runtime.profiles import known_profiles
+
+    monkeypatch.setitem(sys.modules, "torch_npu", ModuleType("torch_npu"))
+    monkeypatch.setattr(torch, "npu", SimpleNamespace(get_device_name=lambda index: name), raising=False)
+    device = SimpleNamespace(type="npu", index=0)  # torch knows no such type here
+    assert [profile.name for profile in known_profiles().values() if profile.recognises(device)] == [platform]
