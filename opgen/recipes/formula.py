@@ -64,11 +64,11 @@ class FormulaRecipe(Recipe):
             "positions": tuple(map(names.index, formula.tensors)),
             "results": results,
             "reduces": bool(formula.reductions),
-            "spanning": self._spanning,
+            "spanning": self.spanning,
         }
 
     @cached_property
-    def _spanning(self) -> tuple[tuple[str, ...], ...]:
+    def spanning(self) -> tuple[tuple[str, ...], ...]:
         """Sets of tensors that must span all the columns between them for one kernel to serve a call."""
         values = [node.operands[0] for node in self.formula.reductions] + list(self.formula.results)
         return tuple(dict.fromkeys(self.formula.column_sources(node) for node in values if node.level is Level.ELEMENT))
@@ -144,7 +144,7 @@ class FormulaRecipe(Recipe):
         if any(self.formula.sources(result) == (name,) for result in self.formula.results):
             return []
         shapes = [self._shape(name, "last")]
-        if (name,) not in self._spanning and self.formula.pieces[name] == 1:
+        if (name,) not in self.spanning and self.formula.pieces[name] == 1:
             shapes += [["leading", "1"], []]
         return [{"shape": shape} for shape in shapes]
 

@@ -73,6 +73,12 @@ def _operator(text: str) -> str:
     return text
 
 
+def _category(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", text):
+        raise ValueError(f"{text!r} is no category; write one folder's name, such as `activation`, `norm` or `index`")
+    return text
+
+
 def _memory_size(value: Any) -> int | None:
     return None if str(value).strip().lower() == "query" else byte_count(value)
 
@@ -134,6 +140,9 @@ class Spec(Model):
     dtypes: Dtypes = Field(("float16", "bfloat16", "float32"), description="The dtypes to generate and test for.")
     platforms: dict[Annotated[str, AfterValidator(_platform)], PlatformEntry] = Field(
         description="Each platform's name, with any settings that differ from its profile."
+    )
+    category: Annotated[str, AfterValidator(_category)] | None = Field(
+        None, description="The folder under `experimental/` in CANN ops-nn that an Ascend C kernel belongs in."
     )
     cases: Cases = Field(default_factory=Cases, description="Your own test cases, beside the recipe's.")
     tolerance: Tolerance = Field(default_factory=Tolerance, description="How close to the reference a result must be.")
