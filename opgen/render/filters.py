@@ -8,11 +8,6 @@ from typing import Any
 from opgen import naming
 from opgen.lowering.values import python_tuple
 
-
-def _printable(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
-
-
 # Fixed ranges, since what `str.isprintable` says changes with Python's version.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")
 
@@ -42,7 +37,7 @@ def literal(value: Any) -> str:
 
 def markdown(text: str) -> str:
     """For a paragraph or a table cell."""
-    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", " ".join(_printable(text).split()))
+    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", one_line(text))
     return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)])", r"\1\\\2", escaped)
 
 
