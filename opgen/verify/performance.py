@@ -15,6 +15,7 @@ from opgen.workspace.manifest import digest
 from opgen.workspace.workspace import Workspace
 
 WARN, FAIL = 1.2, 1.3
+_FASTEST_MACHINE = 0.9  # beyond this, native has itself become faster, which is no fault of ours
 _MOST_ROUNDS = 5
 _BASELINE_ROUNDS = 3
 _CAREFUL = {"seconds": 0.4}
@@ -116,7 +117,7 @@ class Gate:
             self.folder
         )
         machine = row.native_ms / entry.native_ms if same_native and row.native_ms and entry.native_ms else 1.0
-        return row.ours_ms / entry.metrics.latency_ms / max(machine, 1.0)
+        return row.ours_ms / entry.metrics.latency_ms / max(machine, _FASTEST_MACHINE)
 
     def _judge(self, rows: Sequence[Timing]) -> tuple[Status, str, list[str]]:
         expected = self._expected

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from typing import Any
 
+from opgen.errors import BlockedError
 from opgen.lowering.package import Package
 from opgen.render.reports import fingerprint
-from opgen.spec.document import shown
-from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, file_name
+from opgen.spec.document import LARGEST_FILE, shown
+from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, Stored, file_name
 from opgen.verify.performance import reference_digest
 from opgen.verify.results import ORDER, Check
 from opgen.verify.run import PortResult
@@ -33,7 +34,7 @@ def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[s
             if refusal := _refusal(result, present, everything.get(operator)):
                 messages.append(f"Not recorded in {path}: {refusal}.")
                 continue
-            written.setdefault(operator, {})[name] = _record(workspace, result).text()
+            written.setdefault(operator, {})[name] = _text(_record(workspace, result), path)
             messages.append(f"Recorded {path}{' (simulated)' if result.site.absence else ''}.")
         plan, drafts = Plan(workspace), []
         for operator, files in written.items():
@@ -45,6 +46,13 @@ def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[s
             plan.add_generated(workspace.packages(drafts), written)
             write(plan)
     return messages
+
+
+def _text(stored: Stored, path: str) -> str:
+    """A file that could not be read back would stop every later command."""
+    if len((text := stored.text()).encode()) > LARGEST_FILE:
+        raise BlockedError(f"{path} would be over the limit of {LARGEST_FILE >> 10} KiB; list fewer `bench` cases")
+    return text
 
 
 def _refusal(result: PortResult, present: Plan, package: Package | None) -> str:
@@ -87,7 +95,7 @@ def store_baselines(workspace: Workspace, results: Sequence[PortResult]) -> list
         for result in (result for result in results if not result.site.absence):
             path = workspace.specs / result.package.name / file_name(BASELINES, result.port.name)
             if all(check.status == "pass" for check in result.checks):
-                plan.add_user_file(path, _baseline(workspace, result).text())
+                plan.add_user_file(path, _text(_baseline(workspace, result), shown(path)))
                 messages.append(f"Wrote the baseline {shown(path)}.")
             else:
                 messages.append(f"Left the baseline {shown(path)} alone: a check on {result.port.name} did not pass.")

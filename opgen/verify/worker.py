@@ -34,6 +34,7 @@ _WARM_MODULES = (
 _WARM_UP_SECONDS = 600
 _CASE_LOGGER = "opgen_runtime.checks"  # it hears the id of each case as that is taken up
 _MOST_PATIENCE = 5
+_LONGEST_DETAIL = 4000
 
 Message = dict[str, Any]
 
@@ -53,7 +54,7 @@ def _run(job: Message, progress: IO[str], answer: IO[bytes], output: IO[bytes]) 
         report = getattr(importlib.import_module(module), function)(**job["arguments"])
         text = json.dumps({"passed": True, "detail": str(report.get("detail", "")), "report": report}, default=str)
     except BaseException as error:
-        text = json.dumps({"passed": False, "detail": _describe(error, job["output"])})
+        text = json.dumps({"passed": False, "detail": _describe(error, job["output"])[:_LONGEST_DETAIL]})
     os.write(answer.fileno(), text.encode())
     os._exit(0)
 

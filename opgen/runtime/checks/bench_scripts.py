@@ -119,12 +119,11 @@ def bench_dispatch(folder: Path) -> int:
 
 def _time_route(folder: Path, platform: str, device: str, case: Case, route: str, pace: Pace) -> dict[str, Any]:
     subject = Subject.at(folder, platform, device)
-    values, counter = case.values(), dict[str, int]()
-    arguments = case.placed(values, subject.device)
+    arguments, counter = case.placed(case.values(), subject.device), dict[str, int]()
     with ExitStack() as stack:
         try:
             if route != "native":
-                benchmark.require_hit(subject, case, values)
+                benchmark.require_hit(subject, case, arguments)
             if route == "registered":
                 stack.enter_context(subject.register(counter))
                 positional, named = subject.operator.split(arguments)

@@ -64,24 +64,24 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
 def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace) -> Iterator[Row]:
     start = time.monotonic()
     for case in cases:
-        values = case.values()
+        arguments = case.placed(case.values(), subject.device)
         for direction in ("forward", "backward"):
-            if row := _row(subject, case, values, direction, names, pace):
+            if row := _row(subject, case, arguments, direction, names, pace):
                 yield row | {"headline": case is headline_case(cases)}
         if time.monotonic() - start > pace.total_seconds:
             return
 
 
 def _row(
-    subject: Subject, case: Case, values: Arguments, direction: str, names: Sequence[str], pace: Pace
+    subject: Subject, case: Case, arguments: Arguments, direction: str, names: Sequence[str], pace: Pace
 ) -> Row | None:
     workloads, reasons = dict[str, Workload](), dict[str, str]()
     for name in names:
         try:
             if name == "ours":
-                require_hit(subject, case, values)
+                require_hit(subject, case, arguments)
             prepare = forward if direction == "forward" else backward
-            if workload := prepare(subject, name, case.placed(values, subject.device)):
+            if workload := prepare(subject, name, arguments):
                 workloads[name] = workload
         except (Unsupported, NotImplementedError) as error:
             reasons[name] = str(error).partition("\n")[0]
@@ -101,7 +101,7 @@ def _row(
     return row | {"speedup": speedup, "warmup": timings.warmup, "iters": timings.iterations, "reasons": reasons}
 
 
-def require_hit(subject: Subject, case: Case, values: Arguments) -> None:
+def require_hit(subject: Subject, case: Case, arguments: Arguments) -> None:
     """A figure for ours is void if the native kernel did the work."""
     counter: dict[str, int] = {}
     try:
@@ -109,7 +109,7 @@ def require_hit(subject: Subject, case: Case, values: Arguments) -> None:
     except NotImplementedError:
         return  # it cannot be registered, so it is only ever called directly
     with registration:
-        subject.operator.dispatch(*case.placed(values, subject.device))
+        subject.operator.dispatch(*arguments)
     ensure(any(counter.values()), f"{case.id}: the registered call did not reach the kernel")
     if not counter.get("n"):
         raise Unsupported("the kernel passes this call on")
@@ -131,14 +131,19 @@ def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
     call = bound(subject, name, arguments)
     results = call()
     subject.profile.synchronize(subject.device, results)
-    moves_data = subject.inputs.rule not in ("metadata", "alias")
+    is_idle = not _written(subject) and any(results is item for item in arguments)
+    moves_data = not is_idle and subject.inputs.rule not in ("metadata", "alias")
     return Workload(call, subject.operator.recipe.traffic(arguments, _tensors(results)) if moves_data else 0)
 
 
 def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
     """The backward alone, from a graph that is built once. None if there is nothing to differentiate."""
-    written = [item.alias_info is not None and item.alias_info.is_write for item in subject.operator.schema.arguments]
-    inputs = _tensors([item for item, is_written in zip(arguments, written, strict=True) if not is_written])
+    written = _written(subject)
+    arguments = tuple(
+        item if not isinstance(item, torch.Tensor) else item.clone() if position in written else item.detach()
+        for position, item in enumerate(arguments)
+    )
+    inputs = _tensors([item for position, item in enumerate(arguments) if position not in written])
     leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
     outputs = [item for item in _tensors(bound(subject, name, arguments)()) if item.requires_grad]
     if not outputs:
@@ -150,6 +155,11 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     unread = [arguments[position] for position in subject.operator.recipe.unread]
     read = [item for item in inputs if not any(item is other for other in unread)]
     return Workload(call, sum(item.numel() * item.element_size() for item in (*incoming, *read, *_tensors(gradients))))
+
+
+def _written(subject: Subject) -> list[int]:
+    arguments = subject.operator.schema.arguments
+    return [position for position, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:

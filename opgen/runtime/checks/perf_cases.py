@@ -46,10 +46,10 @@ def _case(folder: Path, case_id: str, name: str) -> PerfCase:
     def make(platform: object) -> Call:
         subject = Subject.at(folder, platform)
         case = headline_case(bench_cases(subject))
-        values = case.values()
+        arguments = case.placed(case.values(), subject.device)
         if name == "ours":
-            require_hit(subject, case, values)
-        made[:] = [workload := forward(subject, name, case.placed(values, subject.device))]
+            require_hit(subject, case, arguments)
+        made[:] = [workload := forward(subject, name, arguments)]
 
         def call() -> Any:
             # Their timer waits for CUDA and MLU devices alone, and never reads a result back.
