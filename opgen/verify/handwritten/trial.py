@@ -91,9 +91,9 @@ class Baseline:
     @classmethod
     def take(cls, overload: Any, sample: Sample, device: str, mode: str) -> "Baseline":
         """Raises whatever the native operator does, for a sample that is not valid."""
-        native, again = (Trial(overload, placed(sample, device), mode) for _ in range(2))
+        native, state = Trial(overload, placed(sample, device), mode), _random_state(device)
         native.forward()
-        again.forward()
+        is_random = not torch.equal(state, _random_state(device))
         native.incoming = [_gradient_for(item) if native.leaves else None for item in native.results]
         try:
             native.backward()
@@ -106,9 +106,6 @@ class Baseline:
             wide.forward()
             wide.backward()
             exact = wide
-        is_random = torch.Tag.nondeterministic_seeded in overload.tags and any(
-            map(_difference, again.results, native.results)
-        )
         return cls(native, exact, is_random, is_uninitialised="empty" in overload.name())
 
     def differences(self, ours: Trial) -> Iterator[tuple[str, str]]:
@@ -135,6 +132,11 @@ class Baseline:
             yield from ((kind, difference) for difference in map(_difference, *sides) if difference)
 
 
+def _random_state(device: str) -> torch.Tensor:
+    module = torch.get_device_module(device)
+    return torch.get_rng_state() if module is torch.cpu else module.get_rng_state(torch.device(device))
+
+
 def _gradient_for(result: Any) -> torch.Tensor | None:
     if not (torch.is_tensor(result) and result.requires_grad):
         return None
@@ -151,7 +153,7 @@ def _strides(tensor: torch.Tensor) -> list[int]:
     return [stride for stride, size in pairs if size > 1 and tensor.numel()]
 
 
-def _difference(ours: Any, native: Any, exact: Any = None) -> str:
+def _difference(ours: Any, native: Any, exact: Any) -> str:
     if not (torch.is_tensor(ours) or torch.is_tensor(native)):
         return "" if repr(ours) == repr(native) else f"it is {ours!r}, and native {native!r}"
     # An input that has no part in the result has no gradient, or one of zeros.
