@@ -82,7 +82,7 @@ def ascend(launch: Message, target: str, folder: str) -> Message:
     defaults = {"compile_on_910_95": is_a5, "enable_select_analysis": is_a5, "multibuffer": not is_a5}
     options = defaults | launch["options"] | {"debug": False}
     source.write_text(_linalg(launch, target, folder, options), "utf-8")
-    command = [
+    command: list[str | Path] = [
         *(tools / "bishengir-compile", source, f"--target={target}", "-o", source.with_suffix("")),
         *(f"--enable-{stage}-compile=true" for stage in ("hfusion", "hivm", "triton-kernel")),
         f"--enable-auto-multi-buffer={options['multibuffer']}",

@@ -165,7 +165,7 @@ def _first_of_each_kind(cases: Sequence[_Case]) -> dict[str, str]:
 def _success(samples: Mapping[str, Sequence[Sample]], cases: Sequence[_Case]) -> str:
     served = [case for case in cases if case.ours.results]
     compared = [case for case in served if not case.baseline.is_random]
-    reached = f"{', '.join(samples)} is reached in all three grad modes, and outlives garbage collection"
+    reached = f"its registration of {', '.join(samples)} is reached in three grad modes and outlives garbage collection"
     if unjudged := [name for name in samples if all(case.name != name for case in compared)]:
         raise NotJudged(f"the values of {', '.join(unjudged)} are not judged: each call is random, refused or invalid")
     gradients = sum(bool(case.ours.gradients) for case in compared)

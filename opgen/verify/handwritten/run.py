@@ -58,7 +58,7 @@ class _Examination:
             found = self._ask("prepare", operators=found.report["operators"], file=self.samples)
         yield self._packaging({mode: self._ask("packaging", mode=mode, file=self.samples) for mode in _MODES})
         answer = self._ask("op_level", mode=mode, file=self.samples) if _status(found) == "pass" else found
-        yield self._check("op_level", [answer], answer.detail)
+        yield self._check("op_level", [found, answer], answer.detail)
         for level in ("kernel_level", "framework_level"):
             detail = (
                 f"only its own test knows this level; on the chip, run `python {shown(self.folder / 'example.py')}`"

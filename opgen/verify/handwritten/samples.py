@@ -36,11 +36,14 @@ def _described(tensor: torch.Tensor) -> str:
     return f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}{strides}"
 
 
-def samples_of(overload: Any, dtypes: Sequence[torch.dtype]) -> list[Sample]:
+def schema_samples(overload: Any, dtypes: Sequence[torch.dtype]) -> list[Sample]:
     """Not all of them are valid: the native operator is the judge of that."""
     torch.manual_seed(0)
-    made = [sample for dtype in dtypes for sample in _from_schema(overload._schema, dtype, dtypes)]
-    return made + [sample for dtype in dtypes for sample in _from_opinfo(overload, dtype)]
+    return [sample for dtype in dtypes for sample in _from_schema(overload._schema, dtype, dtypes)]
+
+
+def opinfo_samples(overload: Any, dtypes: Sequence[torch.dtype]) -> list[Sample]:
+    return [sample for dtype in dtypes for sample in _from_opinfo(overload, dtype)]
 
 
 def _from_schema(schema: Any, dtype: torch.dtype, dtypes: Sequence[torch.dtype]) -> Iterator[Sample]:
@@ -90,7 +93,7 @@ def _from_opinfo(overload: Any, dtype: torch.dtype) -> list[Sample]:
     for entry in op_db:
         names = {entry.name.removeprefix("nn.functional."), entry.aten_name}
         function = entry.inplace_variant if name.endswith("_") else entry.op
-        if names & {name, name.strip("_")} and function and entry.supports_dtype(dtype, "cpu"):
+        if names & {name, name.strip("_")} and function is not None and entry.supports_dtype(dtype, "cpu"):
             inputs = list(entry.sample_inputs("cpu", dtype))
             for item in inputs[:3]:
                 with suppress(Exception):  # not every input has a strided form

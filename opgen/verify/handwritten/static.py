@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from opgen.naming import platform_module
+from opgen.spec.evidence import LEVELS
 from opgen.spec.profile import Profile
 from opgen.verify.links import broken_links
-from opgen.verify.results import LEVELS, Check, verdict
+from opgen.verify.results import Check, verdict
 from opgen.verify.static import text_of
 
 _CORE_FILES = ("README.md", "REPORT.md", "__init__.py", "reference.py", "register.py", "example.py")

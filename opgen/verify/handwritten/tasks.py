@@ -13,7 +13,7 @@ import torch
 
 from opgen.verify.handwritten.loading import LOADERS, NotJudged, Target, Watch, overload_named, register
 from opgen.verify.handwritten.op_level import check_behaviour
-from opgen.verify.handwritten.samples import Sample, samples_of
+from opgen.verify.handwritten.samples import Sample, opinfo_samples, schema_samples
 from opgen.verify.handwritten.trial import Trial, placed
 
 Report = dict[str, Any]
@@ -79,16 +79,19 @@ def discover(target: Target, mode: str) -> Report:
 def prepare(target: Target, operators: list[str], file: str) -> Report:
     """Importing OpInfo takes seconds, so one job does it for the others."""
     dtypes = [getattr(torch, name) for name in target.dtypes]
+    samples = {name: schema_samples(overload_named(name), dtypes) for name in operators}
+    notes = []
     try:
-        samples = {name: samples_of(overload_named(name), dtypes) for name in operators}
+        for name in operators:
+            samples[name] += opinfo_samples(overload_named(name), dtypes)
     except ModuleNotFoundError as error:
-        raise AssertionError(f"PyTorch's OpInfo needs `{error.name}`; install opgen's `verify` extra") from None
+        notes.append(f"its inputs come from the schema alone; install `{error.name}` for those of PyTorch's OpInfo")
     torch.save(samples, file)
-    return {}
+    return {"notes": notes}
 
 
 def _samples(file: str) -> dict[str, list[Sample]]:
-    return torch.load(file, weights_only=False) if Path(file).exists() else {}  # type: ignore[no-any-return]
+    return torch.load(file, weights_only=False) if Path(file).exists() else {}
 
 
 @_task
