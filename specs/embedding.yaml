@@ -11,6 +11,9 @@ roles:
 delegate:
   forward: aten::index_select
   backward: aten::embedding_backward
+differences:
+  - Gradients of repeated indices are summed in float32 and rounded once, so they may be more exact than the native ones.
+  - On a chip whose profile lacks sparse gradients, sparse=True works forward and raises NotImplementedError backward.
 dtypes: [float16, bfloat16, float32]
 platforms:
   cpu:

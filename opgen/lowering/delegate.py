@@ -46,6 +46,7 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
         (Source(f"kernel/{module}.py", template, {**context, **calls}),),
         has_backward=delegate.backward is not None,
         rounds_once=False,
+        has_history=delegate.backward is None and delegate.forward == operator.schema.qualified_name,
         bindings={
             "Forward": f"`{delegate.forward}`",
             "Backward": f"`{delegate.backward}`" if delegate.backward else otherwise,

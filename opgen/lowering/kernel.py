@@ -51,6 +51,7 @@ class Kernel:
     rounds_once: bool  # whether tests may demand the correctly rounded result
     bindings: Mapping[str, str]  # for PLATFORM.md and `opgen explain`: what the kernel is on this platform
     features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
+    has_history: bool = False  # whether autograd can follow the torch operators that an override's forward calls
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
 
 

@@ -10,7 +10,14 @@ def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/reference.py.jinja")
     bindings = {"Forward": "the reference", "Backward": "autograd through the reference"}
-    return Kernel(module, (source,), has_backward=False, rounds_once=False, bindings=bindings)
+    return Kernel(
+        module,
+        (source,),
+        has_backward=False,
+        rounds_once=False,
+        bindings=bindings,
+        has_history=operator.schema.is_override,
+    )
 
 
 def reference(operator: Operator) -> Source:

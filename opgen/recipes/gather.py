@@ -23,14 +23,12 @@ class GatherRecipe(Recipe):
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
         super().__init__(spec, schema, files)
-        if sorted(spec.roles.values()) != sorted(argument.name for argument in schema.arguments):
-            raise SpecError("each argument of a gather plays exactly one role", "roles")
+        self._require_all_played()
         if [result.type for result in schema.results] != [Type("Tensor")]:
             raise SpecError("a gather gives one new tensor, so the schema ends in `-> Tensor`", "schema")
 
     def runtime_arguments(self) -> Mapping[str, object]:
-        names = [argument.name for argument in self.schema.arguments]
-        return {role: names.index(self.spec.roles[role]) for role in ("table", "indices")}
+        return self._positions("table", "indices")
 
     def argument_defaults(self) -> Mapping[str, object]:
         return self._by_argument(
@@ -58,6 +56,3 @@ class GatherRecipe(Recipe):
             group("strided", [[3, 5]], [9], [18], table=layouts, indices={"layout": "transposed"}),
             group("repeats", [[40]], [4], [9], padding_index=["-1", "2"], scale_by_frequency=["False", "True"]),
         ]
-
-    def _by_argument(self, **by_role: object) -> dict[str, object]:
-        return {self.spec.roles[role]: value for role, value in by_role.items() if role in self.spec.roles}

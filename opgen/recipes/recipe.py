@@ -24,6 +24,7 @@ class Recipe(ABC):
 
     name: ClassVar[str]
     admits: ClassVar[bool] = False  # whether each backend first asks the runtime class to `admit` a call
+    hooks: tuple[str, ...] = ()  # the optional functions that an override's own reference defines
     rule: ClassVar[str] = "tolerance"
     roles: ClassVar[Mapping[str, Role]] = {}
 
@@ -49,6 +50,22 @@ class Recipe(ABC):
     def runtime_arguments(self) -> Mapping[str, object]:
         """The literals that the recipe's class in the runtime is built from."""
         return {}
+
+    def _require_all_played(self) -> None:
+        if sorted(self.spec.roles.values()) != sorted(argument.name for argument in self.schema.arguments):
+            raise SpecError(f"in the {self.name} recipe, each argument plays exactly one role", "roles")
+
+    def _positions(self, *roles: str) -> dict[str, int]:
+        """The position of the argument that plays each of these roles, if one does."""
+        names = [argument.name for argument in self.schema.arguments]
+        return {role: names.index(self.spec.roles[role]) for role in roles if role in self.spec.roles}
+
+    def _by_argument(self, **by_role: object) -> dict[str, object]:
+        return {self.spec.roles[role]: value for role, value in by_role.items() if role in self.spec.roles}
+
+    def _group(self, name: str, shapes: object, dtypes: Sequence[str] = (), **by_role: object) -> CaseGroup:
+        group = {"name": name, "shapes": shapes, "arguments": self._by_argument(**by_role)}
+        return CaseGroup.model_validate(group | ({"dtypes": list(dtypes)} if dtypes else {}))
 
     def _check_roles(self) -> None:
         for role, name in self.spec.roles.items():

@@ -11,6 +11,7 @@ from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
 
 REFERENCE_FILE = "reference.py"
+_HOOKS = ("supports", "while_registered")
 
 
 class ReferenceRecipe(Recipe):
@@ -30,6 +31,7 @@ class ReferenceRecipe(Recipe):
         if not defined & set(accepted):
             raise SpecError(f"`{place}` defines no function called `{accepted[0]}`", "recipe")
         self.function = next(name for name in accepted if name in defined)
+        self.hooks = tuple(name for name in _HOOKS if name in defined and schema.is_override)
 
     def case_groups(self) -> Sequence[CaseGroup]:
         # Only the author knows which shapes the function takes, so the guesses yield to theirs.

@@ -35,6 +35,7 @@ class Operator(ABC):
         self._reference = reference
         arguments = self.schema.arguments
         self.tensor_positions = [index for index, item in enumerate(arguments) if _is_tensor(item)]
+        self.written = [index for index, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
         self.keywords = [item.name for item in arguments if item.kwarg_only]
         self._backends: dict[torch.device, Backend] = {}
 

@@ -5,97 +5,155 @@ version counters. A shim goes in at the Autograd key only where that is not enou
 no derivative of its own; where the vendor has a kernel there; and for a kernel that brings its own backward.
 """
 
+import re
 import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cached_property
 from typing import Any
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from .backends import Backend
-from .dispatch import THREAD, Arguments, Counter, are_plain, count, in_forward_mode, is_plain, run_inside
+from .dispatch import Arguments, Counter, are_plain, in_forward_mode, needs_gradient, run_inside
+from .interception import AtAutograd, AtBackend
 from .operator import Operator
 from .profiles import Profile
 from .registration import Registration
 from .target import Unsupported
 
+_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter, type(None))
+
 
 class Override(Operator):
+    def __init__(
+        self,
+        schema: str,
+        *,
+        unregistrable: str = "",
+        while_registered: Callable[[], AbstractContextManager[object]] = nullcontext,
+        **parts: Any,
+    ) -> None:
+        super().__init__(schema, **parts)
+        self.unregistrable = unregistrable  # the reason
+        self._while_registered = while_registered
+        self._returns_dtype = [str(item.real_type) for item in self.schema.returns] == ["ScalarType"]
+        self._device_positions = [
+            index for index, item in enumerate(self.schema.arguments) if "Device" in str(item.real_type)
+        ]
+
     @property
     def qualified_name(self) -> str:
         name: str = self.overload.name()
         return name
 
+    @cached_property
+    def native_keys(self) -> frozenset[str]:
+        """The dispatch keys that had a kernel before we registered any."""
+        return frozenset(re.findall(r"^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(self.qualified_name), re.M))
+
+    @cached_property
+    def is_composite(self) -> bool:
+        return "CompositeImplicitAutograd" in self.native_keys
+
+    @cached_property
+    def _needs_native_autograd(self) -> bool:
+        """Running the operator again, as our own autograd does, would draw again, write again or lose a view."""
+        aliases = any(item.alias_info for item in self.schema.arguments)
+        return not self.is_composite and (aliases or self.recipe.is_random)
+
+    def device_of(self, arguments: Arguments) -> torch.device:
+        for position in self._device_positions:
+            if arguments[position] is not None:
+                return torch.device(arguments[position])
+        return super().device_of(arguments) if self.tensor_positions else torch.get_default_device()
+
     def composed(self, *arguments: Any) -> Any:
-        return run_inside(self.dispatch, arguments)
+        results = run_inside(self.dispatch, arguments)
+        if self._returns_dtype:  # which torch.ops gives as the number of its enumerator
+            return torch.ops.aten.empty.memory_format([], dtype=results, device="meta").dtype
+        return results
+
+    def serve(self, backend: Backend, arguments: Arguments) -> Any:
+        if getattr(backend, "HAS_HISTORY", False):
+            return run_inside(backend.forward, arguments)
+        if self.written:
+            raise Unsupported("only native autograd can track a change in place")
+        if backend.backward is None and needs_gradient(arguments):
+            results = self.recipe.with_history(backend.forward, arguments)
+            if results is not None:
+                return results
+        return super().serve(backend, arguments)
 
     def direct(self, *arguments: Any) -> Any:
         """Run the kernel of the tensors' platform, whether or not it is registered."""
-        if not are_plain(arguments) or in_forward_mode() or torch._C._len_torch_dispatch_stack():
+        if not self._is_ordinary(arguments):
             return self.composed(*arguments)
+        backend = self.backend_for(self.device_of(arguments))
+        if self._needs_native_autograd and (needs_gradient(arguments) or not self.recipe.is_random):
+            with _BelowAutograd(self, backend):
+                return self.composed(*arguments)
         try:
-            return self.serve(self.backend_for(self.device_of(arguments)), arguments)
+            return self.serve(backend, arguments)
         except Unsupported:
-            return self.composed(*arguments)
+            pass
+        return self.composed(*arguments)
+
+    def _is_ordinary(self, arguments: Arguments) -> bool:
+        """Whether the dispatcher would do nothing but autograd on the way to a dense kernel."""
+        if in_forward_mode() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
+            return False
+        if "AutocastCUDA" in self.native_keys and torch._C._is_any_autocast_enabled():
+            return False
+        if self._device_positions and self.device_of(arguments).type == "meta":
+            return False
+        return all(type(arguments[index]) in _ORDINARY_TYPES for index in self.tensor_positions) and are_plain(
+            arguments
+        )
 
     def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
-        name, backend = self.qualified_name, self.backends.load(profile)
-        if [str(item.type) for item in self.overload._schema.arguments] != [
-            str(item.type) for item in self.schema.arguments
-        ]:
-            raise RuntimeError(f"the spec says {self.schema}, but this torch has {self.overload._schema}")
-        keys = {profile.backend_key: _AtBackend}
-        autograd_key = f"Autograd{profile.backend_key}"
-        if backend.backward or _has_kernel(name, "CompositeImplicitAutograd") or _has_kernel(name, autograd_key):
-            keys[autograd_key] = _AtAutograd
+        if self.unregistrable:
+            raise NotImplementedError(f"{self.qualified_name} cannot be registered. {self.unregistrable}")
+        native = self.overload._schema
+        if [str(item.type) for item in native.arguments] != [str(item.type) for item in self.schema.arguments]:
+            raise RuntimeError(f"the spec says {self.schema}, but this torch has {native}")
+        backend, autograd_key = self.backends.load(profile), f"Autograd{profile.backend_key}"
         # Both native kernels are captured before either key changes.
-        kernels = {key: kind(self, backend, counter, torch.library.get_kernel(name, key)) for key, kind in keys.items()}
+        kernels = [AtBackend(self, backend, counter, profile.backend_key)]
+        has_own = backend.backward is not None or _has_kernel(self.qualified_name, autograd_key)
+        if self.is_composite or (has_own and not self._needs_native_autograd):
+            kernels.append(AtAutograd(self, backend, counter, autograd_key))
+        stack = ExitStack()
+        registration.on_close = stack.close
+        stack.enter_context(self._while_registered())
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
-            for key, kernel in kernels.items():
-                registration.impl(self.overload, kernel.call, key, with_keyset=True, allow_override=True)
+            for kernel in kernels:
+                options = {"with_keyset": isinstance(kernel, AtAutograd), "allow_override": True}
+                registration.impl(self.overload, kernel.call, kernel.key, **options)
 
 
 def _has_kernel(name: str, key: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
-class _AtBackend:
-    def __init__(self, operator: Override, backend: Backend, counter: Counter | None, native: Any) -> None:
+class _BelowAutograd(TorchDispatchMode):
+    """Stands in for the backend key during one call, so that no registration is needed to get there."""
+
+    def __init__(self, operator: Override, backend: Backend) -> None:
+        super().__init__()
         self.operator = operator
         self.backend = backend
-        self.counter = counter
-        self.native = native
-        self.is_composite = _has_kernel(operator.qualified_name, "CompositeImplicitAutograd")
 
-    def call(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
-        if THREAD.inside:
-            return self.native.call_boxed(keys, *positional, **named)
-        try:
-            results = run_inside(self.backend.forward, self.operator.bind(*positional, **named))
-        except Unsupported:
-            pass
-        else:
-            count(self.counter, "n")
-            return results
-        return self.fall_back(keys, positional, named)
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call would spend seconds importing it
 
-    def fall_back(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
-        count(self.counter, "fallback")
-        return run_inside(lambda: self.native.call_boxed(keys, *positional, **named), ())
-
-
-class _AtAutograd(_AtBackend):
-    def call(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
-        if THREAD.inside:
-            return self.native.call_boxed(keys, *positional, **named)
-        if is_plain(keys) and not in_forward_mode():
+    def __torch_dispatch__(self, function: Any, types: object, args: Arguments = (), kwargs: Any = None) -> Any:
+        if function is self.operator.overload:
             try:
-                results = self.operator.serve(self.backend, self.operator.bind(*positional, **named))
+                return self.backend.forward(*self.operator.bind(*args, **(kwargs or {})))
             except Unsupported:
                 pass
-            else:
-                count(self.counter, "n")
-                return results
-        elif not self.is_composite:
-            # Native autograd handles the transform or subclass, and then reaches our kernel at the backend key.
-            return self.native.call_boxed(keys, *positional, **named)
-        return self.fall_back(keys, positional, named)
+        return function(*args, **(kwargs or {}))

@@ -137,6 +137,10 @@ class Spec(Model):
     recipe: str | None = Field(None, description="For an operator that is no formula.")
     roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
     delegate: Delegate | None = Field(None, description="The operators that a `delegate` kernel calls.")
+    differences: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        (), description="The ways in which an override differs from the native operator. Its README lists them."
+    )
+    unregistrable: str = Field("", description="Why `register_a1` refuses this aten operator, if it does.")
     dtypes: Dtypes = Field(("float16", "bfloat16", "float32"), description="The dtypes to generate and test for.")
     platforms: dict[Annotated[str, AfterValidator(_platform)], PlatformEntry] = Field(
         description="Each platform's name, with any settings that differ from its profile."

@@ -1,6 +1,6 @@
 """What an operator asks of its recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from ..dispatch import Arguments
 
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
+    is_random = False  # if so, the recipe has `draws` and `replay`
 
     def fake(self, arguments: Arguments) -> Any:
         """Uninitialised results with the kernel's shapes, dtypes and strides, or None if only the reference knows."""
@@ -27,6 +28,18 @@ class Recipe:
         """The bytes that a forward call has to read and write. A result that is an argument counts once."""
         tensors = {id(item): item for item in (*arguments, *results) if isinstance(item, torch.Tensor)}
         return sum(tensor.nbytes for tensor in tensors.values())
+
+    def with_history(self, forward: Callable[..., Any], arguments: Arguments) -> Any:
+        """The results of a kernel that has no backward, with their gradient, or None to leave that to the reference."""
+        return None
+
+    def draws(self, arguments: Arguments, results: Any) -> tuple[torch.Tensor, float]:
+        """The mask that a call drew, and each element's chance of being True."""
+        raise NotImplementedError
+
+    def replay(self, results: Any) -> Callable[..., Any]:
+        """The operator as it is with the draws that gave `results`."""
+        raise NotImplementedError
 
     def conform(self, results: Any, arguments: Arguments) -> Any:
         """Someone else's results, as `fake` promises them: contiguous, and sharing memory with nothing."""

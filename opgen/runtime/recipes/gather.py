@@ -35,7 +35,7 @@ def require(target: Target, table: torch.Tensor, indices: torch.Tensor) -> None:
 
 def check_indices(table: torch.Tensor, indices: torch.Tensor) -> None:
     if indices.numel() and bool(((indices < 0) | (indices >= table.shape[0])).any()):
-        raise IndexError(f"index out of range in self: the table has {table.shape[0]} rows")
+        raise IndexError("index out of range in self")  # as ATen words it
 
 
 def shaped(rows: torch.Tensor, indices: torch.Tensor) -> torch.Tensor:

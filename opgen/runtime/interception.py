@@ -1,0 +1,117 @@
+"""The functions that an override gives the dispatcher, and their way back to the native kernel."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.overrides import has_torch_function
+
+from .backends import Backend
+from .dispatch import THREAD, Arguments, Counter, are_plain, count, in_forward_mode, is_plain, run_inside
+from .target import Unsupported
+
+if TYPE_CHECKING:
+    from .override import Override
+
+# As `2.5` in `x.copy_(2.5)`: C++ wraps it in a tensor, which reaches Python as a number again.
+_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+# An operator with a kernel at one of these keys leaves such tensors for its backend kernel to deal with.
+_LAZY_KEYS = ("Conjugate", "Negative", "ZeroTensor", "Named")
+
+
+class _Thread(threading.local):
+    wrapping = False  # whether torch.ops has been re-entered so that it wraps numbers
+
+
+_THREAD = _Thread()
+
+
+class _Interceptor:
+    def __init__(self, operator: "Override", backend: Backend, counter: Counter | None, key: str) -> None:
+        self.operator = operator
+        self.backend = backend
+        self.counter = counter
+        self.key = key
+        self._native = torch.library.get_kernel(operator.qualified_name, key)
+        self._meets_lazy_tensors = not operator.native_keys.isdisjoint(_LAZY_KEYS)
+        self._wraps_numbers = torch._C._should_allow_numbers_as_tensors(operator.schema.name.partition("::")[2])
+
+    def takes(self, arguments: Arguments) -> bool:
+        """Whether each tensor is what its memory says."""
+        for position in self.operator.tensor_positions:
+            if type(arguments[position]) in _NUMBERS:
+                return False
+        return not self._meets_lazy_tensors or are_plain(arguments)
+
+    def fall_back(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
+        count(self.counter, "fallback")
+        return run_inside(self.native, (keys, positional, named))
+
+    def native(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
+        numbers = [
+            index
+            for index in self.operator.tensor_positions
+            if index < len(positional) and type(positional[index]) in _NUMBERS
+        ]
+        if numbers and not self._wraps_numbers:
+            positional = tuple(
+                torch.tensor(item, dtype=_NUMBERS[type(item)], device="cpu") if index in numbers else item
+                for index, item in enumerate(positional)
+            )
+        elif numbers and not _THREAD.wrapping:
+            # A wrapped number promotes unlike any other tensor, and can be made only during a call of torch.ops.
+            _THREAD.wrapping = True
+            try:
+                key = getattr(torch.DispatchKey, self.key)
+                return run_inside(lambda: self.operator.overload._op_dk(key, *positional, **named), ())
+            finally:
+                _THREAD.wrapping = False
+        _THREAD.wrapping = False
+        return self._native.call_boxed(keys, *positional, **named)
+
+
+class AtBackend(_Interceptor):
+    def __init__(self, operator: "Override", backend: Backend, counter: Counter | None, key: str) -> None:
+        super().__init__(operator, backend, counter, key)
+        # Nothing lies below this key, and asking the dispatcher for each call's keys costs 2 µs.
+        self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+
+    def call(self, /, *positional: Any, **named: Any) -> Any:
+        if THREAD.inside:
+            return self.native(self._keys, positional, named)
+        if has_torch_function(positional):
+            # A native kernel is invisible to `__torch_function__`.
+            with torch._C.DisableTorchFunction():
+                return self.call(*positional, **named)
+        arguments = self.operator.bind(*positional, **named)
+        if self.takes(arguments):
+            try:
+                results = run_inside(self.backend.forward, arguments)
+            except Unsupported:
+                pass
+            else:
+                count(self.counter, "n")
+                return results
+        return self.fall_back(self._keys, positional, named)
+
+
+class AtAutograd(_Interceptor):
+    def call(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
+        if THREAD.inside:
+            return self.native(keys, positional, named)
+        if has_torch_function(positional):
+            with torch._C.DisableTorchFunction():
+                return self.call(keys, *positional, **named)
+        if not is_plain(keys) or in_forward_mode():
+            if not self.operator.is_composite:
+                # Native autograd handles the transform or subclass, and then reaches our kernel at the backend key.
+                return self.native(keys, positional, named)
+        elif self.takes(arguments := self.operator.bind(*positional, **named)):
+            try:
+                results = self.operator.serve(self.backend, arguments)
+            except Unsupported:
+                pass
+            else:
+                count(self.counter, "n")
+                return results
+        return self.fall_back(keys, positional, named)
