@@ -85,7 +85,8 @@ class _Expander:
             }
             # The digest keeps an id, and so its random inputs, the same when other cases come and go.
             digest = hashlib.sha256(json.dumps([values, seed]).encode()).hexdigest()[:6]
-            label = "x".join(map(str, shape)) or "scalar"
+            shapes = [item["shape"] for item in values.values() if isinstance(item, dict) and "shape" in item]
+            label = "x".join(map(str, shape if group.shapes or not shapes else shapes[0])) or "scalar"
             yield {"id": f"{group.name}-{dtype}-{label}-{digest}", "dtype": dtype, "draw": seed, "arguments": values}
 
 
@@ -167,6 +168,8 @@ class _Filler:
                 return str(text).strip("'\"")
             case "ScalarType":
                 return {"constant": self.dtype if text == "dtype" else dtype_name(str(text))}
+            case "Device":
+                return {"device": one_of("device", ("device",), str(text))}
             case "MemoryFormat":
                 return {"constant": one_of("memory format", _MEMORY_FORMATS, str(text))}
         raise ValueError(kind)

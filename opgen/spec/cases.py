@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field
 from opgen.spec.base import Model
 from opgen.spec.values import Count, Dtype, Dtypes, as_list, choice
 
-LAYOUTS = ("contiguous", "transposed", "sliced", "padded", "expanded")
-RULES = ("tolerance", "bitwise")
+LAYOUTS = ("contiguous", "transposed", "sliced", "padded", "expanded", "channels_last")
+RULES = ("tolerance", "bitwise", "metadata", "alias", "statistical")
 
 Size = Annotated[int, Field(ge=0, lt=1 << 40)]
 Shape = tuple[Size, ...]

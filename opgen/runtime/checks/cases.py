@@ -1,6 +1,7 @@
 """The cases of `goldendata/inputs_spec.yaml`, as tensors."""
 
 import hashlib
+import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,9 +14,12 @@ import yaml
 from ..dispatch import Arguments
 from ..recipes.strides import dense_strides, reach
 
+HOST = torch.device("cpu")
+
 _RESOLUTION = 1 << 24
 _SPECIAL_VALUES = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1e-4, -1e-4, 22.0, -22.0)
 _PADDING = 3
+_LOG = logging.getLogger(__name__)  # tells a supervisor which case is running
 
 
 @dataclass(frozen=True)
@@ -37,13 +41,16 @@ class Case:
 
     def values(self) -> Arguments:
         """The arguments, with contiguous tensors on the CPU."""
+        _LOG.debug(self.id)
         return tuple(_value(f"{self.id}/{name}", item) for name, item in self.arguments.items())
 
     def placed(self, values: Arguments, device: torch.device) -> Arguments:
         """Fresh copies of `values` on the device, each in its layout."""
+        _LOG.debug(self.id)
+        moved = [device if isinstance(value, torch.device) else value for value in values]
         return tuple(
             place(value, item.get("layout"), device) if _is_tensor(item) else value
-            for value, item in zip(values, self.arguments.values(), strict=True)
+            for value, item in zip(moved, self.arguments.values(), strict=True)
         )
 
 
@@ -70,8 +77,10 @@ def _is_tensor(item: object) -> bool:
 
 
 def _value(seed: str, item: Any) -> Any:
+    if not isinstance(item, dict):
+        return item
     if not _is_tensor(item):
-        return getattr(torch, item["constant"]) if isinstance(item, dict) else item
+        return HOST if "device" in item else getattr(torch, item["constant"])
     values = draw(seed, item["shape"], getattr(torch, item["dtype"]), *item["range"])
     if item.get("special") and values.is_floating_point() and values.numel():
         # Only the first half gets them, so that a reduction also has ordinary rows beside the others.
@@ -85,7 +94,8 @@ def draw(seed: str, shape: Any, dtype: torch.dtype, low: float, high: float) -> 
     """Uniform values from integer random bits, which unlike `torch.randn` are the same on every CPU."""
     generator = torch.Generator().manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:7], "big"))
     values = torch.randint(_RESOLUTION, tuple(shape), generator=generator).double() * ((high - low) / _RESOLUTION) + low
-    return (values if dtype.is_floating_point else values.floor()).to(dtype)
+    # Through int64, so that a value out of a narrow integer's range wraps in the same way everywhere.
+    return (values if dtype.is_floating_point else values.floor().long()).to(dtype)
 
 
 def repeated(values: torch.Tensor) -> torch.Tensor:
@@ -101,6 +111,8 @@ def place(values: torch.Tensor, layout: str | None, device: torch.device) -> tor
         return values.to(device, copy=True)
     if layout == "transposed":
         strides = dense_strides(shape, tuple(reversed(range(len(shape)))))
+    elif layout == "channels_last" and len(shape) > 2:
+        strides = dense_strides(shape, (0, *range(2, len(shape)), 1))
     elif layout == "sliced":
         strides, offset = tuple(2 * stride for stride in strides), 1
     elif layout == "padded":

@@ -13,6 +13,12 @@ _SEVERAL_ROUNDINGS = 4
 _CONDITIONING = 8
 
 
+def ensure(condition: object, message: str) -> None:
+    """An `assert` that `python -O` does not remove."""
+    if not condition:
+        raise AssertionError(message)
+
+
 def bits(tensor: torch.Tensor) -> torch.Tensor:
     """A row of bytes for each element."""
     flat = torch.empty(tensor.shape, dtype=tensor.dtype).copy_(tensor.detach()).view(-1)
@@ -26,7 +32,7 @@ def check_identical(label: str, actual: Any, expected: Any) -> None:
         if not same:
             raise AssertionError(f"{label}: got {actual!r}, expected {expected!r}")
         return
-    _check_form(label, actual, expected)
+    check_form(label, actual, expected)
     actual, expected = actual.detach().cpu(), expected.detach().cpu()
     wrong = (bits(actual) != bits(expected)).any(1).view(actual.shape) & ~(actual.isnan() & expected.isnan())
     if wrong.any():
@@ -44,7 +50,7 @@ class Judge:
         if expected.exact is None or expected.rough is None:
             check_identical(label, actual, expected.value)
             return 0.0
-        _check_form(label, actual, expected.value)
+        check_form(label, actual, expected.value)
         actual, exact = actual.detach().cpu(), expected.exact.detach().double()
         error = (actual.double() - exact).abs()
         allowed = self._allowed(actual.dtype, exact, expected.rough.detach().double(), expected.noise)
@@ -75,7 +81,7 @@ def _same(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return (left == right) | (left.isnan() & right.isnan())
 
 
-def _check_form(label: str, actual: Any, expected: torch.Tensor) -> None:
+def check_form(label: str, actual: Any, expected: torch.Tensor) -> None:
     if not torch.is_tensor(actual):
         raise AssertionError(f"{label}: got {actual!r}, expected a tensor")
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):

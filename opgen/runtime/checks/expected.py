@@ -9,7 +9,7 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
-from .cases import draw
+from .cases import HOST, Case, draw
 
 # Float32 noise, as a share of the values that went in. It matters where the right answer cancels to about nothing.
 _NOISE = 2e-6
@@ -21,6 +21,7 @@ class Expected:
     exact: torch.Tensor | None = None  # computed in float64
     rough: torch.Tensor | None = None  # computed in float32, which shows how ill-conditioned the case is
     noise: float = 0.0
+    strides: tuple[int, ...] | None = None
 
 
 def is_floating(value: object) -> bool:
@@ -33,18 +34,36 @@ def typical(values: torch.Tensor) -> float:
     return float(finite.mean()) if finite.numel() else 0.0
 
 
-def _copied(values: Arguments, dtype: torch.dtype | None) -> Arguments:
+def copied(values: Arguments, dtype: torch.dtype | None) -> Arguments:
     return tuple(
-        value.to(dtype if is_floating(value) else None, copy=True) if isinstance(value, torch.Tensor) else value
+        value.detach().to(HOST, dtype if is_floating(value) else None, copy=True)
+        if isinstance(value, torch.Tensor)
+        else value
         for value in values
     )
 
 
+def expected_of(function: Callable[..., Any], case: Case, values: Arguments, rule: str) -> list[Expected]:
+    """Only the `tolerance` rule is blind to the arguments' layouts."""
+    if rule == "tolerance":
+        return expected_results(function, values, rule)
+    expected = []
+    for result in as_tuple(function(*case.placed(values, HOST))):
+        if isinstance(result, torch.Tensor):
+            # Uninitialised and random values are not kept, so that the same case always gives the same data.
+            value = torch.zeros(result.shape, dtype=result.dtype)
+            value = value if rule in ("metadata", "statistical") else value.copy_(result.detach())
+            expected.append(Expected(value, strides=result.stride()))
+        else:
+            expected.append(Expected(result))
+    return expected
+
+
 def expected_results(function: Callable[..., Any], values: Arguments, rule: str) -> list[Expected]:
-    results = as_tuple(function(*_copied(values, None)))
+    results = as_tuple(function(*copied(values, None)))
     if rule != "tolerance":
         return [Expected(result) for result in results]
-    exact, rough = (as_tuple(function(*_copied(values, dtype))) for dtype in (torch.float64, torch.float32))
+    exact, rough = (as_tuple(function(*copied(values, dtype))) for dtype in (torch.float64, torch.float32))
     noise = _NOISE * max((typical(value) for value in values if is_floating(value)), default=0.0)
     return [
         # The noise never hides a result that is small but not zero, as a softmax over a long row is.
@@ -81,9 +100,7 @@ def gradients_of(
 def expected_gradients(
     function: Callable[..., Any], values: Arguments, incoming: Sequence[torch.Tensor | None]
 ) -> list[Expected | None]:
-    exact, rough = (
-        gradients_of(function, _copied(values, dtype), incoming) for dtype in (torch.float64, torch.float32)
-    )
+    exact, rough = (gradients_of(function, copied(values, dtype), incoming) for dtype in (torch.float64, torch.float32))
     grads = [grad for grad in incoming if grad is not None]
     size, count = max(map(typical, grads), default=0.0), max((grad.numel() for grad in grads), default=0)
     expected: list[Expected | None] = []

@@ -1,6 +1,7 @@
 """Level 3: a small model that provably calls the operator, beside the same model without our kernel."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -43,13 +44,24 @@ class Classifier(torch.nn.Module):
 
 
 def check_model(subject: Subject) -> Report:
-    case = max(subject.ordinary_cases, key=lambda item: (item.dtype == torch.float32, item.dtype.itemsize))
-    baseline = _train(subject, case, subject.operator.composed)
+    case = max(subject.ordinary_cases, key=lambda item: (item.dtype == torch.float32, _floating_size(item.dtype)))
     counter: dict[str, int] = {}
-    with subject.register(counter):
-        observed = _train(subject, case, subject.operator.dispatch)
-    hits = counter.get("n", 0)
-    ensure(hits >= _STEPS, f"the model made {_STEPS} calls, and {hits} reached the kernel")
+    calls: list[Any] = []
+
+    def ours(*arguments: Any) -> Any:
+        before = counter.get("n", 0)
+        calls.append((subject.operator.dispatch if subject.is_registrable else subject.direct)(*arguments))
+        ensure(counter.get("n", 0) > before or not subject.is_registrable, "the model's call did not reach the kernel")
+        return calls[-1]
+
+    def native(*arguments: Any) -> Any:
+        """No two kernels draw the same bits, so a random operator's baseline is given ours."""
+        recipe = subject.operator.recipe
+        return (recipe.replay(calls.pop(0)) if recipe.is_random else subject.operator.composed)(*arguments)
+
+    with subject.register(counter) if subject.is_registrable else nullcontext():
+        observed = _train(subject, case, ours)
+    baseline = _train(subject, case, native)
     epsilon = torch.finfo(case.dtype).eps if case.dtype.is_floating_point else 0.0
     share = max(_ROUNDINGS * epsilon, 1e-4, *subject.inputs.relative.values())
     for name, wanted in baseline.items():
@@ -59,16 +71,34 @@ def check_model(subject: Subject) -> Report:
         Judge(False, {dtype: share}, {dtype: floor}).check(
             f"{case.id}, {name}", observed[name], Expected(wanted, wanted, wanted)
         )
-    return subject.report(f"{hits} hits; logits and {len(baseline) - 1} gradients match", hits=hits)
+    verdict = f"logits and {len(baseline) - 1} gradients match"
+    if not subject.is_registrable:
+        return subject.report(f"{_STEPS} direct calls; {verdict}", cases=_STEPS)
+    return subject.report(f"{counter['n']} hits; {verdict}", hits=counter["n"])
+
+
+def _floating_size(dtype: torch.dtype) -> int:
+    return dtype.itemsize if dtype.is_floating_point else 0
+
+
+def _usable(subject: Subject, result: Any) -> torch.Tensor:
+    """A result as a model would use it: a dtype or a number makes a tensor, and fresh memory is filled."""
+    if isinstance(result, torch.dtype):
+        return torch.full((1,), 1.7, device=subject.device).to(result)
+    if not isinstance(result, torch.Tensor):
+        return torch.full((1,), float(result), device=subject.device)
+    return result.fill_(1) if subject.inputs.rule == "metadata" else result
 
 
 def _train(subject: Subject, case: Case, function: Callable[..., Any]) -> dict[str, torch.Tensor]:
     """The logits, and each parameter's gradient accumulated over two steps."""
-    values = case.values()
-    widths = [
-        result.shape[-1] if result.dim() else 1 for result in as_tuple(subject.operator.reference(*case.values()))
-    ]
-    model = Classifier(function, case.placed(values, subject.device), widths).to(subject.device)
+
+    def layer(*arguments: Any) -> list[torch.Tensor]:
+        return [_usable(subject, result) for result in as_tuple(function(*arguments))]
+
+    shapes = [getattr(result, "shape", ()) for result in as_tuple(subject.operator.reference(*case.values()))]
+    widths = [shape[-1] if shape else 1 for shape in shapes]
+    model = Classifier(layer, case.placed(case.values(), subject.device), widths).to(subject.device)
     for step in range(_STEPS):
         logits = model()
         labels = draw(f"labels/{step}", logits.shape[:1], torch.int64, 0, _CLASSES).to(subject.device)

@@ -14,8 +14,15 @@ import torch
 
 from ..operator import Operator
 from .cases import InputsSpec
-from .expected import Expected, expected_results
+from .expected import Expected, expected_of
 from .subject import Report, Subject, ensure
+
+_VERDICTS = {
+    "bitwise": "bit-exact",
+    "metadata": "have the right shape, dtype and strides",
+    "alias": "share their argument's memory",
+    "statistical": "draw fair masks and apply them",
+}
 
 
 def _digest(content: bytes) -> str:
@@ -69,7 +76,7 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
         files = []
         for case in inputs.cases:
             values, content = case.values(), io.BytesIO()
-            expected = [vars(item) for item in expected_results(operator.reference, values, inputs.rule)]
+            expected = [vars(item) for item in expected_of(operator.reference, case, values, inputs.rule)]
             stored = [value if isinstance(value, torch.Tensor) else None for value in values]
             torch.save({"case": case.id, "dtype": str(case.dtype), "inputs": stored, "expected": expected}, content)
             (folder / "data" / f"{case.id}.pt").write_bytes(content.getvalue())
@@ -97,9 +104,10 @@ def check_golden(subject: Subject, function: Callable[..., Any] | None = None, f
         values = tuple(
             drawn if tensor is None else tensor for tensor, drawn in zip(stored["inputs"], case.values(), strict=True)
         )
-        results = (function or subject.direct)(*case.placed(values, subject.device))
-        error = max(error, subject.check_results(case.id, results, [Expected(**item) for item in stored["expected"]]))
+        arguments, expected = case.placed(values, subject.device), [Expected(**item) for item in stored["expected"]]
+        results = (function or subject.direct)(*arguments)
+        error = max(error, subject.check_results(case.id, results, expected, arguments=arguments))
     count, total = len(subject.cases), len(subject.inputs.cases)
     rest = "" if count == total else f"; {total - count} more have dtypes that it does not list"
-    verdict = "bit-exact" if subject.inputs.rule == "bitwise" else f"pass, largest error {error:.2g}"
+    verdict = _VERDICTS.get(subject.inputs.rule, f"pass, largest error {error:.2g}")
     return subject.report(f"{count} cases {verdict}{rest}", cases=count, error=error)

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments, run_inside
-from ..gradients import as_tuple
-from ..target import Unfused
+from ..target import Unfused, Unsupported
 from .cases import Case, place, repeated
 from .compare import check_identical
-from .expected import Expected, expected_gradients, expected_results, incoming_gradients, is_floating
+from .expected import Expected, expected_gradients, incoming_gradients, is_floating
 from .guards import GuardedAllocations
+from .rules import check_draws
 from .subject import Report, Subject, ensure
 
 _GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed")
@@ -22,42 +22,63 @@ def check_kernel(subject: Subject) -> Report:
     served = gradients = 0
     error = 0.0
     cases = [case for case in subject.cases if case.draw == 0]
+    declines = Unsupported if subject.is_override else Unfused
     for case, layout in zip(cases, itertools.cycle(_GRADIENT_LAYOUTS)):
         values = case.values()
-        expected = expected_results(subject.operator.reference, values, subject.inputs.rule)
+        expected = subject.expected(case, values)
         try:
             error = max(error, _check_forward(subject, case, values, expected))
-        except Unfused:
+        except declines:
             continue  # the golden data holds the operator to these
         served += 1
         if subject.backend.backward is not None and not case.is_special and any(map(is_floating, values)):
             _check_backward(subject, case, values, expected, layout)
             gradients += 1
     ensure(served, "the kernel served none of the cases")
-    return subject.report(f"{served} cases, {gradients} with gradients", cases=served, gradients=gradients, error=error)
+    declined = f"; it declines {len(cases) - served}" if served < len(cases) else ""
+    detail = f"{served} cases, {gradients} with gradients{declined}"
+    return subject.report(detail, cases=served, gradients=gradients, error=error)
 
 
-def _guarded(label: str, function: Any, arguments: Arguments) -> Any:
+def _guarded(label: str, function: Any, arguments: Arguments, written: Sequence[int] = ()) -> Any:
     """Call a kernel on outputs full of NaN, and see that it changes neither its inputs nor its outputs' neighbours."""
-    tensors = {
-        index: item.to("cpu", copy=True) for index, item in enumerate(arguments) if isinstance(item, torch.Tensor)
-    }
+    before = {index: _memory(item) for index, item in enumerate(arguments) if isinstance(item, torch.Tensor)}
     with torch.no_grad(), GuardedAllocations() as guards:
         results = run_inside(function, arguments)
     guards.check(label)
-    for index, before in tensors.items():
-        check_identical(f"{label}: the kernel changed its input {index}", arguments[index], before)
+    for index, memory in before.items():
+        tensor, fault = arguments[index], f"changed its input {index}"
+        if index in written and 0 not in tensor.stride():
+            memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).copy_(tensor)
+            fault = f"wrote between the elements of its argument {index}"
+        check_identical(f"{label}: the kernel {fault}", _memory(tensor), memory)
     return results
 
 
+def _memory(tensor: torch.Tensor) -> torch.Tensor:
+    """A copy of the whole storage, gaps included."""
+    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0).to("cpu", copy=True)
+
+
 def _check_forward(subject: Subject, case: Case, values: Arguments, expected: Sequence[Expected]) -> float:
-    results = _guarded(case.id, subject.backend.forward, case.placed(values, subject.device))
-    error = subject.check_results(case.id, results, expected)
+    arguments = case.placed(values, subject.device)
+    subject.reseed()
+    results = _guarded(case.id, subject.backend.forward, arguments, subject.operator.written)
+    error = subject.check_results(case.id, results, expected, arguments=arguments)
+    if subject.operator.recipe.is_random:
+        _check_advances(subject, case.id, arguments, results)
     # A cache or a tuning run can make only the second call go wrong.
+    subject.reseed()
     again = run_inside(subject.backend.forward, case.placed(values, subject.device))
-    for first, second in zip(as_tuple(results), as_tuple(again), strict=True):
-        check_identical(f"{case.id}, called again", second, first)
+    subject.check_repeats(f"{case.id}, called again", again, results)
     return error
+
+
+def _check_advances(subject: Subject, label: str, arguments: Arguments, earlier: Any) -> None:
+    recipe = subject.operator.recipe
+    first, chance = recipe.draws(arguments, earlier)
+    second, _ = recipe.draws(arguments, run_inside(subject.backend.forward, arguments))
+    check_draws(f"{label}, beside the next call", first.cpu() == second.cpu(), chance**2 + (1 - chance) ** 2)
 
 
 def _check_backward(subject: Subject, case: Case, values: Arguments, expected: Sequence[Expected], layout: str) -> None:

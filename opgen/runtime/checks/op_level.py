@@ -2,23 +2,26 @@
 
 import gc
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import torch
 
-from ..dispatch import Counter
+from ..dispatch import Arguments, Counter
 from ..gradients import as_tuple
-from .cases import Case
-from .compare import check_identical
-from .expected import expected_gradients, expected_results, gradients_of, incoming_gradients, is_floating
+from .cases import HOST, Case
+from .expected import expected_gradients, expected_of, gradients_of, incoming_gradients, is_floating
+from .rules import Traits, traits_of, versions_of
 from .subject import Report, Subject, ensure
 
 _MODES = {"grad mode": torch.enable_grad, "no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
 
 
 def check_operator(subject: Subject) -> Report:
-    if subject.is_override:
-        _check_against_native(subject)
+    compared = _check_against_native(subject) if subject.is_override else 0
+    if not subject.is_registrable:
+        return subject.report(f"{compared} cases match the native operator; {_refusal(subject)}", cases=compared)
     counter: dict[str, int] = {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -36,44 +39,86 @@ def check_operator(subject: Subject) -> Report:
     return subject.report(f"{hits} hits in grad mode, no_grad and inference_mode", hits=hits)
 
 
-def _check_against_native(subject: Subject) -> None:
+def _refusal(subject: Subject) -> str:
+    try:
+        subject.register({}).close()
+    except NotImplementedError as error:
+        return str(error)
+    raise AssertionError("register_a1 accepts an operator that cannot be registered")
+
+
+def _trainable(subject: Subject, case: Case, values: Arguments, device: torch.device) -> Arguments:
+    arguments = case.placed(values, device)
+    for index, argument in enumerate(arguments):
+        if is_floating(argument) and index not in subject.operator.written:
+            argument.requires_grad_()
+    return arguments
+
+
+def _observe(function: Callable[..., Any], arguments: Arguments) -> tuple[Any, list[Traits]]:
+    versions = versions_of(arguments)
+    results = function(*arguments)
+    return results, traits_of(results, arguments, versions)
+
+
+def _check_traits(subject: Subject, label: str, case: Case, values: Arguments, traits: list[Traits]) -> None:
+    """Torch's CPU kernel and the vendor's do not always agree, and either is right."""
+    for device in (HOST, subject.device):
+        _, native = _observe(subject.operator.composed, _trainable(subject, case, values, device))
+        if traits == native:
+            return
+    raise AssertionError(f"{label}: got {traits}, and the native operator gives {native}")
+
+
+def _check_against_native(subject: Subject) -> int:
     """An override must mean what the operator that it replaces means, whatever its own reference says."""
-    judge = replace(subject.judge, rounds_once=False)
+    judge, compared = replace(subject.judge, rounds_once=False), 0
+    dtypes = [case.dtype for case in reversed(subject.cases)]
+    commonest = max(dict.fromkeys(dtypes), key=dtypes.count)
     for case in subject.cases:
-        if case.draw == 0 and case.dtype == subject.cases[-1].dtype:
-            values = case.values()
-            try:
-                expected = expected_results(subject.operator.composed, values, subject.inputs.rule)
-            except (RuntimeError, IndexError):
-                continue  # the recipe's own cases include shapes that this operator does not take
-            results = subject.direct(*case.placed(values, subject.device))
-            subject.check_results(f"{case.id}, beside the native operator", results, expected, judge)
+        if case.draw or case.dtype != commonest:
+            continue
+        values, label = case.values(), f"{case.id}, beside the native operator"
+        try:
+            expected = expected_of(subject.operator.composed, case, values, subject.inputs.rule)
+        except (RuntimeError, IndexError):
+            continue  # the recipe's own cases include shapes that this operator does not take
+        arguments = _trainable(subject, case, values, subject.device)
+        results, traits = _observe(subject.direct, arguments)
+        subject.check_results(label, results, expected, judge, arguments)
+        _check_traits(subject, label, case, values, traits)
+        compared += 1
+    return compared
 
 
 def _check_modes(subject: Subject, case: Case, counter: Counter) -> None:
     values = case.values()
-    expected = expected_results(subject.operator.reference, values, subject.inputs.rule)
+    expected = subject.expected(case, values)
+    subject.reseed()
     direct = subject.direct(*case.placed(values, subject.device))
     for name, mode in _MODES.items():
-        arguments = case.placed(values, subject.device)
-        for argument in filter(is_floating, arguments):
-            argument.requires_grad_()
+        arguments, label = _trainable(subject, case, values, subject.device), f"{case.id}, under {name}"
+        subject.reseed()
         before = counter.get("n", 0)
         with mode():
-            results = subject.operator.dispatch(*arguments)
+            results, traits = _observe(subject.operator.dispatch, arguments)
         hits = counter.get("n", 0) - before
         ensure(hits == 1, f"{case.id}: one call under {name} reached the kernel {hits} times")
-        subject.check_results(f"{case.id}, under {name}", results, expected)
-        for registered, called in zip(as_tuple(results), as_tuple(direct), strict=True):
-            check_identical(f"{case.id}, registered beside direct, under {name}", registered, called)
+        subject.check_results(label, results, expected, arguments=arguments)
+        subject.check_repeats(f"{label}, registered beside direct", results, direct)
+        if subject.is_override and mode is torch.enable_grad:
+            _check_traits(subject, label, case, values, traits)
 
 
 def _check_gradients(subject: Subject, case: Case) -> None:
     values = case.values()
-    incoming = incoming_gradients(case.id, as_tuple(subject.operator.reference(*case.values())))
-    expected = expected_gradients(subject.operator.reference, values, incoming)
+    subject.reseed()
+    results = subject.direct(*case.placed(values, subject.device))
+    incoming = incoming_gradients(case.id, as_tuple(results))
+    expected = expected_gradients(subject.functional(subject.reference_for(results)), values, incoming)
     for name, function in (("registered", subject.operator.dispatch), ("direct", subject.direct)):
-        gradients = gradients_of(function, case.placed(values, subject.device), incoming)
+        subject.reseed()
+        gradients = gradients_of(subject.functional(function), case.placed(values, subject.device), incoming)
         subject.check_gradients(f"{case.id}, {name}", gradients, expected)
 
 

@@ -10,7 +10,6 @@ from types import ModuleType
 from ..loading import operator_at
 from ..profiles import profile_named
 from .cases import InputsSpec
-from .expected import expected_results
 from .subject import Subject, ensure
 
 _PARAMETERS = {"dispatch_key": "AutogradPrivateUse1", "counter": None, "platform": None}
@@ -69,12 +68,17 @@ def check_packaging(folder: Path) -> str:
 def _call_registered(folder: Path, mode: str, module: ModuleType) -> None:
     subject = Subject.at(folder, profile_named("cpu"), "cpu")
     case, counter = subject.ordinary_cases[0], dict[str, int]()
-    arguments = case.values()
-    expected = expected_results(subject.operator.reference, arguments, subject.inputs.rule)
-    with module.register_a1("CPU", counter, platform="cpu"):
-        results = subject.operator.dispatch(*arguments)
-    ensure(counter.get("n"), f"loaded as a {mode}, the registration is never reached")
-    subject.check_results(f"{case.id}, loaded as a {mode}", results, expected)
+    values = case.values()
+    arguments, expected = case.placed(values, subject.device), subject.expected(case, values)
+    try:
+        with module.register_a1("CPU", counter, platform="cpu"):
+            results = subject.operator.dispatch(*arguments)
+        ensure(counter.get("n"), f"loaded as a {mode}, the registration is never reached")
+    except NotImplementedError:
+        if subject.is_registrable:
+            raise
+        results = module.OPERATOR.direct(*arguments)
+    subject.check_results(f"{case.id}, loaded as a {mode}", results, expected, arguments=arguments)
 
 
 def _call_reference(folder: Path) -> None:

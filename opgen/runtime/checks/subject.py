@@ -9,23 +9,20 @@ from typing import Any
 import torch
 
 from ..backends import Backend
-from ..dispatch import Counter
+from ..dispatch import Arguments, Counter, run_inside
 from ..gradients import as_tuple
 from ..loading import module_at, operator_at
 from ..operator import Operator
 from ..override import Override
 from ..profiles import Profile, require_present
+from ..target import Unsupported
 from .cases import Case, InputsSpec
-from .compare import Judge
-from .expected import Expected
+from .compare import Judge, check_identical
+from .compare import ensure as ensure
+from .expected import Expected, copied, expected_of, expected_results
+from .rules import check_alias, check_draws, check_layout
 
 Report = dict[str, Any]
-
-
-def ensure(condition: object, message: str) -> None:
-    """An `assert` that `python -O` does not remove."""
-    if not condition:
-        raise AssertionError(message)
 
 
 @dataclass(frozen=True)
@@ -71,9 +68,24 @@ class Subject:
 
     @cached_property
     def ordinary_cases(self) -> list[Case]:
-        """One case of middling size for each dtype."""
+        """For each dtype, one case of middling size that gives the kernel work."""
         candidates = [case for case in self.cases if case.size and not case.is_special] or self.cases
-        return list({case.dtype: case for case in sorted(candidates, key=lambda case: -abs(case.size - 1500))}.values())
+        chosen: dict[torch.dtype, Case] = {}
+        for case in sorted(candidates, key=lambda case: abs(case.size - 1500)):
+            if case.dtype not in chosen and self._gives_work(case):
+                chosen[case.dtype] = case
+        ensure(chosen, "the kernel declines every case")
+        return list(chosen.values())
+
+    def _gives_work(self, case: Case) -> bool:
+        if not self.is_override:
+            return True
+        arguments = case.placed(case.values(), self.device)
+        try:
+            results = run_inside(self.backend.forward, arguments)
+        except Unsupported:
+            return False
+        return bool(self.operator.written) or all(results is not item for item in arguments if torch.is_tensor(item))
 
     @cached_property
     def judge(self) -> Judge:
@@ -94,13 +106,59 @@ class Subject:
     def is_override(self) -> bool:
         return isinstance(self.operator, Override)
 
+    @property
+    def is_registrable(self) -> bool:
+        return not (isinstance(self.operator, Override) and self.operator.unregistrable)
+
+    def expected(self, case: Case, values: Arguments) -> list[Expected]:
+        return expected_of(self.operator.reference, case, values, self.inputs.rule)
+
+    def reference_for(self, results: Any) -> Callable[..., Any]:
+        """The reference, held to the random draws that gave `results`."""
+        recipe = self.operator.recipe
+        return recipe.replay(results) if recipe.is_random else self.operator.reference
+
+    def functional(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """`function` on copies of the arguments that it changes, which autograd does not allow to be leaves."""
+        written = self.operator.written
+        return lambda *arguments: function(
+            *(item.clone() if index in written else item for index, item in enumerate(arguments))
+        )
+
     def check_results(
-        self, label: str, results: Any, expected: Sequence[Expected], judge: Judge | None = None
+        self,
+        label: str,
+        results: Any,
+        expected: Sequence[Expected],
+        judge: Judge | None = None,
+        arguments: Arguments = (),
     ) -> float:
-        actual = as_tuple(results)
+        """Judge a call by the spec's rule, and return the largest error. `alias` and `statistical` need `arguments`."""
+        actual, rule = as_tuple(results), self.inputs.rule
         ensure(len(actual) == len(expected), f"{label}: got {len(actual)} results, expected {len(expected)}")
         labels = [label if len(actual) == 1 else f"{label}, result {index}" for index in range(len(actual))]
+        for name, result, wanted in zip(labels, actual, expected, strict=True):
+            if rule in ("metadata", "alias") and wanted.strides is not None:
+                check_layout(name, result, wanted)
+                ensure(result.device == self.device, f"{name}: the result is on {result.device}")
+            if rule == "alias":
+                check_alias(name, result, arguments)
+        if rule == "metadata":
+            return 0.0
+        if rule == "statistical":
+            check_draws(label, *self.operator.recipe.draws(arguments, results))
+            expected = expected_results(self.reference_for(results), copied(arguments, None), "tolerance")
         return max(map((judge or self.judge).check, labels, actual, expected), default=0.0)
+
+    def check_repeats(self, label: str, results: Any, earlier: Any) -> None:
+        """Two calls on equal arguments, and from the same seed, give the same bits."""
+        if self.inputs.rule != "metadata":
+            for second, first in zip(as_tuple(results), as_tuple(earlier), strict=True):
+                check_identical(label, second, first)
+
+    def reseed(self) -> None:
+        if self.operator.recipe.is_random:
+            torch.manual_seed(0)
 
     def check_gradients(self, label: str, gradients: Sequence[Any], expected: Sequence[Expected | None]) -> None:
         for index, (gradient, wanted) in enumerate(zip(gradients, expected, strict=True)):
