@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opgen.lowering import custom, delegate, gather, reference, torch_formula, triton_formula
+from opgen.lowering import custom, delegate, gather, random_mask, reference, strided_copy, torch_formula, triton_formula
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.recipes.operator import Operator
 from opgen.spec.evidence import Record
@@ -22,6 +22,16 @@ LOWERINGS: dict[str, dict[str, Lowering]] = {
         "torch": gather.lower_torch,
         "delegate": delegate.lower_gather,
     },
+    "strided_copy": {
+        "triton": strided_copy.lower_triton,
+        "torch": strided_copy.lower_torch,
+        "delegate": delegate.lower,
+    },
+    "random_mask": {
+        "triton": random_mask.lower_triton,
+        "torch": random_mask.lower_torch,
+        "delegate": delegate.lower,
+    },
     "reference": {
         "torch": reference.lower_torch,
         "delegate": delegate.lower,
@@ -30,6 +40,8 @@ LOWERINGS: dict[str, dict[str, Lowering]] = {
 REFERENCES: dict[str, Callable[[Operator], Source]] = {
     "formula": torch_formula.reference,
     "gather": gather.reference,
+    "strided_copy": strided_copy.reference,
+    "random_mask": random_mask.reference,
     "reference": reference.reference,
 }
 

@@ -9,14 +9,18 @@ from opgen.recipes.cases import Case, bench_cases, checked_cases
 from opgen.recipes.covered_formula import CoveredFormulaRecipe
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.gather import GatherRecipe
+from opgen.recipes.random_mask import RandomMaskRecipe
 from opgen.recipes.recipe import Recipe
 from opgen.recipes.reference import ReferenceRecipe
+from opgen.recipes.strided_copy import StridedCopyRecipe
 from opgen.spec.model import Spec
 from opgen.spec.schema import Argument, Schema, Type
 
 _RECIPE_CLASSES: list[type[Recipe]] = [
     FormulaRecipe,
     GatherRecipe,
+    StridedCopyRecipe,
+    RandomMaskRecipe,
     ReferenceRecipe,
 ]
 RECIPES = {recipe.name: recipe for recipe in _RECIPE_CLASSES}
@@ -56,7 +60,21 @@ def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
     if spec.when and not is_covered:
         raise SpecError("`when` says which calls of an aten operator a formula covers; remove it here", "when")
     recipe = (CoveredFormulaRecipe if is_covered else RECIPES[name])(spec, schema, files)
+    _check_promises(spec, schema, recipe)
     return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe))
+
+
+def _check_promises(spec: Spec, schema: Schema, recipe: Recipe) -> None:
+    for key in ("differences", "unregistrable"):
+        if getattr(spec, key) and not schema.is_override:
+            raise SpecError(f"`{key}` is about an aten operator, and this one is new; remove it", key)
+    rule = spec.tolerance.rule or recipe.rule
+    if (rule == "statistical") != (recipe.rule == "statistical"):
+        raise SpecError("the `statistical` rule is for the random_mask recipe, and its only one", "tolerance", "rule")
+    if rule == "alias" and not (schema.tensors and all(result.type.alias for result in schema.results)):
+        raise SpecError("the `alias` rule is for a result that the schema marks, as `Tensor(a)`", "tolerance", "rule")
+    if rule == "metadata" and recipe.name != "reference":
+        raise SpecError(f"the `metadata` rule would leave a {recipe.name}'s values unchecked", "tolerance", "rule")
 
 
 def implied_schema(name: str, tensors: tuple[str, ...], results: int) -> Schema:

@@ -14,6 +14,7 @@ from opgen.translation import Phrase
 
 GAPS = {
     "bfloat16_casts": Phrase("A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result."),
+    "channels_last": Phrase("The chip has no channels-last layout, so the native kernel answers a call for one."),
     "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
     "masked_sum": Phrase(
         "`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages."
@@ -22,6 +23,7 @@ GAPS = {
         "The native embedding backward lacks this option, so the backend scales the gradient itself."
     ),
     "sparse_gradients": Phrase("`sparse=True` works forward and raises `NotImplementedError` backward."),
+    "strided_widening": Phrase("A strided cast to a wider dtype faults in Triton, so the native kernel does it."),
 }
 DISPATCH_KEYS = ("CPU", "AutogradCPU", "CUDA", "AutogradCUDA", "PrivateUse1", "AutogradPrivateUse1")
 

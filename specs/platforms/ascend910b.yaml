@@ -12,7 +12,7 @@ dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
 memory: {name: UB, size: 192KiB, reserve: 8KiB}
 grid_limit: 65535
 tiling: {block: 8192, buffers: 2, programs: 48}
-missing: [device_assert, sparse_gradients, scale_grad_by_freq]
+missing: [channels_last, device_assert, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. Ascend C keeps the last 8 KiB as its own scratch.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.

@@ -11,7 +11,7 @@ dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
 memory: {name: NRAM, size: 512KiB, reserve: 16KiB}
 grid_limit: 65535
 tiling: {block: 8192, buffers: 2, programs: 4096}
-missing: [device_assert, sparse_gradients]
+missing: [device_assert, sparse_gradients, strided_widening]
 sources:
   memory: The compiler's overflow message, quoted by FlagGems and FlagOS-OP. The reserve is unverified headroom.
   grid_limit: The launch error in FlagOS-OP's embedding port. It may count programs times warps, so launches stay far below.

@@ -1,0 +1,38 @@
+"""The random-mask recipe in Triton and in torch, and its reference."""
+
+from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.lowering.signature import role_values, signature_of
+from opgen.lowering.tiling import describe, plan_tile
+from opgen.naming import kernel_module
+from opgen.recipes.operator import Operator
+
+_LIVE_VALUES = 4  # the random bits, the elements, their offsets and the mask
+
+
+def _context(operator: Operator) -> dict[str, object]:
+    roles = role_values(operator, signature_of(operator).names)
+    return {"operands": ", ".join(roles.values()), "roles": roles}
+
+
+def lower_triton(operator: Operator, platform: Platform) -> Kernel:
+    module = kernel_module("triton")
+    plan = plan_tile(platform, _LIVE_VALUES)
+    return Kernel(
+        module,
+        (Source(f"kernel/{module}.py", "triton/random_mask.py.jinja", _context(operator)),),
+        has_backward=False,
+        rounds_once=True,
+        bindings=describe(plan, plan),
+        features=("bfloat16_casts",),
+        tilings={"tiling": plan.settings()},
+    )
+
+
+def lower_torch(operator: Operator, platform: Platform) -> Kernel:
+    module = kernel_module("torch")
+    source = Source(f"kernel/{module}.py", "torch/random_mask.py.jinja", _context(operator))
+    return Kernel(module, (source,), has_backward=False, rounds_once=True, bindings={"Forward": "`Tensor.bernoulli_`"})
+
+
+def reference(operator: Operator) -> Source:
+    return Source("reference.py", "torch/random_mask_reference.py.jinja", _context(operator))

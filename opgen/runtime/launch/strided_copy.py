@@ -1,0 +1,109 @@
+"""The host side of a strided copy's Triton kernels."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from itertools import product
+from math import isqrt, prod
+from typing import Any
+
+import torch
+
+from ..recipes.strides import Shape, broadcast_strides, merge, reach
+from ..target import Target, Tiling, Unsupported
+from .launcher import Launch, index_type, power_of_two, tile_shape, tiles
+
+_ROW_AXES = 4  # as many as the strided kernel has parameters for; tuples need a newer Triton than vendors ship
+
+Axis = tuple[int, Shape]  # a size, with the destination's stride and the source's
+Copy = Callable[[torch.Tensor, torch.Tensor], None]
+
+
+class CopyKernels:
+    def __init__(self, flat: Any, strided: Any) -> None:
+        self.flat = flat
+        self.strided = strided
+
+    def write(self, target: Target, destination: torch.Tensor, source: torch.Tensor) -> None:
+        layouts = (destination.shape, destination.stride(), source.shape, source.stride())
+        _plan(self, target, destination.device, destination.dtype, source.dtype, *layouts)(destination, source)
+
+
+@lru_cache(maxsize=1024)
+def _plan(
+    kernels: CopyKernels,
+    target: Target,
+    device: torch.device,
+    dtype: torch.dtype,
+    source_dtype: torch.dtype,
+    shape: Shape,
+    strides: Shape,
+    source_shape: Shape,
+    source_strides: Shape,
+) -> Copy:
+    tiling = target.tiling
+    assert tiling
+    operands = (strides, broadcast_strides(source_shape, source_strides, len(shape)))
+    outer_first = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    axes = merge(shape, outer_first, operands) or [(1, (1, 1))]
+    is_flat = len(axes) == 1 and axes[0][1] == (1, 1)
+    _require_exact(target, dtype, source_dtype, is_flat)
+    farthest = max(reach(shape, steps) for steps in operands)
+    if is_flat:
+        return _flat(kernels.flat, target, tiling, device, axes[0][0])
+    *rows, columns = axes
+    # Where the source runs along another axis than the destination, the tile spans both, so both sides are coalesced.
+    fastest = min((axis for axis in axes if axis[1][1]), key=lambda axis: axis[1][1], default=columns)
+    transposes = fastest is not columns
+    if transposes:
+        rows.sort(key=lambda axis: axis is fastest)
+    launch = _strided(kernels.strided, target, tiling, device, rows[-_ROW_AXES:], columns, transposes, farthest)
+    return partial(_repeat, launch, rows[:-_ROW_AXES]) if len(rows) > _ROW_AXES else launch
+
+
+def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype, is_flat: bool) -> None:
+    if source_dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool:
+        raise Unsupported("what NaN, or a value out of range, becomes as an integer differs between compilers")
+    if dtype == torch.bfloat16 != source_dtype and target.lacks("bfloat16_casts"):
+        raise Unsupported(f"Triton cannot cast to bfloat16 on {target.platform}")
+    if not is_flat and dtype.itemsize > source_dtype.itemsize and target.lacks("strided_widening"):
+        raise Unsupported(f"Triton cannot widen strided elements on {target.platform}")
+
+
+def _flat(kernel: Any, target: Target, tiling: Tiling, device: torch.device, count: int) -> Launch:
+    width = min(power_of_two(count), tiling.block)
+    tile_count = tiles(count, width)
+    constants = {"ROWS": 1, "COLUMNS": width, "INDEX": index_type(count, width)}
+    return Launch(kernel, target, tiling, device, (min(tile_count, tiling.programs),), (count, tile_count), constants)
+
+
+def _strided(
+    kernel: Any,
+    target: Target,
+    tiling: Tiling,
+    device: torch.device,
+    row_axes: list[Axis],
+    column_axis: Axis,
+    transposes: bool,
+    farthest: int,
+) -> Launch:
+    rows, (columns, column_strides) = prod(size for size, _ in row_axes), column_axis
+    side = power_of_two(isqrt(tiling.block))
+    widest = max(side, tiling.block // power_of_two(rows)) if transposes else None
+    height, width = tile_shape(tiling.block, rows, columns, widest)
+    column_tiles = tiles(columns, width)
+    tile_count = tiles(rows, height) * column_tiles
+    padded = row_axes + [(1, (0, 0))] * (_ROW_AXES - len(row_axes))
+    steps = [number for size, strides in padded for number in (size, *strides)]
+    sizes = (*steps[1:], *column_strides, rows, columns, column_tiles, tile_count)  # the outermost size is implied
+    constants = {"AXES": len(row_axes), "ROWS": height, "COLUMNS": width, "INDEX": index_type(farthest, height * width)}
+    return Launch(kernel, target, tiling, device, (min(tile_count, tiling.programs),), sizes, constants)
+
+
+def _repeat(launch: Launch, axes: list[Axis], destination: torch.Tensor, source: torch.Tensor) -> None:
+    """One launch for each position along the axes that the kernel has no room for."""
+    for position in product(*(range(size) for size, _ in axes)):
+        starts = []
+        for side, tensor in enumerate((destination, source)):
+            offset = sum(index * strides[side] for index, (_, strides) in zip(position, axes, strict=True))
+            starts.append(tensor.as_strided((), (), tensor.storage_offset() + offset))
+        launch(*starts)

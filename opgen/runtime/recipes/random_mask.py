@@ -1,0 +1,39 @@
+"""A call of a random mask: which calls a kernel serves, and what a call must give once its mask is known."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..dispatch import Arguments
+from ..target import Target, Unsupported
+from .base import Recipe
+
+
+class RandomMask(Recipe):
+    is_random = True
+
+    def __init__(self, source: int, probability: int, training: int | None = None) -> None:
+        self.source = source
+        self.probability = probability
+        self.training = training
+
+    def draws(self, arguments: Arguments, results: Any) -> tuple[torch.Tensor, float]:
+        training = self.training is None or arguments[self.training] is not False
+        return results[1], 1 - arguments[self.probability] if training else 1.0
+
+    def replay(self, results: Any) -> Callable[..., Any]:
+        def masked(*arguments: Any) -> Any:
+            source = arguments[self.source]
+            mask, chance = self.draws(arguments, results)
+            mask = mask.to(source.device)
+            return source * mask * (1 / chance if chance else 0.0), mask
+
+        return masked
+
+
+def require(target: Target, source: torch.Tensor, probability: float, training: bool | None) -> None:
+    target.require_dtype(source.dtype)
+    # ATen's kernels disagree on what these give for NaN, on whether they advance the generator, and on their errors.
+    if training is False or not 0 <= probability < 1 or not source.numel() or not source.is_floating_point():
+        raise Unsupported("there is no mask to draw")
