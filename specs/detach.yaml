@@ -1,0 +1,24 @@
+name: detach
+summary: The same memory and version counter, outside autograd.
+schema: aten::detach(Tensor(a) self) -> Tensor(a)
+recipe: reference
+differences:
+  - While it is registered, torch.Tensor._make_subclass is wrapped so that its own detach is the native one. Otherwise nn.Parameter would fail.
+dtypes: [float16, bfloat16, float32, float64, int32, int64, bool]
+platforms:
+  cpu:
+  cuda:
+  cambricon:
+  p800-kunlunxin:
+  ascend910b:
+tolerance: {rule: alias}
+cases:
+  groups:
+    - name: layouts
+      shapes: [[6, 10], [2, 3, 4]]
+      arguments:
+        self: [{}, {layout: transposed}, {layout: sliced}, {layout: expanded}]
+    - {name: edges, shapes: [[], [2, 0]]}
+bench:
+  shapes: [[1024, 1024]]
+  dtypes: [float16]
