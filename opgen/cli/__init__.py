@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgen import __version__
-from opgen.cli import compiler, create, generate, init, inspect, port, run
+from opgen.cli import compiler, create, generate, init, inspect, port, run, verify
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ app.command("new-op")(create.new_op)
 app.command("add-platform")(port.add_platform)
 app.command("new-platform")(port.new_platform)
 app.command("generate")(generate.generate)
-app.command("verify")(run.verify)
+app.command("verify")(verify.verify)
 app.command("simulate", context_settings={"allow_interspersed_args": False})(run.simulate)
 app.command("install-compiler")(compiler.install_compiler)
 app.command("explain")(inspect.explain)

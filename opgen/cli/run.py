@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from opgen.cli.common import current_workspace
-from opgen.cli.verify import verify as verify
 
 
 def simulate(

@@ -3,9 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import count
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +11,7 @@ import typer
 
 from opgen.cli.common import Operators, Platforms, current_workspace
 from opgen.errors import InputError, unknown
+from opgen.lowering.package import Package
 from opgen.spec.document import shown
 from opgen.workspace.workspace import select
 
@@ -42,6 +41,7 @@ def verify(
     timeout: Annotated[float | None, typer.Option(min=1, help="Seconds that a check may spend on one case.")] = None,
 ) -> None:
     """Run the delivery checklist: on each chip that is present, and in simulation for the others."""
+    from opgen.verify.progress import ProgressLines
     from opgen.verify.recording import store_baselines, store_records
     from opgen.verify.run import Options, Verification, spare_cores
     from opgen.verify.workers import SECONDS
@@ -64,51 +64,30 @@ def verify(
     everything = workspace.load()
     if not everything:
         raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
-    packages = select(everything, operators or ())
     platforms = [workspace.profile(name).name for name in platform or ()]
-    for name in platforms:
-        if not any(package.port(name) for package in packages):
-            cure = f"opgen add-platform {packages[0].name} --platform {name}"
-            raise InputError(f"{packages[0].name} does not list {name}; run `{cure}`")
-    listing = [package for package in packages if not platforms or any(map(package.port, platforms))]
-    if operators and (missing := [package.name for package in packages if package not in listing]):
-        cure = f"opgen add-platform {' '.join(missing)} --platform {platforms[0]}"
-        raise InputError(f"{missing[0]} does not list {platforms[0]}; run `{cure}`")
+    packages = _listing(select(everything, operators or ()), platforms, are_named=bool(operators))
     options = Options(
         platforms, device, bool(require), record, update_baseline, jobs or spare_cores(), timeout or SECONDS
     )
-    verification = Verification(workspace, everything, listing, options)
-    with progress_lines(verification.steps) as progress:
-        checks, results = verification.run(progress)
+    with ProgressLines() as progress:
+        checks, trials = Verification(workspace, everything, packages, options).run(progress.expect, progress.advance)
     code = show(checks, as_json, as_markdown, workspace.settings.language)
     for wanted, store in ((update_baseline, store_baselines), (record, store_records)):
-        for message in store(workspace, results) if wanted else ():
+        for message in store(workspace, trials) if wanted else ():
             print(message, file=sys.stderr)
     raise typer.Exit(code)
 
 
-@contextmanager
-def progress_lines(total: int) -> Iterator[Callable[["Check"], None]]:
-    """A bar on a terminal, and a line for each check in a log. Both go to standard error."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
-    numbers = count(1)
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
-        task = bar.add_task("starting torch", total=total)
-
-        def advance(check: "Check") -> None:
-            place = check.platform and f"on {check.platform}{' (simulated)' * (check.evidence == 'simulated')}"
-            description = " ".join(filter(None, (check.op, check.check, place)))
-            bar.update(task, advance=1, description=description)
-            if bar.disable or check.status == "fail":
-                status = check.status.replace("fail", "FAIL")
-                sys.stderr.write(f"[{next(numbers):{len(str(total))}}/{total}] {status:7} {description}\n")
-            else:
-                next(numbers)
-
-        yield advance
+def _listing(packages: Sequence[Package], platforms: Sequence[str], are_named: bool) -> list[Package]:
+    """Those that list one of the platforms. An operator or platform that is named must not go unchecked."""
+    listing = [package for package in packages if not platforms or any(map(package.port, platforms))]
+    gaps = [(packages[0].name, name) for name in platforms if not any(package.port(name) for package in packages)]
+    gaps += [(package.name, platforms[0]) for package in packages if are_named and package not in listing]
+    if gaps:
+        raise InputError(
+            *(f"{op} does not list {name}; run `opgen add-platform {op} --platform {name}`" for op, name in gaps)
+        )
+    return listing
 
 
 def show(checks: Sequence["Check"], as_json: bool, as_markdown: bool, language: str) -> int:

@@ -53,6 +53,10 @@ class Gate:
     site: Site
     baseline: Baseline | None
 
+    @property
+    def needs_rehearsal(self) -> bool:
+        return not self.site.absence and self.port.profile.device != "cpu"
+
     def rehearse(self) -> None:
         """Fills Triton's cache while other checks run, since timings run one at a time."""
         self.site.ask("timings", folder=str(self.folder), pace=_REHEARSAL, only=None)

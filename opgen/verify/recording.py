@@ -11,8 +11,8 @@ from opgen.spec.document import LARGEST_FILE, shown
 from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, Stored, file_name
 from opgen.verify.performance import reference_digest
 from opgen.verify.results import ORDER, Check
-from opgen.verify.run import PortResult
 from opgen.verify.static import drifted_files, reader
+from opgen.verify.trial import Trial
 from opgen.workspace.git import git
 from opgen.workspace.plan import Plan
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
@@ -21,21 +21,21 @@ from opgen.workspace.writer import locked, write
 _FINGERPRINTED = ("torch", "triton", "flag_gems", "vllm_fl", "vllm")
 
 
-def store_records(workspace: Workspace, results: Sequence[PortResult]) -> list[str]:
+def store_records(workspace: Workspace, trials: Sequence[Trial]) -> list[str]:
     """Write the records and the reports that they yield, or nothing. Returns a line about each."""
     messages, written = [], dict[str, dict[str, str]]()
     with locked(workspace):
         everything = workspace.load()
         present = Plan(workspace)
-        present.add_generated(everything.values(), {result.package.name for result in results})
-        for result in results:
-            operator, name = result.package.name, file_name(RECORDS, result.port.name)
+        present.add_generated(everything.values(), {trial.package.name for trial in trials})
+        for trial in trials:
+            operator, name = trial.package.name, file_name(RECORDS, trial.port.name)
             path = shown(workspace.specs / operator / name)
-            if refusal := _refusal(result, present, everything.get(operator)):
+            if refusal := _refusal(trial, present, everything.get(operator)):
                 messages.append(f"Not recorded in {path}: {refusal}.")
                 continue
-            written.setdefault(operator, {})[name] = _text(_record(workspace, result), path)
-            messages.append(f"Recorded {path}{' (simulated)' if result.site.absence else ''}.")
+            written.setdefault(operator, {})[name] = _text(_record(workspace, trial), path)
+            messages.append(f"Recorded {path}{' (simulated)' if trial.site.absence else ''}.")
         plan, drafts = Plan(workspace), []
         for operator, files in written.items():
             source = SpecSource.read(yaml_files(workspace.specs)[operator])
@@ -55,64 +55,63 @@ def _text(stored: Stored, path: str) -> str:
     return text
 
 
-def _refusal(result: PortResult, present: Plan, package: Package | None) -> str:
+def _refusal(trial: Trial, present: Plan, package: Package | None) -> str:
     """A record vouches for what the spec yields, so that must be what ran, from the first check to the last."""
-    on_disk = reader(present.workspace.package_folder(result.package.name))
-    if result.has_drifted or package is None or drifted_files(package, present):
+    on_disk = reader(present.workspace.package_folder(trial.package.name))
+    if trial.has_drifted or package is None or drifted_files(package, present):
         return "the files are not what the spec yields; run `opgen generate`"
-    if result.fingerprint != fingerprint(result.port, on_disk):
+    if trial.fingerprint != fingerprint(trial.port, on_disk):
         return "the kernel changed while it was being checked"
-    if not result.site.environment:
+    if not trial.site.environment:
         return "nothing could run"
-    earlier = package.records.get(result.port.name)
-    if earlier and earlier.evidence == "device" and result.site.absence:
+    if not trial.may_replace(package.records.get(trial.port.name)):
         return "a simulated result does not replace one from the chip"
     return ""
 
 
-def _record(workspace: Workspace, result: PortResult) -> Record:
+def _record(workspace: Workspace, trial: Trial) -> Record:
     def outcome(check: Check) -> Outcome:
         detail = "; ".join((check.detail, *check.notes))
         return Outcome(status=check.status, detail=detail.replace(f"{workspace.root.resolve()}/", ""))
 
     return Record(
-        op=result.package.name,
-        platform=result.port.name,
-        evidence="simulated" if result.site.absence else "device",
+        op=trial.package.name,
+        platform=trial.port.name,
+        evidence="simulated" if trial.site.absence else "device",
         date=str(date.today()),
-        fingerprint=result.fingerprint,
-        environment=dict(result.site.environment),
+        fingerprint=trial.fingerprint,
+        environment=dict(trial.site.environment),
         checks={
-            check.check: outcome(check) for check in sorted(result.checks, key=lambda item: ORDER.index(item.check))
+            check.check: outcome(check) for check in sorted(trial.checks, key=lambda item: ORDER.index(item.check))
         },
-        timings=result.timings,
+        timings=trial.timings,
     )
 
 
-def store_baselines(workspace: Workspace, results: Sequence[PortResult]) -> list[str]:
+def store_baselines(workspace: Workspace, trials: Sequence[Trial]) -> list[str]:
     messages, plan = [], Plan(workspace)
     with locked(workspace):
-        for result in (result for result in results if not result.site.absence):
-            path = workspace.specs / result.package.name / file_name(BASELINES, result.port.name)
-            if all(check.status == "pass" for check in result.checks):
-                plan.add_user_file(path, _text(_baseline(workspace, result), shown(path)))
+        for trial in (trial for trial in trials if not trial.site.absence):
+            path = workspace.specs / trial.package.name / file_name(BASELINES, trial.port.name)
+            if all(check.status == "pass" for check in trial.checks):
+                plan.add_user_file(path, _text(_baseline(workspace, trial), shown(path)))
                 messages.append(f"Wrote the baseline {shown(path)}.")
             else:
-                messages.append(f"Left the baseline {shown(path)} alone: a check on {result.port.name} did not pass.")
+                messages.append(f"Left the baseline {shown(path)} alone: a check on {trial.port.name} did not pass.")
         write(plan)
     return messages
 
 
-def _baseline(workspace: Workspace, result: PortResult) -> Baseline:
+def _baseline(workspace: Workspace, trial: Trial) -> Baseline:
     now = datetime.now(timezone.utc).isoformat(timespec="seconds")
     commit = git(workspace.root, "rev-parse", "HEAD")
     provenance: dict[str, Any] = {
         "updated_at": now,
         "git_commit": commit,
         "git_dirty": None if commit is None else bool(git(workspace.root, "status", "--porcelain")),
-        "env_fingerprint": {name: result.site.environment.get(name) for name in _FINGERPRINTED},
+        "env_fingerprint": {name: trial.site.environment.get(name) for name in _FINGERPRINTED},
     }
-    prefix = f"ops.{result.package.name}.{result.port.profile.tag or result.port.name}"
+    prefix = f"ops.{trial.package.name}.{trial.port.profile.tag or trial.port.name}"
     cases = {
         # The headline case has the id that `perf_cases` gives it.
         f"{prefix}.{row.direction}{'' if row.headline else f'.{row.case}'}": BaselineCase(
@@ -120,15 +119,15 @@ def _baseline(workspace: Workspace, result: PortResult) -> Baseline:
             **row.model_dump(include={"warmup", "iters", "case", "direction", "native_ms"}),
             **provenance,
         )
-        for row in result.timings
+        for row in trial.timings
         if row.ours_ms
     }
     return Baseline(
         schema=1,
-        device=result.port.name,
-        chip=result.site.environment["chip"],
-        reference=reference_digest(workspace.package_folder(result.package.name)),
-        created_at=(result.baseline and result.baseline.created_at) or now,
+        device=trial.port.name,
+        chip=trial.site.environment["chip"],
+        reference=reference_digest(workspace.package_folder(trial.package.name)),
+        created_at=(trial.baseline and trial.baseline.created_at) or now,
         cases=dict(sorted(cases.items())),
         **provenance,
     )

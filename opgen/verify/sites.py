@@ -39,14 +39,18 @@ class Site:
             return answer
         return replace(answer, detail=f"{answer.case}: {answer.detail}")
 
-    @cached_property
     def probe(self) -> Answer:
+        """Fails if the platform cannot run here. It is asked once."""
+        return self._probe
+
+    @cached_property
+    def _probe(self) -> Answer:
         return self.ask("environment")
 
     @property
     def environment(self) -> Mapping[str, str]:
         """The chip's name, and the versions of packages."""
-        return dict(self.probe.report.get("environment", {}))
+        return dict(self.probe().report.get("environment", {}))
 
     def close(self) -> None:
         if isinstance(self.worker, Worker):
@@ -69,10 +73,10 @@ class Sites(ExitStack):
         site = Site(worker, self._seconds, profile.name, device)
         if profile.device == "cpu" and device is None:
             return site
-        if not site.probe.passed:
-            return self._stand_in(profile, site.probe.detail.rstrip("."))
+        if not (probe := site.probe()).passed:
+            return self._stand_in(profile, probe.detail.rstrip("."))
         # Inside `opgen simulate`, what looks like the chip is its stand-in.
-        return self._stand_in(profile, "this is a simulation") if site.probe.report["simulated"] else site
+        return self._stand_in(profile, "this is a simulation") if probe.report["simulated"] else site
 
     def _stand_in(self, profile: Profile, absence: str) -> Site:
         return Site(self._worker(profile, simulated=True), self._seconds, profile.name, absence=absence)

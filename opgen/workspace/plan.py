@@ -147,9 +147,3 @@ class Plan:
         elif not is_file:
             self._clear_folders.add(path)
         return path not in self.obstacles
-
-
-def plan_generation(plan: Plan, packages: Mapping[str, Package], chosen: Iterable[Package]) -> Plan:
-    """The same for packages that are loaded already."""
-    plan.add_generated(packages.values(), {package.name for package in chosen})
-    return plan
