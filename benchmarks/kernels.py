@@ -1,0 +1,223 @@
+"""The generated `cuda` kernels beside eager PyTorch, Inductor, FlagGems, Liger and the memory floor.
+
+    pip install flag_gems liger-kernel
+    python benchmarks/kernels.py [WORD]... [--json FILE]
+
+Every result is checked against float32 before it is timed. The exit code is 1 if ours is wrong or misses a target.
+"""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module, metadata
+from multiprocessing import get_context
+from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
+
+import torch
+from kernel_cases import DROPPED, LIBRARIES, Case, Function, cases, small_cases
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "generated"))
+
+PEERS = ("eager", "Inductor", "FlagGems", "Liger")
+MEAN_TARGET = 1.2
+_REPEATS = 40
+_HEAD_START_CYCLES = 1_000_000  # for each repeat
+
+
+def device_microseconds(call: Callable[[], Any], repeats: int = _REPEATS) -> float:
+    """As `triton.testing.do_bench`, with the cache flushed before each call, but no library pays for its host time.
+
+    The device first idles until the host has queued every call.
+    """
+    flush = torch.empty(256 << 20, dtype=torch.int8, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
+    call()
+    torch.cuda._sleep(repeats * _HEAD_START_CYCLES)
+    for start, end in events:
+        flush.zero_()
+        start.record()
+        call()
+        end.record()
+    torch.cuda.synchronize()
+    return 1e3 * median(start.elapsed_time(end) for start, end in events)
+
+
+def host_microseconds(call: Callable[[], Any], calls: int = 200) -> float:
+    times = []
+    for _ in range(15):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        times.append(time.perf_counter() - start)
+    return 1e6 * median(times) / calls
+
+
+def as_list(results: Any) -> list[torch.Tensor]:
+    return list(results) if isinstance(results, tuple | list) else [results]
+
+
+def prepare(case: Case, function: Function, dtype: torch.dtype | None = None) -> Callable[[], Any]:
+    """The call to time, on its own copy of the same inputs, since some libraries write into theirs."""
+    torch.manual_seed(0)
+    inputs = case.inputs()
+    narrow = inputs[0].dtype
+    inputs = [item.to(dtype) if dtype and item.is_floating_point() else item for item in inputs]
+    if not case.backward:
+        return lambda: function(*inputs)
+    leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
+    results = as_list(function(*inputs))
+    torch.manual_seed(1)
+    incoming = [torch.randn_like(result, dtype=narrow).to(result.dtype) for result in results]
+    return lambda: torch.autograd.grad(results, leaves, incoming, retain_graph=True)
+
+
+def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
+    if case.operator == "dropout":
+        torch.manual_seed(0)
+        mask = results[1]
+        assert abs(mask.float().mean() - (1 - DROPPED)) < 1e-3, "the share of kept elements is off"
+        expected = [case.inputs()[0].float() * mask / (1 - DROPPED), mask.float()]
+    for result, wanted in zip(results, expected, strict=True):
+        error = float((result.float() - wanted).norm() / wanted.norm())
+        assert error < 1e-2, f"the relative error is {error:.2g}"
+
+
+def least_bytes(case: Case) -> int:
+    """Each input read once and each result written once. A lookup reads only the rows that it names."""
+    torch.manual_seed(0)
+    inputs = case.inputs()
+    read = sum(item.nbytes for item in inputs)
+    written = sum(item.nbytes for item in as_list(LIBRARIES[case.operator]["eager"](*inputs)))
+    if case.operator == "embedding":
+        table, ids = inputs
+        return written + ids.nbytes + (table.nbytes if case.backward else len(ids.unique()) * table[0].nbytes)
+    return written + read * (2 if case.backward else 1)
+
+
+def functions(case: Case) -> dict[str, Function]:
+    # Tuning results from the warm-up, when processes share the GPU, would be unfair to Inductor.
+    import_module("torch._inductor.config").autotune_local_cache = False
+    import_module("torch._functorch.config").donated_buffer = False  # the backward runs many times
+    torch.compiler.reset()
+    listed = LIBRARIES[case.operator]
+    return {**listed, "Inductor": torch.compile(listed["eager"], dynamic=False)}
+
+
+def measure(case: Case, timer: Callable[[Callable[[], Any]], float]) -> dict[str, Any]:
+    expected = as_list(prepare(case, LIBRARIES[case.operator]["eager"], torch.float32)())
+    row: dict[str, Any] = {"case": case.name, "target": case.target, "headline": case.is_headline, "failed": {}}
+    for library, function in functions(case).items():
+        try:
+            call = prepare(case, function)
+            check(case, as_list(call()), expected)
+            row[library] = timer(call)
+        except Exception as error:  # a peer may be missing, wrong, or unable to take the shape
+            row["failed"][library] = f"{type(error).__name__}: {error}"[:200]
+    return row
+
+
+def measure_small(case: Case) -> dict[str, Any]:
+    with torch.no_grad():
+        row = measure(case, host_microseconds)
+        if case.operator == "embedding":  # an override is timed as a model meets it, through the dispatcher
+            counter: dict[str, int] = {}
+            with import_module("ops.embedding").register_a1("CUDA", counter):
+                row["ours"] = host_microseconds(prepare(case, LIBRARIES["embedding"]["eager"]))
+            assert counter["n"] and "fallback" not in counter
+    return row
+
+
+def start_worker(folder: str) -> None:
+    """FlagGems keeps the tuning results of a warm-up where nothing else will read them."""
+    os.environ |= {"FLAGGEMS_DB_URL": f"sqlite:///{folder}/{os.getpid()}.db", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
+    torch.set_num_threads(1)
+
+
+def warm_up(name: str) -> None:
+    """Fill the compilers' caches."""
+    measure(next(case for case in cases() if case.name == name), lambda call: 0.0)
+    torch.cuda.empty_cache()
+
+
+def ratio(row: dict[str, Any]) -> float:
+    return min(row[peer] for peer in PEERS if peer in row) / row["ours"] if "ours" in row else 0.0
+
+
+def print_row(row: dict[str, Any], *figures: float) -> None:
+    times = [
+        f"{row[name]:.1f}" if name in row else "fails" if name in row["failed"] else "" for name in (*PEERS, "ours")
+    ]
+    floor = [f"{row['floor']:.0f}"] if "floor" in row else []
+    print("|", " | ".join([row["case"], *floor, *times, *(f"{figure:.2f}" for figure in figures)]), "|", flush=True)
+
+
+def print_head(*titles: str) -> None:
+    print(f"\n| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="*", help="run only the cases whose name holds one of these")
+    parser.add_argument("--json", type=Path, help="write the figures here, for plot_kernels.py")
+    options = parser.parse_args()
+    if not torch.cuda.is_available():
+        parser.error("this needs a CUDA device")
+
+    def is_chosen(case: Case) -> bool:
+        return not options.words or any(word in case.name for word in options.words)
+
+    chosen = list(filter(is_chosen, cases()))
+    # A worker holds up to 8 GiB of the GPU's memory, for the largest tables.
+    workers = max(min(os.cpu_count() or 1, torch.cuda.mem_get_info()[0] >> 33), 1)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        ProcessPoolExecutor(workers, get_context("spawn"), start_worker, (folder,)) as pool,
+    ):
+        list(pool.map(warm_up, [case.name for case in reversed(chosen)]))
+
+    source = torch.randn(1 << 29, device="cuda")
+    bandwidth = 2 * source.nbytes / device_microseconds(source.clone)
+    versions = {name: metadata.version(name) for name in ("torch", "triton")}
+    print(f"{torch.cuda.get_device_name()}, {bandwidth / 1e6:.2f} TB/s, {versions}")
+    print_head("device µs", "floor", *PEERS, "ours", "best peer ÷ ours", "target")
+    rows, small = [], []
+    for case in chosen:
+        rows.append(measure(case, device_microseconds) | {"floor": least_bytes(case) / bandwidth})
+        rows[-1]["ratio"] = ratio(rows[-1])
+        print_row(rows[-1], rows[-1]["ratio"], case.target)
+    print_head("host µs", *PEERS, "ours", "ours ÷ eager", "limit")
+    for case in filter(is_chosen, small_cases()):
+        small.append(row := measure_small(case))
+        row["ratio"] = row.get("ours", float("inf")) / row["eager"]
+        print_row(row, row["ratio"], case.target)
+    if options.json:
+        report = {"format": 1, "card": torch.cuda.get_device_name(), **versions, "device": rows, "host": small}
+        options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+    return summarise(rows, small)
+
+
+def summarise(rows: Sequence[dict[str, Any]], small: Sequence[dict[str, Any]]) -> int:
+    print()
+    for row in (*rows, *small):
+        for library, reason in row["failed"].items():
+            print(f"{library} fails {row['case']}: {reason}")
+    missed = [row["case"] for row in rows if row["ratio"] < row["target"]]
+    missed += [row["case"] for row in small if row["ratio"] > row["target"]]
+    if headline := [row["ratio"] for row in rows if row["headline"] and row["ratio"]]:
+        print(f"Geometric mean of {len(headline)} headline cases: {geometric_mean(headline):.2f}")
+        if len(rows) == len(list(cases())) and geometric_mean(headline) < MEAN_TARGET:
+            missed.append("the geometric mean")
+    print(f"Missed: {'; '.join(missed)}" if missed else "Every target is met.")
+    return int(bool(missed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
