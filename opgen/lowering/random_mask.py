@@ -22,7 +22,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         (Source(f"kernel/{module}.py", "triton/random_mask.py.jinja", _context(operator)),),
         has_backward=False,
         rounds_once=True,
-        bindings=describe(plan, plan),
+        bindings=describe(plan),
         features=("bfloat16_casts",),
         tilings={"tiling": plan.settings()},
     )

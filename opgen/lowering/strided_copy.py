@@ -17,7 +17,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         (Source(f"kernel/{module}.py", "triton/strided_copy.py.jinja"),),
         has_backward=False,
         rounds_once=True,
-        bindings=describe(plan, plan),
+        bindings=describe(plan),
         features=("bfloat16_casts", "channels_last", "strided_widening"),
         tilings={"tiling": plan.settings()},
     )

@@ -1,9 +1,11 @@
 """The tiling plan: the largest tile whose live values fit in on-chip memory."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from opgen.lowering.kernel import Platform
 from opgen.spec.values import format_bytes
+from opgen.translation import Phrase
 
 LARGEST_TILE = 1 << 20  # Triton's own ceiling
 SMALLEST_TILE = 16
@@ -21,8 +23,12 @@ class Budget:
         return self.size - self.reserve
 
     def __str__(self) -> str:
-        less = f" − {format_bytes(self.reserve)} reserve = {format_bytes(self.usable)}" if self.reserve else ""
-        return f"{format_bytes(self.size)} of {self.name}{less}"
+        size, reserve, usable = map(format_bytes, (self.size, self.reserve, self.usable))
+        if not self.reserve:
+            return Phrase("{size} of {name}", size=size, name=self.name)
+        return Phrase(
+            "{size} of {name} − {reserve} reserve = {usable}", size=size, name=self.name, reserve=reserve, usable=usable
+        )
 
 
 @dataclass(frozen=True)
@@ -34,7 +40,7 @@ class TilePlan:
     block: int
     longest_row: int  # a longer row is read in passes
     programs: int
-    elements_per_warp: int | None
+    launching: Mapping[str, int | None]  # what only the runtime reads
 
     @property
     def used(self) -> int:
@@ -42,12 +48,18 @@ class TilePlan:
 
     @property
     def arithmetic(self) -> str:
-        factors = f"{self.block} elements × {self.live_values} live values × {self.width} B × {self.buffers} buffer(s)"
-        return f"{factors} = {format_bytes(self.used)}"
+        return Phrase(
+            "{block} elements × {values} live values × {width} B × {buffers} buffer(s) = {used}",
+            block=self.block,
+            values=self.live_values,
+            width=self.width,
+            buffers=self.buffers,
+            used=format_bytes(self.used),
+        )
 
     def settings(self, reduces: bool = False) -> dict[str, int]:
         """The arguments of the runtime's `Tiling`."""
-        optional = {"longest_row": self.longest_row if reduces else None, "elements_per_warp": self.elements_per_warp}
+        optional = {"longest_row": self.longest_row if reduces else None, **self.launching}
         return {"block": self.block, "programs": self.programs} | {key: item for key, item in optional.items() if item}
 
 
@@ -83,17 +95,18 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
     capacity = min(1 << (room.bit_length() - 1), LARGEST_TILE)
     block = wanted.block if wanted.block and not may_shrink else min(wanted.block or defaults.block, capacity)
     longest_row = block if wanted.block else capacity
-    plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, defaults.elements_per_warp)
+    launching = defaults.model_dump(include={"elements_per_warp", "resident_warps", "prefetch", "fast_launch"})
+    plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, launching)
     if plan.used > budget.usable:
         advice = f"the largest block that fits is {capacity}" if capacity < block else "give it more memory"
         raise platform.error(f"the tile does not fit: {plan.arithmetic}, over {budget}; {advice}", "tiling", "block")
     return plan
 
 
-def describe(forward: TilePlan, backward: TilePlan) -> dict[str, str]:
+def describe(forward: TilePlan, backward: TilePlan | None = None) -> dict[str, str]:
     return {
-        "On-chip memory": str(forward.budget),
-        "Forward tile": forward.arithmetic,
-        "Backward tile": backward.arithmetic,
-        "Grid": f"at most {forward.programs} programs, each looping over its tiles",
+        Phrase("On-chip memory"): str(forward.budget),
+        Phrase("Forward tile"): forward.arithmetic,
+        **({Phrase("Backward tile"): backward.arithmetic} if backward else {}),
+        Phrase("Grid"): Phrase("at most {count} programs, each looping over its tiles", count=forward.programs),
     }

@@ -1,6 +1,7 @@
 """An operator that torch does not have, defined as `torch.ops.<namespace>.<name>`."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import torch
@@ -106,7 +107,11 @@ class NewOperator(Operator):
         backward = self._route(arguments)[0].backward
         assert backward is not None
         gradients = run_inside(backward, (tuple(needs), *incoming, *arguments))
-        return [gradient.contiguous() for gradient, needed in zip(gradients, needs, strict=True) if needed]
+        results: list[torch.Tensor] = []
+        for gradient in compress(gradients, needs):
+            is_shared = any(gradient is other for other in results)  # which an operator's results must not be
+            results.append(gradient.clone() if is_shared else gradient.contiguous())
+        return results
 
     def _fake_backward(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[torch.Tensor]:
         tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]

@@ -9,7 +9,14 @@ kernels: [triton, torch, delegate]
 dtypes: [float16, bfloat16, float32, float64, int8, uint8, int16, int32, int64, bool]
 memory: {name: registers, size: 256KiB}
 grid_limit: 2147483647
-tiling: {block: 2048, buffers: 1, programs: 2147483647, elements_per_warp: 512}
+tiling:
+  block: 2048
+  buffers: 1
+  programs: 2147483647
+  elements_per_warp: 512
+  resident_warps: 16
+  prefetch: 192KiB
+  fast_launch: true
 sources:
   memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
   grid_limit: CUDA programming guide, the limit of the first grid axis.

@@ -1,9 +1,9 @@
 """The host side of a formula's Triton kernels."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 import torch
@@ -11,20 +11,12 @@ import torch
 from ..recipes.formula import Call, Formula, Operand, describe, reduce_gradient, unpacked
 from ..recipes.rows import Rows, arrange
 from ..recipes.strides import dense_strides
-from ..target import Target, Tiling
-from .launcher import Launch, grid_of, index_type, stored_dtype, tile_shape, tiles
+from ..target import Target
+from .launcher import Launch, stored_dtype
+from .partial_sums import plan_total
+from .row_tiles import Kernels, RowTiles
 
-_TRANSPOSED_WIDTH = 64
-_MOST_PARTIAL_SUMS = 512
-
-
-@dataclass(frozen=True)
-class Kernels:
-    """One direction. `sweep` holds a whole row in a tile if the formula reduces; `passes` loops over a longer one."""
-
-    sweep: Any = None
-    passes: Any = None
-    flags: Sequence[tuple[str, str | None]] = ()  # for each tensor: the constants that store, and sum, its gradient
+__all__ = ["FormulaKernels", "Kernels"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +25,13 @@ class _Plan:
     outputs: Sequence[Operand | None]
     rows: Rows | None = None  # None when there is nothing to compute
     launch: Launch | None = None
-    summed: frozenset[int] = frozenset()
+    totals: Mapping[int, Callable[[torch.Tensor], torch.Tensor]] = field(default_factory=dict)  # of partial sums
+    twins: Mapping[int, int] = field(default_factory=dict)
+
+    @cached_property
+    def narrows(self) -> bool:
+        """Whether a result is stored wider than it is returned."""
+        return tuple(self.outputs) != self.call.results
 
     def run(self, inputs: Sequence[torch.Tensor], scalars: Sequence[float]) -> list[Any]:
         outputs = [output and output.empty() for output in self.outputs]
@@ -52,7 +50,7 @@ class FormulaKernels:
     def forward(self, target: Target, tensors: Sequence[torch.Tensor], scalars: Sequence[float] = ()) -> Any:
         plan = self._forward_plan(target, describe(tensors))
         outputs = plan.run(tensors, scalars)
-        if target.lacks("bfloat16_casts"):
+        if plan.narrows:
             outputs = [output.to(result.dtype) for output, result in zip(outputs, plan.call.results, strict=True)]
         return unpacked(outputs)
 
@@ -67,9 +65,11 @@ class FormulaKernels:
         plan = self._backward_plan(target, needs, describe(tensors), describe(incoming))
         gradients = plan.run((*incoming, *tensors), scalars)
         for index, operand in enumerate(plan.call.operands):
-            if index in plan.summed:
-                gradients[index] = gradients[index].sum(0).view(operand.shape)
-            if needs[index]:
+            if total := plan.totals.get(index):
+                gradients[index] = total(gradients[index])
+            if index in plan.twins:
+                gradients[index] = gradients[plan.twins[index]]
+            elif needs[index]:
                 gradients[index] = reduce_gradient(gradients[index], operand)
         return gradients
 
@@ -80,8 +80,8 @@ class FormulaKernels:
             return _Plan(call, outputs)
         assert target.tiling
         rows = arrange(call, call.operands, self.recipe.is_row_wise)
-        tiled = _Tiled(self.kernels["forward"], target.tiling, rows, self.recipe.reduces)
-        return _Plan(call, outputs, rows, tiled.launch(target, call, {}))
+        tiled = RowTiles(self.kernels["forward"], target.tiling, call, rows)
+        return _Plan(call, outputs, rows, tiled.launch(target, {}))
 
     def _plan_backward(
         self, target: Target, needs: tuple[bool, ...], tensors: tuple[Any, ...], incoming: tuple[Any, ...]
@@ -90,27 +90,40 @@ class FormulaKernels:
         outputs = [_gradient(target, call, index) if needed else None for index, needed in enumerate(needs)]
         if not math.prod(call.shape):
             return _Plan(call, outputs)
-        assert target.backward_tiling
+        tiling = target.backward_tiling
+        assert tiling
         inputs = [*(Operand(*fields) for fields in incoming), *call.operands]
         rows = arrange(call, inputs, self.recipe.is_row_wise, with_gradients=True)
-        tiled = _Tiled(kernels, target.backward_tiling, rows, self.recipe.reduces)
-        summed = frozenset(
-            index
+        can_sum = kernels.sweep is None or not target.lacks("masked_sum")
+        twins = _twins(kernels, call, needs)
+        computed = [needed and index not in twins for index, needed in enumerate(needs)]
+        summed = [
+            bool(can_sum and computed[index] and sum_flag) and index + len(incoming) in rows.row_vectors
             for index, (_, sum_flag) in enumerate(kernels.flags)
-            if needs[index] and sum_flag and not tiled.in_passes and index + len(incoming) in rows.row_vectors
-        )
-        if summed:
-            tiled.row_programs = min(tiled.row_programs, _MOST_PARTIAL_SUMS)
-        flags = {}
+        ]
+        tiled = RowTiles(kernels, tiling, call, rows, sums=any(summed))
+        # Each partial sum has a row of its own, so the order of the whole sum is fixed.
+        sums = Operand((tiled.partial_sums, rows.columns), (rows.columns, 1), torch.float32, call.device)
+        flags, totals = {}, {}
         for index, (store_flag, sum_flag) in enumerate(kernels.flags):
-            flags[store_flag] = needs[index] and index not in summed
-            if sum_flag and not tiled.in_passes:
-                flags[sum_flag] = index in summed
-            if index in summed:  # each program has a row of its own, so the order of the sum is fixed
-                outputs[index] = Operand(
-                    (tiled.row_programs, rows.columns), (rows.columns, 1), torch.float32, call.device
-                )
-        return _Plan(call, outputs, rows, tiled.launch(target, call, flags), summed)
+            flags[store_flag] = computed[index] and not summed[index]
+            if sum_flag:
+                flags[sum_flag] = summed[index]
+            if summed[index]:
+                outputs[index], totals[index] = sums, plan_total(target, tiling, sums, call.operands[index])
+            elif not computed[index]:
+                outputs[index] = None
+        return _Plan(call, outputs, rows, tiled.launch(target, flags), totals, twins)
+
+
+def _twins(kernels: Kernels, call: Call, needs: Sequence[bool]) -> dict[int, int]:
+    """Equal gradients of like tensors are stored once and shared, as torch shares that of a sum."""
+    kinds = [operand._replace(strides=()) for operand in call.operands]
+    return {
+        index: twin
+        for index, twin in kernels.twins.items()
+        if needs[index] and needs[twin] and kinds[index] == kinds[twin]
+    }
 
 
 def _gradient(target: Target, call: Call, index: int) -> Operand:
@@ -120,40 +133,3 @@ def _gradient(target: Target, call: Call, index: int) -> Operand:
     is_final = tuple(operand.shape) == shape and operand.dtype != torch.float64
     dtype = stored_dtype(target, operand.dtype) if is_final else torch.float32
     return Operand(shape, dense_strides(shape, call.order), dtype, call.device)
-
-
-class _Tiled:
-    """The kernel, tile and grid for one arrangement of rows."""
-
-    def __init__(self, kernels: Kernels, tiling: Tiling, rows: Rows, reduces: bool) -> None:
-        self.tiling, self.rows, self.reduces = tiling, rows, reduces
-        self.in_passes = reduces and (kernels.sweep is None or rows.columns > tiling.longest_row)
-        self.kernel = kernels.passes if self.in_passes else kernels.sweep
-        if reduces:
-            widest = tiling.block if self.in_passes else tiling.longest_row
-        else:
-            # A square tile reads runs of neighbouring elements from a transposed input too.
-            is_transposed = any(row == 1 and column > 1 for _, row, column in rows.strides)
-            widest = min(tiling.block, _TRANSPOSED_WIDTH) if is_transposed else tiling.block
-        self.height, self.width = tile_shape(tiling.block, rows.rows, rows.columns, widest)
-        self.row_tiles, self.column_tiles = tiles(rows.rows, self.height), tiles(rows.columns, self.width)
-        if reduces:
-            self.column_programs, self.row_programs = 1, min(rows.batches * self.row_tiles, tiling.programs)
-        else:
-            self.column_programs, self.row_programs = grid_of(
-                tiling.programs, self.column_tiles, rows.batches * self.row_tiles
-            )
-
-    def launch(self, target: Target, call: Call, flags: dict[str, bool]) -> Launch:
-        rows = self.rows
-        grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
-        strides = [stride for walk in rows.strides for stride in walk]
-        sizes = [*strides, rows.batches, rows.rows, rows.columns, self.row_tiles, self.column_tiles]
-        reach = max(rows.reach, math.prod(call.shape) * max(call.pieces))
-        constants = {
-            **flags,
-            "ROWS": self.height,
-            "COLUMNS": self.width,
-            "INDEX": index_type(reach, self.height * self.width),
-        }
-        return Launch(self.kernel, target, self.tiling, call.device, grid, sizes, constants)

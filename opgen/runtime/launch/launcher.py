@@ -1,15 +1,18 @@
 """One planned launch of a kernel, and the arithmetic of tiles and grids."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
+import triton
 import triton.language as tl
 
 from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
+_ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 
 def power_of_two(size: int) -> int:
@@ -43,6 +46,17 @@ def stored_dtype(target: Target, dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if dtype == torch.bfloat16 and target.lacks("bfloat16_casts") else dtype
 
 
+def vector_length(*sizes: int) -> int:
+    """The power of two that divides all the sizes. Triton looks for 16 by itself, and for nothing less."""
+    length = math.gcd(_ALIGNMENT, *sizes)
+    return 1 if length == _ALIGNMENT else length
+
+
+def warps_for(tiling: Tiling, tile: int) -> int:
+    """0 leaves the choice to Triton."""
+    return min(power_of_two(tile // tiling.elements_per_warp), _MOST_WARPS) if tiling.elements_per_warp else 0
+
+
 class Launch:
     """A kernel with everything but its tensors and scalars decided. Those come first in its parameters."""
 
@@ -57,17 +71,49 @@ class Launch:
         constants: Mapping[str, Any],
     ) -> None:
         self.kernel = kernel
-        self.target = target
-        self.grid = grid
+        self.grid = (*grid, 1, 1)[:3]
         self.sizes = tuple(sizes)
         self.options = dict(constants)
-        if tiling.elements_per_warp:
-            warps = power_of_two(constants["ROWS"] * constants["COLUMNS"] // tiling.elements_per_warp)
-            self.options["num_warps"] = min(warps, _MOST_WARPS)
-        self.device = device
+        if warps := warps_for(tiling, constants["ROWS"] * constants["COLUMNS"]):
+            self.options.setdefault("num_warps", warps)
+        self.device = device.index
         self._on_device = getattr(torch, device.type).device
+        # The interpreter has nothing compiled to call.
+        self._is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
+        if self._is_fast:
+            self._compiled: dict[tuple[Any, ...], Any] = {}
+            self._driver = triton.runtime.driver.active
+            self._trailing = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
 
     def __call__(self, *operands: Any) -> None:
+        if not self._is_fast:
+            self._through_triton(operands)
+            return
+        # What Triton specialises a kernel on. The sizes are fixed, so only the operands can change it.
+        traits: list[Any] = []
+        values = []
+        for operand in operands:
+            if isinstance(operand, torch.Tensor):
+                address = operand.data_ptr()
+                traits += operand.dtype, address % _ALIGNMENT == 0
+                values.append(address)
+            else:
+                traits.append(_integer_traits(operand) if type(operand) is int else type(operand))
+                values.append(operand)
+        compiled = self._compiled.get(key := tuple(traits))
+        if compiled is None or self._driver.get_current_device() != self.device:
+            self._compiled[key] = self._through_triton(operands)
+            return
+        stream, no_hooks = self._driver.get_current_stream(self.device), (None, None, None)
+        compiled.run(
+            *self.grid, stream, compiled.function, compiled.packed_metadata, *no_hooks, *values, *self._trailing
+        )
+
+    def _through_triton(self, operands: Sequence[Any]) -> Any:
         # Triton launches on the current device and its current stream, and on some chips only inside this context.
-        with self._on_device(self.device.index):
-            self.kernel[self.grid](*operands, *self.sizes, **self.options)
+        with self._on_device(self.device):
+            return self.kernel[self.grid](*operands, *self.sizes, **self.options)
+
+
+def _integer_traits(value: int) -> tuple[bool, ...]:
+    return value == 1, value % _ALIGNMENT == 0, -(2**31) <= value < 2**31, value < 2**63

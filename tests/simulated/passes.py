@@ -1,0 +1,129 @@
+"""Kernels whose tiles have 32 elements. `test_triton_passes.py` has the specs."""
+
+import importlib
+import math
+
+import pytest
+import torch
+from standin import DEVICE, assert_close, draw, exact, only_on
+from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
+
+from opgen_runtime.launch import row_tiles
+
+REFERENCES = {
+    "soft": lambda x: x.softmax(-1),
+    "log_soft": lambda x: x.log_softmax(-1),
+    "log_total": lambda x: peak(x) + (x - peak(x)).exp().sum(-1, keepdim=True).log(),
+    "shifted": lambda x: (x - peak(x)).exp(),
+    "shifted_total": lambda x: (x - peak(x)).exp().sum(-1, keepdim=True),
+    "weighted": lambda x, y: (x.softmax(-1) * y).sum(-1, keepdim=True),
+    "crossed": lambda x, y: (y - peak(x)).exp().sum(-1, keepdim=True),
+    "scaled": lambda x, y, w: torch.rms_norm(x + y, x.shape[-1:], eps=0.5) * w,
+    "biased": lambda x, w: x * w,
+    "lookup": torch.embedding,
+}
+SHIFTED = ["soft", "log_soft", "log_total", "shifted", "shifted_total", "weighted", "crossed"]
+
+
+def peak(x):
+    return x.amax(-1, keepdim=True)
+
+
+def operator(name):
+    return getattr(importlib.import_module(f"ops.{name}"), name)
+
+
+def compare(name, *inputs):
+    """The result and every gradient, beside float64's."""
+    inputs = [item.requires_grad_(item.is_floating_point()) for item in inputs]
+    wide = [exact(item) if item.requires_grad else item.cpu() for item in inputs]
+    out, expected = operator(name)(*inputs), REFERENCES[name](*wide)
+    assert_close(out, expected)
+    grad = draw(*out.shape, seed=9)
+    out.backward(grad)
+    expected.backward(exact(grad))
+    for item, reference in zip(inputs, wide, strict=True):
+        if item.requires_grad:
+            assert_close(item.grad, reference.grad)
+
+
+@pytest.fixture(autouse=True)
+def masked_sums(monkeypatch):
+    """The kernels that both loaded under a mask and summed, which P800 gets wrong."""
+    faulty, seen = [], set()
+
+    def noting(owner, name, event, happens):
+        original = getattr(owner, name)
+
+        def call(self, *arguments, **options):
+            if happens(*arguments):
+                seen.add(event)
+            return original(self, *arguments, **options)
+
+        monkeypatch.setattr(owner, name, call)
+
+    def launch(self, *arguments, run=GridExecutor.__call__, **options):
+        seen.clear()
+        run(self, *arguments, **options)
+        if seen == {"masked", "sum"}:
+            faulty.append(self.fn.__name__)
+
+    noting(InterpreterBuilder, "create_masked_load", "masked", lambda pointers, mask, *rest: not mask.data.all())
+    noting(ReduceOps, "sum", "sum", lambda values: True)
+    monkeypatch.setattr(GridExecutor, "__call__", launch)
+    return faulty
+
+
+@pytest.mark.parametrize("name", SHIFTED)
+@pytest.mark.parametrize("width", [20, 75])
+def test_a_maximum_that_grows_from_chunk_to_chunk(name, width):
+    x = draw(2, width) + torch.linspace(0, 8, width).to(DEVICE)
+    compare(name, *[x, draw(2, width, seed=1)][: REFERENCES[name].__code__.co_argcount])
+
+
+@pytest.mark.parametrize("name", SHIFTED)
+@pytest.mark.parametrize("width", [20, 75])
+def test_nan_and_infinity_anywhere_in_a_row(name, width):
+    x = torch.randn(6, width, generator=torch.Generator().manual_seed(0))
+    x[0, :-2] = x[1] = -math.inf
+    x[2, -1], x[3, 0], x[4, -3] = math.nan, math.nan, math.inf
+    x[5, :-1] -= 1000  # so that what was summed before the last element rescales to nothing
+    inputs = [x.to(DEVICE), draw(6, width, seed=1)][: REFERENCES[name].__code__.co_argcount]
+    expected = REFERENCES[name](*(item.cpu() for item in inputs))
+    torch.testing.assert_close(operator(name)(*inputs).cpu(), expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("shape", [(7, 5), (7, 40), (2, 3, 33)])
+def test_a_shared_weight_gets_each_row_once(monkeypatch, shape):
+    monkeypatch.setattr(row_tiles, "_PARTIAL_SUMS", 2)  # so that few rows already make tall tiles and looping programs
+    x = draw(*shape) if len(shape) == 2 else draw(3, 2, 33).transpose(0, 1)
+    compare("scaled", x, draw(*shape, seed=1), draw(shape[-1], seed=2))
+
+
+def test_leaves_that_share_one_stored_gradient_accumulate_apart():
+    x, y, w = (draw(*shape, seed=seed, requires_grad=True) for seed, shape in enumerate([(3, 8), (3, 8), (8,)]))
+    operator("scaled")(x, y, w).sum().backward()
+    before = y.grad.clone()
+    x.sum().backward()
+    assert torch.equal(y.grad, before)
+    assert_close(x.grad, exact(before) + 1)
+
+
+def test_a_frequent_index_is_summed_in_runs():
+    ids = torch.tensor([0] * 5 + [1] * 100 + [2] * 23 + [4] * 64 + [5] * 31)
+    compare("lookup", draw(7, 12), ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))].to(DEVICE))
+
+
+@only_on("p800-kunlunxin")
+@pytest.mark.parametrize("shape", [(5, 3), (3, 40), (2, 96), (1, 1)])
+def test_no_kernel_sums_after_a_masked_load(masked_sums, shape):
+    compare("soft", draw(*shape))
+    compare("scaled", draw(*shape), draw(*shape, seed=1), draw(shape[-1], seed=2))
+    compare("biased", draw(*shape), draw(shape[-1], seed=2))
+    assert not masked_sums
+
+
+@only_on("cuda")
+def test_other_chips_do_sum_after_a_masked_load(masked_sums):
+    compare("soft", draw(5, 3))
+    assert masked_sums == ["soft_forward", "soft_backward"]
