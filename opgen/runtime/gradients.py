@@ -53,13 +53,19 @@ class KernelFunction(torch.autograd.Function):
 
 
 def _fused(context: Any, needs: Sequence[bool], incoming: Arguments, arguments: Sequence[Any]) -> Gradients | None:
-    # A kernel's gradient has no history either, so a second derivative goes through torch's own operators.
-    if context.backward is None or torch.is_grad_enabled() or (context.plain and not are_plain(incoming)):
+    if context.backward is None or (context.plain and not are_plain(incoming)):
+        return None
+    # A kernel's gradient has no history either, so a second derivative goes through torch's own operators. But a chip
+    # may refuse the native backward of an override, so a linear one is tried first: it shows whether it lost history.
+    operator, needs_history = context.operator, torch.is_grad_enabled()
+    if needs_history and not (operator.recipe.is_linear and operator.overload.namespace == "aten"):
         return None
     try:
         gradients: Gradients = run_inside(context.backward, (needs, *incoming, *arguments))
     except Unsupported:
         return None
+    if needs_history and any(grad.requires_grad for grad in incoming):
+        return gradients if all(item is None or item.requires_grad for item in gradients) else None
     return gradients
 
 

@@ -133,17 +133,20 @@ def test_sparse_works_forward_and_is_refused_backward(create_graph):
         torch.autograd.grad(out.sum(), weight, create_graph=create_graph)
 
 
-def test_frequency_scaling_has_a_second_derivative():
-    def second(weight, indices):
-        out = functional.embedding(indices, weight, scale_grad_by_freq=True)
+@pytest.mark.parametrize("scale", [False, True])
+def test_a_gradient_keeps_its_history(scale):
+    def derivatives(weight, indices):
+        out = functional.embedding(indices, weight, padding_idx=6, scale_grad_by_freq=scale)
         (first,) = torch.autograd.grad(out.pow(3).sum(), weight, create_graph=True)
-        return first
+        return first, *torch.autograd.grad(first.sum(), weight)
 
     weight = draw(7, 9, requires_grad=True)
-    first = second(weight, tensor(INDICES))
+    first, second = derivatives(weight, tensor(INDICES))
     register_a1(platform=PLATFORM).close()
-    assert_close(first, second(exact(weight), torch.tensor(INDICES)))
-    assert first.requires_grad
+    expected = derivatives(exact(weight), torch.tensor(INDICES))
+    assert_close(first, expected[0])
+    if not scale:  # torch's own second derivative leaves the scale out
+        assert_close(second, expected[1])
 
 
 @only_on("p800-kunlunxin")

@@ -10,6 +10,7 @@ from ..dispatch import Arguments
 
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
+    is_linear = False  # if so, the gradients depend on no floating-point argument
     is_random = False  # if so, the recipe has `draws` and `replay`
 
     def fake(self, arguments: Arguments) -> Any:

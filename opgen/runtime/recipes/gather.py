@@ -11,6 +11,8 @@ from .base import Recipe
 
 
 class Gather(Recipe):
+    is_linear = True
+
     def __init__(self, table: int, indices: int) -> None:
         self.table = table
         self.indices = indices
