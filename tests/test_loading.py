@@ -107,6 +107,10 @@ def test_a_script_without_its_chip_fails_and_says_how_to_simulate(delivered, tmp
     assert "opgen simulate cambricon" in result.stderr and "Traceback" not in result.stderr
 
 
+def test_the_facade_as_a_script_does_not_hide_pythons_platform_module(delivered, tmp_path):
+    assert python(tmp_path, delivered / "ops/gate/kernel/platform.py").stderr == ""
+
+
 def test_pytest_collects_each_level_once(delivered):
     command = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
     listed = python(delivered.parent, *command, "--collect-only").stdout
