@@ -1,3 +1,229 @@
 # Chinese for each English message. `{name}` stands for a value, and `{1}`, `{2}`, ... for the tags of a template.
 # tests/test_translation.py prints the lines that are missing here, and those that nothing uses.
 Operators: 算子
+Operator: 算子
+Summary: 简介
+Platforms and kernels: 平台与内核
+Golden cases: 黄金用例
+Delivery checklist of `{1}`: '`{1}` 交付检查清单'
+'`opgen verify {1}` works through this list, and says for each item whether it ran on the chip or in simulation.': '`opgen verify {1}` 会逐项检查本清单，并说明每一项是在芯片上还是在模拟中运行的。'
+? '**Core files**: README, REPORT, `__init__.py`, reference, registration, example, kernels and tests exist and match the spec.'
+: '**核心文件**：README、REPORT、`__init__.py`、参考实现、注册、示例、内核和测试齐全，且与规格一致。'
+? '**Three test levels**: [kernel](test/kernel_level.py), [op](test/op_level.py) and [framework](test/framework_level.py) pass, with hits counted.'
+: '**三级测试**：[内核层](test/kernel_level.py)、[算子层](test/op_level.py)和[框架层](test/framework_level.py)全部通过，并统计了命中次数。'
+'**Performance beside native**: [bench_perf.py](script/bench_perf.py) has run on the chip.': '**与原生对比的性能**：[bench_perf.py](script/bench_perf.py) 已在芯片上运行。'
+'**Golden data**: all {1} [cases](goldendata/README.md) pass.': '**黄金数据**：全部 {1} 个[用例](goldendata/README.md)通过。'
+'**Packaging**: the operator loads as a package, as a script and by file path.': '**打包**：算子可以作为包、作为脚本以及按文件路径加载。'
+? '**Platform docs**: [PLATFORM.md](PLATFORM.md) has a section for each platform, and [MERGE.md](MERGE.md) the steps of a port.'
+: '**平台文档**：[PLATFORM.md](PLATFORM.md) 中每个平台各有一节，[MERGE.md](MERGE.md) 列出移植步骤。'
+'**Signature**: each port is signed by the author of its commit.': '**署名**：每个移植都由其提交的作者署名。'
+Porting `{1}` to another platform: 把 `{1}` 移植到其他平台
+'It has {1}. To add one:': 现有平台：{1}。添加平台：
+Step: 步骤
+What it takes: 要做的事
+Who does it: 由谁完成
+1. Golden data: 1. 黄金数据
+Reuse the {1} cases of [inputs_spec.yaml](goldendata/inputs_spec.yaml) as they are.: 原样复用 [inputs_spec.yaml](goldendata/inputs_spec.yaml) 中的 {1} 个用例。
+opgen: opgen
+2. Kernel: 2. 内核
+Add `kernel/<platform>.py` with its tiles. The other platforms' kernel files stay byte-identical.: 添加 `kernel/<platform>.py` 及其分块参数。其他平台的内核文件逐字节保持不变。
+3. Facade: 3. 统一入口
+List the platform in [kernel/platform.py](kernel/platform.py).: 在 [kernel/platform.py](kernel/platform.py) 中列出该平台。
+4. Registration: 4. 注册
+'[register.py](register.py) takes the platform''s dispatch key from its profile.': '[register.py](register.py) 从平台配置中取得分发键。'
+5. Probe: 5. 探测
+The profile says how to recognise the chip.: 平台配置说明如何识别该芯片。
+6. Three levels: 6. 三级测试
+Run them in simulation, and then on the chip with the same `opgen verify`.: 先在模拟中运行，再用同一条 `opgen verify` 在芯片上运行。
+opgen simulates; the chip's owner runs them on the chip: opgen 负责模拟；芯片持有者在芯片上运行
+7. Docs: 7. 文档
+Add the platform to [PLATFORM.md](PLATFORM.md), [README.md](README.md) and [REPORT.md](REPORT.md).: 把该平台加入 [PLATFORM.md](PLATFORM.md)、[README.md](README.md) 和 [REPORT.md](REPORT.md)。
+opgen; findings go in the platform's `notes` in the spec: opgen；新的发现写入规格中该平台的 `notes`
+Then work through [CHECKLIST.md](CHECKLIST.md).: 然后逐项完成 [CHECKLIST.md](CHECKLIST.md)。
+Platforms of `{1}`: '`{1}` 的平台'
+? Every platform shares the [reference](reference.py), the [registration](register.py), the tests and the {1} golden cases. What is bound to a chip is below. [MERGE.md](MERGE.md) says how to add one.
+: 所有平台共用[参考实现](reference.py)、[注册](register.py)、测试和 {1} 个黄金用例。与芯片绑定的内容见下文。添加平台的方法见 [MERGE.md](MERGE.md)。
+Binding: 绑定项
+Backend: 后端
+Kernel: 内核
+'{1}, in [kernel/{2}.py](kernel/{3}.py)': '{1}，位于 [kernel/{2}.py](kernel/{3}.py)'
+Device: 设备
+'`{1}`{2}, from `{3}`': '`{1}`{2}，由 `{3}` 提供'
+Dispatch key: 分发键
+Dtypes: 数据类型
+Synchronisation: 同步
+'`torch.{1}.synchronize()`{2}, then one element read back': '`torch.{1}.synchronize()`{2}，然后回读一个元素'
+Set before `import torch`: 在 `import torch` 之前设置
+Use: 用法
+'With the folder that holds `ops/` on the import path:': 把 `ops/` 所在的目录加入导入路径后：
+the kernel of the tensors' platform, with autograd: 运行张量所在平台的内核，支持自动微分
+each call of {1} that the kernel serves adds 1 to counter["n"]: 内核每处理一次 {1} 调用，counter["n"] 加 1
+'This operator cannot be registered: `register_a1` checks its arguments and then raises `NotImplementedError`.': 此算子无法注册：`register_a1` 检查参数后抛出 `NotImplementedError`。
+Calls that the kernel does not support go to the native kernel, and add 1 to `counter["fallback"]`.: 内核不支持的调用交给原生内核，并使 `counter["fallback"]` 加 1。
+Importing defines `torch.ops.{1}.{2}`. A call that the kernel does not support is an error.: 导入时即定义 `torch.ops.{1}.{2}`。内核不支持的调用会报错。
+Differences from the native operator: 与原生算子的差异
+Platforms: 平台
+Platform: 平台
+Test: 测试
+Command: 命令
+Does: 作用
+the whole [checklist](CHECKLIST.md), simulating the chips that are absent: 完整的[检查清单](CHECKLIST.md)，本机没有的芯片用模拟代替
+the three test levels, on a chip that is present: 在本机的芯片上运行三级测试
+the [golden data](goldendata/README.md): '[黄金数据](goldendata/README.md)'
+timings beside the native operator: 与原生算子对比的耗时
+'[REPORT.md](REPORT.md) says what has been measured, and [MERGE.md](MERGE.md) how to add a platform.': 已测得的结果见 [REPORT.md](REPORT.md)，添加平台的方法见 [MERGE.md](MERGE.md)。
+Report on `{1}`: '`{1}` 报告'
+Three levels: 三级测试
+Golden data: 黄金数据
+Performance: 性能
+Times native speed: 相对原生的速度倍数
+? '`opgen verify {1} --platform PLATFORM --record` fills in a row. A row is stale once that platform''s kernel, tiling or cases have changed. Simulation runs the same code on a stand-in, and is no test of the chip.'
+: '`opgen verify {1} --platform PLATFORM --record` 会填写一行。该平台的内核、分块或用例一旦改变，这一行即过期。模拟是在替身设备上运行同一份代码，不等于在芯片上测试。'
+Report: 报告
+Holds: 内容
+'[test-report.md](reports/test-report.md)': '[test-report.md](reports/test-report.md)'
+the three test levels: 三级测试
+the golden data: 黄金数据
+the whole account, from environment to conclusion: 从环境到结论的完整记述
+Golden data of `{1}`: '`{1}` 的黄金数据'
+'[inputs_spec.yaml](inputs_spec.yaml) lists {1} cases, judged by the `{2}` rule. Every platform is held to the same data.': '[inputs_spec.yaml](inputs_spec.yaml) 列出 {1} 个用例，按 `{2}` 规则判定。所有平台使用同一份数据。'
+? '`python script/gen_golden.py` writes `data/` and `index.json`, and `opgen verify` does so when they are missing or stale. Both are a local cache that git ignores. Each case is drawn on the CPU from integer random bits, seeded by its id.'
+: '`python script/gen_golden.py` 生成 `data/` 和 `index.json`；它们缺失或过期时，`opgen verify` 也会生成。两者都是本地缓存，git 会忽略。每个用例以其编号为种子，在 CPU 上由整数随机位生成。'
+Accuracy of `{1}`: '`{1}` 的精度'
+Every platform is held to the same {1} [golden cases](../goldendata/README.md), by the `{2}` rule.: 所有平台使用同样的 {1} 个[黄金用例](../goldendata/README.md)，按 `{2}` 规则判定。
+Result: 结果
+Detail: 详情
+Development report on `{1}`: '`{1}` 开发报告'
+1. Environment: 1. 环境
+Chip: 芯片
+Recorded: 记录日期
+With: 所用环境
+2. Definition: 2. 定义
+3. Implementation: 3. 实现
+4. Verification: 4. 验证
+'[Three levels](test-report.md)': '[三级测试](test-report.md)'
+'[Golden data](accuracy.md)': '[黄金数据](accuracy.md)'
+5. Performance: 5. 性能
+'[Performance](performance.md)': '[性能](performance.md)'
+6. Risks: 6. 风险
+The tests cover the listed cases, and no shape or value beyond them.: 测试只覆盖所列用例，不涉及其他形状或数值。
+No fresh record shows it passing on the chip for {1}.: 没有未过期的记录表明它在这些平台的芯片上通过：{1}。
+7. Conclusion: 7. 结论
+It has passed the three levels and the golden data on the chip on {1} of {2} platforms.: '{2} 个平台中，有 {1} 个已在芯片上通过三级测试和黄金数据。'
+Performance of `{1}`: '`{1}` 的性能'
+? Each time is the median of single calls, with a wait for the device after each. Speedup is native time over ours. Simulation gives no figures.
+: 每个耗时都是单次调用的中位数，每次调用后等待设备完成。加速比是原生耗时除以本实现的耗时。模拟不给出任何数字。
+Native is `{1}` with nothing registered.: 原生指未做任何注册时的 `{1}`。
+Native is the [reference](../reference.py), run one torch operator at a time on the same device.: 原生指[参考实现](../reference.py)，在同一设备上逐个运行 torch 算子。
+Case: 用例
+Direction: 方向
+Ours, ms: 本实现，ms
+Ours, GB/s: 本实现，GB/s
+Native, ms: 原生，ms
+Native, GB/s: 原生，GB/s
+Speedup: 加速比
+Warm-ups + runs: 预热 + 运行次数
+Test report on `{1}`: '`{1}` 测试报告'
+Level: 层级
+Holds the operator to: 检验内容
+the reference, on odd, empty and strided inputs, with guarded outputs and gradients: 在不规则、空和带步长的输入上与参考实现一致，并检查输出越界和梯度
+one hit for each call in grad mode, `no_grad` and `inference_mode`: 在梯度模式、`no_grad` 和 `inference_mode` 下，每次调用命中一次
+the results and gradients of a small model that calls it: 调用它的小模型的结果与梯度
+'`{1}` on {2}': '{2} 上的 `{1}`'
+This platform is not measured. `opgen verify {1} --platform {2} --record` records it.: 此平台尚未测量。`opgen verify {1} --platform {2} --record` 会记录结果。
+'The record of {1} is stale: the kernel, tiling or cases have changed since.': '{1} 的记录已过期：此后内核、分块或用例有所改变。'
+Recorded on {1}, on the chip.: 记录于 {1}，在芯片上运行。
+Recorded on {1}, in simulation, which is no test of the chip.: 记录于 {1}，在模拟中运行，不等于在芯片上测试。
+Check: 检查项
+Environment: 环境
+Recorded with: 记录时的取值
+? '[PLATFORM.md](../PLATFORM.md#{1}) says how the kernel is bound to the chip, and [performance.md](performance.md#{2}) has its timings.'
+: 内核与芯片的绑定见 [PLATFORM.md](../PLATFORM.md#{1})，耗时见 [performance.md](performance.md#{2})。
+What changes: 变更内容
+Delivery checklist: 交付检查清单
+Replace this list with the output of `opgen verify --markdown`, which ticks what it has proved.: 请用 `opgen verify --markdown` 的输出替换此列表，它会勾选已证实的各项。
+Core files: 核心文件
+Three test levels: 三级测试
+Performance beside native: 与原生对比的性能
+Packaging: 打包
+Platform docs: 平台文档
+Signature: 署名
+What has run on a chip: 哪些已在芯片上运行
+Name each chip, and say what has run only in simulation.: 请列出每种芯片，并说明哪些只在模拟中运行过。
+PyTorch operators that opgen generates from the specs in `specs/`. [This table](generated/ops/README.md) lists them.: opgen 根据 `specs/` 中的规格生成的 PyTorch 算子，列在[这张表](generated/ops/README.md)中。
+starts an operator: 新建一个算子
+ports it to another chip: 把它移植到另一种芯片
+brings `generated/` up to date after you edit a spec: 修改规格后更新 `generated/`
+runs the delivery checklist, simulating the chips that are absent: 运行交付检查清单，本机没有的芯片用模拟代替
+installs the operators, for `from ops.NAME import NAME`: 安装算子，之后即可 `from ops.NAME import NAME`
+Commit both `specs/` and `generated/`, and edit only `specs/`.: '`specs/` 和 `generated/` 都要提交，但只编辑 `specs/`。'
+not measured: 未测量
+stale: 已过期
+passed in simulation: 模拟通过
+FAILED in simulation: 模拟失败
+passed on the chip: 芯片上通过
+FAILED on the chip: 芯片上失败
+A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result.: Triton 收窄为 bfloat16 的存储结果有误，因此由 torch 收窄 float32 结果。
+The chip has no channels-last layout, so the native kernel answers a call for one.: 该芯片没有 channels-last 布局，因此这类调用交给原生内核。
+A kernel cannot raise an error, so the host checks indices, which waits for the device.: 内核无法报错，因此由主机检查索引，这需要等待设备。
+'`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages.': 对带掩码的加载做 `tl.sum` 结果有误，因此归约不带掩码地加载整块，并分两级求和。
+The native embedding backward lacks this option, so the backend scales the gradient itself.: 原生 embedding 反向没有此选项，因此由后端自行缩放梯度。
+'`sparse=True` works forward and raises `NotImplementedError` backward.': '`sparse=True` 的前向可用，反向抛出 `NotImplementedError`。'
+A strided cast to a wider dtype faults in Triton, so the native kernel does it.: 在 Triton 中带步长地转换到更宽的数据类型会出错，因此交给原生内核。
+on the chip: 在芯片上
+simulated: 模拟
+compiled only: 仅编译
+'{verdict}: {passed} checks passed, {failed} failed, {waiting} not run.': '{verdict}：{passed} 项通过，{failed} 项失败，{waiting} 项未运行。'
+FAILED: 失败
+not run: 未运行
+Simulated means run on a stand-in, and not tested on the chip.: 模拟指在替身设备上运行，并未在芯片上测试。
+({place}): （{place}）
+'{words}: {platforms}': '{words}：{platforms}'
+OK: 通过
+'not run: {reason}': 未运行：{reason}
+'{label}: {text}': '{label}：{text}'
+'{count} timings, at {low} to {high} times native speed': '{count} 项计时，速度为原生的 {low} 至 {high} 倍'
+'{word}: {case} is {share} slower than the baseline ({now} ms, was {then}), at best in {rounds} rounds': '{word}：{case} 在 {rounds} 轮中最好的一轮仍比基线慢 {share}（现为 {now} ms，原为 {then}）'
+'{count} timings, with no native one to compare': '{count} 项计时，没有可对比的原生计时'
+'{name} {then} (here {now})': '{name} {then}（本机为 {now}）'
+'no `bench` case could be timed: {reason}': 没有任何 `bench` 用例能够计时：{reason}
+the baseline: 基线
+'{what} was made with {differences}': '{what}的生成环境是 {differences}'
+the new baseline: 新基线
+'larger cases left to `--record`: {count}': 留给 `--record` 的较大用例：{count}
+'NEW: not gated, for want of a baseline from this kind of chip': NEW：没有同类芯片的基线，不做门禁
+'NEW, so not gated: {count} timings that the baseline lacks': NEW，不做门禁：基线中没有的 {count} 项计时
+'OK: within 20% of the baseline': OK：与基线相差不超过 20%
+'FAIL: {case} no longer runs: {why}': FAIL：{case} 无法再运行：{why}
+within 30% of the baseline: 与基线相差不超过 30%
+none: 无
+'by the record of {date}: {detail}': 依据 {date} 的记录：{detail}
+it passed only in simulation, and {reason}; the chip's owner runs `{command}`: 只在模拟中通过，且{reason}；请芯片持有者运行 `{command}`
+there is no record from the chip: 没有来自芯片的记录
+'the record of {date} is stale: the kernel, tiling or cases have changed since': '{date} 的记录已过期：此后内核、分块或用例有所改变'
+a fresh record of {date} is from {chip}: '{date} 有一份来自 {chip} 的未过期记录'
+the record: 记录
+its record is stale: 其记录已过期
+its record lacks this check: 其记录中没有此项检查
+Compiled with no device: 无设备编译
+'to reproduce: `{command}`': 复现：`{command}`
+its owner runs `{command}`: 请芯片持有者运行 `{command}`
+the vendor's operator did not run; torch's CPU kernel stood in: 厂商的算子没有运行，由 torch 的 CPU 内核代替
+needs the chip: 需要芯片
+signed by {email}, but {other} added that in {commit}: 署名为 {email}，但它是 {other} 在 {commit} 中加入的
+the spec names no `author` for {platforms}: 规格中这些平台没有 `author`：{platforms}
+kernel/{name} does not carry the signature; run `opgen generate`: kernel/{name} 没有带上署名；请运行 `opgen generate`
+there is no git repository to hold the signature against: 没有可用来核对署名的 git 仓库
+the signature is not committed yet: 署名尚未提交
+only a merge added the signature: 署名只出现在一次合并中
+this shallow clone lacks the commit that added it; run `git fetch --unshallow`: 此浅克隆缺少加入署名的提交；请运行 `git fetch --unshallow`
+signed by {email}, the author of {commit}: 署名为 {email}，即 {commit} 的作者
+'not what the spec yields: {names}; run `opgen generate`': 与规格生成的结果不符：{names}；请运行 `opgen generate`
+a section for each platform, and no broken link: 每个平台各有一节，且没有失效的链接
+'{name} is missing or empty': '{name} 缺失或为空'
+all {count} are there: '{count} 个文件齐全'
+'{names} and {count} more': '{names} 及另外 {count} 个'
+the files are what the spec yields: 文件与规格生成的结果一致
+PLATFORM.md has no section for {platform}: PLATFORM.md 中没有 {platform} 的一节
+there is no {folder}; run `opgen generate`: 没有 {folder}；请运行 `opgen generate`
+MERGE.md lacks the {count} steps of a port: MERGE.md 缺少移植的 {count} 个步骤
