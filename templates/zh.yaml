@@ -157,6 +157,27 @@ brings `generated/` up to date after you edit a spec: 修改规格后更新 `gen
 runs the delivery checklist, simulating the chips that are absent: 运行交付检查清单，本机没有的芯片用模拟代替
 installs the operators, for `from ops.NAME import NAME`: 安装算子，之后即可 `from ops.NAME import NAME`
 Commit both `specs/` and `generated/`, and edit only `specs/`.: '`specs/` 和 `generated/` 都要提交，但只编辑 `specs/`。'
+the native gradient: 原生梯度
+autograd through the reference: 对参考实现做自动微分
+Forward: 前向
+Backward: 反向
+'`{place}`, beside the spec': 规格旁的 `{place}`
+the same file: 同一文件
+'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
+the reference: 参考实现
+'{size} of {name} − {reserve} reserve = {usable}': '{name} {size} − 预留 {reserve} = {usable}'
+'{block} elements × {values} live values × {width} B × {buffers} buffer(s) = {used}': '{block} 个元素 × {values} 个活跃值 × {width} B × {buffers} 份缓冲 = {used}'
+On-chip memory: 片上内存
+Forward tile: 前向分块
+Grid: 网格
+at most {count} programs, each looping over its tiles: 至多 {count} 个程序，各自循环处理自己的分块
+'{size} of {name}': '{name} {size}'
+Backward tile: 反向分块
+torch operators in float32: 以 float32 执行的 torch 算子
+the derived gradient, as torch operators: 推导出的梯度，由 torch 算子实现
+always in {count} passes: 总是分 {count} 遍处理
+Rows: 行
+up to {columns} columns in one sweep, longer ones in {count} passes: 至多 {columns} 列的行一遍完成，更长的分 {count} 遍
 not measured: 未测量
 stale: 已过期
 passed in simulation: 模拟通过
@@ -208,8 +229,6 @@ its record lacks this check: 其记录中没有此项检查
 Compiled with no device: 无设备编译
 'to reproduce: `{command}`': 复现：`{command}`
 its owner runs `{command}`: 请芯片持有者运行 `{command}`
-the vendor's operator did not run; torch's CPU kernel stood in: 厂商的算子没有运行，由 torch 的 CPU 内核代替
-needs the chip: 需要芯片
 signed by {email}, but {other} added that in {commit}: 署名为 {email}，但它是 {other} 在 {commit} 中加入的
 the spec names no `author` for {platforms}: 规格中这些平台没有 `author`：{platforms}
 kernel/{name} does not carry the signature; run `opgen generate`: kernel/{name} 没有带上署名；请运行 `opgen generate`
@@ -227,3 +246,5 @@ the files are what the spec yields: 文件与规格生成的结果一致
 PLATFORM.md has no section for {platform}: PLATFORM.md 中没有 {platform} 的一节
 there is no {folder}; run `opgen generate`: 没有 {folder}；请运行 `opgen generate`
 MERGE.md lacks the {count} steps of a port: MERGE.md 缺少移植的 {count} 个步骤
+the vendor's operator did not run; torch's CPU kernel stood in: 厂商的算子没有运行，由 torch 的 CPU 内核代替
+needs the chip ({absence}): 需要芯片（{absence}）

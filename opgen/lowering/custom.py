@@ -8,6 +8,7 @@ from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.lowering.tiling import plan_tile
 from opgen.naming import platform_module
 from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
 
 _PYTHON_KERNELS = ("triton", "torch", "delegate")
 _ASSUMED_LIVE_VALUES = 4
@@ -29,8 +30,13 @@ def lower(operator: Operator, platform: Platform, generated: Mapping[str, Loweri
             arguments = ", ".join(argument.name for argument in operator.schema.arguments)
             raise platform.error(f"`{place}` must define `forward(target, {arguments})`", "kernel")
         source, has_backward = Source(path, text=text), "backward" in defined
-    otherwise = "the native gradient" if operator.schema.is_override else "autograd through the reference"
-    bindings = {"Forward": f"`{place}`, beside the spec", "Backward": "the same file" if has_backward else otherwise}
+    otherwise = (
+        Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")
+    )
+    bindings: dict[str, str] = {
+        Phrase("Forward"): Phrase("`{place}`, beside the spec", place=place),
+        Phrase("Backward"): Phrase("the same file") if has_backward else otherwise,
+    }
     tilings = _tilings(operator, platform, generated)
     return Kernel(module, (source,), has_backward, rounds_once=False, bindings=bindings, tilings=tilings)
 

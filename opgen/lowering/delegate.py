@@ -7,6 +7,7 @@ from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.naming import kernel_module, platform_module
 from opgen.recipes.operator import Operator
 from opgen.spec.model import Delegate
+from opgen.translation import Phrase
 
 
 def delegate_of(operator: Operator, platform: Platform) -> Delegate | None:
@@ -40,7 +41,9 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
     variant = [platform_module(platform.name)] if platform.entry.delegate else []
     module = kernel_module("delegate", *variant)
     calls = {"forward": _attribute(delegate.forward), "backward": delegate.backward and _attribute(delegate.backward)}
-    otherwise = "the native gradient" if operator.schema.is_override else "autograd through the reference"
+    otherwise = (
+        Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")
+    )
     return Kernel(
         module,
         (Source(f"kernel/{module}.py", template, {**context, **calls}),),
@@ -48,8 +51,8 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
         rounds_once=False,
         has_history=delegate.backward is None and delegate.forward == operator.schema.qualified_name,
         bindings={
-            "Forward": f"`{delegate.forward}`",
-            "Backward": f"`{delegate.backward}`" if delegate.backward else otherwise,
+            Phrase("Forward"): f"`{delegate.forward}`",
+            Phrase("Backward"): f"`{delegate.backward}`" if delegate.backward else otherwise,
         },
     )
 

@@ -5,6 +5,7 @@ from opgen.lowering.signature import role_values, signature_of
 from opgen.lowering.tiling import describe, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
 
 _FORWARD_VALUES = 2  # the rows and their offsets
 _BACKWARD_VALUES = 3  # the sums too
@@ -35,7 +36,10 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
 def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/gather.py.jinja", gather_context(operator))
-    bindings = {"Forward": "`torch.index_select`", "Backward": "`Tensor.index_add_` in float32"}
+    bindings: dict[str, str] = {
+        Phrase("Forward"): "`torch.index_select`",
+        Phrase("Backward"): Phrase("`Tensor.index_add_` in float32"),
+    }
     return Kernel(
         module,
         (source,),

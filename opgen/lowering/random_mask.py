@@ -5,6 +5,7 @@ from opgen.lowering.signature import role_values, signature_of
 from opgen.lowering.tiling import describe, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
 
 _LIVE_VALUES = 4  # the random bits, the elements, their offsets and the mask
 
@@ -31,7 +32,9 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
 def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/random_mask.py.jinja", _context(operator))
-    return Kernel(module, (source,), has_backward=False, rounds_once=True, bindings={"Forward": "`Tensor.bernoulli_`"})
+    return Kernel(
+        module, (source,), has_backward=False, rounds_once=True, bindings={Phrase("Forward"): "`Tensor.bernoulli_`"}
+    )
 
 
 def reference(operator: Operator) -> Source:

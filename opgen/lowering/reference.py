@@ -4,12 +4,16 @@ from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.naming import kernel_module, reference_function
 from opgen.recipes.operator import Operator
 from opgen.recipes.reference import REFERENCE_FILE, ReferenceRecipe
+from opgen.translation import Phrase
 
 
 def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/reference.py.jinja")
-    bindings = {"Forward": "the reference", "Backward": "autograd through the reference"}
+    bindings: dict[str, str] = {
+        Phrase("Forward"): Phrase("the reference"),
+        Phrase("Backward"): Phrase("autograd through the reference"),
+    }
     return Kernel(
         module,
         (source,),

@@ -5,6 +5,7 @@ from opgen.lowering.signature import role_values, signature_of
 from opgen.lowering.tiling import describe, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
 
 _LIVE_VALUES = 3  # the elements, and their offsets on each side
 
@@ -26,7 +27,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
 def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/strided_copy.py.jinja")
-    bindings = {"Forward": "`Tensor.copy_`"}
+    bindings: dict[str, str] = {Phrase("Forward"): "`Tensor.copy_`"}
     return Kernel(module, (source,), False, rounds_once=True, bindings=bindings, features=("channels_last",))
 
 

@@ -8,6 +8,7 @@ from opgen.lowering.values import python_tuple
 from opgen.naming import kernel_module
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
 
 PYTHON_OPERATORS = {
     "add": "{} + {}",
@@ -52,7 +53,10 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     }
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/formula.py.jinja", context)
-    bindings = {"Forward": "torch operators in float32", "Backward": "the derived gradient, as torch operators"}
+    bindings: dict[str, str] = {
+        Phrase("Forward"): Phrase("torch operators in float32"),
+        Phrase("Backward"): Phrase("the derived gradient, as torch operators"),
+    }
     return Kernel(module, (source,), has_backward=True, rounds_once=True, bindings=bindings)
 
 
