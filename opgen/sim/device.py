@@ -10,6 +10,8 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
+from opgen.sim.ascend.model import Model
+
 _LIBRARIES: list[torch.library.Library] = []  # a Library that nobody holds unregisters itself
 
 
@@ -23,6 +25,8 @@ def install(settings: Mapping[str, Any]) -> None:
     torch.autograd.set_multithreading_enabled(False)
     if settings["module"]:
         sys.modules[settings["module"]] = module_from_spec(ModuleSpec(settings["module"], None))
+    if settings["ascendc"]:
+        getattr(torch, device).ascendc_model = Model(**settings["ascendc"])
     library = torch.library.Library("aten", "IMPL")
     _LIBRARIES.append(library)
     _mend_fallback(library, device)

@@ -25,6 +25,13 @@ def real_environment(profile: Profile | None, output: Path) -> dict[str, str]:
     return {**os.environ, **chip, "PYTHONPATH": os.pathsep.join(paths)}
 
 
+def ascendc_settings(profile: Profile) -> dict[str, object] | None:
+    """The arguments of the Ascend C model."""
+    if not (profile.ascendc and profile.memory and profile.tiling):
+        return None
+    return {"chip": profile.ascendc.model_dump(), "ub_size": profile.memory.size, "cores": profile.tiling.programs}
+
+
 def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
     """Every Python started in it has the stand-in, which is built here on first use. The CPU stands for itself."""
     environment = real_environment(profile, output)
@@ -38,6 +45,7 @@ def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
         "module": profile.module and profile.module.name,
         "grid_limit": profile.grid_limit,
         "dtypes": profile.dtypes,
+        "ascendc": ascendc_settings(profile),
         "refuses": [refusal.model_dump() for refusal in profile.refuses],
     }
     return environment | {

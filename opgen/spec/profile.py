@@ -68,6 +68,17 @@ class TilingDefaults(Model):
     )
 
 
+class AscendChip(Model):
+    """What an Ascend C kernel needs to know, beside `memory` and `tiling`."""
+
+    soc: Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")] = Field(description="CANN's name for the compute unit.")
+    short_name: Annotated[str, Field(pattern=r"^\w+$")] = Field(description="The platform's `Short_SoC_version`.")
+    unit_test_soc: Annotated[str, Field(pattern=r"^\w+$")] = Field(description="The model that unit tests build for.")
+    product: str = Field(description="Its row in a product support table.")
+    regbase: bool = Field(False, description="Whether it takes the kernel in `arch35/`.")
+    withheld: Bytes = Field(0, description="How much less than `memory.size` the platform reports.")
+
+
 class Refusal(Model):
     """A native call that the chip rejects. The stand-in device rejects it too."""
 
@@ -99,6 +110,7 @@ class Profile(Model):
     memory: Memory | None = Field(None, description="The on-chip memory that tiles must fit in.")
     grid_limit: Count | None = Field(None, description="The most programs that the runtime accepts in one launch.")
     tiling: TilingDefaults | None = Field(None, description="What a spec's `tiling` defaults to.")
+    ascendc: AscendChip | None = Field(None, description="For a chip that runs Ascend C.")
     missing: tuple[Annotated[str, choice("feature", tuple(GAPS))], ...] = Field(
         (), description=f"Features that kernels must work round, out of {', '.join(GAPS)}."
     )

@@ -12,9 +12,16 @@ dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
 memory: {name: UB, size: 248KiB, reserve: 8KiB}
 grid_limit: 65535
 tiling: {block: 8192, buffers: 2, programs: 72}
+ascendc:
+  soc: ascend950
+  short_name: Ascend950
+  unit_test_soc: ascend950pr_9599
+  product: Ascend 950PR and 950DT (Atlas A5)
+  regbase: true
 missing: [channels_last, device_assert, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. The ops-nn port of silu_mul leaves 8 KiB for the framework's stack.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
   tiling: One program for each vector core of the largest model, from CANN's platform configuration files.
+  ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit.
   environment: FlagOS-OP's known issues for Ascend.

@@ -1,0 +1,189 @@
+// The part of the Ascend C kernel API that opgen emits, on the model.
+#pragma once
+
+#include <cstring>
+
+#include "model/machine.h"
+
+#define __global__
+#define __aicore__
+#define __gm__
+#define GM_ADDR uint8_t*
+#define KERNEL_TASK_TYPE_DEFAULT(type)
+#define REGISTER_TILING_DEFAULT(Struct) static_assert(__is_pod(Struct), "tiling data must be a plain struct")
+#define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
+    Struct name;                                           \
+    model::ReadGlobal(&name, {address, 0}, sizeof(Struct), {})
+
+namespace model {
+
+template <Dtype dtype>
+struct Float16 {
+    Float16() = default;
+    Float16(float value) : bits(Narrow(dtype, value)) {}
+    explicit operator float() const { return Widen(dtype, bits); }
+    uint16_t bits;
+};
+
+template <typename T>
+constexpr Dtype kDtype = Dtype::kOther;
+template <>
+inline constexpr Dtype kDtype<float> = Dtype::kFloat;
+template <>
+inline constexpr Dtype kDtype<uint8_t> = Dtype::kUint8;
+template <>
+inline constexpr Dtype kDtype<uint16_t> = Dtype::kWord;
+template <Dtype dtype>
+constexpr Dtype kDtype<Float16<dtype>> = dtype;
+
+} // namespace model
+
+using half = model::Float16<model::Dtype::kHalf>;
+using bfloat16_t = model::Float16<model::Dtype::kBfloat16>;
+constexpr model::Pipe PIPE_V = model::kVector, PIPE_MTE2 = model::kCopyIn, PIPE_MTE3 = model::kCopyOut;
+
+namespace AscendC {
+
+using TPosition = model::Position;
+using RoundMode = model::Rounding;
+using TEventID = int8_t;
+
+template <typename T>
+struct LocalTensor {
+    LocalTensor operator[](uint32_t index) const
+    {
+        return {{view.buffer, view.begin + index * static_cast<int64_t>(sizeof(T)), view.end}};
+    }
+    template <typename U>
+    LocalTensor<U> ReinterpretCast() const { return {view}; }
+    T GetValue(uint32_t index, model::Site site = {}) const
+    {
+        T value;
+        model::ReadLocal(&value, (*this)[index].view, sizeof(T), site);
+        return value;
+    }
+    model::View view;
+};
+
+template <typename T>
+struct GlobalTensor {
+    void SetGlobalBuffer(T* data) { address = {reinterpret_cast<uint8_t*>(data), 0}; }
+    GlobalTensor operator[](uint64_t index) const
+    {
+        return {{address.origin, address.offset + static_cast<int64_t>(index * sizeof(T))}};
+    }
+    T GetValue(uint64_t index, model::Site site = {}) const
+    {
+        T value;
+        model::ReadGlobal(&value, (*this)[index].address, sizeof(T), site);
+        return value;
+    }
+    model::Address address;
+};
+
+// A queue orders the pipe that fills a buffer before the one that drains it, and that one before the next fill.
+template <TPosition from, TPosition to, int32_t depth>
+struct TQueBind {
+    static constexpr model::Pipe kWriter = from == TPosition::VECIN ? model::kCopyIn : model::kVector;
+    static constexpr model::Pipe kReader = to == TPosition::VECOUT ? model::kCopyOut : model::kVector;
+
+    template <typename T>
+    LocalTensor<T> AllocTensor(model::Site site = {}) { return {model::Allocate(queue, site)}; }
+    template <typename T>
+    void EnQue(const LocalTensor<T>& tensor, model::Site site = {}) { model::Enqueue(queue, tensor.view, kWriter, site); }
+    template <typename T>
+    LocalTensor<T> DeQue(model::Site site = {}) { return {model::Dequeue(queue, kReader, site)}; }
+    template <typename T>
+    void FreeTensor(LocalTensor<T>& tensor, model::Site site = {}) { model::Free(queue, tensor.view, kReader, kWriter, site); }
+    int queue = -1;
+};
+
+template <TPosition position, int32_t depth>
+struct TQue : TQueBind<position, position, depth> {};
+
+template <TPosition position>
+struct TBuf {
+    template <typename T>
+    LocalTensor<T> Get() { return {view}; }
+    model::View view;
+};
+
+// The pipe that signals, and the one that waits.
+enum class HardEvent {
+    V_S = model::kVector * model::kPipes + model::kScalar,
+    MTE2_V = model::kCopyIn * model::kPipes + model::kVector,
+    V_MTE3 = model::kVector * model::kPipes + model::kCopyOut,
+};
+
+struct TPipe {
+    template <TPosition from, TPosition to, int32_t depth>
+    void InitBuffer(TQueBind<from, to, depth>& queue, uint8_t buffers, uint32_t bytes, model::Site site = {})
+    {
+        queue.queue = model::NewQueue(from, depth, buffers, bytes, site);
+    }
+    template <TPosition position>
+    void InitBuffer(TBuf<position>& buffer, uint32_t bytes, model::Site site = {}) { buffer.view = model::NewBuffer(bytes, site); }
+    TEventID FetchEventID(HardEvent) { return 0; }
+};
+
+inline TPipe* GetTPipePtr()
+{
+    static TPipe pipe;
+    return &pipe;
+}
+
+template <HardEvent event>
+void SetFlag(int32_t id, model::Site site = {})
+{
+    model::SetFlag(model::Pipe(int(event) / model::kPipes), model::Pipe(int(event) % model::kPipes), id, site);
+}
+
+template <HardEvent event>
+void WaitFlag(int32_t id, model::Site site = {})
+{
+    model::WaitFlag(model::Pipe(int(event) / model::kPipes), model::Pipe(int(event) % model::kPipes), id, site);
+}
+
+template <model::Pipe pipe>
+void PipeBarrier() { model::Barrier(pipe); }
+
+inline int64_t GetBlockIdx() { return model::CoreIndex(); }
+inline void Trap(model::Site site = {}) { model::Trap(site); }
+
+template <typename T>
+void SetAtomicAdd()
+{
+    static_assert(model::kDtype<T> == model::Dtype::kFloat, "the model adds atomically in float only");
+    model::SetAtomicAdd(true);
+}
+inline void SetAtomicNone() { model::SetAtomicAdd(false); }
+
+struct DataCopyExtParams {
+    uint16_t blockCount;
+    uint32_t blockLen, srcStride, dstStride, rsv;
+};
+
+template <typename T>
+struct DataCopyPadExtParams {
+    bool isPad;
+    uint8_t leftPadding, rightPadding;
+    T paddingValue;
+};
+
+template <typename T>
+void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
+    const DataCopyPadExtParams<T>&, model::Site site = {})
+{
+    model::CopyIn(dst.view, src.address, {params.blockCount, params.blockLen, params.srcStride, params.dstStride, sizeof(T)}, site);
+}
+
+template <typename T>
+void DataCopyPad(const GlobalTensor<T>& dst, const LocalTensor<T>& src, const DataCopyExtParams& params, model::Site site = {})
+{
+    const model::Burst burst{params.blockCount, params.blockLen, params.dstStride, params.srcStride, sizeof(T)};
+    model::CopyOut(dst.address, src.view, burst, model::kDtype<T>, site);
+}
+
+} // namespace AscendC
+
+#include "model/vector_api.h"

@@ -1,0 +1,128 @@
+"""The model as the stand-in device offers it: `torch.npu.ascendc_model`."""
+
+import ctypes
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import POINTER, byref, c_bool, c_char_p, c_float, c_int64, c_uint32, c_void_p
+from functools import cached_property, partial
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from opgen.sim.ascend.sources import DTYPES, OperatorFolder, model_library
+
+if TYPE_CHECKING:
+    import torch
+
+_ONE_CORE = threading.Lock()  # the model has one UB, and ctypes lets other threads run during a call
+
+
+class ModelFault(RuntimeError):
+    """The code broke a rule of the chip, or its host side refused the call."""
+
+
+class _Chip(ctypes.Structure):
+    _fields_ = (
+        ("soc", c_char_p),
+        ("short_name", c_char_p),
+        ("regbase", c_bool),
+        ("ub_size", c_uint32),
+        ("reported_ub_size", c_uint32),
+        ("cores", c_uint32),
+    )
+
+
+class _Argument(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("sizes", POINTER(c_int64)), ("rank", c_int64), ("dtype", c_int64))
+
+
+class _Attribute(ctypes.Structure):
+    _fields_ = (("is_integer", c_bool), ("integer", c_int64), ("real", c_float))
+
+
+class _Test(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("run", c_void_p))
+
+
+class Model:
+    """One chip. `cores` and `ub_size` may be changed between calls, to try another model of the same SoC."""
+
+    def __init__(self, chip: Mapping[str, Any], ub_size: int, cores: int) -> None:
+        self.chip = chip
+        self.ub_size = ub_size
+        self.cores = cores
+
+    @cached_property
+    def _library(self) -> ctypes.CDLL:
+        library = ctypes.CDLL(str(model_library()), ctypes.RTLD_GLOBAL)
+        library.model_launch.restype = library.model_run.restype = c_char_p
+        return library
+
+    def open(self, library: Path) -> ctypes.CDLL:
+        """Load code that was compiled against the model."""
+        assert self._library
+        return ctypes.CDLL(str(library))
+
+    def load(self, folder: Path) -> Any:
+        """The operator in `folder`, as a function of its inputs, attributes and outputs."""
+        source = OperatorFolder(folder, self.chip["soc"])
+        library = self.open(source.library())
+        library.model_operator.restype = c_void_p
+        binaries = enumerate(source.binaries)
+        kernels = {tuple(binary.values()): library[f"model_kernel_{index}"] for index, binary in binaries}
+        return partial(self._launch, c_void_p(library.model_operator()), kernels)
+
+    def run(self, function: Any) -> None:
+        """Call a C++ function that takes nothing."""
+        self._call(self._library.model_run, function)
+
+    def unit_tests(self, folder: Path) -> Iterator[tuple[str, str]]:
+        """The name of each unit test in `folder`, and why it failed if it did."""
+        source = OperatorFolder(folder, self.chip["soc"])
+        library = self.open(source.test_library(self.chip["unit_test_soc"], self.chip["regbase"]))
+        library.model_test.restype = POINTER(_Test)
+        for index in count():
+            if not (test := library.model_test(ctypes.c_size_t(index))):
+                return
+            try:
+                self.run(c_void_p(test.contents.run))
+                failure = ""
+            except ModelFault as fault:
+                failure = str(fault)
+            yield test.contents.name.decode(), failure
+
+    def _call(self, function: Any, *arguments: Any) -> None:
+        names = self.chip["soc"].encode(), self.chip["short_name"].encode()
+        chip = _Chip(*names, self.chip["regbase"], self.ub_size, self.ub_size - self.chip["withheld"], self.cores)
+        with _ONE_CORE:
+            fault = function(byref(chip), *arguments)
+        if fault is not None:
+            raise ModelFault(f"on the model of {self.chip['soc']}: {fault.decode()}")
+
+    def _launch(
+        self,
+        operator: c_void_p,
+        kernels: Mapping[tuple[str, ...], Any],
+        inputs: Sequence["torch.Tensor"],
+        attributes: Sequence[float],
+        outputs: Sequence["torch.Tensor"],
+    ) -> None:
+        tensors = [*inputs, *outputs]
+        dtypes = tuple(str(tensor.dtype).removeprefix("torch.") for tensor in tensors)
+        if dtypes not in kernels:
+            raise ModelFault(f"no binary for {self.chip['soc']} takes {', '.join(dtypes)}")
+        if not all(tensor.is_contiguous() for tensor in tensors):
+            raise ModelFault("the model takes contiguous tensors")
+        arguments = [
+            _Argument(tensor.data_ptr(), _array(c_int64, tensor.shape), tensor.dim(), list(DTYPES).index(dtype))
+            for tensor, dtype in zip(tensors, dtypes, strict=True)
+        ]
+        values = [
+            _Attribute(isinstance(value, int), value if isinstance(value, int) else 0, value) for value in attributes
+        ]
+        described = _array(_Argument, arguments), len(inputs), len(outputs), _array(_Attribute, values), len(values)
+        self._call(self._library.model_launch, operator, kernels[dtypes], *described)
+
+
+def _array(kind: Any, items: Sequence[Any]) -> Any:
+    return (kind * len(items))(*items)

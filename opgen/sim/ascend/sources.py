@@ -1,0 +1,121 @@
+"""An operator folder read as CANN's build reads it, and compiled against the model."""
+
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from opgen.errors import BlockedError
+from opgen.sim.build import shared_library
+
+_MODEL = Path(__file__).parent
+_CODE = (".h", ".cpp")
+# In the order of `ge::DataType` in include/model/host.h.
+DTYPES = {
+    "float32": "float",
+    "float16": "half",
+    "bfloat16": "bfloat16_t",
+    "int8": "int8_t",
+    "uint8": "uint8_t",
+    "int16": "int16_t",
+    "int32": "int32_t",
+    "int64": "int64_t",
+    "bool": "bool",
+}
+_EXPORT = 'extern "C" __attribute__((visibility("default")))'
+
+
+def _contents(folder: Path, paths: Iterable[Path]) -> bytes:
+    files = sorted(path for path in paths if path.suffix in _CODE)
+    return b"\0".join(bytes(path.relative_to(folder)) + b"\0" + path.read_bytes() for path in files)
+
+
+@cache
+def _model_contents() -> bytes:
+    return _contents(_MODEL, _MODEL.rglob("*"))
+
+
+def _compile(name: str, text: str, folder: Path, sources: Iterable[Path], options: Sequence[str]) -> Path:
+    """`text` includes its sources by their paths in `folder`. One unit compiles far faster than one for each file."""
+    fingerprint = b"\0".join([text.encode(), *map(str.encode, options), _contents(folder, sources), _model_contents()])
+    with tempfile.TemporaryDirectory() as scratch:
+        unit = Path(scratch, "unit.cpp")
+        unit.write_text(text, "utf-8")
+        # Faults name files from the folder down, so one build serves every copy of it.
+        places = [f"-I{_MODEL / 'include'}", f"-iquote{folder}", f"-fmacro-prefix-map={folder.parent}/="]
+        return shared_library(name, fingerprint, ["-std=c++17", "-ffp-contract=off", *options, *places, str(unit)])
+
+
+def _includes(folder: Path, paths: Iterable[Path]) -> list[str]:
+    return [f'#include "{path.relative_to(folder).as_posix()}"' for path in sorted(paths)]
+
+
+def model_library() -> Path:
+    return _compile("ascend-model", "\n".join(_includes(_MODEL, _MODEL.glob("*.cpp"))), _MODEL, (), ["-O2"])
+
+
+def folder_library(folder: Path, text: str, parts: Sequence[str] = ("",)) -> Path:
+    sources = [path for part in parts for path in (folder / part).rglob("*")]
+    return _compile(folder.name, text, folder, sources, ["-fvisibility=hidden", "-Werror=narrowing"])
+
+
+@dataclass(frozen=True)
+class OperatorFolder:
+    path: Path
+    soc: str
+
+    @property
+    def kernel(self) -> Path:
+        """The source that `op_kernel/CMakeLists.txt` picks."""
+        listing = self.path / "op_kernel" / "CMakeLists.txt"
+        for source, units in re.findall(r"KERNEL_SRC\s+(\S+)\s+COMPUTE_UNITS([^)]*)", listing.read_text("utf-8")):
+            if self.soc in units.split():
+                return Path(listing.parent, source)
+        raise BlockedError(f"{listing} has no kernel source for {self.soc}")
+
+    @property
+    def binaries(self) -> list[Mapping[str, str]]:
+        """For each binary of this SoC, the dtype of each tensor."""
+        listings = (self.path / "op_host" / "config" / self.soc).glob("*_binary.json")
+        entries = [entry for listing in listings for entry in json.loads(listing.read_bytes())["op_list"]]
+        return [{item["name"]: item["dtype"] for item in entry["inputs"] + entry["outputs"]} for entry in entries]
+
+    def _host(self) -> list[str]:
+        return ['#include "kernel_operator.h"', *_includes(self.path, (self.path / "op_host").glob("*.cpp"))]
+
+    def library(self) -> Path:
+        """Exports `model_operator`, and `model_kernel_<n>` for each binary."""
+        found = re.search(r"__aicore__\s+void\s+(\w+)", self.kernel.read_text("utf-8"))
+        if found is None:
+            raise BlockedError(f"{self.kernel} has no kernel entry")
+        lines = [*self._host(), f"{_EXPORT} model::Operator* model_operator() {{ return &model::registered; }}"]
+        for index, binary in enumerate(self.binaries):
+            macros = {f"DTYPE_{name.upper()}": DTYPES[dtype] for name, dtype in binary.items()}
+            macros[found[1]] = f"Entry{index}"
+            parameters = ", ".join(f"parameters[{place}]" for place in range(len(binary) + 2))
+            lines += [f"#define {name} {value}" for name, value in macros.items()]
+            lines += _includes(self.path, [self.kernel])
+            lines += [f"#undef {name}" for name in macros]
+            lines.append(f"{_EXPORT} void model_kernel_{index}(uint8_t** parameters) {{ Entry{index}({parameters}); }}")
+        return folder_library(self.path, "\n".join(lines), ("op_host", "op_kernel"))
+
+    def test_library(self, unit_test_soc: str, regbase: bool) -> Path:
+        """The unit tests that ops-nn would build for this SoC. Exports `model_test`."""
+        tests, own = self.path / "tests" / "ut", "arch35" if regbase else "arch22"
+        listing = tests / "op_kernel" / "CMakeLists.txt"
+        found = re.search(rf'"{re.escape(unit_test_soc)}" "([^"]*)"', listing.read_text("utf-8"))
+        if found is None:
+            raise BlockedError(f"{listing} has no test case for {unit_test_soc}")
+        lines = [f"#define {name} {value}" for name, value in re.findall(r"-D(\w+)=(\S+)", found[1])]
+        lines.append(f'#define UT_SOC_VERSION "{unit_test_soc.replace("ascend", "Ascend")}"')
+        cases = [
+            path
+            for side in ("op_host", "op_kernel")
+            for place in ("", own)
+            for path in (tests / side / place).glob("*.cpp")
+        ]
+        lines += [*self._host(), *_includes(self.path, [self.kernel]), *_includes(self.path, cases)]
+        return folder_library(self.path, "\n".join(lines), ("op_host", "op_kernel", "tests"))
