@@ -1,6 +1,6 @@
 """What a lowering is given, and what it gives back."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opgen.errors import SpecError
@@ -53,6 +53,8 @@ class Kernel:
     features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
     has_history: bool = False  # whether autograd can follow the torch operators that an override's forward calls
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
+    # The files that describe all the platforms with this function, such as a list of SoCs. `sources` never does.
+    shared: Callable[[Operator, Sequence[Platform]], Sequence[Source]] | None = None
 
 
 Lowering = Callable[[Operator, Platform], Kernel]

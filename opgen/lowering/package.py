@@ -1,6 +1,6 @@
 """The tables that pick a lowering, and an operator lowered for each of its platforms."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -75,6 +75,7 @@ class Package:
     operator: Operator
     ports: tuple[Port, ...]
     records: Mapping[str, Record] = field(default_factory=dict)  # by platform
+    shared: tuple[Source, ...] = ()  # what `shared_sources` gives
 
     @property
     def name(self) -> str:
@@ -104,6 +105,15 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
     alternatives = tuple(other for other in lowerings if other not in unusable)
     return Port(platform, kind, alternatives, _dispatch_key(platform), kernel)
+
+
+def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:
+    """The kernel files that several platforms make together."""
+    groups = {
+        port.kernel.shared: [item.platform for item in ports if item.kernel.shared is port.kernel.shared]
+        for port in ports
+    }
+    return tuple(source for shared, platforms in groups.items() if shared for source in shared(operator, platforms))
 
 
 def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Platform:

@@ -61,6 +61,7 @@ def flow_yaml(value: Any) -> str:
 
 
 FILTERS: dict[str, Callable[..., str]] = {
+    "braced": lambda items: "{" + ", ".join(items) + "}",  # a template cannot hold two braces in a row
     "docstring": docstring,
     "fenced": fenced,
     "flow_yaml": flow_yaml,

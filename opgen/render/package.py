@@ -29,6 +29,7 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
     names = [argument.name for argument in operator.schema.arguments]
     whole = {
         **shared,
+        "package": package,
         "ports": package.ports,
         "gaps": GAPS,
         "operator_variable": Scope(names).claim("OPERATOR"),
@@ -38,7 +39,11 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
     sources = renderer.folder("package")
     reports = [source for source in sources if source.path.startswith(_REPORTS)]
     files = {source.path: renderer.render(source, whole, origin) for source in sources if source not in reports}
-    for source in (package.reference, *(source for port in package.ports for source in port.kernel.sources)):
+    for source in (
+        package.reference,
+        *package.shared,
+        *(source for port in package.ports for source in port.kernel.sources),
+    ):
         if source.path not in files:
             files[source.path] = renderer.render(source, shared, origin)
     for port in package.ports:

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from opgen.errors import InputError, Problem, SpecError
-from opgen.lowering.package import Package, lower
+from opgen.lowering.package import Package, lower, shared_sources
 from opgen.recipes.operator import resolve
 from opgen.spec.base import keys, validate
 from opgen.spec.document import Document
@@ -71,9 +71,11 @@ class Loading:
             except SpecError as error:
                 self._report(error)
         try:
-            return Package(
-                operator, tuple(ports), read_records(self.document.path.with_suffix(""), self.files, spec.platforms)
-            )
+            records = read_records(self.document.path.with_suffix(""), self.files, spec.platforms)
+            return Package(operator, tuple(ports), records, shared_sources(operator, ports))
+        except SpecError as error:
+            self._report(error)
+            return None
         except InputError as error:
             self.problems += error.problems
             return None

@@ -79,12 +79,13 @@ def _ascend_c(port: Port, folder: Path) -> Outcome:
         return "fail", "ascendc/build.sh is missing; run `opgen generate`", ""
     with tempfile.TemporaryDirectory() as scratch:
         # A build writes beside its sources, and verify changes nothing.
-        copy = shutil.copytree(folder / "ascendc", Path(scratch, "ascendc"))
-        command = ["bash", "build.sh", port.name]
+        for source in folder.glob("ascendc*"):
+            shutil.copytree(source, Path(scratch, source.name), ignore=shutil.ignore_patterns("build"))
+        command = ["bash", "build.sh", port.profile.ascendc.soc if port.profile.ascendc else port.name]
         try:
             result = subprocess.run(
                 command,
-                cwd=copy,
+                cwd=Path(scratch, "ascendc"),
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

@@ -1,0 +1,1 @@
+"""Ascend C: a recipe as operator folders of CANN's ops-nn."""

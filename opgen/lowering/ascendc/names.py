@@ -1,0 +1,82 @@
+"""Names and constants as CANN and C++ spell them."""
+
+import math
+import re
+import struct
+from dataclasses import dataclass
+
+from opgen.naming import CPP_KEYWORDS, Scope, camel_case, words
+from opgen.recipes.operator import Operator
+
+# The lower-case words of the templates and of the generated aclnn source, and macros of the compiler and its libraries.
+_TAKEN = CPP_KEYWORDS | words("""
+    alloca assert bfloat16_t block_idx block_num column columns complex core count errno executor ge gert half i386
+    int32_t int64_t linux major math_errhandling minor opgen pipe row size_t std stderr stdin stdout stream tile tiling
+    typeof uint8_t uint32_t uint64_t unix workspace workspace_size
+""")
+# CANN has well over a thousand operator types. Most are one word or belong to one of these families.
+_MAY_BE_BUILT_IN = re.compile(
+    r"[^_]+|.*(norm|grad|backward|loss|quant|softmax|elu|glu|_v\d+)(_.*)?"
+    r"|(hard|soft|log|logical|masked|reduce|real|floor|inplace|foreach|apply|fused|index|gather|scatter|is)_.*"
+    r"|(add|mul|clip|div|bias|square|squared|l2)_(add|mul|n|by_value|no_nan|sum|difference|normalize)"
+)
+
+
+@dataclass(frozen=True)
+class Dtype:
+    size: int
+    graph: str  # in `ge::`
+    kernel: str
+    acl: str
+    host: str  # what holds one value in a program without CANN's types
+
+
+DTYPES = {
+    "float16": Dtype(2, "DT_FLOAT16", "half", "ACL_FLOAT16", "aclFloat16"),
+    "bfloat16": Dtype(2, "DT_BF16", "bfloat16_t", "ACL_BF16", "uint16_t"),
+    "float32": Dtype(4, "DT_FLOAT", "float", "ACL_FLOAT", "float"),
+    "int8": Dtype(1, "DT_INT8", "int8_t", "ACL_INT8", "int8_t"),
+    "uint8": Dtype(1, "DT_UINT8", "uint8_t", "ACL_UINT8", "uint8_t"),
+    "int16": Dtype(2, "DT_INT16", "int16_t", "ACL_INT16", "int16_t"),
+    "int32": Dtype(4, "DT_INT32", "int32_t", "ACL_INT32", "int32_t"),
+    "int64": Dtype(8, "DT_INT64", "int64_t", "ACL_INT64", "int64_t"),
+    "bool": Dtype(1, "DT_BOOL", "bool", "ACL_BOOL", "uint8_t"),
+}
+
+
+class CppScope(Scope):
+    """Hands out lower-case names. CANN makes an upper-case macro of each input's, and the templates use camel case."""
+
+    def __init__(self, *reserved: str) -> None:
+        super().__init__({*_TAKEN, *reserved})
+
+    def claim(self, wanted: str) -> str:
+        plain = "_".join(re.findall("[a-z0-9]+", wanted.lower()))
+        return super().claim(plain if plain[:1].isalpha() else f"value{plain}")
+
+
+def entry_name(operator: Operator) -> str:
+    """The kernel's function, and in camel case the operator's type.
+
+    An installed type hides CANN's own of that name from every program, so one that may be taken gets a prefix.
+    """
+    name = re.sub(r"(?<!^)(?=[A-Z])", "_", camel_case(operator.name)).lower()
+    if operator.schema.is_override:
+        return f"opgen_{name}"
+    return f"opgen_{name}" if _MAY_BE_BUILT_IN.fullmatch(name) else name
+
+
+def as_float32(value: float) -> float:
+    try:
+        return float(struct.unpack("f", struct.pack("f", value))[0])
+    except OverflowError:
+        return math.copysign(math.inf, value)
+
+
+def float_literal(value: float) -> str:
+    """The shortest text of the nearest float32."""
+    value = as_float32(value)
+    if not math.isfinite(value):
+        return '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
+    candidates = (float(f"{value:.{digits}g}") for digits in range(1, 10))
+    return f"{next(short for short in candidates if as_float32(short) == value)!r}f"
