@@ -30,7 +30,7 @@ def checked_cases(recipe: Recipe) -> list[Case]:
 
 
 def bench_cases(recipe: Recipe) -> list[Case]:
-    groups = [(group, ("bench", index)) for index, group in enumerate(recipe.spec.bench)]
+    groups = [(group, ("bench", index)) for index, group in enumerate(recipe.spec.bench or recipe.bench_groups())]
     return _Expander(recipe).cases(groups)
 
 

@@ -139,6 +139,9 @@ class FormulaRecipe(Recipe):
                 groups.append({"name": "promoted", "shapes": [[3, 33]], "dtypes": dtypes, "arguments": {first: wider}})
         return [CaseGroup.model_validate(group) for group in groups]
 
+    def bench_groups(self) -> Sequence[CaseGroup]:
+        return [CaseGroup(name="bench", shapes=((512, 1024),))]
+
     def _broadcasts(self, name: str) -> list[dict[str, object]]:
         """The smaller shapes that `name` can take while the other tensors still span the whole result."""
         if any(self.formula.sources(result) == (name,) for result in self.formula.results):

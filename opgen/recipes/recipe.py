@@ -43,6 +43,10 @@ class Recipe(ABC):
     def case_groups(self) -> Sequence[CaseGroup]:
         """The cases that every operator of this recipe is tested on."""
 
+    def bench_groups(self) -> Sequence[CaseGroup]:
+        """What is timed if the spec has no `bench`. With none, that is its largest test case."""
+        return ()
+
     def argument_defaults(self) -> Mapping[str, object]:
         """How to fill the arguments that a group of cases says nothing about, in the form of `cases.arguments`."""
         return {}

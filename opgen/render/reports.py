@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from opgen.lowering.package import Package, Port
@@ -74,8 +74,12 @@ class Standing:
 
     @property
     def speedups(self) -> str:
-        figures = [timing.speedup for timing in self.timings if timing.speedup]
-        return f"{min(figures):.2f} – {max(figures):.2f}" if figures else ""
+        return speedup_range(self.timings)
+
+
+def speedup_range(timings: Iterable[Timing]) -> str:
+    figures = sorted(timing.speedup for timing in timings if timing.speedup)
+    return "–".join(dict.fromkeys(f"{figure:.2f}" for figure in figures[:1] + figures[-1:]))
 
 
 def performance_files(package: Package, standings: list[Standing]) -> Iterator[tuple[str, str]]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opgen.lowering.package import Package, Port
+from opgen.render.reports import speedup_range
 from opgen.spec.evidence import BASELINES, Baseline, BaselineCase, Timing, file_name, read_stored
 from opgen.translation import Phrase
 from opgen.verify.results import Check, Status
@@ -155,11 +156,9 @@ class Gate:
 
 
 def _summary(rows: Sequence[Timing]) -> str:
-    speedups = [row.speedup for row in rows if row.speedup]
-    if not speedups:
-        return Phrase("{count} timings, with no native one to compare", count=len(rows))
-    low, high = f"{min(speedups):.2f}", f"{max(speedups):.2f}"
-    return Phrase("{count} timings, at {low} to {high} times native speed", count=len(rows), low=low, high=high)
+    if speedups := speedup_range(rows):
+        return Phrase("{speedups} times native speed", speedups=speedups)
+    return Phrase("timed, with no native figure beside it")
 
 
 def environment_notes(what: str, then: Mapping[str, str | None], now: Mapping[str, str]) -> list[str]:

@@ -11,6 +11,7 @@ from opgen.spec.evidence import LEVELS
 from opgen.translation import Phrase
 from opgen.verify.links import broken_links
 from opgen.verify.results import Check, verdict
+from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.plan import Plan
 
 _CORE_FILES = (
@@ -60,6 +61,7 @@ def drifted_files(package: Package, plan: Plan) -> list[Path]:
 
 def check_drift(package: Package, plan: Plan) -> Check:
     drifted = drifted_files(package, plan)
+    drifted = [path for path in drifted if path.name != MANIFEST] or drifted
     names = ", ".join(map(shown, drifted[:_MOST_SHOWN]))
     if len(drifted) > _MOST_SHOWN:
         names = Phrase("{names} and {count} more", names=names, count=len(drifted) - _MOST_SHOWN)

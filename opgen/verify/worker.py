@@ -127,8 +127,9 @@ def _supervise(channel: socket.socket) -> Message:
         try:
             code, case = _watch(child, reading, channel, job["seconds"])
         finally:
-            with suppress(ProcessLookupError, PermissionError):
+            with suppress(OSError):  # most often the job has ended, and has started nothing that lives on
                 os.killpg(child, signal.SIGKILL)
+                os.waitpid(child, 0)
         answer.seek(0)
         output.seek(0)
         if code == 0 and (text := answer.read()):

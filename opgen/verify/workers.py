@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -66,7 +67,11 @@ class Worker:
             if line := channel.makefile("rb").readline():
                 return Answer(**json.loads(line))
         with self._lock:
-            return Answer(False, f"the worker stopped: {self._last_words()}")
+            if self._closed:
+                raise CancelledError
+            self._log.seek(0)
+            cause = self._log.read()[-1000:].decode(errors="replace").strip()
+        return Answer(False, f"the worker stopped: {cause or 'it was killed'}")
 
     def close(self) -> None:
         """Jobs that are still running are killed."""
@@ -93,12 +98,7 @@ class Worker:
                         stdin=self._far_end.fileno(),
                         stdout=self._log,
                         stderr=self._log,
+                        start_new_session=True,  # Ctrl-C is for verify, which then closes this
                     )
             self._channels.add(channel)
             socket.send_fds(self._control, [b"."], [far_end.fileno()])
-
-    def _last_words(self) -> str:
-        if self._closed:
-            return "it was closed"
-        self._log.seek(0)
-        return self._log.read()[-1000:].decode(errors="replace").strip() or "it was killed"

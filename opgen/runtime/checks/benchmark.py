@@ -103,12 +103,10 @@ def _row(
 
 def require_hit(subject: Subject, case: Case, arguments: Arguments) -> None:
     """A figure for ours is void if the native kernel did the work."""
+    if not subject.is_registrable:
+        return  # it is only ever called directly
     counter: dict[str, int] = {}
-    try:
-        registration = subject.register(counter)
-    except NotImplementedError:
-        return  # it cannot be registered, so it is only ever called directly
-    with registration:
+    with subject.register(counter):
         subject.operator.dispatch(*arguments)
     ensure(any(counter.values()), f"{case.id}: the registered call did not reach the kernel")
     if not counter.get("n"):
@@ -131,14 +129,14 @@ def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
     call = bound(subject, name, arguments)
     results = call()
     subject.profile.synchronize(subject.device, results)
-    is_idle = not _written(subject) and any(results is item for item in arguments)
+    is_idle = not subject.operator.written and any(results is item for item in arguments)
     moves_data = not is_idle and subject.inputs.rule not in ("metadata", "alias")
     return Workload(call, subject.operator.recipe.traffic(arguments, _tensors(results)) if moves_data else 0)
 
 
 def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
     """The backward alone, from a graph that is built once. None if there is nothing to differentiate."""
-    written = _written(subject)
+    written = subject.operator.written
     arguments = tuple(
         item if not isinstance(item, torch.Tensor) else item.clone() if position in written else item.detach()
         for position, item in enumerate(arguments)
@@ -155,11 +153,6 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     unread = [arguments[position] for position in subject.operator.recipe.unread]
     read = [item for item in inputs if not any(item is other for other in unread)]
     return Workload(call, sum(item.numel() * item.element_size() for item in (*incoming, *read, *_tensors(gradients))))
-
-
-def _written(subject: Subject) -> list[int]:
-    arguments = subject.operator.schema.arguments
-    return [position for position, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:
