@@ -76,8 +76,11 @@ class NewOperator(Operator):
         return results
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
+        arguments = self.bind(*positional, **named)
+        if not torch.is_grad_enabled():  # as in inference mode; entering `no_grad` takes microseconds
+            return self._counted(arguments)
         with torch.no_grad():
-            return self._counted(self.bind(*positional, **named))
+            return self._counted(arguments)
 
     def _at_autograd(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
         arguments = self.bind(*positional, **named)

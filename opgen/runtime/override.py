@@ -16,14 +16,15 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .backends import Backend
-from .dispatch import Arguments, Counter, are_plain, in_forward_mode, needs_gradient, run_inside
+from .dispatch import Arguments, Counter, in_forward_mode, is_plain, needs_gradient, run_inside
 from .interception import AtAutograd, AtBackend
 from .operator import Operator
 from .profiles import Profile
 from .registration import Registration
 from .target import Unsupported
 
-_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter, type(None))
+_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
+_keys_of = torch._C._dispatch_keys
 
 
 class Override(Operator):
@@ -76,11 +77,12 @@ class Override(Operator):
         return results
 
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
-        if getattr(backend, "HAS_HISTORY", False):
+        # `getattr` would build an AttributeError for most modules, which takes microseconds.
+        if not (self.written or needs_gradient(arguments)) or vars(backend).get("HAS_HISTORY"):
             return run_inside(backend.forward, arguments)
         if self.written:
             raise Unsupported("only native autograd can track a change in place")
-        if backend.backward is None and needs_gradient(arguments):
+        if backend.backward is None:
             results = self.recipe.with_history(backend.forward, arguments)
             if results is not None:
                 return results
@@ -108,9 +110,11 @@ class Override(Operator):
             return False
         if self._device_positions and self.device_of(arguments).type == "meta":
             return False
-        return all(type(arguments[index]) in _ORDINARY_TYPES for index in self.tensor_positions) and are_plain(
-            arguments
-        )
+        for position in self.tensor_positions:
+            tensor = arguments[position]
+            if tensor is not None and (type(tensor) not in _ORDINARY_TYPES or not is_plain(_keys_of(tensor))):
+                return False
+        return True
 
     def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
         if self.unregistrable:
