@@ -26,6 +26,8 @@ _TAKEN_BY_PACKAGE = words("""
     reports script templates test test_packaging
 """)
 _TAKEN_BY_PYTORCH = words("Ellipsis NoneType __debug__")
+# The functions that torch wraps round an operator have these parameters, so no keyword can get past them.
+TAKEN_BY_WRAPPERS = words("interpreter keyset op self vmap_function")
 
 
 def _check_identifier(name: str, kind: str) -> None:

@@ -5,11 +5,11 @@ import keyword
 
 import pytest
 
-from opgen.naming import check_argument_name, check_operator_name
+from opgen.naming import TAKEN_BY_WRAPPERS, check_argument_name, check_operator_name
 
 PLATFORMS = ("--platform", "cpu", "--platform", "cambricon")
 # What torch's wrappers call their own parameters, and words that its schema parser knows.
-TORCH_WORDS = "self cls args kwargs keyset dispatch_keys info in_dims op ctx func inf nan Tensor int Mean long strided"
+TORCH_WORDS = "cls args kwargs dispatch_keys info in_dims ctx func fn inf nan Tensor int Mean long strided"
 GROUP = 24
 NO_IDENTIFIERS = ["1x", "x\n", "foo-bar", "a b", "", "../x", "a/b", "/x", ".", "é", "x" * 300]
 TAKEN = ["class", "None", "delete", "__init__", "_", "register", "register_a1", "kernel", "platforms", "test_packaging"]
@@ -76,9 +76,10 @@ def test_every_identifier_of_generated_code_can_name_an_argument(project, opgen)
     for word in words:
         check_argument_name(word)
     # Names derived from `x` and `y` clash only beside them, so each operator has those two.
-    others = [word for word in words if word not in ("x", "y", "sigmoid", "sum", "tanh")]
+    others = [word for word in words if word not in ("x", "y", "sigmoid", "sum", "tanh", *TAKEN_BY_WRAPPERS)]
     groups = [others[start : start + GROUP] for start in range(0, len(others), GROUP)]
-    groups.append(["sigmoid", "sum", "tanh"])
+    # One of the wrappers' words makes a whole operator positional, which would hide a clash of another.
+    groups += [["sigmoid", "sum", "tanh"], sorted(TAKEN_BY_WRAPPERS)]
     names = []
     for group in groups:
         weighted = " + ".join(f"{number} * {word}" for number, word in enumerate(group, 2))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 
 from opgen.errors import SpecError, unknown
+from opgen.naming import TAKEN_BY_WRAPPERS
 from opgen.recipes.cases import Case, bench_cases, checked_cases
 from opgen.recipes.covered_formula import CoveredFormulaRecipe
 from opgen.recipes.formula import FormulaRecipe
@@ -108,7 +109,7 @@ def _schema(spec: Spec, namespace: str) -> Schema:
 
 def _passable(arguments: tuple[Argument, ...]) -> tuple[Argument, ...]:
     """Torch's wrappers have parameters of their own that a keyword would replace, so then all go by position."""
-    clashing = [item.name for item in arguments if item.keyword_only and item.name in ("self", "keyset")]
+    clashing = [item.name for item in arguments if item.keyword_only and item.name in TAKEN_BY_WRAPPERS]
     if not clashing:
         return arguments
     if any(first.default and not second.default for first, second in pairwise(arguments)):
