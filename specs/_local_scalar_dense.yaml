@@ -1,4 +1,5 @@
 name: _local_scalar_dense
+short_name: lsd
 summary: Reads one element back to the host. item, bool, int and float all end here.
 schema: aten::_local_scalar_dense(Tensor self) -> Scalar
 recipe: reference

@@ -1,4 +1,5 @@
 name: copy_
+short_name: copy
 summary: Overwrites a tensor with another, which is broadcast and cast to fit.
 schema: aten::copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)
 recipe: strided_copy

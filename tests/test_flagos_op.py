@@ -87,11 +87,12 @@ torch.embedding(*on_chip)
 assert load("ops/embedding/register.py").CALL_COUNT == {"embedding": 1} and counter == {"n": 2}
 library.close()
 
-for function in (register.embedding_aten, facade.embedding):
+for function in (register.embedding_aten, facade.embedding, facade.get_backend("npu").embedding):
     assert torch.equal(function(*on_chip).cpu(), weight[indices])
 assert [name for name, (_, probe) in register._DEVICE_PROBE.items() if probe()] == ["cpu", "ascend910b"]
 assert facade.dispatch_key_for("npu:0") == facade.DISPATCH_KEYS["npu"] == "AutogradPrivateUse1"
 assert facade.get_backend("npu").PLATFORM == "ascend910b"
+assert facade.get_backend("npu")._DEVICE_PROBE[0] == "npu"
 waits = []
 torch.npu.synchronize = waits.append
 facade.synchronize("npu:0")
@@ -139,3 +140,19 @@ print(json.dumps({f"embedding.{os.getpid()}": {"embedding": 5}, f"embedding.{chi
     variables = {"A1_EMBEDDING_COUNT_FILE": str(folder / "embedding")}
     expected = json.loads(flagos.simulate("cpu", LOAD_BY_PATH + script, environment=variables).stdout)
     assert {path.name: json.loads(path.read_text()) for path in folder.iterdir()} == expected
+
+
+def test_a_short_name_is_used_for_the_wrapper_and_the_hit_file_but_is_not_copied(project):
+    project.opgen("add-platform", "_local_scalar_dense", "-p", "cpu")
+    script = """
+register = load("generated/ops/_local_scalar_dense/register.py")
+assert register.lsd_aten(torch.tensor(3.0)) == 3.0
+register.register_a1("CPU", platform="cpu")
+assert float(torch.tensor(2.0)) == 2.0
+"""
+    project.simulate("cpu", LOAD_BY_PATH + script, environment={"A1_LSD_COUNT_FILE": "hits"})
+    assert [json.loads(path.read_text()) for path in project.root.glob("hits.*")] == [{"_local_scalar_dense": 1}]
+    project.opgen("new-op", "silu", "--formula", "x * sigmoid(x)")
+    project.edit("specs/silu.yaml", "name: silu\n", "name: silu\nshort_name: swish\n")
+    project.opgen("new-op", "other", "--like", "silu")
+    assert "swish" not in project.read("specs/other.yaml")

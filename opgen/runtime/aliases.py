@@ -42,6 +42,7 @@ def register_aliases(operator: Operator) -> Lookup:
         "register.py",
         {
             f"{backends.short_name}_aten": lambda: _function(operator.folder),
+            "ROUTE": lambda: getattr(operator, "unregistrable", "") or "A1",
             "_LIB": lambda: latest_registration(operator),
             "_BACKENDS": lambda: {name: listing.module for name, listing in backends.listings.items()},
             "_DEVICE_PROBE": lambda: {name: _device_probe(name) for name in backends.listings},

@@ -129,7 +129,10 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
     path = workspace.specs / f"{request.name}.yaml"
     old, new = reference_function(like), reference_function(request.name)
     copies = {name: text.replace(old, new) for name, text in original.files.items() if not is_evidence(name)}
-    text = renamed(_unsigned(original).document, request.name)
+    original = _unsigned(original)
+    if "short_name" in original.document.data:  # or the two would share a hit file
+        original = replace(original, text=with_values(original.document, {"short_name": UNSET}))
+    text = renamed(original.document, request.name)
     draft = SpecSource(path, with_schema_line(workspace, text), copies | SpecSource.read_folder(path))
     for platform in request.platforms:
         draft = with_added_platform(workspace, draft, platform, None)
