@@ -1,11 +1,14 @@
 """What a kernel is told about the platform that it runs on, and how it declines a call."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 
 from .profiles import Profile, known_profiles
+
+_FLOAT32_BYTES = 4  # what a tiling plan allows each element, at least
 
 
 class Unsupported(RuntimeError):
@@ -28,6 +31,15 @@ class Tiling:
     resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
     prefetch: int = 0  # the bytes that a looping program may load ahead
     fast_launch: bool = False
+    alignment: int = 0  # the bytes that the compiler pads each row of a tile to
+
+    def padded(self, columns: int, column_strides: Iterable[int]) -> "Tiling":
+        """Smaller tiles, for rows that take more memory than their elements. A strided element is a row of its own."""
+        run = columns if all(stride == 1 for stride in column_strides) else 1
+        factor = self.alignment // _FLOAT32_BYTES >> (run - 1).bit_length()
+        if factor <= 1:
+            return self
+        return replace(self, block=max(self.block // factor, 1), longest_row=self.longest_row // factor)
 
 
 @dataclass(frozen=True, eq=False)

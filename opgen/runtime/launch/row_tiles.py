@@ -37,6 +37,7 @@ class Kernels:
 class RowTiles:
     def __init__(self, kernels: Kernels, tiling: Tiling, call: Call, rows: Rows, sums: bool = False) -> None:
         """With `sums`, the kernel also adds up a gradient over the rows."""
+        tiling = tiling.padded(rows.columns, (column for _, _, column in rows.strides))
         self.kernels, self.tiling, self.call, self.rows, self.sums = kernels, tiling, call, rows, sums
         self.reduces = kernels.passes is not None
         self.in_passes = self.reduces and (kernels.sweep is None or rows.columns > tiling.longest_row)

@@ -87,6 +87,7 @@ def _strided(
     farthest: int,
 ) -> Launch:
     rows, (columns, column_strides) = prod(size for size, _ in row_axes), column_axis
+    tiling = tiling.padded(columns, column_strides)
     side = power_of_two(isqrt(tiling.block))
     widest = max(side, tiling.block // power_of_two(rows)) if transposes else None
     height, width = tile_shape(tiling.block, rows, columns, widest)

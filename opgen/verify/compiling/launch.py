@@ -35,8 +35,8 @@ class Launch:
 def representatives(launches: Iterable[Launch]) -> list[Launch]:
     """Triton compiles each launch apart, and all of them would take minutes.
 
-    For each kernel these cover every dtype and every value of a flag, and each size at its largest. A larger tile is
-    taken before a smaller, and strides that are unknown before those that Triton folds, since both need more memory.
+    For each kernel these cover every dtype, every value of a flag, each size at its largest, and each stride as one
+    that is not 1. Larger tiles are taken first, and then those with less folded, as both need more memory.
     """
     ranked = sorted(launches, key=lambda launch: (launch.kernel, -launch.tile, len(launch.folded), len(launch.aligned)))
     largest: dict[tuple[str, str], int] = {}
@@ -54,6 +54,7 @@ def representatives(launches: Iterable[Launch]) -> list[Launch]:
 def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, ...]]:
     yield ()
     yield from (("dtype", dtype) for dtype in launch.dtypes)
+    yield from (("unfolded", name) for name in launch.types if "stride" in name)
     for name, text in launch.constants.items():
         if name not in launch.sizes or launch.sizes[name] == largest[launch.kernel, name]:
             yield name, text

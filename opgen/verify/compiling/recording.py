@@ -22,6 +22,7 @@ from opgen.verify.compiling.sources import expression, standalone
 
 _ALIGNMENT = 16
 _SMALLEST_GROWTH = 4096  # for a kernel that has no tiling plan
+_SQUARE_SIDE = 256
 _MOST_ELEMENTS = 1 << 22
 _ABBREVIATIONS = {"bfloat": "bf", "float": "fp", "uint": "u", "int": "i", "bool": "i1"}
 
@@ -73,7 +74,8 @@ def _calls(subject: Any) -> Iterator[Sequence[Any]]:
         if shape := max((item.shape for item in arguments if torch.is_tensor(item)), key=len, default=None):
             wide = [{shape[-1]: width} for width in sorted({*widths, max(widths) + 1})]
             tall = [{size: max(*widths, _SMALLEST_GROWTH) // max(shape[-1], 1) * 2} for size in shape[-2:-1]]
-            for growth in (*wide, *tall):
+            square = [dict.fromkeys(shape[-2:], _SQUARE_SIDE)]
+            for growth in (*wide, *tall, *square):
                 if all(1 < old < new for old, new in growth.items()):
                     with suppress(OverflowError):
                         yield [_grown(item, growth) for item in arguments]
