@@ -95,7 +95,7 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
     capacity = min(1 << (room.bit_length() - 1), LARGEST_TILE)
     block = wanted.block if wanted.block and not may_shrink else min(wanted.block or defaults.block, capacity)
     longest_row = block if wanted.block else capacity
-    launching = defaults.model_dump(include={"elements_per_warp", "resident_warps", "prefetch", "fast_launch"})
+    launching = defaults.model_dump(exclude={"block", "buffers", "programs"})
     plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, launching)
     if plan.used > budget.usable:
         advice = f"the largest block that fits is {capacity}" if capacity < block else "give it more memory"

@@ -63,6 +63,7 @@ class TilingDefaults(Model):
         None, description="Warps on each of the device's `multi_processor_count`, where programs sum over many rows."
     )
     prefetch: Bytes | None = Field(None, description="What a looping program may load ahead, through `num_stages`.")
+    alignment: Bytes | None = Field(None, description="What Triton pads each row of a tile to, if anything.")
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."
     )

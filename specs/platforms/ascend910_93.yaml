@@ -11,7 +11,7 @@ kernels: [ascendc, triton, torch, delegate]
 dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
 memory: {name: UB, size: 192KiB, reserve: 8KiB}
 grid_limit: 65535
-tiling: {block: 8192, buffers: 2, programs: 48}
+tiling: {block: 8192, buffers: 2, programs: 48, alignment: 32}
 ascendc:
   soc: ascend910_93
   short_name: Ascend910_93
@@ -22,6 +22,6 @@ missing: [channels_last, device_assert, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. Ascend C keeps the last 8 KiB as its own scratch.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
-  tiling: One program for each vector core of the largest model, from CANN's platform configuration files.
+  tiling: One program for each vector core of the largest model, from CANN's platform configuration files. The alignment is measured with ascendnpu-ir 1.2.
   ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit.
   environment: FlagOS-OP's known issues for Ascend.
