@@ -56,6 +56,14 @@ def shares(table: torch.Tensor, indices: torch.Tensor, padding_index: int, scale
     return share.unsqueeze(1)
 
 
+def dense_gradient(
+    grad: torch.Tensor, table: torch.Tensor, indices: torch.Tensor, padding_index: int, scale_by_frequency: bool
+) -> torch.Tensor:
+    share = shares(table, indices, padding_index, scale_by_frequency)
+    rows = torch.where(share > 0, grad.reshape(indices.numel(), table.shape[1]) * share, 0)
+    return rows.new_zeros(table.shape).index_add_(0, indices.reshape(-1), rows).to(table.dtype)
+
+
 def accumulator(dtype: torch.dtype) -> torch.dtype:
     """A bfloat16 sum of ones stops growing at 256."""
     return torch.promote_types(dtype, torch.float32)

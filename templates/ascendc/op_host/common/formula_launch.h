@@ -50,6 +50,9 @@ inline const char* ArrangeInputs(const Formula& formula, std::vector<Sizes> inpu
         if (formula.isBackward && inputs[result] != ResultSizes(common, formula.perRow[result])) {
             return "an incoming gradient does not have the shape of its result";
         }
+        if (formula.isBackward && formula.perRow[result]) {
+            layouts[result] = kHasRows;  // also when there is one column, which would make it look dense
+        }
         if (formula.perRow[result] && work.columns == 0 && work.rows > 0) {
             return "the rows are empty, so there is nothing to reduce";
         }
