@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgen import __version__
-from opgen.cli import compiler, create, generate, init, inspect, port, run, verify
+from opgen.cli import compiler, create, generate, init, inspect, port, run, tune, verify
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("new-platform")(port.new_platform)
 app.command("generate")(generate.generate)
 app.command("verify")(verify.verify)
 app.command("simulate", context_settings={"allow_interspersed_args": False})(run.simulate)
+app.command("tune")(tune.tune)
 app.command("install-compiler")(compiler.install_compiler)
 app.command("explain")(inspect.explain)
 app.command("list")(inspect.list_operators)

@@ -84,3 +84,9 @@ def summarise(plan: Plan) -> str:
     done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
     lines.append(f"{shown(output)}: {done} files." if done else f"{shown(output)} is up to date.")
     return "\n".join([*lines, *entries_to_add(plan)])
+
+
+def print_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

@@ -1,12 +1,11 @@
 """`explain` and `list`: the commands that only read."""
 
 import sys
-from collections.abc import Sequence
 from typing import Annotated
 
 import typer
 
-from opgen.cli.common import Platform, current_workspace
+from opgen.cli.common import Platform, current_workspace, print_table
 from opgen.cli.completion import any_operator
 from opgen.resources import CATALOGUE
 from opgen.spec.json_schema import spec_schema
@@ -27,7 +26,7 @@ def explain(
     assert port
     print(f"{operator} on {profile.title}" + ("" if draft is source else ", as `add-platform` would make it"))
     rows = {"Kernel": port.kind, "Dtypes": ", ".join(port.platform.dtypes), "Dispatch key": port.dispatch_key}
-    _print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
+    print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:
         print(f"  - {GAPS[gap]}")
 
@@ -42,7 +41,7 @@ def list_operators() -> None:
         for name, package in sorted(packages.items())
     ]
     if rows:
-        _print_table([["operator", *platforms], *rows])
+        print_table([["operator", *platforms], *rows])
     else:
         print("This workspace has no operators; start one with `opgen new-op`.")
     if others := [name for name in yaml_files(CATALOGUE) if name not in packages]:
@@ -54,9 +53,3 @@ def list_operators() -> None:
 def schema() -> None:
     """Print the JSON Schema of a spec, with this workspace's platforms."""
     sys.stdout.write(spec_schema(current_workspace().profiles))
-
-
-def _print_table(rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())

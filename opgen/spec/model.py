@@ -94,6 +94,7 @@ class Tiling(Model):
     block: Count | None = Field(None, description="Elements in a tile.")
     buffers: Count | None = Field(None, description="Copies of each value that pipelining keeps.")
     programs: Count | None = Field(None, description="The most programs in one launch.")
+    elements_per_warp: Count | None = Field(None, description="Sets `num_warps`, where the profile does.")
 
 
 class OnChipMemory(Model):

@@ -51,6 +51,16 @@ def timings(folder: str, platform: str, device: str | None, pace: Report, only: 
     return {"rows": rows, "left_out": len(cases) - len({row["case"] for row in rows})}
 
 
+def tunings(folder: str, platform: str, device: str | None, dtype: str, candidates: list[Report]) -> Report:
+    _choose_device(folder, device)
+    subject = _subject(folder, platform)
+    cases = _runtime("checks.benchmark").bench_cases(subject)
+    if not (chosen := [case for case in cases if str(case.dtype) == f"torch.{dtype}"]):
+        raise AssertionError(f"the spec's `bench` has no {dtype} case; choose another with --dtype")
+    report: Report = _runtime("checks.tuning").try_tilings(subject, chosen, candidates)
+    return report
+
+
 def _choose_device(folder: str, device: str | None) -> None:
     if device:
         os.environ[f"{Path(folder).name.upper()}_TEST_DEVICE"] = device

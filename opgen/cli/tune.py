@@ -1,0 +1,80 @@
+"""`tune`. It imports what it needs as it runs, to keep the start-up of other commands short."""
+
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opgen.cli.common import Platform, commit, current_workspace, print_table, summarise
+from opgen.cli.completion import own_operator
+from opgen.errors import BlockedError, InputError, unknown
+from opgen.spec.document import shown
+from opgen.workspace.workspace import SpecSource, check_operators, yaml_files
+from opgen.workspace.writer import locked
+
+if TYPE_CHECKING:
+    from opgen.verify.tuning import Candidate
+
+
+def tune(
+    operator: Annotated[str, typer.Argument(metavar="OP", show_default=False, autocompletion=own_operator)],
+    platform: Platform,
+    device: Annotated[str | None, typer.Option(help="Run on this device, such as cuda:1.")] = None,
+    dtype: Annotated[str | None, typer.Option(help="Time this dtype; by default the platform's first.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the table, and leave the spec as it is.")] = False,
+) -> None:
+    """Check and time each tiling that fits, on the chip and over the spec's `bench`, and write the fastest."""
+    from opgen.verify import tuning
+    from opgen.verify.sites import Sites
+    from opgen.verify.workers import SECONDS
+
+    workspace = current_workspace()
+    profile, specs = workspace.profile(platform), yaml_files(workspace.specs)
+    check_operators([operator], specs)
+    source = SpecSource.read(specs[operator])
+    if (port := workspace.package(source).port(profile.name)) is None:
+        raise InputError(f"{operator} does not list {profile.name}; run `opgen add-platform {operator} -p {platform}`")
+    if dtype and dtype not in port.platform.dtypes:
+        raise InputError(unknown(f"dtype of {operator} on {profile.name}:", dtype, port.platform.dtypes))
+    candidates = tuning.candidates(workspace, source, port)
+    with locked(workspace), Sites(workspace, SECONDS) as sites:
+        if not (folder := workspace.package_folder(operator)).exists():
+            raise BlockedError(f"{shown(folder)} is missing; run `opgen generate`")
+        if (site := sites.locate(profile, device)).absence:
+            raise BlockedError(f"{profile.name} is not present: {site.absence}. Simulation gives no timings.")
+        if not dry_run:
+            commit(workspace, [source])  # what is timed must be what the spec yields
+        print(f"Checking and timing {len(candidates)} tilings of {operator} on {profile.title}.", file=sys.stderr)
+        trials = tuning.measured(site, str(folder), candidates, dtype or port.platform.dtypes[0])
+        _print_trials(trials)
+        best = tuning.winner(trials)
+        if best is trials[0]:
+            print(f"No tiling is {tuning.NOISE:.0%} faster than the present one, so {shown(source.path)} is unchanged.")
+        elif dry_run:
+            print(f"The fastest is `tiling: {_spelled(best)}`.")
+        elif SpecSource.read(source.path).text != source.text:
+            raise BlockedError(f"{shown(source.path)} has changed meanwhile; add `tiling: {_spelled(best)}` yourself")
+        else:
+            print(summarise(commit(workspace, [best.source])))
+            print(f"{shown(source.path)} now has `tiling: {_spelled(best)}` for {profile.name}.")
+            print(f"Next: opgen verify {operator} --platform {profile.name}")
+
+
+def _spelled(candidate: "Candidate") -> str:
+    return f"{{{', '.join(f'{key}: {value}' for key, value in candidate.settings.items())}}}"
+
+
+def _print_trials(trials: Sequence["Candidate"]) -> None:
+    def name(trial: "Candidate") -> str:
+        return _spelled(trial) if trial.settings else "as it is"
+
+    passed = sorted((trial for trial in trials if not trial.failure), key=lambda trial: trial.score)
+    if passed:
+        rows = [
+            [name(trial), *(f"{time:.1f}" for time in (trial.score, *trial.microseconds.values()))] for trial in passed
+        ]
+        print_table([["tiling", "mean µs", *passed[0].microseconds], *rows])
+    for trial in trials:
+        if trial.failure:
+            print(f"{name(trial)} fails: {trial.failure}")

@@ -1,0 +1,69 @@
+"""Finding the fastest tiling of one operator on a chip that is present."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from statistics import geometric_mean
+
+from opgen.errors import BlockedError, InputError
+from opgen.lowering.package import Port
+from opgen.verify.sites import Site
+from opgen.workspace.drafts import with_settings
+from opgen.workspace.workspace import SpecSource, Workspace
+
+NOISE = 0.02  # a smaller gain is no reason to change a spec
+_BLOCK_FACTORS = (1 / 4, 1 / 2, 1, 2, 4, 8)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    settings: Mapping[str, int]  # for the spec's `tiling`; empty for the spec as it is
+    source: SpecSource
+    tilings: Mapping[str, Mapping[str, int]]
+    microseconds: Mapping[str, float] = field(default_factory=dict)
+    failure: str = ""
+
+    @property
+    def score(self) -> float:
+        return float("inf") if self.failure else geometric_mean(self.microseconds.values())
+
+
+def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Candidate]:
+    """The spec as it is, and then each other tiling that its plan accepts."""
+    if port.kind not in ("triton", "custom") or not port.kernel.tilings or port.profile.tiling is None:
+        raise InputError(f"only a Triton kernel can be tuned, and {source.name} has `{port.kind}` on {port.name}")
+    found = [Candidate({}, source, port.kernel.tilings)]
+    for settings in _settings(port):
+        draft = with_settings(workspace, source, port.name, {"tiling": settings})
+        with suppress(InputError):  # the tile does not fit
+            planned = workspace.package(draft).port(port.name)
+            assert planned
+            if all(planned.kernel.tilings != other.tilings for other in found):
+                found.append(Candidate(settings, draft, planned.kernel.tilings))
+    return found
+
+
+def _settings(port: Port) -> Iterator[dict[str, int]]:
+    """Beside the tile's size, a chip with warps is sensitive to their number, and any other to that of programs."""
+    defaults = port.profile.tiling
+    assert defaults
+    if lanes := defaults.elements_per_warp:
+        others = [{"elements_per_warp": count} for count in (max(lanes // 2, 1), lanes, lanes * 2)]
+    else:
+        others = [{"programs": max(defaults.programs // share, 1)} for share in (1, 8, 64)]
+    for factor in _BLOCK_FACTORS:
+        yield from ({"block": max(int(defaults.block * factor), 1), **other} for other in others)
+
+
+def measured(site: Site, folder: str, listed: Sequence[Candidate], dtype: str) -> list[Candidate]:
+    answer = site.ask("tunings", folder=folder, dtype=dtype, candidates=[item.tilings for item in listed])
+    if not answer.passed:
+        raise BlockedError(f"tuning failed, and nothing was changed: {answer.detail}")
+    return [replace(item, **trial) for item, trial in zip(listed, answer.report["trials"], strict=True)]
+
+
+def winner(trials: Sequence[Candidate]) -> Candidate:
+    current, best = trials[0], min(trials, key=lambda item: item.score)
+    if best.failure:
+        raise BlockedError(f"every tiling fails, and nothing was changed: {current.failure}")
+    return best if best.score < current.score * (1 - NOISE) else current
