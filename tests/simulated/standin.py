@@ -6,7 +6,7 @@ import pytest
 import torch
 
 DEVICE = os.environ["OPGEN_DEVICE"]
-PLATFORM = os.environ.get("OPGEN_SIMULATED", "cpu")
+PLATFORM = os.environ.get("OPGEN_SIMULATED", DEVICE)  # the CPU and a real GPU stand for themselves
 BACKEND_KEY = "CPU" if PLATFORM == "cpu" else "PrivateUse1"
 MODES = [torch.enable_grad, torch.no_grad, torch.inference_mode]
 DTYPES = [torch.float16, torch.bfloat16, torch.float32]
