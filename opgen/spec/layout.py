@@ -41,7 +41,7 @@ def layout(text: str) -> Span:
     lines = [int(text.startswith("\ufeff")), *(match.end() for match in breaks), len(text)]
     parents = [Span(yaml.StreamStartEvent(), 0, 0)]
     for event in yaml.parse(text.removeprefix("\ufeff"), LOADER):
-        start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark))
+        start, end = (lines[mark.line] + mark.column for mark in (event.start_mark, event.end_mark) if mark)
         if isinstance(event, yaml.CollectionEndEvent):
             closed = parents.pop()
             closed.end = end if closed.is_flow else closed.children[-1].end
