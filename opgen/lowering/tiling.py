@@ -95,6 +95,10 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
     capacity = min(1 << (room.bit_length() - 1), LARGEST_TILE)
     block = wanted.block if wanted.block and not may_shrink else min(wanted.block or defaults.block, capacity)
     longest_row = block if wanted.block else capacity
+    if wanted.elements_per_warp:
+        if not defaults.elements_per_warp:
+            raise platform.error(f"{platform.name} leaves the warps to its compiler", "tiling", "elements_per_warp")
+        defaults = defaults.model_copy(update={"elements_per_warp": wanted.elements_per_warp})
     launching = defaults.model_dump(exclude={"block", "buffers", "programs"})
     plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, launching)
     if plan.used > budget.usable:
