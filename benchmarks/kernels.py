@@ -8,11 +8,12 @@ Every result is checked against float32 before it is timed. The exit code is 1 i
 
 import argparse
 import json
+import math
 import os
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module, metadata
 from multiprocessing import get_context
@@ -22,20 +23,26 @@ from typing import Any
 
 import torch
 from kernel_cases import DROPPED, LIBRARIES, Case, Function, cases, small_cases
+from triton.testing import do_bench
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "generated"))
 
+Row = dict[str, Any]
+Timer = Callable[[Callable[[], Any]], float]
+
 PEERS = ("eager", "Inductor", "FlagGems", "Liger")
 MEAN_TARGET = 1.2
-_REPEATS = 40
+_REPEATS = 30
 _HEAD_START_CYCLES = 1_000_000  # for each repeat
 
 
-def device_microseconds(call: Callable[[], Any], repeats: int = _REPEATS) -> float:
-    """As `triton.testing.do_bench`, with the cache flushed before each call, but no library pays for its host time.
+def bench_microseconds(call: Callable[[], Any]) -> float:
+    """A library whose host time is longer than the cache's flush pays for the rest."""
+    return 1e3 * do_bench(call, warmup=5, rep=30, return_mode="median")
 
-    The device first idles until the host has queued every call.
-    """
+
+def device_microseconds(call: Callable[[], Any], repeats: int = _REPEATS) -> float:
+    """As `do_bench`, but the device first idles until the host has queued every call."""
     flush = torch.empty(256 << 20, dtype=torch.int8, device="cuda")
     events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(repeats)]
     call()
@@ -86,7 +93,7 @@ def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.
         assert abs(mask.float().mean() - (1 - DROPPED)) < 1e-3, "the share of kept elements is off"
         expected = [case.inputs()[0].float() * mask / (1 - DROPPED), mask.float()]
     for result, wanted in zip(results, expected, strict=True):
-        error = float((result.float() - wanted).norm() / wanted.norm())
+        error = float((result.detach().float() - wanted).norm() / wanted.norm())
         assert error < 1e-2, f"the relative error is {error:.2g}"
 
 
@@ -111,28 +118,31 @@ def functions(case: Case) -> dict[str, Function]:
     return {**listed, "Inductor": torch.compile(listed["eager"], dynamic=False)}
 
 
-def measure(case: Case, timer: Callable[[Callable[[], Any]], float]) -> dict[str, Any]:
+def measure(case: Case, **timers: Timer) -> Row:
+    """Each timer's microseconds for each library whose result is right."""
     expected = as_list(prepare(case, LIBRARIES[case.operator]["eager"], torch.float32)())
-    row: dict[str, Any] = {"case": case.name, "target": case.target, "headline": case.is_headline, "failed": {}}
+    row: Row = {"case": case.name, "target": case.target, "headline": case.is_headline, "failed": {}}
+    row |= {name: {} for name in timers}
     for library, function in functions(case).items():
         try:
             call = prepare(case, function)
             check(case, as_list(call()), expected)
-            row[library] = timer(call)
+            for name, timer in timers.items():
+                row[name][library] = timer(call)
         except Exception as error:  # a peer may be missing, wrong, or unable to take the shape
             row["failed"][library] = f"{type(error).__name__}: {error}"[:200]
     return row
 
 
-def measure_small(case: Case) -> dict[str, Any]:
+def measure_small(case: Case) -> Row:
     with torch.no_grad():
-        row = measure(case, host_microseconds)
+        row = measure(case, times=host_microseconds)
         if case.operator == "embedding":  # an override is timed as a model meets it, through the dispatcher
             counter: dict[str, int] = {}
             with import_module("ops.embedding").register_a1("CUDA", counter):
-                row["ours"] = host_microseconds(prepare(case, LIBRARIES["embedding"]["eager"]))
+                row["times"]["ours"] = host_microseconds(prepare(case, LIBRARIES["embedding"]["eager"]))
             assert counter["n"] and "fallback" not in counter
-    return row
+    return row | {"ratio": row["times"].get("ours", math.inf) / row["times"]["eager"]}
 
 
 def start_worker(folder: str) -> None:
@@ -143,19 +153,18 @@ def start_worker(folder: str) -> None:
 
 def warm_up(name: str) -> None:
     """Fill the compilers' caches."""
-    measure(next(case for case in cases() if case.name == name), lambda call: 0.0)
+    measure(next(case for case in cases() if case.name == name))
     torch.cuda.empty_cache()
 
 
-def ratio(row: dict[str, Any]) -> float:
-    return min(row[peer] for peer in PEERS if peer in row) / row["ours"] if "ours" in row else 0.0
+def ratio(times: Mapping[str, float]) -> float:
+    return min((times[peer] for peer in PEERS if peer in times), default=0) / times.get("ours", math.inf)
 
 
-def print_row(row: dict[str, Any], *figures: float) -> None:
-    times = [
-        f"{row[name]:.1f}" if name in row else "fails" if name in row["failed"] else "" for name in (*PEERS, "ours")
-    ]
+def print_row(row: Row, *figures: float) -> None:
+    cells = {**dict.fromkeys(row["failed"], "fails"), **{name: f"{time:.1f}" for name, time in row["times"].items()}}
     floor = [f"{row['floor']:.0f}"] if "floor" in row else []
+    times = [cells.get(name, "") for name in (*PEERS, "ours")]
     print("|", " | ".join([row["case"], *floor, *times, *(f"{figure:.2f}" for figure in figures)]), "|", flush=True)
 
 
@@ -187,24 +196,28 @@ def main() -> int:
     bandwidth = 2 * source.nbytes / device_microseconds(source.clone)
     versions = {name: metadata.version(name) for name in ("torch", "triton")}
     print(f"{torch.cuda.get_device_name()}, {bandwidth / 1e6:.2f} TB/s, {versions}")
-    print_head("device µs", "floor", *PEERS, "ours", "best peer ÷ ours", "target")
+    print_head("µs by `do_bench`", "floor", *PEERS, "ours", "ratio", "target", "kernels alone")
     rows, small = [], []
     for case in chosen:
-        rows.append(measure(case, device_microseconds) | {"floor": least_bytes(case) / bandwidth})
-        rows[-1]["ratio"] = ratio(rows[-1])
-        print_row(rows[-1], rows[-1]["ratio"], case.target)
+        row = measure(case, times=bench_microseconds, alone=device_microseconds)
+        row |= {
+            "floor": least_bytes(case) / bandwidth,
+            "ratio": ratio(row["times"]),
+            "ratio_alone": ratio(row["alone"]),
+        }
+        print_row(row, row["ratio"], case.target, row["ratio_alone"])
+        rows.append(row)
     print_head("host µs", *PEERS, "ours", "ours ÷ eager", "limit")
     for case in filter(is_chosen, small_cases()):
-        small.append(row := measure_small(case))
-        row["ratio"] = row.get("ours", float("inf")) / row["eager"]
-        print_row(row, row["ratio"], case.target)
+        small.append(measure_small(case))
+        print_row(small[-1], small[-1]["ratio"], case.target)
     if options.json:
         report = {"format": 1, "card": torch.cuda.get_device_name(), **versions, "device": rows, "host": small}
         options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
     return summarise(rows, small)
 
 
-def summarise(rows: Sequence[dict[str, Any]], small: Sequence[dict[str, Any]]) -> int:
+def summarise(rows: Sequence[Row], small: Sequence[Row]) -> int:
     print()
     for row in (*rows, *small):
         for library, reason in row["failed"].items():
@@ -212,7 +225,8 @@ def summarise(rows: Sequence[dict[str, Any]], small: Sequence[dict[str, Any]]) -
     missed = [row["case"] for row in rows if row["ratio"] < row["target"]]
     missed += [row["case"] for row in small if row["ratio"] > row["target"]]
     if headline := [row["ratio"] for row in rows if row["headline"] and row["ratio"]]:
-        print(f"Geometric mean of {len(headline)} headline cases: {geometric_mean(headline):.2f}")
+        alone = geometric_mean(row["ratio_alone"] for row in rows if row["headline"] and row["ratio"])
+        print(f"Geometric mean of {len(headline)} headline cases: {geometric_mean(headline):.2f}; alone {alone:.2f}")
         if len(rows) == len(list(cases())) and geometric_mean(headline) < MEAN_TARGET:
             missed.append("the geometric mean")
     print(f"Missed: {'; '.join(missed)}" if missed else "Every target is met.")
