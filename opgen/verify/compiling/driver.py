@@ -130,7 +130,7 @@ def _linalg(launch: Message, target: str, folder: str, settings: Message) -> str
 
 
 def _errors(said: str) -> str:
-    lines = [line for line in said.splitlines() if re.search("error|assert", line, re.IGNORECASE)]
+    lines = [line for line in said.splitlines() if re.search("error|assert|unsupported", line, re.IGNORECASE)]
     return "\n".join(dict.fromkeys(lines or said.splitlines()))[:_LONGEST_ERROR]
 
 
@@ -138,7 +138,12 @@ def _cause(error: BaseException) -> str:
     """Triton wraps an error once for each function that it passes through, and the innermost shows the line."""
     while hasattr(error.__cause__, "src") and error.__cause__:
         error = error.__cause__
-    return str(error) if isinstance(error, Rejected) else f"{type(error).__name__}: {str(error)[-_LONGEST_ERROR:]}"
+    if isinstance(error, Rejected):
+        return str(error)
+    # The source that leads up to the line is left out, and the line, its caret and the message stay.
+    lines = str(error).splitlines()
+    caret = next((index for index, line in enumerate(lines) if line.strip() == "^"), 1)
+    return f"{type(error).__name__}:\n" + "\n".join(lines[caret - 1 :])[:_LONGEST_ERROR]
 
 
 TOOLCHAINS: dict[str, Callable[[Message, str, str], Message]] = {

@@ -1,8 +1,11 @@
 """One launch of a Triton kernel, as much of it as a compiler sees, and the choice of a few that stand for all."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 
 @dataclass(frozen=True)
@@ -15,13 +18,20 @@ class Launch:
     aligned: Sequence[str]  # the parameters that 16 divides
     options: Mapping[str, object]
 
-    @property
+    @cached_property
     def sizes(self) -> dict[str, int]:
         return {name: int(text) for name, text in self.constants.items() if text.isdigit()}
 
-    @property
+    @cached_property
     def tile(self) -> int:
-        return math.prod(filter(None, self.sizes.values()))
+        """The product of the sizes that the kernel makes ranges of."""
+        ranges = " ".join(re.findall(r"arange\(([^)]*)", "".join(self.sources.values())))
+        return math.prod(size for name, size in self.sizes.items() if re.search(rf"\b{name}\b", ranges))
+
+    @property
+    def widest(self) -> int:
+        """The bits of its first tensor's elements."""
+        return int(re.sub(r"\D", "", next(iter(self.dtypes), "0")))
 
     @property
     def dtypes(self) -> list[str]:
@@ -36,25 +46,26 @@ def representatives(launches: Iterable[Launch]) -> list[Launch]:
     """Triton compiles each launch apart, and all of them would take minutes.
 
     For each kernel these cover every dtype, every value of a flag, each size at its largest, and each stride as one
-    that is not 1. Larger tiles are taken first, and then those with less folded, as both need more memory.
+    that is not 1. Each of those is covered with the largest tile that has it, since that needs the most memory.
     """
-    ranked = sorted(launches, key=lambda launch: (launch.kernel, -launch.tile, len(launch.folded), len(launch.aligned)))
+    ranked = sorted(launches, key=lambda launch: (launch.kernel, -launch.tile, -launch.widest, len(launch.folded)))
     largest: dict[tuple[str, str], int] = {}
     for launch in ranked:
         for name, size in launch.sizes.items():
             largest[launch.kernel, name] = max(size, largest.get((launch.kernel, name), 0))
-    chosen, covered = [], set[tuple[str, ...]]()
-    for launch in ranked:
-        if traits := {(launch.kernel, *trait) for trait in _traits(launch, largest)} - covered:
-            chosen.append(launch)
-            covered |= traits
+    chosen, covered = [], set[tuple[str, str, str]]()
+    for _, group in groupby(ranked, lambda launch: (launch.kernel, launch.tile)):
+        peers = [(launch, {(launch.kernel, *trait) for trait in _traits(launch, largest)}) for launch in group]
+        while (best := max(peers, key=lambda peer: len(peer[1] - covered)))[1] - covered:
+            chosen.append(best[0])
+            covered |= best[1]
     return chosen
 
 
-def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, ...]]:
-    yield ()
-    yield from (("dtype", dtype) for dtype in launch.dtypes)
+def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
+    yield "dtype", next(iter(launch.dtypes), "")
+    yield from (("pointer", dtype) for dtype in launch.dtypes)
     yield from (("unfolded", name) for name in launch.types if "stride" in name)
     for name, text in launch.constants.items():
-        if name not in launch.sizes or launch.sizes[name] == largest[launch.kernel, name]:
+        if launch.sizes.get(name) == largest.get((launch.kernel, name)):
             yield name, text
