@@ -7,8 +7,8 @@ from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
-_FORWARD_VALUES = 2  # the rows and their offsets
-_BACKWARD_VALUES = 3  # the sums too
+_FORWARD_VALUES = 3  # the rows, their offsets and their mask
+_BACKWARD_VALUES = 6  # the sums too, and the bounds of each row's indices, which fill a narrow tile
 
 
 def gather_context(operator: Operator) -> dict[str, object]:
@@ -28,7 +28,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         has_backward=True,
         rounds_once=True,
         bindings=describe(forward, backward),
-        features=("bfloat16_casts", "device_assert", "sparse_gradients"),
+        features=("bfloat16_casts", "device_assert", "one_row_gathers", "sparse_gradients"),
         tilings={"tiling": forward.settings(), "backward_tiling": backward.settings()},
     )
 

@@ -19,6 +19,9 @@ GAPS = {
     "masked_sum": Phrase(
         "`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages."
     ),
+    "one_row_gathers": Phrase(
+        "Triton cannot compile an indexed load of a single row, so a tile has two rows at least."
+    ),
     "scale_grad_by_freq": Phrase(
         "The native embedding backward lacks this option, so the backend scales the gradient itself."
     ),

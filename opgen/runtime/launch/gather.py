@@ -77,7 +77,8 @@ def _launch(
     """A launch over a dense result of `rows`, each as wide as those of `source`."""
     assert tiling
     columns, (row_stride, column_stride) = source.shape[1], source.strides
-    height, width = tile_shape(tiling.padded(columns, [column_stride]).block, rows, columns)
+    block, fewest = tiling.padded(columns, [column_stride]).block, 2 if target.lacks("one_row_gathers") else 1
+    height, width = tile_shape(block, max(rows, fewest), columns, block // fewest)
     row_tiles, column_tiles = tiles(rows, height), tiles(columns, width)
     vector = vector_length(columns, row_stride)
     farthest = max(reach(source.shape, source.strides), max(rows, source.shape[0]) * columns)
