@@ -52,7 +52,7 @@ class Override(Operator):
     @cached_property
     def native_keys(self) -> frozenset[str]:
         """The dispatch keys that had a kernel before we registered any."""
-        return frozenset(re.findall(r"^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(self.qualified_name), re.M))
+        return frozenset(re.findall(r"(?m)^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(self.qualified_name)))
 
     @cached_property
     def is_composite(self) -> bool:

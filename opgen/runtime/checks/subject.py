@@ -18,7 +18,7 @@ from ..profiles import Profile, require_present
 from ..target import Unsupported
 from .cases import Case, InputsSpec
 from .compare import Judge, check_identical
-from .compare import ensure as ensure
+from .compare import ensure as ensure  # noqa: PLC0414  # the levels import it from here
 from .expected import Expected, copied, expected_of, expected_results
 from .rules import check_alias, check_draws, check_layout
 

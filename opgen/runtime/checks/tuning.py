@@ -42,7 +42,7 @@ def try_tilings(subject: Subject, cases: Sequence[Case], candidates: Sequence[Ti
                     trial["microseconds"][f"{case.id} {direction}"] = _microseconds(subject, call)
                 except Unsupported:
                     break  # the call goes to the native kernel, whatever the tiling
-                except Exception as error:  # compilers refuse a tile with errors of every type
+                except Exception as error:  # noqa: BLE001  # compilers refuse a tile with errors of every type
                     trial["failure"] = str(error).strip().partition("\n")[0] or type(error).__name__
                 finally:
                     subject.backend.TARGET = own
