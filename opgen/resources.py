@@ -7,5 +7,6 @@ _PACKAGE = Path(__file__).resolve().parent
 _DATA = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent
 
 TEMPLATES = _DATA / "templates"
+COMPILED_TEMPLATES = _DATA / ".template_cache"
 CATALOGUE = _DATA / "specs"
 RUNTIME = _PACKAGE / "runtime"

@@ -12,8 +12,9 @@ from jinja2.sandbox import SandboxedEnvironment
 from opgen.errors import InputError, Location, Problem, unknown
 from opgen.lowering.kernel import Source
 from opgen.render.filters import FILTERS
+from opgen.render.precompiled import Precompiled
 from opgen.render.prose import translated_template
-from opgen.resources import TEMPLATES
+from opgen.resources import COMPILED_TEMPLATES, TEMPLATES
 from opgen.spec.document import normalised, read_text, shown
 from opgen.translation import Phrase, translated
 
@@ -61,7 +62,7 @@ def _templates_in(folder: Path) -> dict[str, Path]:
 class Renderer:
     """A template in `overrides` replaces opgen's at the same path. Only Markdown files are in `language`."""
 
-    def __init__(self, language: str = "en", overrides: Path | None = None) -> None:
+    def __init__(self, language: str = "en", overrides: Path | None = None, compile_into: Path | None = None) -> None:
         self._templates = _templates_in(TEMPLATES)
         self._overrides = _templates_in(overrides) if overrides else {}
         if strays := [
@@ -84,6 +85,18 @@ class Renderer:
         self._code.filters.update(FILTERS)
         self._code.globals["Phrase"] = Phrase
         self._documents = self._code.overlay(finalize=partial(translated, language=language))
+        self._compiled = compile_into or COMPILED_TEMPLATES
+        if not self._overrides:  # the sandbox needs code that was compiled for it
+            for kind, environment in (("code", self._code), ("documents", self._documents)):
+                environment.bytecode_cache = Precompiled(self._compiled, kind, writable=compile_into is not None)
+
+    def compile_all(self) -> None:
+        self._compiled.mkdir(exist_ok=True)
+        for name in self._templates:
+            is_document = name.endswith(".md.jinja")
+            (self._documents if is_document else self._code).get_template(name)
+            if PurePosixPath(name).name.startswith("_"):  # either kind of file may include it
+                self._documents.get_template(name)
 
     def folder(self, name: str) -> list[Source]:
         """A source for each template under `name`, at the same path. Names that start with `_` are only included."""
