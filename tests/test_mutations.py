@@ -117,7 +117,7 @@ def tamper(project, operator, with_index):
 @pytest.fixture(scope="module")
 def checks(shared_project):
     """All the mutants are verified in one run, beside the kernel that they were made from."""
-    project, rest = shared_project, f"dtypes: [bfloat16]\nplatforms: [{PLATFORM}]\n"
+    project, rest = shared_project, f"dtypes: [bfloat16]\nplatforms: {{{PLATFORM}: {{kernel: torch}}}}\n"
     for name in ("unchanged", *KERNEL_MUTANTS, *GOLDEN_MUTANTS):
         project.write(f"specs/{name}.yaml", f"name: {name}\nformula: x * y\n{rest}")
     for name in REGISTRATION_MUTANTS:

@@ -7,6 +7,7 @@ import shutil
 import pytest
 from conftest import Project
 
+from opgen.render.package import render_package
 from opgen.render.reports import Standing, fingerprint
 from opgen.verify.static import reader
 from opgen.workspace.workspace import Workspace
@@ -17,7 +18,7 @@ formula: x * 2
 dtypes: [float32]
 platforms:
   cpu:
-  cambricon: {tiling: {block: 4096}}
+  cambricon: {kernel: torch}
 """
 RECORD = "specs/twice/records/cambricon.json"
 LEVELS = ("kernel_level", "op_level", "framework_level", "golden")
@@ -61,7 +62,7 @@ def test_reports_say_not_measured_until_there_is_a_record(recorded, shared_proje
         assert "passed on" not in before
     report = shared_project.read("generated/ops/twice/REPORT.md")
     assert "| torch | passed on the chip | passed on the chip | passed on the chip |" in report
-    assert "| triton | passed in simulation | passed in simulation | not measured |" in report
+    assert "| torch | passed in simulation | passed in simulation | not measured |" in report
     shared_project.opgen("generate", "--check")
 
 
@@ -107,12 +108,12 @@ def test_a_fresh_device_record_is_accepted_and_never_replaced_by_simulation(revi
 
 
 def test_a_stale_record_is_caught(reviewer):
-    reviewer.edit("specs/twice.yaml", "4096", "2048")
+    reviewer.edit("specs/twice.yaml", "x * 2", "x * 3")
     reviewer.opgen("generate")
     checks = reviewer.verify("--require", "device", "--platform", "cambricon", status=1)
     assert [key[2] for key, check in checks.items() if check["status"] == "fail"] == list(LEVELS)
     assert "stale" in checks["twice", "cambricon", "golden"]["detail"]
-    assert "| triton | stale | stale |" in reviewer.read("generated/ops/twice/REPORT.md")
+    assert "| torch | stale | stale |" in reviewer.read("generated/ops/twice/REPORT.md")
 
 
 @pytest.mark.parametrize(
@@ -120,9 +121,9 @@ def test_a_stale_record_is_caught(reviewer):
     [
         ("x * 2", "x * 3", []),
         ("dtypes:", "cases: {shapes: [[5, 5]]}\ndtypes:", []),
-        ("4096", "2048", ["cpu"]),
+        ("kernel: torch", "kernel: triton", ["cpu"]),
         ("  cpu:\n", "  cpu:\n  cuda:\n  ascend950:\n", ["cpu", "cambricon"]),
-        ("{tiling:", "{notes: Fast., author: 'ada-2026-03-14-mlu <ada@example.com>', tiling:", ["cpu", "cambricon"]),
+        ("{kernel:", "{notes: Fast., author: 'ada-2026-03-14-mlu <ada@example.com>', kernel:", ["cpu", "cambricon"]),
         ("formula:", "summary: Double.\nformula:", ["cpu", "cambricon"]),
     ],
 )
@@ -138,24 +139,23 @@ def test_neither_language_nor_line_ends_do_but_an_edit_on_disk_does(copy):
     for path in [*copy.root.rglob("*.py"), *copy.root.rglob("*.yaml"), copy.root / RECORD]:
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     assert fresh_platforms(copy) == ["cpu", "cambricon"]
-    copy.edit("generated/ops/twice/kernel/cambricon.py", "4096", "2048")
+    copy.edit("generated/ops/twice/kernel/cambricon.py", "(TARGET, x)", "(TARGET, -x)")
     assert fresh_platforms(copy) == ["cpu"]
 
 
-def test_one_ascend_chip_stays_fresh_when_another_is_added(project):
-    project.write("specs/twice.yaml", SPEC.replace("cambricon: {tiling: {block: 4096}}", "ascend910b:"))
-    prints = []
-    for command in (
-        ["generate"],
-        ["add-platform", "twice", "-p", "ascend950"],
-        ["add-platform", "twice", "-p", "ascend910_93"],
-    ):
-        project.opgen(*command)
-        workspace = Workspace.find(project.root)
-        prints.append(
-            fingerprint(workspace.load()["twice"].port("ascend910b"), reader(workspace.package_folder("twice")))
-        )
-    assert len(set(prints)) == 1
+@pytest.mark.parametrize("kernel", ["triton", "ascendc"])
+def test_a_chip_is_bound_to_its_own_tiling_and_not_to_its_neighbours(project, kernel):
+    workspace = Workspace.find(project.root)
+
+    def hash_with(platforms):
+        project.write("specs/twice.yaml", f"name: twice\nformula: x * 2\nplatforms: {{{platforms}}}\n")
+        package = workspace.load()["twice"]
+        return fingerprint(package.port("ascend910b"), render_package(workspace.renderer, package).get)
+
+    alone = hash_with(f"ascend910b: {{kernel: {kernel}}}")
+    assert hash_with(", ".join(f"ascend{name}: {{kernel: {kernel}}}" for name in ("950", "910b", "910_93"))) == alone
+    for setting in ("tiling: {block: 512}", "ub: {size: 32KiB}", "dtypes: [float32]"):
+        assert hash_with(f"ascend910b: {{kernel: {kernel}, {setting}}}") != alone, setting
 
 
 def test_files_that_the_spec_does_not_yield_are_not_recorded(copy):
