@@ -44,7 +44,9 @@ def test_the_wheel_holds_every_template_spec_and_source(wheel):
 
     paths = [path for folder in ("opgen", "templates", "specs") for path in (REPOSITORY / folder).rglob("*")]
     files = [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
-    assert shipped == {path.relative_to(REPOSITORY).as_posix() for path in files}
+    compiled = {name for name in shipped if name.startswith(".template_cache/")}
+    assert compiled
+    assert shipped - compiled == {path.relative_to(REPOSITORY).as_posix() for path in files}
 
 
 def test_the_wheel_does_the_main_job_and_its_operators_install_alone(wheel, tmp_path):
