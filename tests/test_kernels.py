@@ -1,4 +1,4 @@
-"""Tiled kernels: their plans here, and their behaviour in simulated/kernels.py."""
+"""Tiled kernels: their plans here, and their behaviour in simulated/tiled_kernels.py."""
 
 import re
 
@@ -16,7 +16,7 @@ def test_kernels_have_none_of_the_known_faults(project, opgen):
     opgen("add-platform", "silu_mul", "embedding", "--platform", "cambricon")
     project.edit("specs/embedding.yaml", "cambricon: {kernel: delegate", "cambricon: {kernel: triton")
     opgen("generate")
-    project.run_tests("cambricon", "kernels")
+    project.run_tests("cambricon", "tiled_kernels")
 
 
 def tiles_of(project, opgen, inputs, entry):
