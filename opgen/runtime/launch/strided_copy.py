@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from ..recipes.strides import Shape, broadcast_strides, merge, reach
-from ..target import Target, Tiling, Unsupported
+from ..target import Target, Tiling, Unfused
 from .launcher import Launch, index_type, power_of_two, tile_shape, tiles
 
 _ROW_AXES = 4  # as many as the strided kernel has parameters for; tuples need a newer Triton than vendors ship
@@ -62,11 +62,11 @@ def _plan(
 
 def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype, is_flat: bool) -> None:
     if source_dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool:
-        raise Unsupported("what NaN, or a value out of range, becomes as an integer differs between compilers")
+        raise Unfused("what NaN, or a value out of range, becomes as an integer differs between compilers")
     if dtype == torch.bfloat16 != source_dtype and target.lacks("bfloat16_casts"):
-        raise Unsupported(f"Triton cannot cast to bfloat16 on {target.platform}")
+        raise Unfused(f"Triton cannot cast to bfloat16 on {target.platform}")
     if not is_flat and dtype.itemsize > source_dtype.itemsize and target.lacks("strided_widening"):
-        raise Unsupported(f"Triton cannot widen strided elements on {target.platform}")
+        raise Unfused(f"Triton cannot widen strided elements on {target.platform}")
 
 
 def _flat(kernel: Any, target: Target, tiling: Tiling, device: torch.device, count: int) -> Launch:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments
+from ..target import Unfused
 
 
 class Recipe:
@@ -51,3 +52,9 @@ class Recipe:
             fresh.append(result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous())
             taken.append(fresh[-1])
         return tuple(fresh) if isinstance(results, tuple | list) else fresh[0]
+
+
+def require_usual_version(source: torch.Tensor) -> None:
+    """Outside inference mode nothing hides the in-place steps of ATen's kernels from a result's version counter."""
+    if source.is_inference() and not torch.is_inference_mode_enabled():
+        raise Unfused("the source is an inference tensor, and this is not inference mode")

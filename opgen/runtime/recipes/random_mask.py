@@ -7,7 +7,7 @@ import torch
 
 from ..dispatch import Arguments
 from ..target import Target, Unsupported
-from .base import Recipe
+from .base import Recipe, require_usual_version
 
 
 class RandomMask(Recipe):
@@ -34,6 +34,7 @@ class RandomMask(Recipe):
 
 def require(target: Target, source: torch.Tensor, probability: float, training: bool | None) -> None:
     target.require_dtype(source.dtype)
+    require_usual_version(source)
     # ATen's kernels disagree on what these give for NaN, on whether they advance the generator, and on their errors.
     if training is False or not 0 <= probability < 1 or not source.numel() or not source.is_floating_point():
         raise Unsupported("there is no mask to draw")

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments, run_inside
-from ..target import Target, Unsupported
-from .base import Recipe
+from ..target import Target, Unfused, Unsupported
+from .base import Recipe, require_usual_version
 from .strides import Shape, reach
 
 # Writes the source, broadcast and cast, into a destination that has elements. It may raise Unsupported first.
@@ -82,13 +82,15 @@ class StridedCopy(Recipe):
         return torch.preserve_format if wanted is None else wanted
 
     def _require_expressible(self, target: Target, arguments: Arguments) -> None:
-        if self.like is not None and arguments[self.like].device != arguments[self.source].device:
+        source = arguments[self.source]
+        require_usual_version(source)
+        if self.like is not None and arguments[self.like].device != source.device:
             raise Unsupported("the copy is to another device")
         if self.memory_format is None:
             return
         wanted = arguments[self.memory_format]
         if wanted in _CHANNELS_LAST and target.lacks("channels_last"):
-            raise Unsupported(f"{target.platform} has no channels-last layout")
+            raise Unfused(f"{target.platform} has no channels-last layout")
         if self.reuses and wanted == torch.preserve_format:
             raise Unsupported("`preserve_format` names no layout to convert to")
 
