@@ -64,6 +64,7 @@ def representatives(launches: Iterable[Launch]) -> list[Launch]:
 
 def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
     yield "dtype", next(iter(launch.dtypes), "")
+    yield "mixes dtypes", str(len(launch.dtypes) > 1)
     yield from (("pointer", dtype) for dtype in launch.dtypes)
     yield from (("unfolded", name) for name in launch.types if "stride" in name)
     for name, text in launch.constants.items():
