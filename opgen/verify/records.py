@@ -26,37 +26,31 @@ def with_record(check: Check, standing: Standing, environment: Mapping[str, str]
         detail = Phrase("by the record of {date}: {detail}", date=record.date, detail=outcome.detail)
         return Check(check.op, check.platform, check.check, outcome.status, "device", detail, notes)
     if needs_device and check.check in DEVICE_CHECKS:
-        reason = (
-            Phrase("there is no record from the chip")
-            if record is None or record.evidence != "device"
-            else Phrase("its record is stale")
-            if not standing.is_fresh
-            else Phrase("its record lacks this check")
-        )
         detail = Phrase(
             "it passed only in simulation, and {reason}; the chip's owner runs `{command}`",
-            reason=reason,
+            reason=_shortfall(standing),
             command=owner_command(check),
         )
         return replace(check, status="fail", detail=detail, command="")
     return check
 
 
+def _shortfall(standing: Standing) -> str:
+    if standing.record is None or standing.record.evidence != "device":
+        return Phrase("there is no record from the chip")
+    return Phrase("its record lacks this check") if standing.is_fresh else Phrase("its record is stale")
+
+
 def _notes(standing: Standing, environment: Mapping[str, str], on_chip: bool) -> list[str]:
     record = standing.record
     if record is None:
         return []
+    date, chip = record.date, record.environment.get("chip", "?")
     if not standing.is_fresh:
-        return [
-            Phrase("the record of {date} is stale: the kernel, tiling or cases have changed since", date=record.date)
-        ]
+        return [Phrase("the record of {date} is stale: the kernel, tiling or cases have changed since", date=date)]
     notes: list[str] = []
     if record.evidence == "device" and not on_chip:
-        notes.append(
-            Phrase(
-                "a fresh record of {date} is from {chip}", date=record.date, chip=record.environment.get("chip", "?")
-            )
-        )
+        notes.append(Phrase("a fresh record of {date} is from {chip}", date=date, chip=chip))
     # A stand-in's name says nothing about the chip.
     then = {name: value for name, value in record.environment.items() if on_chip or name != "chip"}
     return notes + environment_notes(Phrase("the record"), then, environment)

@@ -79,7 +79,7 @@ def bench_perf(folder: Path) -> int:
         print(" " * width + "".join(f"{name[-9:] + ' ms':>12}{'GB/s':>12}" for name in names) + f"{'speedup':>12}")
         rows = []
         for row in benchmark.compare(subject, cases, names, Pace(options.warmup, options.iters)):
-            figures = "".join(_figure(row[f"{name}_ms"], 4) + _figure(row[f"{name}_GBps"], 1) for name in names)
+            figures = "".join(_figure(row[f"{name}_ms"], 4) + _figure(row[f"{name}_GBps"], 2) for name in names)
             print(f"{row['case'] + ' ' + row['direction']:{width}}{figures}{_figure(row['speedup'], 2)}", flush=True)
             rows.append(row)
         for name, reason in dict.fromkeys(item for row in rows for item in row["reasons"].items()):

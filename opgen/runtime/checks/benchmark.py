@@ -62,12 +62,12 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
 
 
 def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace) -> Iterator[Row]:
-    start = time.monotonic()
+    start, headline = time.monotonic(), headline_case(bench_cases(subject))
     for case in cases:
         arguments = case.placed(case.values(), subject.device)
         for direction in ("forward", "backward"):
             if row := _row(subject, case, arguments, direction, names, pace):
-                yield row | {"headline": case is headline_case(cases)}
+                yield row | {"headline": case.id == headline.id}
         if time.monotonic() - start > pace.total_seconds:
             return
 
