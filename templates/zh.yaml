@@ -1,5 +1,50 @@
 # Chinese for each English message. `{name}` stands for a value, and `{1}`, `{2}`, ... for the tags of a template.
 # tests/test_translation.py prints the lines that are missing here, and those that nothing uses.
+What is left for the owner of an Ascend chip: 留给昇腾芯片持有者的工作
+opgen has run the Ascend C only on its own model. It has not met CANN's compiler or a chip.: opgen 只在自己的模型上运行过这些 Ascend C 代码，它们尚未经过 CANN 编译器，也未在芯片上运行。
+? 'With the CANN toolkit alone, this builds and installs the package, looks for the aclnn symbols, and builds the PyTorch binding:'
+: 只需 CANN 工具包，下面的命令即可构建并安装算子包、查找 aclnn 符号，并构建 PyTorch 绑定：
+To contribute it to CANN ops-nn, take these steps for each operator folder.: 要贡献到 CANN ops-nn，请对每个算子目录执行以下步骤。
+To do: 要做的事
+In ops-nn: 在 ops-nn 中
+Copy the folder: 复制目录
+Build the package: 构建算子包
+Install it: 安装
+Find both aclnn symbols: 确认两个 aclnn 符号都在
+Run the example: 运行示例
+Run the unit tests: 运行单元测试
+The backward of `{1}`.: '`{1}` 的反向。'
+This is an operator folder of CANN ops-nn. Copy it to `experimental/{1}/{2}` in that tree.: 这是 CANN ops-nn 的一个算子目录。请把它复制到该仓库的 `experimental/{1}/{2}`。
+? 'opgen runs this code on its own model of the Ascend C API. That is simulation: as generated, the code has not met CANN''s compiler or a chip.'
+: opgen 在自己的 Ascend C API 模型上运行这些代码。这只是模拟：生成的代码尚未经过 CANN 编译器，也未在芯片上运行。
+Product support: 产品支持情况
+Product: 产品
+SoC: SoC
+Supported: 是否支持
+Dtypes: 数据类型
+Files: 文件
+Path: 路径
+Holds: 内容
+The C API: C 接口
+A call that checks its result: 一次会检查结果的调用
+The definition, shape inference and tiling: 算子定义、形状推导和 Tiling
+The kernels: 内核
+Unit tests of the host and the kernels: 主机侧和内核的单元测试
+A build against the toolkit alone, with the PyTorch binding. ops-nn ignores them.: 只依赖工具包的构建，含 PyTorch 绑定。ops-nn 会忽略它们。
+aclnn{1}: aclnn{1}
+Function: 功能说明
+Prototypes: 函数原型
+The first call plans the launch and says how much workspace it needs. The second runs it on the stream.: 第一段接口规划启动参数并给出所需的 workspace 大小，第二段接口在流上执行。
+Tensor: 张量
+Direction: 方向
+Meaning: 含义
+input{1}output: 输入{1}输出
+Constraints: 约束说明
+Tensors have the format ND, and outputs are contiguous.: 张量的格式为 ND，输出是连续的。
+Tensors have one dtype, partial sums aside. The kernel computes in float32 and rounds once.: 除部分和之外，各张量的数据类型相同。内核以 float32 计算，只舍入一次。
+A call is rows by columns. An input is whole, one row, one column or one value; expand any other broadcast first.: 每次调用按行 × 列处理。输入可以是完整的、一行、一列或单个值；其他广播须先展开。
+A call that does not fit gets a status other than `ACLNN_SUCCESS` from the first phase.: 不满足约束的调用，第一段接口返回的状态不是 `ACLNN_SUCCESS`。
+'[The example](../examples/test_aclnn_{1}.cpp) is a whole program.': '[示例](../examples/test_aclnn_{1}.cpp)是一个完整的程序。'
 Operators: 算子
 Operator: 算子
 Summary: 简介
@@ -50,7 +95,6 @@ Kernel: 内核
 Device: 设备
 '`{1}`{2}, from `{3}`': '`{1}`{2}，由 `{3}` 提供'
 Dispatch key: 分发键
-Dtypes: 数据类型
 Synchronisation: 同步
 '`torch.{1}.synchronize()`{2}, then one element read back': '`torch.{1}.synchronize()`{2}，然后回读一个元素'
 Set before `import torch`: 在 `import torch` 之前设置
@@ -80,7 +124,6 @@ Times native speed: 相对原生的速度倍数
 ? '`opgen verify {1} --platform PLATFORM --record` fills in a row. A row is stale once that platform''s kernel, tiling or cases have changed. Simulation runs the same code on a stand-in, and is no test of the chip.'
 : '`opgen verify {1} --platform PLATFORM --record` 会填写一行。该平台的内核、分块或用例一旦改变，这一行即过期。模拟是在替身设备上运行同一份代码，不等于在芯片上测试。'
 Report: 报告
-Holds: 内容
 '[test-report.md](reports/test-report.md)': '[test-report.md](reports/test-report.md)'
 the three test levels: 三级测试
 the golden data: 黄金数据
@@ -116,7 +159,6 @@ Performance of `{1}`: '`{1}` 的性能'
 Native is `{1}` with nothing registered.: 原生指未做任何注册时的 `{1}`。
 Native is the [reference](../reference.py), run one torch operator at a time on the same device.: 原生指[参考实现](../reference.py)，在同一设备上逐个运行 torch 算子。
 Case: 用例
-Direction: 方向
 Ours, ms: 本实现，ms
 Ours, GB/s: 本实现，GB/s
 Native, ms: 原生，ms
@@ -157,17 +199,39 @@ brings `generated/` up to date after you edit a spec: 修改规格后更新 `gen
 runs the delivery checklist, simulating the chips that are absent: 运行交付检查清单，本机没有的芯片用模拟代替
 installs the operators, for `from ops.NAME import NAME`: 安装算子，之后即可 `from ops.NAME import NAME`
 Commit both `specs/` and `generated/`, and edit only `specs/`.: '`specs/` 和 `generated/` 都要提交，但只编辑 `specs/`。'
+A result, in the broadcast shape with a last dimension of 1.: 结果，形状为广播后的形状，最后一维为 1。
+The gradient of `{name}`. Empty if it is broadcast or not wanted.: '`{name}` 的梯度。若它被广播或不需要梯度，则为空。'
+If `{name}` is broadcast, rows of zeros that get partial sums. Else empty.: 若 `{name}` 被广播，则为用于累加部分和的若干全零行；否则为空。
+A result, in the broadcast shape.: 结果，形状为广播后的形状。
+The gradient of a result, in its shape.: 结果的梯度，形状与结果相同。
+The formula's `{name}`.: 公式中的 `{name}`。
+Two dimensions.: 二维。
+Rows of the table. Any other value stops the kernel.: 表的行号。其他取值会使内核停止。
+The shape of the indices, and then the table's width.: 索引的形状，后接表的宽度。
+Backward: 反向
+'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
+CANN operators: CANN 算子
+On-chip memory: 片上内存
+Cores: 核数
+those that the chip reports, and at most {count}: 取芯片报告的核数，至多 {count} 个
+all that the chip reports: 芯片报告的全部核
+Backward UB, {dtypes}: 反向 UB，{dtypes}
+Forward UB, {dtypes}: 前向 UB，{dtypes}
+'{block} elements: {parts} = {total} B': '{block} 个元素：{parts} = {total} B'
+input queue {buffers} × {count} × {size} B: 输入队列 {buffers} × {count} × {size} B
+result queue {buffers} × {count} × {size} B: 结果队列 {buffers} × {count} × {size} B
+scratch {size} B: 暂存区 {size} B
+row values {count} × {size} B: 行值 {count} × {size} B
+temporaries {count} × {size} B: 临时量 {count} × {size} B
+masks {count} × {size} B: 掩码 {count} × {size} B
 the native gradient: 原生梯度
 autograd through the reference: 对参考实现做自动微分
 Forward: 前向
-Backward: 反向
 '`{place}`, beside the spec': 规格旁的 `{place}`
 the same file: 同一文件
-'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
 the reference: 参考实现
 '{size} of {name} − {reserve} reserve = {usable}': '{name} {size} − 预留 {reserve} = {usable}'
 '{block} elements × {values} live values × {width} B × {buffers} buffer(s) = {used}': '{block} 个元素 × {values} 个活跃值 × {width} B × {buffers} 份缓冲 = {used}'
-On-chip memory: 片上内存
 Forward tile: 前向分块
 Grid: 网格
 at most {count} programs, each looping over its tiles: 至多 {count} 个程序，各自循环处理自己的分块
@@ -188,6 +252,7 @@ A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 res
 The chip has no channels-last layout, so the native kernel answers a call for one.: 该芯片没有 channels-last 布局，因此这类调用交给原生内核。
 A kernel cannot raise an error, so the host checks indices, which waits for the device.: 内核无法报错，因此由主机检查索引，这需要等待设备。
 '`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages.': 对带掩码的加载做 `tl.sum` 结果有误，因此归约不带掩码地加载整块，并分两级求和。
+Triton cannot compile an indexed load of a single row, so a tile has two rows at least.: Triton 无法编译只取一行的索引加载，因此每个分块至少有两行。
 The native embedding backward lacks this option, so the backend scales the gradient itself.: 原生 embedding 反向没有此选项，因此由后端自行缩放梯度。
 '`sparse=True` works forward and raises `NotImplementedError` backward.': '`sparse=True` 的前向可用，反向抛出 `NotImplementedError`。'
 A strided cast to a wider dtype faults in Triton, so the native kernel does it.: 在 Triton 中带步长地转换到更宽的数据类型会出错，因此交给原生内核。
@@ -203,9 +268,9 @@ Simulated means run on a stand-in, and not tested on the chip.: 模拟指在替�
 OK: 通过
 'not run: {reason}': 未运行：{reason}
 '{label}: {text}': '{label}：{text}'
-'{count} timings, at {low} to {high} times native speed': '{count} 项计时，速度为原生的 {low} 至 {high} 倍'
+timed, with no native figure beside it: 已计时，但没有可对比的原生数字
 '{word}: {case} is {share} slower than the baseline ({now} ms, was {then}), at best in {rounds} rounds': '{word}：{case} 在 {rounds} 轮中最好的一轮仍比基线慢 {share}（现为 {now} ms，原为 {then}）'
-'{count} timings, with no native one to compare': '{count} 项计时，没有可对比的原生计时'
+'{speedups} times native speed': 速度为原生的 {speedups} 倍
 '{name} {then} (here {now})': '{name} {then}（本机为 {now}）'
 'no `bench` case could be timed: {reason}': 没有任何 `bench` 用例能够计时：{reason}
 the baseline: 基线
@@ -221,11 +286,11 @@ none: 无
 'by the record of {date}: {detail}': 依据 {date} 的记录：{detail}
 it passed only in simulation, and {reason}; the chip's owner runs `{command}`: 只在模拟中通过，且{reason}；请芯片持有者运行 `{command}`
 there is no record from the chip: 没有来自芯片的记录
+its record lacks this check: 其记录中没有此项检查
+its record is stale: 其记录已过期
 'the record of {date} is stale: the kernel, tiling or cases have changed since': '{date} 的记录已过期：此后内核、分块或用例有所改变'
 a fresh record of {date} is from {chip}: '{date} 有一份来自 {chip} 的未过期记录'
 the record: 记录
-its record is stale: 其记录已过期
-its record lacks this check: 其记录中没有此项检查
 Compiled with no device: 无设备编译
 'to reproduce: `{command}`': 复现：`{command}`
 its owner runs `{command}`: 请芯片持有者运行 `{command}`

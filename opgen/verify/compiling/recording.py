@@ -44,6 +44,7 @@ def record(folder: str, platform: str, device: str | None, every: bool = False) 
             seen[repr((id(kernel), launch.types, launch.constants, launch.folded, launch.aligned))] = launch
 
     JITFunction.run = InterpretedFunction.run = run
+    InterpretedFunction.__getitem__ = JITFunction.__getitem__  # Triton 3.5's own does not go through `run`
     for arguments in _calls(subject):
         # What kernels would have written is garbage, and a grown call may be invalid. The levels judge errors.
         with suppress(Exception):
