@@ -192,6 +192,7 @@ def main() -> int:
     ):
         list(pool.map(warm_up, [case.name for case in reversed(chosen)]))
 
+    torch.autograd.set_multithreading_enabled(False)  # waking autograd's thread takes longer than most kernels
     source = torch.randn(1 << 29, device="cuda")
     bandwidth = 2 * source.nbytes / device_microseconds(source.clone)
     versions = {name: metadata.version(name) for name in ("torch", "triton")}

@@ -102,6 +102,9 @@ def _split(product: Node) -> tuple[Node, list[Node]]:
     """A product without its inverted normalisers, and those."""
     if product.level is not Level.ELEMENT or product.operation not in ("multiply", "negate"):
         return product, []
+    if product.operation == "negate":
+        rest, inner = _split(product.operands[0])
+        return (rest, [-inner[0], *inner[1:]]) if inner else (product, [])
     kept, factors = [], []
     for operand in product.operands:
         if operand.operation == "divide" and operand.operands[0] is constant(1) and _is_normaliser(operand.operands[1]):
@@ -110,7 +113,7 @@ def _split(product: Node) -> tuple[Node, list[Node]]:
             rest, inner = _split(operand)
             kept.append(rest)
             factors += inner
-    return apply(product.operation, *kept) if len(kept) == len(product.operands) else kept[0], factors
+    return kept[0] * kept[1] if len(kept) == 2 else kept[0], factors
 
 
 def running_sums(results: Sequence[Node]) -> dict[Node, Node]:

@@ -2,7 +2,7 @@
 
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import role_values, signature_of
-from opgen.lowering.tiling import describe, plan_tile
+from opgen.lowering.tiling import describe, has_warps, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
@@ -16,11 +16,17 @@ def _context(operator: Operator) -> dict[str, object]:
 
 
 def lower_triton(operator: Operator, platform: Platform) -> Kernel:
-    module = kernel_module("triton")
+    # A warp's lane loads neighbouring elements, so it should also be the one to draw their words.
+    interleaved = has_warps(platform)
+    module = kernel_module("triton", "interleaved") if interleaved else kernel_module("triton")
     plan = plan_tile(platform, _LIVE_VALUES)
     return Kernel(
         module,
-        (Source(f"kernel/{module}.py", "triton/random_mask.py.jinja", _context(operator)),),
+        (
+            Source(
+                f"kernel/{module}.py", "triton/random_mask.py.jinja", _context(operator) | {"interleaved": interleaved}
+            ),
+        ),
         has_backward=False,
         rounds_once=True,
         bindings=describe(plan),

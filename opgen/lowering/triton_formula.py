@@ -12,7 +12,7 @@ from opgen.formula.shifts import hoist_normalisers
 from opgen.lowering.graphs import backward_graph, claim_all, forward_graph
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import signature_of
-from opgen.lowering.tiling import describe, plan_tile
+from opgen.lowering.tiling import describe, has_warps, plan_tile
 from opgen.lowering.triton_statements import REDUCTIONS, TRITON, Input, Loop, Statements
 from opgen.naming import kernel_module
 from opgen.recipes.formula import FormulaRecipe
@@ -20,7 +20,6 @@ from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
 _ROW = "batch * rows + row"
-_OFFSET_VALUES = 1  # the tile of offsets and its mask, counted as one more live value
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,6 @@ class Direction:
     setup: list[str]
     sweep: list[str]
     passes: list[Loop]
-    reductions: int
     live_values: int
 
     @property
@@ -65,7 +63,7 @@ class Direction:
     @property
     def settings(self) -> dict[str, object]:
         """The keyword arguments of the runtime's `Kernels`."""
-        settings = {"reductions": self.reductions, "flags": self.flags, "twins": self.twins}
+        settings = {"flags": self.flags, "twins": self.twins}
         return {name: value for name, value in settings.items() if value}
 
 
@@ -85,7 +83,12 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
         "tensors": [names[name] for name in recipe.formula.tensors],
     }
     module = kernel_module("triton", "two_stage") if two_stage else kernel_module("triton")
-    plans = plan_tile(platform, forward.live_values), plan_tile(platform, backward.live_values, may_shrink=True)
+    # The tile of offsets and its mask count as one more live value, but a warp's lane keeps only one for each vector.
+    offsets = 0 if has_warps(platform) else 1
+    plans = (
+        plan_tile(platform, forward.live_values + offsets),
+        plan_tile(platform, backward.live_values + offsets, may_shrink=True),
+    )
     bindings = describe(*plans)
     if two_stage:
         bindings[Phrase("Rows")] = Phrase("always in {count} passes", count=len(forward.passes))
@@ -120,7 +123,7 @@ class _Writer:
     def direction(self, hints: bool) -> Direction:
         statements, schedule = self.statements, self.statements.schedule
         outputs = self._results() if self.name == "forward" else self._gradients()
-        extra = schedule.has_reductions + any(output.sum_flag for output in outputs) + _OFFSET_VALUES
+        extra = schedule.has_reductions + any(output.sum_flag for output in outputs)
         return Direction(
             name=self.name,
             inputs=list({source.pointer: source for source in self.inputs.values()}.values()),
@@ -129,7 +132,6 @@ class _Writer:
             setup=statements.lines(schedule.scalars),
             sweep=statements.sweep(),
             passes=statements.loops(hints),
-            reductions=sum(node.is_reduction for node in schedule.sweep),
             live_values=schedule.live_values + extra,
         )
 

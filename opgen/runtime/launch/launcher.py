@@ -57,6 +57,11 @@ def warps_for(tiling: Tiling, tile: int) -> int:
     return min(power_of_two(tile // tiling.elements_per_warp), _MOST_WARPS) if tiling.elements_per_warp else 0
 
 
+def mixed_width_warps(tiling: Tiling, tile: int) -> int:
+    """Elements that change width move between lanes, which costs least when each lane holds a single vector."""
+    return warps_for(tiling, 2 * tile)
+
+
 class Launch:
     """A kernel with everything but its tensors and scalars decided. Those come first in its parameters."""
 
@@ -69,12 +74,13 @@ class Launch:
         grid: tuple[int, ...],
         sizes: Sequence[int],
         constants: Mapping[str, Any],
+        warps: int = 0,
     ) -> None:
         self.kernel = kernel
         self.grid = (*grid, 1, 1)[:3]
         self.sizes = tuple(sizes)
         self.options = dict(constants)
-        if warps := warps_for(tiling, constants["ROWS"] * constants["COLUMNS"]):
+        if warps := warps or warps_for(tiling, constants["ROWS"] * constants["COLUMNS"]):
             self.options.setdefault("num_warps", warps)
         self.device = device.index
         self._on_device = getattr(torch, device.type).device

@@ -12,11 +12,10 @@ from ..recipes.rows import Rows
 from ..target import Target, Tiling
 from .launcher import Launch, grid_of, index_type, power_of_two, tile_shape, tiles, vector_length, warps_for
 
-_TRANSPOSED_WIDTH = 64
+_TRANSPOSED_WIDTH = 32
 _PARTIAL_SUMS = 512  # enough programs to fill a chip whose size is not known
 _TALLEST_CHUNK = 8  # rows, where a pass sums a gradient over them
 _WIDEST_LOAD = 8  # elements
-_ENOUGH_WARPS = 8
 _STAGES = 3
 
 
@@ -29,7 +28,6 @@ class Kernels:
 
     sweep: Any = None
     passes: Any = None
-    reductions: int = 0
     flags: Sequence[tuple[str, str | None]] = ()  # for each tensor: the constants that store, and sum, its gradient
     twins: Mapping[int, int] = field(default_factory=dict)  # tensors with the same gradient as an earlier one
 
@@ -40,7 +38,7 @@ class RowTiles:
         tiling = tiling.padded(rows.columns, (column for _, _, column in rows.strides))
         self.kernels, self.tiling, self.call, self.rows, self.sums = kernels, tiling, call, rows, sums
         self.reduces = kernels.passes is not None
-        self.in_passes = self.reduces and (kernels.sweep is None or rows.columns > tiling.longest_row)
+        self.in_passes = self.reduces and (kernels.sweep is None or not self._suits_sweep())
         self.height, self.width = self._tile_shape()
         self.tile = self.height * self.width
         self.row_tiles, self.column_tiles = tiles(rows.rows, self.height), tiles(rows.columns, self.width)
@@ -59,19 +57,32 @@ class RowTiles:
         """A sweep keeps one for each program, and passes store one for each tile of rows."""
         return self.rows.batches * self.row_tiles if self.in_passes else self.row_programs
 
+    def _suits_sweep(self) -> bool:
+        """A wide tile that is a third padding costs more than reading the row again, from the cache."""
+        columns = self.rows.columns
+        is_wasteful = columns > 2 * self.tiling.block and 3 * columns < 2 * power_of_two(columns)
+        return columns <= self.tiling.longest_row and (self.sums or not is_wasteful)
+
     def _tile_shape(self) -> tuple[int, int]:
         tiling, rows = self.tiling, self.rows
         if not self.reduces:
-            # A square tile reads runs of neighbouring elements from a transposed input too.
+            # A tall tile reads runs of neighbouring elements from a transposed input too.
             is_transposed = any(row == 1 and column > 1 for _, row, column in rows.strides)
             widest = min(tiling.block, _TRANSPOSED_WIDTH) if is_transposed else tiling.block
             return tile_shape(tiling.block, rows.rows, rows.columns, widest)
         if not self.in_passes:
             return tile_shape(tiling.block, rows.rows, rows.columns, tiling.longest_row)
-        # A large chunk keeps few rows in flight, so a later pass finds more in the cache. Narrow loads cannot fill one.
-        chunk = min(tiling.longest_row, tiling.block * max(math.gcd(_WIDEST_LOAD, *self._row_sizes()), 2))
-        height = min(power_of_two(rows.batches * rows.rows // _PARTIAL_SUMS), _TALLEST_CHUNK) if self.sums else 1
+        chunk = self._chunk()
+        height = min(power_of_two(2 * rows.batches * rows.rows // _PARTIAL_SUMS), _TALLEST_CHUNK) if self.sums else 1
         return tile_shape(chunk, _power_within(rows.rows), _power_within(rows.columns), max(chunk // height, 1))
+
+    def _chunk(self) -> int:
+        """A large chunk keeps few rows in flight, so a later pass finds more of them in the cache."""
+        tiling = self.tiling
+        if self.kernels.sweep and self.rows.columns <= tiling.longest_row:
+            return tiling.block
+        is_light = not self.sums and math.gcd(*self._row_sizes()) % _WIDEST_LOAD == 0  # on registers
+        return min(tiling.longest_row, tiling.block * (8 if is_light else 4))
 
     def _row_sizes(self) -> list[int]:
         """All that decides where a row starts and ends."""
@@ -89,13 +100,10 @@ class RowTiles:
         fits = (_STAGES - 1) * self.tile * self.rows.loaded_bytes <= room
         return chip.multi_processor_count * on_each, _STAGES if fits else 1
 
-    def _warps(self) -> dict[str, int]:
-        """Each reduction costs each warp the same, however few lanes it has, so a large tile gets half the warps."""
-        warps = warps_for(self.tiling, self.tile)
-        if not (warps and self.kernels.reductions):
-            return {}
-        enough = _ENOUGH_WARPS if self.kernels.reductions == 1 else _ENOUGH_WARPS // 2
-        return {"num_warps": max(min(warps, enough), warps_for(self.tiling, self.tile // 2))}
+    def _warps(self) -> int:
+        """A reduction costs each warp the same, so there are half as many, where registers allow."""
+        is_crowded = self.sums and self.tile <= self.tiling.block
+        return warps_for(self.tiling, self.tile // 2 if self.reduces and not is_crowded else self.tile)
 
     def launch(self, target: Target, flags: Mapping[str, bool]) -> Launch:
         rows, call = self.rows, self.call
@@ -108,7 +116,7 @@ class RowTiles:
             constants["STAGES"] = self.stages
         kernel = self.kernels.passes if self.in_passes else self.kernels.sweep
         grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
-        return Launch(kernel, target, self.tiling, call.device, grid, sizes, constants | self._warps())
+        return Launch(kernel, target, self.tiling, call.device, grid, sizes, constants, self._warps())
 
 
 def _power_within(size: int) -> int:

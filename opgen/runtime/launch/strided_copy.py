@@ -10,7 +10,7 @@ import torch
 
 from ..recipes.strides import Shape, broadcast_strides, merge, reach
 from ..target import Target, Tiling, Unfused
-from .launcher import Launch, index_type, power_of_two, tile_shape, tiles
+from .launcher import Launch, index_type, mixed_width_warps, power_of_two, tile_shape, tiles
 
 _ROW_AXES = 4  # as many as the strided kernel has parameters for; tuples need a newer Triton than vendors ship
 
@@ -49,7 +49,7 @@ def _plan(
     _require_exact(target, dtype, source_dtype, is_flat)
     farthest = max(reach(shape, steps) for steps in operands)
     if is_flat:
-        return _flat(kernels.flat, target, tiling, device, axes[0][0])
+        return _flat(kernels.flat, target, tiling, device, axes[0][0], dtype.itemsize != source_dtype.itemsize)
     *rows, columns = axes
     # Where the source runs along another axis than the destination, the tile spans both, so both sides are coalesced.
     fastest = min((axis for axis in axes if axis[1][1]), key=lambda axis: axis[1][1], default=columns)
@@ -69,11 +69,12 @@ def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype
         raise Unfused(f"Triton cannot widen strided elements on {target.platform}")
 
 
-def _flat(kernel: Any, target: Target, tiling: Tiling, device: torch.device, count: int) -> Launch:
+def _flat(kernel: Any, target: Target, tiling: Tiling, device: torch.device, count: int, resizes: bool) -> Launch:
     width = min(power_of_two(count), tiling.block)
     tile_count = tiles(count, width)
     constants = {"ROWS": 1, "COLUMNS": width, "INDEX": index_type(count, width)}
-    return Launch(kernel, target, tiling, device, (min(tile_count, tiling.programs),), (count, tile_count), constants)
+    grid, warps = (min(tile_count, tiling.programs),), mixed_width_warps(tiling, width) if resizes else 0
+    return Launch(kernel, target, tiling, device, grid, (count, tile_count), constants, warps)
 
 
 def _strided(
@@ -88,7 +89,7 @@ def _strided(
 ) -> Launch:
     rows, (columns, column_strides) = prod(size for size, _ in row_axes), column_axis
     tiling = tiling.padded(columns, column_strides)
-    side = power_of_two(isqrt(tiling.block))
+    side = power_of_two(isqrt(tiling.block // 2))  # a tile that cannot be square is tall, for longer reads
     widest = max(side, tiling.block // power_of_two(rows)) if transposes else None
     height, width = tile_shape(tiling.block, rows, columns, widest)
     column_tiles = tiles(columns, width)
