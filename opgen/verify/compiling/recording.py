@@ -8,7 +8,7 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +44,8 @@ def record(folder: str, platform: str, device: str | None, every: bool = False) 
             seen[repr((id(kernel), launch.types, launch.constants, launch.folded, launch.aligned))] = launch
 
     JITFunction.run = InterpretedFunction.run = run
-    InterpretedFunction.__getitem__ = JITFunction.__getitem__  # Triton 3.5's own does not go through `run`
+    # In Triton 3.5, an interpreted `kernel[grid]` does not go through `run`.
+    InterpretedFunction.__getitem__ = lambda kernel, grid: partial(run, kernel, grid=grid, warmup=False)
     for arguments in _calls(subject):
         # What kernels would have written is garbage, and a grown call may be invalid. The levels judge errors.
         with suppress(Exception):
