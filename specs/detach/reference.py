@@ -23,7 +23,8 @@ def _make_subclass(cls, data, *arguments, **options):
     if not (isinstance(data, torch.Tensor) and _reaches_our_kernel(data)):
         return _MAKE_SUBCLASS(cls, data, *arguments, **options)
     # The Meta key outranks every backend's, and has the same native kernel.
-    with torch._C._IncludeDispatchKeyGuard(torch.DispatchKey.Meta):
+    with torch._C._PreserveDispatchKeyGuard():
+        torch._C._set_meta_in_tls_dispatch_include(True)
         return _MAKE_SUBCLASS(cls, data, *arguments, **options)
 
 
