@@ -4,6 +4,7 @@ import threading
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.overrides import has_torch_function
 
 from .backends import Backend
@@ -115,3 +116,9 @@ class AtAutograd(_Interceptor):
                 count(self.counter, "n")
                 return results
         return self.fall_back(keys, positional, named)
+
+
+# Between two compiled graphs, torch.compile would trace any Python frame that it met, kernels and launches included.
+_NEVER = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
+eval_frame.set_code_exec_strategy(AtBackend.call.__code__, _NEVER)
+eval_frame.set_code_exec_strategy(AtAutograd.call.__code__, _NEVER)

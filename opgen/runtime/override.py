@@ -8,7 +8,7 @@ no derivative of its own; where the vendor has a kernel there; and for a kernel 
 import re
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -39,6 +39,8 @@ class Override(Operator):
         super().__init__(schema, **parts)
         self.unregistrable = unregistrable  # the reason
         self._while_registered = while_registered
+        with suppress(RuntimeError):  # a torch that lacks the operator is reported on first use
+            _ = self.overload  # torch.compile cannot trace the look-up
         self._returns_dtype = [str(item.real_type) for item in self.schema.returns] == ["ScalarType"]
         self._device_positions = [
             index for index, item in enumerate(self.schema.arguments) if "Device" in str(item.real_type)
@@ -90,6 +92,8 @@ class Override(Operator):
 
     def direct(self, *arguments: Any) -> Any:
         """Run the kernel of the tensors' platform, whether or not it is registered."""
+        if torch.compiler.is_dynamo_compiling():
+            return self.dispatch(*arguments)  # the compiler knows the aten operator, and cannot trace a kernel
         if not self._is_ordinary(arguments):
             return self.composed(*arguments)
         backend = self.backend_for(self.device_of(arguments))
