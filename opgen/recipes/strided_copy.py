@@ -65,8 +65,21 @@ class StridedCopyRecipe(Recipe):
             groups.append(self._group("broadcast", [[3, 5, 18]], few, source=shapes))
             groups.append(self._group("into", [[3, 5, 18]], few, destination=_LAYOUTS))
         if {"destination", "like"} & set(self.spec.roles):
-            others = [{"dtype": dtype} for dtype in self.spec.dtypes]
-            source = {"special": True, "range": ["-300", "300"]}
-            groups.append(self._group("casts", [[130]], source=source, destination=others, like=others))
-            groups.append(self._group("casts", [[9, 20]], few, source=flipped, destination=others[:3], like=others[:3]))
+            groups += self._cast_groups()
         return groups
+
+    def _cast_groups(self) -> list[CaseGroup]:
+        def casts(sources: Sequence[str], results: Sequence[str], **source: object) -> list[CaseGroup]:
+            others = [{"dtype": dtype} for dtype in results]
+            group = self._group("casts", [[9, 15]], sources, source=source, destination=others, like=others)
+            return [group] if sources and results else []
+
+        dtypes = self.spec.dtypes
+        integers = [dtype for dtype in dtypes if "int" in dtype]
+        rest = [dtype for dtype in dtypes if dtype not in integers]
+        return [
+            *casts(dtypes, rest, range=["-300", "300"], special=True),
+            *casts(integers, integers, range=["-300", "300"]),
+            *casts(rest, integers, range=["0", "100"]),  # NaN or a value out of range has no one right answer
+            *casts(dtypes[:3], dtypes[:3], range=["0", "100"], layout="transposed"),
+        ]
