@@ -15,7 +15,8 @@ SPECS = {
     "awkward": {
         "summary": 'Ends */ a comment \\ with "quotes", ${variables} and {{ braces }}\\',
         "schema": "awkward(Tensor tile, Tensor TILE, Tensor _1, float int=0.5, int NULL=2) -> Tensor",
-        "formula": "errno = where(sum(tile) > 0, tile, TILE); where(_1, errno, NULL - exp(int)) * where(int > 0, 1, TILE)",
+        "formula": "errno = where(sum(tile) > 0, tile, TILE);"
+        "where(_1, errno, NULL - exp(int)) * where(int > 0, 1, TILE)",
         "dtypes": ["float32"],
     },
     "pick": {

@@ -128,7 +128,7 @@ def fit_block(platform: Platform, footprint: Footprint, width: int, may_shrink: 
     if footprint.bytes(block, settings.buffers, width) > budget.usable:
         advice = f"the largest block that fits is {capacity}" if capacity else "give it more memory"
         arithmetic = footprint.arithmetic(block, settings.buffers, width)
-        message = f"the tile does not fit: {arithmetic}, over the {budget.usable} B of {budget}; {advice}"
+        message = f"the tile does not fit: {arithmetic}, over the usable {budget.usable} B ({budget}); {advice}"
         raise platform.error(message, *(("tiling", "block") if capacity else ("ub",)))
     if block > LARGEST_BLOCK:
         raise platform.error(f"an Ascend C block has {LARGEST_BLOCK} elements at most, not {block}", "tiling", "block")
