@@ -1,4 +1,7 @@
-"""The user's own kernel, in `specs/<op>/<platform>.py`. opgen starts that file once, and then only copies it."""
+"""The user's own kernel in `specs/<op>/`, which opgen starts once from a generated one, and then only copies.
+
+It is `<platform>.py`, or the bodies of a compiled kernel at the paths that they have in the package.
+"""
 
 import ast
 from collections.abc import Mapping
@@ -10,21 +13,44 @@ from opgen.naming import platform_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
-_PYTHON_KERNELS = ("triton", "torch", "delegate")
 _ASSUMED_LIVE_VALUES = 4
 
 
 def lower(operator: Operator, platform: Platform, generated: Mapping[str, Lowering]) -> Kernel:
     """`generated` holds the kernels that opgen could write for this platform, best first."""
+    files, name = operator.recipe.files, f"{platform_module(platform.name)}.py"
+    if name in files:
+        return _in_python(operator, platform, generated, None)
+    if not generated:
+        raise platform.error(f"there is no kernel to start from; write `{operator.name}/{name}`", "kernel")
+    kind = platform.previous_kernel if platform.previous_kernel in generated else next(iter(generated))
+    start = generated[kind](operator, platform)
+    if any(source.is_body for source in start.sources):
+        return _with_own_bodies(start, files)
+    return _in_python(operator, platform, generated, start)
+
+
+def _with_own_bodies(kernel: Kernel, files: Mapping[str, str]) -> Kernel:
+    def own(source: Source) -> Source:
+        if source.path in files:
+            return Source(source.path, text=files[source.path], is_body=True)
+        return replace(source, starts=source.path)
+
+    sources = tuple(own(source) if source.is_body else source for source in kernel.sources)
+    return replace(kernel, sources=sources, rounds_once=False)
+
+
+def _in_python(
+    operator: Operator, platform: Platform, generated: Mapping[str, Lowering], start: Kernel | None
+) -> Kernel:
     name = f"{platform_module(platform.name)}.py"
     module = f"custom_{platform_module(platform.name)}"
     path, place = f"kernel/{module}.py", f"{operator.name}/{name}"
-    text = operator.recipe.files.get(name)
-    if text is None:
-        start = _starting_kernel(operator, platform, generated)
+    if start:
         source = replace(start.sources[0], path=path, starts=name)
         has_backward = start.has_backward
     else:
+        text = operator.recipe.files[name]
         defined = _top_level_names(text, place, platform)
         if "forward" not in defined:
             arguments = ", ".join(argument.name for argument in operator.schema.arguments)
@@ -39,14 +65,6 @@ def lower(operator: Operator, platform: Platform, generated: Mapping[str, Loweri
     }
     tilings = _tilings(operator, platform, generated)
     return Kernel(module, (source,), has_backward, rounds_once=False, bindings=bindings, tilings=tilings)
-
-
-def _starting_kernel(operator: Operator, platform: Platform, generated: Mapping[str, Lowering]) -> Kernel:
-    """The kernel that the platform has had until now, or else the one that it would get."""
-    kinds = [kind for kind in (platform.previous_kernel, *generated) if kind in generated and kind in _PYTHON_KERNELS]
-    if not kinds:
-        raise platform.error(f"there is no kernel to start from; write `{platform_module(platform.name)}.py`", "kernel")
-    return generated[kinds[0]](operator, platform)
 
 
 def _tilings(

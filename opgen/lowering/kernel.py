@@ -34,6 +34,7 @@ class Source:
     template: str = ""
     context: Mapping[str, object] = field(default_factory=dict)
     text: str = ""
+    is_body: bool = False  # of a compiled kernel: the part that `kernel: custom` hands to the user
     starts: str = ""  # the user's file in `specs/<op>/` that does not exist yet, and begins as this text
 
 

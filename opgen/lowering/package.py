@@ -68,6 +68,11 @@ class Port:
         return self.platform.profile
 
     @property
+    def is_compiled(self) -> bool:
+        """Whether the kernel is Ascend C, generated or the user's own."""
+        return any(source.is_body for source in self.kernel.sources)
+
+    @property
     def gaps(self) -> list[str]:
         """The chip's missing features that this kernel has to work round."""
         return [feature for feature in self.profile.missing if feature in self.kernel.features]
@@ -112,6 +117,12 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
 
 def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:
     """The kernel files that several platforms make together."""
+    first_users: dict[str, Port] = {}
+    for port in ports:
+        for source in port.kernel.sources:
+            if source.is_body and (other := first_users.setdefault(source.path, port)).kind != port.kind:
+                message = f"{other.name} and {port.name} share {source.path}, so give both the same `kernel`"
+                raise port.platform.error(message, "kernel")
     groups = {
         port.kernel.shared: [item.platform for item in ports if item.kernel.shared is port.kernel.shared]
         for port in ports

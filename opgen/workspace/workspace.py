@@ -21,7 +21,7 @@ from opgen.workspace.settings import Settings, find_settings
 # Yields the items of a long loop, and may show how far it has come.
 Track = Callable[[Collection[Any]], Iterable[Any]]
 
-_OWN_FILE_ENDINGS = (".py", ".md", ".json")
+_OWN_FILE_ENDINGS = (".py", ".h", ".md", ".json")
 
 
 @dataclass(frozen=True)

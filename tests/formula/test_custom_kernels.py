@@ -17,7 +17,7 @@ def test_starts_from_the_generated_kernel_and_is_never_rewritten(project):
 
     project.edit("specs/twice.yaml", "cambricon:", "cambricon: {kernel: custom}")
     project.opgen("generate")
-    assert project.read("specs/twice/cambricon.py") == generated.partition("\n")[2]
+    assert project.read("specs/twice/cambricon.py") == generated[generated.index('"""') :]
     project.opgen("generate", "--check")
     assert project.simulate("cambricon", CALL).stdout.split() == ["2.0", "2.0"]
 
@@ -45,3 +45,16 @@ def test_a_file_without_a_forward_is_a_spec_error(project):
     project.write("specs/twice.yaml", "name: twice\nformula: 2 * x\nplatforms:\n  cpu: {kernel: custom}\n")
 
     assert "must define `forward(target, x)`" in project.opgen("generate", status=2).stderr
+
+
+def test_an_ascend_c_kernel_hands_over_its_class(project):
+    project.opgen("new-op", "twice", "--formula", "2 * x", "--dtype", "fp32", "-p", "ascend910b", "-p", "ascend910_93")
+    project.edit("specs/twice.yaml", "ascend910b:", "ascend910b:\n    kernel: custom")
+    assert "give both the same `kernel`" in project.opgen("generate", status=2).stderr
+
+    project.edit("specs/twice.yaml", "ascend910_93:", "ascend910_93:\n    kernel: custom")
+    project.opgen("generate")
+    project.edit("specs/twice/ascendc/op_kernel/twice.h", "2.0f", "3.0f")
+    project.opgen("generate")
+
+    assert project.simulate("ascend910b", CALL.replace("mlu", "npu")).stdout.split() == ["3.0", "2.0"]

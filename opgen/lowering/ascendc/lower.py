@@ -59,7 +59,7 @@ def _kernel(
     for cann in operators:
         stem, own = f"{cann.folder}/op_kernel/{architecture.folder}{cann.stem}", {"cann": cann, "arch": architecture}
         sources += [
-            Source(f"{stem}.h", f"ascendc/op_kernel/{recipe}.h.jinja", {**own, **cann.kernel}),
+            Source(f"{stem}.h", f"ascendc/op_kernel/{recipe}.h.jinja", {**own, **cann.kernel}, is_body=True),
             Source(f"{stem}.cpp", "ascendc/op_kernel/entry.cpp.jinja", own),
             Source(f"{cann.folder}/{architecture.data_path(cann)}", "ascendc/op_kernel/tiling_data.h.jinja", own),
             *(static_source(cann.folder, header) for header in (*_HEADERS, *cann.headers)),
