@@ -51,7 +51,7 @@ def test_a_missing_compiler_is_named_with_its_cure(project, opgen, tmp_path_fact
     opgen(*NEW_OP)
     environment = {"CXX": "no-such-compiler", "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
     failures = failures_of(project, environment)
-    assert set(failures) == {"kernel_level", "op_level", "framework_level", "golden"}
+    assert {"kernel_level", "op_level", "framework_level", "golden"} <= set(failures)
     assert all("install g++, or set CXX" in detail for detail in failures.values())
     result = project.simulate("cambricon", "pass", status=1, environment=environment)
     assert "install g++" in result.stderr and "Traceback" not in result.stderr

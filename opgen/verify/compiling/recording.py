@@ -13,9 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import triton.language as tl
-from triton.runtime.interpreter import InterpretedFunction
-from triton.runtime.jit import JITFunction
+
+try:
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpretedFunction
+    from triton.runtime.jit import JITFunction
+except ModuleNotFoundError as error:
+    raise RuntimeError("this needs Triton: install your vendor's build of it, or `pip install triton`") from error
 
 from opgen.verify.compiling.launch import Launch, representatives
 from opgen.verify.compiling.sources import expression, standalone
