@@ -70,8 +70,8 @@ def test_a_new_platform_leaves_the_other_kernels_byte_identical(project, opgen, 
         kernels = {
             name: content
             for name, content in found.items()
-            if f"/{operator}/kernel/" in name or "/op_kernel/" in name
-            if not name.endswith("/platform.py")
+            if f"/{operator}/kernel/" in name or f"/{operator}/ascendc/op_kernel/" in name
+            if not name.endswith(("/platform.py", "/CMakeLists.txt"))  # these list the platforms
         }
         assert f"generated/ops/{operator}/kernel/{platform.replace('-', '_')}.py" in kernels
 
