@@ -52,7 +52,9 @@ class DeviceName(Model):
 
 
 class Memory(Model):
-    name: str = Field(description="What the vendor calls the on-chip memory that holds a tile.")
+    name: Annotated[str, Field(pattern=r"^[\w /()-]+$")] = Field(
+        description="What the vendor calls the on-chip memory that holds a tile."
+    )
     size: Bytes = Field(description="For one core.")
     reserve: Bytes = Field(0, description="What tiles must leave free.")
 

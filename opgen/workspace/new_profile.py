@@ -19,7 +19,7 @@ from opgen.workspace.workspace import Workspace, yaml_files
 
 # These say which chip it is, so they are not copied. Every other key is a claim about the chip.
 _IDENTITY = {"format", "name", "title", "aliases", "tag", "sources"}
-_SIZES = ("size", "reserve", "prefetch")
+_SIZES = ("size", "reserve", "prefetch", "alignment", "withheld")
 
 
 @dataclass(frozen=True)
@@ -63,10 +63,12 @@ def _values(original: Profile, request: ProfileRequest) -> dict[str, Any]:
     own: dict[str, Any] = {"device_name": {"pattern": f"(?i){request.name}", "example": request.name}}
     if request.device not in (None, original.device):
         backend = "CUDA" if request.device == "cuda" else "PrivateUse1"
-        own |= {"vendor": request.name, "device": request.device, "dispatch_keys": [f"Autograd{backend}", backend]}
+        own |= {"device": request.device, "dispatch_keys": [f"Autograd{backend}", backend]}
         own |= {"module": None, "environment": {}}
     if request.module:
         own["module"] = {"name": request.module, "source": "It comes from the chip's vendor."}
+    if not original.module or "module" in own:  # only a shared module shows that the vendor is the same
+        own["vendor"] = request.name
     if copied["tiling"]:
         copied["tiling"]["fast_launch"] = False  # a vendor's fork of Triton may lack the internals that it needs
     sources = {key: f"Unverified. Copied from {original.name}." for key in copied if copied[key] and key not in own}
