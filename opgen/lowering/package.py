@@ -4,8 +4,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from opgen.lowering import custom, delegate, gather, random_mask, reference, strided_copy, torch_formula, triton_formula
-from opgen.lowering.ascendc import lower as ascendc
+from opgen.lowering import (
+    ascendc,
+    custom,
+    delegate,
+    gather,
+    random_mask,
+    reference,
+    strided_copy,
+    torch_formula,
+    triton_formula,
+)
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
 from opgen.recipes.operator import Operator
 from opgen.spec.evidence import Record
@@ -14,13 +23,13 @@ from opgen.spec.profile import Profile
 
 LOWERINGS: dict[str, dict[str, Lowering]] = {
     "formula": {
-        "ascendc": ascendc.lower_formula,
+        "ascendc": ascendc.lower,
         "triton": triton_formula.lower,
         "torch": torch_formula.lower,
         "delegate": delegate.lower,
     },
     "gather": {
-        "ascendc": ascendc.lower_gather,
+        "ascendc": ascendc.lower,
         "triton": gather.lower_triton,
         "torch": gather.lower_torch,
         "delegate": delegate.lower_gather,

@@ -1,1 +1,10 @@
-"""Ascend C: a recipe as operator folders of CANN's ops-nn."""
+"""Ascend C: a recipe as operator folders of CANN's ops-nn. A spec that does not use it does not pay to import it."""
+
+from opgen.lowering.kernel import Kernel, Platform
+from opgen.recipes.operator import Operator
+
+
+def lower(operator: Operator, platform: Platform) -> Kernel:
+    from opgen.lowering.ascendc.port import lower_port
+
+    return lower_port(operator, platform)

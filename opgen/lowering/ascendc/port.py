@@ -33,18 +33,15 @@ def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Sourc
     return shared_sources(operator, _operators(operator), platforms)
 
 
-def lower_formula(operator: Operator, platform: Platform) -> Kernel:
-    assert isinstance(operator.recipe, FormulaRecipe)
-    return _kernel(operator, platform, {"formula": operator.recipe.formula}, {}, ())
-
-
-def lower_gather(operator: Operator, platform: Platform) -> Kernel:
-    backward = {Phrase("Backward"): Phrase("`Tensor.index_add_` in float32")}
+def lower_port(operator: Operator, platform: Platform) -> Kernel:
+    if isinstance(operator.recipe, FormulaRecipe):
+        return _kernel(operator, platform, {"formula": operator.recipe.formula}, {}, ())
+    backward: dict[str, str] = {Phrase("Backward"): Phrase("`Tensor.index_add_` in float32")}
     return _kernel(operator, platform, gather_context(operator), backward, ("device_assert", "sparse_gradients"))
 
 
 def _kernel(
-    operator: Operator, platform: Platform, context: dict[str, object], notes: dict[Phrase, Phrase], gaps: Sequence[str]
+    operator: Operator, platform: Platform, context: dict[str, object], notes: dict[str, str], gaps: Sequence[str]
 ) -> Kernel:
     operators, architecture = _operators(operator), ARCHITECTURES[chip_of(platform).regbase]
     if lacking := [dtype for dtype in platform.dtypes if dtype not in DTYPES]:
@@ -75,12 +72,13 @@ def _kernel(
         if cores
         else Phrase("all that the chip reports")
     )
+    bindings[Phrase("Simulation")] = Phrase("opgen's own model of the API, which is neither CANN's compiler nor a chip")
     return Kernel(
         _MODULE,
         tuple(sources),
         has_backward=True,
         rounds_once=True,
-        bindings={**bindings, **notes},  # type: ignore[dict-item]
+        bindings={**bindings, **notes},
         features=tuple(gaps),
         tilings=tilings,
         shared=_shared,
