@@ -80,7 +80,7 @@ class Call:
     def finish(self, *values: torch.Tensor) -> Any:
         """The float32 `values` rounded into new results."""
         pairs = zip(self.results, values, strict=True)
-        with torch._C._AutoDispatchBelowADInplaceOrView():  # type: ignore[attr-defined]  # so their versions stay 0
+        with torch._C._AutoDispatchBelowADInplaceOrView():  # so their versions stay 0
             return unpacked([result.empty().copy_(value) for result, value in pairs])
 
     def gradients(self, needs: Sequence[bool], *values: Any) -> list[torch.Tensor | None]:
