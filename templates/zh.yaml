@@ -237,6 +237,8 @@ Grid: 网格
 at most {count} programs, each looping over its tiles: 至多 {count} 个程序，各自循环处理自己的分块
 '{size} of {name}': '{name} {size}'
 Backward tile: 反向分块
+Narrow or strided tiles: 窄分块或跨步分块
+up to {factor} times smaller, as the compiler pads each row and each strided element to {alignment} B: 最多缩小到 1/{factor}，因为编译器把每一行和每个跨步元素填充到 {alignment} B
 torch operators in float32: 以 float32 执行的 torch 算子
 the derived gradient, as torch operators: 推导出的梯度，由 torch 算子实现
 always in {count} passes: 总是分 {count} 遍处理

@@ -4,6 +4,7 @@ import pytest
 
 from opgen.verify.compiling.check import check_compile
 from opgen.verify.compiling.compilers import Compiler
+from opgen.verify.compiling.launch import Launch
 from opgen.verify.sites import Sites
 from opgen.workspace.workspace import Workspace
 
@@ -123,3 +124,49 @@ def test_huaweis_compiler_reports_an_overflow_with_its_numbers(compiled):
 def test_install_compiler_says_where_there_is_none(project):
     assert "ascend910b" in project.opgen("install-compiler", "cambricon", status=2).stderr
     assert "only Triton" in project.opgen("install-compiler", "cuda").stdout
+
+
+@pytest.fixture(scope="module")
+def ascend_sites(tmp_path_factory, repository):
+    """Shipped operators with `kernel: triton` on the 910B, and its stand-in."""
+    project = type(repository)(tmp_path_factory.mktemp("ascend"))
+    project.opgen("add-platform", "rms_norm", "embedding", "type_as", "-p", "ascend910b", "--kernel", "triton")
+    workspace = Workspace.find(project.root)
+    with Sites(workspace, 120) as sites:
+        yield workspace, sites.locate(workspace.profile("ascend910b"), None)
+
+
+@pytest.mark.parametrize("name", ["rms_norm", "embedding"])
+def test_launches_for_the_910b_keep_to_what_its_compiler_was_seen_to_take(ascend_sites, name):
+    workspace, site = ascend_sites
+    task, folder = "opgen.verify.compiling.recording:record", workspace.package_folder(name)
+    launches = [Launch(**item) for item in site.ask(task, folder=str(folder), every=True).report["launches"]]
+    forward = [launch for launch in launches if launch.kernel == f"{name}_forward"]
+    strided = [launch for launch in forward if any(key.endswith("column_stride") for key in launch.types)]
+    assert max(launch.tile for launch in strided) * 8 == max(launch.tile for launch in forward)
+    assert name != "embedding" or min(launch.sizes["ROWS"] for launch in launches) == 2
+
+
+@needs_huawei
+@pytest.mark.parametrize("name", ["rms_norm", "embedding", "type_as"])
+def test_huaweis_compiler_accepts_shipped_kernels(ascend_sites, name):
+    workspace, site = ascend_sites
+    check = check_compile(workspace.load()[name].port("ascend910b"), workspace.package_folder(name), site)
+    assert (check.status, check.notes) == ("pass", ()), check.detail
+
+
+def test_ascend_c_is_built_by_its_own_script_where_cann_is(project, monkeypatch):
+    project.opgen("new-op", "square", "--formula", "x * x", "-p", "ascend910b")
+    workspace = Workspace.find(project.root)
+    port, folder = workspace.load()["square"].port("ascend910b"), workspace.package_folder("square")
+    monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
+    check = check_compile(port, folder, None)
+    assert check.status == "not-run" and "CANN" in check.detail
+
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(project.root))
+    project.write("generated/ops/square/ascendc/build.sh", 'mkdir build && echo "no core for $1" && exit 3\n')
+    check = check_compile(port, folder, None)
+    assert check.status == "fail" and "code 3: no core for ascend910b" in check.detail
+    project.edit("generated/ops/square/ascendc/build.sh", "exit 3", "exit 0")
+    assert check_compile(port, folder, None).status == "pass"
+    assert not (folder / "ascendc" / "build").exists()

@@ -113,9 +113,16 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
 
 
 def describe(forward: TilePlan, backward: TilePlan | None = None) -> dict[str, str]:
+    alignment = forward.launching.get("alignment") or 0
+    padding = Phrase(
+        "up to {factor} times smaller, as the compiler pads each row and each strided element to {alignment} B",
+        factor=alignment // FLOAT32_BYTES,
+        alignment=alignment,
+    )
     return {
         Phrase("On-chip memory"): str(forward.budget),
         Phrase("Forward tile"): forward.arithmetic,
         **({Phrase("Backward tile"): backward.arithmetic} if backward else {}),
+        **({Phrase("Narrow or strided tiles"): padding} if alignment > FLOAT32_BYTES else {}),
         Phrase("Grid"): Phrase("at most {count} programs, each looping over its tiles", count=forward.programs),
     }

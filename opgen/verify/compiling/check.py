@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -46,7 +47,7 @@ def _triton(port: Port, folder: Path, site: Site) -> Outcome:
 
     if compiler and compiler.is_installed:
         return _judged(launches, compiler.compile(launches), f"{compiler.title} for {compiler.target}", port)
-    reason = "its vendor publishes no Triton compiler"
+    reason = "its vendor has no Triton compiler that opgen can run without the chip"
     if compiler:
         reason = f"{compiler.title} is not installed; run `opgen install-compiler {port.name}`"
     if not site.absence:
@@ -86,6 +87,7 @@ def _ascend_c(port: Port, folder: Path) -> Outcome:
             result = subprocess.run(
                 command,
                 cwd=Path(scratch, "ascendc"),
+                env={"PYTHON": sys.executable, **os.environ},
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,

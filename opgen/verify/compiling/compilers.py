@@ -43,7 +43,7 @@ class Compiler:
 
     @classmethod
     def of(cls, profile: Profile) -> "Compiler | None":
-        """Only two vendors publish a Triton compiler. Huawei's takes the device's name as its target."""
+        """Two vendors' compilers run without the chip. Huawei's takes the device's name as its target."""
         targets = {"nvidia": "sm_90", "ascend": profile.device_name.example}
         return cls(profile.vendor, targets[profile.vendor]) if targets.get(profile.vendor) else None
 
