@@ -73,7 +73,7 @@ KEPT = []
 def register_a1(dispatch_key="AutogradPrivateUse1", counter=None, platform=None):
     def kernel(self):
         counter["n"] = counter.get("n", 0) + 1
-        return OPERATOR.direct(self)
+        return self * -1
 
     warnings.simplefilter("ignore")
     library = torch.library.Library("aten", "IMPL")
