@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments, run_inside
-from ..target import Unfused, Unsupported
 from .cases import Case, place, repeated
 from .compare import check_identical
 from .expected import Expected, expected_gradients, incoming_gradients, is_floating
@@ -22,13 +21,12 @@ def check_kernel(subject: Subject) -> Report:
     served = gradients = 0
     error = 0.0
     cases = [case for case in subject.cases if case.draw == 0]
-    declines = Unsupported if subject.is_override else Unfused
     for case, layout in zip(cases, itertools.cycle(_GRADIENT_LAYOUTS)):
         values = case.values()
         expected = subject.expected(case, values)
         try:
             error = max(error, _check_forward(subject, case, values, expected))
-        except declines:
+        except subject.refusal:
             continue  # the golden data holds the operator to these
         served += 1
         if subject.backend.backward is not None and not case.is_special and any(map(is_floating, values)):

@@ -15,7 +15,7 @@ from ..loading import module_at, operator_at
 from ..operator import Operator
 from ..override import Override
 from ..profiles import Profile, require_present
-from ..target import Unsupported
+from ..target import Unfused, Unsupported
 from .cases import Case, InputsSpec
 from .compare import Judge, check_identical
 from .compare import ensure as ensure  # noqa: PLC0414  # the levels import it from here
@@ -78,12 +78,10 @@ class Subject:
         return list(chosen.values())
 
     def _gives_work(self, case: Case) -> bool:
-        if not self.is_override:
-            return True
         arguments = case.placed(case.values(), self.device)
         try:
             results = run_inside(self.backend.forward, arguments)
-        except Unsupported:
+        except self.refusal:
             return False
         return bool(self.operator.written) or all(results is not item for item in arguments if torch.is_tensor(item))
 
@@ -105,6 +103,11 @@ class Subject:
     @property
     def is_override(self) -> bool:
         return isinstance(self.operator, Override)
+
+    @property
+    def refusal(self) -> type[Unsupported]:
+        """What the kernel may raise on a valid case, because something else then computes it."""
+        return Unsupported if self.is_override else Unfused
 
     @property
     def is_registrable(self) -> bool:
