@@ -208,15 +208,6 @@ The formula's `{name}`.: 公式中的 `{name}`。
 Two dimensions.: 二维。
 Rows of the table. Any other value stops the kernel.: 表的行号。其他取值会使内核停止。
 The shape of the indices, and then the table's width.: 索引的形状，后接表的宽度。
-Backward: 反向
-'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
-CANN operators: CANN 算子
-On-chip memory: 片上内存
-Cores: 核数
-those that the chip reports, and at most {count}: 取芯片报告的核数，至多 {count} 个
-all that the chip reports: 芯片报告的全部核
-Backward UB, {dtypes}: 反向 UB，{dtypes}
-Forward UB, {dtypes}: 前向 UB，{dtypes}
 '{block} elements: {parts} = {total} B': '{block} 个元素：{parts} = {total} B'
 input queue {buffers} × {count} × {size} B: 输入队列 {buffers} × {count} × {size} B
 result queue {buffers} × {count} × {size} B: 结果队列 {buffers} × {count} × {size} B
@@ -224,12 +215,24 @@ scratch {size} B: 暂存区 {size} B
 row values {count} × {size} B: 行值 {count} × {size} B
 temporaries {count} × {size} B: 临时量 {count} × {size} B
 masks {count} × {size} B: 掩码 {count} × {size} B
+opgen's own model of the API, which is neither CANN's compiler nor a chip: opgen 自己的 API 模型，既不是 CANN 编译器，也不是芯片
+Backward: 反向
+'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
+CANN operators: CANN 算子
+On-chip memory: 片上内存
+Cores: 核数
+those that the chip reports, and at most {count}: 取芯片报告的核数，至多 {count} 个
+all that the chip reports: 芯片报告的全部核
+Simulation: 模拟
+Backward UB, {dtypes}: 反向 UB，{dtypes}
+Forward UB, {dtypes}: 前向 UB，{dtypes}
 the native gradient: 原生梯度
 autograd through the reference: 对参考实现做自动微分
 Forward: 前向
 '`{place}`, beside the spec': 规格旁的 `{place}`
 the same file: 同一文件
 the reference: 参考实现
+up to {factor} times smaller, as the compiler pads each row and each strided element to {alignment} B: 最多缩小到 1/{factor}，因为编译器把每一行和每个跨步元素填充到 {alignment} B
 '{size} of {name} − {reserve} reserve = {usable}': '{name} {size} − 预留 {reserve} = {usable}'
 '{block} elements × {values} live values × {width} B × {buffers} buffer(s) = {used}': '{block} 个元素 × {values} 个活跃值 × {width} B × {buffers} 份缓冲 = {used}'
 Forward tile: 前向分块
@@ -238,7 +241,6 @@ at most {count} programs, each looping over its tiles: 至多 {count} 个程序�
 '{size} of {name}': '{name} {size}'
 Backward tile: 反向分块
 Narrow or strided tiles: 窄分块或跨步分块
-up to {factor} times smaller, as the compiler pads each row and each strided element to {alignment} B: 最多缩小到 1/{factor}，因为编译器把每一行和每个跨步元素填充到 {alignment} B
 torch operators in float32: 以 float32 执行的 torch 算子
 the derived gradient, as torch operators: 推导出的梯度，由 torch 算子实现
 always in {count} passes: 总是分 {count} 遍处理

@@ -1,82 +1,99 @@
-"""The JSON Schema of a spec, for editors. It allows the short forms that the models' validators accept."""
+"""The JSON Schema of a spec, for editors. It allows the short forms that the models' validators accept.
+
+Pydantic's own schemas differ between its releases, and this one is a generated file, so it is read off the annotations.
+"""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic import BeforeValidator, PlainValidator
 
+from opgen.spec.base import Model
 from opgen.spec.model import Spec
 from opgen.spec.profile import Profiles
 from opgen.spec.values import DTYPE_ALIASES, DTYPES, dtype_name, one_of
 
 SCHEMA_FILE = "spec.schema.json"
 
-_SCALAR = ["string", "number", "boolean"]  # each is read as the text that was typed
+Schema = dict[str, Any]
+
+_SCALAR = {"type": ["string", "number", "boolean"]}  # each is read as the text that was typed
+_TYPES = {int: "integer", float: "number", bool: "boolean"}
 
 
 def spec_schema(profiles: Profiles) -> str:
-    schema = Spec.model_json_schema(schema_generator=_Generator)
+    describer = _Describer()
+    schema = describer.model(Spec)
     names = [*sorted(profiles), *sorted(alias for profile in profiles.values() for alias in profile.aliases)]
-    entry = {"$ref": "#/$defs/PlatformEntry"}
-    entries = {name: {**entry, "description": profiles.named(name).title} for name in names}
-    schema["properties"]["platforms"] = {
-        "description": Spec.model_fields["platforms"].description,
-        "anyOf": [
-            {"type": "object", "properties": entries, "additionalProperties": entry, "minProperties": 1},
-            {"type": "array", "items": {"type": _SCALAR, "examples": names}, "minItems": 1},
-        ],
+    platforms = schema["properties"]["platforms"]
+    entry = platforms["additionalProperties"]
+    platforms |= {
+        "type": ["object", "array"],
+        "properties": {name: {**entry, "description": profiles.named(name).title} for name in names},
+        "items": {**_SCALAR, "examples": names},
     }
-    head = {"$schema": _Generator.schema_dialect, "title": "opgen operator spec"}
-    return json.dumps({**head, **schema, "type": "object"}, indent=2) + "\n"
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "opgen operator spec"}
+    return json.dumps({**head, **schema, "type": "object", "$defs": describer.definitions}, indent=2) + "\n"
 
 
-def _words(words: list[str], prefix: str = "") -> JsonSchemaValue:
+def _words(words: Sequence[str], prefix: str = "") -> Schema:
     """An editor offers the words, and accepts them in any case. JSON Schema's patterns have no flag for that."""
     forms = ("".join(f"[{item}{item.swapcase()}]" if item.isalpha() else item for item in word) for word in words)
-    return {"anyOf": [{"enum": words}, {"type": "string", "pattern": f"^{prefix}({'|'.join(forms)})$"}]}
+    return {"anyOf": [{"enum": list(words)}, {"type": "string", "pattern": f"^{prefix}({'|'.join(forms)})$"}]}
 
 
-class _Generator(GenerateJsonSchema):
-    """Each method is pydantic's hook for one kind of value."""
+class _Describer:
+    def __init__(self) -> None:
+        self.definitions: dict[str, Schema] = {}
 
-    def model_schema(self, schema: Any) -> JsonSchemaValue:
-        result = super().model_schema(schema)
-        result.pop("title", None)
-        return {**result, "type": ["object", "null"]}
+    def model(self, model: type[Model]) -> Schema:
+        properties, required = {}, []
+        for name, field in model.model_fields.items():
+            key, value = field.alias or name, self._value(field.annotation, field.metadata)
+            if field.is_required():
+                required.append(key)
+            else:  # a key with nothing after it means the default
+                value = {"anyOf": [*value.get("anyOf", [value]), {"type": "null"}]}
+            properties[key] = {"description": field.description or "", **value}
+        return {
+            "type": ["object", "null"],
+            "properties": properties,
+            "required": required,
+            "additionalProperties": False,
+        }
 
-    def default_schema(self, schema: Any) -> JsonSchemaValue:
-        """A key with nothing after it means the default."""
-        inner = self.generate_inner(schema["schema"])
-        return {"anyOf": [*inner.get("anyOf", [inner]), {"type": "null"}]}
+    def _value(self, annotation: Any, marks: Sequence[Any] = ()) -> Schema:
+        """`marks` are the validators that `Annotated` attaches."""
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is Annotated:
+            return self._value(arguments[0], [*arguments[1:], *marks])
+        if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
+            return self._value(arguments[0], marks)
+        for mark in marks:
+            function: Any = getattr(mark, "func", None)
+            if isinstance(mark, PlainValidator):
+                return _SCALAR
+            if function is dtype_name:
+                return _words([*DTYPES, *DTYPE_ALIASES], prefix=r"(torch\.)?")
+            if getattr(function, "func", None) is one_of:
+                return _words(function.args[1])
+        plain = self._plain(annotation)
+        # A validator that runs first expands a short form: one value for a list, or a size with its unit.
+        for mark in marks:
+            if isinstance(mark, BeforeValidator):
+                forms = [{}] if mark.json_schema_input_type is Any else [plain.get("items", plain), {"type": "string"}]
+                return {"anyOf": [plain, *(form for form in forms if form is not plain)]}
+        return plain
 
-    def nullable_schema(self, schema: Any) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def dict_schema(self, schema: Any) -> JsonSchemaValue:
-        return {"type": "object", "additionalProperties": self.generate_inner(schema["values_schema"])}
-
-    def str_schema(self, schema: Any) -> JsonSchemaValue:
-        return {**super().str_schema(schema), "type": _SCALAR}
-
-    def function_plain_schema(self, schema: Any) -> JsonSchemaValue:
-        return {"type": _SCALAR}
-
-    def function_after_schema(self, schema: Any) -> JsonSchemaValue:
-        function = schema["function"]["function"]
-        if function is dtype_name:
-            return _words([*DTYPES, *DTYPE_ALIASES], prefix=r"(torch\.)?")
-        if getattr(function, "func", None) is one_of:
-            return _words(list(function.args[1]))
-        return super().function_after_schema(schema)
-
-    def function_before_schema(self, schema: Any) -> JsonSchemaValue:
-        """A validator that runs first expands a short form: a size with its unit, or one value for a list."""
-        inner = self.generate_inner(schema["schema"])
-        if "json_schema_input_schema" in schema:
-            return super().function_before_schema(schema)
-        if inner.get("type") == "integer":
-            return {"type": ["integer", "string"]}
-        return {"anyOf": [inner, inner["items"], {"type": "string"}]} if inner.get("type") == "array" else inner
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
+    def _plain(self, annotation: Any) -> Schema:
+        origin, arguments = get_origin(annotation), get_args(annotation)
+        if origin is tuple:
+            return {"type": "array", "items": self._value(arguments[0])}
+        if origin is dict:
+            return {"type": "object", "additionalProperties": self._value(arguments[1])}
+        if origin is None and isinstance(annotation, type) and issubclass(annotation, Model):
+            self.definitions[annotation.__name__] = self.model(annotation)
+            return {"$ref": f"#/$defs/{annotation.__name__}"}
+        return {"type": _TYPES[annotation]} if annotation in _TYPES else _SCALAR if annotation is str else {}
