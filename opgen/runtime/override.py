@@ -128,7 +128,7 @@ class Override(Operator):
             raise RuntimeError(f"the spec says {self.schema}, but this torch has {native}")
         backend, autograd_key = self.backends.load(profile), f"Autograd{profile.backend_key}"
         # Both native kernels are captured before either key changes.
-        kernels = [AtBackend(self, backend, counter, profile.backend_key)]
+        kernels: list[AtBackend | AtAutograd] = [AtBackend(self, backend, counter, profile.backend_key)]
         has_own = backend.backward is not None or _has_kernel(self.qualified_name, autograd_key)
         if self.is_composite or (has_own and not self._needs_native_autograd):
             kernels.append(AtAutograd(self, backend, counter, autograd_key))

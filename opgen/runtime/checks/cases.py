@@ -47,7 +47,7 @@ class Case:
     def placed(self, values: Arguments, device: torch.device) -> Arguments:
         """Fresh copies of `values` on the device, each in its layout."""
         _LOG.debug(self.id)
-        moved = [device if isinstance(value, torch.device) else value for value in values]
+        moved: list[Any] = [device if isinstance(value, torch.device) else value for value in values]
         return tuple(
             place(value, item.get("layout"), device) if _is_tensor(item) else value
             for value, item in zip(moved, self.arguments.values(), strict=True)
