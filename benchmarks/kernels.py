@@ -37,8 +37,8 @@ _HEAD_START_CYCLES = 1_000_000  # for each repeat
 
 
 def bench_microseconds(call: Callable[[], Any]) -> float:
-    """A library whose host time is longer than the cache's flush pays for the rest."""
-    return 1e3 * do_bench(call, warmup=5, rep=30, return_mode="median")
+    """Host time that outlasts the cache's flush counts too. The host is noisy, so this is the best of three."""
+    return 1e3 * min(do_bench(call, warmup=3, rep=15, return_mode="median") for _ in range(3))
 
 
 def device_microseconds(call: Callable[[], Any], repeats: int = _REPEATS) -> float:

@@ -9,8 +9,9 @@ from opgen.spec.schema import Schema
 # What the Python templates call their own variables, imports and builtins. An argument with such a name is renamed.
 TEMPLATE_WORDS = words("""
     COLUMNS INDEX KERNELS OPERATOR RECIPE ROWS STAGES TARGET VECTOR _ as_tuple backward batch batches call column
-    column_tile column_tiles columns dense_gradient first_column first_row float forward gather implementation lane mask
-    needs offset program range result_dtype row row_tile row_tiles rows start target tile tl torch triton vectors widen
+    column_tile column_tiles column_turn column_turns columns dense_gradient first_column first_row float forward gather
+    implementation lane mask needs offset program range result_dtype row row_tile row_tiles rows start target tile tl
+    torch triton turn turns vectors widen
 """)
 
 

@@ -160,6 +160,6 @@ class Statements:
         if node.level is Level.ROW:
             return f"tl.load({address}{options})"
         piece = node.index if node.operation == "tensor" else 0
-        terms = [f"({column[0]}{' + columns' * piece})" if piece else column[0], *column[1:]]
+        terms = [f"{piece} * columns" if piece > 1 else "columns", *column] if piece else column
         steps = "".join(f" + {term} * {source.strides[2]}" for term in terms)
         return f"tl.load({address}{steps}{options})"

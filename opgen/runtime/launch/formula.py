@@ -69,7 +69,7 @@ class FormulaKernels:
                 gradients[index] = total(gradients[index])
             if index in plan.twins:
                 gradients[index] = gradients[plan.twins[index]]
-            elif needs[index]:
+            elif needs[index] and not _is_like(gradients[index], operand):
                 gradients[index] = reduce_gradient(gradients[index], operand)
         return gradients
 
@@ -114,6 +114,11 @@ class FormulaKernels:
             elif not computed[index]:
                 outputs[index] = None
         return _Plan(call, outputs, rows, tiled.launch(target, flags), totals, twins)
+
+
+def _is_like(gradient: torch.Tensor, operand: Operand) -> bool:
+    """Quicker to ask than to have torch sum and convert nothing."""
+    return (gradient.shape, gradient.dtype, gradient.device) == (operand.shape, operand.dtype, operand.device)
 
 
 def _twins(kernels: Kernels, call: Call, needs: Sequence[bool]) -> dict[int, int]:

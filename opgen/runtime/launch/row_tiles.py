@@ -101,16 +101,24 @@ class RowTiles:
         return chip.multi_processor_count * on_each, _STAGES if fits else 1
 
     def _warps(self) -> int:
-        """A reduction costs each warp the same, so there are half as many, where registers allow."""
-        is_crowded = self.sums and self.tile <= self.tiling.block
-        return warps_for(self.tiling, self.tile // 2 if self.reduces and not is_crowded else self.tile)
+        """A reduction costs each warp the same, so it gets half as many. Pointwise work hides latency with double."""
+        if self.sums and self.tile <= self.tiling.block:
+            return warps_for(self.tiling, self.tile)
+        return warps_for(self.tiling, self.tile // 2 if self.reduces else self.tile * 2)
 
     def launch(self, target: Target, flags: Mapping[str, bool]) -> Launch:
         rows, call = self.rows, self.call
         vector = vector_length(*self._row_sizes())
         strides = [size for batch, row, column in rows.strides for size in (batch // vector, row // vector, column)]
-        sizes = [*strides, rows.batches, rows.rows, rows.columns // vector, self.row_tiles, self.column_tiles]
-        index = index_type(max(rows.reach, math.prod(call.shape) * max(call.pieces)), self.tile)
+        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
+        turns = (
+            tiles(rows.batches * self.row_tiles, self.row_programs),
+            tiles(self.column_tiles, self.column_programs),
+        )
+        counts = (self.row_tiles, self.column_tiles) if self.in_passes else turns
+        sizes = [*strides, rows.batches, rows.rows, rows.columns // vector, *counts]
+        last_lanes = turns[0] * self.row_programs * self.height, turns[1] * self.column_programs * self.width
+        index = index_type(max(rows.reach, math.prod(call.shape) * max(call.pieces), *last_lanes), self.tile)
         constants = {**flags, "ROWS": self.height, "COLUMNS": self.width, "VECTOR": vector, "INDEX": index}
         if not self.in_passes and any(sum_flag for _, sum_flag in self.kernels.flags):
             constants["STAGES"] = self.stages
