@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from opgen.render.reports import fingerprint
 from opgen.sim.ascend.model import Model
 from opgen.sim.ascend.sources import folder_library
 from opgen.sim.environment import ascendc_settings
@@ -46,6 +47,17 @@ def test_adding_a_soc_leaves_the_other_kernels_as_they_were(project, opgen):
     for name in ("op_kernel/arch35/silu_mul.cpp", "op_host/silu_mul_tiling_arch35.cpp"):
         assert f"{FOLDER}/{name}" in after.keys() - before.keys()
     assert "Atlas A5" in project.read(f"{FOLDER}/README.md") and "Atlas A3" in project.read(f"{FOLDER}/README.md")
+
+
+def test_a_socs_settings_are_among_its_own_sources(project, opgen):
+    def fingerprints(entry):
+        write_spec(project, "ascend910b:", f"ascend910_93: {entry}")
+        opgen("generate")
+        ports = Workspace.find(project.root).load()["silu_mul"].ports
+        return [fingerprint(port, lambda name: project.read(f"generated/ops/silu_mul/{name}")) for port in ports]
+
+    before, after = fingerprints("{tiling: {block: 256}}"), fingerprints("{tiling: {block: 256, buffers: 1}}")
+    assert before[0] == after[0] and before[1] != after[1]
 
 
 def test_each_soc_lists_a_binary_for_each_of_its_dtypes(project, opgen):

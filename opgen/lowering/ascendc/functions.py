@@ -4,7 +4,7 @@ CANN's own Erf, Sin and Cos need scratch whose size varies by release, so they a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from opgen.formula.expansions import polynomial
 from opgen.formula.graph import Node, apply, equal, rewrite, where
@@ -42,7 +42,11 @@ def _wave(x: Node, is_cosine: bool) -> Node:
     return series * (odd * 4 + -1 if is_cosine else odd * -4 + 1)
 
 
-_COMPOSED = {"erf": _erf, "sin": lambda x: _wave(x, is_cosine=False), "cos": lambda x: _wave(x, is_cosine=True)}
+_COMPOSED: dict[str, Callable[[Node], Node]] = {
+    "erf": _erf,
+    "sin": lambda x: _wave(x, is_cosine=False),
+    "cos": lambda x: _wave(x, is_cosine=True),
+}
 
 
 def lowered(roots: Sequence[Node]) -> dict[Node, Node]:

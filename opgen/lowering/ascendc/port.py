@@ -26,7 +26,7 @@ _HEADERS = (
 
 @lru_cache(maxsize=8)
 def _operators(operator: Operator) -> list[CannOperator]:
-    return (formula if isinstance(operator.recipe, FormulaRecipe) else gather).operators(operator)
+    return formula.operators(operator) if isinstance(operator.recipe, FormulaRecipe) else gather.operators(operator)
 
 
 def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Source]:
@@ -52,13 +52,17 @@ def _kernel(
         Phrase("CANN operators"): Phrase.joined(", ", [f"`{cann.type}`" for cann in operators]),
         Phrase("On-chip memory"): str(budget_of(platform)),
     }
-    tilings = {}
+    soc, tilings = chip_of(platform).soc, {}
+    settings = {"soc": soc, "settings": settings_of(platform)}
     for cann in operators:
         stem, own = f"{cann.folder}/op_kernel/{architecture.folder}{cann.stem}", {"cann": cann, "arch": architecture}
         sources += [
             Source(f"{stem}.h", f"ascendc/op_kernel/{recipe}.h.jinja", {**own, **cann.kernel}, is_body=True),
             Source(f"{stem}.cpp", "ascendc/op_kernel/entry.cpp.jinja", own),
             Source(f"{cann.folder}/{architecture.data_path(cann)}", "ascendc/op_kernel/tiling_data.h.jinja", own),
+            Source(
+                f"{cann.folder}/op_host/{cann.stem}_{soc}.h", "ascendc/op_host/settings.h.jinja", {**own, **settings}
+            ),
             *(static_source(cann.folder, header) for header in (*_HEADERS, *cann.headers)),
         ]
         block, layouts = _plan(platform, cann)
