@@ -20,3 +20,4 @@ tiling:
 sources:
   memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
   grid_limit: CUDA programming guide, the limit of the first grid axis.
+  tiling: The fastest of a sweep over tiles, warps and stages on an H200, with Triton 3.6.

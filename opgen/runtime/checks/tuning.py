@@ -28,7 +28,8 @@ _FLUSHES = 3
 def try_tilings(subject: Subject, cases: Sequence[Case], candidates: Sequence[Tilings]) -> Report:
     """For each candidate, its microseconds by column, or why it fails."""
     own = subject.backend.TARGET
-    targets = [replace(own, **{key: Tiling(**fields) for key, fields in item.items()}) for item in candidates]
+    tilings: list[dict[str, Any]] = [{key: Tiling(**fields) for key, fields in item.items()} for item in candidates]
+    targets = [replace(own, **item) for item in tilings]
     trials: list[dict[str, Any]] = [{"microseconds": {}, "failure": ""} for _ in targets]
     for case in cases:
         for direction, call, check in _workloads(subject, case):

@@ -93,7 +93,7 @@ class RowTiles:
         tiling, device = self.tiling, self.call.device
         if not (tiling.resident_warps and device.type == "cuda"):
             return _PARTIAL_SUMS, 1
-        chip = torch.cuda.get_device_properties(device)
+        chip: Any = torch.cuda.get_device_properties(device)
         on_each = max(tiling.resident_warps * tiling.elements_per_warp // self.tile, 1)
         # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
         room = min(tiling.prefetch // on_each, chip.shared_memory_per_block_optin - 5 * self.tile)
