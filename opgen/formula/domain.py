@@ -21,7 +21,7 @@ def safe_ranges(formula: Formula, given: Mapping[str, Range], scalars: Mapping[s
     free = [name for name in formula.tensors if name not in given]
     for choice in islice(_choices(len(free)), _MOST_ATTEMPTS):
         ranges = {**given, **dict(zip(free, choice, strict=True))}
-        if _is_safe(formula, ranges, scalars):
+        if is_safe(formula, ranges, scalars):
             return ranges
     return {**given, **dict.fromkeys(free, _CANDIDATES[1])}
 
@@ -32,7 +32,7 @@ def _choices(count: int) -> Iterable[tuple[Range, ...]]:
         yield from (choice for choice in product(_CANDIDATES[:width], repeat=count) if _CANDIDATES[width - 1] in choice)
 
 
-def _is_safe(formula: Formula, ranges: Mapping[str, Range], scalars: Mapping[str, float]) -> bool:
+def is_safe(formula: Formula, ranges: Mapping[str, Range], scalars: Mapping[str, float]) -> bool:
     draw = random.Random(0).random
     nodes = walk(formula.results)
     signs: dict[Node, bool] = {}
@@ -40,7 +40,7 @@ def _is_safe(formula: Formula, ranges: Mapping[str, Range], scalars: Mapping[str
         row: dict[Node, list[float]] = {}
         for node in nodes:
             if node.operation == "tensor":
-                low, high = ranges[node.name]
+                low, high = map(float, ranges[node.name])  # Python's integers would grow without end
                 # Faults gather at the ends of a range, so half of the samples lie there.
                 row[node] = [low + (high - low) * min(max(2 * draw() - 0.5, 0), 1) for _ in range(_COLUMNS)]
                 continue
@@ -61,7 +61,7 @@ def _is_safe(formula: Formula, ranges: Mapping[str, Range], scalars: Mapping[str
 
 def _evaluate(node: Node, row: Mapping[Node, list[float]], scalars: Mapping[str, float]) -> list[float]:
     if not node.operands:
-        return [scalars.get(node.name, node.value)] * _COLUMNS
+        return [float(scalars.get(node.name, node.value))] * _COLUMNS
     evaluate = FUNCTIONS[node.operation].evaluate
     operands = [row[operand] for operand in node.operands]
     return [evaluate(*operands)] * _COLUMNS if node.is_reduction else list(map(evaluate, *operands))

@@ -6,7 +6,7 @@ from typing import Any
 
 from opgen.errors import SpecError
 from opgen.formula.derivative import differentiate
-from opgen.formula.domain import Range, safe_ranges
+from opgen.formula.domain import Range, is_safe, safe_ranges
 from opgen.formula.graph import Level, Node
 from opgen.recipes.recipe import Recipe
 from opgen.spec.cases import CaseGroup
@@ -26,8 +26,8 @@ class FormulaRecipe(Recipe):
         if spec.formula is None:
             raise SpecError("the `formula` recipe needs a `formula`", "recipe")
         self.formula = spec.formula
-        self._check_results()
         self._check_arguments()
+        self._check_results()
         if integers := [dtype for dtype in spec.dtypes if dtype not in FLOATING_DTYPES]:
             raise SpecError(f"a formula computes in floating point, so `dtypes` cannot list {integers[0]}", "dtypes")
 
@@ -74,21 +74,47 @@ class FormulaRecipe(Recipe):
         return tuple(dict.fromkeys(self.formula.column_sources(node) for node in values if node.level is Level.ELEMENT))
 
     def argument_defaults(self) -> Mapping[str, object]:
-        scalars = {
+        defaults: dict[str, object] = {name: f"{value:.17g}" for name, value in self._usual_scalars.items()}
+        for name, bounds in self._usual_ranges.items():
+            tensor = {"range": list(map(str, bounds)), "shape": self._shape(name, "leading", "last")}
+            defaults[name] = {"dtype": "bool", "range": ["0", "2"]} if name in self.formula.masks else tensor
+        return defaults
+
+    @cached_property
+    def _usual_scalars(self) -> dict[str, float]:
+        return {
             argument.name: _number(self._given(argument.name, "value") or argument.default, argument.type.base)
             for argument in self.schema.arguments
             if argument.name in self.formula.scalars
         }
+
+    @cached_property
+    def _usual_ranges(self) -> dict[str, Range]:
+        return self._ranges(self._usual_scalars)
+
+    def _ranges(self, scalars: Mapping[str, float]) -> dict[str, Range]:
         given: dict[str, Range] = {
             name: (_number(bounds[0]), _number(bounds[1]))
             for name in self.formula.tensors
             if (bounds := self._given(name, "range"))
         }
-        defaults: dict[str, object] = {name: f"{value:.17g}" for name, value in scalars.items()}
-        for name, bounds in safe_ranges(self.formula, given, scalars).items():
-            tensor = {"range": list(map(str, bounds)), "shape": self._shape(name, "leading", "last")}
-            defaults[name] = {"dtype": "bool", "range": ["0", "2"]} if name in self.formula.masks else tensor
-        return defaults
+        return safe_ranges(self.formula, given, scalars)
+
+    @cached_property
+    def _unusual_scalars(self) -> dict[str, object]:
+        """Settings with another value for each scalar, since a default such as 1 or 1e-6 hides how it is used."""
+        usual, moved = self._usual_scalars, dict[str, float]()
+        for position, argument in enumerate(self.schema.arguments, 1):
+            if argument.name in usual and not self._given(argument.name, "value"):
+                value, is_whole = usual[argument.name], argument.type.base in ("int", "SymInt")
+                moved[argument.name] = value + 1 if is_whole else round(0.6 * value + 0.07 * position, 3)
+        if not moved or not is_safe(self.formula, ranges := self._ranges(usual | moved), usual | moved):
+            return {}
+        numbers = [name for name in self.formula.tensors if name not in self.formula.masks]
+        return {
+            **{name: repr(value).removesuffix(".0") for name, value in moved.items()},
+            **{name: {"range": list(map(str, ranges[name]))} for name in numbers},
+        }
 
     def _given(self, name: str, key: str) -> Any:
         options = self.spec.cases.arguments.get(name)
@@ -137,6 +163,8 @@ class FormulaRecipe(Recipe):
             dtypes, wider = self.spec.dtypes[:1], {"dtype": self.spec.dtypes[-1]}
             if "float32" in self.spec.dtypes:
                 groups.append({"name": "promoted", "shapes": [[3, 33]], "dtypes": dtypes, "arguments": {first: wider}})
+        if self._unusual_scalars:
+            groups.append({"name": "scalars", "shapes": [[3, 33]], "arguments": self._unusual_scalars})
         return [CaseGroup.model_validate(group) for group in groups]
 
     def bench_groups(self) -> Sequence[CaseGroup]:

@@ -72,6 +72,13 @@ def test_verify_holds_the_formula_to_the_native_operator(project):
     assert project.verify()["smooth", "cpu", "op_level"]["status"] == "pass"
 
 
+def test_a_formula_that_is_right_only_at_the_default_fails(project):
+    project.opgen("new-op", "plus", "--aten", "add.Tensor", "--formula", "alpha * self + other", "-p", "cpu")
+    script = "from ops.plus.test.op_level import run; run('cpu')"
+
+    assert "beside the native operator" in project.simulate("cpu", script, status=1).stderr
+
+
 def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
     project.opgen("new-op", "running_total", "--aten", "cumsum", "-p", "cambricon")
 

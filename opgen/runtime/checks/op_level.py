@@ -4,6 +4,7 @@ import gc
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -32,6 +33,8 @@ def check_operator(subject: Subject) -> Report:
         for case in subject.ordinary_cases:
             _check_modes(subject, case, counter)
             _check_gradients(subject, case)
+        if subject.backend.backward is not None:
+            _check_frozen(subject, subject.ordinary_cases[0])
     finally:
         subject.register({}).close()
     hits = counter["n"]
@@ -120,6 +123,24 @@ def _check_gradients(subject: Subject, case: Case) -> None:
         subject.reseed()
         gradients = gradients_of(subject.functional(function), case.placed(values, subject.device), incoming)
         subject.check_gradients(f"{case.id}, {name}", gradients, expected)
+
+
+def _check_frozen(subject: Subject, case: Case) -> None:
+    """A backward that is asked for only some gradients, as with a frozen weight, must still give those."""
+    values = case.values()
+    positions = [position for position, value in enumerate(values) if is_floating(value)]
+    if len(positions) < 2 or subject.operator.written:
+        return
+    incoming = incoming_gradients(case.id, [item.value for item in subject.expected(case, values)])
+    for position in (positions[0], positions[-1]):
+        expected = expected_gradients(partial(_frozen, subject.operator.reference, position), values, incoming)
+        ours = partial(_frozen, subject.operator.dispatch, position)
+        gradients = gradients_of(ours, case.placed(values, subject.device), incoming)
+        subject.check_gradients(f"{case.id}, with argument {position} frozen", gradients, expected)
+
+
+def _frozen(function: Callable[..., Any], position: int, *arguments: Any) -> Any:
+    return function(*(item.detach() if index == position else item for index, item in enumerate(arguments)))
 
 
 def _check_close(subject: Subject, replaced: Counter) -> None:
