@@ -35,6 +35,7 @@ _ADVICE: dict[type[ast.AST], str] = {
     ast.Attribute: "a formula has no attributes or methods: write `exp(x)`, not `torch.exp(x)` or `x.exp()`",
     ast.Subscript: "a formula has no indexing: `a, b = chunk(x, 2)` splits the last dimension",
     ast.IfExp: "write `where(condition, a, b)` for a choice",
+    ast.UnaryOp: "for the opposite of a condition, turn the comparison round, or write `mask == 0`",
     ast.BoolOp: "join conditions with `&` and `|`",
     ast.BinOp: "a formula's operators are `+ - * / **`, comparisons, and `&` and `|` between comparisons",
 }
@@ -157,6 +158,8 @@ class _Parser:
                 if isinstance(value, float):
                     self.floats.add(graph.constant(value))
                 return graph.constant(value)
+            case ast.Call(func=ast.Name(id="float"), args=[ast.Constant(value=str(text))], keywords=[]):
+                return self._build(ast.Constant(float(text)), depth)
             case ast.Name():
                 return self._name(expression)
             case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign, operand=operand):
@@ -192,6 +195,8 @@ class _Parser:
 
     def _kind(self, name: ast.Name) -> ArgumentKind:
         if name.id not in self.arguments:
+            if self.declared and name.id in ("inf", "nan"):
+                self._fail(f'unknown name `{name.id}`; write `float("{name.id}")`', name)
             if self.declared:
                 self._fail(unknown("name", name.id, [*self.arguments, *self.values]), name)
             try:

@@ -1,5 +1,6 @@
 """Rewrites that keep every result, NaN and infinity included."""
 
+import math
 from collections.abc import Container, Sequence
 
 from opgen.formula.functions import FUNCTIONS
@@ -35,8 +36,8 @@ def _fold_or_keep(node: Node) -> Node:
     try:
         return fold(node)
     except (ArithmeticError, ValueError):
-        # Only rules make such constants, as `log(base)` of a constant base, and they select another value instead.
-        return constant(float("nan"))
+        # Only rules make such constants, as `log(base)` of a constant base.
+        return constant(-math.inf if node.operation == "log" and node.operands[0].value == 0 else math.nan)
 
 
 def expand(roots: Sequence[Node], available: Container[str]) -> dict[Node, Node]:

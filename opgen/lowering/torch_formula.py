@@ -1,5 +1,7 @@
 """A formula as calls of torch: the `torch` kernel, and the reference."""
 
+import math
+
 from opgen.formula.graph import Level, Node, walk
 from opgen.lowering.graphs import NamedGraph, backward_graph, forward_graph
 from opgen.lowering.kernel import Kernel, Platform, Source
@@ -10,6 +12,7 @@ from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
+FLOAT32_LARGEST = 3.4028234663852886e38
 PYTHON_OPERATORS = {
     "add": "{} + {}",
     "subtract": "{} - {}",
@@ -48,7 +51,7 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
         **_forward(operator),
         "tensors": [signature.names[name] for name in recipe.formula.tensors],
         "has_extreme": any(node.operation in ("amax", "amin") for node in recipe.formula.reductions),
-        "backward_lines": _lines(backward, signature, spread=True),
+        "backward_lines": _lines(backward, recipe, signature, spread=True),
         "gradients": [python_tuple(texts) if len(texts) > 1 else texts[0] for texts in pieces],
     }
     module = kernel_module("torch")
@@ -77,18 +80,19 @@ def _forward(operator: Operator) -> dict[str, object]:
     forward = forward_graph(recipe, signature, TORCH)
     return {
         "operands": [signature.names[name] for name in (*recipe.formula.tensors, *recipe.formula.scalars)],
-        "lines": _lines(forward, signature, spread=False),
+        "lines": _lines(forward, recipe, signature, spread=False),
         "results": [forward.text(root) for root in forward.roots],
         "dtypes": [signature.scope.claim("dtype") for _ in forward.roots],
     }
 
 
-def _lines(named: NamedGraph, signature: Signature, spread: bool) -> list[str]:
+def _lines(named: NamedGraph, recipe: FormulaRecipe, signature: Signature, spread: bool) -> list[str]:
     """With `spread`, a reduction runs over all the call's columns, however few its operand has."""
-    lines = []
+    lines, like = [], signature.names[recipe.formula.tensors[0]]
     for node in walk(named.roots):
         if node.operands:
-            lines.append(f"{named.text(node)} = {TORCH[node.operation].format(*_operands(node, named, spread))}")
+            operands = _operands(node, named, like, spread)
+            lines.append(f"{named.text(node)} = {TORCH[node.operation].format(*operands)}")
         elif node.pieces > 1:
             lines.append(f"{named.text(node)} = {signature.names[node.name]}.chunk({node.pieces}, -1)[{node.index}]")
         elif node.operation == "columns":
@@ -96,11 +100,21 @@ def _lines(named: NamedGraph, signature: Signature, spread: bool) -> list[str]:
     return lines
 
 
-def _operands(node: Node, named: NamedGraph, spread: bool) -> list[str]:
+def _operands(node: Node, named: NamedGraph, like: str, spread: bool) -> list[str]:
+    """`like` is a tensor with the dtype and the device that the formula computes in."""
     texts = [named.text(operand) for operand in node.operands]
     if node.is_reduction and (spread or node.operands[0].level is not Level.ELEMENT):
         return [f"call.spread({texts[0]})"]
-    if node.operation in _TENSORS_ONLY:
-        pairs = zip(node.operands, texts, reversed(texts), strict=True)
-        return [f"{other}.new_full((), {text})" if operand.is_constant else text for operand, text, other in pairs]
+    for position, operand in enumerate(node.operands):
+        if not operand.is_constant or node.operation in PYTHON_OPERATORS:
+            continue
+        if FLOAT32_LARGEST < abs(operand.value) < math.inf:  # torch's functions refuse it, where arithmetic overflows
+            texts[position] = f"{like}.new_ones(()) * {texts[position]}"
+        elif node.operation in _TENSORS_ONLY or _chooses_constants(node):
+            texts[position] = f"{like}.new_full((), {texts[position]})"
     return texts
+
+
+def _chooses_constants(node: Node) -> bool:
+    """`torch.where` gives two numbers the default dtype, whatever the tensors have."""
+    return node.operation == "where" and all(operand.is_constant for operand in node.operands[1:])

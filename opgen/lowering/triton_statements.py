@@ -8,7 +8,7 @@ from opgen.formula import shifts
 from opgen.formula.graph import Level, Node, walk
 from opgen.formula.schedule import Pass, schedule
 from opgen.lowering.graphs import NamedGraph
-from opgen.lowering.torch_formula import PYTHON_OPERATORS
+from opgen.lowering.torch_formula import FLOAT32_LARGEST, PYTHON_OPERATORS
 from opgen.lowering.values import python_constant
 from opgen.naming import Scope
 
@@ -32,7 +32,7 @@ TRITON = {
     "where": "tl.where({}, {}, {})",
 }
 _EVICT_FIRST = ', eviction_policy="evict_first"'
-_FLOAT32_RANGE = (2.0**-126, 3.4028234663852886e38)
+_FLOAT32_SMALLEST_NORMAL = 2.0**-126
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,11 @@ class Statements:
         self._helpers: dict[tuple[Node, str], str] = {}
 
     def text(self, node: Node) -> str:
-        if node.is_constant and not _FLOAT32_RANGE[0] <= abs(node.value) <= _FLOAT32_RANGE[1]:
-            # Triton would make such a constant float64, and with it everything that it meets.
-            return python_constant(node.value * (math.inf if abs(node.value) > 1 else 0.0))
+        # Triton would make a constant outside float32's normal range float64, and with it everything that it meets.
+        if node.is_constant and abs(node.value) > FLOAT32_LARGEST:
+            return python_constant(node.value * math.inf)
+        if node.is_constant and 0 < abs(node.value) < _FLOAT32_SMALLEST_NORMAL:
+            return f"tl.full([], {node.value!r}, tl.float32)"
         return self.graph.text(node)
 
     def sweep(self) -> list[str]:

@@ -10,6 +10,8 @@ ONE_TENSOR = [
     "gelu(x, approximate='tanh')",
     *(f"x ** {exponent}" for exponent in (0, 2, 3, -2, 0.5, -0.5, 1.5, 17)),
     "2 ** x",
+    "log(abs(x) + 1e-38)",
+    "where(x > 0, x, float('-inf'))",
     "clamp(x, min=-1)",
     "clamp(x, -1, 2)",
     "maximum(0, x)",
@@ -24,6 +26,7 @@ SCRIPT = """
 
     device = os.environ["OPGEN_DEVICE"]
     names = {**vars(torch), **vars(torch.nn.functional)}
+    names["float"] = float
     names["maximum"] = lambda a, b: torch.maximum(torch.as_tensor(a, dtype=b.dtype), b)
     sizes = [1e-30, 1e-12, 1e-6, 1e-3, 0.05, 0.099, 0.101, 0.19, 0.21, 0.24, 0.26, 0.5, 0.9, 1, 2, 3, 4.5, 11, 22, 60]
     special = [0.0, -0.0, math.inf, -math.inf, math.nan]
@@ -64,3 +67,21 @@ def test_functions_match_torch(project, platform):
         project.opgen("new-op", name, "--formula", ", ".join(texts), "--dtype", "fp32", "--platform", platform)
 
     project.simulate(platform, SCRIPT, json.dumps(ONE_TENSOR), json.dumps(TWO_TENSORS))
+
+
+def test_constants_at_the_ends_of_the_range(project):
+    formula = "where(x > 0, x, -1e39), clamp(x, max=1e39), 0 ** x, where(x > 0, 0.1, 0.2)"
+    project.opgen("new-op", "ends", "--formula", formula, "--dtype", "fp32", "-p", "cpu", "-p", "cambricon")
+    script = """
+    import math, torch
+    from ops.ends import ends
+    from ops.ends.reference import ends_reference
+
+    x = torch.tensor([-2.0, 0, 3])
+    for device in ("cpu", "mlu"):
+        results = [result.tolist() for result in ends(x.to(device))]
+        assert results[:3] == [[-math.inf, -math.inf, 3], [-2, 0, 3], [math.inf, 1, 0]], results
+    wide = ends_reference(x.double())
+    assert wide[0][0] == -1e39 and wide[3].tolist() == [0.2, 0.2, 0.1]
+    """
+    project.simulate("cambricon", script)
