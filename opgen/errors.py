@@ -23,6 +23,7 @@ class Problem:
     message: str
     location: Location | None = None
     path: KeyPath = field(default=(), compare=False)  # the keys that lead to it in its file
+    offset: int = field(default=0, compare=False)  # of the character, in the text at `path`
 
     def __str__(self) -> str:
         return f"{self.location}: {self.message}" if self.location else self.message

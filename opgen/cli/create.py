@@ -9,7 +9,7 @@ from opgen.cli.common import Platforms, commit, current_workspace, kernel_choice
 from opgen.cli.completion import any_operator
 from opgen.errors import InputError
 from opgen.spec.document import shown
-from opgen.workspace.drafts import Request, new_spec
+from opgen.workspace.drafts import Request, at_option, new_spec
 from opgen.workspace.writer import locked
 
 
@@ -31,9 +31,13 @@ def new_op(
     if name is None:
         raise InputError('the operator needs a name: opgen new-op NAME --formula "x * sigmoid(x)"')
     workspace = current_workspace()
+    request = Request(name, formula, schema, aten, like, dtype or (), platform or ())
     with locked(workspace):
-        draft = new_spec(workspace, Request(name, formula, schema, aten, like, dtype or (), platform or ()))
-        plan = commit(workspace, [draft])
+        draft = new_spec(workspace, request)
+        try:
+            plan = commit(workspace, [draft])
+        except InputError as error:
+            raise InputError(*(at_option(problem, request, draft) for problem in error.problems)) from None
         package = workspace.package(draft)
     print(f"{shown(draft.path)}: {package.operator.schema}")
     for port in package.ports:

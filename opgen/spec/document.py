@@ -63,7 +63,7 @@ class Document:
         line, column = node.start_mark.line, node.start_mark.column
         if offset is not None and isinstance(value, yaml.ScalarNode):
             line, column = self._character(value, offset)
-        return Problem(message, Location(shown(self.path), line + 1, column + 1), path)
+        return Problem(message, Location(shown(self.path), line + 1, column + 1), path, offset or 0)
 
     def find(self, path: KeyPath) -> tuple[yaml.Node | None, yaml.Node]:
         """The key and value nodes of the longest start of `path` that the file has."""

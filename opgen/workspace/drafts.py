@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from opgen.errors import InputError, TextError
+from opgen.errors import InputError, Location, Problem, TextError
 from opgen.formula.parse import parse_formula
 from opgen.naming import check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
@@ -110,9 +110,24 @@ def _schema(request: Request) -> str:
     try:
         formula = parse_formula(text)
     except TextError as error:
-        line, column = text.count("\n", 0, error.offset), error.offset - text.rfind("\n", 0, error.offset)
-        raise InputError(f"--formula:{line + 1}:{column}: {error}") from None
+        raise InputError(Problem(str(error), _place("--formula", text, error.offset))) from None
     return str(implied_schema(request.name, formula.tensors, len(formula.results)))
+
+
+def _place(option: str, text: str, offset: int) -> Location:
+    return Location(option, text.count("\n", 0, offset) + 1, offset - text.rfind("\n", 0, offset))
+
+
+def at_option(problem: Problem, request: Request, draft: SpecSource) -> Problem:
+    """A fault in a spec that was never written, moved to the option that it came from."""
+    if request.like or draft.path.exists() or not problem.location or problem.location.file != shown(draft.path):
+        return problem
+    key = str(problem.path[0]) if problem.path else ""
+    if text := {"formula": request.formula, "schema": request.schema}.get(key):
+        indent = len(text) - len(text.lstrip())
+        return replace(problem, location=_place(f"--{key}", text, indent + problem.offset))
+    option = {"schema": request.aten and "--aten", "dtypes": "--dtype", "platforms": "--platform"}.get(key)
+    return Problem(f"{option}: {problem.message}" if option else problem.message)
 
 
 def _scalar(text: str) -> str:

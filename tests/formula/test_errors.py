@@ -5,6 +5,7 @@ import time
 import pytest
 
 from opgen.errors import InputError, TextError
+from opgen.formula.domain import safe_ranges
 from opgen.formula.parse import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
@@ -75,3 +76,25 @@ def test_unused_scalar_is_an_error(project):
     result = project.opgen("new-op", "f", "--schema", schema, "--formula", "x * 2", status=2)
     assert "`eps` does not reach the result" in result.stderr
     assert project.snapshot() == {}
+
+
+@pytest.mark.parametrize(
+    ("options", "start"),
+    [
+        (
+            ["--schema", "f(Tensor x) -> Tensor", "--formula", " h = x\nh * sigmod(x)"],
+            "--formula:2:5: unknown function",
+        ),
+        (["--schema", "f(Tensor x) -> Tensor", "--formula", "x - inf"], "--formula:1:5: unknown name `inf`; write"),
+        (["--schema", " f(Tensr x) -> Tensor", "--formula", "x"], "--schema:1:4: unknown type"),
+        (["--formula", "x", "--dtype", "int32"], "--dtype: a formula computes in floating point"),
+    ],
+)
+def test_error_points_at_the_option_while_there_is_no_spec(opgen, options, start):
+    assert opgen("new-op", "f", *options, status=2).startswith(start)
+
+
+def test_repeated_squaring_does_not_stall_the_search_for_ranges():
+    start = time.process_time()
+    safe_ranges(parse_formula("h = x\n" + "h = h * h + x\n" * 24 + "h"), {}, {})
+    assert time.process_time() - start < 1
