@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
+from opgen.lowering.signature import signature_of
 from opgen.lowering.tiling import plan_tile
 from opgen.naming import platform_module
 from opgen.recipes.operator import Operator
@@ -52,9 +53,13 @@ def _in_python(
     else:
         text = operator.recipe.files[name]
         defined = _top_level_names(text, place, platform)
-        if "forward" not in defined:
-            arguments = ", ".join(argument.name for argument in operator.schema.arguments)
-            raise platform.error(f"`{place}` must define `forward(target, {arguments})`", "kernel")
+        arguments = [argument.name for argument in operator.schema.arguments]
+        calls = {"forward": ["target", *arguments]}
+        if "backward" in defined:
+            calls["backward"] = ["target", "needs", *signature_of(operator).gradients, *arguments]
+        for function, passed in calls.items():
+            if function not in defined or not _takes(defined[function], len(passed)):
+                raise platform.error(f"`{place}` must define `{function}({', '.join(passed)})`", "kernel")
         source, has_backward = Source(path, text=text), "backward" in defined
     otherwise = (
         Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")
@@ -79,18 +84,30 @@ def _tilings(
     return {"tiling": settings, "backward_tiling": settings}
 
 
-def _top_level_names(text: str, place: str, platform: Platform) -> set[str]:
+def _top_level_names(text: str, place: str, platform: Platform) -> dict[str, ast.stmt]:
     try:
         statements = ast.parse(text).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise platform.error(f"`{place}` does not parse: {error}", "kernel") from None
-    names = set()
+    names: dict[str, ast.stmt] = {}
     for statement in statements:
         match statement:
             case ast.FunctionDef(name=name):
-                names.add(name)
-            case ast.Assign(targets=[ast.Name(id=name)], value=value) if not isinstance(value, ast.Constant):
-                names.add(name)
+                names[name] = statement
+            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant()):
+                names.pop(name, None)
+            case ast.Assign(targets=[ast.Name(id=name)]):
+                names[name] = statement
             case ast.ImportFrom(names=aliases):
-                names.update(alias.asname or alias.name for alias in aliases)
+                names |= {alias.asname or alias.name: statement for alias in aliases}
     return names
+
+
+def _takes(definition: ast.stmt, count: int) -> bool:
+    """Whether it may be called with so many arguments by position. Only a plain `def` shows that it may not."""
+    if not isinstance(definition, ast.FunctionDef) or definition.decorator_list:
+        return True
+    parameters = definition.args
+    most = len(parameters.posonlyargs) + len(parameters.args)
+    has_room = count <= most or parameters.vararg is not None
+    return has_room and count >= most - len(parameters.defaults) and None not in parameters.kw_defaults

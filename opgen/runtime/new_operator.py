@@ -11,6 +11,7 @@ from .dispatch import Arguments, Counter, count, in_forward_mode, is_plain, need
 from .gradients import Gradients, KernelFunction, as_tuple
 from .operator import Operator
 from .profiles import Profile
+from .recipes.base import unshared
 from .registration import Registration
 from .target import Unfused
 
@@ -110,11 +111,13 @@ class NewOperator(Operator):
         backward = self._route(arguments)[0].backward
         assert backward is not None
         gradients = run_inside(backward, (tuple(needs), *incoming, *arguments))
-        results: list[torch.Tensor] = []
-        for gradient in compress(gradients, needs):
-            is_shared = any(gradient is other for other in results)  # which an operator's results must not be
-            results.append(gradient.clone() if is_shared else gradient.contiguous())
-        return results
+        tensors = [arguments[position] for position in self.tensor_positions]
+        # Autograd takes None, a wider gradient or the incoming one itself, but `_fake_backward` has promised more.
+        exact = [
+            tensor.new_zeros(tensor.shape) if gradient is None else gradient.sum_to_size(tensor.shape).to(tensor)
+            for gradient, tensor in compress(zip(gradients, tensors, strict=True), needs)
+        ]
+        return unshared(exact, (*incoming, *arguments), {})
 
     def _fake_backward(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[torch.Tensor]:
         tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]

@@ -1,5 +1,7 @@
 """`kernel: custom`: the user's file starts as the generated source, and is theirs from then on."""
 
+import pytest
+
 CALL = """
     import torch
     from ops.twice import twice
@@ -40,11 +42,48 @@ def test_without_a_backward_the_reference_gives_the_gradient(project):
     assert project.simulate("cambricon", CALL).stdout.split() == ["2.0", "2.0"]
 
 
-def test_a_file_without_a_forward_is_a_spec_error(project):
-    project.write("specs/twice/cpu.py", "def forwards(target, x): ...\n")
+def test_results_may_share_memory_and_lie_in_any_order(project):
+    kernel = """
+    def forward(target, x, y):
+        return x, (x * 2).t().contiguous().t(), (x * 2).flatten().view(x.shape)
+
+    def backward(target, needs, first, second, third, x, y):
+        return first if not (second.any() or third.any()) else first + 2 * (second + third), None
+    """
+    project.write("specs/odd/cpu.py", kernel)
+    project.write("specs/odd.yaml", "name: odd\nformula: x, x * 2, x * 2 + 0 * y\nplatforms: {cpu: {kernel: custom}}\n")
+    project.opgen("generate")
+    script = """
+    import torch
+    from ops.odd import odd
+
+    x, y = torch.ones(2, 3, requires_grad=True), torch.ones(2, 3, requires_grad=True)
+    results = odd(x, y)
+    assert all(result.is_contiguous() for result in results)
+    sum(result.mul_(3).sum() for result in results).backward()
+    assert x.eq(1).all() and x.grad.eq(15).all()
+
+    # This is what a compiled graph calls.
+    incoming = [torch.ones(2, 3), torch.zeros(2, 3), torch.zeros(2, 3)]
+    of_x, of_y = torch.ops.opgen_backward.odd([True, True], incoming, x.detach(), y.detach())
+    assert of_x.eq(1).all() and of_x.data_ptr() != incoming[0].data_ptr() and of_y.eq(0).all()
+    """
+    project.simulate("cpu", script)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "wanted"),
+    [
+        ("def forwards(target, x): ...", "forward(target, x)"),
+        ("def forward(x): ...", "forward(target, x)"),
+        ("def forward(*all): ...\ndef backward(target, grad, x): ...", "backward(target, needs, grad"),
+    ],
+)
+def test_a_function_that_cannot_be_called_is_a_spec_error(project, opgen, kernel, wanted):
+    project.write("specs/twice/cpu.py", kernel)
     project.write("specs/twice.yaml", "name: twice\nformula: 2 * x\nplatforms:\n  cpu: {kernel: custom}\n")
 
-    assert "must define `forward(target, x)`" in project.opgen("generate", status=2).stderr
+    assert f"must define `{wanted}" in opgen("generate", status=2)
 
 
 def test_an_ascend_c_kernel_hands_over_its_class(project):

@@ -1,12 +1,13 @@
 """What an operator asks of its recipe."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from ..dispatch import Arguments
 from ..target import Unfused
+from .strides import Shape, dense_strides
 
 
 class Recipe:
@@ -48,10 +49,41 @@ class Recipe:
         taken = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
         fresh = []
         for result in results if isinstance(results, tuple | list) else [results]:
-            shared = result._is_view() or any(torch._C._is_alias_of(result, other) for other in taken)  # type: ignore[attr-defined]
+            shared = result._is_view() or _shares_memory(result, taken)
             fresh.append(result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous())
             taken.append(fresh[-1])
         return tuple(fresh) if isinstance(results, tuple | list) else fresh[0]
+
+    def settle(self, results: Any, arguments: Arguments) -> Any:
+        """`conform` for a custom kernel. Its results have no history, so they are copied only where they must be."""
+        values = results if isinstance(results, tuple | list) else [results]
+        if not all(isinstance(value, torch.Tensor) for value in values):
+            raise TypeError(f"the custom kernel's `forward` must return tensors, and returned {results!r}")
+        fresh = unshared(values, arguments, self.result_strides(arguments))
+        return fresh[0] if len(fresh) == 1 else tuple(fresh)
+
+    def result_strides(self, arguments: Arguments) -> Mapping[Shape, Shape]:
+        """The strides that `fake` gives a result of each shape. Any other is contiguous."""
+        return {}
+
+
+def unshared(
+    values: Iterable[torch.Tensor], others: Iterable[object], strides: Mapping[Shape, Shape]
+) -> list[torch.Tensor]:
+    """What an operator may return: dense tensors that are no views, and share memory with nothing."""
+    taken = [other for other in others if isinstance(other, torch.Tensor)]
+    start = len(taken)
+    for value in values:
+        wanted = strides.get(value.shape) or dense_strides(value.shape)
+        if value.stride() != wanted or value.storage_offset() or _shares_memory(value, taken):
+            taken.append(value.new_empty_strided(value.shape, wanted).copy_(value))
+        else:
+            taken.append(value.detach() if value._is_view() else value)
+    return taken[start:]
+
+
+def _shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+    return any(torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined]
 
 
 def require_usual_version(source: torch.Tensor) -> None:

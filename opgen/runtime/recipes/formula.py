@@ -125,6 +125,7 @@ class Formula(Recipe):
         self.spanning = spanning
         self.is_row_wise = reduces or any(count > 1 for count in tensors.values())
         self.plan = lru_cache(maxsize=1024)(self._plan)
+        self._known_call = lru_cache(maxsize=1024)(self._call)
 
     def call(self, target: Target, *tensors: torch.Tensor) -> Call:
         return self.plan(target, describe(tensors))
@@ -152,6 +153,13 @@ class Formula(Recipe):
             for value, result in zip(laid_out, call.results, strict=True)
         ]
         return unpacked(fresh)
+
+    def result_strides(self, arguments: Arguments) -> Mapping[Shape, Shape]:
+        try:
+            call = self._known_call(describe(arguments[position] for position in self.positions))
+        except Unsupported:  # a custom kernel may take more than the formula does
+            return {}
+        return {result.shape: result.strides for result in call.results}
 
     def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
         ranks = {position: arguments[position].dim() - batched[position] for position in self.positions}
