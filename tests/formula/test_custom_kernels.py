@@ -71,6 +71,34 @@ def test_results_may_share_memory_and_lie_in_any_order(project):
     project.simulate("cpu", script)
 
 
+def test_a_kept_buffer_and_a_backward_that_misreads_needs_fail(project):
+    kernel = """
+    KEPT = {}
+
+    def forward(target, x, y):
+        result = x + y
+        return KEPT.setdefault((result.shape, result.dtype), result).copy_(result)
+
+    def backward(target, needs, grad, x, y):
+        return (grad.sum_to_size(x.shape), grad.sum_to_size(y.shape)) if needs[0] else (None, None)
+    """
+    project.write("specs/plus/cpu.py", kernel)
+    project.write("specs/plus.yaml", "name: plus\nformula: x + y\ndtypes: [fp32]\nplatforms: {cpu: {kernel: custom}}\n")
+    project.opgen("generate")
+    script = """
+    import pytest
+    from ops.plus.kernel import custom_cpu
+    from ops.plus.test import kernel_level, op_level
+
+    with pytest.raises(AssertionError, match="two calls return the same memory"):
+        kernel_level.run("cpu")
+    custom_cpu.forward = lambda target, x, y: x + y
+    with pytest.raises(AssertionError, match="argument 0 frozen"):
+        op_level.run("cpu")
+    """
+    project.simulate("cpu", script)
+
+
 @pytest.mark.parametrize(
     ("kernel", "wanted"),
     [

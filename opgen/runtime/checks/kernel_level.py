@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments, run_inside
+from ..gradients import as_tuple
 from .cases import Case, place, repeated
 from .compare import check_identical
 from .expected import Expected, expected_gradients, incoming_gradients, is_floating
@@ -69,6 +70,9 @@ def _check_forward(subject: Subject, case: Case, values: Arguments, expected: Se
     subject.reseed()
     again = run_inside(subject.backend.forward, case.placed(values, subject.device))
     subject.check_repeats(f"{case.id}, called again", again, results)
+    for first, second in zip(as_tuple(results), as_tuple(again), strict=True):
+        is_reused = torch.is_tensor(first) and first.numel() and torch._C._is_alias_of(first, second)  # type: ignore[attr-defined]
+        ensure(not is_reused, f"{case.id}: two calls return the same memory, so the second overwrites the first")
     return error
 
 
