@@ -134,13 +134,18 @@ class NewOperator(Operator):
         moved = [item if axis is None else item.movedim(axis, 0) for item, axis in zip(positional, axes, strict=True)]
         if (whole := self.recipe.batch(moved, [axis is not None for axis in axes])) is not None:
             return self.overload(*whole, **named), 0
-        items = [
-            as_tuple(
-                self.overload(
-                    *(item if axis is None else item[index] for item, axis in zip(moved, axes, strict=True)), **named
-                )
+
+        def call(index: int) -> tuple[Any, ...]:
+            pairs = zip(moved, axes, strict=True)
+            return as_tuple(
+                self.overload(*(item if axis is None else _item(item, index) for item, axis in pairs), **named)
             )
-            for index in range(info.batch_size)
-        ]
-        stacked = tuple(torch.stack(results) for results in zip(*items, strict=True))
+
+        items = map(call, range(max(info.batch_size, 1)))
+        stacked = tuple(torch.stack(results)[: info.batch_size] for results in zip(*items, strict=True))
         return (stacked[0], 0) if len(stacked) == 1 else (stacked, (0,) * len(stacked))
+
+
+def _item(batch: torch.Tensor, index: int) -> torch.Tensor:
+    """An empty batch gives zeros, which show the shapes of the results."""
+    return batch[index] if len(batch) else batch.new_zeros(batch.shape[1:])

@@ -81,6 +81,7 @@ def test_constants_at_the_ends_of_the_range(project):
     for device in ("cpu", "mlu"):
         results = [result.tolist() for result in ends(x.to(device))]
         assert results[:3] == [[-math.inf, -math.inf, 3], [-2, 0, 3], [math.inf, 1, 0]], results
+    assert torch.func.vmap(ends)(torch.ones(0, 3))[0].shape == (0, 3)
     wide = ends_reference(x.double())
     assert wide[0][0] == -1e39 and wide[3].tolist() == [0.2, 0.2, 0.1]
     """

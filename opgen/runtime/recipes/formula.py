@@ -47,10 +47,11 @@ def widen(*values: Any) -> list[torch.Tensor]:
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     dtype = torch.promote_types(result_dtype(*tensors), torch.float32)
     device = _device([tensor.device for tensor in tensors])
+    # `torch.full` refuses a number that the dtype cannot hold, where a kernel takes it as infinity.
     return [
         value.to(device, dtype)
         if isinstance(value, torch.Tensor)
-        else torch.full((), value, dtype=dtype, device=device)
+        else torch.ones((), dtype=dtype, device=device) * value
         for value in values
     ]
 
