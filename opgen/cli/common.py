@@ -27,6 +27,9 @@ Platform = Annotated[
         "--platform", "-p", help="A platform's name or alias.", show_default=False, autocompletion=any_platform
     ),
 ]
+PlatformArgument = Annotated[
+    str, typer.Argument(help="A platform's name or alias.", show_default=False, autocompletion=any_platform)
+]
 Platforms = Annotated[
     list[str] | None,
     typer.Option("--platform", "-p", help="Repeat it for several.", show_default=False, autocompletion=any_platform),

@@ -1,14 +1,10 @@
 """`install-compiler`."""
 
-from typing import Annotated
-
-import typer
-
-from opgen.cli.common import current_workspace
+from opgen.cli.common import PlatformArgument, current_workspace
 from opgen.errors import InputError
 
 
-def install_compiler(platform: Annotated[str, typer.Argument(show_default=False)]) -> None:
+def install_compiler(platform: PlatformArgument) -> None:
     """Download the vendor's Triton compiler into opgen's cache, so that `verify` can compile for a chip without it."""
     from opgen.verify.compiling.compilers import Compiler
 

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from opgen.cli.common import current_workspace
+from opgen.cli.common import PlatformArgument, current_workspace
 
 
 def simulate(
-    platform: Annotated[str, typer.Argument(show_default=False)],
+    platform: PlatformArgument,
     script: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARG]...", show_default=False)],
 ) -> None:
     """Run `python SCRIPT ARG...` with the platform's stand-in device present, and the output folder importable."""
