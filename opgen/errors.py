@@ -1,6 +1,7 @@
 """The failures that a user can cause, each with what the command line needs to report it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from unicodedata import normalize
@@ -55,6 +56,19 @@ class SpecError(Exception):
     def __init__(self, message: str, *path: str | int) -> None:
         super().__init__(message)
         self.path: KeyPath = path
+
+
+@contextmanager
+def as_input_error() -> Iterator[None]:
+    """For checking an option with a validator of specs, which raises ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def in_line_order(problems: Iterable[Problem]) -> list[Problem]:
+    return sorted(problems, key=lambda problem: problem.location.line if problem.location else 0)
 
 
 def unknown(kind: str, word: str, choices: Iterable[str]) -> str:

@@ -75,6 +75,11 @@ def platform_module(platform: str) -> str:
     return platform.replace("-", "_")
 
 
+def backend_file(platform: str) -> str:
+    """The platform's own module, inside an operator's package."""
+    return f"kernel/{platform_module(platform)}.py"
+
+
 def kernel_module(kernel: str, *variant: str) -> str:
     """The module of a kernel source. Platforms with the same `variant` flags share it."""
     return "_".join((kernel, "level", *variant))

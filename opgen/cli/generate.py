@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from opgen.cli.common import Operators, carry_out, current_workspace, progress, summarise
-from opgen.errors import BlockedError, InputError
+from opgen.errors import BlockedError
 from opgen.spec.document import normalised, shown
 from opgen.workspace import writer
 from opgen.workspace.plan import Change, Plan
@@ -25,7 +25,7 @@ def generate(
     with writer.locked(workspace):
         specs = yaml_files(workspace.specs)
         if not specs and not (workspace.specs.is_dir() and workspace.output.is_dir()):
-            raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
+            raise workspace.no_specs_error()
         check_operators(operators or (), specs)
         plan = Plan(workspace)
         plan.add_generated(workspace.packages(track=progress("Rendering")), set(operators) if operators else None)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from opgen.cli.common import carry_out, commit, summarise
-from opgen.errors import InputError
+from opgen.errors import as_input_error
 from opgen.spec.document import shown
 from opgen.spec.values import one_of
 from opgen.translation import LANGUAGES
@@ -32,10 +32,8 @@ def init(
     """Make a workspace: settings, a first operator, CI and a pull-request checklist. No file is overwritten."""
     from opgen.workspace.scaffold import installed_from, own_scaffold, rendered_scaffold
 
-    try:
+    with as_input_error():
         language = one_of("language", LANGUAGES, language)
-    except ValueError as error:
-        raise InputError(str(error)) from None
     root = folder.resolve()
     if template is None:
         scaffold = own_scaffold(root, language)

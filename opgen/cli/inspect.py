@@ -1,4 +1,4 @@
-"""`explain` and `list`: the commands that only read."""
+"""`explain`, `list` and `schema`: the commands that only read."""
 
 import sys
 from typing import Annotated

@@ -39,7 +39,7 @@ def add_platform(
         profile = workspace.profile(platform)
         names = list(dict.fromkeys(operators or yaml_files(workspace.specs)))
         if not names:
-            raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
+            raise workspace.no_specs_error()
         drafts = _ported(workspace, names, profile, kernel)
         plan = commit(workspace, drafts)
         outcome = _Outcome(plan)
@@ -73,9 +73,8 @@ def _ported(workspace: Workspace, names: Sequence[str], profile: Profile, kernel
     for source in progress("Porting")(find_specs(workspace, names)):
         try:
             draft = with_added_platform(workspace, source, profile.name, kernel)
-            drafts.append(
-                draft if draft is source and source.path.exists() else signed(workspace, draft, [profile.name])
-            )
+            is_unchanged = draft is source and source.path.exists()
+            drafts.append(draft if is_unchanged else signed(workspace, draft, [profile.name]))
         except InputError as error:
             problems += error.problems
     if problems:

@@ -12,7 +12,6 @@ import typer
 from opgen.cli.common import Operators, Platforms, current_workspace
 from opgen.errors import InputError, unknown
 from opgen.lowering.package import Package
-from opgen.spec.document import shown
 from opgen.workspace.workspace import select
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ def verify(
         raise typer.Exit(show(checks, as_json, as_markdown, workspace.settings.language))
     everything = workspace.load()
     if not everything:
-        raise InputError(f"there are no specs in {shown(workspace.specs)}; start one with `opgen new-op`")
+        raise workspace.no_specs_error()
     platforms = [workspace.profile(name).name for name in platform or ()]
     packages = _listing(select(everything, operators or ()), platforms, are_named=bool(operators))
     options = Options(
@@ -72,9 +71,10 @@ def verify(
     with ProgressLines() as progress:
         checks, trials = Verification(workspace, everything, packages, options).run(progress.expect, progress.advance)
     code = show(checks, as_json, as_markdown, workspace.settings.language)
-    for wanted, store in ((update_baseline, store_baselines), (record, store_records)):
-        for message in store(workspace, trials) if wanted else ():
-            print(message, file=sys.stderr)
+    if update_baseline:
+        sys.stderr.writelines(f"{line}\n" for line in store_baselines(workspace, trials))
+    if record:
+        sys.stderr.writelines(f"{line}\n" for line in store_records(workspace, trials))
     raise typer.Exit(code)
 
 

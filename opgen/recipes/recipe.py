@@ -81,9 +81,6 @@ class Recipe(ABC):
             if argument.type.base + argument.type.suffix not in self.roles[role].types:
                 wanted = " or ".join(self.roles[role].types)
                 raise SpecError(f"the role `{role}` needs {wanted}, and `{name}` is {argument.type}", "roles", role)
-        if missing := [
-            name for name, role in self.roles.items() if role.absent is None and name not in self.spec.roles
-        ]:
-            raise SpecError(
-                f"`roles` must say which argument is {' and '.join(f'`{name}`' for name in missing)}", "roles"
-            )
+        needed = [name for name, role in self.roles.items() if role.absent is None]
+        if missing := [f"`{name}`" for name in needed if name not in self.spec.roles]:
+            raise SpecError(f"`roles` must say which argument is {' and '.join(missing)}", "roles")

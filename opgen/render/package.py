@@ -3,7 +3,7 @@
 from opgen.lowering.kernel import Source
 from opgen.lowering.package import Package
 from opgen.lowering.signature import signature_of
-from opgen.naming import Scope, platform_module
+from opgen.naming import Scope, backend_file
 from opgen.render.renderer import Renderer
 from opgen.render.reports import Standing, performance_files
 from opgen.spec.evidence import DEVICE_CHECKS, LEVELS
@@ -47,7 +47,7 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
         if source.path not in files:
             files[source.path] = renderer.render(source, shared, origin)
     for port in package.ports:
-        backend = Source(f"kernel/{platform_module(port.name)}.py", "platform/backend.py.jinja", {"port": port})
+        backend = Source(backend_file(port.name), "platform/backend.py.jinja", {"port": port})
         files[backend.path] = renderer.render(backend, shared, origin)
     # Reports come last, since a record is fresh only for the files as they are above.
     standings = [Standing.of(package, port, files.__getitem__) for port in package.ports]

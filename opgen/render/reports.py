@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from opgen.lowering.package import Package, Port
-from opgen.naming import platform_module
+from opgen.naming import backend_file
 from opgen.render.renderer import BANNER_MARK
 from opgen.spec.evidence import DEVICE_CHECKS, Record, Timing
 from opgen.translation import Phrase
@@ -19,7 +19,7 @@ _SIGNATURE = re.compile(r"\A(#.*\n)*")
 
 def fingerprint(port: Port, text_of: Callable[[str], str]) -> str:
     """A hash of one platform's kernel sources, tiling and cases. `text_of` reads a file of the package."""
-    backend = f"kernel/{platform_module(port.name)}.py"
+    backend = backend_file(port.name)
     sources = [source.path for source in port.kernel.sources if not source.path.endswith(".md")]
     texts = {name: _BANNER.sub("", text_of(name).replace("\r\n", "\n")) for name in (backend, *sources, *_CASES)}
     texts[backend] = _SIGNATURE.sub("", texts[backend])

@@ -6,7 +6,8 @@ import os
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
@@ -18,6 +19,15 @@ _DEVICE_SOURCE = Path(__file__).with_name("device.cpp")
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opgen"
+
+
+@contextmanager
+def making(entry: Path) -> Iterator[None]:
+    """One process at a time makes an entry of the cache, so look again for it once inside."""
+    entry.parent.mkdir(parents=True, exist_ok=True)
+    with entry.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
 
 
 def _compiler() -> list[str]:
@@ -34,9 +44,7 @@ def shared_library(name: str, fingerprint: bytes, arguments: Sequence[str]) -> P
     library = cache_folder() / f"{name}-{hashlib.sha256(fingerprint).hexdigest()[:16]}.so"
     if library.exists():
         return library
-    library.parent.mkdir(parents=True, exist_ok=True)
-    with library.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with making(library):
         if not library.exists():
             partial = library.with_suffix(".partial")
             command = [*_compiler(), "-std=c++20", "-shared", "-fPIC", *arguments, "-o", str(partial)]

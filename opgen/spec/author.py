@@ -1,4 +1,4 @@
-"""Who signs a port: `alice-2026-03-14-cambricon <alice@example.com>`."""
+"""Who signs a port: `ada-2026-03-14-cambricon <ada@example.com>`."""
 
 import re
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from opgen.errors import InputError, Problem, TextError, unknown
+from opgen.errors import InputError, Problem, TextError, in_line_order, unknown
 from opgen.spec.document import Document
 
 _EXPECTED = {
@@ -45,7 +45,7 @@ def validate(model: type[ModelType], document: Document, context: Mapping[str, o
     except ValidationError as error:
         problems += [_problem(model, document, details) for details in error.errors()]
     if problems:
-        raise InputError(*sorted(problems, key=lambda item: item.location.line if item.location else 0))
+        raise InputError(*in_line_order(problems))
     return result
 
 

@@ -137,9 +137,9 @@ class Schema:
         if keywords := [index for index, argument in enumerate(self.arguments) if argument.keyword_only]:
             parts.insert(keywords[0], "*")
         results = ", ".join(map(str, self.results))
-        return f"{self.qualified_name}({', '.join(parts)}) -> " + (
-            results if len(self.results) == 1 else f"({results})"
-        )
+        if len(self.results) != 1:
+            results = f"({results})"
+        return f"{self.qualified_name}({', '.join(parts)}) -> {results}"
 
 
 def parse_schema(text: str) -> Schema:

@@ -118,9 +118,8 @@ class Gate:
             return 0.0
         if row.ours_ms is None:
             return math.inf
-        same_native = self.package.operator.schema.is_override or self.baseline.reference == reference_digest(
-            self.folder
-        )
+        is_override = self.package.operator.schema.is_override
+        same_native = is_override or self.baseline.reference == reference_digest(self.folder)
         machine = row.native_ms / entry.native_ms if same_native and row.native_ms and entry.native_ms else 1.0
         return row.ours_ms / entry.metrics.latency_ms / max(machine, _FASTEST_MACHINE)
 
@@ -148,11 +147,9 @@ class Gate:
             then=f"{expected[worst.case, worst.direction].metrics.latency_ms:.4g}",
             rounds=_MOST_ROUNDS,
         )
-        return (
-            ("fail", verdict, notes)
-            if slowdown > FAIL
-            else ("pass", Phrase("within 30% of the baseline"), [verdict, *notes])
-        )
+        if slowdown > FAIL:
+            return "fail", verdict, notes
+        return "pass", Phrase("within 30% of the baseline"), [verdict, *notes]
 
 
 def _summary(rows: Sequence[Timing]) -> str:

@@ -112,16 +112,13 @@ def _baseline(workspace: Workspace, trial: Trial) -> Baseline:
         "env_fingerprint": {name: trial.site.environment.get(name) for name in _FINGERPRINTED},
     }
     prefix = f"ops.{trial.package.name}.{trial.port.profile.tag or trial.port.name}"
-    cases = {
-        # The headline case has the id that `perf_cases` gives it.
-        f"{prefix}.{row.direction}{'' if row.headline else f'.{row.case}'}": BaselineCase(
-            metrics=Metrics(latency_ms=row.ours_ms, GBps=row.ours_GBps),
-            **row.model_dump(include={"warmup", "iters", "case", "direction", "native_ms"}),
-            **provenance,
-        )
-        for row in trial.timings
-        if row.ours_ms
-    }
+    cases = {}
+    for row in trial.timings:
+        if row.ours_ms:
+            suffix = "" if row.headline else f".{row.case}"  # the headline has the id that `perf_cases` gives it
+            metrics = Metrics(latency_ms=row.ours_ms, GBps=row.ours_GBps)
+            method = row.model_dump(include={"warmup", "iters", "case", "direction", "native_ms"})
+            cases[f"{prefix}.{row.direction}{suffix}"] = BaselineCase(metrics=metrics, **method, **provenance)
     return Baseline(
         schema=1,
         device=trial.port.name,

@@ -42,9 +42,8 @@ class Check:
 
     def as_json(self) -> dict[str, object]:
         detail = "; ".join(filter(None, (self.detail, *self.notes, self.advice)))
-        return {name: getattr(self, name) for name in ("op", "platform", "check", "status", "evidence")} | {
-            "detail": detail
-        }
+        fields = {name: getattr(self, name) for name in ("op", "platform", "check", "status", "evidence")}
+        return {**fields, "detail": detail}
 
 
 def verdict(operator: str, check: str, faults: Sequence[str], success: str) -> Check:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opgen.lowering.package import Package, Port
-from opgen.naming import platform_module
+from opgen.naming import backend_file
 from opgen.spec.author import Author
 from opgen.translation import Phrase
 from opgen.verify.results import Check, Status
@@ -18,7 +18,7 @@ def check_signature(workspace: Workspace, package: Package, ports: Sequence[Port
     findings: dict[Status, list[str]] = {"fail": [], "not-run": [], "pass": []}
     for port in ports:
         if author := port.platform.entry.author:
-            backend = workspace.package_folder(package.name) / "kernel" / f"{platform_module(port.name)}.py"
+            backend = workspace.package_folder(package.name) / backend_file(port.name)
             status, text = _judge(author, spec, backend)
             findings[status].append(Phrase("{label}: {text}", label=port.name, text=text))
     status = next((status for status, texts in findings.items() if texts), "not-run")

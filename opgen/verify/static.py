@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opgen.lowering.package import Package
-from opgen.naming import platform_module
+from opgen.naming import backend_file
 from opgen.spec.document import shown
 from opgen.spec.evidence import LEVELS
 from opgen.translation import Phrase
@@ -42,7 +42,7 @@ def reader(folder: Path) -> Callable[[str], str]:
 
 
 def check_files(package: Package, folder: Path) -> Check:
-    backends = [f"kernel/{platform_module(port.name)}.py" for port in package.ports]
+    backends = [backend_file(port.name) for port in package.ports]
     sources = [source.path for port in package.ports for source in port.kernel.sources]
     names = dict.fromkeys([*_CORE_FILES, *backends, *sources])
     empty = [name for name in names if not _COMMENT_LINES.sub("", text_of(folder / name)).strip()]

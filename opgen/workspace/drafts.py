@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
 
-from opgen.errors import InputError, Location, Problem, TextError
+from opgen.errors import InputError, Location, Problem, TextError, as_input_error
 from opgen.formula.parse import parse_formula
 from opgen.naming import check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
@@ -41,11 +41,9 @@ class Request:
 
 
 def new_spec(workspace: Workspace, request: Request) -> SpecSource:
-    try:
+    with as_input_error():
         check_operator_name(request.name)
         dtypes = list(dict.fromkeys(dtype_name(part) for text in request.dtypes for part in text.split(",")))
-    except ValueError as error:
-        raise InputError(str(error)) from None
     draft = _copied(workspace, request, request.like) if request.like else _written(workspace, request, dtypes)
     existing = yaml_files(workspace.specs).get(request.name)
     if existing is None:
@@ -200,10 +198,8 @@ def _imported(workspace: Workspace, original: Path) -> SpecSource:
 def with_added_platform(workspace: Workspace, source: SpecSource, platform: str, kernel: str | None) -> SpecSource:
     """`source` itself, if it lists the platform already and with that kernel."""
     name = workspace.profile(platform).name
-    try:
+    with as_input_error():
         kernel = kernel and one_of("kernel", KERNELS, kernel)
-    except ValueError as error:
-        raise InputError(str(error)) from None
     if not isinstance(source.document.data.get("platforms"), dict | list):
         return source  # loading it reports that, with all else that is wrong
     if name in spellings(source.document, workspace.profiles):

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from opgen.lowering.package import Package, Port
-from opgen.naming import platform_module
+from opgen.naming import backend_file
 from opgen.spec.document import read_text, shown
 from opgen.workspace.plan import Plan
 
@@ -28,7 +28,7 @@ def entries_to_add(plan: Plan) -> Iterator[str]:
     ported = {
         package.name
         for package in packages
-        if any(folders[package.name] / f"kernel/{platform_module(port.name)}.py" in created for port in package.ports)
+        if any(folders[package.name] / backend_file(port.name) in created for port in package.ports)
     }
 
     contents = _parsed(read_text(catalog)) if catalog.is_file() else {}

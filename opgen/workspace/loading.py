@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
-from opgen.errors import InputError, Problem, SpecError
+from opgen.errors import InputError, Problem, SpecError, in_line_order
 from opgen.lowering.package import Package, lower, shared_sources
 from opgen.recipes.operator import resolve
 from opgen.spec.base import keys, validate
@@ -53,7 +53,7 @@ class Loading:
         self._check_dispatch_keys()
         package = self._lowered(spec) if spec else None
         if package is None or self.problems:
-            raise InputError(*sorted(self.problems, key=lambda item: item.location.line if item.location else 0))
+            raise InputError(*in_line_order(self.problems))
         return package
 
     def _lowered(self, spec: Spec) -> Package | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from opgen.errors import InputError
+from opgen.errors import InputError, as_input_error
 from opgen.naming import check_platform_name
 from opgen.spec.base import model_at
 from opgen.spec.document import read_text, shown
@@ -33,10 +33,8 @@ class ProfileRequest:
 
 
 def new_profile(workspace: Workspace, request: ProfileRequest) -> tuple[Path, str]:
-    try:
+    with as_input_error():
         check_platform_name(request.name)
-    except ValueError as error:
-        raise InputError(str(error)) from None
     original = workspace.profile(request.like)
     if (request.device or original.device) == "cpu":
         raise InputError("a new platform needs a device of its own; give --device, or copy an accelerator")

@@ -42,10 +42,10 @@ def rendered_scaffold(
     with TemporaryDirectory() as scratch:
         try:
             source = Path(determine_repo_dir(template, BUILTIN_ABBREVIATIONS, Path(scratch, "clones"), None, True)[0])
-            if not run_hooks and (
-                keys := _IMPORTING_KEYS & set(json.loads((source / "cookiecutter.json").read_bytes()))
-            ):
-                raise InputError(f"`{min(keys)}` in {template} can run its own code; if you trust it, add --run-hooks")
+            importing = _IMPORTING_KEYS & set(json.loads((source / "cookiecutter.json").read_bytes()))
+            if importing and not run_hooks:
+                key = min(importing)
+                raise InputError(f"`{key}` in {template} can run its own code; if you trust it, add --run-hooks")
             made = cookiecutter(
                 str(source),
                 no_input=not ask,

@@ -7,9 +7,9 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from opgen.errors import InputError, Location, Problem, unknown
+from opgen.errors import InputError, Location, Problem, as_input_error, unknown
 from opgen.lowering.package import Package
-from opgen.naming import collision_key, platform_module
+from opgen.naming import backend_file, collision_key
 from opgen.render.renderer import Renderer
 from opgen.resources import CATALOGUE
 from opgen.spec.base import validate
@@ -82,6 +82,9 @@ class Workspace:
     def runtime(self) -> Path:
         return self.output / "opgen_runtime"
 
+    def no_specs_error(self) -> InputError:
+        return InputError(f"there are no specs in {shown(self.specs)}; start one with `opgen new-op`")
+
     def package_folder(self, operator: str) -> Path:
         return self.output / "ops" / operator
 
@@ -112,10 +115,8 @@ class Workspace:
         return Profiles(profiles)
 
     def profile(self, name: str) -> Profile:
-        try:
+        with as_input_error():
             return self.profiles.named(name)
-        except ValueError as error:
-            raise InputError(str(error)) from None
 
     def load(self, drafts: Iterable[SpecSource] = ()) -> dict[str, Package]:
         return {package.name: package for package in self.packages(drafts)}
@@ -144,7 +145,7 @@ class Workspace:
         return Loading(source.document, source.files, self.profiles, self.settings.namespace, previous_kernel).package()
 
     def _generated_kernel(self, operator: str, platform: str) -> str:
-        backend = self.package_folder(operator) / "kernel" / f"{platform_module(platform)}.py"
+        backend = self.package_folder(operator) / backend_file(platform)
         found = re.search(rb'kernel="(\w+)"', backend.read_bytes()) if backend.is_file() else None
         return found[1].decode() if found else ""
 

@@ -1,6 +1,5 @@
 """The compilers that need no device: where each lives, and its verdicts, which are cached by content."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -17,7 +16,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from opgen.errors import BlockedError
-from opgen.sim.build import cache_folder
+from opgen.sim.build import cache_folder, making
 from opgen.spec.profile import Profile
 from opgen.verify.compiling.launch import Launch
 
@@ -69,9 +68,7 @@ class Compiler:
         return not self.requirements or ((self.home / "installed").exists() and self.python.exists())
 
     def install(self) -> None:
-        self.home.parent.mkdir(parents=True, exist_ok=True)
-        with self.home.with_suffix(".lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with making(self.home):
             if self.is_installed:
                 return
             try:
@@ -112,9 +109,8 @@ class Compiler:
                             return
                         if not (line := driver.stdout.readline()):
                             log.seek(0)
-                            yield Verdict(
-                                f"the compiler crashed: {log.read()[-500:].decode(errors='replace')}", lasting=False
-                            )
+                            said = log.read()[-500:].decode(errors="replace")
+                            yield Verdict(f"the compiler crashed: {said}", lasting=False)
                             return
                         yield Verdict(**json.loads(line))
                 finally:

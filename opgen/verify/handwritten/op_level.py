@@ -107,9 +107,8 @@ def check_behaviour(
     faults += [f"{cause}, {findings[kind]}; {cure}" for kind, (cause, cure) in _FINDINGS.items() if kind in findings]
     if faults:
         raise AssertionError("\n".join(faults))
-    return _success(samples, cases), [
-        f"{text}, {findings[kind]}" for kind, text in _REMARKS.items() if kind in findings
-    ]
+    remarks = [f"{text}, {findings[kind]}" for kind, text in _REMARKS.items() if kind in findings]
+    return _success(samples, cases), remarks
 
 
 def _counts(counter: _EmptyCounter) -> bool:
@@ -169,9 +168,7 @@ def _success(samples: Mapping[str, Sequence[Sample]], cases: Sequence[_Case]) ->
     if unjudged := [name for name in samples if all(case.name != name for case in compared)]:
         raise NotJudged(f"the values of {', '.join(unjudged)} are not judged: each call is random, refused or invalid")
     gradients = sum(bool(case.ours.gradients) for case in compared)
-    random = (
-        f"; the values of {len(served) - len(compared)} random calls are not judged"
-        if len(served) > len(compared)
-        else ""
-    )
-    return f"{reached}; {len(compared)} calls match native, {gradients} of them with gradients{random}"
+    detail = f"{reached}; {len(compared)} calls match native, {gradients} of them with gradients"
+    if random_calls := len(served) - len(compared):
+        detail += f"; the values of {random_calls} random calls are not judged"
+    return detail
