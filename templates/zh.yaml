@@ -209,12 +209,12 @@ Two dimensions.: 二维。
 Rows of the table. Any other value stops the kernel.: 表的行号。其他取值会使内核停止。
 The shape of the indices, and then the table's width.: 索引的形状，后接表的宽度。
 '{block} elements: {parts} = {total} B': '{block} 个元素：{parts} = {total} B'
-input queue {buffers} × {count} × {size} B: 输入队列 {buffers} × {count} × {size} B
-result queue {buffers} × {count} × {size} B: 结果队列 {buffers} × {count} × {size} B
-scratch {size} B: 暂存区 {size} B
-row values {count} × {size} B: 行值 {count} × {size} B
-temporaries {count} × {size} B: 临时量 {count} × {size} B
-masks {count} × {size} B: 掩码 {count} × {size} B
+input queue: 输入队列
+result queue: 结果队列
+scratch: 暂存区
+row values: 行值
+temporaries: 临时量
+masks: 掩码
 opgen's own model of the API, which is neither CANN's compiler nor a chip: opgen 自己的 API 模型，既不是 CANN 编译器，也不是芯片
 Backward: 反向
 '`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`

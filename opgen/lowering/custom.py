@@ -7,7 +7,7 @@ import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opgen.lowering.kernel import Kernel, Lowering, Platform, Source
+from opgen.lowering.kernel import Kernel, Lowering, Platform, Source, borrowed_backward
 from opgen.lowering.signature import signature_of
 from opgen.lowering.tiling import plan_tile
 from opgen.naming import platform_module
@@ -61,12 +61,9 @@ def _in_python(
             if function not in defined or not _takes(defined[function], len(passed)):
                 raise platform.error(f"`{place}` must define `{function}({', '.join(passed)})`", "kernel")
         source, has_backward = Source(path, text=text), "backward" in defined
-    otherwise = (
-        Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")
-    )
     bindings: dict[str, str] = {
         Phrase("Forward"): Phrase("`{place}`, beside the spec", place=place),
-        Phrase("Backward"): Phrase("the same file") if has_backward else otherwise,
+        Phrase("Backward"): Phrase("the same file") if has_backward else borrowed_backward(operator),
     }
     tilings = _tilings(operator, platform, generated)
     return Kernel(module, (source,), has_backward, rounds_once=False, bindings=bindings, tilings=tilings)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from opgen.lowering.gather import gather_context
-from opgen.lowering.kernel import Kernel, Platform, Source
+from opgen.lowering.kernel import Kernel, Platform, Source, borrowed_backward
 from opgen.naming import kernel_module, platform_module
 from opgen.recipes.operator import Operator
 from opgen.spec.model import Delegate
@@ -41,9 +41,6 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
     variant = [platform_module(platform.name)] if platform.entry.delegate else []
     module = kernel_module("delegate", *variant)
     calls = {"forward": _attribute(delegate.forward), "backward": delegate.backward and _attribute(delegate.backward)}
-    otherwise = (
-        Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")
-    )
     return Kernel(
         module,
         (Source(f"kernel/{module}.py", template, {**context, **calls}),),
@@ -52,7 +49,7 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
         has_history=delegate.backward is None and delegate.forward == operator.schema.qualified_name,
         bindings={
             Phrase("Forward"): f"`{delegate.forward}`",
-            Phrase("Backward"): f"`{delegate.backward}`" if delegate.backward else otherwise,
+            Phrase("Backward"): f"`{delegate.backward}`" if delegate.backward else borrowed_backward(operator),
         },
     )
 

@@ -2,7 +2,7 @@
 
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import role_values, signature_of
-from opgen.lowering.tiling import describe, plan_tile
+from opgen.lowering.tiling import copied_width, describe, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
@@ -19,7 +19,7 @@ def gather_context(operator: Operator) -> dict[str, object]:
 
 def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("triton")
-    width = 8 if {"float64", "int64"} & set(platform.dtypes) else 4
+    width = copied_width(platform)
     forward = plan_tile(platform, _FORWARD_VALUES, width)
     backward = plan_tile(platform, _BACKWARD_VALUES, width, may_shrink=True)
     return Kernel(

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from opgen.errors import SpecError
 from opgen.recipes.operator import Operator
 from opgen.spec.model import PlatformEntry
-from opgen.spec.profile import Profile
+from opgen.spec.profile import Profile, TilingDefaults
+from opgen.translation import Phrase
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,12 @@ class Platform:
     @property
     def name(self) -> str:
         return self.profile.name
+
+    @property
+    def tiling_defaults(self) -> TilingDefaults:
+        if self.profile.tiling is None:
+            raise self.error(f"the profile of `{self.name}` gives no `tiling`, which a tiled kernel needs")
+        return self.profile.tiling
 
     def error(self, message: str, *path: str) -> SpecError:
         return SpecError(message, "platforms", self.name, *path)
@@ -59,3 +66,8 @@ class Kernel:
 
 
 Lowering = Callable[[Operator, Platform], Kernel]
+
+
+def borrowed_backward(operator: Operator) -> Phrase:
+    """What differentiates a kernel that has no backward of its own."""
+    return Phrase("the native gradient") if operator.schema.is_override else Phrase("autograd through the reference")

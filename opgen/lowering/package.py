@@ -110,7 +110,7 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     platform = replace(_platform(operator, profile, entry), previous_kernel=previous_kernel)
     table = LOWERINGS[operator.recipe.name]
     generated = {kind: table[kind] for kind in profile.kernels if kind in table}
-    lowerings = {**generated, "custom": partial(custom.lower, generated=generated)}
+    lowerings: dict[str, Lowering] = {**generated, "custom": partial(custom.lower, generated=generated)}
     kind = entry.kernel or next(iter(lowerings))
     if kind not in lowerings:
         message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"

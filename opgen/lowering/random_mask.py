@@ -20,13 +20,10 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     interleaved = has_warps(platform)
     module = kernel_module("triton", "interleaved") if interleaved else kernel_module("triton")
     plan = plan_tile(platform, _LIVE_VALUES)
+    context = {**_context(operator), "interleaved": interleaved}
     return Kernel(
         module,
-        (
-            Source(
-                f"kernel/{module}.py", "triton/random_mask.py.jinja", _context(operator) | {"interleaved": interleaved}
-            ),
-        ),
+        (Source(f"kernel/{module}.py", "triton/random_mask.py.jinja", context),),
         has_backward=False,
         rounds_once=True,
         bindings=describe(plan),

@@ -2,7 +2,7 @@
 
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import role_values, signature_of
-from opgen.lowering.tiling import describe, plan_tile
+from opgen.lowering.tiling import copied_width, describe, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
@@ -12,7 +12,7 @@ _LIVE_VALUES = 3  # the elements, and their offsets on each side
 
 def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("triton")
-    plan = plan_tile(platform, _LIVE_VALUES, 8 if {"float64", "int64"} & set(platform.dtypes) else 4)
+    plan = plan_tile(platform, _LIVE_VALUES, copied_width(platform))
     return Kernel(
         module,
         (Source(f"kernel/{module}.py", "triton/strided_copy.py.jinja"),),
@@ -28,7 +28,9 @@ def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     module = kernel_module("torch")
     source = Source(f"kernel/{module}.py", "torch/strided_copy.py.jinja")
     bindings: dict[str, str] = {Phrase("Forward"): "`Tensor.copy_`"}
-    return Kernel(module, (source,), False, rounds_once=True, bindings=bindings, features=("channels_last",))
+    return Kernel(
+        module, (source,), has_backward=False, rounds_once=True, bindings=bindings, features=("channels_last",)
+    )
 
 
 def reference(operator: Operator) -> Source:

@@ -68,12 +68,18 @@ def has_warps(platform: Platform) -> bool:
     return bool(platform.profile.tiling and platform.profile.tiling.elements_per_warp)
 
 
+def copied_width(platform: Platform) -> int:
+    """The bytes to plan for each element of a kernel that moves values in their own dtype."""
+    return 8 if {"float64", "int64"} & set(platform.dtypes) else FLOAT32_BYTES
+
+
 def memory_budget(platform: Platform) -> Budget:
     memory, wanted = platform.profile.memory, platform.entry.ub
     if memory is None:
         raise platform.error(f"the profile of `{platform.name}` gives no `memory`, which a tiled kernel needs")
-    size = memory.size if wanted.size is None else wanted.size
-    reserve = wanted.reserve if wanted.reserve is not None else memory.reserve if wanted.size is None else 0
+    size, reserve = (memory.size, memory.reserve) if wanted.size is None else (wanted.size, 0)
+    if wanted.reserve is not None:
+        reserve = wanted.reserve
     if size > memory.size:
         message = (
             f"{format_bytes(size)} is more than the {format_bytes(memory.size)} of {memory.name} on {platform.name}"
@@ -86,9 +92,7 @@ def memory_budget(platform: Platform) -> Budget:
 
 def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, may_shrink: bool = False) -> TilePlan:
     """With `may_shrink`, as for a backward, the spec's `block` is an upper limit instead of a demand."""
-    defaults, wanted = platform.profile.tiling, platform.entry.tiling
-    if defaults is None:
-        raise platform.error(f"the profile of `{platform.name}` gives no `tiling`, which a tiled kernel needs")
+    defaults, wanted = platform.tiling_defaults, platform.entry.tiling
     if wanted.block and (wanted.block & (wanted.block - 1) or not SMALLEST_TILE <= wanted.block <= LARGEST_TILE):
         message = f"a Triton block is a power of two from {SMALLEST_TILE} to {LARGEST_TILE}, not {wanted.block}"
         raise platform.error(message, "tiling", "block")

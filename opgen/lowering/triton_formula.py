@@ -153,9 +153,8 @@ class _Writer:
         outputs = []
         for declared, root in zip(self.formula.results, self.graph.roots, strict=True):
             pointer, per_row = self.scope.claim("out_pointer"), declared.level is Level.ROW
-            outputs.append(
-                Output(pointer, [(f"{pointer} + {_ROW if per_row else 'offset'}", self.statements.text(root))], per_row)
-            )
+            address = f"{pointer} + {_ROW if per_row else 'offset'}"
+            outputs.append(Output(pointer, [(address, self.statements.text(root))], per_row))
         return outputs
 
     def _gradients(self) -> list[Output]:

@@ -55,7 +55,7 @@ class Statements:
         self.inputs = inputs
         self.running = shifts.running_sums(graph.roots)
         self.schedule = schedule(graph.roots, self.running)
-        self._helpers: dict[tuple[Node, str], str] = {}
+        self._companions: dict[tuple[Node, str], str] = {}
 
     def text(self, node: Node) -> str:
         # Triton would make a constant outside float32's normal range float64, and with it everything that it meets.
@@ -99,50 +99,55 @@ class Statements:
 
     def _lane_by_lane(self, node: Node, loop: Loop) -> None:
         """The lanes meet only once, after the loop, since that is the slow part."""
-        reduction, lanes, chunk = REDUCTIONS[node.operation], self._helper(node, "lanes"), self._helper(node, "chunk")
+        reduction, lanes, chunk = (
+            REDUCTIONS[node.operation],
+            self._companion(node, "lanes"),
+            self._companion(node, "chunk"),
+        )
         loop.before.append(f"{lanes} = tl.full([ROWS, COLUMNS], {python_constant(reduction.neutral)}, tl.float32)")
         loop.body.extend([f"{chunk} = {self._padded(node)}", f"{lanes} = {reduction.step.format(lanes, chunk)}"])
         loop.after.extend(self._across_lanes(node, self.text(node)))
 
     def _running_maximum(self, node: Node, loop: Loop) -> None:
         name = self.text(node)
-        so_far, earlier, chunk = (self._helper(node, suffix) for suffix in ("so_far", "earlier", "chunk"))
+        so_far, earlier, chunk = (self._companion(node, suffix) for suffix in ("so_far", "earlier", "chunk"))
         loop.before.append(f'{so_far} = tl.full([ROWS, 1], float("-inf"), tl.float32)')
         loop.body.extend(self._reduce(node, chunk))
         loop.body.append(f"{earlier} = {so_far}")
         loop.body.append(f"{so_far} = {REDUCTIONS['amax'].step.format(earlier, chunk)}")
         # Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums.
         loop.body.append(f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})')
-        loop.body.append(f"{self._helper(node, 'rescale')} = tl.exp({earlier} - {name})")
+        loop.body.append(f"{self._companion(node, 'rescale')} = tl.exp({earlier} - {name})")
         loop.after.append(f"{name} = {so_far}")
 
     def _running_sum(self, node: Node, loop: Loop) -> None:
-        name, chunk, maximum = self.text(node), self._helper(node, "chunk"), self.running[node]
+        name, chunk, maximum = self.text(node), self._companion(node, "chunk"), self.running[node]
         loop.before.append(f"{name} = tl.zeros([ROWS, 1], tl.float32)")
         loop.body.extend(self._reduce(node, chunk))
-        loop.body.append(f"{name} = {name} * {self._helper(maximum, 'rescale')} + {chunk}")
+        loop.body.append(f"{name} = {name} * {self._companion(maximum, 'rescale')} + {chunk}")
         loop.after.append(f'{name} = tl.where({self.text(maximum)} == float("-inf"), float("nan"), {name})')
 
     def _reduce(self, node: Node, name: str) -> list[str]:
-        return [f"{self._helper(node, 'lanes')} = {self._padded(node)}", *self._across_lanes(node, name)]
+        return [f"{self._companion(node, 'lanes')} = {self._padded(node)}", *self._across_lanes(node, name)]
 
     def _padded(self, node: Node) -> str:
         """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
         return f"tl.where(mask, {self.text(node.operands[0])}, {python_constant(REDUCTIONS[node.operation].neutral)})"
 
     def _across_lanes(self, node: Node, name: str) -> list[str]:
-        function, lanes = REDUCTIONS[node.operation].function, self._helper(node, "lanes")
+        function, lanes = REDUCTIONS[node.operation].function, self._companion(node, "lanes")
         lines = [f"{name} = {function}({lanes}, axis=1)[:, None]"]
         if node.operation != "sum" and not shifts.may_drop_nan(node, self.graph.roots):
-            nans = self._helper(node, "nans")
+            nans = self._companion(node, "nans")
             lines.append(f"{nans} = tl.where({lanes} != {lanes}, {lanes}, 0.0)  # {function} drops them")
             lines.append(f"{name} = {name} + tl.sum({nans}, axis=1)[:, None]")
         return lines
 
-    def _helper(self, node: Node, suffix: str) -> str:
-        if (node, suffix) not in self._helpers:
-            self._helpers[node, suffix] = self.scope.claim(f"{self.text(node)}_{suffix}")
-        return self._helpers[node, suffix]
+    def _companion(self, node: Node, suffix: str) -> str:
+        """The name of a variable that goes with a reduction, the same each time that it is asked for."""
+        if (node, suffix) not in self._companions:
+            self._companions[node, suffix] = self.scope.claim(f"{self.text(node)}_{suffix}")
+        return self._companions[node, suffix]
 
     def _statements(self, node: Node, column: Sequence[str], options: str) -> list[str]:
         name = self.text(node)

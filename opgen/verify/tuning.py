@@ -45,8 +45,7 @@ def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Can
 
 def _settings(port: Port) -> Iterator[dict[str, int]]:
     """Beside the tile's size, a chip with warps is sensitive to their number, and any other to that of programs."""
-    defaults = port.profile.tiling
-    assert defaults
+    defaults = port.platform.tiling_defaults
     if lanes := defaults.elements_per_warp:
         others = [{"elements_per_warp": count} for count in (max(lanes // 2, 1), lanes, lanes * 2)]
     else:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from opgen.formula import graph
 from opgen.formula.graph import Level, Node, walk
@@ -12,7 +12,7 @@ from opgen.lowering.ascendc.emitter import Dataflow, Emitter, Store
 from opgen.lowering.ascendc.functions import NATIVE, lowered
 from opgen.lowering.ascendc.interface import Attribute, CannOperator, Tensor
 from opgen.lowering.ascendc.memory import SCRATCH_FLOATS, Footprint
-from opgen.lowering.ascendc.names import CppScope, entry_name, float_literal
+from opgen.lowering.ascendc.names import CppScope, braced, entry_name, float_literal
 from opgen.lowering.values import noun
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
@@ -163,25 +163,21 @@ class _Direction:
     def _attribute(self, name: str) -> Attribute:
         argument = self.operator.schema.argument(name)
         assert argument
-        attribute = Attribute(self.names[name], argument.type.base in ("int", "SymInt"), None)
+        is_integer, text = argument.type.base in ("int", "SymInt"), argument.default or ""
         try:
-            default = (
-                str(int(argument.default or ""))
-                if attribute.is_integer
-                else float_literal(float(argument.default or ""))
-            )
+            default = str(int(text)) if is_integer else float_literal(float(text))
         except ValueError:
-            return attribute
-        return replace(attribute, default=default)
+            default = None
+        return Attribute(self.names[name], is_integer, default)
 
     def _facts(self) -> Mapping[str, str]:
         formula = self.formula
         chunked = [(name,) for name in formula.tensors if formula.pieces[name] > 1]
         sets = dict.fromkeys([*self.recipe.spanning, *chunked])
         return {
-            "pieces": _braced([formula.pieces[name] for name in formula.tensors]),
-            "perRow": _braced([result.level is Level.ROW for result in formula.results]),
-            "spanning": _braced([_braced([formula.tensors.index(name) for name in names]) for names in sets]),
+            "pieces": braced([formula.pieces[name] for name in formula.tensors]),
+            "perRow": braced([result.level is Level.ROW for result in formula.results]),
+            "spanning": braced([braced([formula.tensors.index(name) for name in names]) for names in sets]),
             "reduces": str(bool(formula.reductions)).lower(),
             "isBackward": str(self.is_backward).lower(),
         }
@@ -192,10 +188,6 @@ class _Direction:
         if self.formula.scalars:
             fields.append(f"float scalars[{len(self.formula.scalars)}];")
         return fields
-
-
-def _braced(items: Sequence[object]) -> str:
-    return "{" + ", ".join(str(item).lower() for item in items) + "}"
 
 
 def _sections(blocks: Sequence[Block]) -> list[Section]:

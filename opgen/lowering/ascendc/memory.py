@@ -1,9 +1,11 @@
 """The UB plan. `op_host/common/tile_plan.h` does the same arithmetic on the chip, with the size that it is told."""
 
+import math
 from dataclasses import astuple, dataclass
 
+from opgen.lowering.ascendc.names import braced
 from opgen.lowering.kernel import Platform
-from opgen.lowering.tiling import Budget, memory_budget
+from opgen.lowering.tiling import FLOAT32_BYTES, Budget, memory_budget
 from opgen.spec.profile import AscendChip
 from opgen.spec.values import format_bytes
 from opgen.translation import Phrase
@@ -13,7 +15,6 @@ LARGEST_BLOCK = 256 * LANES  # 255 repeats and a tail
 SCRATCH_FLOATS = 512
 _MOST_BUFFERS = 8
 _DATA_BLOCK = 32
-_FLOAT_BYTES = 4
 _SELECT_SCRATCH = 8 << 10
 
 
@@ -30,38 +31,19 @@ class Footprint:
     sums: bool = False  # whether a result may be a partial sum, which is float32
 
     def __str__(self) -> str:
-        return "{" + ", ".join(str(value).lower() for value in astuple(self)) + "}"
+        return braced(astuple(self))
 
     def regions(self, block: int, buffers: int, width: int) -> list[tuple[Phrase, int]]:
         """The layout of UB, from its start."""
-        slot = _FLOAT_BYTES if self.sums else width
+        result_width = FLOAT32_BYTES if self.sums else width
         mask = -(-block // (8 * _DATA_BLOCK)) * _DATA_BLOCK
         regions = [
-            (
-                Phrase(
-                    "input queue {buffers} × {count} × {size} B", buffers=buffers, count=self.inputs, size=block * width
-                ),
-                buffers * self.inputs * block * width,
-            ),
-            (
-                Phrase(
-                    "result queue {buffers} × {count} × {size} B",
-                    buffers=buffers,
-                    count=self.results,
-                    size=block * slot,
-                ),
-                buffers * self.results * block * slot,
-            ),
-            (Phrase("scratch {size} B", size=self.scratch_floats * _FLOAT_BYTES), self.scratch_floats * _FLOAT_BYTES),
-            (
-                Phrase("row values {count} × {size} B", count=self.row_values, size=LANES * _FLOAT_BYTES),
-                self.row_values * LANES * _FLOAT_BYTES,
-            ),
-            (
-                Phrase("temporaries {count} × {size} B", count=self.element_values, size=block * _FLOAT_BYTES),
-                self.element_values * block * _FLOAT_BYTES,
-            ),
-            (Phrase("masks {count} × {size} B", count=self.element_masks, size=mask), self.element_masks * mask),
+            _region(Phrase("input queue"), buffers, self.inputs, block * width),
+            _region(Phrase("result queue"), buffers, self.results, block * result_width),
+            _region(Phrase("scratch"), self.scratch_floats * FLOAT32_BYTES),
+            _region(Phrase("row values"), self.row_values, LANES * FLOAT32_BYTES),
+            _region(Phrase("temporaries"), self.element_values, block * FLOAT32_BYTES),
+            _region(Phrase("masks"), self.element_masks, mask),
         ]
         return [(text, size) for text, size in regions if size]
 
@@ -72,6 +54,11 @@ class Footprint:
         parts = Phrase.joined(" + ", [text for text, _ in self.regions(block, buffers, width)])
         total = self.bytes(block, buffers, width)
         return Phrase("{block} elements: {parts} = {total} B", block=block, parts=parts, total=total)
+
+
+def _region(name: Phrase, *factors: int) -> tuple[Phrase, int]:
+    """Its arithmetic, and its size. The last factor is in bytes."""
+    return Phrase.joined(" ", [name, " × ".join(map(str, factors)), "B"]), math.prod(factors)
 
 
 @dataclass(frozen=True)
@@ -85,7 +72,7 @@ class Settings:
     most_cores: int
 
     def __str__(self) -> str:
-        return "{" + ", ".join(map(str, astuple(self))) + "}"
+        return braced(astuple(self))
 
 
 def chip_of(platform: Platform) -> AscendChip:
@@ -102,9 +89,7 @@ def budget_of(platform: Platform) -> Budget:
 
 
 def settings_of(platform: Platform) -> Settings:
-    defaults, wanted = platform.profile.tiling, platform.entry.tiling
-    if defaults is None:
-        raise platform.error(f"the profile of `{platform.name}` gives no `tiling`, which a tiled kernel needs")
+    defaults, wanted = platform.tiling_defaults, platform.entry.tiling
     if wanted.block and wanted.block % LANES:
         raise platform.error(f"an Ascend C block is a multiple of {LANES}, not {wanted.block}", "tiling", "block")
     buffers = wanted.buffers or defaults.buffers

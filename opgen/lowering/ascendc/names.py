@@ -3,6 +3,7 @@
 import math
 import re
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from opgen.naming import CPP_KEYWORDS, Scope, camel_case, words
@@ -64,6 +65,11 @@ def entry_name(operator: Operator) -> str:
     if operator.schema.is_override:
         return f"opgen_{name}"
     return f"opgen_{name}" if _MAY_BE_BUILT_IN.fullmatch(name) else name
+
+
+def braced(items: Iterable[object]) -> str:
+    """An initialiser list."""
+    return "{" + ", ".join(str(item).lower() if isinstance(item, bool) else str(item) for item in items) + "}"
 
 
 def as_float32(value: float) -> float:

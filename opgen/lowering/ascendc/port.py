@@ -66,8 +66,7 @@ def _kernel(
             *(static_source(cann.folder, header) for header in (*_HEADERS, *cann.headers)),
         ]
         block, layouts = _plan(platform, cann)
-        assert platform.profile.tiling
-        programs = platform.entry.tiling.programs or platform.profile.tiling.programs
+        programs = platform.entry.tiling.programs or platform.tiling_defaults.programs
         tilings["backward_tiling" if cann.is_backward else "tiling"] = {"block": block, "programs": programs}
         bindings |= layouts
     cores = platform.entry.tiling.programs

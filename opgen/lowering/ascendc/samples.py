@@ -8,7 +8,7 @@ from typing import Any
 from opgen.formula.functions import FUNCTIONS
 from opgen.formula.graph import COLUMNS, Level, Node, walk
 from opgen.lowering.ascendc.interface import CannOperator
-from opgen.lowering.ascendc.names import DTYPES, Dtype, float_literal
+from opgen.lowering.ascendc.names import DTYPES, Dtype, braced, float_literal
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
 
@@ -27,7 +27,7 @@ class Values:
 
     @property
     def sizes(self) -> str:
-        return "{" + ", ".join(map(str, self.shape)) + "}"
+        return braced(self.shape)
 
     @property
     def described(self) -> str:
@@ -42,7 +42,7 @@ class Values:
 
     @property
     def literal(self) -> str:
-        return "{" + ", ".join(float_literal(float(f"{number:.7g}")) for number in self.numbers) + "}"
+        return braced(float_literal(float(f"{number:.7g}")) for number in self.numbers)
 
 
 @dataclass(frozen=True)
