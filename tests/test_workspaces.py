@@ -173,3 +173,19 @@ def test_many_operators_show_a_progress_bar_on_a_terminal(project):
 
     assert process.returncode == 0
     assert b"Rendering" in shown and b"100%" in shown
+
+
+@pytest.mark.parametrize("own_files", [[], ["goldendata/data/mine.pt"]])
+def test_a_deleted_operator_takes_its_golden_data_with_it(project, opgen, own_files):
+    opgen("new-op", "twice", "--formula", "x * 2", "--dtype", "fp32", "-p", "cpu")
+    project.write("generated/ops/twice/goldendata/data/case.pt", "cached")
+    project.write("generated/ops/twice/goldendata/index.json", '{"files": [{"file": "data/case.pt"}]}')
+    for name in own_files:
+        project.write(f"generated/ops/twice/{name}", "mine")
+
+    (project.root / "specs/twice.yaml").unlink()
+    opgen("generate")
+
+    folder = project.root / "generated/ops/twice"
+    assert [path.relative_to(folder).as_posix() for path in folder.rglob("*.*")] == own_files
+    assert folder.exists() == bool(own_files)

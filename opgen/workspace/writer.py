@@ -1,6 +1,7 @@
 """Carrying out a plan, so that no error, kill or second run loses anything."""
 
 import fcntl
+import json
 import os
 import shutil
 import tempfile
@@ -98,6 +99,8 @@ def _back_up(plan: Plan) -> Path:
 
 def _remove(path: Path, output: Path) -> None:
     path.unlink()
+    if path.match("goldendata/inputs_spec.yaml"):
+        _remove_golden_data(path.parent)
     for compiled in (path.parent / "__pycache__").glob(f"{path.stem}.*.pyc"):
         compiled.unlink()
     with suppress(OSError):
@@ -107,3 +110,15 @@ def _remove(path: Path, output: Path) -> None:
             if folder == output:
                 break
             folder.rmdir()
+
+
+def _remove_golden_data(folder: Path) -> None:
+    """The cache that `verify` made from the cases goes with them. Only what its own index lists is deleted."""
+    data, index = folder / "data", folder / "index.json"
+    if data.is_symlink():
+        return
+    with suppress(OSError, ValueError, LookupError, TypeError):  # there is none, or it is not ours
+        for entry in json.loads(index.read_bytes())["files"]:
+            (data / Path(entry["file"]).name).unlink(missing_ok=True)
+        index.unlink()
+        data.rmdir()
