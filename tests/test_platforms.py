@@ -110,3 +110,14 @@ def test_a_copy_takes_no_author_and_no_record(project, opgen):
 
     assert "ada" not in project.read("specs/door.yaml")
     assert [name for name in project.snapshot() if name.startswith("specs/") and name.endswith(".json")] == []
+
+
+def test_every_platform_that_is_named_is_added(project, opgen):
+    opgen("new-op", "gate", "--formula", "x * sigmoid(y)", "-p", "cpu")
+
+    printed = opgen("add-platform", "gate", "-p", "mlu", "-p", "thead-ppu", "-p", "cambricon")
+
+    ports = Workspace.find(project.root).load()["gate"].ports
+    assert [port.name for port in ports] == ["cpu", "cambricon", "thead-ppu"]
+    assert re.findall(r"now lists ([\w-]+)", printed) == ["cambricon", "thead-ppu"]
+    opgen("generate", "--check")

@@ -19,7 +19,7 @@ from opgen.workspace.writer import write
 
 Operators = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[OP]...", help="By default, all of them.", show_default=False, autocompletion=own_operator),
+    typer.Argument(metavar="OP", help="By default, all of them.", show_default=False, autocompletion=own_operator),
 ]
 Platform = Annotated[
     str,

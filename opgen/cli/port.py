@@ -1,13 +1,13 @@
 """`add-platform` and `new-platform`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from opgen.cli.common import Platform, carry_out, commit, current_workspace, kernel_choice, progress, summarise
+from opgen.cli.common import carry_out, commit, current_workspace, kernel_choice, progress, summarise
 from opgen.cli.completion import any_operator, any_platform
 from opgen.errors import InputError, Problem
 from opgen.lowering.package import Package
@@ -24,29 +24,39 @@ _MOST_NAMES = 8
 
 
 def add_platform(
-    platform: Platform,
+    platforms: Annotated[
+        list[str],
+        typer.Option(
+            "--platform", "-p", help="Repeat it for several.", show_default=False, autocompletion=any_platform
+        ),
+    ],
     operators: Annotated[
-        list[str] | None, typer.Argument(metavar="OP...", show_default=False, autocompletion=any_operator)
+        list[str] | None,
+        typer.Argument(
+            metavar="OP", help="Of the workspace or the catalogue.", show_default=False, autocompletion=any_operator
+        ),
     ] = None,
     every: Annotated[bool, typer.Option("--all", help="Port every operator of the workspace.")] = False,
     kernel: Annotated[str | None, typer.Option(help="triton, ascendc, torch, delegate or custom.")] = None,
 ) -> None:
-    """Add a platform to each operator's spec, and generate. An operator that only the catalogue has is copied in."""
+    """Add platforms to each operator's spec, and generate. An operator that only the catalogue has is copied in."""
     if bool(operators) == every:
         raise InputError("name the operators to port, or give --all instead")
     workspace = current_workspace()
     with locked(workspace):
-        profile = workspace.profile(platform)
+        profiles = {profile.name: profile for profile in map(workspace.profile, platforms)}
         names = list(dict.fromkeys(operators or yaml_files(workspace.specs)))
         if not names:
             raise workspace.no_specs_error()
-        drafts = _ported(workspace, names, profile, kernel)
+        drafts = _ported(workspace, names, profiles, kernel)
         plan = commit(workspace, drafts)
         outcome = _Outcome(plan)
         for draft in drafts:
-            print(*outcome.of(draft, workspace.package(draft), profile), sep="\n")
+            print(*outcome.of(draft, workspace.package(draft), profiles), sep="\n")
     print(summarise(plan))
-    print(*_left_to_do(profile, "opgen verify" if every else f"opgen verify {' '.join(names)}"), sep="\n")
+    verify = "opgen verify" if every else f"opgen verify {' '.join(names)}"
+    for profile in profiles.values():
+        print(*_left_to_do(profile, verify), sep="\n")
 
 
 def new_platform(
@@ -68,13 +78,17 @@ def new_platform(
     print(f"Next: opgen add-platform --all --platform {name}")
 
 
-def _ported(workspace: Workspace, names: Sequence[str], profile: Profile, kernel: str | None) -> list[SpecSource]:
+def _ported(
+    workspace: Workspace, names: Sequence[str], platforms: Collection[str], kernel: str | None
+) -> list[SpecSource]:
     drafts, problems = [], list[Problem]()
     for source in progress("Porting")(find_specs(workspace, names)):
         try:
-            draft = with_added_platform(workspace, source, profile.name, kernel)
+            draft = source
+            for platform in platforms:
+                draft = with_added_platform(workspace, draft, platform, kernel)
             is_unchanged = draft is source and source.path.exists()
-            drafts.append(draft if is_unchanged else signed(workspace, draft, [profile.name]))
+            drafts.append(draft if is_unchanged else signed(workspace, draft, platforms))
         except InputError as error:
             problems += error.problems
     if problems:
@@ -94,13 +108,16 @@ class _Outcome:
         for path in plan.unchanged:
             self._unchanged[self._owner(path)].append(path)
 
-    def of(self, draft: SpecSource, package: Package, profile: Profile) -> Iterator[str]:
-        port, folder = package.port(profile.name), self._workspace.package_folder(package.name)
-        assert port
+    def of(self, draft: SpecSource, package: Package, platforms: Collection[str]) -> Iterator[str]:
+        folder = self._workspace.package_folder(package.name)
+        added = [port for port in package.ports if port.name in platforms]
+        others = [port for port in package.ports if port.name not in platforms]
         spec = next(iter(self._changes[draft.path]), None)
-        yield f"{shown(draft.path)} {'now' if spec else 'already'} lists {kernel_choice(port)}"
-        if spec and not spec.existed and (others := [other.name for other in package.ports if other is not port]):
-            yield f"  Copied from the catalogue, without its records, and with its platforms: {', '.join(others)}"
+        for port in added:
+            yield f"{shown(draft.path)} {'now' if spec else 'already'} lists {kernel_choice(port)}"
+        if spec and not spec.existed and others:
+            listed = ", ".join(port.name for port in others)
+            yield f"  Copied from the catalogue, without its records, and with its platforms: {listed}"
         if own := [shown(change.path) for change in self._changes[draft.path.with_suffix("")]]:
             yield f"  Yours to edit: {', '.join(own)}"
         changes = [change for change in self._changes[folder] if change.path.name != MANIFEST]
@@ -108,11 +125,7 @@ class _Outcome:
             if names := [change.path.relative_to(folder).as_posix() for change in changes if change.verb == verb]:
                 yield f"  {title}: {_some(names)}"
         if changes and (same := self._unchanged[folder]):
-            kept = [
-                other.name
-                for other in package.ports
-                if other is not port and all(folder / source.path in same for source in other.kernel.sources)
-            ]
+            kept = [port.name for port in others if all(folder / item.path in same for item in port.kernel.sources)]
             yield f"  Identical: {len(same)} files" + (f", with the kernels of {', '.join(kept)}" if kept else "")
 
     def _owner(self, path: Path) -> Path:
