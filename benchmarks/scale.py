@@ -5,6 +5,7 @@ CPU time, memory must stay under 500 MiB, and a second run must rewrite no file.
 """
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -22,7 +23,8 @@ platforms: [cpu, cambricon, ascend950]
 
 
 def modification_times(folder: Path) -> list[int]:
-    return sorted(path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file())
+    """`rglob` would keep every path, and a child's peak memory starts from that of this process."""
+    return sorted(Path(parent, name).stat().st_mtime_ns for parent, _, names in os.walk(folder) for name in names)
 
 
 def main() -> int:
@@ -40,7 +42,9 @@ def main() -> int:
             times = modification_times(output)
             second = measure((*OPGEN, "generate"), folder)
             rewritten |= modification_times(output) != times
-        print(f"{f'{count} operators, {len(times)} files':32}{first}\n{'  again, unchanged':32}{second}", flush=True)
+            print(
+                f"{f'{count} operators, {len(times)} files':32}{first}\n{'  again, unchanged':32}{second}", flush=True
+            )
         seconds_each.append(first.cpu_seconds / count)
         mebibytes += [first.mebibytes, second.mebibytes]
     growth = seconds_each[-1] / seconds_each[0]

@@ -73,16 +73,19 @@ def _stage(plan: Plan, track: Track) -> None:
             for folder in reversed(list(takewhile(lambda folder: not folder.exists(), change.path.parents))):
                 folder.mkdir()
                 made.append(folder)
-            made.append(staged := _staged(change.path))
+            staged = _staged(change.path)
             staged.write_bytes(content := plan.content(change))
             if change.existed:
                 shutil.copymode(change.path, staged)
             if content.startswith(b"#!"):
                 staged.chmod(staged.stat().st_mode | 0o111)
     except BaseException:
-        for path in reversed(made):
+        for change in plan.changes:
             with suppress(OSError):
-                path.rmdir() if path.is_dir() else path.unlink()
+                _staged(change.path).unlink()
+        for folder in reversed(made):
+            with suppress(OSError):
+                folder.rmdir()
         raise
 
 
