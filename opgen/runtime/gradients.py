@@ -45,9 +45,8 @@ class KernelFunction(torch.autograd.Function):
         for position, tensor in zip(context.positions, context.saved_tensors, strict=True):
             arguments[position] = tensor
         needs = tuple(context.needs_input_grad[3 + position] for position in operator.tensor_positions)
-        gradients = _fused(context, needs, incoming, arguments) or recompute(
-            operator, needs, incoming, tuple(arguments)
-        )
+        fused = _fused(context, needs, incoming, arguments)
+        gradients = fused or recompute(operator, needs, incoming, tuple(arguments))
         by_position = dict(zip(operator.tensor_positions, gradients, strict=True))
         return (None, None, None, *(by_position.get(position) for position in range(len(arguments))))
 

@@ -103,9 +103,8 @@ class FormulaOperators:
         # The gradient of a tensor that had to be expanded is summed here, so it must not be rounded before.
         is_unfinished = any(needed and matrix.added for needed, matrix in zip(needs, plan.operands, strict=True))
         dtype = torch.float32 if is_unfinished or any(grad.dtype != plan.dtype for grad in incoming) else plan.dtype
-        dense, sums = zip(
-            *(self._room(target, plan, index, needed, dtype) for index, needed in enumerate(needs)), strict=True
-        )
+        rooms = [self._room(target, plan, index, needed, dtype) for index, needed in enumerate(needs)]
+        dense, sums = zip(*rooms, strict=True)
         inputs = plan.matrices([*plan.results, *plan.operands], [*incoming, *tensors], dtype)
         self._backward(target, inputs, scalars, [*dense, *sums] if len(tensors) > 1 else dense)
         return [
@@ -125,12 +124,9 @@ class FormulaOperators:
         across = 1 if has_columns or self.recipe.reduces else -(-plan.columns // _COLUMNS_A_PART)
         parts = min(plan.rows // rows * across, target.backward_tiling.programs)
         device = plan.call.device
-        return (
-            torch.empty((rows, columns) if needed and is_dense else (0,), dtype=dtype, device=device),
-            torch.zeros(
-                (parts, rows * columns) if needed and not is_dense else (0,), dtype=torch.float32, device=device
-            ),
-        )
+        whole = torch.empty((rows, columns) if needed and is_dense else (0,), dtype=dtype, device=device)
+        sums_shape = (parts, rows * columns) if needed and not is_dense else (0,)
+        return whole, torch.zeros(sums_shape, dtype=torch.float32, device=device)
 
     def _make_plan(self, target: Target, described: tuple[Any, ...]) -> _Plan:
         call = self.recipe.plan(target, described)

@@ -14,10 +14,11 @@ import torch
 from ..target import Unsupported
 from . import benchmark
 from .cases import Case
+from .compare import ensure
 from .environment import environment
 from .implementations import NAMES, variant
 from .scripts import announce, parser_for
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 from .timing import Pace, time_in_turn
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}

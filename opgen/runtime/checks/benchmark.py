@@ -13,8 +13,9 @@ from ..gradients import as_tuple
 from ..loading import module_at
 from ..target import Unsupported
 from .cases import Case
+from .compare import ensure
 from .implementations import implementation
-from .subject import Subject, ensure
+from .subject import Subject
 from .timing import Call, Pace, time_in_turn
 
 Row = dict[str, Any]
@@ -48,9 +49,7 @@ def headline_case(cases: Sequence[Case]) -> Case:
 
 def resized(case: Case, shape: Sequence[int]) -> Case:
     """Each tensor that has the first one's shape, or the end of it, gets `shape` or as much of its end."""
-    shapes = {
-        name: item["shape"] for name, item in case.arguments.items() if isinstance(item, dict) and "shape" in item
-    }
+    shapes = {name: tensor["shape"] for name, tensor in case.tensors.items()}
     if not shapes:
         raise RuntimeError("--shape needs an operator that takes a tensor; put the sizes in the spec's `bench`")
     first, arguments = next(iter(shapes.values())), dict(case.arguments)

@@ -30,13 +30,18 @@ class Case:
     arguments: Mapping[str, Any]
 
     @property
+    def tensors(self) -> dict[str, Any]:
+        """The arguments that describe a tensor."""
+        return {name: item for name, item in self.arguments.items() if _is_tensor(item)}
+
+    @property
     def is_special(self) -> bool:
-        return any(_is_tensor(item) and item.get("special") for item in self.arguments.values())
+        return any(tensor.get("special") for tensor in self.tensors.values())
 
     @property
     def size(self) -> int:
         """The number of elements in its smallest and largest tensor, added up, or 0 if one is empty."""
-        counts = [math.prod(item["shape"]) for item in self.arguments.values() if _is_tensor(item)] or [1]
+        counts = [math.prod(tensor["shape"]) for tensor in self.tensors.values()] or [1]
         return min(counts) and min(counts) + max(counts)
 
     def values(self) -> Arguments:

@@ -55,9 +55,8 @@ class Judge:
         error = (actual.double() - exact).abs()
         allowed = self._allowed(actual.dtype, exact, expected.rough.detach().double(), expected.noise)
         # Where float32 or the result's dtype overflows and float64 does not, either outcome is right.
-        right = (
-            (error <= allowed) | _same(actual, exact.to(actual.dtype)) | _same(actual, expected.rough.to(actual.dtype))
-        )
+        is_rounded = _same(actual, exact.to(actual.dtype)) | _same(actual, expected.rough.to(actual.dtype))
+        right = (error <= allowed) | is_rounded
         if not right.all():
             excess = (error / allowed).nan_to_num(nan=torch.inf).masked_fill(right, 0)
             _fail(label, actual, exact, ~right, excess, f"within {allowed.flatten()[excess.argmax()]:.3g}")

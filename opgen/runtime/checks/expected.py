@@ -46,7 +46,7 @@ def copied(values: Arguments, dtype: torch.dtype | None) -> Arguments:
 def expected_of(function: Callable[..., Any], case: Case, values: Arguments, rule: str) -> list[Expected]:
     """Only the `tolerance` rule is blind to the arguments' layouts."""
     if rule == "tolerance":
-        return expected_results(function, values, rule)
+        return expected_results(function, values)
     expected = []
     for result in as_tuple(function(*case.placed(values, HOST))):
         if isinstance(result, torch.Tensor):
@@ -59,10 +59,8 @@ def expected_of(function: Callable[..., Any], case: Case, values: Arguments, rul
     return expected
 
 
-def expected_results(function: Callable[..., Any], values: Arguments, rule: str) -> list[Expected]:
+def expected_results(function: Callable[..., Any], values: Arguments) -> list[Expected]:
     results = as_tuple(function(*copied(values, None)))
-    if rule != "tolerance":
-        return [Expected(result) for result in results]
     exact, rough = (as_tuple(function(*copied(values, dtype))) for dtype in (torch.float64, torch.float32))
     noise = _NOISE * max((typical(value) for value in values if is_floating(value)), default=0.0)
     return [

@@ -9,9 +9,9 @@ import torch
 from ..dispatch import Arguments
 from ..gradients import as_tuple
 from .cases import Case, draw
-from .compare import Judge
+from .compare import Judge, ensure
 from .expected import Expected, is_floating
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 
 _CLASSES = 5
 _STEPS = 2

@@ -14,8 +14,9 @@ import torch
 
 from ..operator import Operator
 from .cases import InputsSpec
+from .compare import ensure
 from .expected import Expected, expected_of
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 
 _VERDICTS = {
     "bitwise": "bit-exact",
@@ -63,11 +64,8 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):
         earlier = _read_index(folder)
-        if (
-            only_if_stale
-            and earlier.get("origin") == origin
-            and all((folder / item["file"]).exists() for item in earlier["files"])
-        ):
+        is_current = earlier.get("origin") == origin
+        if only_if_stale and is_current and all((folder / item["file"]).exists() for item in earlier["files"]):
             return len(inputs.cases)
         (folder / "index.json").unlink(missing_ok=True)
         (folder / "data").mkdir(exist_ok=True)
@@ -87,11 +85,16 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
     return len(files)
 
 
+def own_data(operator: Operator) -> Path:
+    """The operator's own cache, brought up to date."""
+    folder = operator.folder / "goldendata"
+    generate(operator, folder, folder / "inputs_spec.yaml", only_if_stale=True)
+    return folder
+
+
 def check_golden(subject: Subject, function: Callable[..., Any] | None = None, folder: Path | None = None) -> Report:
     """Hold `function`, by default the operator's own, to the data in `folder`, by default its own cache."""
-    if folder is None:
-        folder = subject.operator.folder / "goldendata"
-        generate(subject.operator, folder, folder / "inputs_spec.yaml", only_if_stale=True)
+    folder = folder or own_data(subject.operator)
     digests = {item["file"]: item["sha256_16"] for item in _read_index(folder).get("files", ())}
     cure = "run script/gen_golden.py to make it again"
     error = 0.0

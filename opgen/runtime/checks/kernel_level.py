@@ -9,11 +9,11 @@ import torch
 from ..dispatch import Arguments, run_inside
 from ..gradients import as_tuple
 from .cases import Case, place, repeated
-from .compare import check_identical
+from .compare import check_identical, ensure
 from .expected import Expected, expected_gradients, incoming_gradients, is_floating
 from .guards import GuardedAllocations
 from .rules import check_draws
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 
 _GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed")
 

@@ -12,9 +12,10 @@ import torch
 from ..dispatch import Arguments, Counter
 from ..gradients import as_tuple
 from .cases import HOST, Case
+from .compare import ensure
 from .expected import expected_gradients, expected_of, gradients_of, incoming_gradients, is_floating
 from .rules import Traits, traits_of, versions_of
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 
 _MODES = {"grad mode": torch.enable_grad, "no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
 

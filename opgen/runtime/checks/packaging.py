@@ -10,7 +10,8 @@ from types import ModuleType
 from ..loading import operator_at
 from ..profiles import profile_named
 from .cases import InputsSpec
-from .subject import Subject, ensure
+from .compare import ensure
+from .subject import Subject
 
 _PARAMETERS = {"dispatch_key": "AutogradPrivateUse1", "counter": None, "platform": None}
 _ENTRY_FILES = ("example.py", "reference.py", "kernel/platform.py", "test/*_level.py", "script/*.py")

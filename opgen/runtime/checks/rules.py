@@ -8,6 +8,8 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
+from ..recipes.base import shares_memory
+from ..recipes.strides import significant_strides
 from .compare import check_form, ensure
 from .expected import Expected
 
@@ -22,7 +24,7 @@ def check_layout(label: str, actual: Any, expected: Expected) -> None:
 
 def check_alias(label: str, actual: torch.Tensor, arguments: Arguments) -> None:
     base = next(item for item in arguments if isinstance(item, torch.Tensor))
-    ensure(_shares_memory(actual, base), f"{label}: the result does not share its first argument's memory")
+    ensure(shares_memory(actual, [base]), f"{label}: the result does not share its first argument's memory")
 
 
 def check_draws(label: str, mask: torch.Tensor, chance: float) -> None:
@@ -63,18 +65,12 @@ def traits_of(results: Any, arguments: Arguments, versions_before: list[int]) ->
     added = tuple(after - before for after, before in zip(versions_of(arguments), versions_before, strict=True))
     return [
         Traits(
-            tuple(
-                step for size, step in zip(result.shape, result.stride(), strict=True) if size > 1 and result.numel()
-            ),
+            significant_strides(result.shape, result.stride()),
             tuple(index for index, tensor in tensors.items() if result is tensor),
-            tuple(index for index, tensor in tensors.items() if _shares_memory(result, tensor)),
+            tuple(index for index, tensor in tensors.items() if shares_memory(result, [tensor])),
             result.requires_grad,
             added,
         )
         for result in as_tuple(results)
         if isinstance(result, torch.Tensor)
     ]
-
-
-def _shares_memory(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return bool(torch._C._is_alias_of(first, second))  # type: ignore[attr-defined]

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from ..loading import module_at, operator_at
 from . import golden
+from .compare import ensure
 from .implementations import NAMES, implementation
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 
 LEVELS = ("kernel_level", "op_level", "framework_level")
 
@@ -71,9 +72,7 @@ def check_accuracy(folder: Path) -> int:
 
 
 def _check_registered(subject: Subject, data: Path | None) -> Report:
-    if data is None:  # made first, since on the CPU a registration would reach the reference too
-        data = subject.operator.folder / "goldendata"
-        golden.generate(subject.operator, data, data / "inputs_spec.yaml", only_if_stale=True)
+    data = data or golden.own_data(subject.operator)  # first, since on the CPU a registration reaches the reference too
     counter: dict[str, int] = {}
     with subject.register(counter):
         report = golden.check_golden(subject, subject.operator.dispatch, data)

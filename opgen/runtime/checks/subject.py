@@ -17,8 +17,7 @@ from ..override import Override
 from ..profiles import Profile, require_present
 from ..target import Unfused, Unsupported
 from .cases import Case, InputsSpec
-from .compare import Judge, check_identical
-from .compare import ensure as ensure  # noqa: PLC0414  # the levels import it from here
+from .compare import Judge, check_identical, ensure
 from .expected import Expected, copied, expected_of, expected_results
 from .rules import check_alias, check_draws, check_layout
 
@@ -56,15 +55,9 @@ class Subject:
         return cases
 
     def takes(self, case: Case) -> bool:
-        named = [
-            getattr(torch, item["dtype"])
-            for item in case.arguments.values()
-            if isinstance(item, dict) and "dtype" in item
-        ]
-        return all(
-            dtype in self.backend.TARGET.dtypes
-            for dtype in (case.dtype, *(item for item in named if item.is_floating_point))
-        )
+        named = [getattr(torch, tensor["dtype"]) for tensor in case.tensors.values()]
+        floating = [dtype for dtype in named if dtype.is_floating_point]
+        return all(dtype in self.backend.TARGET.dtypes for dtype in (case.dtype, *floating))
 
     @cached_property
     def ordinary_cases(self) -> list[Case]:
@@ -150,7 +143,7 @@ class Subject:
             return 0.0
         if rule == "statistical":
             check_draws(label, *self.operator.recipe.draws(arguments, results))
-            expected = expected_results(self.reference_for(results), copied(arguments, None), "tolerance")
+            expected = expected_results(self.reference_for(results), copied(arguments, None))
         return max(map((judge or self.judge).check, labels, actual, expected), default=0.0)
 
     def check_repeats(self, label: str, results: Any, earlier: Any) -> None:

@@ -13,9 +13,10 @@ import torch
 from ..dispatch import run_inside
 from ..target import Tiling, Unsupported
 from .cases import Case, place
+from .compare import ensure
 from .expected import expected_gradients, incoming_gradients, is_floating
 from .guards import GuardedAllocations
-from .subject import Report, Subject, ensure
+from .subject import Report, Subject
 from .timing import Call, Pace, time_in_turn
 
 Tilings = Mapping[str, Mapping[str, Any]]  # the fields of each of the `Target`'s tilings

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments
+from ..gradients import as_tuple
 from ..target import Unfused
 from .strides import Shape, dense_strides
 
@@ -48,15 +49,15 @@ class Recipe:
         """Someone else's results, as `fake` promises them: contiguous, and sharing memory with nothing."""
         taken = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
         fresh = []
-        for result in results if isinstance(results, tuple | list) else [results]:
-            shared = result._is_view() or _shares_memory(result, taken)
+        for result in as_tuple(results):
+            shared = result._is_view() or shares_memory(result, taken)
             fresh.append(result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous())
             taken.append(fresh[-1])
         return tuple(fresh) if isinstance(results, tuple | list) else fresh[0]
 
     def settle(self, results: Any, arguments: Arguments) -> Any:
         """`conform` for a custom kernel. Its results have no history, so they are copied only where they must be."""
-        values = results if isinstance(results, tuple | list) else [results]
+        values = as_tuple(results)
         if not all(isinstance(value, torch.Tensor) for value in values):
             raise TypeError(f"the custom kernel's `forward` must return tensors, and returned {results!r}")
         fresh = unshared(values, arguments, self.result_strides(arguments))
@@ -75,14 +76,14 @@ def unshared(
     start = len(taken)
     for value in values:
         wanted = strides.get(value.shape) or dense_strides(value.shape)
-        if value.stride() != wanted or value.storage_offset() or _shares_memory(value, taken):
+        if value.stride() != wanted or value.storage_offset() or shares_memory(value, taken):
             taken.append(value.new_empty_strided(value.shape, wanted).copy_(value))
         else:
             taken.append(value.detach() if value._is_view() else value)
     return taken[start:]
 
 
-def _shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
+def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
     return any(torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined]
 
 

@@ -10,6 +10,7 @@ from ..dispatch import Arguments
 from ..gradients import as_tuple
 from ..target import Unsupported
 from .formula import Formula, Operand, describe
+from .strides import significant_strides
 
 if TYPE_CHECKING:
     from ..operator import Operator
@@ -72,5 +73,4 @@ def _hashable(value: Any) -> Any:
 
 
 def _form(tensor: torch.Tensor) -> object:
-    strides = [stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True) if size > 1]
-    return tensor.shape, tensor.dtype, strides if tensor.numel() else None
+    return tensor.shape, tensor.dtype, significant_strides(tensor.shape, tensor.stride())

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..dispatch import Arguments
+from ..gradients import as_tuple
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe
 from .strides import Shape, broadcast, broadcast_strides, dense_strides, memory_order
@@ -146,7 +147,7 @@ class Formula(Recipe):
             call = self._call(describe(arguments[position] for position in self.positions))
         except Unfused:
             return super().conform(results, arguments)
-        values = results if isinstance(results, tuple | list) else [results]
+        values = as_tuple(results)
         laid_out = [value.permute(call.order).contiguous() for value in values]
         back = sorted(range(len(call.order)), key=call.order.__getitem__)
         fresh = [

@@ -72,6 +72,11 @@ def merge(shape: Shape, axes: Iterable[int], operands: Sequence[Shape]) -> list[
     return merged
 
 
+def significant_strides(shape: Sequence[int], strides: Sequence[int]) -> Shape:
+    """Those that say where an element is. Two tensors of one shape lie alike if these are equal."""
+    return () if 0 in shape else tuple(stride for size, stride in zip(shape, strides, strict=True) if size > 1)
+
+
 def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
     """The largest offset of any element."""
     return sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
