@@ -141,3 +141,11 @@ def test_a_spec_that_cannot_hold_is_refused(repository, project, opgen, name, ol
     project.write(f"specs/{name}.yaml", repository.read(f"specs/{name}.yaml"))
     project.edit(f"specs/{name}.yaml", old, new)
     assert message in " ".join(opgen("generate", status=2).split())
+
+
+def test_a_new_chip_keeps_the_vendors_attention_where_the_others_do(ported):
+    entries = {
+        name: yaml.safe_load(ported.read(f"specs/{name}.yaml"))["platforms"]["ascend950"] for name in FEWEST_CASES
+    }
+    assert [name for name, entry in entries.items() if entry and "kernel" in entry] == ["sdpa"]
+    assert entries["sdpa"]["kernel"] == "delegate"

@@ -202,11 +202,30 @@ def with_added_platform(workspace: Workspace, source: SpecSource, platform: str,
         kernel = kernel and one_of("kernel", KERNELS, kernel)
     if not isinstance(source.document.data.get("platforms"), dict | list):
         return source  # loading it reports that, with all else that is wrong
-    if name in spellings(source.document, workspace.profiles):
+    if is_listed := name in spellings(source.document, workspace.profiles):
         with suppress(InputError):  # another kernel may be the cure
             if kernel is None or ((port := workspace.package(source).port(name)) and port.kind == kernel):
                 return source
-    return with_settings(workspace, source, name, {"kernel": kernel} if kernel else {})
+    ported = with_settings(workspace, source, name, {"kernel": kernel} if kernel else {})
+    if not (kernel or is_listed) and "delegate" in source.text and _should_delegate(workspace, ported, name):
+        return with_settings(workspace, source, name, {"kernel": "delegate"})
+    return ported
+
+
+def _should_delegate(workspace: Workspace, source: SpecSource, platform: str) -> bool:
+    """Whether the platform would fall back on a `torch` kernel that every other one passes over for the vendor's.
+
+    Such a kernel is only the definition: attention composed from torch operators takes memory quadratic in its length.
+    """
+    try:
+        package = workspace.package(source)
+    except InputError:
+        return False  # generating reports it
+    port = package.port(platform)
+    if port is None or port.kind != "torch" or port.profile.kernels[0] == "torch":
+        return False
+    others = {other.kind for other in package.ports if other is not port}
+    return "delegate" in port.alternatives and "delegate" in others and "torch" not in others
 
 
 def with_settings(
