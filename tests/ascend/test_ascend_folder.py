@@ -4,6 +4,7 @@ import ctypes
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 
@@ -87,6 +88,29 @@ def test_cmake_picks_the_source_and_the_unit_test_of_the_soc(project, opgen, soc
     assert "KERNEL_SRC;silu_mul.cpp;COMPUTE_UNITS;ascend910_93;ascend910b\n" in result.stderr
     assert "KERNEL_SRC;arch35/silu_mul.cpp;COMPUTE_UNITS;ascend950\n" in result.stderr
     assert re.findall(r"AddOpTestCase silu_mul;(\w+)", result.stderr) == [tested]
+
+
+@pytest.mark.skipif(not shutil.which("cmake"), reason="needs cmake")
+def test_the_950s_unit_test_links_its_kernel_when_the_type_is_not_the_folders_name(project, opgen):
+    opgen("add-platform", "embedding", "--platform", "ascend950")
+    # Here ops-nn falls back on `<op>.cpp`, which is the 910B's kernel or no file at all.
+    script = """
+        cmake_minimum_required(VERSION 3.16)
+        project(ops_nn NONE)
+        function(AddOpTestCase name)
+            add_custom_target(opkernel_${name} SOURCES arch35/test_${name}.cpp /copied/${name}/${name}.cpp)
+        endfunction()
+        add_subdirectory(generated/ops/embedding/ascendc/tests/ut/op_kernel)
+        get_target_property(sources opkernel_embedding SOURCES)
+        file(WRITE ${CMAKE_BINARY_DIR}/sources "${sources}")
+    """
+    project.write("CMakeLists.txt", script)
+    options = ["-DASCEND_COMPUTE_UNIT=ascend950", "-DOP_KERNEL_UT=ON"]
+    subprocess.run(["cmake", "-B", "build", *options], cwd=project.root, check=True)
+
+    test, kernel = project.read("build/sources").split(";")
+    assert test.endswith("arch35/test_embedding.cpp")
+    assert (project.root / "generated/ops/embedding/ascendc/op_kernel/arch35/embedding.cpp").samefile(kernel)
 
 
 @pytest.mark.parametrize(
