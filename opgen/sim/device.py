@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from typing import Any
@@ -13,6 +14,8 @@ from torch.utils import backend_registration
 from opgen.sim.ascend.model import Model
 
 _LIBRARIES: list[torch.library.Library] = []  # a Library that nobody holds unregisters itself
+_AUTOCAST = "AutocastPrivateUse1"
+_PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention")
 
 
 def install(settings: Mapping[str, Any]) -> None:
@@ -28,8 +31,12 @@ def install(settings: Mapping[str, Any]) -> None:
     if settings["ascendc"]:
         getattr(torch, device).ascendc_model = Model(**settings["ascendc"])
     library = torch.library.Library("aten", "IMPL")
-    _LIBRARIES.append(library)
+    everything = torch.library.Library("_", "IMPL")
+    _LIBRARIES.extend((library, everything))
     _mend_fallback(library, device)
+    everything.fallback(torch.library.fallthrough_kernel, _AUTOCAST)
+    for name in _PRODUCTS:
+        library.impl(name, partial(_autocast, getattr(torch.ops.aten, name).default, device), _AUTOCAST)
     for refusal in settings["refuses"]:
         _refuse(library, **refusal)
     try:
@@ -75,6 +82,15 @@ def _mend_fallback(library: torch.library.Library, device: str) -> None:
     for key in ("Conjugate", "Negative"):
         for operator in ("_copy_from", "_copy_from_and_resize"):
             library.impl(operator, torch.library.fallthrough_kernel, key)
+
+
+def _autocast(operator: Any, device: str, /, *positional: Any, **named: Any) -> Any:
+    def lowered(item: Any) -> Any:
+        is_eligible = isinstance(item, torch.Tensor) and item.is_floating_point() and item.dtype != torch.float64
+        return item.to(torch.get_autocast_dtype(device)) if is_eligible and item.device.type == device else item
+
+    with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(getattr(torch.DispatchKey, _AUTOCAST))):
+        return operator(*map(lowered, positional), **named)
 
 
 def _refuse(library: torch.library.Library, operator: str, argument: str) -> None:

@@ -96,3 +96,18 @@ def test_the_triton_kernel_leaves_dropout_to_native():
     with registered("sdpa") as counters:
         sdpa(*inputs((1, 1, 8, 8)), dropout_p=0.1)
     assert counters["sdpa"] == {"fallback": 1}
+
+
+@pytest.mark.parametrize("name", OPERATORS)
+def test_autocast_gives_the_native_dtypes_and_gradients(name):
+    def lowered(function):
+        return torch.autocast(DEVICE, torch.bfloat16)(lambda *tensors: function(*tensors))
+
+    native = observe(lowered(OPERATORS[name]), SERVED["matrices"])
+    assert name != "sdpa" or native[0].dtype == torch.bfloat16
+    with registered(name) as counters:
+        through_dispatcher = observe(lowered(OPERATORS[name]), SERVED["matrices"])
+    assert counters[name] == {"n": 1}
+    for ours in (through_dispatcher, observe(lowered(direct(name)), SERVED["matrices"])):
+        for actual, expected in zip(ours, native, strict=True):
+            torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=2e-2, atol=2e-2)
