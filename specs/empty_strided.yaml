@@ -2,6 +2,8 @@ name: empty_strided
 summary: Uninitialised memory with the given sizes and strides.
 schema: aten::empty_strided(SymInt[] size, SymInt[] stride, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None) -> Tensor
 recipe: reference
+differences:
+  - On the CPU, calling a subclass of Tensor on a NumPy array of another dtype raises RuntimeError, since Python has by then seen the new tensor as a plain one. torch.as_tensor(array).as_subclass(cls) works.
 dtypes: [float16, bfloat16, float32, float64, int32, int64, bool]
 platforms:
   cpu:
