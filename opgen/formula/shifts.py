@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opgen.formula.graph import Level, Node, apply, constant, walk
 
+_DEEPEST_SPLIT = 6  # products share their factors, so the paths through them double at every level
 _KEEPS_NAN = frozenset({"add", "subtract", "multiply", "divide", "negate", "exp", "log", "sqrt", "rsqrt", "sum"})
 
 
@@ -98,19 +99,19 @@ def hoist_normalisers(node: Node) -> Node:
     return node
 
 
-def _split(product: Node) -> tuple[Node, list[Node]]:
+def _split(product: Node, depth: int = 0) -> tuple[Node, list[Node]]:
     """A product without its inverted normalisers, and those."""
-    if product.level is not Level.ELEMENT or product.operation not in ("multiply", "negate"):
+    if depth > _DEEPEST_SPLIT or product.level is not Level.ELEMENT or product.operation not in ("multiply", "negate"):
         return product, []
     if product.operation == "negate":
-        rest, inner = _split(product.operands[0])
+        rest, inner = _split(product.operands[0], depth + 1)
         return (rest, [-inner[0], *inner[1:]]) if inner else (product, [])
     kept, factors = [], []
     for operand in product.operands:
         if operand.operation == "divide" and operand.operands[0] is constant(1) and _is_normaliser(operand.operands[1]):
             factors.append(operand)
         else:
-            rest, inner = _split(operand)
+            rest, inner = _split(operand, depth + 1)
             kept.append(rest)
             factors += inner
     return kept[0] * kept[1] if len(kept) == 2 else kept[0], factors

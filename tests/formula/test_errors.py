@@ -5,7 +5,6 @@ import time
 import pytest
 
 from opgen.errors import InputError, TextError
-from opgen.formula.domain import safe_ranges
 from opgen.formula.parse import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
@@ -94,7 +93,7 @@ def test_error_points_at_the_option_while_there_is_no_spec(opgen, options, start
     assert opgen("new-op", "f", *options, status=2).startswith(start)
 
 
-def test_repeated_squaring_does_not_stall_the_search_for_ranges():
+def test_repeated_squaring_does_not_stall_generation(opgen):
     start = time.process_time()
-    safe_ranges(parse_formula("h = x\n" + "h = h * h + x\n" * 24 + "h"), {}, {})
-    assert time.process_time() - start < 1
+    opgen("new-op", "f", "--formula", "h = x\n" + "h = h * h\n" * 28 + "sum(h)", "-p", "cuda")
+    assert time.process_time() - start < 5
