@@ -64,9 +64,10 @@ class _Expander:
 
     def _options(self, name: str, group: CaseGroup) -> list[_Settings]:
         options: list[_Settings] = [{}]
-        for layer in (self.defaults, self.spec.cases.arguments, group.arguments):
+        own = {} if group is self.spec.cases else group.arguments  # laid over itself, its first option would leak
+        for layer in (self.defaults, self.spec.cases.arguments, own):
             if name in layer:
-                options = [options[0] | _settings(option) for option in layer[name]]
+                options = [_overlaid(options[0], _settings(option)) for option in layer[name]]
         return options
 
     def _expand(self, group: CaseGroup, room: int) -> Iterator[Case]:
@@ -92,6 +93,11 @@ class _Expander:
 
 def _settings(option: ArgumentCase) -> _Settings:
     return {key: getattr(option, key) for key in option.model_fields_set}
+
+
+def _overlaid(lower: _Settings, upper: _Settings) -> _Settings:
+    """A shape makes a tensor of an optional argument that a lower layer leaves as None."""
+    return {key: value for key, value in lower.items() if key != "value" or "shape" not in upper} | upper
 
 
 class _Filler:
