@@ -121,3 +121,9 @@ def test_every_platform_that_is_named_is_added(project, opgen):
     assert [port.name for port in ports] == ["cpu", "cambricon", "thead-ppu"]
     assert re.findall(r"now lists ([\w-]+)", printed) == ["cambricon", "thead-ppu"]
     opgen("generate", "--check")
+
+
+def test_a_vendor_with_several_chips_is_not_guessed_at(opgen):
+    printed = opgen("new-op", "gate", "--formula", "x * 2", "-p", "Ascend", status=2)
+
+    assert "choose from ascend910_93, ascend910b, ascend950" in printed

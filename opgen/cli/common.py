@@ -85,7 +85,8 @@ def summarise(plan: Plan) -> str:
     lines = [f"Left {shown(path)} alone: it is not opgen's." for path in plan.skipped]
     lines += [f"{plan.version_note}."] if plan.version_note else []
     done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
-    lines.append(f"{shown(output)}: {done} files." if done else f"{shown(output)} is up to date.")
+    noun = "file" if counts.total() == 1 else "files"
+    lines.append(f"{shown(output)}: {done} {noun}." if done else f"{shown(output)} is up to date.")
     return "\n".join([*lines, *entries_to_add(plan)])
 
 

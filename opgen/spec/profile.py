@@ -164,6 +164,8 @@ class Profiles(Mapping[str, Profile]):
     def named(self, text: str) -> Profile:
         if profile := self._spellings.get(_spelling(text)):
             return profile
+        if len(family := [name for name, profile in self.items() if profile.vendor == _spelling(text)]) > 1:
+            raise ValueError(f"`{text}` is the vendor of several platforms; choose from {', '.join(family)}")
         raise ValueError(unknown("platform", text, [*self, *(name for item in self.values() for name in item.aliases)]))
 
 

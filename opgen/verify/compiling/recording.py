@@ -55,7 +55,7 @@ def record(folder: str, platform: str, device: str | None, every: bool = False) 
         with suppress(Exception):
             _call(subject, arguments)
     launches = list(seen.values()) if every else representatives(seen.values())
-    return {"launches": [asdict(launch) for launch in launches], "seen": len(seen), "obstacles": obstacles}
+    return {"launches": [asdict(launch) for launch in launches], "obstacles": obstacles}
 
 
 def _call(subject: Any, arguments: Sequence[Any]) -> None:
