@@ -149,3 +149,21 @@ def test_a_new_chip_keeps_the_vendors_attention_where_the_others_do(ported):
     }
     assert [name for name, entry in entries.items() if entry and "kernel" in entry] == ["sdpa"]
     assert entries["sdpa"]["kernel"] == "delegate"
+
+
+def test_other_kinds_of_kernel_give_what_native_gives(project, opgen):
+    opgen("add-platform", "result_type", "--platform", "cpu", "--kernel", "delegate")
+    opgen("add-platform", "empty_like", "clone", "--platform", "cpu", "--kernel", "custom")
+    script = """
+        import torch
+        from ops.clone import clone
+        from ops.empty_like import empty_like
+        from ops.result_type import result_type
+
+        leaf = torch.ones(2, requires_grad=True)
+        assert result_type(leaf, leaf.double()) is torch.float64
+        assert not empty_like(leaf).requires_grad
+        (3 * clone(leaf)).sum().backward()
+        assert leaf.grad.tolist() == [3, 3]
+    """
+    project.simulate("cpu", script)

@@ -20,7 +20,8 @@ def delegate_of(operator: Operator, platform: Platform) -> Delegate | None:
 
 def lower(operator: Operator, platform: Platform) -> Kernel:
     """The forward takes the operator's own arguments, and the backward the incoming gradients before them."""
-    return _kernel(operator, platform, "delegate/call.py.jinja", {})
+    gives_dtype = [str(result.type) for result in operator.schema.results] == ["ScalarType"]
+    return _kernel(operator, platform, "delegate/call.py.jinja", {"gives_dtype": gives_dtype})
 
 
 def lower_gather(operator: Operator, platform: Platform) -> Kernel:

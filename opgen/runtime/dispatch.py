@@ -51,6 +51,12 @@ def needs_gradient(arguments: Arguments) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
 
 
+def as_dtype(enumerator: int) -> torch.dtype:
+    """torch.ops gives a ScalarType as the number of its enumerator."""
+    dtype: torch.dtype = torch.ops.aten.empty.memory_format([], dtype=enumerator, device="meta").dtype
+    return dtype
+
+
 def count(counter: Counter | None, key: str) -> None:
     if counter is not None:
         counter[key] = counter.get(key, 0) + 1

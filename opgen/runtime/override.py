@@ -16,7 +16,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .backends import Backend
-from .dispatch import Arguments, Counter, in_forward_mode, is_plain, needs_gradient, run_inside
+from .dispatch import Arguments, Counter, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
 from .interception import AtAutograd, AtBackend
 from .operator import Operator
 from .profiles import Profile
@@ -74,9 +74,7 @@ class Override(Operator):
 
     def composed(self, *arguments: Any) -> Any:
         results = run_inside(self.dispatch, arguments)
-        if self._returns_dtype:  # which torch.ops gives as the number of its enumerator
-            return torch.ops.aten.empty.memory_format([], dtype=results, device="meta").dtype
-        return results
+        return as_dtype(results) if self._returns_dtype else results
 
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
         # `getattr` would build an AttributeError for most modules, which takes microseconds.
@@ -97,7 +95,7 @@ class Override(Operator):
         if not self._is_ordinary(arguments):
             return self.composed(*arguments)
         backend = self.backend_for(self.device_of(arguments))
-        if self._needs_native_autograd and (needs_gradient(arguments) or not self.recipe.is_random):
+        if self._runs_below_autograd(backend, arguments):
             with _BelowAutograd(self, backend):
                 return self.composed(*arguments)
         try:
@@ -105,6 +103,13 @@ class Override(Operator):
         except Unsupported:
             pass
         return self.composed(*arguments)
+
+    def _runs_below_autograd(self, backend: Backend, arguments: Arguments) -> bool:
+        if self._needs_native_autograd:
+            return needs_gradient(arguments) or not self.recipe.is_random
+        # Only native autograd knows which results have a gradient: that of `empty_like` has none.
+        is_bare = backend.backward is None and backend.TARGET.kernel == "custom"
+        return is_bare and not self.is_composite and needs_gradient(arguments)
 
     def _is_ordinary(self, arguments: Arguments) -> bool:
         """Whether the dispatcher would do nothing but autograd on the way to a dense kernel."""
