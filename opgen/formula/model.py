@@ -55,6 +55,26 @@ class Formula:
             if not item.is_condition
         )
 
+    def floated(self, node: Node) -> tuple[tuple[str, ...], ...]:
+        """The sets of tensors that turn floating before they meet the others, as `n` does in `x * exp(n)`.
+
+        If such a set holds only integers, torch gives it the default dtype, which then promotes the result.
+        """
+        sources: dict[Node, frozenset[str]] = {}
+        found: list[frozenset[str]] = []
+        for item in _values(node):
+            operands = () if item.is_condition else item.operands
+            own = {item.name} if item.operation == "tensor" else set()
+            sources[item] = frozenset(own).union(*(sources[operand] for operand in operands))
+            is_new = sources[item] and not any(names <= sources[item] for names in found)
+            if is_new and operands and self._turns_floating(item):
+                found.append(sources[item])
+        return tuple(tuple(name for name in self.tensors if name in names) for names in found if names != sources[node])
+
+    def _turns_floating(self, node: Node) -> bool:
+        scalars = [operand for operand in node.operands if operand.level is Level.SCALAR]
+        return not FUNCTIONS[node.operation].keeps_integers or any(map(self.is_floating, scalars))
+
     def _tensors_among(self, nodes: Sequence[Node]) -> tuple[str, ...]:
         found = {node.name for node in nodes if node.operation == "tensor"}
         return tuple(name for name in self.tensors if name in found)

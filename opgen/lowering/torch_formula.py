@@ -66,7 +66,12 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
 def reference(operator: Operator) -> Source:
     formula, context = _recipe(operator).formula, _forward(operator)
     names = signature_of(operator).names
-    sources = [", ".join(names[name] for name in formula.dtype_sources(result)) for result in formula.results]
+    sources = []
+    for result in formula.results:
+        arguments = [names[name] for name in formula.dtype_sources(result)]
+        if groups := [python_tuple([names[name] for name in group]) for group in formula.floated(result)]:
+            arguments.append(f"floated=[{', '.join(groups)}]")
+        sources.append(", ".join(arguments))
     return Source("reference.py", "torch/formula_reference.py.jinja", {**context, "dtype_sources": sources})
 
 

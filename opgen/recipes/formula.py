@@ -56,6 +56,7 @@ class FormulaRecipe(Recipe):
                 "floating": formula.is_floating(result),
                 "sources": formula.sources(result),
                 "dtype_sources": formula.dtype_sources(result),
+                "floated": formula.floated(result),
             }
             for result in formula.results
         ]

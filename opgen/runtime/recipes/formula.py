@@ -31,16 +31,23 @@ def describe(tensors: Iterable[torch.Tensor]) -> tuple[Any, ...]:
     return tuple([(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors])
 
 
-def _promote(operands: Sequence[Operand]) -> torch.dtype | None:
-    """As in torch, integers yield to floating point, and tensors without dimensions to those with them."""
-    floating = [operand for operand in operands if operand.dtype.is_floating_point]
-    deciding = [operand for operand in floating if operand.shape] or floating
-    return reduce(torch.promote_types, [operand.dtype for operand in deciding]) if deciding else None
+def _promote(
+    operands: Iterable[Operand | torch.Tensor], floated: Iterable[Sequence[Operand | torch.Tensor]] = ()
+) -> torch.dtype | None:
+    """As in torch, integers yield to floating point, and tensors without dimensions to those with them.
+
+    Each group in `floated` turns floating on its own, as `n` does in `x * exp(n)`.
+    """
+    floating = [(item.dtype, len(item.shape)) for item in operands if item.dtype.is_floating_point]
+    for group in floated:
+        if not any(item.dtype.is_floating_point for item in group):
+            floating.append((torch.get_default_dtype(), max(len(item.shape) for item in group)))
+    deciding = [dtype for dtype, rank in floating if rank] or [dtype for dtype, _ in floating]
+    return reduce(torch.promote_types, deciding) if deciding else None
 
 
-def result_dtype(*tensors: torch.Tensor) -> torch.dtype:
-    operands = [Operand(tensor.shape, (), tensor.dtype, tensor.device) for tensor in tensors]
-    return _promote(operands) or torch.get_default_dtype()
+def result_dtype(*tensors: torch.Tensor, floated: Iterable[Sequence[torch.Tensor]] = ()) -> torch.dtype:
+    return _promote(tensors, floated) or torch.get_default_dtype()
 
 
 def widen(*values: Any) -> list[torch.Tensor]:
@@ -108,6 +115,7 @@ class _Result:
     floating: bool  # even when every tensor is an integer
     sources: tuple[str, ...]
     dtype_sources: tuple[str, ...]
+    floated: tuple[tuple[str, ...], ...]
 
 
 class Formula(Recipe):
@@ -188,7 +196,8 @@ class Formula(Recipe):
         return self._call(described)
 
     def _dtype(self, result: _Result, operands: Mapping[str, Operand]) -> torch.dtype:
-        dtype = _promote([operands[name] for name in result.dtype_sources])
+        floated = [[operands[name] for name in names] for names in result.floated]
+        dtype = _promote([operands[name] for name in result.dtype_sources], floated)
         if dtype is None and not result.floating:
             raise Unsupported("the result would be an integer, and a formula computes in floating point")
         return dtype or torch.get_default_dtype()
