@@ -5,6 +5,7 @@ recipe: reference
 differences:
   - A kernel other than the delegate rounds differently.
   - Under is_causal the Triton kernel never reads tiles of keys that lie wholly in the future, so NaN there does not reach the result. Torch's own kernels differ on this among themselves.
+  - The Triton kernel's backward reads the mask again, so changing the mask in place before then is an error.
 dtypes: [float16, bfloat16, float32]
 platforms:
   cpu: {kernel: delegate}

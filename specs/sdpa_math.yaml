@@ -2,6 +2,8 @@ name: sdpa_math
 summary: Attention from plain operators, which also gives its weights.
 schema: aten::_scaled_dot_product_attention_math(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, float dropout_p=0.0, bool is_causal=False, Tensor? dropout_mask=None, *, float? scale=None, bool enable_gqa=False) -> (Tensor, Tensor)
 recipe: reference
+differences:
+  - It does not print the native warning that dropout_mask is meant for tests.
 dtypes: [float16, bfloat16, float32]
 platforms:
   cpu:

@@ -94,7 +94,7 @@ def test_an_index_outside_the_table_is_an_error(function, index):
 
 
 def test_a_table_without_rows_has_no_valid_index():
-    with pytest.raises((IndexError, RuntimeError)):
+    with pytest.raises(RuntimeError, match="dim should be positive"):
         embedding(draw(0, 5), tensor([0]))
 
 

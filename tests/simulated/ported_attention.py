@@ -109,5 +109,8 @@ def test_autocast_gives_the_native_dtypes_and_gradients(name):
         through_dispatcher = observe(lowered(OPERATORS[name]), SERVED["matrices"])
     assert counters[name] == {"n": 1}
     for ours in (through_dispatcher, observe(lowered(direct(name)), SERVED["matrices"])):
+        if isinstance(native, tuple):  # the native backward may refuse autocast's mix of dtypes
+            assert ours == native
+            continue
         for actual, expected in zip(ours, native, strict=True):
             torch.testing.assert_close(actual.cpu(), expected.cpu(), rtol=2e-2, atol=2e-2)

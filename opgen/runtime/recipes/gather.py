@@ -36,6 +36,8 @@ def require(target: Target, table: torch.Tensor, indices: torch.Tensor) -> None:
 
 
 def check_indices(table: torch.Tensor, indices: torch.Tensor) -> None:
+    if indices.numel() and not table.shape[0]:
+        raise RuntimeError("index_select(): self indexing axis dim should be positive")  # as ATen words it
     if indices.numel() and bool(((indices < 0) | (indices >= table.shape[0])).any()):
         raise IndexError("index out of range in self")  # as ATen words it
 
