@@ -11,10 +11,13 @@ FORMULAS = {
     "weighted": "e = exp(x - amax(x)); sum(e * y) / sum(e)",
     "crossed": "m = amax(x); sum(exp(y - m))",
     "scaled": "h = x + y; h * rsqrt(mean(h * h) + 0.5) * w",
+    "centred": "c = x - mean(x); c * rsqrt(mean(c * c) + 0.5) * w",
+    "gated": "where(sum(x) > 0, x * w, x * x)",
+    "relative": "sum(x / amax(x)) * y",
 }
 
 
-@pytest.mark.parametrize("platform", ["cuda", "p800"])
+@pytest.mark.parametrize("platform", ["cuda", "cambricon", "p800"])
 def test_passes_agree_with_torch(project, opgen, platform):
     entry = f"platforms:\n  {platform}: {{kernel: triton, tiling: {{block: 32}}}}\n"
     for name, formula in FORMULAS.items():

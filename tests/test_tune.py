@@ -88,7 +88,7 @@ def test_a_tiling_that_computes_wrongly_gets_no_time(project, timed):
     own = asdict(subject.backend.TARGET.tiling)
     whole_tiles = row_tiles.tiles
     row_tiles.tiles = lambda size, tile: size // tile if tile == 16 else whole_tiles(size, tile)  # loses the tail
-    candidates = [{"tiling": own}, {"tiling": own | {"block": 16, "longest_row": 16}}]
+    candidates = [{"tiling": own}, {"tiling": own | {"block": 16, "capacity": 16}}]
     right, wrong = tuning.try_tilings(subject, subject.inputs.bench[:1], candidates)["trials"]
     assert not right["failure"] and len(right["microseconds"]) == 2, right
     assert wrong["failure"] and not wrong["microseconds"], wrong

@@ -2,7 +2,7 @@
 
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import role_values, signature_of
-from opgen.lowering.tiling import copied_width, describe, plan_tile
+from opgen.lowering.tiling import copied_width, describe, has_warps, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
@@ -18,13 +18,15 @@ def gather_context(operator: Operator) -> dict[str, object]:
 
 
 def lower_triton(operator: Operator, platform: Platform) -> Kernel:
-    module = kernel_module("triton")
+    # A thread loads from wherever it likes. Any other chip copies runs, and so has to see where the rows are.
+    flat = has_warps(platform)
+    module = kernel_module("triton", "flat") if flat else kernel_module("triton")
     width = copied_width(platform)
     forward = plan_tile(platform, _FORWARD_VALUES, width)
     backward = plan_tile(platform, _BACKWARD_VALUES, width, may_shrink=True)
     return Kernel(
         module,
-        (Source(f"kernel/{module}.py", "triton/gather.py.jinja", gather_context(operator)),),
+        (Source(f"kernel/{module}.py", "triton/gather.py.jinja", {**gather_context(operator), "flat": flat}),),
         has_backward=True,
         rounds_once=True,
         bindings=describe(forward, backward),

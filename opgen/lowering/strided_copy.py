@@ -2,7 +2,7 @@
 
 from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import role_values, signature_of
-from opgen.lowering.tiling import copied_width, describe, plan_tile
+from opgen.lowering.tiling import copied_width, describe, has_warps, plan_tile
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
@@ -20,7 +20,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         rounds_once=True,
         bindings=describe(plan),
         features=("bfloat16_casts", "channels_last", "strided_widening"),
-        tilings={"tiling": plan.settings()},
+        tilings={"tiling": plan.settings(grows=has_warps(platform))},
     )
 
 

@@ -38,7 +38,7 @@ class TilePlan:
     width: int
     buffers: int
     block: int
-    longest_row: int  # a longer row is read in passes
+    capacity: int  # the largest tile that a launch may choose
     programs: int
     launching: Mapping[str, int | None]  # what only the runtime reads
 
@@ -57,9 +57,9 @@ class TilePlan:
             used=format_bytes(self.used),
         )
 
-    def settings(self, reduces: bool = False) -> dict[str, int]:
-        """The arguments of the runtime's `Tiling`."""
-        optional = {"longest_row": self.longest_row if reduces else None, **self.launching}
+    def settings(self, grows: bool = False) -> dict[str, int]:
+        """The arguments of the runtime's `Tiling`. With `grows`, a launch may take a larger tile than `block`."""
+        optional = {"capacity": self.capacity if grows else None, **self.launching}
         return {"block": self.block, "programs": self.programs} | {key: item for key, item in optional.items() if item}
 
 
@@ -103,13 +103,13 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
     room = max(budget.usable // (live_values * width * buffers), SMALLEST_TILE)
     capacity = min(1 << (room.bit_length() - 1), LARGEST_TILE)
     block = wanted.block if wanted.block and not may_shrink else min(wanted.block or defaults.block, capacity)
-    longest_row = block if wanted.block else capacity
     if wanted.elements_per_warp:
         if not defaults.elements_per_warp:
             raise platform.error(f"{platform.name} leaves the warps to its compiler", "tiling", "elements_per_warp")
         defaults = defaults.model_copy(update={"elements_per_warp": wanted.elements_per_warp})
     launching = defaults.model_dump(exclude={"block", "buffers", "programs"})
-    plan = TilePlan(budget, live_values, width, buffers, block, longest_row, programs, launching)
+    largest = block if wanted.block else capacity
+    plan = TilePlan(budget, live_values, width, buffers, block, largest, programs, launching)
     if plan.used > budget.usable:
         advice = f"the largest block that fits is {capacity}" if capacity < block else "give it more memory"
         raise platform.error(f"the tile does not fit: {plan.arithmetic}, over {budget}; {advice}", "tiling", "block")

@@ -14,6 +14,7 @@ from opgen.lowering.kernel import Kernel, Platform, Source
 from opgen.lowering.signature import signature_of
 from opgen.lowering.tiling import describe, has_warps, plan_tile
 from opgen.lowering.triton_statements import REDUCTIONS, TRITON, Input, Loop, Statements
+from opgen.lowering.triton_threads import LastPass, ThreadStatements
 from opgen.naming import kernel_module
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
@@ -48,6 +49,7 @@ class Direction:
     setup: list[str]
     sweep: list[str]
     passes: list[Loop]
+    last_pass: LastPass | None
     live_values: int
 
     @property
@@ -63,7 +65,7 @@ class Direction:
     @property
     def settings(self) -> dict[str, object]:
         """The keyword arguments of the runtime's `Kernels`."""
-        settings = {"flags": self.flags, "twins": self.twins}
+        settings = {"kept": self.last_pass and len(self.last_pass.stores), "flags": self.flags, "twins": self.twins}
         return {name: value for name, value in settings.items() if value}
 
 
@@ -74,15 +76,18 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
         raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
     reduces = bool(recipe.formula.reductions)
     two_stage = reduces and "masked_sum" in platform.profile.missing
-    forward, backward = (_Writer(operator, recipe, name).direction(not two_stage) for name in ("forward", "backward"))
+    threads = reduces and not two_stage and has_warps(platform)
+    writers = (_Writer(operator, recipe, name, threads) for name in ("forward", "backward"))
+    forward, backward = (writer.direction(hints=not two_stage) for writer in writers)
     names = signature_of(operator).names
     context = {
         "directions": [forward, backward],
         "reduces": reduces,
         "two_stage": two_stage,
+        "threads": threads,
         "tensors": [names[name] for name in recipe.formula.tensors],
     }
-    module = kernel_module("triton", "two_stage") if two_stage else kernel_module("triton")
+    module = kernel_module("triton", *(variant for variant in ("two_stage", "threads") if context[variant]))
     # The tile of offsets and its mask count as one more live value, but a warp's lane keeps only one for each vector.
     offsets = 0 if has_warps(platform) else 1
     plans = (
@@ -95,7 +100,7 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     elif reduces:
         bindings[Phrase("Rows")] = Phrase(
             "up to {columns} columns in one sweep, longer ones in {count} passes",
-            columns=plans[0].longest_row,
+            columns=max(plans[0].block, plans[0].capacity // 2) if has_warps(platform) else plans[0].capacity,
             count=len(forward.passes),
         )
     return Kernel(
@@ -110,7 +115,7 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
 
 
 class _Writer:
-    def __init__(self, operator: Operator, recipe: FormulaRecipe, name: str) -> None:
+    def __init__(self, operator: Operator, recipe: FormulaRecipe, name: str, threads: bool) -> None:
         self.name = name
         self.formula = recipe.formula
         self.signature = signature_of(operator)
@@ -118,20 +123,25 @@ class _Writer:
         build = forward_graph if name == "forward" else backward_graph
         self.graph = build(recipe, self.signature, {*TRITON, *REDUCTIONS}, hoist_normalisers)
         self.inputs = self._inputs()
-        self.statements = Statements(self.graph, self.scope, self.inputs)
+        self.statements = (ThreadStatements if threads else Statements)(self.graph, self.scope, self.inputs)
 
     def direction(self, hints: bool) -> Direction:
         statements, schedule = self.statements, self.statements.schedule
         outputs = self._results() if self.name == "forward" else self._gradients()
-        extra = schedule.has_reductions + any(output.sum_flag for output in outputs)
+        sums = any(output.sum_flag for output in outputs)
+        if isinstance(statements, ThreadStatements):
+            last_pass, extra = statements.last_pass() if sums else None, 2 * sums
+        else:  # a tile with its padding replaced is one more, where it cannot be reduced element by element
+            last_pass, extra = None, schedule.has_reductions + sums
         return Direction(
             name=self.name,
             inputs=list({source.pointer: source for source in self.inputs.values()}.values()),
             outputs=outputs,
             scalars=[self.signature.names[name] for name in self.formula.scalars],
             setup=statements.lines(schedule.scalars),
-            sweep=statements.sweep(),
+            sweep=statements.sweep(schedule.sweep),
             passes=statements.loops(hints),
+            last_pass=last_pass,
             live_values=schedule.live_values + extra,
         )
 

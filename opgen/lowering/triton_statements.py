@@ -65,9 +65,8 @@ class Statements:
             return f"tl.full([], {node.value!r}, tl.float32)"
         return self.graph.text(node)
 
-    def sweep(self) -> list[str]:
+    def sweep(self, nodes: Iterable[Node]) -> list[str]:
         masks = {Level.ROW: ", mask=row < rows", Level.ELEMENT: ", mask=mask"}
-        nodes = self.schedule.sweep
         return [line for node in nodes for line in self._statements(node, ["column"], masks[node.level])]
 
     def loops(self, hints: bool) -> list[Loop]:
@@ -86,16 +85,20 @@ class Statements:
         sums = [node for node in step.reductions if node in self.running]
         maxima = list(dict.fromkeys(self.running[node] for node in sums))
         late = [node for node in step.elements if sums and not set(walk([node])).isdisjoint(maxima)]
-        loop = Loop(self.lines(step.before), self.lines(node for node in step.elements if node not in late), [])
+        loop = Loop(self.lines(step.before), self._chunk([node for node in step.elements if node not in late]), [])
         for node in step.reductions:
             if node in maxima:
                 self._running_maximum(node, loop)
             elif node not in sums:
                 self._lane_by_lane(node, loop)
-        loop.body.extend(self.lines(late))
+        loop.body.extend(self._chunk(late))
         for node in sums:
             self._running_sum(node, loop)
         return loop
+
+    def _chunk(self, nodes: Sequence[Node]) -> list[str]:
+        """Values of the elements, in a pass that reduces them."""
+        return self.lines(nodes)
 
     def _lane_by_lane(self, node: Node, loop: Loop) -> None:
         """The lanes meet only once, after the loop, since that is the slow part."""
@@ -106,7 +109,7 @@ class Statements:
         )
         loop.before.append(f"{lanes} = tl.full([ROWS, COLUMNS], {python_constant(reduction.neutral)}, tl.float32)")
         loop.body.extend([f"{chunk} = {self._padded(node)}", f"{lanes} = {reduction.step.format(lanes, chunk)}"])
-        loop.after.extend(self._across_lanes(node, self.text(node)))
+        loop.after.extend(self._reduce_lanes(node, lanes, self.text(node)))
 
     def _running_maximum(self, node: Node, loop: Loop) -> None:
         name = self.text(node)
@@ -115,10 +118,16 @@ class Statements:
         loop.body.extend(self._reduce(node, chunk))
         loop.body.append(f"{earlier} = {so_far}")
         loop.body.append(f"{so_far} = {REDUCTIONS['amax'].step.format(earlier, chunk)}")
-        # Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums.
-        loop.body.append(f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})')
-        loop.body.append(f"{self._companion(node, 'rescale')} = tl.exp({earlier} - {name})")
+        loop.body.extend(self._shift(node, so_far))
         loop.after.append(f"{name} = {so_far}")
+
+    def _shift(self, node: Node, so_far: str) -> list[str]:
+        """Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums."""
+        name, earlier, rescale = self.text(node), self._companion(node, "earlier"), self._companion(node, "rescale")
+        return [
+            f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})',
+            f"{rescale} = tl.exp({earlier} - {name})",
+        ]
 
     def _running_sum(self, node: Node, loop: Loop) -> None:
         name, chunk, maximum = self.text(node), self._companion(node, "chunk"), self.running[node]
@@ -128,19 +137,20 @@ class Statements:
         loop.after.append(f'{name} = tl.where({self.text(maximum)} == float("-inf"), float("nan"), {name})')
 
     def _reduce(self, node: Node, name: str) -> list[str]:
-        return [f"{self._companion(node, 'lanes')} = {self._padded(node)}", *self._across_lanes(node, name)]
+        lanes = self._companion(node, "lanes")
+        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name)]
 
     def _padded(self, node: Node) -> str:
         """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
         return f"tl.where(mask, {self.text(node.operands[0])}, {python_constant(REDUCTIONS[node.operation].neutral)})"
 
-    def _across_lanes(self, node: Node, name: str) -> list[str]:
-        function, lanes = REDUCTIONS[node.operation].function, self._companion(node, "lanes")
-        lines = [f"{name} = {function}({lanes}, axis=1)[:, None]"]
+    def _reduce_lanes(self, node: Node, lanes: str, name: str, along: str = "axis=1)[:, None]") -> list[str]:
+        function = REDUCTIONS[node.operation].function
+        lines = [f"{name} = {function}({lanes}, {along}"]
         if node.operation != "sum" and not shifts.may_drop_nan(node, self.graph.roots):
             nans = self._companion(node, "nans")
             lines.append(f"{nans} = tl.where({lanes} != {lanes}, {lanes}, 0.0)  # {function} drops them")
-            lines.append(f"{name} = {name} + tl.sum({nans}, axis=1)[:, None]")
+            lines.append(f"{name} = {name} + tl.sum({nans}, {along}")
         return lines
 
     def _companion(self, node: Node, suffix: str) -> str:

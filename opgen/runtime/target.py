@@ -26,11 +26,12 @@ class Unfused(Unsupported):
 class Tiling:
     block: int  # elements in a tile
     programs: int  # the most in one launch
-    longest_row: int = 0  # a reduction reads a longer row in passes
+    capacity: int = 0  # the largest tile that fits; a reduction reads a longer row in passes
     elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
     resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
-    prefetch: int = 0  # the bytes that a looping program may load ahead
+    prefetch: int = 0  # the bytes that a multiprocessor's looping programs load ahead, unless one alone needs more
     fast_launch: bool = False
+    side_stream: bool = False  # whether a call may use a second stream
     alignment: int = 0  # the bytes that the compiler pads each row of a tile to
 
     def padded(self, columns: int, column_strides: Iterable[int]) -> "Tiling":
@@ -39,7 +40,7 @@ class Tiling:
         factor = self.alignment // _FLOAT32_BYTES >> (run - 1).bit_length()
         if factor <= 1:
             return self
-        return replace(self, block=max(self.block // factor, 1), longest_row=self.longest_row // factor)
+        return replace(self, block=max(self.block // factor, 1), capacity=self.capacity // factor)
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,11 +67,12 @@ class TilingDefaults(Model):
     resident_warps: Count | None = Field(
         None, description="Warps on each of the device's `multi_processor_count`, where programs sum over many rows."
     )
-    prefetch: Bytes | None = Field(None, description="What a looping program may load ahead, through `num_stages`.")
+    prefetch: Bytes | None = Field(None, description="What looping programs load ahead on each, by `num_stages`.")
     alignment: Bytes | None = Field(None, description="What Triton pads each row of a tile to, if anything.")
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."
     )
+    side_stream: bool = Field(False, description="Let small kernels run beside a large one, on a second CUDA stream.")
 
 
 class AscendChip(Model):

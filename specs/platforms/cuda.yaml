@@ -15,9 +15,10 @@ tiling:
   programs: 2147483647
   elements_per_warp: 512
   resident_warps: 16
-  prefetch: 192KiB
+  prefetch: 128KiB
   fast_launch: true
+  side_stream: true
 sources:
   memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
   grid_limit: CUDA programming guide, the limit of the first grid axis.
-  tiling: The fastest of a sweep over tiles, warps and stages on an H200, with Triton 3.6.
+  tiling: The fastest of a sweep over tiles, warps and stages on an H200 and an H100, with Triton 3.6.

@@ -16,10 +16,11 @@ SMALL_TILES = {"tiling": {"block": 64, "programs": 3}}
     [
         ("cpu", [{}], 24),
         ("cambricon", [{}, SMALL_TILES], 16),
+        ("cuda", [{}, SMALL_TILES], 8),
         ("p800-kunlunxin", [{}, SMALL_TILES], 6),
         ("ascend950", [{}, {"tiling": {"block": 64}}], 4),
     ],
-    ids=["torch", "triton", "two_stage", "ascendc"],
+    ids=["torch", "triton", "threads", "two_stage", "ascendc"],
 )
 def test_forward_and_backward_match_torch(project, platform, settings, count):
     first = int(os.environ.get("FORMULA_SEED", sum(platform.encode())))

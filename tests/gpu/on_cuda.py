@@ -88,5 +88,6 @@ if __name__ == "__main__":
         for operator in REFERENCES:
             with_gradients(ours(operator), inputs_of(operator, *shape))
         ours("dropout")(normal(*shape), 0.5, True)
+    with_gradients(ours("embedding"), inputs_of("embedding", 1501, 37))  # so long a table is cleared first
     torch.cuda.synchronize()
     print("every kernel ran")

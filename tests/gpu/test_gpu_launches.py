@@ -14,15 +14,28 @@ from on_cuda import NEEDS_CUDA, REFERENCES, assert_close, check, inputs_of, norm
 pytestmark = NEEDS_CUDA
 EACH_OPERATOR = pytest.mark.parametrize("name", REFERENCES)
 
+# A table this large is cleared while a second stream sorts the indices.
+EACH_CALL = pytest.mark.parametrize(
+    ("name", "shape"), [*((name, (2000, 256)) for name in REFERENCES), ("embedding", (70000, 1024))]
+)
+
 
 def assert_identical(found, wanted):
     assert all(torch.equal(first, second) for first, second in zip(found, wanted, strict=True))
 
 
 @EACH_OPERATOR
-@pytest.mark.parametrize("shape", [(9001, 100), (700, 5000), (1100, 20001), (5, 40000)])
+@pytest.mark.parametrize("shape", [(9001, 100), (700, 5000), (1100, 20001), (5, 40000), (1100, 33000)])
 def test_results_and_gradients(name, shape):
     check(name, inputs_of(name, *shape))
+
+
+def test_a_large_table_is_cleared_before_its_rows_are_written():
+    inputs = inputs_of("embedding", 70000, 4096)
+    for _ in range(2):  # the second call is launched fast enough to overtake
+        torch.full_like(inputs[0], math.nan)  # what the allocator hands out next
+        torch.cuda._sleep(100_000_000)
+        check("embedding", inputs)
 
 
 @pytest.mark.parametrize("columns", [100, 40000])
@@ -41,9 +54,9 @@ def test_a_cached_launch_is_not_reused_for_a_misaligned_tensor(name):
     check(name, inputs)
 
 
-@EACH_OPERATOR
-def test_a_side_stream_repeats_every_bit_and_waits_for_nothing(name):
-    inputs = inputs_of(name, 2000, 256)
+@EACH_CALL
+def test_a_side_stream_repeats_every_bit_and_waits_for_nothing(name, shape):
+    inputs = inputs_of(name, *shape)
     expected = with_gradients(ours(name), inputs)
     late = [torch.zeros_like(item) for item in inputs]
     torch.cuda.synchronize()
@@ -60,9 +73,9 @@ def test_a_side_stream_repeats_every_bit_and_waits_for_nothing(name):
     assert_identical(found, expected)
 
 
-@EACH_OPERATOR
-def test_a_captured_graph_replays_on_new_values(name):
-    static, fresh = inputs_of(name, 2000, 256), inputs_of(name, 2000, 256)
+@EACH_CALL
+def test_a_captured_graph_replays_on_new_values(name, shape):
+    static, fresh = inputs_of(name, *shape), inputs_of(name, *shape)
     expected, graph = with_gradients(ours(name), fresh), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         found = with_gradients(ours(name), static)

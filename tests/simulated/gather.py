@@ -46,6 +46,15 @@ def test_padding_and_frequency(counter, dtype, scale, padding):
 
 
 @pytest.mark.parametrize("scale", [False, True])
+@pytest.mark.parametrize("padding", [None, 0, -1])
+def test_few_indices_into_a_long_table(counter, monkeypatch, scale, padding):
+    new_empty = torch.Tensor.new_empty  # fresh memory is often zeros by luck
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda *shape, **options: new_empty(*shape, **options).fill_(7))
+    weight, indices = draw(40, 9, requires_grad=True), tensor([39, 0, 17, 39, 0, 18, 39])
+    compare(weight, indices, counter, padding_idx=padding, scale_grad_by_freq=scale)
+
+
+@pytest.mark.parametrize("scale", [False, True])
 @pytest.mark.parametrize(
     ("table", "shape"), [((7, 9), ()), ((7, 9), (0,)), ((7, 9), (2, 0)), ((7, 0), (3,)), ((0, 9), (0,)), ((1, 1), (5,))]
 )

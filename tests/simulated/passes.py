@@ -8,7 +8,7 @@ import torch
 from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
-from opgen_runtime.launch import row_tiles
+from opgen_runtime.launch import row_tiles, warp_tiles
 
 REFERENCES = {
     "soft": lambda x: x.softmax(-1),
@@ -19,6 +19,9 @@ REFERENCES = {
     "weighted": lambda x, y: (x.softmax(-1) * y).sum(-1, keepdim=True),
     "crossed": lambda x, y: (y - peak(x)).exp().sum(-1, keepdim=True),
     "scaled": lambda x, y, w: torch.rms_norm(x + y, x.shape[-1:], eps=0.5) * w,
+    "centred": lambda x, w: torch.layer_norm(x, w.shape, w, eps=0.5),
+    "gated": lambda x, w: torch.where(x.sum(-1, keepdim=True) > 0, x * w, x * x),
+    "relative": lambda x, y: (x / peak(x)).sum(-1, keepdim=True) * y,
     "biased": lambda x, w: x * w,
     "lookup": torch.embedding,
 }
@@ -45,6 +48,12 @@ def compare(name, *inputs):
     for item, reference in zip(inputs, wide, strict=True):
         if item.requires_grad:
             assert_close(item.grad, reference.grad)
+
+
+@pytest.fixture(autouse=True)
+def few_threads(monkeypatch):
+    """So that each has several elements of even these tiles."""
+    monkeypatch.setattr(warp_tiles, "_WARP", 2)
 
 
 @pytest.fixture(autouse=True)
@@ -75,7 +84,7 @@ def masked_sums(monkeypatch):
 
 
 @pytest.mark.parametrize("name", SHIFTED)
-@pytest.mark.parametrize("width", [20, 75])
+@pytest.mark.parametrize("width", [20, 75, 76])
 def test_a_maximum_that_grows_from_chunk_to_chunk(name, width):
     x = draw(2, width) + torch.linspace(0, 8, width).to(DEVICE)
     compare(name, *[x, draw(2, width, seed=1)][: REFERENCES[name].__code__.co_argcount])
@@ -98,6 +107,17 @@ def test_a_shared_weight_gets_each_row_once(monkeypatch, shape):
     monkeypatch.setattr(row_tiles, "_PARTIAL_SUMS", 2)  # so that few rows already make tall tiles and looping programs
     x = draw(*shape) if len(shape) == 2 else draw(3, 2, 33).transpose(0, 1)
     compare("scaled", x, draw(*shape, seed=1), draw(shape[-1], seed=2))
+    for name in ("centred", "gated"):
+        compare(name, x.detach(), draw(shape[-1], seed=2))
+
+
+@pytest.mark.parametrize("weight", [(7, 40), (7, 1)])
+def test_long_rows_whose_gradients_need_no_sum_over_rows(weight):
+    compare("scaled", draw(7, 40), draw(7, 40, seed=1), draw(*weight, seed=2))
+
+
+def test_a_sum_that_its_author_scaled_does_not_overflow_in_the_backward():
+    compare("relative", (draw(2, 75).abs() + 1) * 1e37, draw(2, 75, seed=1))
 
 
 def test_leaves_that_share_one_stored_gradient_accumulate_apart():
@@ -109,9 +129,11 @@ def test_leaves_that_share_one_stored_gradient_accumulate_apart():
     assert_close(x.grad, exact(before) + 1)
 
 
-def test_a_frequent_index_is_summed_in_runs():
+@pytest.mark.parametrize("rows", [7, 900])
+def test_a_frequent_index_is_summed_in_runs(rows):
     ids = torch.tensor([0] * 5 + [1] * 100 + [2] * 23 + [4] * 64 + [5] * 31)
-    compare("lookup", draw(7, 12), ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))].to(DEVICE))
+    shuffled = ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))]
+    compare("lookup", draw(rows, 3), shuffled.to(DEVICE))
 
 
 @only_on("p800-kunlunxin")

@@ -13,10 +13,11 @@ import torch
 from ..recipes.formula import Call, Formula, Operand, describe, reduce_gradient, unpacked
 from ..recipes.rows import Rows, arrange
 from ..recipes.strides import dense_strides
-from ..target import Target
+from ..target import Target, Tiling
 from .launcher import Launch, stored_dtype
 from .partial_sums import plan_total
 from .row_tiles import Kernels, RowTiles
+from .warp_tiles import WarpTiles
 
 __all__ = ["FormulaKernels", "Kernels"]
 
@@ -29,6 +30,7 @@ class _Plan:
     launch: Launch | None = None
     totals: Mapping[int, Callable[[torch.Tensor], torch.Tensor]] = field(default_factory=dict)  # of partial sums
     twins: Mapping[int, int] = field(default_factory=dict)
+    keeping: tuple[Launch, Operand] | None = None  # an earlier launch, and the values that it keeps for each row
 
     @cached_property
     def narrows(self) -> bool:
@@ -38,7 +40,13 @@ class _Plan:
     def run(self, inputs: Sequence[torch.Tensor], scalars: Sequence[float]) -> list[Any]:
         outputs = [output and output.empty() for output in self.outputs]
         if self.rows and self.launch:
-            self.launch(*self.rows.readable(inputs), *outputs, *map(float, scalars))
+            inputs = self.rows.readable(inputs)
+            rest: list[Any] = [*map(float, scalars)]
+            if self.keeping:
+                launch, kept = self.keeping
+                rest.append(kept.empty())
+                launch(*inputs, *[None] * len(outputs), *rest)
+            self.launch(*inputs, *outputs, *rest)
         return outputs
 
 
@@ -82,8 +90,8 @@ class FormulaKernels:
             return _Plan(call, outputs)
         assert target.tiling
         rows = arrange(call, call.operands, self.recipe.is_row_wise)
-        tiled = RowTiles(self.kernels["forward"], target.tiling, call, rows)
-        return _Plan(call, outputs, rows, tiled.launch(target, {}))
+        tiled = _tiled(self.kernels["forward"], target.tiling, call, rows)
+        return _Plan(call, outputs, rows, tiled.launch({}))
 
     def _plan_backward(
         self, target: Target, needs: tuple[bool, ...], tensors: tuple[Any, ...], incoming: tuple[Any, ...]
@@ -103,7 +111,10 @@ class FormulaKernels:
             bool(can_sum and computed[index] and sum_flag) and index + len(incoming) in rows.row_vectors
             for index, (_, sum_flag) in enumerate(kernels.flags)
         ]
-        tiled = RowTiles(kernels, tiling, call, rows, sums=any(summed))
+        tiled, keeping = _tiled(kernels, tiling, call, rows, sums=any(summed)), None
+        if tiled.sums and tiled.in_passes and kernels.last_pass:
+            keeping = _plan_keeping(kernels, tiling, call, rows)
+            tiled = _tiled(Kernels(kernels.last_pass), tiling, call, rows, sums=True)
         # Each partial sum has a row of its own, so the order of the whole sum is fixed.
         sums = Operand((tiled.partial_sums, rows.columns), (rows.columns, 1), torch.float32, call.device)
         flags, totals = {}, {}
@@ -115,7 +126,17 @@ class FormulaKernels:
                 outputs[index], totals[index] = sums, plan_total(target, tiling, sums, call.operands[index])
             elif not computed[index]:
                 outputs[index] = None
-        return _Plan(call, outputs, rows, tiled.launch(target, flags), totals, twins)
+        return _Plan(call, outputs, rows, tiled.launch(flags), totals, twins, keeping)
+
+
+def _tiled(kernels: Kernels, tiling: Tiling, call: Call, rows: Rows, sums: bool = False) -> RowTiles:
+    return (WarpTiles if tiling.elements_per_warp else RowTiles)(kernels, tiling, call, rows, sums)
+
+
+def _plan_keeping(kernels: Kernels, tiling: Tiling, call: Call, rows: Rows) -> tuple[Launch, Operand]:
+    """The passes that reduce, without the one that stores."""
+    launch = _tiled(kernels, tiling, call, rows).launch({store: False for store, _ in kernels.flags}, keeps=True)
+    return launch, Operand((rows.batches * rows.rows, kernels.kept), (kernels.kept, 1), torch.float32, call.device)
 
 
 def _is_like(gradient: torch.Tensor, operand: Operand) -> bool:

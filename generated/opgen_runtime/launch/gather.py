@@ -2,6 +2,9 @@
 # isort: skip_file
 """The host side of a gather's Triton kernels."""
 
+from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -11,8 +14,10 @@ from ..recipes.formula import Operand, describe
 from ..recipes.gather import accumulator, require
 from ..recipes.strides import Shape, reach
 from ..target import Target, Tiling
-from .launcher import Launch, grid_of, index_type, stored_dtype, tile_shape, tiles, vector_length
+from .clearing import clearing
+from .launcher import Launch, flat_grid, grid_of, index_type, stored_dtype, tile_shape, tiles, vector_length
 
+_SPARSE = 4  # table rows to an index, past which it pays to clear them all, and then write the few
 _RUN = 32  # sorted indices whose gradients are summed ahead, if they are all the same
 
 
@@ -46,31 +51,61 @@ class GatherKernels:
             return table.new_zeros(table.shape)
         rows, columns = table.shape
         grad = grad.reshape(-1, columns)
-        keys = indices.reshape(-1).to(torch.int32 if rows < 2**31 - 1 else torch.int64)  # narrow keys sort faster
-        ordered, positions = torch.sort(keys, stable=True)
-        starts = torch.searchsorted(ordered, torch.arange(rows + 1, dtype=keys.dtype, device=keys.device))
-        padding = padding_index if 0 <= padding_index < rows else -1
-        sum_runs, launch = self._backward_plan(target, describe([grad]), rows, padding, scale)
-        runs = grad.new_empty((tiles(len(keys), _RUN), columns), dtype=accumulator(table.dtype))
-        if sum_runs:
-            sum_runs(grad, ordered, positions, runs)
+        padding, is_sparse = padding_index if 0 <= padding_index < rows else -1, _SPARSE * len(grad) < rows
+        sum_runs, launch = self._backward_plan(target, describe([grad]), rows, padding, scale, is_sparse)
         gradient = table.new_empty(table.shape, dtype=stored_dtype(target, table.dtype))
-        launch(grad, positions, starts, runs, gradient)
+        assert target.backward_tiling
+        with clearing(target.backward_tiling, gradient) if is_sparse else nullcontext() as wait:
+            ordered, positions, keys, starts = _sorted(indices, rows, is_sparse)
+            runs = grad.new_empty((tiles(len(grad), _RUN), columns), dtype=accumulator(table.dtype))
+            if sum_runs:
+                sum_runs(grad, ordered, positions, runs)
+            if wait:
+                wait()
+            launch(grad, keys, positions, starts, runs, gradient)
         return gradient.to(table.dtype)
 
     def _plan_forward(self, target: Target, described: tuple[Any, ...], count: int) -> Launch:
         table = Operand(*described[0])
         # `tl.device_assert` is compiled in only under `debug`, which would also check every addition for overflow.
         asserts = {} if target.lacks("device_assert") else {"debug": True, "sanitize_overflow": False}
+        if "WIDTH" in self._forward.arg_names:
+            return _flat_launch(self._forward, target.tiling, table, count, asserts)
         return _launch(self._forward, target, target.tiling, table, count, table.shape[:1], **asserts)
 
     def _plan_backward(
-        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool
+        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool, is_sparse: bool
     ) -> tuple[Launch | None, Launch]:
         grad, tiling = Operand(*described[0]), target.backward_tiling
+        assert tiling
+        if is_sparse:  # every program then has rows to wait for, and twice the warps hide that
+            tiling = replace(tiling, elements_per_warp=tiling.elements_per_warp // 2)
         runs = grad.shape[0] // _RUN
         sum_runs = _launch(self._sum_runs, target, tiling, grad, runs, (), RUN=_RUN) if runs else None
-        return sum_runs, _launch(self._backward, target, tiling, grad, rows, (padding,), SCALE=scale, RUN=_RUN)
+        keys, constants = grad.shape[0] if is_sparse else rows, {"SCALE": scale, "CLEARED": is_sparse, "RUN": _RUN}
+        return sum_runs, _launch(self._backward, target, tiling, grad, keys, (padding, rows), **constants)
+
+
+def _sorted(indices: torch.Tensor, rows: int, is_sparse: bool) -> tuple[torch.Tensor, ...]:
+    """The indices in order, and their positions; the table rows to visit, and where each starts in that order."""
+    dtype = torch.int32 if rows < 2**31 - 1 else torch.int64  # narrow keys sort faster
+    ordered, positions = torch.sort(indices.reshape(-1).to(dtype), stable=True)
+    if is_sparse:
+        keys = torch.constant_pad_nd(ordered, (0, 1), rows)
+    else:
+        keys = torch.arange(rows + 1, dtype=dtype, device=indices.device)
+    return ordered, positions, keys, torch.searchsorted(ordered, keys)
+
+
+def _flat_launch(kernel: Any, tiling: Tiling | None, table: Operand, rows: int, options: Mapping[str, Any]) -> Launch:
+    """The width is a constant, which makes dividing by it cheap. A model has only a few."""
+    assert tiling
+    (table_rows, columns), (row_stride, column_stride) = table.shape, table.strides
+    count, vector = rows * columns, vector_length(row_stride)
+    grid, turns, index = flat_grid(tiling, count, tiling.block, reach(table.shape, table.strides))
+    constants = {"WIDTH": columns, "ROWS": 1, "COLUMNS": tiling.block, "VECTOR": vector, "INDEX": index, **options}
+    sizes = (row_stride // vector, column_stride, table_rows, count, turns)
+    return Launch(kernel, tiling, table.device, grid, sizes, constants)
 
 
 def _launch(
@@ -83,8 +118,10 @@ def _launch(
     height, width = tile_shape(block, max(rows, fewest), columns, block // fewest)
     row_tiles, column_tiles = tiles(rows, height), tiles(columns, width)
     vector = vector_length(columns, row_stride)
-    farthest = max(reach(source.shape, source.strides), max(rows, source.shape[0]) * columns)
+    grid = grid_of(tiling.programs, column_tiles, row_tiles)
+    turns = tiles(row_tiles, grid[1]), tiles(column_tiles, grid[0])
+    last_lanes = turns[0] * grid[1] * height, turns[1] * grid[0] * width
+    farthest = max(reach(source.shape, source.strides), max(rows, source.shape[0], *sizes) * columns, *last_lanes)
     constants |= {"ROWS": height, "COLUMNS": width, "VECTOR": vector, "INDEX": index_type(farthest, height * width)}
-    sizes = (row_stride // vector, column_stride, *sizes, rows, columns // vector, row_tiles, column_tiles)
-    grid = grid_of(tiling.programs, row_tiles, column_tiles)
-    return Launch(kernel, target, tiling, source.device, grid, sizes, constants)
+    sizes = (row_stride // vector, column_stride, *sizes, rows, columns // vector, *turns)
+    return Launch(kernel, tiling, source.device, grid, sizes, constants)

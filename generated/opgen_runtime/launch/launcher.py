@@ -14,12 +14,17 @@ from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
-_ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
+ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 
 def power_of_two(size: int) -> int:
     """The smallest power of two that holds `size`."""
     return 1 << max(size - 1, 0).bit_length()
+
+
+def power_within(size: int) -> int:
+    """The largest power of two that `size` holds."""
+    return 1 << (size.bit_length() - 1)
 
 
 def tiles(size: int, tile: int) -> int:
@@ -33,9 +38,17 @@ def tile_shape(block: int, rows: int, columns: int, widest: int | None = None) -
 
 
 def grid_of(programs: int, first: int, second: int) -> tuple[int, int]:
-    """At most `programs` in all. The kernel loops over what the grid leaves out."""
+    """At most `programs` in all. The kernel loops over what the grid leaves out, with no turn that is mostly idle."""
     first = min(first, programs)
-    return first, min(second, programs // first, LONGEST_SECOND_AXIS)
+    turns = tiles(second, min(programs // first, LONGEST_SECOND_AXIS))
+    return first, tiles(second, turns)
+
+
+def flat_grid(tiling: Tiling, count: int, tile: int, reach: int = 0) -> tuple[tuple[int], int, Any]:
+    """For `count` elements in a line: the grid, the turns that each program takes, and the type of an offset."""
+    programs = min(tiles(count, tile), tiling.programs)
+    turns = tiles(count, programs * tile)
+    return (programs,), turns, index_type(max(reach, programs * turns * tile), tile)
 
 
 def index_type(reach: int, tile: int) -> Any:
@@ -50,8 +63,8 @@ def stored_dtype(target: Target, dtype: torch.dtype) -> torch.dtype:
 
 def vector_length(*sizes: int) -> int:
     """The power of two that divides all the sizes. Triton looks for 16 by itself, and for nothing less."""
-    length = math.gcd(_ALIGNMENT, *sizes)
-    return 1 if length == _ALIGNMENT else length
+    length = math.gcd(ALIGNMENT, *sizes)
+    return 1 if length == ALIGNMENT else length
 
 
 def warps_for(tiling: Tiling, tile: int) -> int:
@@ -70,11 +83,10 @@ class Launch:
     def __init__(
         self,
         kernel: Any,
-        target: Target,
         tiling: Tiling,
         device: torch.device,
         grid: tuple[int, ...],
-        sizes: Sequence[int],
+        sizes: Sequence[int | None],
         constants: Mapping[str, Any],
         warps: int = 0,
     ) -> None:
@@ -103,7 +115,7 @@ class Launch:
         for operand in operands:
             if isinstance(operand, torch.Tensor):
                 address = operand.data_ptr()
-                traits += operand.dtype, address % _ALIGNMENT == 0
+                traits += operand.dtype, address % ALIGNMENT == 0
                 values.append(address)
             else:
                 traits.append(_integer_traits(operand) if type(operand) is int else type(operand))
@@ -124,4 +136,4 @@ class Launch:
 
 
 def _integer_traits(value: int) -> tuple[bool, ...]:
-    return value == 1, value % _ALIGNMENT == 0, -(2**31) <= value < 2**31, value < 2**63
+    return value == 1, value % ALIGNMENT == 0, -(2**31) <= value < 2**31, value < 2**63

@@ -9,7 +9,7 @@ import torch
 
 from ..recipes.random_mask import require
 from ..target import Target, Unsupported
-from .launcher import Launch, index_type, mixed_width_warps, power_of_two, stored_dtype, tiles
+from .launcher import Launch, flat_grid, mixed_width_warps, power_of_two, stored_dtype, tiles
 
 _WORDS = 4  # that one call of Philox gives
 _LEVELS = 1 << 31  # of the random number that each element gets
@@ -42,7 +42,6 @@ def _plan(kernel: Any, target: Target, device: torch.device, count: int) -> Laun
     tiling = target.tiling
     assert tiling
     width = min(power_of_two(tiles(count, _WORDS)), tiling.block // _WORDS)
-    tile_count = tiles(count, _WORDS * width)
-    constants = {"ROWS": _WORDS, "COLUMNS": width, "INDEX": index_type(count, _WORDS * width)}
-    grid, warps = (min(tile_count, tiling.programs),), mixed_width_warps(tiling, _WORDS * width)
-    return Launch(kernel, target, tiling, device, grid, (count, tile_count), constants, warps)
+    grid, turns, index = flat_grid(tiling, count, _WORDS * width)
+    constants = {"ROWS": _WORDS, "COLUMNS": width, "INDEX": index}
+    return Launch(kernel, tiling, device, grid, (count, turns), constants, mixed_width_warps(tiling, _WORDS * width))

@@ -7,29 +7,29 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
-
 from ..recipes.formula import Call
 from ..recipes.rows import Rows
-from ..target import Target, Tiling
-from .launcher import Launch, grid_of, index_type, power_of_two, tile_shape, tiles, vector_length, warps_for
+from ..target import Tiling
+from .launcher import Launch, grid_of, index_type, power_of_two, power_within, tile_shape, tiles, vector_length
 
 _TRANSPOSED_WIDTH = 32
 _PARTIAL_SUMS = 512  # enough programs to fill a chip whose size is not known
 _TALLEST_CHUNK = 8  # rows, where a pass sums a gradient over them
-_WIDEST_LOAD = 8  # elements
-_STAGES = 3
+_CHUNK_BLOCKS = 4  # a large chunk keeps few rows in flight, so a later pass finds more of them in the cache
 
 
 @dataclass(frozen=True)
 class Kernels:
     """One direction. `sweep` holds a whole row in a tile if the formula reduces; `passes` loops over a longer one.
 
-    `passes` has no masks, so its tile must be no larger than the call.
+    `passes` has no masks, so its tile must be no larger than the call. If there is a `last_pass`, then `passes` sums
+    no gradient. It can store `kept` values for each row instead, from which `last_pass` finishes as a pointwise sweep.
     """
 
     sweep: Any = None
     passes: Any = None
+    last_pass: Any = None
+    kept: int = 0
     flags: Sequence[tuple[str, str | None]] = ()  # for each tensor: the constants that store, and sum, its gradient
     twins: Mapping[int, int] = field(default_factory=dict)  # tensors with the same gradient as an earlier one
 
@@ -59,75 +59,55 @@ class RowTiles:
         """A sweep keeps one for each program, and passes store one for each tile of rows."""
         return self.rows.batches * self.row_tiles if self.in_passes else self.row_programs
 
+    def launch(self, flags: Mapping[str, bool], keeps: bool = False) -> Launch:
+        """With `keeps`, the launch takes one more operand, for the values that it keeps."""
+        rows, call = self.rows, self.call
+        vector = vector_length(*self._row_sizes())
+        strides = [size for batch, row, column in rows.strides for size in (batch // vector, row // vector, column)]
+        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
+        turns = tiles(rows.batches * self.row_tiles, self.row_programs)
+        column_turns = tiles(self.column_tiles, self.column_programs)
+        nothing_kept = [None] if self.in_passes and self.kernels.last_pass and not keeps else []
+        sizes = [*nothing_kept, *strides, rows.batches, rows.rows, rows.columns // vector, turns, column_turns]
+        last_lanes = turns * self.row_programs * self.height, column_turns * self.column_programs * self.width
+        index = index_type(max(rows.reach, math.prod(call.shape) * max(call.pieces), *last_lanes), self.tile)
+        offered = {**flags, **self._constants(), "VECTOR": vector, "INDEX": index}
+        kernel = self.kernels.passes if self.in_passes else self.kernels.sweep
+        constants = {name: value for name, value in offered.items() if name in kernel.arg_names}
+        grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
+        return Launch(kernel, self.tiling, call.device, grid, sizes, constants, self._warps())
+
     def _suits_sweep(self) -> bool:
-        """A wide tile that is a third padding costs more than reading the row again, from the cache."""
-        columns = self.rows.columns
-        is_wasteful = columns > 2 * self.tiling.block and 3 * columns < 2 * power_of_two(columns)
-        return columns <= self.tiling.longest_row and (self.sums or not is_wasteful)
+        return self.rows.columns <= self.tiling.capacity
 
     def _tile_shape(self) -> tuple[int, int]:
-        tiling, rows = self.tiling, self.rows
+        block, rows = self._block(), self.rows
         if not self.reduces:
             # A tall tile reads runs of neighbouring elements from a transposed input too.
-            is_transposed = any(row == 1 and column > 1 for _, row, column in rows.strides)
-            widest = min(tiling.block, _TRANSPOSED_WIDTH) if is_transposed else tiling.block
-            return tile_shape(tiling.block, rows.rows, rows.columns, widest)
+            widest = min(block, _TRANSPOSED_WIDTH) if self._is_transposed() else block
+            return tile_shape(block, rows.rows, rows.columns, widest)
         if not self.in_passes:
-            return tile_shape(tiling.block, rows.rows, rows.columns, tiling.longest_row)
-        chunk = self._chunk()
+            return tile_shape(block, rows.rows, rows.columns, self.tiling.capacity)
         height = min(power_of_two(2 * rows.batches * rows.rows // _PARTIAL_SUMS), _TALLEST_CHUNK) if self.sums else 1
-        return tile_shape(chunk, _power_within(rows.rows), _power_within(rows.columns), max(chunk // height, 1))
+        return tile_shape(block, power_within(rows.rows), power_within(rows.columns), max(block // height, 1))
 
-    def _chunk(self) -> int:
-        """A large chunk keeps few rows in flight, so a later pass finds more of them in the cache."""
-        tiling = self.tiling
-        if self.kernels.sweep and self.rows.columns <= tiling.longest_row:
-            return tiling.block
-        is_light = not self.sums and math.gcd(*self._row_sizes()) % _WIDEST_LOAD == 0  # on registers
-        return min(tiling.longest_row, tiling.block * (8 if is_light else 4))
+    def _block(self) -> int:
+        """The elements of a tile, unless it has to hold a longer row."""
+        return min(self.tiling.capacity, _CHUNK_BLOCKS * self.tiling.block) if self.in_passes else self.tiling.block
+
+    def _is_transposed(self) -> bool:
+        return any(row == 1 and column > 1 for _, row, column in self.rows.strides)
 
     def _row_sizes(self) -> list[int]:
         """All that decides where a row starts and ends."""
         return [self.rows.columns, *(stride for walk in self.rows.strides for stride in walk[:2])]
 
     def _residence(self) -> tuple[int, int]:
-        """As many programs as the chip runs at once, since more would only make more partial sums; and their stages."""
-        tiling, device = self.tiling, self.call.device
-        if not (tiling.resident_warps and device.type == "cuda"):
-            return _PARTIAL_SUMS, 1
-        chip: Any = torch.cuda.get_device_properties(device)
-        on_each = max(tiling.resident_warps * tiling.elements_per_warp // self.tile, 1)
-        # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
-        room = min(tiling.prefetch // on_each, chip.shared_memory_per_block_optin - 5 * self.tile)
-        fits = (_STAGES - 1) * self.tile * self.rows.loaded_bytes <= room
-        return chip.multi_processor_count * on_each, _STAGES if fits else 1
+        """The programs of a sweep that sums, each of which makes a partial sum; and their stages."""
+        return _PARTIAL_SUMS, 1
 
     def _warps(self) -> int:
-        """A reduction costs each warp the same, so it gets half as many. Pointwise work hides latency with double."""
-        if self.sums and self.tile <= self.tiling.block:
-            return warps_for(self.tiling, self.tile)
-        return warps_for(self.tiling, self.tile // 2 if self.reduces else self.tile * 2)
+        return 0
 
-    def launch(self, target: Target, flags: Mapping[str, bool]) -> Launch:
-        rows, call = self.rows, self.call
-        vector = vector_length(*self._row_sizes())
-        strides = [size for batch, row, column in rows.strides for size in (batch // vector, row // vector, column)]
-        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
-        turns = (
-            tiles(rows.batches * self.row_tiles, self.row_programs),
-            tiles(self.column_tiles, self.column_programs),
-        )
-        counts = (self.row_tiles, self.column_tiles) if self.in_passes else turns
-        sizes = [*strides, rows.batches, rows.rows, rows.columns // vector, *counts]
-        last_lanes = turns[0] * self.row_programs * self.height, turns[1] * self.column_programs * self.width
-        index = index_type(max(rows.reach, math.prod(call.shape) * max(call.pieces), *last_lanes), self.tile)
-        constants = {**flags, "ROWS": self.height, "COLUMNS": self.width, "VECTOR": vector, "INDEX": index}
-        if not self.in_passes and any(sum_flag for _, sum_flag in self.kernels.flags):
-            constants["STAGES"] = self.stages
-        kernel = self.kernels.passes if self.in_passes else self.kernels.sweep
-        grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
-        return Launch(kernel, target, self.tiling, call.device, grid, sizes, constants, self._warps())
-
-
-def _power_within(size: int) -> int:
-    return 1 << (size.bit_length() - 1)
+    def _constants(self) -> dict[str, int]:
+        return {"ROWS": self.height, "COLUMNS": self.width, "STAGES": self.stages}

@@ -40,7 +40,7 @@ def plan_total(target: Target, tiling: Tiling, sums: Operand, like: Operand) -> 
     height, width = tile_shape(tiling.block, rows, columns, _WIDTH if columns < _WIDTH * 1024 else 8 * _WIDTH)
     constants = {"ROWS": height, "COLUMNS": width, "INDEX": index_type((rows + height) * columns, width)}
     grid = (min(tiles(columns, width), tiling.programs),)
-    launch = Launch(add_partial_sums, target, tiling, sums.device, grid, (rows, columns), constants)
+    launch = Launch(add_partial_sums, tiling, sums.device, grid, (rows, columns), constants)
 
     def total(tensor: torch.Tensor) -> torch.Tensor:
         launch(tensor, result := out.empty())

@@ -10,9 +10,10 @@ import torch
 
 from ..recipes.strides import Shape, broadcast_strides, merge, reach
 from ..target import Target, Tiling, Unfused
-from .launcher import Launch, index_type, mixed_width_warps, power_of_two, tile_shape, tiles
+from .launcher import Launch, flat_grid, index_type, mixed_width_warps, power_of_two, tile_shape, tiles
 
 _ROW_AXES = 4  # as many as the strided kernel has parameters for; tuples need a newer Triton than vendors ship
+_TRANSPOSED_SIDE = 256  # bytes; shorter runs waste some of each visit to memory
 
 Axis = tuple[int, Shape]  # a size, with the destination's stride and the source's
 Copy = Callable[[torch.Tensor, torch.Tensor], None]
@@ -49,14 +50,15 @@ def _plan(
     _require_exact(target, dtype, source_dtype, is_flat)
     farthest = max(reach(shape, steps) for steps in operands)
     if is_flat:
-        return _flat(kernels.flat, target, tiling, device, axes[0][0], dtype.itemsize != source_dtype.itemsize)
+        return _flat(kernels.flat, tiling, device, axes[0][0], dtype.itemsize != source_dtype.itemsize)
     *rows, columns = axes
     # Where the source runs along another axis than the destination, the tile spans both, so both sides are coalesced.
     fastest = min((axis for axis in axes if axis[1][1]), key=lambda axis: axis[1][1], default=columns)
     transposes = fastest is not columns
     if transposes:
         rows.sort(key=lambda axis: axis is fastest)
-    launch = _strided(kernels.strided, target, tiling, device, rows[-_ROW_AXES:], columns, transposes, farthest)
+    square = (_TRANSPOSED_SIDE // max(dtype.itemsize, source_dtype.itemsize)) ** 2 if transposes else 0
+    launch = _strided(kernels.strided, tiling, device, rows[-_ROW_AXES:], columns, square, farthest)
     return partial(_repeat, launch, rows[:-_ROW_AXES]) if len(rows) > _ROW_AXES else launch
 
 
@@ -69,36 +71,35 @@ def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype
         raise Unfused(f"Triton cannot widen strided elements on {target.platform}")
 
 
-def _flat(kernel: Any, target: Target, tiling: Tiling, device: torch.device, count: int, resizes: bool) -> Launch:
+def _flat(kernel: Any, tiling: Tiling, device: torch.device, count: int, resizes: bool) -> Launch:
     width = min(power_of_two(count), tiling.block)
-    tile_count = tiles(count, width)
-    constants = {"ROWS": 1, "COLUMNS": width, "INDEX": index_type(count, width)}
-    grid, warps = (min(tile_count, tiling.programs),), mixed_width_warps(tiling, width) if resizes else 0
-    return Launch(kernel, target, tiling, device, grid, (count, tile_count), constants, warps)
+    grid, turns, index = flat_grid(tiling, count, width)
+    constants, warps = {"ROWS": 1, "COLUMNS": width, "INDEX": index}, mixed_width_warps(tiling, width) if resizes else 0
+    return Launch(kernel, tiling, device, grid, (count, turns), constants, warps)
 
 
 def _strided(
     kernel: Any,
-    target: Target,
     tiling: Tiling,
     device: torch.device,
     row_axes: list[Axis],
     column_axis: Axis,
-    transposes: bool,
+    transposed_tile: int,
     farthest: int,
 ) -> Launch:
     rows, (columns, column_strides) = prod(size for size, _ in row_axes), column_axis
     tiling = tiling.padded(columns, column_strides)
-    side = power_of_two(isqrt(tiling.block // 2))  # a tile that cannot be square is tall, for longer reads
-    widest = max(side, tiling.block // power_of_two(rows)) if transposes else None
-    height, width = tile_shape(tiling.block, rows, columns, widest)
+    block = max(tiling.block, min(tiling.capacity, transposed_tile))
+    side = power_of_two(isqrt(block // 2))  # a tile that cannot be square is tall, for longer reads
+    widest = max(side, tiling.block // power_of_two(rows)) if transposed_tile else None
+    height, width = tile_shape(block if min(rows, columns) >= side else tiling.block, rows, columns, widest)
     column_tiles = tiles(columns, width)
     tile_count = tiles(rows, height) * column_tiles
     padded = row_axes + [(1, (0, 0))] * (_ROW_AXES - len(row_axes))
     steps = [number for size, strides in padded for number in (size, *strides)]
     sizes = (*steps[1:], *column_strides, rows, columns, column_tiles, tile_count)  # the outermost size is implied
     constants = {"AXES": len(row_axes), "ROWS": height, "COLUMNS": width, "INDEX": index_type(farthest, height * width)}
-    return Launch(kernel, target, tiling, device, (min(tile_count, tiling.programs),), sizes, constants)
+    return Launch(kernel, tiling, device, (min(tile_count, tiling.programs),), sizes, constants)
 
 
 def _repeat(launch: Launch, axes: list[Axis], destination: torch.Tensor, source: torch.Tensor) -> None:

@@ -71,7 +71,7 @@ def _call(subject: Any, arguments: Sequence[Any]) -> None:
 def _calls(subject: Any) -> Iterator[Sequence[Any]]:
     target = subject.backend.TARGET
     tilings = [tiling for tiling in (target.tiling, target.backward_tiling) if tiling]
-    widths = {size for tiling in tilings for size in (tiling.block, tiling.longest_row) if size} or {_SMALLEST_GROWTH}
+    widths = {size for tiling in tilings for size in (tiling.block, tiling.capacity) if size} or {_SMALLEST_GROWTH}
     for case in subject.cases:
         if case.draw or case.is_special:
             continue

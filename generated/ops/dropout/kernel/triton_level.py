@@ -21,16 +21,17 @@ def apply_mask(source_pointer, out_pointer, mask_pointer, offset, count, word, t
 @triton.jit(do_not_specialize=["threshold"])
 def dropout_forward(
     source_pointer, out_pointer, mask_pointer, key_pointer, threshold, scale,
-    count, tile_count,
+    count, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):
     key = tl.load(key_pointer)
     column = tl.arange(0, COLUMNS)
     zeros = tl.zeros([COLUMNS], tl.uint32)
-    for tile in range(tl.program_id(0), tile_count, tl.num_programs(0)):
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         # The tile and the column have a word of the counter each, so it never wraps.
-        word_0, word_1, word_2, word_3 = tl.philox(key, column.to(tl.uint32), tl.full([COLUMNS], tile, tl.uint32), zeros, zeros)
-        offset = tl.full([], tile, INDEX) * (ROWS * COLUMNS) + column
+        word_0, word_1, word_2, word_3 = tl.philox(key, column.to(tl.uint32), zeros + tile.to(tl.uint32), zeros, zeros)
+        offset = tile * (ROWS * COLUMNS) + column
         apply_mask(source_pointer, out_pointer, mask_pointer, offset, count, word_0, threshold, scale)
         apply_mask(source_pointer, out_pointer, mask_pointer, offset + COLUMNS, count, word_1, threshold, scale)
         apply_mask(source_pointer, out_pointer, mask_pointer, offset + 2 * COLUMNS, count, word_2, threshold, scale)

@@ -25,19 +25,21 @@ def layer_norm_forward_in_passes(
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
-    batches, rows, vectors, row_tiles, column_tiles,
+    batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for tile in range(tl.program_id(0), batches * row_tiles, tl.num_programs(0)):
-        batch = tl.full([], tile % batches, INDEX)
-        first_row = tl.full([], tile // batches, INDEX) * ROWS
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -46,8 +48,8 @@ def layer_norm_forward_in_passes(
         total = tl.sum(total_lanes, axis=1)[:, None]
         mean = total / columns
         total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tiles - 1 - column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -59,8 +61,8 @@ def layer_norm_forward_in_passes(
         mean_2 = total_2 / columns
         plus = mean_2 + eps
         rsqrt = tl.rsqrt(plus)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             c = x - mean
@@ -81,7 +83,7 @@ def layer_norm_backward_in_passes(
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
-    batches, rows, vectors, row_tiles, column_tiles,
+    batches, rows, vectors, turns, column_turns,
     STORE_X: tl.constexpr, SUM_X: tl.constexpr,
     STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     STORE_BIAS: tl.constexpr, SUM_BIAS: tl.constexpr,
@@ -90,13 +92,15 @@ def layer_norm_backward_in_passes(
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for tile in range(tl.program_id(0), batches * row_tiles, tl.num_programs(0)):
-        batch = tl.full([], tile % batches, INDEX)
-        first_row = tl.full([], tile // batches, INDEX) * ROWS
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -106,8 +110,8 @@ def layer_norm_backward_in_passes(
         mean = total / columns
         total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tiles - 1 - column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -132,8 +136,8 @@ def layer_norm_backward_in_passes(
         product_8 = product_7 * rsqrt
         quotient = product_8 / columns
         total_4_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
@@ -150,8 +154,8 @@ def layer_norm_backward_in_passes(
             total_4_lanes = total_4_lanes + total_4_chunk
         total_4 = tl.sum(total_4_lanes, axis=1)[:, None]
         quotient_2 = total_4 / columns
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tiles - 1 - column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
@@ -174,13 +178,13 @@ def layer_norm_backward_in_passes(
                 tl.store(grad_bias_pointer + offset + start + lane, grad)
             if SUM_X:
                 grad_x_sum = tl.where(row >= first_row, grad_x, tl.zeros([ROWS, COLUMNS], tl.float32))
-                tl.store(grad_x_pointer + tl.full([], tile, INDEX) * columns + start + lane, tl.sum(grad_x_sum, axis=0)[None, :])
+                tl.store(grad_x_pointer + tile * columns + start + lane, tl.sum(grad_x_sum, axis=0)[None, :])
             if SUM_WEIGHT:
                 grad_weight_sum = tl.where(row >= first_row, grad_weight, tl.zeros([ROWS, COLUMNS], tl.float32))
-                tl.store(grad_weight_pointer + tl.full([], tile, INDEX) * columns + start + lane, tl.sum(grad_weight_sum, axis=0)[None, :])
+                tl.store(grad_weight_pointer + tile * columns + start + lane, tl.sum(grad_weight_sum, axis=0)[None, :])
             if SUM_BIAS:
                 grad_bias_sum = tl.where(row >= first_row, grad, tl.zeros([ROWS, COLUMNS], tl.float32))
-                tl.store(grad_bias_pointer + tl.full([], tile, INDEX) * columns + start + lane, tl.sum(grad_bias_sum, axis=0)[None, :])
+                tl.store(grad_bias_pointer + tile * columns + start + lane, tl.sum(grad_bias_sum, axis=0)[None, :])
 
 
 KERNELS = FormulaKernels(

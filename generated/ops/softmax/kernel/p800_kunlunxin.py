@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=4096, programs=4096, longest_row=16384),
-    backward_tiling=Tiling(block=4096, programs=4096, longest_row=8192),
+    tiling=Tiling(block=4096, programs=4096, capacity=16384),
+    backward_tiling=Tiling(block=4096, programs=4096, capacity=8192),
 )
 
 

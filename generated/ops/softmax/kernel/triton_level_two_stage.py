@@ -23,19 +23,21 @@ from ..definition import RECIPE
 def softmax_forward_in_passes(
     x_pointer, out_pointer,
     x_batch_stride, x_row_stride, x_column_stride,
-    batches, rows, vectors, row_tiles, column_tiles,
+    batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for tile in range(tl.program_id(0), batches * row_tiles, tl.num_programs(0)):
-        batch = tl.full([], tile % batches, INDEX)
-        first_row = tl.full([], tile // batches, INDEX) * ROWS
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
         total = tl.zeros([ROWS, 1], tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -53,8 +55,8 @@ def softmax_forward_in_passes(
         largest = largest_so_far
         total = tl.where(largest == float("-inf"), float("nan"), total)
         quotient = 1.0 / total
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tiles - 1 - column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             difference = x - largest
@@ -69,21 +71,23 @@ def softmax_backward_in_passes(
     grad_pointer, x_pointer, grad_x_pointer,
     grad_batch_stride, grad_row_stride, grad_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
-    batches, rows, vectors, row_tiles, column_tiles,
+    batches, rows, vectors, turns, column_turns,
     STORE_X: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for tile in range(tl.program_id(0), batches * row_tiles, tl.num_programs(0)):
-        batch = tl.full([], tile % batches, INDEX)
-        first_row = tl.full([], tile // batches, INDEX) * ROWS
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
         total = tl.zeros([ROWS, 1], tl.float32)
         total_2 = tl.zeros([ROWS, 1], tl.float32)
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             mask = lane >= first_column - start
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
@@ -110,8 +114,8 @@ def softmax_backward_in_passes(
         negated = -1.0 * quotient
         product_3 = total_2 * negated
         product_4 = product_3 * quotient
-        for column_tile in range(column_tiles):
-            first_column = tl.full([], column_tiles - 1 - column_tile, INDEX) * COLUMNS
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             product = grad * quotient

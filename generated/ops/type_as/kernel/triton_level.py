@@ -23,11 +23,12 @@ def converted(values, dtype: tl.constexpr):
 @triton.jit
 def type_as_flat(
     destination_pointer, source_pointer,
-    count, tile_count,
+    count, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
 ):
-    for tile in range(tl.program_id(0), tile_count, tl.num_programs(0)):
-        offset = tl.full([], tile, INDEX) * (ROWS * COLUMNS) + tl.arange(0, ROWS * COLUMNS)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        offset = tile * (ROWS * COLUMNS) + tl.arange(0, ROWS * COLUMNS)
         mask = offset < count
         values = tl.load(source_pointer + offset, mask=mask)
         tl.store(destination_pointer + offset, converted(values, destination_pointer.dtype.element_ty), mask=mask)

@@ -2,8 +2,8 @@
 # isort: skip_file
 """embedding in Triton.
 
-Each program loops over tiles of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
-vectors of VECTOR elements, which shows Triton how wide a load can be.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides
+count vectors of VECTOR elements, which shows Triton how wide a load can be.
 """
 
 import triton
@@ -17,40 +17,40 @@ from opgen_runtime.recipes import gather
 def embedding_forward(
     table_pointer, indices_pointer, out_pointer,
     table_row_stride, table_column_stride, table_rows,
-    rows, vectors, row_tiles, column_tiles,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    count, turns,
+    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
-    columns = vectors * VECTOR
-    for row_tile in range(tl.program_id(0), row_tiles, tl.num_programs(0)):
-        row = tl.full([], row_tile, INDEX) * ROWS + tl.arange(0, ROWS)
-        index = tl.load(indices_pointer + row, mask=row < rows)
+    # A tile is a run of the result that ignores where its rows end, so no lane is padding.
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        offset = tile * (ROWS * COLUMNS) + tl.arange(0, ROWS * COLUMNS)
+        mask = offset < count
+        index = tl.load(indices_pointer + offset // WIDTH, mask=mask)
         in_table = (index >= 0) & (index < table_rows)
-        tl.device_assert(in_table | (row >= rows), "index out of range in self")
-        source_pointer = table_pointer + index.to(INDEX)[:, None] * table_row_stride * VECTOR
-        for column_tile in range(tl.program_id(1), column_tiles, tl.num_programs(1)):
-            column = tl.full([], column_tile, INDEX) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-            mask = (row < rows)[:, None] & (column < columns)
-            values = tl.load(source_pointer + column * table_column_stride, mask=mask & in_table[:, None])
-            tl.store(out_pointer + row[:, None] * columns + column, values, mask=mask)
+        source_pointer = table_pointer + index.to(INDEX) * table_row_stride * VECTOR
+        values = tl.load(source_pointer + offset % WIDTH * table_column_stride, mask=mask & in_table)
+        tl.store(out_pointer + offset, values, mask=mask)
+        # An assert is also a barrier, so it comes when nothing is left to wait behind it.
+        tl.device_assert(in_table | ~mask, "index out of range in self")
 
 
 @triton.jit
 def embedding_sum_runs(
     grad_pointer, ordered_pointer, positions_pointer, runs_pointer,
     grad_row_stride, grad_column_stride,
-    rows, vectors, row_tiles, column_tiles,
+    rows, vectors, turns, column_turns,
     RUN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
     # The sorted indices are cut into runs of RUN. A run of one index is summed here, so that many programs share the
     # work of a frequent index.
-    for row_tile in range(tl.program_id(0), row_tiles, tl.num_programs(0)):
-        run = tl.full([], row_tile, INDEX) * ROWS + tl.arange(0, ROWS)
+    for turn in range(turns):
+        run = (tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)) * ROWS + tl.arange(0, ROWS)
         first = tl.load(ordered_pointer + run * RUN, mask=run < rows)
         last = tl.load(ordered_pointer + run * RUN + RUN - 1, mask=run < rows)
         count = tl.where((run < rows) & (first == last), RUN, 0)
-        for column_tile in range(tl.program_id(1), column_tiles, tl.num_programs(1)):
-            column = tl.full([], column_tile, INDEX) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        for column_turn in range(column_turns):
+            column = (tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
             mask = (count > 0)[:, None] & (column < columns)
             total = tl.zeros([ROWS, COLUMNS], runs_pointer.dtype.element_ty)
             for step in range(tl.max(count)):
@@ -63,24 +63,28 @@ def embedding_sum_runs(
 
 @triton.jit
 def embedding_backward(
-    grad_pointer, positions_pointer, starts_pointer, runs_pointer, grad_table_pointer,
-    grad_row_stride, grad_column_stride, padding_index,
-    rows, vectors, row_tiles, column_tiles,
-    SCALE: tl.constexpr, RUN: tl.constexpr,
+    grad_pointer, keys_pointer, positions_pointer, starts_pointer, runs_pointer, grad_table_pointer,
+    grad_row_stride, grad_column_stride, padding_index, table_rows,
+    rows, vectors, turns, column_turns,
+    SCALE: tl.constexpr, CLEARED: tl.constexpr, RUN: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    # The rows of `grad` that belong to table row r are positions[starts[r]:starts[r + 1]].
-    for row_tile in range(tl.program_id(0), row_tiles, tl.num_programs(0)):
-        row = tl.full([], row_tile, INDEX) * ROWS + tl.arange(0, ROWS)
+    # The rows of `grad` that belong to table row keys[r] are positions[starts[r]:starts[r + 1]]. The keys are all the
+    # table's rows or, if its gradient is CLEARED, the sorted indices. Of equal keys, only the last has any rows.
+    for turn in range(turns):
+        row = (tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)) * ROWS + tl.arange(0, ROWS)
+        key = tl.load(keys_pointer + row, mask=row < rows).to(INDEX)
         start = tl.load(starts_pointer + row, mask=row < rows).to(INDEX)
         end = tl.load(starts_pointer + row + 1, mask=row < rows).to(INDEX)
-        count = tl.where((row < rows) & (row != padding_index), end - start, 0)
+        in_table = (row < rows) & (key >= 0) & (key < table_rows)
+        count = tl.where(in_table & (key != padding_index), end - start, 0)
+        written = count > 0 if CLEARED else in_table
         first_run = (start + RUN - 1) // RUN
         runs = tl.maximum((start + count) // RUN - first_run, 0)
         singles = count - runs * RUN
-        for column_tile in range(tl.program_id(1), column_tiles, tl.num_programs(1)):
-            column = tl.full([], column_tile, INDEX) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        for column_turn in range(column_turns):
+            column = (tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
             total = tl.zeros([ROWS, COLUMNS], runs_pointer.dtype.element_ty)
             for step in range(tl.max(singles)):
                 skipped = tl.where(start + step < first_run * RUN, 0, runs * RUN)
@@ -95,7 +99,7 @@ def embedding_backward(
                 total += tl.where(mask, run_total, 0.0)
             if SCALE:
                 total = total / tl.maximum(count, 1).to(total.dtype)[:, None]
-            tl.store(grad_table_pointer + row[:, None] * columns + column, total, mask=(row < rows)[:, None] & (column < columns))
+            tl.store(grad_table_pointer + key[:, None] * columns + column, total, mask=written[:, None] & (column < columns))
 
 
 KERNELS = GatherKernels(embedding_forward, embedding_sum_runs, embedding_backward)

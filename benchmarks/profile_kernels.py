@@ -1,0 +1,61 @@
+"""What Nsight Compute counts for each library's call: the time of its kernels, and the bytes that reach memory.
+
+    python benchmarks/profile_kernels.py WORD...
+
+It runs the cases of kernels.py whose name holds one of the words, and needs `ncu` with access to the counters.
+"""
+
+import argparse
+import csv
+import subprocess
+import sys
+import tempfile
+from itertools import groupby
+from pathlib import Path
+
+import torch
+from kernel_calls import checked_calls, copy_of, least_bytes
+from kernel_cases import cases
+
+TIME, BYTES = "gpu__time_duration.sum", "dram__bytes.sum"
+MARK = "spin_kernel"  # that of `torch.cuda._sleep`, which follows each call
+
+
+def make_calls(words: list[str]) -> None:
+    """Runs under the profiler, and prints a label for each call."""
+    for case in cases():
+        if any(word in case.name for word in words):
+            size = least_bytes(case)
+            for library, call in (checked_calls(case)[0] | {"copy": copy_of(size)}).items():
+                call()
+                with torch.cuda.profiler.profile():
+                    call()
+                    torch.cuda._sleep(1)
+                print(f"| {case.name} | {size / 1e6:.0f} | {library}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("words", nargs="+")
+    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.inside:
+        make_calls(options.words)
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "log.csv")
+        command = ["ncu", "--profile-from-start", "off", "--clock-control", "none", "--metrics", f"{TIME},{BYTES}"]
+        command += ["--target-processes", "application-only", "--csv", "--page", "raw", "--log-file", str(log)]
+        command += [sys.executable, __file__, "--inside", *options.words]
+        printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+        lines = [line for line in log.read_text("utf-8").splitlines() if line.startswith('"')]
+    _units, *kernels = csv.DictReader(lines)
+    calls = [list(group) for is_mark, group in groupby(kernels, lambda row: MARK in row["Kernel Name"]) if not is_mark]
+    print("| case | least MB | library | kernels | µs | MB | TB/s |\n|---|--:|---|--:|--:|--:|--:|")
+    for label, call in zip((line for line in printed.splitlines() if line.startswith("|")), calls, strict=True):
+        nanoseconds, size = (sum(float(row[key].replace(",", "")) for row in call) for key in (TIME, BYTES))
+        print(f"{label} | {len(call)} | {nanoseconds / 1e3:.1f} | {size / 1e6:.0f} | {size / nanoseconds / 1e3:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
