@@ -144,7 +144,8 @@ def test_launches_for_the_910b_keep_to_what_its_compiler_was_seen_to_take(ascend
     forward = [launch for launch in launches if launch.kernel == f"{name}_forward"]
     strided = [launch for launch in forward if any(key.endswith("column_stride") for key in launch.types)]
     assert max(launch.tile for launch in strided) * 8 == max(launch.tile for launch in forward)
-    assert name != "embedding" or min(launch.sizes["ROWS"] for launch in launches) == 2
+    gathers = [launch for launch in launches if launch.kernel.startswith("embedding")]
+    assert name != "embedding" or min(launch.sizes["ROWS"] for launch in gathers) == 2
 
 
 @needs_huawei

@@ -113,4 +113,4 @@ def plan(target, query, key, value, mask, kind, out_elements):
     constants = {"MASK": kind, "WIDTH": padded_width, "VALUE_WIDTH": padded_value_width, "ROWS": side, "COLUMNS": side}
     constants["INDEX"] = index_type(farthest, side * WIDEST_HEAD)
     grid = (min(tile_count, target.tiling.programs),)
-    return Launch(attention_forward, target, target.tiling, query.device, grid, sizes, constants)
+    return Launch(attention_forward, target.tiling, query.device, grid, sizes, constants)
