@@ -10,6 +10,7 @@ FORMULAS = {
     "shifted_total": "sum(exp(x - amax(x)))",
     "weighted": "e = exp(x - amax(x)); sum(e * y) / sum(e)",
     "crossed": "m = amax(x); sum(exp(y - m))",
+    "offset": "sum(exp(x - amax(x) + y))",
     "scaled": "h = x + y; h * rsqrt(mean(h * h) + 0.5) * w",
     "centred": "c = x - mean(x); c * rsqrt(mean(c * c) + 0.5) * w",
     "gated": "where(sum(x) > 0, x * w, x * x)",

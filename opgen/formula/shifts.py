@@ -127,8 +127,10 @@ def running_sums(results: Sequence[Node]) -> dict[Node, Node]:
         of_row = [item for item in reached if item.level is Level.ROW and item.operands]
         if len(of_row) != 1 or (maximum := of_row[0]).operation != "amax":
             continue
-        # Only the maximum's own operand is sure to stay below what has been seen so far.
-        stays_finite = all(item is _shifted(maximum) for item in reached if maximum in item.operands)
-        if stays_finite and _responses([node], maximum)[node] == _Response(rate=-1):
+        # Only `exp(x - amax(x))` is sure to stay within 1 while the maximum is too small, so all else must be a
+        # multiple of it. In `exp(x - amax(x) + y)`, y may have been meant to cancel the shift.
+        responses, shifted = _responses([node], maximum), _shifted(maximum)
+        moved = [item for item in (*reached, node) if responses[item] != _UNMOVED and item not in (maximum, shifted)]
+        if moved and all(responses[item] == _Response(rate=-1) for item in moved):
             found[node] = maximum
     return found

@@ -11,7 +11,7 @@ TEMPLATE_WORDS = words("""
     COLUMNS INDEX KERNELS OPERATOR RECIPE ROWS RUN STAGES TARGET THREADS VECTOR _ as_tuple backward batch batches
     by_thread call column column_tile column_tiles column_turn column_turns columns dense_gradient first_column
     first_row float forward gather implementation kept_pointer lane mask needs offset program range result_dtype row
-    row_tile row_tiles rows start target tile tl torch triton turn turns vectors widen
+    rows start target tile tl torch triton turn turns vectors widen
 """)
 
 

@@ -97,10 +97,16 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     bindings = describe(*plans)
     if two_stage:
         bindings[Phrase("Rows")] = Phrase("always in {count} passes", count=len(forward.passes))
+    elif threads:
+        bindings[Phrase("Rows")] = Phrase(
+            "up to {columns} columns in one sweep, unless a wide tile would be a third padding; else in {count} passes",
+            columns=max(plans[0].block, plans[0].capacity // 2),
+            count=len(forward.passes),
+        )
     elif reduces:
         bindings[Phrase("Rows")] = Phrase(
             "up to {columns} columns in one sweep, longer ones in {count} passes",
-            columns=max(plans[0].block, plans[0].capacity // 2) if has_warps(platform) else plans[0].capacity,
+            columns=plans[0].capacity,
             count=len(forward.passes),
         )
     return Kernel(

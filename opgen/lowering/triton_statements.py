@@ -144,13 +144,14 @@ class Statements:
         """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
         return f"tl.where(mask, {self.text(node.operands[0])}, {python_constant(REDUCTIONS[node.operation].neutral)})"
 
-    def _reduce_lanes(self, node: Node, lanes: str, name: str, along: str = "axis=1)[:, None]") -> list[str]:
-        function = REDUCTIONS[node.operation].function
-        lines = [f"{name} = {function}({lanes}, {along}"]
+    def _reduce_lanes(self, node: Node, lanes: str, name: str, axis: int = 1) -> list[str]:
+        """Along the second axis, the result is a column of the rows' values."""
+        function, column = REDUCTIONS[node.operation].function, "[:, None]" if axis else ""
+        lines = [f"{name} = {function}({lanes}, axis={axis}){column}"]
         if node.operation != "sum" and not shifts.may_drop_nan(node, self.graph.roots):
             nans = self._companion(node, "nans")
             lines.append(f"{nans} = tl.where({lanes} != {lanes}, {lanes}, 0.0)  # {function} drops them")
-            lines.append(f"{name} = {name} + tl.sum({nans}, {along}")
+            lines.append(f"{name} = {name} + tl.sum({nans}, axis={axis}){column}")
         return lines
 
     def _companion(self, node: Node, suffix: str) -> str:

@@ -72,4 +72,4 @@ class ThreadStatements(Statements):
 
     def _reduce_chunk(self, node: Node, name: str) -> list[str]:
         lanes = self._companion(node, "lanes")
-        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name, "axis=0)")]
+        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name, axis=0)]

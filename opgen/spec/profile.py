@@ -67,7 +67,7 @@ class TilingDefaults(Model):
     resident_warps: Count | None = Field(
         None, description="Warps on each of the device's `multi_processor_count`, where programs sum over many rows."
     )
-    prefetch: Bytes | None = Field(None, description="What looping programs load ahead on each, by `num_stages`.")
+    prefetch: Bytes | None = Field(None, description="What a multiprocessor's looping programs load ahead.")
     alignment: Bytes | None = Field(None, description="What Triton pads each row of a tile to, if anything.")
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."

@@ -18,6 +18,7 @@ REFERENCES = {
     "shifted_total": lambda x: (x - peak(x)).exp().sum(-1, keepdim=True),
     "weighted": lambda x, y: (x.softmax(-1) * y).sum(-1, keepdim=True),
     "crossed": lambda x, y: (y - peak(x)).exp().sum(-1, keepdim=True),
+    "offset": lambda x, y: (x - peak(x) + y).exp().sum(-1, keepdim=True),
     "scaled": lambda x, y, w: torch.rms_norm(x + y, x.shape[-1:], eps=0.5) * w,
     "centred": lambda x, w: torch.layer_norm(x, w.shape, w, eps=0.5),
     "gated": lambda x, w: torch.where(x.sum(-1, keepdim=True) > 0, x * w, x * x),
@@ -114,6 +115,11 @@ def test_a_shared_weight_gets_each_row_once(monkeypatch, shape):
 @pytest.mark.parametrize("weight", [(7, 40), (7, 1)])
 def test_long_rows_whose_gradients_need_no_sum_over_rows(weight):
     compare("scaled", draw(7, 40), draw(7, 40, seed=1), draw(*weight, seed=2))
+
+
+def test_an_offset_that_cancels_the_shift_does_not_overflow_before_the_maximum_is_known():
+    x = torch.full((1, 75), -100.0).index_fill(1, torch.tensor(74), 0).to(DEVICE)
+    assert operator("offset")(x, -x).item() == 75
 
 
 def test_a_sum_that_its_author_scaled_does_not_overflow_in_the_backward():

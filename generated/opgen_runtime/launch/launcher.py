@@ -78,7 +78,11 @@ def mixed_width_warps(tiling: Tiling, tile: int) -> int:
 
 
 class Launch:
-    """A kernel with everything but its tensors and scalars decided. Those come first in its parameters."""
+    """A kernel with everything but its tensors and scalars decided.
+
+    Those come first in its parameters, then the `sizes` in order, and then the `constants` by name. These include how
+    the kernel loops, so that a custom one which loops in another way fails instead of leaving tiles out.
+    """
 
     def __init__(
         self,

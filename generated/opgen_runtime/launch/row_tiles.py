@@ -67,11 +67,13 @@ class RowTiles:
         # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
         turns = tiles(rows.batches * self.row_tiles, self.row_programs)
         column_turns = tiles(self.column_tiles, self.column_programs)
-        nothing_kept = [None] if self.in_passes and self.kernels.last_pass and not keeps else []
-        sizes = [*nothing_kept, *strides, rows.batches, rows.rows, rows.columns // vector, turns, column_turns]
+        sizes: list[int | None] = [*strides, rows.batches, rows.rows, rows.columns // vector]
+        if self.in_passes and self.kernels.last_pass and not keeps:
+            sizes.insert(0, None)  # in the place of that operand
         last_lanes = turns * self.row_programs * self.height, column_turns * self.column_programs * self.width
         index = index_type(max(rows.reach, math.prod(call.shape) * max(call.pieces), *last_lanes), self.tile)
-        offered = {**flags, **self._constants(), "VECTOR": vector, "INDEX": index}
+        offered: dict[str, Any] = {"turns": turns, "column_turns": column_turns, **flags, **self._constants()}
+        offered |= {"VECTOR": vector, "INDEX": index}
         kernel = self.kernels.passes if self.in_passes else self.kernels.sweep
         constants = {name: value for name, value in offered.items() if name in kernel.arg_names}
         grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)

@@ -17,6 +17,7 @@ _NARROW_ROW = 256  # elements that one warp loads at once
 _HOT_ROW = 1024  # bytes
 _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple of the row
 _STAGES = 3
+_SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
 
 
 class WarpTiles(RowTiles):
@@ -64,13 +65,13 @@ class WarpTiles(RowTiles):
         on_each = tiling.resident_warps * tiling.elements_per_warp // self.tile
         # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
         ahead = (_STAGES - 1) * self.tile * self.rows.loaded_bytes
-        if not self._suits_prefetch() or ahead > chip.shared_memory_per_block_optin - 5 * self.tile:
+        if not self._suits_prefetch() or ahead > chip.shared_memory_per_block_optin - _SCRATCH * self.tile:
             return chip.multi_processor_count * max(on_each, 1), 1
         return chip.multi_processor_count * max(min(on_each, tiling.prefetch // ahead), 1), _STAGES
 
     def _suits_prefetch(self) -> bool:
-        """The widest loads then pass the first cache by, and all programs would queue for one short shared row."""
         load = self._run() * self._itemsize()
+        # The widest loads skip the first cache when they run ahead, so all programs would queue for a short shared row.
         is_hot = load == _WIDEST_LOAD and self.rows.columns * self._itemsize() < _HOT_ROW
         return bool(self.tiling.prefetch) and load >= _NARROWEST_PREFETCH and not is_hot
 

@@ -50,8 +50,8 @@ def clearing(tiling: Tiling, tensor: torch.Tensor) -> Iterator[Callable[[], None
 def _plan(tiling: Tiling, device: torch.device, count: int) -> Launch:
     """torch's own fill starts a program for every 2 KiB, which a GPU cannot do as fast as it writes them."""
     grid, turns, index = flat_grid(tiling, count, tiling.block)
-    constants = {"ROWS": 1, "COLUMNS": tiling.block, "INDEX": index}
-    return Launch(clear, tiling, device, grid, (count, turns), constants, mixed_width_warps(tiling, tiling.block))
+    constants = {"turns": turns, "ROWS": 1, "COLUMNS": tiling.block, "INDEX": index}
+    return Launch(clear, tiling, device, grid, (count,), constants, mixed_width_warps(tiling, tiling.block))
 
 
 @lru_cache(maxsize=64)

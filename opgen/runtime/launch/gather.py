@@ -15,12 +15,14 @@ from ..target import Target, Tiling
 from .clearing import clearing
 from .launcher import Launch, flat_grid, grid_of, index_type, stored_dtype, tile_shape, tiles, vector_length
 
-_SPARSE = 4  # table rows to an index, past which it pays to clear them all, and then write the few
+_LONG_TABLE = 4  # table rows to an index, past which it pays to clear them all, and then write the few
 _RUN = 32  # sorted indices whose gradients are summed ahead, if they are all the same
 
 
 class GatherKernels:
-    def __init__(self, forward: Any, sum_runs: Any, backward: Any) -> None:
+    def __init__(self, forward: Any, sum_runs: Any, backward: Any, is_flat: bool = False) -> None:
+        """With `is_flat`, the forward's tiles are runs of the result instead of rows by columns."""
+        self._is_flat = is_flat
         self._forward = forward
         self._sum_runs = sum_runs
         self._backward = backward
@@ -49,17 +51,16 @@ class GatherKernels:
             return table.new_zeros(table.shape)
         rows, columns = table.shape
         grad = grad.reshape(-1, columns)
-        padding, is_sparse = padding_index if 0 <= padding_index < rows else -1, _SPARSE * len(grad) < rows
-        sum_runs, launch = self._backward_plan(target, describe([grad]), rows, padding, scale, is_sparse)
+        padding, clears = padding_index if 0 <= padding_index < rows else -1, _LONG_TABLE * len(grad) < rows
+        sum_runs, launch = self._backward_plan(target, describe([grad]), rows, padding, scale, clears)
         gradient = table.new_empty(table.shape, dtype=stored_dtype(target, table.dtype))
         assert target.backward_tiling
-        with clearing(target.backward_tiling, gradient) if is_sparse else nullcontext() as wait:
-            ordered, positions, keys, starts = _sorted(indices, rows, is_sparse)
+        with clearing(target.backward_tiling, gradient) if clears else nullcontext(lambda: None) as wait:
+            ordered, positions, keys, starts = _sorted(indices, rows, clears)
             runs = grad.new_empty((tiles(len(grad), _RUN), columns), dtype=accumulator(table.dtype))
             if sum_runs:
                 sum_runs(grad, ordered, positions, runs)
-            if wait:
-                wait()
+            wait()
             launch(grad, keys, positions, starts, runs, gradient)
         return gradient.to(table.dtype)
 
@@ -67,28 +68,28 @@ class GatherKernels:
         table = Operand(*described[0])
         # `tl.device_assert` is compiled in only under `debug`, which would also check every addition for overflow.
         asserts = {} if target.lacks("device_assert") else {"debug": True, "sanitize_overflow": False}
-        if "WIDTH" in self._forward.arg_names:
+        if self._is_flat:
             return _flat_launch(self._forward, target.tiling, table, count, asserts)
         return _launch(self._forward, target, target.tiling, table, count, table.shape[:1], **asserts)
 
     def _plan_backward(
-        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool, is_sparse: bool
+        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool, clears: bool
     ) -> tuple[Launch | None, Launch]:
         grad, tiling = Operand(*described[0]), target.backward_tiling
         assert tiling
-        if is_sparse:  # every program then has rows to wait for, and twice the warps hide that
+        if clears:  # every program then has rows to wait for, and twice the warps hide that
             tiling = replace(tiling, elements_per_warp=tiling.elements_per_warp // 2)
         runs = grad.shape[0] // _RUN
         sum_runs = _launch(self._sum_runs, target, tiling, grad, runs, (), RUN=_RUN) if runs else None
-        keys, constants = grad.shape[0] if is_sparse else rows, {"SCALE": scale, "CLEARED": is_sparse, "RUN": _RUN}
+        keys, constants = grad.shape[0] if clears else rows, {"SCALE": scale, "CLEARED": clears, "RUN": _RUN}
         return sum_runs, _launch(self._backward, target, tiling, grad, keys, (padding, rows), **constants)
 
 
-def _sorted(indices: torch.Tensor, rows: int, is_sparse: bool) -> tuple[torch.Tensor, ...]:
+def _sorted(indices: torch.Tensor, rows: int, clears: bool) -> tuple[torch.Tensor, ...]:
     """The indices in order, and their positions; the table rows to visit, and where each starts in that order."""
     dtype = torch.int32 if rows < 2**31 - 1 else torch.int64  # narrow keys sort faster
     ordered, positions = torch.sort(indices.reshape(-1).to(dtype), stable=True)
-    if is_sparse:
+    if clears:
         keys = torch.constant_pad_nd(ordered, (0, 1), rows)
     else:
         keys = torch.arange(rows + 1, dtype=dtype, device=indices.device)
@@ -101,9 +102,9 @@ def _flat_launch(kernel: Any, tiling: Tiling | None, table: Operand, rows: int, 
     (table_rows, columns), (row_stride, column_stride) = table.shape, table.strides
     count, vector = rows * columns, vector_length(row_stride)
     grid, turns, index = flat_grid(tiling, count, tiling.block, reach(table.shape, table.strides))
-    constants = {"WIDTH": columns, "ROWS": 1, "COLUMNS": tiling.block, "VECTOR": vector, "INDEX": index, **options}
-    sizes = (row_stride // vector, column_stride, table_rows, count, turns)
-    return Launch(kernel, tiling, table.device, grid, sizes, constants)
+    constants = {"turns": turns, "WIDTH": columns, "ROWS": 1, "COLUMNS": tiling.block, "VECTOR": vector, "INDEX": index}
+    sizes = (row_stride // vector, column_stride, table_rows, count)
+    return Launch(kernel, tiling, table.device, grid, sizes, {**constants, **options})
 
 
 def _launch(
@@ -117,9 +118,10 @@ def _launch(
     row_tiles, column_tiles = tiles(rows, height), tiles(columns, width)
     vector = vector_length(columns, row_stride)
     grid = grid_of(tiling.programs, column_tiles, row_tiles)
-    turns = tiles(row_tiles, grid[1]), tiles(column_tiles, grid[0])
-    last_lanes = turns[0] * grid[1] * height, turns[1] * grid[0] * width
+    turns, column_turns = tiles(row_tiles, grid[1]), tiles(column_tiles, grid[0])
+    last_lanes = turns * grid[1] * height, column_turns * grid[0] * width
     farthest = max(reach(source.shape, source.strides), max(rows, source.shape[0], *sizes) * columns, *last_lanes)
+    constants |= {"turns": turns, "column_turns": column_turns}
     constants |= {"ROWS": height, "COLUMNS": width, "VECTOR": vector, "INDEX": index_type(farthest, height * width)}
-    sizes = (row_stride // vector, column_stride, *sizes, rows, columns // vector, *turns)
+    sizes = (row_stride // vector, column_stride, *sizes, rows, columns // vector)
     return Launch(kernel, tiling, source.device, grid, sizes, constants)

@@ -41,5 +41,5 @@ def _plan(kernel: Any, target: Target, device: torch.device, count: int) -> Laun
     assert tiling
     width = min(power_of_two(tiles(count, _WORDS)), tiling.block // _WORDS)
     grid, turns, index = flat_grid(tiling, count, _WORDS * width)
-    constants = {"ROWS": _WORDS, "COLUMNS": width, "INDEX": index}
-    return Launch(kernel, tiling, device, grid, (count, turns), constants, mixed_width_warps(tiling, _WORDS * width))
+    constants = {"turns": turns, "ROWS": _WORDS, "COLUMNS": width, "INDEX": index}
+    return Launch(kernel, tiling, device, grid, (count,), constants, mixed_width_warps(tiling, _WORDS * width))

@@ -20,7 +20,7 @@ def embedding_forward(
     count, turns,
     WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
-    # A tile is a run of the result that ignores where its rows end, so no lane is padding.
+    # A tile is a run of the result that ignores where its rows end, so no row is padded.
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         offset = tile * (ROWS * COLUMNS) + tl.arange(0, ROWS * COLUMNS)
@@ -102,7 +102,7 @@ def embedding_backward(
             tl.store(grad_table_pointer + key[:, None] * columns + column, total, mask=written[:, None] & (column < columns))
 
 
-KERNELS = GatherKernels(embedding_forward, embedding_sum_runs, embedding_backward)
+KERNELS = GatherKernels(embedding_forward, embedding_sum_runs, embedding_backward, is_flat=True)
 
 
 def forward(target, weight, indices, padding_idx, scale_grad_by_freq, sparse):
