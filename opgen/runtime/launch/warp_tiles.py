@@ -48,8 +48,8 @@ class WarpTiles(RowTiles):
         tiling, tile, columns = self.tiling, self.tile, self.rows.columns
         if not self.reduces or self._is_light() or (self.in_passes and self._run() == 1):
             return warps_for(tiling, 2 * tile)
-        if self.in_passes:
-            return warps_for(tiling, min(max(columns // 4, 2 * tiling.block), 2 * tile))
+        if self.in_passes:  # a longer row gets more, so that fewer rows share the cache
+            return warps_for(tiling, min(max(columns * self._itemsize() // 8, 4 * tiling.block), 2 * tile))
         # Each warp adds to the cost of a reduction, so past a point a wider tile gives each thread more elements.
         used = tile if self.sums else power_within(self.height * min(self.width, columns))
         return warps_for(tiling, max(used // 2, min(used, tiling.block * (1 if self.sums else 2))))
