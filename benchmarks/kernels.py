@@ -141,7 +141,14 @@ def main() -> int:
     versions = {name: metadata.version(name) for name in ("torch", "triton")}
     print(f"{torch.cuda.get_device_name()}, {bandwidth / 1e6:.2f} TB/s, {versions}")
     print_head("µs by `do_bench`", "floor", "copy", *PEERS, "ours", "ratio", "target", "kernels alone")
-    rows, small = [], []
+    rows: list[Row] = []
+    small: list[Row] = []
+
+    def save() -> None:
+        if options.json:
+            report = {"format": 1, "card": torch.cuda.get_device_name(), **versions, "device": rows, "host": small}
+            options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+
     for case in chosen:
         calls, failed = checked_calls(case)
         size = least_bytes(case)
@@ -155,13 +162,12 @@ def main() -> int:
         }
         print_row(row, row["ratio"], case.target, row["ratio_alone"])
         rows.append(row)
+        save()
     print_head("host µs", *PEERS, "ours", "ours ÷ eager", "limit")
     for case in filter(is_chosen, small_cases()):
         small.append(measure_small(case))
         print_row(small[-1], small[-1]["ratio"], case.target)
-    if options.json:
-        report = {"format": 1, "card": torch.cuda.get_device_name(), **versions, "device": rows, "host": small}
-        options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
+        save()
     return summarise(rows, small)
 
 

@@ -50,6 +50,7 @@ class Direction:
     sweep: list[str]
     passes: list[Loop]
     last_pass: LastPass | None
+    reductions: int
     live_values: int
 
     @property
@@ -65,7 +66,8 @@ class Direction:
     @property
     def settings(self) -> dict[str, object]:
         """The keyword arguments of the runtime's `Kernels`."""
-        settings = {"kept": self.last_pass and len(self.last_pass.stores), "flags": self.flags, "twins": self.twins}
+        kept = self.last_pass and len(self.last_pass.stores)
+        settings = {"reductions": self.reductions, "kept": kept, "flags": self.flags, "twins": self.twins}
         return {name: value for name, value in settings.items() if value}
 
 
@@ -148,6 +150,7 @@ class _Writer:
             sweep=statements.sweep(schedule.sweep),
             passes=statements.loops(hints),
             last_pass=last_pass,
+            reductions=sum(len(step.reductions) for step in schedule.passes),
             live_values=schedule.live_values + extra,
         )
 

@@ -21,9 +21,9 @@ class Reduction:
 
 
 REDUCTIONS = {
-    "sum": Reduction(0.0, "tl.sum", "{0} + {1}"),
-    "amax": Reduction(-math.inf, "tl.max", "tl.where(({1} > {0}) | ({1} != {1}), {1}, {0})"),
-    "amin": Reduction(math.inf, "tl.min", "tl.where(({1} < {0}) | ({1} != {1}), {1}, {0})"),
+    "sum": Reduction(0.0, "sum", "{0} + {1}"),
+    "amax": Reduction(-math.inf, "max", "tl.where(({1} > {0}) | ({1} != {1}), {1}, {0})"),
+    "amin": Reduction(math.inf, "min", "tl.where(({1} < {0}) | ({1} != {1}), {1}, {0})"),
 }
 TRITON = {
     **PYTHON_OPERATORS,
@@ -31,6 +31,7 @@ TRITON = {
     "negate": "-1.0 * {}",  # Triton 3.0 computes `-x` as `0 - x`, which loses the sign of zero
     "where": "tl.where({}, {}, {})",
 }
+_ALONG_ROW = "tl.{}({}, axis=1)[:, None]"
 _EVICT_FIRST = ', eviction_policy="evict_first"'
 _FLOAT32_SMALLEST_NORMAL = 2.0**-126
 
@@ -49,6 +50,9 @@ class Loop:
 
 
 class Statements:
+    operations: Mapping[str, str] = TRITON
+    row_reduction = _ALONG_ROW  # in a sweep; takes the function and the values
+
     def __init__(self, graph: NamedGraph, scope: Scope, inputs: Mapping[Node, Input]) -> None:
         self.graph = graph
         self.scope = scope
@@ -136,22 +140,21 @@ class Statements:
         loop.body.append(f"{name} = {name} * {self._companion(maximum, 'rescale')} + {chunk}")
         loop.after.append(f'{name} = tl.where({self.text(maximum)} == float("-inf"), float("nan"), {name})')
 
-    def _reduce(self, node: Node, name: str) -> list[str]:
+    def _reduce(self, node: Node, name: str, form: str = _ALONG_ROW) -> list[str]:
         lanes = self._companion(node, "lanes")
-        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name)]
+        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name, form)]
 
     def _padded(self, node: Node) -> str:
         """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
         return f"tl.where(mask, {self.text(node.operands[0])}, {python_constant(REDUCTIONS[node.operation].neutral)})"
 
-    def _reduce_lanes(self, node: Node, lanes: str, name: str, axis: int = 1) -> list[str]:
-        """Along the second axis, the result is a column of the rows' values."""
-        function, column = REDUCTIONS[node.operation].function, "[:, None]" if axis else ""
-        lines = [f"{name} = {function}({lanes}, axis={axis}){column}"]
+    def _reduce_lanes(self, node: Node, lanes: str, name: str, form: str = _ALONG_ROW) -> list[str]:
+        function = REDUCTIONS[node.operation].function
+        lines = [f"{name} = {form.format(function, lanes)}"]
         if node.operation != "sum" and not shifts.may_drop_nan(node, self.graph.roots):
             nans = self._companion(node, "nans")
-            lines.append(f"{nans} = tl.where({lanes} != {lanes}, {lanes}, 0.0)  # {function} drops them")
-            lines.append(f"{name} = {name} + tl.sum({nans}, axis={axis}){column}")
+            lines.append(f"{nans} = tl.where({lanes} != {lanes}, {lanes}, 0.0)  # tl.{function} drops them")
+            lines.append(f"{name} = {name} + {form.format('sum', nans)}")
         return lines
 
     def _companion(self, node: Node, suffix: str) -> str:
@@ -165,12 +168,12 @@ class Statements:
         if node.is_load:
             return [f"{name} = {self._load(node, column, options)}.to(tl.float32)"]
         if node.is_reduction:
-            return self._reduce(node, name)
+            return self._reduce(node, name, self.row_reduction)
         if node.operation == "scalar":
             return [f"{name} = tl.full([], {name}, tl.float32)"]
         if node.operation == "columns":
             return []
-        return [f"{name} = {TRITON[node.operation].format(*map(self.text, node.operands))}"]
+        return [f"{name} = {self.operations[node.operation].format(*map(self.text, node.operands))}"]
 
     def _load(self, node: Node, column: Sequence[str], options: str) -> str:
         source = self.inputs[node]

@@ -1,7 +1,7 @@
 """The values of a formula that reduces, for a chip that keeps a tile in the registers of its threads.
 
-Threads meet only at a barrier, and nothing is loaded while they wait there. So a sweep starts with all its loads, and
-in a pass each thread reduces its own elements until the row ends.
+Threads meet only at a barrier, and nothing is loaded while they wait there. So a sweep starts with all its loads, the
+soonest needed first, and in a pass each thread reduces its own elements until the row ends.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,9 +9,11 @@ from dataclasses import dataclass, replace
 
 from opgen.formula.graph import Level, Node
 from opgen.lowering.graphs import NamedGraph
-from opgen.lowering.triton_statements import REDUCTIONS, Input, Loop, Statements
+from opgen.lowering.triton_statements import REDUCTIONS, TRITON, Input, Loop, Statements
 from opgen.lowering.values import python_constant
 from opgen.naming import Scope
+
+_WITHIN_THREAD = "tl.{}({}, axis=0)"
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,14 @@ class LastPass:
 
 
 class ThreadStatements(Statements):
+    operations = TRITON | {"exp": "threads.exp({})"}
+    row_reduction = "threads.row_{}({}, FOLDS)"
+
     def __init__(self, graph: NamedGraph, scope: Scope, inputs: Mapping[Node, Input]) -> None:
         super().__init__(graph, scope, inputs)
-        loads_first = sorted(self.schedule.sweep, key=lambda node: not node.is_load)
-        self.schedule = replace(self.schedule, sweep=tuple(loads_first))
+        soonest = [node for step in self.schedule.passes for node in step.elements]
+        loads = dict.fromkeys(node for node in (*soonest, *self.schedule.sweep) if node.is_load)
+        self.schedule = replace(self.schedule, sweep=tuple(loads | dict.fromkeys(self.schedule.sweep)))
 
     def last_pass(self) -> LastPass:
         elements = self.schedule.passes[-1].elements
@@ -44,14 +50,15 @@ class ThreadStatements(Statements):
         for node in nodes:
             lines += self.lines([node])
             if node.is_load:
-                lines.append(f"{self.text(node)} = by_thread({self.text(node)}, THREADS, RUN)")
+                lines.append(f"{self.text(node)} = threads.by_thread({self.text(node)}, THREADS, RUN)")
         return lines
 
     def _lane_by_lane(self, node: Node, loop: Loop) -> None:
         reduction = REDUCTIONS[node.operation]
         threads, chunk = self._companion(node, "threads"), self._companion(node, "chunk")
         loop.before.append(f"{threads} = tl.full([ROWS, THREADS], {python_constant(reduction.neutral)}, tl.float32)")
-        loop.body.extend([*self._reduce_chunk(node, chunk), f"{threads} = {reduction.step.format(threads, chunk)}"])
+        loop.body.extend(self._reduce(node, chunk, _WITHIN_THREAD))
+        loop.body.append(f"{threads} = {reduction.step.format(threads, chunk)}")
         loop.after.extend(self._reduce_lanes(node, threads, self.text(node)))
 
     def _running_maximum(self, node: Node, loop: Loop) -> None:
@@ -67,9 +74,6 @@ class ThreadStatements(Statements):
         threads, chunk = self._companion(node, "threads"), self._companion(node, "chunk")
         rescale = self._companion(self.running[node], "rescale")
         loop.before.append(f"{threads} = tl.zeros([ROWS, THREADS], tl.float32)")
-        loop.body.extend([*self._reduce_chunk(node, chunk), f"{threads} = {threads} * {rescale} + {chunk}"])
+        loop.body.extend(self._reduce(node, chunk, _WITHIN_THREAD))
+        loop.body.append(f"{threads} = {threads} * {rescale} + {chunk}")
         loop.after.extend(self._reduce_lanes(node, f"{threads} * {rescale}", self.text(node)))
-
-    def _reduce_chunk(self, node: Node, name: str) -> list[str]:
-        lanes = self._companion(node, "lanes")
-        return [f"{lanes} = {self._padded(node)}", *self._reduce_lanes(node, lanes, name, axis=0)]

@@ -45,6 +45,11 @@ def test_nan_and_infinity_pass_through_the_hardware_maximum(columns):
     assert_close(ours("softmax")(x), x.double().softmax(-1))
 
 
+def test_a_subnormal_probability_is_not_flushed_to_zero():
+    x = torch.tensor([[0.0, -80.0, -90.0, -200.0]], device="cuda")
+    torch.testing.assert_close(ours("softmax")(x).double(), x.double().softmax(-1), rtol=1e-4, atol=1e-45)
+
+
 @EACH_OPERATOR
 def test_a_cached_launch_is_not_reused_for_a_misaligned_tensor(name):
     inputs = inputs_of(name, 64, 256)

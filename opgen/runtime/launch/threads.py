@@ -1,11 +1,20 @@
 """What a reduction's kernels call on a chip that keeps a tile in the registers of its threads."""
 
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
 import triton
 import triton.language as tl
 
 
-@triton.jit  # type: ignore[untyped-decorator]
-def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):  # type: ignore[no-untyped-def]
+@triton.jit
+def exp(x):
+    """Three instructions, where `tl.exp` takes five to keep subnormal results. Their roots are never subnormal."""
+    root = tl.exp2(x * 0.7213475204444817)  # half of log2(e)
+    return root * root
+
+
+@triton.jit
+def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):
     """A tile as elements × rows × threads, so that a reduction along the first axis waits for no other thread.
 
     Triton deals a row out to the threads in runs of one load. Where it deals in another way, this only costs time.
@@ -13,3 +22,50 @@ def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):  # type: ignore[n
     rounds: tl.constexpr = tile.shape[1] // (THREADS * RUN)
     dealt = tl.reshape(tile, [tile.shape[0], rounds, THREADS, RUN])
     return tl.reshape(tl.permute(dealt, (1, 3, 0, 2)), [rounds * RUN, tile.shape[0], THREADS])
+
+
+@triton.jit
+def folded(ROWS: tl.constexpr, COLUMNS: tl.constexpr, FOLDS: tl.constexpr, RUN: tl.constexpr):
+    """The row and the column of each lane, in a tile that is cut into FOLDS strips which lie above each other.
+
+    A thread holds some of each strip. So fewer threads share a short row, and it takes fewer exchanges to reduce.
+    """
+    line = tl.arange(0, FOLDS * ROWS)[:, None]
+    column = tl.arange(0, COLUMNS // FOLDS)[None, :]
+    if FOLDS > 1:
+        column = line // ROWS * (COLUMNS // FOLDS) + column
+        line = line % ROWS
+    return line, tl.max_contiguous(column, [1, RUN])
+
+
+@triton.jit
+def row_sum(tile, FOLDS: tl.constexpr):
+    return _beside(tl.sum(tl.sum(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+
+
+@triton.jit
+def row_max(tile, FOLDS: tl.constexpr):
+    return _beside(tl.max(tl.max(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+
+
+@triton.jit
+def row_min(tile, FOLDS: tl.constexpr):
+    return _beside(tl.min(tl.min(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+
+
+@triton.jit
+def store_column_sums(pointer, tile, columns, FOLDS: tl.constexpr):
+    column = tl.arange(0, FOLDS)[:, None] * tile.shape[1] + tl.arange(0, tile.shape[1])[None, :]
+    tl.store(pointer + column, tl.sum(_strips(tile, FOLDS), axis=1), mask=column < columns)
+
+
+@triton.jit
+def _strips(tile, FOLDS: tl.constexpr):
+    return tl.reshape(tile, [FOLDS, tile.shape[0] // FOLDS, tile.shape[1]])
+
+
+@triton.jit
+def _beside(values, FOLDS: tl.constexpr):
+    """One value for each row, as a column that fits a folded tile."""
+    repeated = tl.broadcast_to(values[None, :, None], [FOLDS, values.shape[0], 1])
+    return tl.reshape(repeated, [FOLDS * values.shape[0], 1])

@@ -9,15 +9,16 @@ the strides of batches and rows, count vectors of VECTOR elements, which shows T
 In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
-A thread loads RUN elements at a time. In passes, THREADS of them share a row, and meet only when it ends.
+A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+In passes, THREADS of them share a row, and meet only when it ends.
 Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
 """
 
 import triton
 import triton.language as tl
 
+from opgen_runtime.launch import threads
 from opgen_runtime.launch.formula import FormulaKernels, Kernels
-from opgen_runtime.launch.threads import by_thread
 
 from ..definition import RECIPE
 
@@ -31,15 +32,16 @@ def add_rms_norm_forward(
     weight_batch_stride, weight_row_stride, weight_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
@@ -47,7 +49,7 @@ def add_rms_norm_forward(
         h = x + residual
         product = h * h
         total_lanes = tl.where(mask, product, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         plus = mean + eps
         rsqrt = tl.rsqrt(plus)
@@ -71,7 +73,7 @@ def add_rms_norm_forward_in_passes(
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -82,11 +84,11 @@ def add_rms_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
-            residual = by_thread(residual, THREADS, RUN)
+            residual = threads.by_thread(residual, THREADS, RUN)
             h = x + residual
             product = h * h
             total_lanes = tl.where(mask, product, 0.0)
@@ -124,29 +126,30 @@ def add_rms_norm_backward(
     STORE_RESIDUAL: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
     STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
-    grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
-    grad_residual_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
-    grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
+    grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_residual_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     for turn in tl.range(0, turns, num_stages=STAGES):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
-        grad_1 = tl.load(grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR + column * grad_1_column_stride, mask=mask).to(tl.float32)
-        grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + column * grad_0_column_stride, mask=mask).to(tl.float32)
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
+        grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + column * grad_0_column_stride, mask=mask).to(tl.float32)
+        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
+        grad_1 = tl.load(grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR + column * grad_1_column_stride, mask=mask).to(tl.float32)
         product = grad_0 * weight
         h = x + residual
         product_2 = h * h
         total_lanes = tl.where(mask, product_2, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         plus = mean + eps
         rsqrt = tl.rsqrt(plus)
@@ -154,7 +157,7 @@ def add_rms_norm_backward(
         plus_2 = grad_1 + product_3
         product_4 = product * h
         total_2_lanes = tl.where(mask, product_4, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        total_2 = threads.row_sum(total_2_lanes, FOLDS)
         product_5 = -0.5 * total_2
         product_6 = product_5 * rsqrt
         product_7 = product_6 * rsqrt
@@ -179,11 +182,11 @@ def add_rms_norm_backward(
         if SUM_WEIGHT:
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
     if SUM_X:
-        tl.store(grad_x_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_x_pointer + tl.program_id(0).to(INDEX) * columns, grad_x_sum, columns, FOLDS)
     if SUM_RESIDUAL:
-        tl.store(grad_residual_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_residual_pointer + tl.program_id(0).to(INDEX) * columns, grad_residual_sum, columns, FOLDS)
     if SUM_WEIGHT:
-        tl.store(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns, grad_weight_sum, columns, FOLDS)
 
 
 @triton.jit
@@ -205,7 +208,7 @@ def add_rms_norm_backward_in_passes(
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -217,17 +220,17 @@ def add_rms_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
-            residual = by_thread(residual, THREADS, RUN)
+            residual = threads.by_thread(residual, THREADS, RUN)
             h = x + residual
             product_2 = h * h
             grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + start * grad_0_column_stride + lane * grad_0_column_stride).to(tl.float32)
-            grad_0 = by_thread(grad_0, THREADS, RUN)
+            grad_0 = threads.by_thread(grad_0, THREADS, RUN)
             weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            weight = by_thread(weight, THREADS, RUN)
+            weight = threads.by_thread(weight, THREADS, RUN)
             product = grad_0 * weight
             product_4 = product * h
             total_lanes = tl.where(mask, product_2, 0.0)
@@ -296,7 +299,7 @@ def add_rms_norm_backward_last_pass(
     eps = tl.full([], eps, tl.float32)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :]
+        column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN])
         grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
         grad_residual_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
         grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -344,8 +347,8 @@ def add_rms_norm_backward_last_pass(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(add_rms_norm_forward, add_rms_norm_forward_in_passes),
-    backward=Kernels(add_rms_norm_backward, add_rms_norm_backward_in_passes, add_rms_norm_backward_last_pass, kept=2, flags=[("STORE_X", "SUM_X"), ("STORE_RESIDUAL", "SUM_RESIDUAL"), ("STORE_WEIGHT", "SUM_WEIGHT")], twins={1: 0}),
+    forward=Kernels(add_rms_norm_forward, add_rms_norm_forward_in_passes, reductions=1),
+    backward=Kernels(add_rms_norm_backward, add_rms_norm_backward_in_passes, add_rms_norm_backward_last_pass, reductions=2, kept=2, flags=[("STORE_X", "SUM_X"), ("STORE_RESIDUAL", "SUM_RESIDUAL"), ("STORE_WEIGHT", "SUM_WEIGHT")], twins={1: 0}),
 )
 
 

@@ -9,15 +9,16 @@ the strides of batches and rows, count vectors of VECTOR elements, which shows T
 In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
-A thread loads RUN elements at a time. In passes, THREADS of them share a row, and meet only when it ends.
+A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+In passes, THREADS of them share a row, and meet only when it ends.
 Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
 """
 
 import triton
 import triton.language as tl
 
+from opgen_runtime.launch import threads
 from opgen_runtime.launch.formula import FormulaKernels, Kernels
-from opgen_runtime.launch.threads import by_thread
 
 from ..definition import RECIPE
 
@@ -31,26 +32,27 @@ def layer_norm_forward(
     bias_batch_stride, bias_row_stride, bias_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         bias = tl.load(bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR + column * bias_column_stride, mask=mask).to(tl.float32)
         total_lanes = tl.where(mask, x, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         c = x - mean
         product = c * c
         total_2_lanes = tl.where(mask, product, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        total_2 = threads.row_sum(total_2_lanes, FOLDS)
         mean_2 = total_2 / columns
         plus = mean_2 + eps
         rsqrt = tl.rsqrt(plus)
@@ -74,7 +76,7 @@ def layer_norm_forward_in_passes(
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -85,9 +87,9 @@ def layer_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             total_lanes = tl.where(mask, x, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
@@ -97,9 +99,9 @@ def layer_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             c = x - mean
             product = c * c
             total_2_lanes = tl.where(mask, product, 0.0)
@@ -136,37 +138,38 @@ def layer_norm_backward(
     STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     STORE_BIAS: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
-    grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
-    grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
-    grad_bias_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
+    grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_bias_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     for turn in tl.range(0, turns, num_stages=STAGES):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
+        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         product = grad * weight
         total_lanes = tl.where(mask, x, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         c = x - mean
         product_2 = c * c
         total_2_lanes = tl.where(mask, product_2, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        total_2 = threads.row_sum(total_2_lanes, FOLDS)
         mean_2 = total_2 / columns
         plus = mean_2 + eps
         rsqrt = tl.rsqrt(plus)
         product_3 = product * rsqrt
         product_4 = product * c
         total_3_lanes = tl.where(mask, product_4, 0.0)
-        total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        total_3 = threads.row_sum(total_3_lanes, FOLDS)
         product_5 = -0.5 * total_3
         product_6 = product_5 * rsqrt
         product_7 = product_6 * rsqrt
@@ -177,7 +180,7 @@ def layer_norm_backward(
         plus_3 = plus_2 + product_9
         negated = -1.0 * plus_3
         total_4_lanes = tl.where(mask, negated, 0.0)
-        total_4 = tl.sum(total_4_lanes, axis=1)[:, None]
+        total_4 = threads.row_sum(total_4_lanes, FOLDS)
         quotient_2 = total_4 / columns
         grad_x = plus_3 + quotient_2
         product_10 = c * rsqrt
@@ -196,11 +199,11 @@ def layer_norm_backward(
         if SUM_BIAS:
             grad_bias_sum += tl.where(mask, grad, 0.0)
     if SUM_X:
-        tl.store(grad_x_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_x_pointer + tl.program_id(0).to(INDEX) * columns, grad_x_sum, columns, FOLDS)
     if SUM_WEIGHT:
-        tl.store(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns, grad_weight_sum, columns, FOLDS)
     if SUM_BIAS:
-        tl.store(grad_bias_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+        threads.store_column_sums(grad_bias_pointer + tl.program_id(0).to(INDEX) * columns, grad_bias_sum, columns, FOLDS)
 
 
 @triton.jit
@@ -221,7 +224,7 @@ def layer_norm_backward_in_passes(
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -232,9 +235,9 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             total_lanes = tl.where(mask, x, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
@@ -245,15 +248,15 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             c = x - mean
             product_2 = c * c
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            grad = by_thread(grad, THREADS, RUN)
+            grad = threads.by_thread(grad, THREADS, RUN)
             weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            weight = by_thread(weight, THREADS, RUN)
+            weight = threads.by_thread(weight, THREADS, RUN)
             product = grad * weight
             product_4 = product * c
             total_2_lanes = tl.where(mask, product_2, 0.0)
@@ -276,15 +279,15 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            grad = by_thread(grad, THREADS, RUN)
+            grad = threads.by_thread(grad, THREADS, RUN)
             weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            weight = by_thread(weight, THREADS, RUN)
+            weight = threads.by_thread(weight, THREADS, RUN)
             product = grad * weight
             product_3 = product * rsqrt
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             c = x - mean
             product_9 = quotient * c
             plus_2 = product_3 + product_9
@@ -344,7 +347,7 @@ def layer_norm_backward_last_pass(
     eps = tl.full([], eps, tl.float32)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :]
+        column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN])
         grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
         grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
         grad_bias_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
@@ -392,8 +395,8 @@ def layer_norm_backward_last_pass(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(layer_norm_forward, layer_norm_forward_in_passes),
-    backward=Kernels(layer_norm_backward, layer_norm_backward_in_passes, layer_norm_backward_last_pass, kept=4, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
+    forward=Kernels(layer_norm_forward, layer_norm_forward_in_passes, reductions=2),
+    backward=Kernels(layer_norm_backward, layer_norm_backward_in_passes, layer_norm_backward_last_pass, reductions=4, kept=4, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
 )
 
 

@@ -10,14 +10,15 @@ the strides of batches and rows, count vectors of VECTOR elements, which shows T
 In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
-A thread loads RUN elements at a time. In passes, THREADS of them share a row, and meet only when it ends.
+A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+In passes, THREADS of them share a row, and meet only when it ends.
 """
 
 import triton
 import triton.language as tl
 
+from opgen_runtime.launch import threads
 from opgen_runtime.launch.formula import FormulaKernels, Kernels
-from opgen_runtime.launch.threads import by_thread
 
 from ..definition import RECIPE
 
@@ -28,22 +29,23 @@ def softmax_forward(
     x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         largest_lanes = tl.where(mask, x, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None]
+        largest = threads.row_max(largest_lanes, FOLDS)
         difference = x - largest
-        e = tl.exp(difference)
+        e = threads.exp(difference)
         total_lanes = tl.where(mask, e, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         quotient = 1.0 / total
         out = e * quotient
         offset = (batch * rows + row) * columns
@@ -59,7 +61,7 @@ def softmax_forward_in_passes(
     RUN: tl.constexpr, THREADS: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -71,9 +73,9 @@ def softmax_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
             largest_lanes = tl.where(mask, x, float("-inf"))
             largest_chunk = tl.max(largest_lanes, axis=0)
@@ -81,7 +83,7 @@ def softmax_forward_in_passes(
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
             difference = x - largest
-            e = tl.exp(difference)
+            e = threads.exp(difference)
             total_lanes = tl.where(mask, e, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads * largest_rescale + total_chunk
@@ -94,7 +96,7 @@ def softmax_forward_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
             difference = x - largest
-            e = tl.exp(difference)
+            e = threads.exp(difference)
             out = e * quotient
             offset = (batch * rows + row) * columns
             tl.store(out_pointer + offset + start + lane, out, eviction_policy="evict_first")
@@ -108,28 +110,29 @@ def softmax_backward(
     batches, rows, vectors, turns, column_turns,
     STORE_X: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    column = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
-        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        row = tile // batches * ROWS + line
         mask = (row < rows) & (column < columns)
-        grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
+        grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
         largest_lanes = tl.where(mask, x, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None]
+        largest = threads.row_max(largest_lanes, FOLDS)
         difference = x - largest
-        e = tl.exp(difference)
+        e = threads.exp(difference)
         total_lanes = tl.where(mask, e, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        total = threads.row_sum(total_lanes, FOLDS)
         quotient = 1.0 / total
         product = grad * quotient
         product_2 = grad * e
         total_2_lanes = tl.where(mask, product_2, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        total_2 = threads.row_sum(total_2_lanes, FOLDS)
         negated = -1.0 * quotient
         product_3 = total_2 * negated
         product_4 = product_3 * quotient
@@ -151,7 +154,7 @@ def softmax_backward_in_passes(
     RUN: tl.constexpr, THREADS: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    lane = tl.max_contiguous(tl.arange(0, COLUMNS), RUN)[None, :].to(INDEX)
+    lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
@@ -164,11 +167,11 @@ def softmax_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = by_thread(lane >= first_column - start, THREADS, RUN)
+            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = by_thread(x, THREADS, RUN)
+            x = threads.by_thread(x, THREADS, RUN)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            grad = by_thread(grad, THREADS, RUN)
+            grad = threads.by_thread(grad, THREADS, RUN)
             largest_earlier = largest_threads
             largest_lanes = tl.where(mask, x, float("-inf"))
             largest_chunk = tl.max(largest_lanes, axis=0)
@@ -176,7 +179,7 @@ def softmax_backward_in_passes(
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
             difference = x - largest
-            e = tl.exp(difference)
+            e = threads.exp(difference)
             product_2 = grad * e
             total_lanes = tl.where(mask, e, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
@@ -200,7 +203,7 @@ def softmax_backward_in_passes(
             plus = product + product_4
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
             difference = x - largest
-            e = tl.exp(difference)
+            e = threads.exp(difference)
             grad_x = plus * e
             offset = (batch * rows + row) * columns
             if STORE_X:
@@ -209,8 +212,8 @@ def softmax_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(softmax_forward, softmax_forward_in_passes),
-    backward=Kernels(softmax_backward, softmax_backward_in_passes, flags=[("STORE_X", None)]),
+    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2),
+    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, flags=[("STORE_X", None)]),
 )
 
 
