@@ -176,7 +176,7 @@ def summarise(rows: Sequence[Row], small: Sequence[Row]) -> int:
     for row in (*rows, *small):
         for library, reason in row["failed"].items():
             print(f"{library} fails {row['case']}: {reason}")
-    missed = [row["case"] for row in rows if round(row["ratio"], 2) < row["target"]]
+    missed = [row["case"] for row in rows if row["ratio"] < row["target"]]
     missed += [row["case"] for row in small if row["ratio"] > row["target"]]
     if headline := [row for row in rows if row["headline"] and row["ratio"]]:
         for over in ("ours", "copy"):
