@@ -64,6 +64,7 @@ def test_the_device_has_the_vendors_names_and_the_real_keys():
 
 
 def test_a_model_with_tied_weights_trains_copies_and_saves_as_on_the_host():
+    torch.manual_seed(0)
     host = torch.nn.Sequential(torch.nn.Embedding(7, 4), torch.nn.LayerNorm(4), torch.nn.Linear(4, 7))
     host[2].weight = host[0].weight
     model = copy.deepcopy(copy.deepcopy(host).to(DEVICE))
