@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from ..target import Tiling
-from .launcher import Launch, flat_grid, mixed_width_warps
+from .launcher import Launch, flat_grid, warps_for
 
 _WORTH_A_STREAM = 128 << 20  # fewer bytes are cleared sooner than the host can change streams
 
@@ -53,7 +53,7 @@ def _plan(tiling: Tiling, device: torch.device, count: int) -> Launch:
     """torch's own fill starts a program for every 2 KiB, which a GPU cannot do as fast as it writes them."""
     grid, turns, index = flat_grid(tiling, count, tiling.block)
     constants = {"turns": turns, "ROWS": 1, "COLUMNS": tiling.block, "INDEX": index}
-    return Launch(clear, tiling, device, grid, (count,), constants, mixed_width_warps(tiling, tiling.block))
+    return Launch(clear, tiling, device, grid, (count,), constants, warps_for(tiling, 2 * tiling.block))
 
 
 @lru_cache(maxsize=64)

@@ -70,6 +70,7 @@ class GatherKernels:
         table = Operand(*described[0])
         # `tl.device_assert` is compiled in only under `debug`, which would also check every addition for overflow.
         asserts = {} if target.lacks("device_assert") else {"debug": True, "sanitize_overflow": False}
+        assert target.tiling
         if self._is_flat:
             return _flat_launch(self._forward, target.tiling, table, count, asserts)
         return _launch(self._forward, target, target.tiling, table, count, table.shape[:1], **asserts)
@@ -98,9 +99,8 @@ def _sorted(indices: torch.Tensor, rows: int, clears: bool) -> tuple[torch.Tenso
     return ordered, positions, keys, torch.searchsorted(ordered, keys)
 
 
-def _flat_launch(kernel: Any, tiling: Tiling | None, table: Operand, rows: int, options: Mapping[str, Any]) -> Launch:
+def _flat_launch(kernel: Any, tiling: Tiling, table: Operand, rows: int, options: Mapping[str, Any]) -> Launch:
     """The width is a constant, which makes dividing by it cheap. A model has only a few."""
-    assert tiling
     (table_rows, columns), (row_stride, column_stride) = table.shape, table.strides
     count, vector = rows * columns, vector_length(row_stride)
     grid, turns, index = flat_grid(tiling, count, tiling.block, reach(table.shape, table.strides))
@@ -110,10 +110,9 @@ def _flat_launch(kernel: Any, tiling: Tiling | None, table: Operand, rows: int, 
 
 
 def _launch(
-    kernel: Any, target: Target, tiling: Tiling | None, source: Operand, rows: int, sizes: Shape, **constants: Any
+    kernel: Any, target: Target, tiling: Tiling, source: Operand, rows: int, sizes: Shape, **constants: Any
 ) -> Launch:
     """A launch over a dense result of `rows`, each as wide as those of `source`."""
-    assert tiling
     columns, (row_stride, column_stride) = source.shape[1], source.strides
     block, fewest = tiling.padded(columns, [column_stride]).block, 2 if target.lacks("one_row_gathers") else 1
     height, width = tile_shape(block, max(rows, fewest), columns, block // fewest)
