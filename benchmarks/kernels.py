@@ -31,7 +31,7 @@ Timer = Callable[[Call], float]
 
 PEERS = ("eager", "Inductor", "FlagGems", "Liger")
 MEAN_TARGET = 1.2
-_ROUNDS = 3
+_ROUNDS = 5
 _REPEATS = 20
 _HEAD_START_CYCLES = 1_000_000  # for each repeat
 

@@ -246,7 +246,6 @@ the derived gradient, as torch operators: 推导出的梯度，由 torch 算子�
 always in {count} passes: 总是分 {count} 遍处理
 Rows: 行
 up to {columns} columns in one sweep, longer ones in {count} passes: 至多 {columns} 列的行一遍完成，更长的分 {count} 遍
-up to {columns} columns in one sweep, unless a wide tile would be a third padding; else in {count} passes: 至多 {columns} 列的行一遍完成，除非宽分块有三分之一是填充；其余分 {count} 遍
 not measured: 未测量
 stale: 已过期
 passed in simulation: 模拟通过

@@ -8,10 +8,10 @@ from opgen.spec.schema import Schema
 
 # What the Python templates call their own variables, imports and builtins. An argument with such a name is renamed.
 TEMPLATE_WORDS = words("""
-    COLUMNS FOLDS INDEX KERNELS OPERATOR RECIPE ROWS RUN STAGES TARGET THREADS VECTOR _ as_tuple backward batch batches
-    call column column_tile column_turn column_turns columns dense_gradient first_column first_row float forward gather
-    implementation kept_pointer lane line mask needs offset program range result_dtype row rows start target threads
-    tile tl torch triton turn turns vectors widen
+    COLUMNS FOLDS INDEX KERNELS LONGEST OPERATOR RECIPE ROWS RUN SHORTEST STAGES TARGET THREADS VECTOR _ as_tuple
+    backward batch batches call column column_tile column_turn column_turns columns dense_gradient first_column
+    first_row float forward gather implementation inside kept_pointer lane line mask needs offset program range
+    result_dtype row rows start target threads tile tl torch triton turn turns vectors widen
 """)
 
 

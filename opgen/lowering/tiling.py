@@ -57,6 +57,11 @@ class TilePlan:
             used=format_bytes(self.used),
         )
 
+    @property
+    def longest_sweep(self) -> int:
+        """With warps, a wider tile would leave no room for a second program, to load while the first reduces."""
+        return max(self.block, self.capacity // 2) if self.launching.get("elements_per_warp") else self.capacity
+
     def settings(self, grows: bool = False) -> dict[str, int]:
         """The arguments of the runtime's `Tiling`. With `grows`, a launch may take a larger tile than `block`."""
         optional = {"capacity": self.capacity if grows else None, **self.launching}

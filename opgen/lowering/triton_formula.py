@@ -44,6 +44,7 @@ class Direction:
 
     name: str
     inputs: list[Input]
+    unread: list[int]
     outputs: list[Output]
     scalars: list[str]
     setup: list[str]
@@ -67,7 +68,14 @@ class Direction:
     def settings(self) -> dict[str, object]:
         """The keyword arguments of the runtime's `Kernels`."""
         kept = self.last_pass and len(self.last_pass.stores)
-        settings = {"reductions": self.reductions, "kept": kept, "flags": self.flags, "twins": self.twins}
+        settings = {
+            "reductions": self.reductions,
+            "live_values": self.reductions and self.live_values,
+            "kept": kept,
+            "unread": self.unread,
+            "flags": self.flags,
+            "twins": self.twins,
+        }
         return {name: value for name, value in settings.items() if value}
 
 
@@ -99,16 +107,10 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     bindings = describe(*plans)
     if two_stage:
         bindings[Phrase("Rows")] = Phrase("always in {count} passes", count=len(forward.passes))
-    elif threads:
-        bindings[Phrase("Rows")] = Phrase(
-            "up to {columns} columns in one sweep, unless a wide tile would be a third padding; else in {count} passes",
-            columns=max(plans[0].block, plans[0].capacity // 2),
-            count=len(forward.passes),
-        )
     elif reduces:
         bindings[Phrase("Rows")] = Phrase(
             "up to {columns} columns in one sweep, longer ones in {count} passes",
-            columns=plans[0].capacity,
+            columns=plans[0].longest_sweep,
             count=len(forward.passes),
         )
     return Kernel(
@@ -118,7 +120,10 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
         rounds_once=True,
         bindings=bindings,
         features=("bfloat16_casts", "masked_sum") if reduces else ("bfloat16_casts",),
-        tilings={"tiling": plans[0].settings(reduces), "backward_tiling": plans[1].settings(reduces)},
+        tilings={
+            name: plan.settings(reduces) | ({"longest_sweep": plan.longest_sweep} if threads else {})
+            for name, plan in zip(("tiling", "backward_tiling"), plans, strict=True)
+        },
     )
 
 
@@ -141,9 +146,12 @@ class _Writer:
             last_pass, extra = statements.last_pass() if sums else None, 2 * sums
         else:  # a tile with its padding replaced is one more, where it cannot be reduced element by element
             last_pass, extra = None, schedule.has_reductions + sums
+        inputs = list({source.pointer: source for source in self.inputs.values()}.values())
+        loaded = [self.inputs[node] for node in schedule.sweep if node.is_load]
         return Direction(
             name=self.name,
-            inputs=list({source.pointer: source for source in self.inputs.values()}.values()),
+            inputs=inputs,
+            unread=[index for index, source in enumerate(inputs) if source not in loaded],
             outputs=outputs,
             scalars=[self.signature.names[name] for name in self.formula.scalars],
             setup=statements.lines(schedule.scalars),

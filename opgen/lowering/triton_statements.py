@@ -52,6 +52,7 @@ class Loop:
 class Statements:
     operations: Mapping[str, str] = TRITON
     row_reduction = _ALONG_ROW  # in a sweep; takes the function and the values
+    unpadded = "mask"  # the lanes that a reduction takes
 
     def __init__(self, graph: NamedGraph, scope: Scope, inputs: Mapping[Node, Input]) -> None:
         self.graph = graph
@@ -146,7 +147,8 @@ class Statements:
 
     def _padded(self, node: Node) -> str:
         """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
-        return f"tl.where(mask, {self.text(node.operands[0])}, {python_constant(REDUCTIONS[node.operation].neutral)})"
+        neutral = python_constant(REDUCTIONS[node.operation].neutral)
+        return f"tl.where({self.unpadded}, {self.text(node.operands[0])}, {neutral})"
 
     def _reduce_lanes(self, node: Node, lanes: str, name: str, form: str = _ALONG_ROW) -> list[str]:
         function = REDUCTIONS[node.operation].function

@@ -27,6 +27,7 @@ class LastPass:
 class ThreadStatements(Statements):
     operations = TRITON | {"exp": "threads.exp({})"}
     row_reduction = "threads.row_{}({}, FOLDS)"
+    unpadded = "inside"  # rows past the last are reduced too, and never stored
 
     def __init__(self, graph: NamedGraph, scope: Scope, inputs: Mapping[Node, Input]) -> None:
         super().__init__(graph, scope, inputs)

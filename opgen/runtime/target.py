@@ -27,11 +27,11 @@ class Tiling:
     block: int  # elements in a tile
     programs: int  # the most in one launch
     capacity: int = 0  # the largest tile that fits, where a launch may take more than `block`
+    longest_sweep: int = 0  # on a chip with warps, the longest row that a reduction reads once
     elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
     resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
     prefetch: int = 0  # the bytes that a multiprocessor's looping programs load ahead, unless one alone needs more
     fast_launch: bool = False
-    side_stream: bool = False  # whether a call may use a second stream
     alignment: int = 0  # the bytes that the compiler pads each row of a tile to
 
     def padded(self, columns: int, column_strides: Iterable[int]) -> "Tiling":

@@ -72,7 +72,6 @@ class TilingDefaults(Model):
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."
     )
-    side_stream: bool = Field(False, description="Let small kernels run beside a large one, on a second CUDA stream.")
 
 
 class AscendChip(Model):

@@ -68,8 +68,7 @@ def _values(original: Profile, request: ProfileRequest) -> dict[str, Any]:
     if not original.module or "module" in own:  # only a shared module shows that the vendor is the same
         own["vendor"] = request.name
     if copied["tiling"]:
-        # A vendor's forks of Triton and torch may lack what these need.
-        copied["tiling"] |= {"fast_launch": False, "side_stream": False}
+        copied["tiling"] |= {"fast_launch": False}  # a vendor's fork of Triton may lack what it needs
     sources = {key: f"Unverified. Copied from {original.name}." for key in copied if copied[key] and key not in own}
     sources["device_name"] = "Unverified. Guessed from the platform's name."
     return {"name": request.name, "title": request.name, "aliases": (), **copied, **own, "sources": sources}

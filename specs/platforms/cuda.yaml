@@ -17,7 +17,6 @@ tiling:
   resident_warps: 16
   prefetch: 128KiB
   fast_launch: true
-  side_stream: true
 sources:
   memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
   grid_limit: CUDA programming guide, the limit of the first grid axis.

@@ -84,7 +84,7 @@ def check(name, inputs):
 
 
 if __name__ == "__main__":
-    for shape in [(37, 100), (3, 20001)]:
+    for shape in [(37, 100), (3, 5000), (3, 20001)]:
         for operator in REFERENCES:
             with_gradients(ours(operator), inputs_of(operator, *shape))
         ours("dropout")(normal(*shape), 0.5, True)

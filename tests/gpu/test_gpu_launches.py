@@ -14,7 +14,6 @@ from on_cuda import NEEDS_CUDA, REFERENCES, assert_close, check, inputs_of, norm
 pytestmark = NEEDS_CUDA
 EACH_OPERATOR = pytest.mark.parametrize("name", REFERENCES)
 
-# A table this large is cleared while a second stream sorts the indices.
 EACH_CALL = pytest.mark.parametrize(
     ("name", "shape"), [*((name, (2000, 256)) for name in REFERENCES), ("embedding", (70000, 1024))]
 )
@@ -25,17 +24,25 @@ def assert_identical(found, wanted):
 
 
 @EACH_OPERATOR
-@pytest.mark.parametrize("shape", [(9001, 100), (700, 5000), (1100, 20001), (5, 40000), (1100, 33000)])
+@pytest.mark.parametrize("shape", [(4001, 33), (9001, 100), (700, 5000), (1100, 20001), (5, 40000), (1100, 33000)])
 def test_results_and_gradients(name, shape):
     check(name, inputs_of(name, *shape))
 
 
-def test_a_large_table_is_cleared_before_its_rows_are_written():
-    inputs = inputs_of("embedding", 70000, 4096)
-    for _ in range(2):  # the second call is launched fast enough to overtake
-        torch.full_like(inputs[0], math.nan)  # what the allocator hands out next
-        torch.cuda._sleep(100_000_000)
-        check("embedding", inputs)
+@pytest.mark.parametrize("name", ["softmax", "layer_norm"])
+@pytest.mark.parametrize("columns", [257, 768, 3071, 3073, 5120, 6152])
+def test_rows_that_leave_part_of_their_tile_out(name, columns):
+    x, *rest = inputs_of(name, 601, columns)
+    check(name, [x, *rest])
+    check(name, [x.t().contiguous().t(), *rest])
+
+
+@pytest.mark.parametrize("rows", [50, 140000])
+@pytest.mark.parametrize("count", [1, 1023, 1024, 32768, 32769])
+def test_every_row_of_a_table_gets_its_gradient(rows, count):
+    table, ids = normal(rows, 64), (rows ** torch.rand(count, device="cuda")).long() - 1
+    torch.full_like(table, math.nan)  # what the allocator hands out next
+    check("embedding", [table, ids])
 
 
 @pytest.mark.parametrize("columns", [100, 40000])

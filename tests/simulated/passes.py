@@ -8,7 +8,7 @@ import torch
 from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
-from opgen_runtime.launch import row_tiles, warp_tiles
+from opgen_runtime.launch import row_tiles, sorting, warp_tiles
 
 REFERENCES = {
     "soft": lambda x: x.softmax(-1),
@@ -140,6 +140,29 @@ def test_a_frequent_index_is_summed_in_runs(rows):
     ids = torch.tensor([0] * 5 + [1] * 100 + [2] * 23 + [4] * 64 + [5] * 31)
     shuffled = ids[torch.randperm(len(ids), generator=torch.Generator().manual_seed(0))]
     compare("lookup", draw(rows, 3), shuffled.to(DEVICE))
+
+
+@only_on("cuda")
+@pytest.mark.parametrize("rows", [5, 300])
+@pytest.mark.parametrize("count", [1, 15, 16, 32, 47, 70, 71])
+def test_indices_are_sorted_across_chunks(monkeypatch, rows, count):
+    for name, value in {"_CHUNK_BITS": 4, "_CHUNKS_AT_ONCE": 2, "_MOST_INDICES": 70}.items():
+        monkeypatch.setattr(sorting, name, value)
+    ids = (rows ** torch.rand(count, generator=torch.Generator().manual_seed(count))).long() - 1
+    ids[-1] = rows - 1
+    compare("lookup", draw(rows, 3), ids.to(DEVICE))
+
+
+@only_on("cuda")
+@pytest.mark.parametrize("width", [1, 3, 8, 17, 19, 20, 21, 24, 28, 31, 32])
+@pytest.mark.parametrize("narrow", [0, 256], ids=["whole", "folded"])
+def test_a_row_that_ends_anywhere_in_its_tile(monkeypatch, width, narrow):
+    monkeypatch.setattr(warp_tiles, "_NARROW_ROW", narrow)
+    monkeypatch.setattr(warp_tiles, "_STRIP_THREADS", 1)
+    monkeypatch.setattr(warp_tiles, "_SHORTEST_STRIP", 16)
+    rows = 3 + bool(narrow)  # a plan is kept for each shape
+    compare("soft", draw(rows, width))
+    compare("centred", draw(rows, width), draw(width, seed=1))
 
 
 @only_on("p800-kunlunxin")

@@ -2,9 +2,8 @@
 # isort: skip_file
 """The host side of a gather's Triton kernels."""
 
-from collections.abc import Mapping
-from contextlib import nullcontext
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -14,11 +13,20 @@ from ..recipes.formula import Operand, describe
 from ..recipes.gather import accumulator, require
 from ..recipes.strides import Shape, reach
 from ..target import Target, Tiling
-from .clearing import clearing
+from .clearing import plan_clearing
 from .launcher import Launch, flat_grid, grid_of, index_type, stored_dtype, tile_shape, tiles, vector_length
+from .sorting import Order, plan_order
 
 _LONG_TABLE = 4  # table rows to an index, past which it pays to clear them all, and then write the few
 _RUN = 32  # sorted indices whose gradients are summed ahead, if they are all the same
+
+
+@dataclass(frozen=True)
+class _BackwardPlan:
+    clear: Launch | None
+    order: Callable[[torch.Tensor], Order]
+    sum_runs: Launch | None
+    write: Launch
 
 
 class GatherKernels:
@@ -53,17 +61,16 @@ class GatherKernels:
             return table.new_zeros(table.shape)
         rows, columns = table.shape
         grad = grad.reshape(-1, columns)
-        padding, clears = padding_index if 0 <= padding_index < rows else -1, _LONG_TABLE * len(grad) < rows
-        sum_runs, launch = self._backward_plan(target, describe([grad]), rows, padding, scale, clears)
+        padding = padding_index if 0 <= padding_index < rows else -1
+        plan = self._backward_plan(target, describe([grad]), rows, padding, scale)
         gradient = table.new_empty(table.shape, dtype=stored_dtype(target, table.dtype))
-        assert target.backward_tiling
-        with clearing(target.backward_tiling, gradient) if clears else nullcontext(lambda: None) as wait:
-            ordered, positions, keys, starts = _sorted(indices, rows, clears)
-            runs = grad.new_empty((tiles(len(grad), _RUN), columns), dtype=accumulator(table.dtype))
-            if sum_runs:
-                sum_runs(grad, ordered, positions, runs)
-            wait()
-            launch(grad, keys, positions, starts, runs, gradient)
+        if plan.clear:
+            plan.clear(gradient)
+        order = plan.order(indices.contiguous())
+        runs = grad.new_empty((tiles(grad.shape[0], _RUN), columns), dtype=accumulator(table.dtype))
+        if plan.sum_runs:
+            plan.sum_runs(grad, order.indices, order.positions, runs)
+        plan.write(grad, order.keys, order.positions, order.starts, runs, gradient)
         return gradient.to(table.dtype)
 
     def _plan_forward(self, target: Target, described: tuple[Any, ...], count: int) -> Launch:
@@ -76,27 +83,20 @@ class GatherKernels:
         return _launch(self._forward, target, target.tiling, table, count, table.shape[:1], **asserts)
 
     def _plan_backward(
-        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool, clears: bool
-    ) -> tuple[Launch | None, Launch]:
+        self, target: Target, described: tuple[Any, ...], rows: int, padding: int, scale: bool
+    ) -> _BackwardPlan:
         grad, tiling = Operand(*described[0]), target.backward_tiling
         assert tiling
+        count, columns = grad.shape
+        clears, runs = _LONG_TABLE * count < rows, count // _RUN
+        clear = plan_clearing(tiling, grad.device, rows * columns) if clears else None
+        order = plan_order(tiling, grad.device, count, rows, every_row=not clears)
         if clears:  # every program then has rows to wait for, and twice the warps hide that
             tiling = replace(tiling, elements_per_warp=tiling.elements_per_warp // 2)
-        runs = grad.shape[0] // _RUN
         sum_runs = _launch(self._sum_runs, target, tiling, grad, runs, (), RUN=_RUN) if runs else None
-        keys, constants = grad.shape[0] if clears else rows, {"SCALE": scale, "CLEARED": clears, "RUN": _RUN}
-        return sum_runs, _launch(self._backward, target, tiling, grad, keys, (padding, rows), **constants)
-
-
-def _sorted(indices: torch.Tensor, rows: int, clears: bool) -> tuple[torch.Tensor, ...]:
-    """The indices in order, and their positions; the table rows to visit, and where each starts in that order."""
-    dtype = torch.int32 if rows < 2**31 - 1 else torch.int64  # narrow keys sort faster
-    ordered, positions = torch.sort(indices.reshape(-1).to(dtype), stable=True)
-    if clears:
-        keys = torch.constant_pad_nd(ordered, (0, 1), rows)
-    else:
-        keys = torch.arange(rows + 1, dtype=dtype, device=indices.device)
-    return ordered, positions, keys, torch.searchsorted(ordered, keys)
+        keys, constants = count if clears else rows, {"SCALE": scale, "CLEARED": clears, "RUN": _RUN}
+        write = _launch(self._backward, target, tiling, grad, keys, (padding, rows), **constants)
+        return _BackwardPlan(clear, order, sum_runs, write)
 
 
 def _flat_launch(kernel: Any, tiling: Tiling, table: Operand, rows: int, options: Mapping[str, Any]) -> Launch:
@@ -104,7 +104,7 @@ def _flat_launch(kernel: Any, tiling: Tiling, table: Operand, rows: int, options
     (table_rows, columns), (row_stride, column_stride) = table.shape, table.strides
     count, vector = rows * columns, vector_length(row_stride)
     grid, turns, index = flat_grid(tiling, count, tiling.block, reach(table.shape, table.strides))
-    constants = {"turns": turns, "WIDTH": columns, "ROWS": 1, "COLUMNS": tiling.block, "VECTOR": vector, "INDEX": index}
+    constants = {"turns": turns, "WIDTH": columns, "BLOCK": tiling.block, "VECTOR": vector, "INDEX": index}
     sizes = (row_stride // vector, column_stride, table_rows, count)
     return Launch(kernel, tiling, table.device, grid, sizes, {**constants, **options})
 

@@ -98,7 +98,7 @@ class Launch:
         self.grid = (*grid, 1, 1)[:3]
         self.sizes = tuple(sizes)
         self.options = dict(constants)
-        if warps := warps or warps_for(tiling, constants["ROWS"] * constants["COLUMNS"]):
+        if warps := warps or warps_for(tiling, constants.get("BLOCK") or constants["ROWS"] * constants["COLUMNS"]):
             self.options.setdefault("num_warps", warps)
         self.device = device.index
         self._on_device = getattr(torch, device.type).device

@@ -76,7 +76,7 @@ def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype
 def _flat(kernel: Any, tiling: Tiling, device: torch.device, count: int, resizes: bool) -> Launch:
     width = min(power_of_two(count), tiling.block)
     grid, turns, index = flat_grid(tiling, count, width)
-    constants = {"turns": turns, "ROWS": 1, "COLUMNS": width, "INDEX": index}
+    constants = {"turns": turns, "BLOCK": width, "INDEX": index}
     return Launch(kernel, tiling, device, grid, (count,), constants, mixed_width_warps(tiling, width) if resizes else 0)
 
 

@@ -37,7 +37,18 @@ def folded(ROWS: tl.constexpr, COLUMNS: tl.constexpr, FOLDS: tl.constexpr, RUN: 
     if FOLDS > 1:
         column = line // ROWS * (COLUMNS // FOLDS) + column
         line = line % ROWS
-    return line, tl.max_contiguous(column, [1, RUN])
+    # Told that no columns are contiguous, Triton would give neighbouring threads different rows.
+    return line, tl.max_contiguous(column, [1, RUN]) if RUN > 1 else tl.multiple_of(column, [1, 1])
+
+
+@triton.jit
+def inside(line, lane, columns, SHORTEST: tl.constexpr, LONGEST: tl.constexpr):
+    """The lanes that are no padding, in a row whose length is between the two constants.
+
+    The compiler knows the high bits of each register's lane. So it tests no lane under SHORTEST, and drops all that is
+    computed for those from LONGEST on: a tile of 8192 can cost as little as one of 5120.
+    """
+    return tl.broadcast((lane < SHORTEST) | ((lane < LONGEST) & (lane < columns)), line)[0]
 
 
 @triton.jit

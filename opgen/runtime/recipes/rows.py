@@ -19,7 +19,7 @@ class Rows:
     copies: dict[int, Operand]  # the inputs that a kernel cannot read where they are, and what to copy them into
     row_vectors: frozenset[int]  # the inputs that are one row, shared by all the rows
     reach: int  # the largest offset into any input
-    loaded_bytes: int  # for one element of the results, at most
+    loaded_bytes: Sequence[int]  # of each input, for one element of the results, at most
 
     def readable(self, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
         if not self.copies:
@@ -62,7 +62,7 @@ def arrange(call: Call, inputs: Sequence[Operand], row_wise: bool, with_gradient
         index for index, walk in zip(broadcast, by_input[len(inputs) :], strict=True) if walk == (0, 0, 1)
     )
     farthest = max(reach(item.shape, item.strides) for item in inputs)
-    loaded = sum(item.dtype.itemsize for item in inputs) * max(call.pieces)
+    loaded = [item.dtype.itemsize * max(call.pieces) for item in inputs]
     return Rows(batches, rows, columns, by_input[: len(inputs)], copies, vectors, farthest, loaded)
 
 

@@ -155,8 +155,8 @@ def add_rms_norm_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(None, add_rms_norm_forward_in_passes, reductions=1),
-    backward=Kernels(None, add_rms_norm_backward_in_passes, reductions=2, flags=[("STORE_X", "SUM_X"), ("STORE_RESIDUAL", "SUM_RESIDUAL"), ("STORE_WEIGHT", "SUM_WEIGHT")], twins={1: 0}),
+    forward=Kernels(None, add_rms_norm_forward_in_passes, reductions=1, live_values=5),
+    backward=Kernels(None, add_rms_norm_backward_in_passes, reductions=2, live_values=8, flags=[("STORE_X", "SUM_X"), ("STORE_RESIDUAL", "SUM_RESIDUAL"), ("STORE_WEIGHT", "SUM_WEIGHT")], twins={1: 0}),
 )
 
 

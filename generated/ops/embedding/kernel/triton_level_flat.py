@@ -18,12 +18,12 @@ def embedding_forward(
     table_pointer, indices_pointer, out_pointer,
     table_row_stride, table_column_stride, table_rows,
     count, turns,
-    WIDTH: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    WIDTH: tl.constexpr, BLOCK: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
-    # A tile is a run of the result that ignores where its rows end, so no row is padded.
+    # This tile is a run of BLOCK elements that ignores where its rows end, so no row is padded.
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        offset = tile * (ROWS * COLUMNS) + tl.arange(0, ROWS * COLUMNS)
+        offset = tile * BLOCK + tl.arange(0, BLOCK)
         mask = offset < count
         index = tl.load(indices_pointer + offset // WIDTH, mask=mask)
         in_table = (index >= 0) & (index < table_rows)

@@ -10,6 +10,7 @@ In passes, no load has a mask. The last tile moves back until it ends at the edg
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
 A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+It serves rows of SHORTEST to LONGEST elements, which lets the compiler drop the tile's padding.
 In passes, THREADS of them share a row, and meet only when it ends.
 Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
 """
@@ -32,26 +33,27 @@ def layer_norm_forward(
     bias_batch_stride, bias_row_stride, bias_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         bias = tl.load(bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR + column * bias_column_stride, mask=mask).to(tl.float32)
-        total_lanes = tl.where(mask, x, 0.0)
+        total_lanes = tl.where(inside, x, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         c = x - mean
         product = c * c
-        total_2_lanes = tl.where(mask, product, 0.0)
+        total_2_lanes = tl.where(inside, product, 0.0)
         total_2 = threads.row_sum(total_2_lanes, FOLDS)
         mean_2 = total_2 / columns
         plus = mean_2 + eps
@@ -87,10 +89,10 @@ def layer_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            total_lanes = tl.where(mask, x, 0.0)
+            total_lanes = tl.where(inside, x, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
         total = tl.sum(total_threads, axis=1)[:, None]
@@ -99,12 +101,12 @@ def layer_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             c = x - mean
             product = c * c
-            total_2_lanes = tl.where(mask, product, 0.0)
+            total_2_lanes = tl.where(inside, product, 0.0)
             total_2_chunk = tl.sum(total_2_lanes, axis=0)
             total_2_threads = total_2_threads + total_2_chunk
         total_2 = tl.sum(total_2_threads, axis=1)[:, None]
@@ -138,12 +140,13 @@ def layer_norm_backward(
     STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     STORE_BIAS: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     grad_bias_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
@@ -151,24 +154,24 @@ def layer_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         product = grad * weight
-        total_lanes = tl.where(mask, x, 0.0)
+        total_lanes = tl.where(inside, x, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         c = x - mean
         product_2 = c * c
-        total_2_lanes = tl.where(mask, product_2, 0.0)
+        total_2_lanes = tl.where(inside, product_2, 0.0)
         total_2 = threads.row_sum(total_2_lanes, FOLDS)
         mean_2 = total_2 / columns
         plus = mean_2 + eps
         rsqrt = tl.rsqrt(plus)
         product_3 = product * rsqrt
         product_4 = product * c
-        total_3_lanes = tl.where(mask, product_4, 0.0)
+        total_3_lanes = tl.where(inside, product_4, 0.0)
         total_3 = threads.row_sum(total_3_lanes, FOLDS)
         product_5 = -0.5 * total_3
         product_6 = product_5 * rsqrt
@@ -179,7 +182,7 @@ def layer_norm_backward(
         plus_2 = product_3 + product_9
         plus_3 = plus_2 + product_9
         negated = -1.0 * plus_3
-        total_4_lanes = tl.where(mask, negated, 0.0)
+        total_4_lanes = tl.where(inside, negated, 0.0)
         total_4 = threads.row_sum(total_4_lanes, FOLDS)
         quotient_2 = total_4 / columns
         grad_x = plus_3 + quotient_2
@@ -235,10 +238,10 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            total_lanes = tl.where(mask, x, 0.0)
+            total_lanes = tl.where(inside, x, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
         total = tl.sum(total_threads, axis=1)[:, None]
@@ -248,7 +251,7 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             c = x - mean
@@ -259,10 +262,10 @@ def layer_norm_backward_in_passes(
             weight = threads.by_thread(weight, THREADS, RUN)
             product = grad * weight
             product_4 = product * c
-            total_2_lanes = tl.where(mask, product_2, 0.0)
+            total_2_lanes = tl.where(inside, product_2, 0.0)
             total_2_chunk = tl.sum(total_2_lanes, axis=0)
             total_2_threads = total_2_threads + total_2_chunk
-            total_3_lanes = tl.where(mask, product_4, 0.0)
+            total_3_lanes = tl.where(inside, product_4, 0.0)
             total_3_chunk = tl.sum(total_3_lanes, axis=0)
             total_3_threads = total_3_threads + total_3_chunk
         total_2 = tl.sum(total_2_threads, axis=1)[:, None]
@@ -279,7 +282,7 @@ def layer_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
             weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
@@ -293,7 +296,7 @@ def layer_norm_backward_in_passes(
             plus_2 = product_3 + product_9
             plus_3 = plus_2 + product_9
             negated = -1.0 * plus_3
-            total_4_lanes = tl.where(mask, negated, 0.0)
+            total_4_lanes = tl.where(inside, negated, 0.0)
             total_4_chunk = tl.sum(total_4_lanes, axis=0)
             total_4_threads = total_4_threads + total_4_chunk
         total_4 = tl.sum(total_4_threads, axis=1)[:, None]
@@ -395,8 +398,8 @@ def layer_norm_backward_last_pass(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(layer_norm_forward, layer_norm_forward_in_passes, reductions=2),
-    backward=Kernels(layer_norm_backward, layer_norm_backward_in_passes, layer_norm_backward_last_pass, reductions=4, kept=4, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
+    forward=Kernels(layer_norm_forward, layer_norm_forward_in_passes, reductions=2, live_values=4),
+    backward=Kernels(layer_norm_backward, layer_norm_backward_in_passes, layer_norm_backward_last_pass, reductions=4, live_values=7, kept=4, unread=[3], flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
 )
 
 

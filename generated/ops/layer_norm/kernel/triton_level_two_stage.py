@@ -189,8 +189,8 @@ def layer_norm_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(None, layer_norm_forward_in_passes, reductions=2),
-    backward=Kernels(None, layer_norm_backward_in_passes, reductions=4, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
+    forward=Kernels(None, layer_norm_forward_in_passes, reductions=2, live_values=4),
+    backward=Kernels(None, layer_norm_backward_in_passes, reductions=4, live_values=7, unread=[3], flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
 )
 
 

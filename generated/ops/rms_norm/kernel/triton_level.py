@@ -227,8 +227,8 @@ def rms_norm_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(rms_norm_forward, rms_norm_forward_in_passes, reductions=1),
-    backward=Kernels(rms_norm_backward, rms_norm_backward_in_passes, reductions=2, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
+    forward=Kernels(rms_norm_forward, rms_norm_forward_in_passes, reductions=1, live_values=4),
+    backward=Kernels(rms_norm_backward, rms_norm_backward_in_passes, reductions=2, live_values=7, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
 )
 
 

@@ -10,6 +10,7 @@ In passes, no load has a mask. The last tile moves back until it ends at the edg
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
 A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+It serves rows of SHORTEST to LONGEST elements, which lets the compiler drop the tile's padding.
 In passes, THREADS of them share a row, and meet only when it ends.
 Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
 """
@@ -31,21 +32,22 @@ def rms_norm_forward(
     weight_batch_stride, weight_row_stride, weight_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         product = x * x
-        total_lanes = tl.where(mask, product, 0.0)
+        total_lanes = tl.where(inside, product, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         plus = mean + eps
@@ -79,11 +81,11 @@ def rms_norm_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             product = x * x
-            total_lanes = tl.where(mask, product, 0.0)
+            total_lanes = tl.where(inside, product, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
         total = tl.sum(total_threads, axis=1)[:, None]
@@ -112,32 +114,33 @@ def rms_norm_backward(
     STORE_X: tl.constexpr, SUM_X: tl.constexpr,
     STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
     for turn in tl.range(0, turns, num_stages=STAGES):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         product = grad * weight
         product_2 = x * x
-        total_lanes = tl.where(mask, product_2, 0.0)
+        total_lanes = tl.where(inside, product_2, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         mean = total / columns
         plus = mean + eps
         rsqrt = tl.rsqrt(plus)
         product_3 = product * rsqrt
         product_4 = product * x
-        total_2_lanes = tl.where(mask, product_4, 0.0)
+        total_2_lanes = tl.where(inside, product_4, 0.0)
         total_2 = threads.row_sum(total_2_lanes, FOLDS)
         product_5 = -0.5 * total_2
         product_6 = product_5 * rsqrt
@@ -192,7 +195,7 @@ def rms_norm_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             product_2 = x * x
@@ -202,10 +205,10 @@ def rms_norm_backward_in_passes(
             weight = threads.by_thread(weight, THREADS, RUN)
             product = grad * weight
             product_4 = product * x
-            total_lanes = tl.where(mask, product_2, 0.0)
+            total_lanes = tl.where(inside, product_2, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads + total_chunk
-            total_2_lanes = tl.where(mask, product_4, 0.0)
+            total_2_lanes = tl.where(inside, product_4, 0.0)
             total_2_chunk = tl.sum(total_2_lanes, axis=0)
             total_2_threads = total_2_threads + total_2_chunk
         total = tl.sum(total_threads, axis=1)[:, None]
@@ -296,8 +299,8 @@ def rms_norm_backward_last_pass(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(rms_norm_forward, rms_norm_forward_in_passes, reductions=1),
-    backward=Kernels(rms_norm_backward, rms_norm_backward_in_passes, rms_norm_backward_last_pass, reductions=2, kept=2, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
+    forward=Kernels(rms_norm_forward, rms_norm_forward_in_passes, reductions=1, live_values=3),
+    backward=Kernels(rms_norm_backward, rms_norm_backward_in_passes, rms_norm_backward_last_pass, reductions=2, live_values=7, kept=2, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
 )
 
 

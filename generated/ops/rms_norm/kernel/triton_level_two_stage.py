@@ -135,8 +135,8 @@ def rms_norm_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(None, rms_norm_forward_in_passes, reductions=1),
-    backward=Kernels(None, rms_norm_backward_in_passes, reductions=2, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
+    forward=Kernels(None, rms_norm_forward_in_passes, reductions=1, live_values=4),
+    backward=Kernels(None, rms_norm_backward_in_passes, reductions=2, live_values=7, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
 )
 
 

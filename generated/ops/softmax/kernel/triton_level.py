@@ -197,8 +197,8 @@ def softmax_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2),
-    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, flags=[("STORE_X", None)]),
+    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2, live_values=3),
+    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, live_values=5, flags=[("STORE_X", None)]),
 )
 
 

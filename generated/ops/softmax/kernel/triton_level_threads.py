@@ -11,6 +11,7 @@ In passes, no load has a mask. The last tile moves back until it ends at the edg
 again. Every second pass runs backwards, so that it starts on what is still in the cache.
 
 A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
+It serves rows of SHORTEST to LONGEST elements, which lets the compiler drop the tile's padding.
 In passes, THREADS of them share a row, and meet only when it ends.
 """
 
@@ -29,22 +30,23 @@ def softmax_forward(
     x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        largest_lanes = tl.where(mask, x, float("-inf"))
+        largest_lanes = tl.where(inside, x, float("-inf"))
         largest = threads.row_max(largest_lanes, FOLDS)
         difference = x - largest
         e = threads.exp(difference)
-        total_lanes = tl.where(mask, e, 0.0)
+        total_lanes = tl.where(inside, e, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         quotient = 1.0 / total
         out = e * quotient
@@ -73,18 +75,18 @@ def softmax_forward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_lanes = tl.where(mask, x, float("-inf"))
+            largest_lanes = tl.where(inside, x, float("-inf"))
             largest_chunk = tl.max(largest_lanes, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
             difference = x - largest
             e = threads.exp(difference)
-            total_lanes = tl.where(mask, e, 0.0)
+            total_lanes = tl.where(inside, e, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads * largest_rescale + total_chunk
         largest = tl.max(largest_threads, axis=1)[:, None]
@@ -110,28 +112,29 @@ def softmax_backward(
     batches, rows, vectors, turns, column_turns,
     STORE_X: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
     columns = vectors * VECTOR
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
+    inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         batch = tile % batches
         row = tile // batches * ROWS + line
-        mask = (row < rows) & (column < columns)
+        mask = (row < rows) & inside
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-        largest_lanes = tl.where(mask, x, float("-inf"))
+        largest_lanes = tl.where(inside, x, float("-inf"))
         largest = threads.row_max(largest_lanes, FOLDS)
         difference = x - largest
         e = threads.exp(difference)
-        total_lanes = tl.where(mask, e, 0.0)
+        total_lanes = tl.where(inside, e, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
         quotient = 1.0 / total
         product = grad * quotient
         product_2 = grad * e
-        total_2_lanes = tl.where(mask, product_2, 0.0)
+        total_2_lanes = tl.where(inside, product_2, 0.0)
         total_2 = threads.row_sum(total_2_lanes, FOLDS)
         negated = -1.0 * quotient
         product_3 = total_2 * negated
@@ -167,13 +170,13 @@ def softmax_backward_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_lanes = tl.where(mask, x, float("-inf"))
+            largest_lanes = tl.where(inside, x, float("-inf"))
             largest_chunk = tl.max(largest_lanes, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
@@ -181,10 +184,10 @@ def softmax_backward_in_passes(
             difference = x - largest
             e = threads.exp(difference)
             product_2 = grad * e
-            total_lanes = tl.where(mask, e, 0.0)
+            total_lanes = tl.where(inside, e, 0.0)
             total_chunk = tl.sum(total_lanes, axis=0)
             total_threads = total_threads * largest_rescale + total_chunk
-            total_2_lanes = tl.where(mask, product_2, 0.0)
+            total_2_lanes = tl.where(inside, product_2, 0.0)
             total_2_chunk = tl.sum(total_2_lanes, axis=0)
             total_2_threads = total_2_threads * largest_rescale + total_2_chunk
         largest = tl.max(largest_threads, axis=1)[:, None]
@@ -212,8 +215,8 @@ def softmax_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2),
-    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, flags=[("STORE_X", None)]),
+    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2, live_values=2),
+    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, live_values=4, flags=[("STORE_X", None)]),
 )
 
 

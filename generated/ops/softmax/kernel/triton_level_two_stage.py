@@ -131,8 +131,8 @@ def softmax_backward_in_passes(
 
 KERNELS = FormulaKernels(
     RECIPE,
-    forward=Kernels(None, softmax_forward_in_passes, reductions=2),
-    backward=Kernels(None, softmax_backward_in_passes, reductions=3, flags=[("STORE_X", None)]),
+    forward=Kernels(None, softmax_forward_in_passes, reductions=2, live_values=3),
+    backward=Kernels(None, softmax_backward_in_passes, reductions=3, live_values=5, flags=[("STORE_X", None)]),
 )
 
 

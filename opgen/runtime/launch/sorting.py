@@ -1,0 +1,125 @@
+"""A gather's indices in a stable order, for its gradient.
+
+torch's radix sort takes ten launches, and for a usual batch those cost more than the sorting. Here one launch orders
+each chunk by counting, and a second adds up each index's rank in every chunk. That work grows with the square of the
+count, so long lists go to torch.
+"""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import torch
+import triton
+import triton.language as tl
+
+from ..target import Tiling
+from .launcher import Launch, tiles
+
+_MOST_INDICES = 1 << 15
+_CHUNK_BITS = 10
+_SORTED_AT_ONCE, _MERGED_AT_ONCE = 16, 32  # indices of one program
+_CHUNKS_AT_ONCE = 32
+_WARPS = 4
+
+
+class Order(NamedTuple):
+    """Each tensor may have one more element than there are indices. The starts always do."""
+
+    indices: torch.Tensor
+    positions: torch.Tensor  # that they came from
+    keys: torch.Tensor  # the table rows to visit
+    starts: torch.Tensor  # of each key in this order
+
+
+@triton.jit
+def _pairs(indices_pointer, position, count, table_rows):
+    """An index above its position, so that no two are equal. Padding and bad indices sort last."""
+    index = tl.load(indices_pointer + position, mask=position < count).to(tl.int64)
+    return (tl.where((position < count) & (index >= 0) & (index < table_rows), index, table_rows) << 32) + position
+
+
+@triton.jit
+def sort_chunks(indices_pointer, pairs_pointer, count, table_rows, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
+    position = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    first = tl.program_id(0) * ROWS // COLUMNS * COLUMNS
+    own = _pairs(indices_pointer, position, count, table_rows)
+    chunk = _pairs(indices_pointer, first + tl.arange(0, COLUMNS), count, table_rows)
+    rank = tl.sum((chunk[None, :] < own[:, None]).to(tl.int32), axis=1)
+    tl.store(pairs_pointer + first + rank, own, mask=position <= count)
+
+
+@triton.jit
+def _count_smaller(pairs_pointer, first, count, pair, BITS: tl.constexpr):
+    """A binary search for each `pair` in each chunk. Its last step is taken twice, to reach past the chunk's end."""
+    slot = first + tl.zeros(pair.shape, tl.int32)
+    for depth in tl.static_range(BITS + 1):
+        step = (1 << (BITS - 1) >> depth) + depth // BITS
+        exists = slot + step - 1 <= count
+        slot += tl.where(exists & (tl.load(pairs_pointer + slot + step - 1, mask=exists) < pair), step, 0)
+    return slot - first
+
+
+@triton.jit
+def merge_chunks(
+    pairs_pointer,
+    indices_pointer,
+    positions_pointer,
+    starts_pointer,
+    count,
+    turns,
+    BITS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+):
+    slot = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
+    pair = tl.load(pairs_pointer + slot, mask=slot <= count)
+    ranks, starts = tl.zeros([ROWS, COLUMNS], tl.int32), tl.zeros([ROWS, COLUMNS], tl.int32)
+    for turn in range(turns):
+        first = (turn * COLUMNS + tl.arange(0, COLUMNS)[None, :]) << BITS
+        ranks += _count_smaller(pairs_pointer, first, count, pair[:, None], BITS)
+        starts += _count_smaller(pairs_pointer, first, count, (pair >> 32 << 32)[:, None], BITS)
+    rank = tl.sum(ranks, axis=1)
+    tl.store(indices_pointer + rank, (pair >> 32).to(tl.int32), mask=slot <= count)
+    tl.store(positions_pointer + rank, pair.to(tl.int32), mask=slot <= count)
+    tl.store(starts_pointer + rank, tl.sum(starts, axis=1), mask=slot <= count)
+
+
+def plan_order(
+    tiling: Tiling, device: torch.device, count: int, rows: int, every_row: bool
+) -> Callable[[torch.Tensor], Order]:
+    """A function that sorts `count` dense indices. Its keys are those indices, or else `every_row` of the table."""
+    slots = count + 1  # padding marks the end of the last key
+    grids = (tiles(slots, _SORTED_AT_ONCE),), (tiles(slots, _MERGED_AT_ONCE),)
+    if not tiling.elements_per_warp or count > _MOST_INDICES or rows >= 2**31 - 1 or max(grids)[0] > tiling.programs:
+        return partial(_with_torch, rows, every_row)
+    sorting = {"ROWS": _SORTED_AT_ONCE, "COLUMNS": 1 << _CHUNK_BITS}
+    merging = {"BITS": _CHUNK_BITS, "ROWS": _MERGED_AT_ONCE, "COLUMNS": _CHUNKS_AT_ONCE}
+    turns = tiles(slots, _CHUNKS_AT_ONCE << _CHUNK_BITS)
+    sort = Launch(sort_chunks, tiling, device, grids[0], (count, rows), sorting, _WARPS)
+    merge = Launch(merge_chunks, tiling, device, grids[1], (count, turns), merging, _WARPS)
+
+    def order(indices: torch.Tensor) -> Order:
+        pairs = indices.new_empty(slots, dtype=torch.int64)
+        ordered, positions, starts = (indices.new_empty(slots, dtype=torch.int32) for _ in range(3))
+        sort(indices, pairs)
+        merge(pairs, ordered, positions, starts)
+        return _by_row(ordered, positions, rows) if every_row else Order(ordered, positions, ordered, starts)
+
+    return order
+
+
+def _with_torch(rows: int, every_row: bool, indices: torch.Tensor) -> Order:
+    dtype = torch.int32 if rows < 2**31 - 1 else torch.int64  # narrow keys sort faster
+    ordered, positions = torch.sort(indices.view(-1).to(dtype), stable=True)
+    if every_row:
+        return _by_row(ordered, positions, rows)
+    keys = torch.constant_pad_nd(ordered, (0, 1), rows)
+    return Order(ordered, positions, keys, torch.searchsorted(ordered, keys))
+
+
+def _by_row(ordered: torch.Tensor, positions: torch.Tensor, rows: int) -> Order:
+    keys = torch.arange(rows + 1, dtype=ordered.dtype, device=ordered.device)
+    return Order(ordered, positions, keys, torch.searchsorted(ordered, keys))
