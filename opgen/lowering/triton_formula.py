@@ -155,7 +155,7 @@ class _Writer:
             outputs=outputs,
             scalars=[self.signature.names[name] for name in self.formula.scalars],
             setup=statements.lines(schedule.scalars),
-            sweep=statements.sweep(schedule.sweep),
+            sweep=statements.whole_row(sums),
             passes=statements.loops(hints),
             last_pass=last_pass,
             reductions=sum(len(step.reductions) for step in schedule.passes),

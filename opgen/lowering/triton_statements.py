@@ -74,6 +74,10 @@ class Statements:
         masks = {Level.ROW: ", mask=row < rows", Level.ELEMENT: ", mask=mask"}
         return [line for node in nodes for line in self._statements(node, ["column"], masks[node.level])]
 
+    def whole_row(self, sums: bool) -> list[str]:
+        """The whole formula in one sweep. With `sums`, its loop also adds up a gradient."""
+        return self.sweep(self.schedule.sweep)
+
     def loops(self, hints: bool) -> list[Loop]:
         """With `hints`, the last pass tells the cache to let go of what the earlier ones read."""
         *earlier, last = self.schedule.passes

@@ -35,6 +35,18 @@ class ThreadStatements(Statements):
         loads = dict.fromkeys(node for node in (*soonest, *self.schedule.sweep) if node.is_load)
         self.schedule = replace(self.schedule, sweep=tuple(loads | dict.fromkeys(self.schedule.sweep)))
 
+    def whole_row(self, sums: bool) -> list[str]:
+        """To save registers, the assembler would start a later load only after a sooner one has arrived.
+
+        It moves none past a barrier, so the later ones go first. But a barrier stops a loop that sums from prefetching.
+        """
+        soonest = self.schedule.passes[0].elements
+        later = [node for node in self.schedule.sweep if node.is_load and node not in soonest]
+        if sums or not later:
+            return super().whole_row(sums)
+        rest = [node for node in self.schedule.sweep if node not in later]
+        return [*self.sweep(later), "tl.debug_barrier()  # so that all loads are under way at once", *self.sweep(rest)]
+
     def last_pass(self) -> LastPass:
         elements = self.schedule.passes[-1].elements
         used = dict.fromkeys([*(operand for node in elements for operand in node.operands), *self.graph.roots])

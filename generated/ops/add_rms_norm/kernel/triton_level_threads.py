@@ -45,9 +45,10 @@ def add_rms_norm_forward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
+        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
+        tl.debug_barrier()  # so that all loads are under way at once
         x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
         h = x + residual
         product = h * h
         total_lanes = tl.where(inside, product, 0.0)

@@ -44,8 +44,9 @@ def rms_norm_forward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
+        tl.debug_barrier()  # so that all loads are under way at once
+        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
         product = x * x
         total_lanes = tl.where(inside, product, 0.0)
         total = threads.row_sum(total_lanes, FOLDS)
