@@ -77,6 +77,23 @@ def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("opgen.verify.compiling.compilers.cache_folder", lambda: tmp_path)
 
 
+def test_cuda_fuses_no_multiply_add_that_would_spoil_an_exact_difference(project, opgen):
+    """Only a GPU shows the results; `tests/gpu` has those."""
+    spoiled = ["x * x - y * y", "e = exp(x); amax(e) - e", "p = x * y; where(p >= y, -p + y, x)", "amax(x * y + x)"]
+    harmless = ["x * y + x", "x - mean(x)"]
+    for index, formula in enumerate(spoiled + harmless):
+        opgen("new-op", f"f{index}", "--formula", formula, "--dtype", "float32", "-p", "cuda")
+    workspace = Workspace.find(project.root)
+    with Sites(workspace, 120) as sites:
+        site = sites.locate(workspace.profile("cuda"), None)
+        for index, formula in enumerate(spoiled + harmless):
+            answer = site.ask(
+                "opgen.verify.compiling.recording:record", folder=str(workspace.package_folder(f"f{index}"))
+            )
+            own = [launch for launch in answer.report["launches"] if launch["kernel"].startswith(f"f{index}")]
+            assert {launch["options"].get("enable_fp_fusion", True) for launch in own} == {formula in harmless}, formula
+
+
 def test_verify_compiles_generated_kernels_for_cuda(project):
     project.opgen("new-op", "square", "--formula", "x * x", "--dtype", "float16", "-p", "cuda", "-p", "cpu")
     checks = project.verify("--platform", "cuda")

@@ -7,6 +7,7 @@ results. Triton folds away the sizes and strides that are 1, so a contiguous cal
 from dataclasses import dataclass, replace
 
 from opgen.formula import graph
+from opgen.formula.contraction import may_contract
 from opgen.formula.graph import Level, Node
 from opgen.formula.shifts import hoist_normalisers
 from opgen.lowering.graphs import backward_graph, claim_all, forward_graph
@@ -53,6 +54,7 @@ class Direction:
     last_pass: LastPass | None
     reductions: int
     live_values: int
+    rounds_products: bool
 
     @property
     def flags(self) -> list[tuple[str, str | None]]:
@@ -71,6 +73,7 @@ class Direction:
         settings = {
             "reductions": self.reductions,
             "live_values": self.reductions and self.live_values,
+            "rounds_products": self.rounds_products,
             "kept": kept,
             "unread": self.unread,
             "flags": self.flags,
@@ -87,8 +90,9 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
     reduces = bool(recipe.formula.reductions)
     two_stage = reduces and "masked_sum" in platform.profile.missing
     threads = reduces and not two_stage and has_warps(platform)
-    writers = (_Writer(operator, recipe, name, threads) for name in ("forward", "backward"))
-    forward, backward = (writer.direction(hints=not two_stage) for writer in writers)
+    writers = [_Writer(operator, recipe, name, threads) for name in ("forward", "backward")]
+    rounds_products = not may_contract(writers[0].graph.roots)  # the backward computes the same values again
+    forward, backward = (writer.direction(not two_stage, rounds_products) for writer in writers)
     names = signature_of(operator).names
     context = {
         "directions": [forward, backward],
@@ -138,7 +142,7 @@ class _Writer:
         self.inputs = self._inputs()
         self.statements = (ThreadStatements if threads else Statements)(self.graph, self.scope, self.inputs)
 
-    def direction(self, hints: bool) -> Direction:
+    def direction(self, hints: bool, rounds_products: bool) -> Direction:
         statements, schedule = self.statements, self.statements.schedule
         outputs = self._results() if self.name == "forward" else self._gradients()
         sums = any(output.sum_flag for output in outputs)
@@ -160,6 +164,7 @@ class _Writer:
             last_pass=last_pass,
             reductions=sum(len(step.reductions) for step in schedule.passes),
             live_values=schedule.live_values + extra,
+            rounds_products=rounds_products,
         )
 
     def _inputs(self) -> dict[Node, Input]:

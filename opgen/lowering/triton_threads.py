@@ -1,7 +1,7 @@
 """The values of a formula that reduces, for a chip that keeps a tile in the registers of its threads.
 
-Threads meet only at a barrier, and nothing is loaded while they wait there. So a sweep starts with all its loads, the
-soonest needed first, and in a pass each thread reduces its own elements until the row ends.
+Threads meet only at a barrier, and nothing is loaded while they wait there. So a sweep starts with all its loads,
+and in a pass each thread reduces its own elements until the row ends.
 """
 
 from collections.abc import Mapping, Sequence

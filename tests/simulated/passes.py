@@ -144,10 +144,10 @@ def test_a_frequent_index_is_summed_in_runs(rows):
 
 @only_on("cuda")
 @pytest.mark.parametrize("rows", [5, 300])
-@pytest.mark.parametrize("count", [1, 15, 16, 32, 47, 70, 71])
+@pytest.mark.parametrize("count", [1, 15, 16, 32, 47, 63, 64])
 def test_indices_are_sorted_across_chunks(monkeypatch, rows, count):
-    for name, value in {"_CHUNK_BITS": 4, "_CHUNKS_AT_ONCE": 2, "_MOST_INDICES": 70}.items():
-        monkeypatch.setattr(sorting, name, value)
+    monkeypatch.setattr(sorting, "_CHUNK_BITS", 4)
+    monkeypatch.setattr(sorting, "_MOST_CHUNKS", 4)
     ids = (rows ** torch.rand(count, generator=torch.Generator().manual_seed(count))).long() - 1
     ids[-1] = rows - 1
     compare("lookup", draw(rows, 3), ids.to(DEVICE))

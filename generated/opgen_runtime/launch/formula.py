@@ -4,7 +4,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -114,7 +114,7 @@ class FormulaKernels:
         tiled, keeping = _tiled(kernels, tiling, call, rows, sums=any(summed)), None
         if tiled.sums and tiled.in_passes and kernels.last_pass:
             keeping = _plan_keeping(kernels, tiling, call, rows)
-            tiled = _tiled(Kernels(kernels.last_pass, unread=kernels.unread), tiling, call, rows, sums=True)
+            tiled = _tiled(replace(kernels, sweep=kernels.last_pass, passes=None), tiling, call, rows, sums=True)
         # Each partial sum has a row of its own, so the order of the whole sum is fixed.
         sums = Operand((tiled.partial_sums, rows.columns), (rows.columns, 1), torch.float32, call.device)
         flags, totals = {}, {}

@@ -31,6 +31,7 @@ class Kernels:
     last_pass: Any = None
     reductions: int = 0  # of each row
     live_values: int = 0  # of each element
+    rounds_products: bool = False  # whether a fused multiply-add would spoil an exact difference
     kept: int = 0
     unread: Sequence[int] = ()  # inputs that are never loaded, such as a bias in a backward
     flags: Sequence[tuple[str, str | None]] = ()  # for each tensor: the constants that store, and sum, its gradient
@@ -80,7 +81,7 @@ class RowTiles:
         kernel = self.kernels.passes if self.in_passes else self.kernels.sweep
         constants = {name: value for name, value in offered.items() if name in kernel.arg_names}
         grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
-        return Launch(kernel, self.tiling, call.device, grid, sizes, constants, self._warps())
+        return Launch(kernel, self.tiling, call.device, grid, sizes, constants | self._options(), self._warps())
 
     def _suits_sweep(self) -> bool:
         return self.rows.columns <= self.tiling.capacity
@@ -113,6 +114,10 @@ class RowTiles:
 
     def _warps(self) -> int:
         return 0
+
+    def _options(self) -> dict[str, bool]:
+        """For the compiler."""
+        return {}
 
     def _constants(self) -> dict[str, int]:
         return {"ROWS": self.height, "COLUMNS": self.width, "STAGES": self.stages}

@@ -20,10 +20,9 @@ import triton.language as tl
 from ..target import Tiling
 from .launcher import Launch, tiles
 
-_MOST_INDICES = 1 << 15
 _CHUNK_BITS = 10
+_MOST_CHUNKS = 32  # about where torch's sort becomes faster
 _SORTED_AT_ONCE, _MERGED_AT_ONCE = 16, 32  # indices of one program
-_CHUNKS_AT_ONCE = 32
 _WARPS = 4
 
 
@@ -61,7 +60,7 @@ def _count_smaller(pairs_pointer, first, count, pair, BITS: tl.constexpr):
         step = (1 << (BITS - 1) >> depth) + depth // BITS
         exists = slot + step - 1 <= count
         slot += tl.where(exists & (tl.load(pairs_pointer + slot + step - 1, mask=exists) < pair), step, 0)
-    return slot - first
+    return tl.sum(slot - first, axis=1)
 
 
 @triton.jit
@@ -71,22 +70,18 @@ def merge_chunks(
     positions_pointer,
     starts_pointer,
     count,
-    turns,
     BITS: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
     slot = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     pair = tl.load(pairs_pointer + slot, mask=slot <= count)
-    ranks, starts = tl.zeros([ROWS, COLUMNS], tl.int32), tl.zeros([ROWS, COLUMNS], tl.int32)
-    for turn in range(turns):
-        first = (turn * COLUMNS + tl.arange(0, COLUMNS)[None, :]) << BITS
-        ranks += _count_smaller(pairs_pointer, first, count, pair[:, None], BITS)
-        starts += _count_smaller(pairs_pointer, first, count, (pair >> 32 << 32)[:, None], BITS)
-    rank = tl.sum(ranks, axis=1)
+    first = tl.arange(0, COLUMNS)[None, :] << BITS
+    rank = _count_smaller(pairs_pointer, first, count, pair[:, None], BITS)
+    start = _count_smaller(pairs_pointer, first, count, (pair >> 32 << 32)[:, None], BITS)
     tl.store(indices_pointer + rank, (pair >> 32).to(tl.int32), mask=slot <= count)
     tl.store(positions_pointer + rank, pair.to(tl.int32), mask=slot <= count)
-    tl.store(starts_pointer + rank, tl.sum(starts, axis=1), mask=slot <= count)
+    tl.store(starts_pointer + rank, start, mask=slot <= count)
 
 
 def plan_order(
@@ -95,13 +90,13 @@ def plan_order(
     """A function that sorts `count` dense indices. Its keys are those indices, or else `every_row` of the table."""
     slots = count + 1  # padding marks the end of the last key
     grids = (tiles(slots, _SORTED_AT_ONCE),), (tiles(slots, _MERGED_AT_ONCE),)
-    if not tiling.elements_per_warp or count > _MOST_INDICES or rows >= 2**31 - 1 or max(grids)[0] > tiling.programs:
+    fits = slots <= _MOST_CHUNKS << _CHUNK_BITS and rows < 2**31 - 1 and max(grids)[0] <= tiling.programs
+    if not (tiling.elements_per_warp and fits):
         return partial(_with_torch, rows, every_row)
     sorting = {"ROWS": _SORTED_AT_ONCE, "COLUMNS": 1 << _CHUNK_BITS}
-    merging = {"BITS": _CHUNK_BITS, "ROWS": _MERGED_AT_ONCE, "COLUMNS": _CHUNKS_AT_ONCE}
-    turns = tiles(slots, _CHUNKS_AT_ONCE << _CHUNK_BITS)
+    merging = {"BITS": _CHUNK_BITS, "ROWS": _MERGED_AT_ONCE, "COLUMNS": _MOST_CHUNKS}
     sort = Launch(sort_chunks, tiling, device, grids[0], (count, rows), sorting, _WARPS)
-    merge = Launch(merge_chunks, tiling, device, grids[1], (count, turns), merging, _WARPS)
+    merge = Launch(merge_chunks, tiling, device, grids[1], (count,), merging, _WARPS)
 
     def order(indices: torch.Tensor) -> Order:
         pairs = indices.new_empty(slots, dtype=torch.int64)

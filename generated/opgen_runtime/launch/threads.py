@@ -10,7 +10,7 @@ import triton.language as tl
 
 @triton.jit
 def exp(x):
-    """Three instructions, where `tl.exp` takes five to keep subnormal results. Their roots are never subnormal."""
+    """Three machine instructions, where `tl.exp` takes five. `exp2` flushes subnormals, but squaring keeps them."""
     root = tl.exp2(x * 0.7213475204444817)  # half of log2(e)
     return root * root
 
@@ -37,8 +37,9 @@ def folded(ROWS: tl.constexpr, COLUMNS: tl.constexpr, FOLDS: tl.constexpr, RUN: 
     if FOLDS > 1:
         column = line // ROWS * (COLUMNS // FOLDS) + column
         line = line % ROWS
-    # Told that no columns are contiguous, Triton would give neighbouring threads different rows.
-    return line, tl.max_contiguous(column, [1, RUN]) if RUN > 1 else tl.multiple_of(column, [1, 1])
+    # Either hint holds every load to RUN elements. Given runs of 1, Triton would deal out rows instead of columns.
+    column = tl.max_contiguous(column, [1, RUN]) if RUN > 1 else tl.multiple_of(column, [1, 1])
+    return line, column
 
 
 @triton.jit

@@ -96,6 +96,9 @@ class WarpTiles(RowTiles):
         is_scattered = self._run() == 1 and self._suits_folds()
         return bool(self.tiling.prefetch) and load >= _NARROWEST_PREFETCH and not (is_hot or is_scattered)
 
+    def _options(self) -> dict[str, bool]:
+        return {"enable_fp_fusion": False} if self.kernels.rounds_products else {}
+
     def _constants(self) -> dict[str, int]:
         return super()._constants() | self._dealing()
 
