@@ -15,6 +15,7 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from importlib import import_module, metadata
 from multiprocessing import get_context
 from pathlib import Path
@@ -22,16 +23,15 @@ from statistics import geometric_mean, median
 from typing import Any
 
 import torch
-from kernel_calls import Call, checked_calls, copy_of, least_bytes, prepare
-from kernel_cases import LIBRARIES, Case, cases, small_cases
+from kernel_calls import Call, checked_calls, copy_of, least_bytes
+from kernel_cases import Case, cases, small_cases
 from triton.testing import do_bench
 
 Row = dict[str, Any]
-Timer = Callable[[Call], float]
 
 PEERS = ("eager", "Inductor", "FlagGems", "Liger")
 MEAN_TARGET = 1.2
-_ROUNDS = 5
+_ROUNDS, _HOST_ROUNDS = 5, 60
 _REPEATS = 20
 _HEAD_START_CYCLES = 1_000_000  # for each repeat
 
@@ -57,35 +57,52 @@ def device_microseconds(call: Call, repeats: int = _REPEATS) -> float:
 
 
 def host_microseconds(call: Call, calls: int = 200) -> float:
-    times = []
-    for _ in range(15):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        times.append(time.perf_counter() - start)
-    return 1e6 * median(times) / calls
+    call()
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    return 1e6 * (time.perf_counter() - start) / calls
 
 
-def measure(case: Case, calls: Mapping[str, Call], failed: Mapping[str, str], **timers: Timer) -> Row:
-    """Each timer's best microseconds. The libraries take turns, since each leaves the cache in a state of its own."""
-    row: Row = {"case": case.name, "target": case.target, "headline": case.is_headline, "failed": failed}
-    for name, timer in timers.items():
-        rounds = [{library: timer(call) for library, call in calls.items()} for _ in range(_ROUNDS)]
-        row[name] = {library: min(times[library] for times in rounds) for library in calls}
-    return row
+def best_times(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The libraries take turns, since the host's speed drifts, and each leaves the cache in a state of its own."""
+    times = [{library: timer() for library, timer in timers.items()} for _ in range(rounds)]
+    return {library: min(each[library] for each in times) for library in timers}
+
+
+def start_row(case: Case, failed: Mapping[str, str]) -> Row:
+    return {"case": case.name, "target": case.target, "headline": case.is_headline, "failed": failed}
+
+
+def measure(case: Case, bandwidth: float) -> Row:
+    (calls, failed), size = checked_calls(case), least_bytes(case)
+    calls["copy"] = copy_of(size)
+    times, alone = (
+        best_times({library: partial(timer, call) for library, call in calls.items()}, _ROUNDS)
+        for timer in (bench_microseconds, device_microseconds)
+    )
+    ratios = {"ratio": ratio(times), "ratio_alone": ratio(alone)}
+    return start_row(case, failed) | {"times": times, "alone": alone, "floor": size / bandwidth, **ratios}
+
+
+def registered_microseconds(operator: str, call: Call) -> float:
+    """An override is timed as a model meets it, through the dispatcher."""
+    counter: dict[str, int] = {}
+    with import_module(f"ops.{operator}").register_a1("CUDA", counter):
+        microseconds = host_microseconds(call)
+    assert counter["n"] and "fallback" not in counter
+    return microseconds
 
 
 def measure_small(case: Case) -> Row:
     with torch.no_grad():
-        row = measure(case, *checked_calls(case), times=host_microseconds)
-        if case.operator == "embedding":  # an override is timed as a model meets it, through the dispatcher
-            counter: dict[str, int] = {}
-            with import_module("ops.embedding").register_a1("CUDA", counter):
-                call = prepare(case, LIBRARIES["embedding"]["eager"])
-                row["times"]["ours"] = min(host_microseconds(call) for _ in range(_ROUNDS))
-            assert counter["n"] and "fallback" not in counter
-    return row | {"ratio": row["times"].get("ours", math.inf) / row["times"]["eager"]}
+        calls, failed = checked_calls(case)
+        timers = {library: partial(host_microseconds, call) for library, call in calls.items()}
+        if case.operator == "embedding" and "ours" in calls:
+            timers["ours"] = partial(registered_microseconds, case.operator, calls["eager"])
+        times = best_times(timers, _HOST_ROUNDS)
+    return start_row(case, failed) | {"times": times, "ratio": times.get("ours", math.inf) / times["eager"]}
 
 
 def start_worker(folder: str) -> None:
@@ -150,16 +167,7 @@ def main() -> int:
             options.json.write_text(json.dumps(report, indent=1, ensure_ascii=False), "utf-8")
 
     for case in chosen:
-        calls, failed = checked_calls(case)
-        size = least_bytes(case)
-        row = measure(
-            case, calls | {"copy": copy_of(size)}, failed, times=bench_microseconds, alone=device_microseconds
-        )
-        row |= {
-            "floor": size / bandwidth,
-            "ratio": ratio(row["times"]),
-            "ratio_alone": ratio(row["alone"]),
-        }
+        row = measure(case, bandwidth)
         print_row(row, row["ratio"], case.target, row["ratio_alone"])
         rows.append(row)
         save()
