@@ -1,6 +1,6 @@
 """A gather's indices in a stable order, for its gradient.
 
-torch's radix sort takes ten launches, and for a usual batch those cost more than the sorting. Here one launch orders
+With torch's sort this takes about ten launches, which for a usual batch cost more than the sorting. Here one orders
 each chunk by counting, and a second adds up each index's rank in every chunk. That work grows with the square of the
 count, so long lists go to torch.
 """
