@@ -105,8 +105,6 @@ LIBRARIES: Mapping[str, Mapping[str, Function]] = {
         "eager": rms_norm,
         "FlagGems": lambda x, weight: gems.rms_norm(x, weight.shape, weight, EPS),
         "Liger": liger("rms_norm", "RMSNorm", EPS, 0.0, "llama", False, None),
-        # Its default rounds before it applies the weight. This mode rounds once, as ours does.
-        "Liger in float32": liger("rms_norm", "RMSNorm", EPS, 0.0, "gemma", False, None),
     },
     "add_rms_norm": {
         "ours": ours("add_rms_norm", EPS),

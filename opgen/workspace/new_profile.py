@@ -68,7 +68,7 @@ def _values(original: Profile, request: ProfileRequest) -> dict[str, Any]:
     if not original.module or "module" in own:  # only a shared module shows that the vendor is the same
         own["vendor"] = request.name
     if copied["tiling"]:
-        copied["tiling"] |= {"fast_launch": False}  # a vendor's fork of Triton may lack what it needs
+        copied["tiling"]["fast_launch"] = False  # a vendor's fork of Triton may lack the internals that it needs
     sources = {key: f"Unverified. Copied from {original.name}." for key in copied if copied[key] and key not in own}
     sources["device_name"] = "Unverified. Guessed from the platform's name."
     return {"name": request.name, "title": request.name, "aliases": (), **copied, **own, "sources": sources}
