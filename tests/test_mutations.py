@@ -181,4 +181,5 @@ def test_a_failure_shows_the_case_the_worst_element_and_a_command_that_reproduce
     assert "the worst, at [" in detail
     program, *arguments = command.strip("`").split()
     assert program == "opgen"
-    assert detail in shared_project.opgen(*arguments, status=1).stderr
+    assert "--case" in arguments
+    assert detail in shared_project.opgen(*arguments, status=1).stdout

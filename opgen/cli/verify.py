@@ -22,6 +22,7 @@ def verify(
     operators: Operators = None,
     platform: Platforms = None,
     device: Annotated[str | None, typer.Option(help="Run on this device, such as cuda:1.")] = None,
+    case: Annotated[str | None, typer.Option(metavar="ID", help="Rerun one case, as a failure names it.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the results as JSON, and nothing else.")] = False,
     as_markdown: Annotated[bool, typer.Option("--markdown", help="Print the checklist for a pull request.")] = False,
     record: Annotated[bool, typer.Option("--record", help="Store the results in specs/, and regenerate.")] = False,
@@ -51,6 +52,10 @@ def verify(
         raise InputError(unknown("value of --require:", str(require), ["device"]))
     if device is not None and not re.fullmatch(r"[a-z_]+(:\d+)?", device):
         raise InputError(f"--device takes a device as torch writes it, such as cuda:1, and not {device!r}")
+    if case is not None and (record or update_baseline or require or handwritten or as_markdown):
+        raise InputError(
+            "one case is no checklist: --case takes no --record, --update-baseline, --require, --package or --markdown"
+        )
     workspace = current_workspace()
     if handwritten:
         if operators or record or update_baseline or not platform:
@@ -68,8 +73,11 @@ def verify(
     options = Options(
         platforms, device, bool(require), record, update_baseline, jobs or spare_cores(), timeout or SECONDS
     )
+    verification = Verification(workspace, everything, packages, options)
+    if case is not None:
+        raise typer.Exit(show(verification.rerun(case), as_json, as_markdown, workspace.settings.language))
     with ProgressLines() as progress:
-        checks, trials = Verification(workspace, everything, packages, options).run(progress.expect, progress.advance)
+        checks, trials = verification.run(progress.expect, progress.advance)
     code = show(checks, as_json, as_markdown, workspace.settings.language)
     if update_baseline:
         sys.stderr.writelines(f"{line}\n" for line in store_baselines(workspace, trials))

@@ -85,7 +85,8 @@ def _operators(checks: Sequence[Check]) -> Iterator[tuple[str, list[_Item]]]:
             _Item(title, [check for check in own if check.check in names])
             for title, names in (CHECKLIST | BESIDE_THE_CHECKLIST).items()
         ]
-        yield operator, [item for item in items if item.checks or item.title in CHECKLIST]
+        is_whole = any(check.check == "files" for check in own)  # a rerun of one case is not
+        yield operator, [item for item in items if item.checks or (is_whole and item.title in CHECKLIST)]
 
 
 def _closing(checks: Sequence[Check]) -> Iterator[str]:

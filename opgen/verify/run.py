@@ -5,10 +5,11 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
-from opgen.errors import InputError
+from opgen.errors import InputError, unknown
 from opgen.lowering.package import Package, Port
 from opgen.render.reports import Standing, fingerprint
 from opgen.spec.document import shown
@@ -29,6 +30,7 @@ from opgen.workspace.workspace import Workspace
 Progress = Callable[[Check], None]
 
 _MOST_JOBS = 16
+_MOST_SUGGESTED = 3
 
 
 def spare_cores() -> int:
@@ -71,8 +73,24 @@ class Verification:
                 checks += [check for trial in trials for check in self._with_record(trial)]
         finally:
             pool.shutdown(cancel_futures=True)
+        return self._ordered(checks), trials
+
+    def rerun(self, case: str) -> list[Check]:
+        """The checks that run one case, after `drift` if what ran is not what the specs yield."""
+        drift = [check for package in self.packages if (check := check_drift(package, self._plan)).status == "fail"]
+        with ThreadPoolExecutor(self.options.jobs) as pool, Sites(self.workspace, self.options.seconds) as sites:
+            steps = [(trial, name) for trial in self._trials(sites) for name in DEVICE_CHECKS]
+            answers = list(pool.map(lambda step: step[0].ask(step[1], case), steps))
+        ran = [(step, answer) for step, answer in zip(steps, answers, strict=True) if "instead" not in answer.report]
+        if not ran:
+            known = dict.fromkeys(name for answer in answers for name in answer.report["instead"])
+            nearest = get_close_matches(case, known, n=_MOST_SUGGESTED, cutoff=0)
+            raise InputError(unknown("case", case, nearest), *(check.detail for check in drift))
+        return self._ordered([*drift, *(trial.judged(name, answer) for (trial, name), answer in ran)])
+
+    def _ordered(self, checks: Sequence[Check]) -> list[Check]:
         names = [package.name for package in self.packages]
-        return sorted(checks, key=lambda check: (names.index(check.op), ORDER.index(check.check))), trials
+        return sorted(checks, key=lambda check: (names.index(check.op), ORDER.index(check.check)))
 
     @cached_property
     def _plan(self) -> Plan:

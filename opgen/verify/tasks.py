@@ -29,16 +29,27 @@ def packaging(folder: str) -> Report:
     return {"detail": _runtime("checks.packaging").check_packaging(Path(folder))}
 
 
-def correctness(folder: str, platform: str, device: str | None, check: str) -> Report:
-    """One of the three levels, or `golden`."""
+def correctness(folder: str, platform: str, device: str | None, check: str, case: str | None = None) -> Report:
+    """One of the three levels, or `golden`. If it has no use for `case`, `instead` lists the cases that it runs."""
     _choose_device(folder, device)
+    if case is None:
+        return _checked(folder, platform, check)
+    selection = _runtime("checks.selection")
+    try:
+        with selection.only(case):
+            return _checked(folder, platform, check, may_be_idle=True)
+    except selection.CaseNotRun as error:
+        return {"instead": error.known}
+
+
+def _checked(folder: str, platform: str, check: str, may_be_idle: bool = False) -> Report:
     if check == "golden":
         report = _runtime("checks.golden").check_golden(_subject(folder, platform))
     else:
         report = _runtime("loading").module_at(Path(folder), f"test.{check}").run(platform)
     if not isinstance(report, dict) or report.get("ok") is not True:
         raise AssertionError(f"it did not report success: {report!r}")
-    if not report.get("cases") and not report.get("hits"):
+    if not (report.get("cases") or report.get("hits") or may_be_idle):
         raise AssertionError("it reported success, but counted no case and no hit")
     return report
 

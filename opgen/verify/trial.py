@@ -5,15 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from opgen.lowering.package import Package, Port
-from opgen.spec.document import shown
 from opgen.spec.evidence import Baseline, Record, Timing
 from opgen.translation import Phrase
 from opgen.verify.performance import Gate
 from opgen.verify.records import owner_command
 from opgen.verify.results import Check, Status
 from opgen.verify.sites import Site
+from opgen.verify.workers import Answer
 
-_SCRIPTS = {"golden": "script/check_accuracy.py", "performance": "script/bench_perf.py"}
 _STAND_IN_DELEGATE = Phrase("the vendor's operator did not run; torch's CPU kernel stood in")
 
 
@@ -34,12 +33,17 @@ class Trial:
         return Gate(self.package, self.port, self.folder, self.site, self.baseline)
 
     def check_correctness(self, name: str) -> Check:
-        answer = self.site.ask("correctness", folder=str(self.folder), check=name)
+        return self.judged(name, self.ask(name))
+
+    def ask(self, check: str, case: str | None = None) -> Answer:
+        return self.site.ask("correctness", folder=str(self.folder), check=check, case=case)
+
+    def judged(self, name: str, answer: Answer) -> Check:
         status: Status = "pass" if answer.passed else "fail"
         check = Check(self.package.name, self.port.name, name, status, self.site.evidence, answer.detail)
         if answer.passed and self.site.absence and self.port.kind == "delegate":
             check = replace(check, notes=(_STAND_IN_DELEGATE,))
-        return self._add(check)
+        return self._add(check, answer.case)
 
     def check_performance(self, is_stored: bool, is_new_baseline: bool) -> Check:
         if self.site.absence:
@@ -53,14 +57,14 @@ class Trial:
     def may_replace(self, record: Record | None) -> bool:
         return not (self.site.absence and record and record.evidence == "device")
 
-    def _add(self, check: Check) -> Check:
+    def _add(self, check: Check, case: str = "") -> Check:
         if check.status == "fail" and not isinstance(self.site.worker, str):
-            check = replace(check, command=self._reproduction(check.check))
+            check = replace(check, command=self._reproduction(case))
         self.checks.append(check)
         return check
 
-    def _reproduction(self, check: str) -> str:
-        variables = [f"{self.package.name.upper()}_TEST_DEVICE={self.site.device}"] if self.site.device else []
-        python = ["opgen", "simulate", self.port.name] if self.site.absence else ["python"]
-        script = shown(self.folder / _SCRIPTS.get(check, f"test/{check}.py"))
-        return shlex.join([*variables, *python, script, self.port.name])
+    def _reproduction(self, case: str) -> str:
+        """Through verify, since a script in the package cannot tell that it is behind the specs."""
+        options = {"--platform": self.port.name, "--device": self.site.device, "--case": case}
+        words = [word for option, value in options.items() if value for word in (option, value)]
+        return shlex.join(["opgen", "verify", self.package.name, *words])

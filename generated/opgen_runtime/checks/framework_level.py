@@ -13,6 +13,7 @@ from ..gradients import as_tuple
 from .cases import Case, draw
 from .compare import Judge, ensure
 from .expected import Expected, is_floating
+from .selection import selected
 from .subject import Report, Subject
 
 _CLASSES = 5
@@ -46,7 +47,8 @@ class Classifier(torch.nn.Module):
 
 
 def check_model(subject: Subject) -> Report:
-    case = max(subject.ordinary_cases, key=lambda item: (item.dtype == torch.float32, _floating_size(item.dtype)))
+    widest = max(subject.ordinary_cases, key=lambda item: (item.dtype == torch.float32, _floating_size(item.dtype)))
+    (case,) = selected([widest])
     counter: dict[str, int] = {}
     calls: list[Any] = []
 

@@ -18,6 +18,7 @@ from ..operator import Operator
 from .cases import InputsSpec
 from .compare import ensure
 from .expected import Expected, expected_of
+from .selection import selected
 from .subject import Report, Subject
 
 _VERDICTS = {
@@ -96,11 +97,12 @@ def own_data(operator: Operator) -> Path:
 
 def check_golden(subject: Subject, function: Callable[..., Any] | None = None, folder: Path | None = None) -> Report:
     """Hold `function`, by default the operator's own, to the data in `folder`, by default its own cache."""
+    cases = selected(subject.cases)
     folder = folder or own_data(subject.operator)
     digests = {item["file"]: item["sha256_16"] for item in _read_index(folder).get("files", ())}
     cure = "run script/gen_golden.py to make it again"
     error = 0.0
-    for case in subject.cases:
+    for case in cases:
         name = f"data/{case.id}.pt"
         ensure(name in digests, f"the golden data in {folder} lacks {case.id}; {cure}")
         content = (folder / name).read_bytes()
@@ -112,7 +114,7 @@ def check_golden(subject: Subject, function: Callable[..., Any] | None = None, f
         arguments, expected = case.placed(values, subject.device), [Expected(**item) for item in stored["expected"]]
         results = (function or subject.direct)(*arguments)
         error = max(error, subject.check_results(case.id, results, expected, arguments=arguments))
-    count, total = len(subject.cases), len(subject.inputs.cases)
-    rest = "" if count == total else f"; {total - count} more have dtypes that it does not list"
+    count, unlisted = len(cases), len(subject.inputs.cases) - len(subject.cases)
+    rest = f"; {unlisted} more have dtypes that it does not list" if unlisted else ""
     verdict = _VERDICTS.get(subject.inputs.rule, f"pass, largest error {error:.2g}")
     return subject.report(f"{count} cases {verdict}{rest}", cases=count, error=error)

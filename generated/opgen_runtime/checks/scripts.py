@@ -12,6 +12,7 @@ from ..loading import module_at, operator_at
 from . import golden
 from .compare import ensure
 from .implementations import NAMES, implementation
+from .selection import CaseNotRun, only
 from .subject import Report, Subject
 
 LEVELS = ("kernel_level", "op_level", "framework_level")
@@ -28,7 +29,7 @@ def announce(name: str, check: Callable[[], Report]) -> int:
     try:
         report = check()
         ensure(report.get("ok") is True, f"it did not report success: {report!r}")
-    except (AssertionError, RuntimeError, OSError) as error:
+    except (AssertionError, RuntimeError, OSError, CaseNotRun) as error:
         print(f"FAIL {name}: {error}", file=sys.stderr)
         return 1
     print(f"PASS {name} on {report['platform']}: {report['detail']}")
@@ -36,8 +37,14 @@ def announce(name: str, check: Callable[[], Report]) -> int:
 
 
 def run_levels(folder: Path, levels: Sequence[str] = LEVELS) -> int:
-    profile = parser_for(f"Run {', '.join(levels)}.").parse_args().profile
-    return max(announce(level, partial(module_at(folder, f"test.{level}").run, profile)) for level in levels)
+    parser = parser_for(f"Run {', '.join(levels)}.")
+    parser.set_defaults(case=None)
+    if len(levels) == 1:
+        parser.add_argument("--case", metavar="ID", help="run only this case")
+    options = parser.parse_args()
+    runs = {level: partial(module_at(folder, f"test.{level}").run, options.profile) for level in levels}
+    with only(options.case):
+        return max(announce(level, run) for level, run in runs.items())
 
 
 def gen_golden(folder: Path) -> int:

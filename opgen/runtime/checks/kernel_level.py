@@ -13,6 +13,7 @@ from .compare import check_identical, ensure
 from .expected import Expected, expected_gradients, incoming_gradients, is_floating
 from .guards import GuardedAllocations
 from .rules import check_draws
+from .selection import is_narrowed, selected
 from .subject import Report, Subject
 
 _GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed")
@@ -21,8 +22,9 @@ _GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transpos
 def check_kernel(subject: Subject) -> Report:
     served = gradients = 0
     error = 0.0
-    cases = [case for case in subject.cases if case.draw == 0]
-    for case, layout in zip(cases, itertools.cycle(_GRADIENT_LAYOUTS)):
+    offered = [case for case in subject.cases if case.draw == 0]
+    layouts = dict(zip((case.id for case in offered), itertools.cycle(_GRADIENT_LAYOUTS)))
+    for case in (cases := selected(offered)):
         values = case.values()
         expected = subject.expected(case, values)
         try:
@@ -31,9 +33,9 @@ def check_kernel(subject: Subject) -> Report:
             continue  # the golden data holds the operator to these
         served += 1
         if subject.backend.backward is not None and not case.is_special and any(map(is_floating, values)):
-            _check_backward(subject, case, values, expected, layout)
+            _check_backward(subject, case, values, expected, layouts[case.id])
             gradients += 1
-    ensure(served, "the kernel served none of the cases")
+    ensure(served or is_narrowed(), "the kernel served none of the cases")
     declined = f"; it declines {len(cases) - served}" if served < len(cases) else ""
     detail = f"{served} cases, {gradients} with gradients{declined}"
     return subject.report(detail, cases=served, gradients=gradients, error=error)

@@ -15,15 +15,21 @@ from .cases import HOST, Case
 from .compare import ensure
 from .expected import expected_gradients, expected_of, gradients_of, incoming_gradients, is_floating
 from .rules import Traits, traits_of, versions_of
+from .selection import selected
 from .subject import Report, Subject
 
 _MODES = {"grad mode": torch.enable_grad, "no_grad": torch.no_grad, "inference_mode": torch.inference_mode}
 
 
 def check_operator(subject: Subject) -> Report:
-    compared = _check_against_native(subject) if subject.is_override else 0
+    beside_native = _beside_native(subject) if subject.is_override else []
+    ordinary = subject.ordinary_cases if subject.is_registrable else []
+    wanted = {case.id for case in selected([*beside_native, *ordinary])}
+    compared = _check_against_native(subject, [case for case in beside_native if case.id in wanted])
     if not subject.is_registrable:
         return subject.report(f"{compared} cases match the native operator; {_refusal(subject)}", cases=compared)
+    if not (ordinary := [case for case in ordinary if case.id in wanted]):
+        return subject.report(f"{compared} cases match the native operator", cases=compared)
     counter: dict[str, int] = {}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -31,15 +37,15 @@ def check_operator(subject: Subject) -> Report:
     ensure(not caught, f"registering warns: {caught and caught[0].message}")
     gc.collect()
     try:
-        for case in subject.ordinary_cases:
+        for case in ordinary:
             _check_modes(subject, case, counter)
             _check_gradients(subject, case)
         if subject.backend.backward is not None:
-            _check_frozen(subject, subject.ordinary_cases[0])
+            _check_frozen(subject, ordinary[0])
     finally:
         subject.register({}).close()
     hits = counter["n"]
-    _check_close(subject, counter)
+    _check_close(subject, ordinary[0], counter)
     return subject.report(f"{hits} hits in grad mode, no_grad and inference_mode", hits=hits)
 
 
@@ -74,14 +80,16 @@ def _check_traits(subject: Subject, label: str, case: Case, values: Arguments, t
     raise AssertionError(f"{label}: got {traits}, and the native operator gives {native}")
 
 
-def _check_against_native(subject: Subject) -> int:
-    """An override must mean what the operator that it replaces means, whatever its own reference says."""
-    judge, compared = replace(subject.judge, rounds_once=False), 0
+def _beside_native(subject: Subject) -> list[Case]:
     dtypes = [case.dtype for case in reversed(subject.cases)]
     commonest = max(dict.fromkeys(dtypes), key=dtypes.count)
-    for case in subject.cases:
-        if case.draw or case.dtype != commonest:
-            continue
+    return [case for case in subject.cases if case.dtype == commonest and not case.draw]
+
+
+def _check_against_native(subject: Subject, cases: list[Case]) -> int:
+    """An override must mean what the operator that it replaces means, whatever its own reference says."""
+    judge, compared = replace(subject.judge, rounds_once=False), 0
+    for case in cases:
         values, label = case.values(), f"{case.id}, beside the native operator"
         try:
             expected = expected_of(subject.operator.composed, case, values, subject.inputs.rule)
@@ -144,8 +152,8 @@ def _frozen(function: Callable[..., Any], position: int, *arguments: Any) -> Any
     return function(*(item.detach() if index == position else item for index, item in enumerate(arguments)))
 
 
-def _check_close(subject: Subject, replaced: Counter) -> None:
-    case, counter = subject.ordinary_cases[0], dict[str, int]()
+def _check_close(subject: Subject, case: Case, replaced: Counter) -> None:
+    counter: dict[str, int] = {}
     before, arguments = dict(replaced), case.placed(case.values(), subject.device)
     with subject.register(counter) as registration:
         ensure(isinstance(registration, torch.library.Library), "register_a1 does not return a Library")
