@@ -5,6 +5,7 @@ memory, and must never be installed beside a real chip.
 """
 
 import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ import numpy
 import torch
 import triton.language as tl
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+
+# The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
+_ONE_LAUNCH = threading.RLock()
 
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
@@ -26,7 +30,7 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
         for argument in (*arguments, *options.values()):
             if isinstance(argument, torch.Tensor):
                 _check_tensor(argument, dtypes)
-        with numpy.errstate(all="ignore"):  # a chip makes NaN and infinity in silence
+        with _ONE_LAUNCH, numpy.errstate(all="ignore"):  # a chip makes NaN and infinity in silence
             return run(self, *arguments, **options)
 
     GridExecutor.__call__ = launch

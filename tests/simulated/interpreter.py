@@ -3,6 +3,7 @@
 import copy
 import io
 import operator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -53,6 +54,21 @@ def test_a_tensor_that_the_chip_cannot_read_is_refused():
         cast[(1,)](torch.zeros(1), draw(1), 1)
     with pytest.raises(TypeError, match="float64"):
         cast[(1,)](draw(1), destination=draw(1, dtype=torch.float64), size=1)
+
+
+@triton.jit
+def number_programs(destination, start):
+    tl.store(destination + tl.program_id(0), start + tl.program_id(0))
+
+
+def test_threads_may_launch_one_kernel_at_once():
+    def launch(start):
+        number_programs[(SIZE,)](out := draw(SIZE), start)
+        return out
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(launch, range(0, 8 * SIZE, SIZE)))
+    assert_equal(torch.cat(results), torch.arange(8 * SIZE))
 
 
 def test_the_device_has_the_vendors_names_and_the_real_keys():
