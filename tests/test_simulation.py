@@ -1,16 +1,69 @@
 """`opgen simulate`, and what `verify` says when simulation is impossible."""
 
+import ctypes
 import json
 import signal
 
 import pytest
 from conftest import REPOSITORY
 
+from opgen.sim import build
+
 NEW_OP = ("new-op", "gate", "--formula", "x * sigmoid(y)", "--dtype", "float32", "--platform", "cambricon")
 
 
 def test_stand_ins_behave_as_a_chip_does(project):
     project.run_tests("cambricon", "interpreter")
+
+
+def test_models_and_torchs_own_libraries_run_on_a_stand_in(project):
+    project.run_tests("ascend910b", "libraries")
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:3000], lambda content: bytes(len(content))])
+def test_a_damaged_library_in_the_cache_is_built_again(tmp_path, monkeypatch, damage):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (source := tmp_path / "answer.cpp").write_text('extern "C" int answer() { return 42; }')
+    library = build.shared_library("answer", b"", [str(source)])
+    whole = library.read_bytes()
+    library.write_bytes(damage(whole))
+    assert build.shared_library("answer", b"", [str(source)]).read_bytes() == whole
+    source.unlink()
+    assert ctypes.CDLL(build.shared_library("answer", b"", [str(source)])).answer() == 42
+
+
+def test_damaged_golden_data_is_made_again(project, opgen):
+    opgen("new-op", "gate", "--formula", "x * y", "--dtype", "float32", "--platform", "cpu")
+    script = """
+        from pathlib import Path
+        from opgen_runtime.checks.golden import check_golden
+        from opgen_runtime.checks.subject import Subject
+
+        folder = Path("generated/ops/gate").resolve()
+        subject, index = Subject.at(folder, "cpu"), folder / "goldendata/index.json"
+        assert check_golden(subject)["ok"]
+        data, whole = next(folder.glob("goldendata/data/*.pt")), index.read_bytes()
+        for path, content in [(index, whole[:50]), (index, b"\\xff"), (index, b"[]"), (data, data.read_bytes()[:99])]:
+            path.write_bytes(content)
+            assert check_golden(subject)["ok"] and index.read_bytes() == whole
+    """
+    project.simulate("cpu", script)
+
+
+def test_the_headers_are_found_where_conda_keeps_them(tmp_path, monkeypatch):
+    folder = tmp_path / "lib/python3/site-packages/torch"
+    for path in (folder / "lib", folder / "include", tmp_path / "include/ATen"):
+        path.mkdir(parents=True)
+    for name in ("libc10.so", "libtorch_cpu.so"):
+        (tmp_path / "lib" / name).touch()
+        (folder / "lib" / name).symlink_to(f"../../../../{name}")
+    (folder / "version.py").touch()
+    (tmp_path / "include/ATen/answer.h").write_text('extern "C" int answer() { return 42; }')
+    (source := tmp_path / "device.cpp").write_text("#include <ATen/answer.h>")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(build, "torch_folder", lambda: folder)
+    monkeypatch.setattr(build, "_DEVICE_SOURCE", source)
+    assert ctypes.CDLL(build.device_library()).answer() == 42
 
 
 @pytest.mark.parametrize(("platform", "device"), [("cpu", "cpu"), ("ascend910", "npu")])

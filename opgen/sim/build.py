@@ -8,7 +8,6 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -39,18 +38,31 @@ def _compiler() -> list[str]:
     return command
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _is_whole(library: Path) -> bool:
+    """Loading a damaged library kills the process without a word."""
+    try:
+        return _digest(library.read_bytes()).encode() == library.with_suffix(".digest").read_bytes()
+    except FileNotFoundError:
+        return False
+
+
 def shared_library(name: str, fingerprint: bytes, arguments: Sequence[str]) -> Path:
-    """Compile `arguments`, unless a library with this `fingerprint` of the sources is in the cache."""
-    library = cache_folder() / f"{name}-{hashlib.sha256(fingerprint).hexdigest()[:16]}.so"
-    if library.exists():
+    """Compile `arguments`, unless a whole library with this `fingerprint` of the sources is in the cache."""
+    library = cache_folder() / f"{name}-{_digest(fingerprint)}.so"
+    if _is_whole(library):
         return library
     with making(library):
-        if not library.exists():
+        if not _is_whole(library):
             partial = library.with_suffix(".partial")
             command = [*_compiler(), "-std=c++20", "-shared", "-fPIC", *arguments, "-o", str(partial)]
             result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
             if result.returncode:
                 raise BlockedError(f"the C++ compiler failed on {name}:\n{result.stderr[:4000]}")
+            library.with_suffix(".digest").write_text(_digest(partial.read_bytes()), "ascii")
             partial.replace(library)
     return library
 
@@ -65,6 +77,8 @@ def torch_folder() -> Path:
 
 def device_library() -> Path:
     folder = torch_folder()
-    # There is no run path: torch has loaded its libraries by then, so one build serves every copy of this version.
-    arguments = ["-O1", str(_DEVICE_SOURCE), f"-I{folder / 'include'}", f"-L{folder / 'lib'}", "-lc10", "-ltorch_cpu"]
-    return shared_library("device", _DEVICE_SOURCE.read_bytes() + version("torch").encode(), arguments)
+    # The headers lie beside the libraries. Conda keeps both in its prefix, and leaves only links in torch's folder.
+    headers = (folder / "lib" / "libc10.so").resolve().parents[1] / "include"
+    # There is no run path: torch has loaded its libraries by then, so one build serves every copy of this torch.
+    arguments = ["-O1", str(_DEVICE_SOURCE), f"-I{headers}", f"-L{folder / 'lib'}", "-lc10", "-ltorch_cpu"]
+    return shared_library("device", _DEVICE_SOURCE.read_bytes() + (folder / "version.py").read_bytes(), arguments)

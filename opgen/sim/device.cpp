@@ -6,6 +6,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/EmptyTensor.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/detail/PrivateUse1HooksInterface.h>
 #include <ATen/native/CPUFallback.h>
 #include <ATen/native/Resize.h>
@@ -17,8 +18,11 @@
 #include <ATen/ops/view_as_complex_native.h>
 #include <ATen/ops/view_as_real_native.h>
 #include <ATen/ops/view_native.h>
+#include <c10/core/CPUAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
 #include <torch/library.h>
+
+#include <chrono>
 
 namespace {
 
@@ -58,10 +62,21 @@ struct Guard final : c10::impl::DeviceGuardImplInterface {
   c10::Stream exchangeStream(c10::Stream) const noexcept override { return getStream(kDevice); }
   bool queryStream(const c10::Stream&) const override { return true; }
   void synchronizeStream(const c10::Stream&) const override {}
-  void record(void**, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  void synchronizeDevice(c10::DeviceIndex) const override {}
+
+  // An event is the time at which it was recorded.
+  using Clock = std::chrono::steady_clock;
+  static Clock::time_point* time_of(void* event) { return static_cast<Clock::time_point*>(event); }
+  void record(void** event, const c10::Stream&, c10::DeviceIndex, c10::EventFlag) const override {
+    delete time_of(std::exchange(*event, new Clock::time_point(Clock::now())));
+  }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete time_of(event); }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    return std::chrono::duration<double, std::milli>(*time_of(end) - *time_of(start)).count();
+  }
   void block(void*, const c10::Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
-  void synchronizeDevice(c10::DeviceIndex) const override {}
+  void synchronizeEvent(void*) const override {}
 };
 C10_REGISTER_GUARD_IMPL(PrivateUse1, Guard);
 
@@ -72,6 +87,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
   const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override {
     return at::detail::getDefaultCPUGenerator();
   }
+  at::Generator getNewGenerator(c10::DeviceIndex) const override { return at::detail::createCPUGenerator(); }
+  c10::Allocator* getPinnedMemoryAllocator() const override { return c10::GetCPUAllocator(); }
   void resizePrivateUse1Bytes(const c10::Storage& storage, size_t bytes) const override {
     at::native::resize_bytes_cpu(storage.unsafeGetStorageImpl(), bytes);
   }
@@ -81,7 +98,9 @@ const bool kHooksRegistered = (at::RegisterPrivateUse1HooksInterface(new Hooks),
 // The same memory, as a CPU tensor.
 Tensor on_host(const Tensor& tensor) {
   if (tensor.is_cpu()) return tensor;
-  Tensor alias = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), tensor.options().device(at::kCPU));
+  const auto keep_alive = [storage = tensor.storage()](void*) {};
+  const auto options = tensor.options().device(at::kCPU);
+  Tensor alias = at::from_blob(tensor.data_ptr(), tensor.sizes(), tensor.strides(), keep_alive, options);
   alias._set_conj(tensor.is_conj());
   alias._set_neg(tensor.is_neg());
   return alias;
@@ -104,6 +123,7 @@ const Tensor& resize(const Tensor& tensor, IntArrayRef sizes, optional<at::Memor
 }
 
 Tensor copy_from(const Tensor& source, const Tensor& destination, bool /*non_blocking*/) {
+  at::assert_no_partial_overlap(destination, source);  // their aliases have a storage each, which hides it
   on_host(destination).copy_(on_host(source));
   return destination;
 }
@@ -115,9 +135,26 @@ Tensor copy_and_resize(const Tensor& source, const Tensor& destination) {
 
 at::Scalar read_scalar(const Tensor& tensor) { return on_host(tensor).item(); }
 
+// The fallback computes on copies, which never overlap.
+void refuse_overlap(const c10::FunctionSchema& schema, c10::ArrayRef<c10::IValue> values) {
+  for (size_t index = 0; index < values.size(); ++index) {
+    const auto* alias = schema.arguments()[index].alias_info();
+    if (!alias || !alias->isWrite() || !values[index].isTensor()) continue;
+    for (const auto& value : values) {
+      if (value.isTensor() && value.toTensor().has_storage()) {
+        at::assert_no_partial_overlap(values[index].toTensor(), value.toTensor());
+      }
+    }
+  }
+}
+
 void run_on_cpu(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
+  const auto& schema = op.schema();
+  if (op.hasTag(at::Tag::pointwise)) refuse_overlap(schema, torch::jit::last(stack, schema.arguments().size()));
   at::native::cpu_fallback(op, stack, /*error_on_views=*/true);
 }
+
+TORCH_LIBRARY(stand_in, library) { library.def("on_host(Tensor(a) self) -> Tensor(a)", on_host); }
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("empty.memory_format", allocate);
@@ -126,6 +163,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("_copy_from", copy_from);
   library.impl("_copy_from_and_resize", copy_and_resize);
   library.impl("_local_scalar_dense", read_scalar);
+  library.impl("record_stream", [](Tensor&, c10::Stream) {});
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   library.impl("unfold", at::native::unfold);

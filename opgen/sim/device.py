@@ -2,16 +2,15 @@
 
 import sys
 from collections.abc import Mapping
-from contextlib import nullcontext
 from functools import partial
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
 from typing import Any
 
 import torch
 from torch.utils import backend_registration
 
 from opgen.sim.ascend.model import Model
+from opgen.sim.fallbacks import mend_fallback, serve_collectives
+from opgen.sim.modules import device_module, vendor_module
 
 _LIBRARIES: list[torch.library.Library] = []  # a Library that nobody holds unregisters itself
 _AUTOCAST = "AutocastPrivateUse1"
@@ -22,18 +21,20 @@ def install(settings: Mapping[str, Any]) -> None:
     device = settings["device"]
     torch.ops.load_library(settings["library"])
     backend_registration.rename_privateuse1_backend(device)
-    torch._register_device_module(device, _device_module(device, settings["device_name"]))
+    torch._register_device_module(device, device_module(device, settings["device_name"], settings["dtypes"]))
     backend_registration.generate_methods_for_privateuse1_backend()
     # A backward thread that outlives the interpreter aborts the process at exit.
     torch.autograd.set_multithreading_enabled(False)
     if settings["module"]:
-        sys.modules[settings["module"]] = module_from_spec(ModuleSpec(settings["module"], None))
+        sys.modules[settings["module"]] = vendor_module(settings["module"], device)
     if settings["ascendc"]:
         getattr(torch, device).ascendc_model = Model(**settings["ascendc"])
     library = torch.library.Library("aten", "IMPL")
     everything = torch.library.Library("_", "IMPL")
     _LIBRARIES.extend((library, everything))
-    _mend_fallback(library, device)
+    mend_fallback(library, device)
+    if torch.distributed.is_available():
+        _LIBRARIES.append(serve_collectives())
     everything.fallback(torch.library.fallthrough_kernel, _AUTOCAST)
     for name in _PRODUCTS:
         library.impl(name, partial(_autocast, getattr(torch.ops.aten, name).default, device), _AUTOCAST)
@@ -46,42 +47,6 @@ def install(settings: Mapping[str, Any]) -> None:
     from opgen.sim import interpreter
 
     interpreter.install(settings["grid_limit"], settings["dtypes"])
-
-
-def _device_module(device: str, name: str) -> Any:
-    module = module_from_spec(ModuleSpec(f"torch.{device}", None))
-    vars(module).update(
-        is_available=lambda: True,
-        is_initialized=lambda: True,
-        _is_in_bad_fork=lambda: False,
-        device_count=lambda: 1,
-        current_device=lambda: 0,
-        set_device=lambda device: None,
-        device=lambda device: nullcontext(),
-        get_device_name=lambda device=None: name,
-        synchronize=lambda device=None: None,
-        empty_cache=lambda: None,
-        get_amp_supported_dtype=lambda: [torch.float16, torch.bfloat16],
-        # Random operators fall back to the CPU, so its generator is the device's.
-        manual_seed=torch.default_generator.manual_seed,
-        manual_seed_all=torch.default_generator.manual_seed,
-        get_rng_state=lambda device=None: torch.get_rng_state(),
-        set_rng_state=lambda state, device=None: torch.set_rng_state(state),
-    )
-    return module
-
-
-def _mend_fallback(library: torch.library.Library, device: str) -> None:
-    def can_share(first: torch.Tensor, second: torch.Tensor) -> bool:
-        return all(item.layout == torch.strided and item.device.type in ("cpu", device) for item in (first, second))
-
-    # Without this, `Module.to()` makes new parameters, and silently unties shared weights.
-    for key in ("PrivateUse1", "AutogradPrivateUse1"):
-        library.impl("_has_compatible_shallow_copy_type", can_share, key)
-    # Without this, copying a lazily conjugated or negated view recurses until the stack overflows.
-    for key in ("Conjugate", "Negative"):
-        for operator in ("_copy_from", "_copy_from_and_resize"):
-            library.impl(operator, torch.library.fallthrough_kernel, key)
 
 
 def _autocast(operator: Any, device: str, /, *positional: Any, **named: Any) -> Any:

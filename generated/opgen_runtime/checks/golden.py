@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
 
@@ -53,12 +54,14 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _read_index(folder: Path) -> dict[str, Any]:
+def _read_index(folder: Path) -> tuple[str | None, dict[str, str]]:
+    """The data's origin, and each file's digest. A damaged index lists nothing."""
     try:
-        index: dict[str, Any] = json.loads((folder / "index.json").read_bytes())
-    except FileNotFoundError:
-        return {}
-    return index
+        index = json.loads((folder / "index.json").read_bytes())
+        digests = {item["file"]: item["sha256_16"] for item in index["files"]}
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return None, {}
+    return index.get("origin"), digests
 
 
 def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool = False) -> int:
@@ -66,14 +69,14 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
     inputs, origin = InputsSpec.read(spec), _origin(operator, spec)
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder):
-        earlier = _read_index(folder)
-        is_current = earlier.get("origin") == origin
-        if only_if_stale and is_current and all((folder / item["file"]).exists() for item in earlier["files"]):
+        earlier_origin, earlier = _read_index(folder)
+        # `torch.save` writes a zip file, which is none once it is cut short.
+        if only_if_stale and earlier_origin == origin and all(is_zipfile(folder / name) for name in earlier):
             return len(inputs.cases)
         (folder / "index.json").unlink(missing_ok=True)
         (folder / "data").mkdir(exist_ok=True)
-        for item in earlier.get("files", ()):
-            (folder / "data" / Path(item["file"]).name).unlink(missing_ok=True)
+        for name in earlier:
+            (folder / "data" / Path(name).name).unlink(missing_ok=True)
         files = []
         for case in inputs.cases:
             values, content = case.values(), io.BytesIO()
@@ -99,7 +102,7 @@ def check_golden(subject: Subject, function: Callable[..., Any] | None = None, f
     """Hold `function`, by default the operator's own, to the data in `folder`, by default its own cache."""
     cases = selected(subject.cases)
     folder = folder or own_data(subject.operator)
-    digests = {item["file"]: item["sha256_16"] for item in _read_index(folder).get("files", ())}
+    digests = _read_index(folder)[1]
     cure = "run script/gen_golden.py to make it again"
     error = 0.0
     for case in cases:
