@@ -138,6 +138,27 @@ def test_huaweis_compiler_reports_an_overflow_with_its_numbers(compiled):
     assert check.status == "fail" and "UB overflow" in check.detail and "196608 bytes" in check.detail
 
 
+def test_a_helper_is_found_where_an_interpreted_function_is_no_kernel_interface(project):
+    """As in Triton 3.5."""
+    project.write("kernels.py", KERNEL)
+    script = """
+        from triton.runtime import interpreter
+
+        class InterpretedFunction:
+            def __init__(self, fn, **options):
+                self.fn = fn
+
+        interpreter.InterpretedFunction = InterpretedFunction
+        from kernels import scaled, twice_kernel
+        from opgen.verify.compiling.sources import standalone
+
+        assert type(scaled) is InterpretedFunction
+        (source,) = standalone(twice_kernel.fn).values()
+        assert "def scaled(" in source and "FACTOR = " in source
+    """
+    project.simulate("cpu", script, environment={"TRITON_INTERPRET": "1"})
+
+
 def test_install_compiler_says_where_there_is_none(project):
     assert "ascend910b" in project.opgen("install-compiler", "cambricon", status=2).stderr
     assert "only Triton" in project.opgen("install-compiler", "cuda").stdout

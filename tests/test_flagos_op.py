@@ -6,6 +6,8 @@ import re
 import pytest
 import yaml
 
+from opgen.verify.links import links_that_flagos_refuses
+
 THEIR_FILES = {
     "pyproject.toml": '[tool.opgen]\noutput = "."\n',
     "ops/__init__.py": "# theirs\n",
@@ -140,6 +142,59 @@ print(json.dumps({f"embedding.{os.getpid()}": {"embedding": 5}, f"embedding.{chi
     variables = {"A1_EMBEDDING_COUNT_FILE": str(folder / "embedding")}
     expected = json.loads(flagos.simulate("cpu", LOAD_BY_PATH + script, environment=variables).stdout)
     assert {path.name: json.loads(path.read_text()) for path in folder.iterdir()} == expected
+
+
+def test_the_injector_that_counts_in_the_hit_file_itself_and_passes_impl(flagos):
+    script = """
+import inspect, pytest
+
+path = f"{os.environ['A1_EMBEDDING_COUNT_FILE']}.{os.getpid()}"
+
+class Rewriting(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value)
+        with open(path, "w") as file:
+            json.dump({"aten::embedding": self["n"]}, file)
+
+register_a1 = load("ops/embedding/register.py").register_a1
+assert list(inspect.signature(register_a1).parameters) == ["dispatch_key", "counter", "platform"]
+for hits, (counter, impl) in enumerate([(None, "cpu"), (Rewriting(n=0), "torch"), (Rewriting(n=0), "reference")], 1):
+    register_a1("CPU", counter=counter, impl=impl)
+    torch.embedding(torch.ones(3, 2), torch.tensor([1]))
+    assert json.load(open(path)) == {"embedding": hits}
+for impl in ("triton", "p800"):
+    with pytest.raises(RuntimeError, match="is `torch`.*--kernel"):
+        register_a1("CPU", impl=impl)
+"""
+    variables = {"A1_EMBEDDING_COUNT_FILE": str(flagos.root / "rewritten")}
+    flagos.simulate("cpu", LOAD_BY_PATH + script, environment=variables)
+
+
+@pytest.mark.parametrize("platform", ["ascend910_93", "ascend910"])
+def test_either_910_is_their_ascend910_in_the_catalog(project, opgen, platform):
+    project.write("pyproject.toml", THEIR_FILES["pyproject.toml"])
+    port = {"profiles": ["ascend910"], "evidence": [{"profile": "ascend910", "level": "C0"}]}
+    families = {"ascend": {"current_profiles": ["ascend910", "ascend910-c2-vllm"]}}
+    catalog = {"platform_families": families, "operators": [{"name": "gelu", "platforms": {"ascend": port}}]}
+    project.write("ops/catalog.yaml", yaml.safe_dump(catalog))
+
+    printed = opgen("new-op", "twice", "--formula", "x * 2", "-p", platform)
+
+    (entry,) = yaml.safe_load(re.search(r"(?s)catalog.yaml.*?\n(.*)\nAdd to PROVIDERS", printed)[1])
+    assert entry["platforms"] == {"ascend": {**port, "implementation": "ascendc"}}
+
+
+@pytest.mark.parametrize("language", ["en", "zh"])
+def test_what_users_write_passes_their_link_rule(project, opgen, language):
+    project.write("pyproject.toml", f'[tool.opgen]\nlanguage = "{language}"\n')
+    spec = {"name": "twice", "summary": "table[i](x)", "formula": "x * 2", "platforms": {"910b": {"notes": "[a](b)"}}}
+    project.write("specs/twice.yaml", yaml.safe_dump(spec))
+    opgen("generate")
+    assert links_that_flagos_refuses(project.root) == []
+
+
+def test_the_shipped_documents_pass_their_link_rule(repository):
+    assert links_that_flagos_refuses(repository.root / "generated") == []
 
 
 def test_a_short_name_is_used_for_the_wrapper_and_the_hit_file_but_is_not_copied(project):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from opgen.verify.handwritten.static import check_platform_docs
+
 REGISTER = """
 import sys
 from pathlib import Path
@@ -62,7 +64,7 @@ def backward(grad, x):
 """
 FILES = {
     "README.md": "# silu\n\nSee the [report](REPORT.md#results).\n",
-    "REPORT.md": "## Results\n",
+    "REPORT.md": '<a id="results"></a>\n\n## Results\n',
     "__init__.py": "from .register import register_a1\n",
     "reference.py": "from torch.nn.functional import silu as silu_reference\n",
     "example.py": "print('silu')\n",
@@ -139,6 +141,37 @@ def test_a_kernel_that_crashes_fails_and_the_other_checks_still_report(verify, p
     assert_fails(checks["files"], "REPORT.md is missing", "ascend910.py still has the template's `my_op`")
     assert_fails(checks["platform_docs"], "PLATFORM.md is missing", "MERGE.md is missing", "links to REPORT.md#results")
     assert checks["packaging"][0] == "pass"
+
+
+def test_links_are_held_to_the_rule_of_their_ci(project):
+    project.write("other page.md", '## Heading\n<a id="Spot"></a>\n')
+    project.write("other.md", '## Heading\n<a id="Spot"></a>\n')
+    right = "[a](other.md#Spot) [b](#own) [c](https://example.com/x#y)\n```\n[d](fenced.md)\n```\n## Own\n"
+    project.write("README.md", right)
+    assert check_platform_docs(project.root, []).status == "pass"
+    for link in ("[a](other.md#heading)", "[a](other.md#spot)", "`table[i](x)`", "[a](other%20page.md)"):
+        project.write("README.md", right + link)
+        assert check_platform_docs(project.root, []).status == "fail", link
+
+
+@pytest.mark.parametrize(
+    ("parameters", "key", "is_sound"),
+    [
+        ("dispatch_key='AutogradCUDA', counter=None, platform=None", "AutogradCUDA", True),
+        ("dispatch_key='AutogradPrivateUse1', counter=None, platform=None, impl=None", "AutogradCUDA", True),
+        ("dispatch_key='AutogradCUDA', counter=None, platform=None", "AutogradPrivateUse1", False),
+        ("dispatch_key='AutogradCUDA', counter=None, platform=None, *, impl", "AutogradCUDA", False),
+    ],
+)
+def test_the_default_key_may_be_the_chips_own(parameters, key, is_sound):
+    from opgen.verify.handwritten.tasks import faults_of_signature
+
+    assert (faults_of_signature(eval(f"lambda {parameters}: None"), [key]) == []) == is_sound
+
+
+def test_a_package_for_the_p800_loads_with_its_own_default_key(verify):
+    edits = [("register.py", '="AutogradPrivateUse1"', '="AutogradCUDA"'), ("register.py", '"cambricon"', '"p800"')]
+    assert verify(*edits, status=0, platform="p800")["packaging"][0] == "pass"
 
 
 def test_a_name_without_its_overload_is_never_called(verify):

@@ -109,7 +109,7 @@ def test_a_file_with_only_its_banner_and_a_renamed_heading_fail(project):
     package, folder = workspace.load()["twice"], workspace.package_folder("twice")
     assert {check_files(package, folder).status, check_platform_docs(package, folder).status} == {"pass"}
     project.write("generated/ops/twice/example.py", project.read("generated/ops/twice/example.py").splitlines()[0])
-    project.edit("generated/ops/twice/PLATFORM.md", "## cuda", "## GPU")
+    project.edit("generated/ops/twice/PLATFORM.md", '<a id="cuda"></a>\n\n## cuda', "## GPU")
     assert check_files(package, folder).detail == "example.py is missing or empty"
     detail = check_platform_docs(package, folder).detail
     assert "no section for cuda" in detail

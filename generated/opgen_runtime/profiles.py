@@ -35,6 +35,7 @@ class Profile:
     synchronization: str
     environment: dict[str, str]
     missing: tuple[str, ...]
+    family: str = ""  # a name for this chip and its siblings
     tag: str = ""  # stands for the name in the ids of benchmarks
     simulated: bool = False
 
@@ -62,9 +63,14 @@ class Profile:
         backend = getattr(torch, self.device, None)
         if backend is None or not backend.is_available():
             return f"torch finds no `{self.device}` device."
+        if self.device == "cuda" and (borrower := _borrower_of_cuda()):
+            return f"`torch.cuda` has been made to stand for `torch.{borrower}`."
         found = profile_of(torch.device(self.device))
         # A chip that no profile recognises may still be named by hand.
         return None if found is None or found.name == self.name else f"the `{self.device}` device is {found.name}."
+
+    def is_present(self) -> bool:
+        return self.absence() is None and profile_of(torch.device(self.device)) is self
 
     def recognises(self, device: torch.device) -> bool:
         if device.type != self.device or (self.module and not self._import_module()):
@@ -93,6 +99,14 @@ class Profile:
             tensor[(0,) * tensor.dim()].item()
 
 
+def _borrower_of_cuda() -> str | None:
+    """`transfer_to_npu` and its like put their own device's functions in `torch.cuda`, for scripts that name it."""
+    if getattr(torch.cuda.is_available, "__globals__", None) is vars(torch.cuda):
+        return None
+    device = torch._C._get_privateuse1_backend_name()
+    return device if hasattr(torch, device) and getattr(torch, device).is_available() else None
+
+
 @cache
 def known_profiles() -> dict[str, Profile]:
     entries = json.loads(Path(__file__).with_name("profiles.json").read_bytes())
@@ -116,16 +130,31 @@ def _profile(entry: dict[str, Any]) -> Profile:
 
 
 def profile_named(name: str, preferred: Collection[str] = ()) -> Profile:
-    """By name, alias or vendor. A vendor with several chips means the one that is present, else a `preferred` one."""
+    """A name for several chips means the one that is present, and on a machine with none a `preferred` one."""
+    chips = _chips_named(name.strip())
+    if not chips:
+        nearest = get_close_matches(_spelling(name), known_profiles(), n=1)
+        advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known_profiles())}"
+        raise RuntimeError(f"unknown platform {name!r}; {advice}")
+    if len(chips) == 1 or not (usable := [chip for chip in chips if chip.absence() is None]):
+        return min(chips, key=lambda chip: chip.name not in preferred)
+    if present := next(filter(Profile.is_present, usable), None):
+        return present
+    device, names = usable[0].device, ", ".join(chip.name for chip in chips)
+    raise RuntimeError(
+        f"{name!r} means one of {names}, and this {device} device, {getattr(torch, device).get_device_name(0)}, is "
+        "none of them; `opgen new-platform` describes another chip"
+    )
+
+
+def _chips_named(name: str) -> list[Profile]:
     profiles, spelling = known_profiles().values(), _spelling(name)
-    for profile in profiles:
-        if spelling in map(_spelling, (profile.name, *profile.aliases)):
-            return profile
-    if family := [profile for profile in profiles if profile.vendor == spelling]:
-        return min(family, key=lambda profile: (profile.absence() is not None, profile.name not in preferred))
-    nearest = get_close_matches(spelling, known_profiles(), n=1)
-    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known_profiles())}"
-    raise RuntimeError(f"unknown platform {name!r}; {advice}")
+    chips = [profile for profile in profiles if spelling in map(_spelling, (profile.name, *profile.aliases))]
+    chips += [item for item in profiles if item.family and _spelling(item.family) == spelling and item not in chips]
+    chips = chips or [profile for profile in profiles if profile.vendor == spelling]
+    # FlagOS-OP names each software stack on a chip by a suffix, as in `thead-ppu-c2`.
+    chip, _, stack = name.rpartition("-")
+    return chips or (_chips_named(chip) if chip and stack[:1].isalpha() else [])
 
 
 def profile_of(device: torch.device) -> Profile | None:
@@ -136,9 +165,7 @@ def profile_of(device: torch.device) -> Profile | None:
 
 def present_profiles() -> list[Profile]:
     """The platforms that this machine is recognised to have, accelerators first."""
-    usable = [profile for profile in known_profiles().values() if profile.absence() is None]
-    present = [profile for profile in usable if profile_of(torch.device(profile.device)) is profile]
-    return sorted(present, key=lambda profile: profile.device == "cpu")
+    return sorted(filter(Profile.is_present, known_profiles().values()), key=lambda profile: profile.device == "cpu")
 
 
 def require_present(profile: Profile) -> Profile:

@@ -9,9 +9,9 @@ from opgen.cli.common import Platform, current_workspace, print_table
 from opgen.cli.completion import any_operator
 from opgen.resources import CATALOGUE
 from opgen.spec.json_schema import spec_schema
-from opgen.spec.profile import GAPS
+from opgen.spec.profile import GAPS, Profile
 from opgen.workspace.drafts import find_spec, with_added_platform
-from opgen.workspace.workspace import yaml_files
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 
 
 def explain(
@@ -20,11 +20,16 @@ def explain(
 ) -> None:
     """Show the kernel, tiling and memory plan of an operator on a platform."""
     workspace = current_workspace()
-    source, profile = find_spec(workspace, operator), workspace.profile(platform)
-    draft = with_added_platform(workspace, source, platform, None)
+    source = find_spec(workspace, operator)
+    for name in workspace.platforms([platform]):
+        _explain(workspace, source, workspace.profiles[name])
+
+
+def _explain(workspace: Workspace, source: SpecSource, profile: Profile) -> None:
+    draft = with_added_platform(workspace, source, profile.name, None)
     port = workspace.package(draft).port(profile.name)
     assert port
-    print(f"{operator} on {profile.title}" + ("" if draft is source else ", as `add-platform` would make it"))
+    print(f"{source.name} on {profile.title}" + ("" if draft is source else ", as `add-platform` would make it"))
     rows = {"Kernel": port.kind, "Dtypes": ", ".join(port.platform.dtypes), "Dispatch key": port.dispatch_key}
     print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:

@@ -44,7 +44,7 @@ def add_platform(
         raise InputError("name the operators to port, or give --all instead")
     workspace = current_workspace()
     with locked(workspace):
-        profiles = {profile.name: profile for profile in map(workspace.profile, platforms)}
+        profiles = {name: workspace.profiles[name] for name in workspace.platforms(platforms)}
         names = list(dict.fromkeys(operators or yaml_files(workspace.specs)))
         if not names:
             raise workspace.no_specs_error()

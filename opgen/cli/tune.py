@@ -30,7 +30,11 @@ def tune(
     from opgen.verify.workers import SECONDS
 
     workspace = current_workspace()
-    profile, specs = workspace.profile(platform), yaml_files(workspace.specs)
+    family, specs = [workspace.profiles[name] for name in workspace.platforms([platform])], yaml_files(workspace.specs)
+    profile = family[0]
+    if len(family) > 1:  # only the chip that is present can be timed
+        with Sites(workspace, SECONDS) as sites:
+            profile = next((chip for chip in family if not sites.locate(chip, device).absence), profile)
     check_operators([operator], specs)
     source = SpecSource.read(specs[operator])
     if (port := workspace.package(source).port(profile.name)) is None:

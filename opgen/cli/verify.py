@@ -62,14 +62,15 @@ def verify(
             raise InputError("--package needs --platform, and takes no operator, --record or --update-baseline")
         from opgen.verify.handwritten.run import verify_package
 
-        options = Options(platform, device, bool(require), seconds=timeout or SECONDS)
+        options = Options(workspace.platforms(platform), device, bool(require), seconds=timeout or SECONDS)
         checks = verify_package(workspace, handwritten, options)
         raise typer.Exit(show(checks, as_json, as_markdown, workspace.settings.language))
     everything = workspace.load()
     if not everything:
         raise workspace.no_specs_error()
-    platforms = [workspace.profile(name).name for name in platform or ()]
-    packages = _listing(select(everything, operators or ()), platforms, are_named=bool(operators))
+    selected = select(everything, operators or ())
+    platforms = [name for text in platform or () for name in _listed(selected, workspace.platforms([text]))]
+    packages = _listing(selected, platforms, are_named=bool(operators))
     options = Options(
         platforms, device, bool(require), record, update_baseline, jobs or spare_cores(), timeout or SECONDS
     )
@@ -84,6 +85,11 @@ def verify(
     if record:
         sys.stderr.writelines(f"{line}\n" for line in store_records(workspace, trials))
     raise typer.Exit(code)
+
+
+def _listed(packages: Sequence[Package], family: Sequence[str]) -> Sequence[str]:
+    """A family's name asks for those of its chips that the specs have."""
+    return [name for name in family if any(package.port(name) for package in packages)] or family
 
 
 def _listing(packages: Sequence[Package], platforms: Sequence[str], are_named: bool) -> list[Package]:

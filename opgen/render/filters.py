@@ -37,7 +37,7 @@ def literal(value: Any) -> str:
 
 def markdown(text: str) -> str:
     """For a paragraph or a table cell."""
-    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]", r"\\\g<0>", one_line(text))
+    escaped = re.sub(r"[\\`*_\[\]<>|&~#$]|(?<=\])\(", r"\\\g<0>", one_line(text))
     return re.sub(r"^(\d*)([-+=]|(?<=\d)[.)])", r"\1\\\2", escaped)
 
 

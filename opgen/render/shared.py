@@ -15,7 +15,7 @@ def runtime_profile(profile: Profile) -> dict[str, object]:
     """The part of a profile that generated code reads."""
     return {
         **profile.model_dump(
-            include={"name", "vendor", "aliases", "tag", "device", "dispatch_keys", "environment", "missing"}
+            include={"name", "vendor", "aliases", "family", "tag", "device", "dispatch_keys", "environment", "missing"}
         ),
         "module": profile.module and profile.module.name,
         "module_source": profile.module and profile.module.source,

@@ -76,7 +76,7 @@ class Backends:
         try:
             return profile_named(str(name), self.listings)
         except RuntimeError:
-            # FlagOS-OP has a profile for each software stack on a chip, under names that opgen cannot know.
+            # A profile of FlagOS-OP's may have a name that opgen cannot know.
             if vendor := getattr(platform, "vendor", None):
                 return profile_named(vendor, self.listings)
             raise

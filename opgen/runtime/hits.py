@@ -1,7 +1,6 @@
 """Where the calls that a kernel serves are counted: the caller's counter, `CALL_COUNT`, and a file for each process."""
 
 import json
-import mmap
 import os
 from collections import UserDict
 from functools import cache
@@ -9,7 +8,7 @@ from pathlib import Path
 
 from .dispatch import Counter
 
-_DIGITS = 20
+_WIDTH = 80  # of the number, so that the text covers whatever another counter has written
 
 
 @cache
@@ -21,29 +20,26 @@ def call_count(operator: str) -> dict[str, int]:
 class HitFile:
     """`<base>.<pid>`, which holds `{operator: hits}` as JSON from the first hit on.
 
-    The file is mapped into memory, and the number has a fixed width. So a hit makes no system call, and none is lost
-    when a server kills its workers.
+    Each hit is one write of the whole text, so none is lost when a server kills its workers, and the file is whole
+    again after anyone else has rewritten it, as one of FlagOS-OP's counters does.
     """
 
     def __init__(self, base: Path, operator: str) -> None:
         base.parent.mkdir(parents=True, exist_ok=True)
         self._base = base
-        self._head = f"{{{json.dumps(operator)}: ".encode()
-        self._number = slice(len(self._head), len(self._head) + _DIGITS)
+        self._text = f"{{{json.dumps(operator)}: %{_WIDTH}d}}\n".encode()
         self._start_over()
         os.register_at_fork(after_in_child=self._start_over)
 
     def _start_over(self) -> None:
         self._hits = 0
-        self._memory: mmap.mmap | None = None
+        self._descriptor: int | None = None
 
     def add(self) -> None:
-        if self._memory is None:
-            with Path(f"{self._base}.{os.getpid()}").open("w+b", buffering=0) as file:
-                file.write(self._head + b"0".rjust(_DIGITS) + b"}\n")
-                self._memory = mmap.mmap(file.fileno(), 0)
+        if self._descriptor is None:
+            self._descriptor = os.open(f"{self._base}.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o666)
         self._hits += 1
-        self._memory[self._number] = b"%*d" % (_DIGITS, self._hits)
+        os.pwrite(self._descriptor, self._text % self._hits, 0)
 
 
 _hit_file = cache(HitFile)  # a second registration goes on counting in the same file

@@ -75,7 +75,10 @@ def choose_profile(operator: "Operator", dispatch_key: str, platform: object) ->
         raise RuntimeError(f"unknown dispatch key {dispatch_key!r}; choose from {', '.join(known)}")
     profile = backends.named(platform)
     if profile is None:
-        profile = next((item for item in present_profiles() if key in _keys(item)), None)
+        chips = present_profiles()
+        # The default key is also what a call with no arguments gives, on whatever accelerator there is.
+        others = [item for item in chips if key == DEFAULT_KEY and item.device != "cpu"]
+        profile = next(iter([item for item in chips if key in _keys(item)] or others), None)
     elif key != DEFAULT_KEY and key not in _keys(profile):
         raise RuntimeError(f"{profile.name} has no dispatch key {key!r}; its keys are {', '.join(_keys(profile))}")
     if profile is None:

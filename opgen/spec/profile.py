@@ -98,6 +98,7 @@ class Profile(Model):
     title: str = Field(description="The chip's name in documents.")
     vendor: str = Field(description="The vendor's name in FlagGems.")
     aliases: tuple[str, ...] = Field((), description="Other names for this platform.")
+    family: str = Field("", description="A name that means this chip and the others that give it.")
     tag: Annotated[str, Field(pattern=r"^[a-z0-9_-]*$")] = Field("", description="In benchmark ids, if not the name.")
     device: Annotated[str, Field(pattern=r"^[a-z][a-z_]*$")] = Field(description="The type of a tensor's device.")
     dispatch_keys: tuple[Annotated[str, choice("dispatch key", DISPATCH_KEYS)], ...] = Field(
@@ -160,6 +161,12 @@ class Profiles(Mapping[str, Profile]):
         """Why a new platform cannot have `names`: each name must mean one chip."""
         taken = {name: self._spellings.get(_spelling(name)) for name in names}
         return [f"`{name}` already means {profile.name}" for name, profile in taken.items() if profile]
+
+    def all_named(self, text: str) -> list[Profile]:
+        """As the command line takes a name: a family is all its chips. In a spec, a name is one chip."""
+        family = [item for item in self.values() if item.family and _spelling(item.family) == _spelling(text)]
+        first = family[0] if family and _spelling(text) not in self._spellings else self.named(text)
+        return [first, *(item for item in family if item is not first)]
 
     def named(self, text: str) -> Profile:
         if profile := self._spellings.get(_spelling(text)):

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 _FENCED = re.compile(r"^ *(`{3,}|~{3,}).*?^ *\1", re.MULTILINE | re.DOTALL)
 _CODE_OR_ESCAPE = re.compile(r"\\.|(`+)[^\n]*?\1")
 _LINK = re.compile(r"\]\(\s*<?([^\s)>]+)|^ *\[[^\]^]+\]: +<?([^\s>]+)", re.MULTILINE)
+_LINK_TO_A_FILE = re.compile(r"\[[^\]]*\]\((?!http|mailto)([^\s#)]+)(?:#([^\s)]+))?\)")
 _ABSOLUTE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|/")
 
 
@@ -19,6 +20,20 @@ def broken_links(folder: Path) -> list[str]:
             link = inline or reference
             if not _ABSOLUTE.match(link) and (fault := _fault(page, unquote(link))):
                 faults.append(f"{page.relative_to(folder).as_posix()} links to {link}, {fault}")
+    return list(dict.fromkeys(faults))
+
+
+def links_that_flagos_refuses(folder: Path) -> list[str]:
+    """FlagOS-OP's CI reads links as plain text, inline code too, and knows no anchor but `<a id="...">`."""
+    faults = []
+    for page in sorted(folder.rglob("*.md")):
+        for name, anchor in _LINK_TO_A_FILE.findall(_prose(page)):
+            target, start = page.parent / name, f"{page.relative_to(folder).as_posix()} links to {name}"
+            tag = f'<a id="{anchor}"'
+            if not target.exists():
+                faults.append(f"{start}{anchor and '#'}{anchor}, which does not exist")
+            elif anchor and not (target.is_file() and tag in target.read_text("utf-8", errors="replace")):
+                faults.append(f"{start}#{anchor}, which FlagOS-OP's CI finds only as `{tag}></a>`; put that there")
     return list(dict.fromkeys(faults))
 
 

@@ -88,7 +88,7 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
             f'say what `{name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
             f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
         )
-    platforms = dict.fromkeys(workspace.profile(text).name for text in request.platforms or settings.platforms)
+    platforms = workspace.platforms(request.platforms or [workspace.profile(text).name for text in settings.platforms])
     lines = [
         f"name: {_scalar(name)}",
         f"schema: {_scalar(_schema(request))}",
@@ -147,7 +147,7 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
         original = replace(original, text=with_values(original.document, {"short_name": UNSET}))
     text = renamed(original.document, request.name)
     draft = SpecSource(path, with_schema_line(workspace, text), copies | SpecSource.read_folder(path))
-    for platform in request.platforms:
+    for platform in workspace.platforms(request.platforms):
         draft = with_added_platform(workspace, draft, platform, None)
     return draft
 

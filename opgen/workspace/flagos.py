@@ -68,7 +68,10 @@ def _catalog_entry(package: Package, catalog: Mapping[str, Any]) -> dict[str, ob
     for port in package.ports:
         if profiles := _their_profiles(port, families):
             entry = platforms.setdefault(port.profile.vendor, {"profiles": [], "implementation": port.kind})
-            entry["profiles"] += profiles
+            entry["profiles"] = list(dict.fromkeys(entry["profiles"] + profiles))
+    if _has_evidence_by_profile(catalog):
+        for entry in platforms.values():
+            entry["evidence"] = [{"profile": name, "level": "C0"} for name in entry["profiles"]]
     kinds = dict.fromkeys(entry["implementation"] for entry in platforms.values())
     return {
         "name": package.name,
@@ -82,10 +85,15 @@ def _catalog_entry(package: Package, catalog: Mapping[str, Any]) -> dict[str, ob
     }
 
 
+def _has_evidence_by_profile(catalog: Mapping[str, Any]) -> bool:
+    ports = [port for entry in _entries(catalog.get("operators")) for port in _mapping(entry.get("platforms")).values()]
+    return any(isinstance(_mapping(port).get("evidence"), list) for port in ports)
+
+
 def _their_profiles(port: Port, families: Mapping[str, Any]) -> list[str]:
     """The catalog takes only the profiles that it already has, under its own names for them."""
     profile = port.profile
     if not families:
         return [] if profile.device == "cpu" else [profile.name]
     current = _mapping(families.get(profile.vendor)).get("current_profiles") or ()
-    return [name for name in current if name in (profile.name, *profile.aliases)][:1]
+    return [name for name in current if name in (profile.name, profile.family, *profile.aliases)][:1]

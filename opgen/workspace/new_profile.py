@@ -18,7 +18,7 @@ from opgen.spec.values import format_bytes
 from opgen.workspace.workspace import Workspace, yaml_files
 
 # These say which chip it is, so they are not copied. Every other key is a claim about the chip.
-_IDENTITY = {"format", "name", "title", "aliases", "tag", "sources"}
+_IDENTITY = {"format", "name", "title", "aliases", "family", "tag", "sources"}
 _SIZES = ("size", "reserve", "prefetch", "alignment", "withheld")
 
 

@@ -118,6 +118,11 @@ class Workspace:
         with as_input_error():
             return self.profiles.named(name)
 
+    def platforms(self, names: Iterable[str]) -> list[str]:
+        """The platforms that the values of `--platform` mean, each once."""
+        with as_input_error():
+            return list(dict.fromkeys(profile.name for name in names for profile in self.profiles.all_named(name)))
+
     def load(self, drafts: Iterable[SpecSource] = ()) -> dict[str, Package]:
         return {package.name: package for package in self.packages(drafts)}
 

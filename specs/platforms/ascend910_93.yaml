@@ -2,6 +2,7 @@ name: ascend910_93
 title: Huawei Ascend 910_93 (Atlas A3)
 vendor: ascend
 aliases: ["910_93"]
+family: ascend910
 device: npu
 dispatch_keys: [AutogradPrivateUse1, PrivateUse1]
 module: {name: torch_npu, source: "Install CANN, then the torch-npu release that matches your torch."}

@@ -2,10 +2,11 @@ name: ascend910b
 title: Huawei Ascend 910B (Atlas A2)
 vendor: ascend
 aliases: [ascend910, 910b]
+family: ascend910
 device: npu
 dispatch_keys: [AutogradPrivateUse1, PrivateUse1]
 module: {name: torch_npu, source: "Install CANN, then the torch-npu release that matches your torch."}
-device_name: {pattern: "910B", example: Ascend910B1}
+device_name: {pattern: '910B\d', example: Ascend910B1}  # with no digit it is a chip of the first generation
 environment: {TASK_QUEUE_ENABLE: "0"}  # or a Triton launch can overtake operators that wait in the host's queue
 kernels: [ascendc, triton, torch, delegate]
 dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]

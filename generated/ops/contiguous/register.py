@@ -10,7 +10,7 @@ if find_spec("opgen_runtime") is None:  # run as a script, or loaded by path
     sys.path.append(str(Path(__file__).resolve().parents[2]))
 
 from opgen_runtime import registration
-from opgen_runtime.aliases import register_aliases
+from opgen_runtime.aliases import register_aliases, taking_impl
 from opgen_runtime.hits import call_count
 from opgen_runtime.loading import operator_at
 
@@ -19,6 +19,7 @@ OPERATOR = operator_at(FOLDER)
 CALL_COUNT = call_count(OPERATOR.name)
 
 
+@taking_impl(OPERATOR)
 def register_a1(dispatch_key="AutogradPrivateUse1", counter=None, platform=None):
     """Send calls of aten::contiguous on one platform to our kernel, in every grad mode.
 

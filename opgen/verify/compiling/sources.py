@@ -12,9 +12,11 @@ from types import ModuleType
 from typing import Any
 
 import triton.language as tl
+from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import KernelInterface
 
 _HEAD = "import triton\nimport triton.language as tl\n"
+_KERNELS = (KernelInterface, InterpretedFunction)  # in Triton 3.5 the second does not derive from the first
 
 
 def expression(value: Any) -> str:
@@ -75,7 +77,7 @@ class _Files:
         module, statements = self._module(namespace)
         if name in statements:
             return
-        function = value.fn if isinstance(value, KernelInterface) else value
+        function = value.fn if isinstance(value, _KERNELS) else value
         if isinstance(value, ModuleType) and _is_installed(value.__name__):
             statements[name] = f"import {value.__name__} as {name}"
         elif isinstance(value, ModuleType):
@@ -84,7 +86,7 @@ class _Files:
                 self._add(vars(value), attribute, vars(value)[attribute], attributes)
         elif inspect.isfunction(function) and _is_installed(function.__module__):
             statements[name] = f"from {function.__module__} import {function.__name__} as {name}"
-        elif isinstance(value, KernelInterface):
+        elif isinstance(value, _KERNELS):
             home = self.add_function(function)
             if home != module:
                 statements[name] = f"from {home} import {function.__name__} as {name}"

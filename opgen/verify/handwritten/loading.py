@@ -32,6 +32,7 @@ class Target:
     path: str
     device: str
     dispatch_key: str
+    chip_keys: Sequence[str]  # the chip's own, which the stand-in may not have
     platforms: Sequence[str]  # the names that its `register_a1` may know the platform by
     vendor_module: str | None
     dtypes: Sequence[str]

@@ -28,7 +28,7 @@ def verify_package(workspace: Workspace, path: Path, options: Options) -> list[C
     checks = [check_files(folder), check_platform_docs(folder, workspace.profiles.values())]
     # Its code may import what lies beside `ops/`, and must not find this workspace's operators under that name.
     repository = Workspace(folder.parents[1], Settings(output="."))
-    for profile in map(workspace.profile, dict.fromkeys(options.platforms)):
+    for profile in map(workspace.profile, options.platforms):
         with Sites(repository, options.seconds) as sites, tempfile.TemporaryDirectory() as scratch:
             site = sites.locate(profile, options.device)
             if site.absence and options.device:
@@ -98,7 +98,10 @@ class _Examination:
             "path": str(self.folder),
             "device": device,
             "dispatch_key": key.replace("CUDA", "PrivateUse1") if renamed else key,
-            "platforms": [*dict.fromkeys([profile.name, profile.vendor, *profile.aliases])],
+            "chip_keys": profile.dispatch_keys,
+            "platforms": [
+                *dict.fromkeys(filter(None, [profile.name, profile.vendor, profile.family, *profile.aliases]))
+            ],
             "vendor_module": profile.module and profile.module.name,
             "dtypes": [dtype for dtype in _DTYPES if dtype in profile.dtypes],
             "simulated": simulated,

@@ -10,7 +10,7 @@ from pathlib import Path
 from opgen.naming import platform_module
 from opgen.spec.evidence import LEVELS
 from opgen.spec.profile import Profile
-from opgen.verify.links import broken_links
+from opgen.verify.links import broken_links, links_that_flagos_refuses
 from opgen.verify.results import Check, verdict
 from opgen.verify.static import text_of
 
@@ -49,7 +49,8 @@ def check_platform_docs(folder: Path, profiles: Iterable[Profile]) -> Check:
         if text := platform_module(text_of(folder / "PLATFORM.md").lower()):
             unmentioned = [vendor for vendor, names in vendors.items() if not any(name in text for name in names)]
             faults += [f"PLATFORM.md says nothing of {vendor}; add a section for it" for vendor in unmentioned]
-    return verdict(folder.name, "platform_docs", faults + broken_links(folder), success)
+    faults += dict.fromkeys([*broken_links(folder), *links_that_flagos_refuses(folder)])
+    return verdict(folder.name, "platform_docs", faults, success)
 
 
 def _spellings(profiles: Iterable[Profile]) -> dict[str, set[str]]:

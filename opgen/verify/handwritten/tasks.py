@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
@@ -18,7 +18,7 @@ from opgen.verify.handwritten.trial import Trial, placed
 
 Report = dict[str, Any]
 
-_SIGNATURE = "(dispatch_key='AutogradPrivateUse1', counter=None, platform=None)"
+_USUAL_KEY = "AutogradPrivateUse1"
 _IMPORT_CURE = (
     "import the package's own modules relatively if `__package__` is set, and otherwise put its folder on `sys.path`"
 )
@@ -101,14 +101,23 @@ def packaging(target: Target, mode: str, file: str) -> Report:
     watch = Watch()
     register_a1 = _load(target, mode).register_a1
     notes = _eager_imports(target) if mode == "as a package" else []
-    parameters = inspect.signature(register_a1).parameters.values()
-    found = str(inspect.Signature([parameter.replace(annotation=parameter.empty) for parameter in parameters]))
-    faults = [] if found == _SIGNATURE else [f"register_a1 takes {found}; callers expect {_SIGNATURE}, so take that"]
+    faults = faults_of_signature(register_a1, target.chip_keys)
     if trials:
         faults += _faults_in_use(target, register_a1, trials)
     if faults:
         raise AssertionError("\n".join(faults))
     return {"called": bool(watch.hits), "notes": notes}
+
+
+def faults_of_signature(register_a1: Callable[..., Any], chip_keys: Sequence[str]) -> list[str]:
+    """The default key is the usual one or the chip's, and further parameters are optional."""
+    parameters = [item.replace(annotation=item.empty) for item in inspect.signature(register_a1).parameters.values()]
+    keys = [*(key for key in chip_keys if key.startswith("Autograd")), _USUAL_KEY]
+    expected = [f"(dispatch_key={key!r}, counter=None, platform=None)" for key in keys]
+    fixed = [item for item in parameters[3:] if item.kind not in (item.VAR_POSITIONAL, item.VAR_KEYWORD)]
+    if str(inspect.Signature(parameters[:3])) in expected and all(item.default is not item.empty for item in fixed):
+        return []
+    return [f"register_a1 takes {inspect.Signature(parameters)}; callers expect {expected[0]}, so take that"]
 
 
 def _first_valid(target: Target, name: str, samples: list[Sample]) -> list[Trial]:
