@@ -39,7 +39,7 @@ def test_a_copy_has_the_originals_figures_but_not_its_identity(project, opgen):
     profiles = Workspace.find(project.root).profiles
     for original in originals:
         copy = profiles[f"new-{original.name}"]
-        own = dict.fromkeys(["name", "title", "vendor", "aliases", "tag", "device_name", "sources"], True)
+        own = dict.fromkeys(["name", "title", "vendor", "aliases", "family", "tag", "device_name", "sources"], True)
         own["tiling"] = {"fast_launch"}
         assert copy.model_dump(exclude=own) == original.model_dump(exclude=own)
         assert {"memory", "tiling", "grid_limit"} <= set(copy.unverified)
