@@ -10,6 +10,7 @@ from opgen.lowering.values import python_tuple
 from opgen.naming import kernel_module
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
+from opgen.transcript import transcribe
 from opgen.translation import Phrase
 
 FLOAT32_LARGEST = 3.4028234663852886e38
@@ -64,15 +65,9 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
 
 
 def reference(operator: Operator) -> Source:
-    formula, context = _recipe(operator).formula, _forward(operator)
-    names = signature_of(operator).names
-    sources = []
-    for result in formula.results:
-        arguments = [names[name] for name in formula.dtype_sources(result)]
-        if groups := [python_tuple([names[name] for name in group]) for group in formula.floated(result)]:
-            arguments.append(f"floated=[{', '.join(groups)}]")
-        sources.append(", ".join(arguments))
-    return Source("reference.py", "torch/formula_reference.py.jinja", {**context, "dtype_sources": sources})
+    formula = _recipe(operator).formula
+    transcript = transcribe(formula.text, signature_of(operator).names, formula.tensors, {})
+    return Source("reference.py", "torch/formula_reference.py.jinja", {"transcript": transcript})
 
 
 def _recipe(operator: Operator) -> FormulaRecipe:
@@ -87,7 +82,6 @@ def _forward(operator: Operator) -> dict[str, object]:
         "operands": [signature.names[name] for name in (*recipe.formula.tensors, *recipe.formula.scalars)],
         "lines": _lines(forward, recipe, signature, spread=False),
         "results": [forward.text(root) for root in forward.roots],
-        "dtypes": [signature.scope.claim("dtype") for _ in forward.roots],
     }
 
 

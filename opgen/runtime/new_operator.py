@@ -47,8 +47,7 @@ class NewOperator(Operator):
         torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
 
     def composed(self, *arguments: Any) -> Any:
-        results = run_inside(self.reference, arguments)
-        return self.recipe.conform(results, arguments)
+        return run_inside(self.recipe.compose, (self.reference, arguments))
 
     def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
         self._pins[profile.device] = (self.backends.load(profile), counter)

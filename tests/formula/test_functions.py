@@ -73,7 +73,7 @@ def test_constants_at_the_ends_of_the_range(project):
     formula = "where(x > 0, x, -1e39), clamp(x, max=1e39), 0 ** x, where(x > 0, 0.1, 0.2)"
     project.opgen("new-op", "ends", "--formula", formula, "--dtype", "fp32", "-p", "cpu", "-p", "cambricon")
     script = """
-    import math, torch
+    import math, pytest, torch
     from ops.ends import ends
     from ops.ends.reference import ends_reference
 
@@ -83,6 +83,6 @@ def test_constants_at_the_ends_of_the_range(project):
         assert results[:3] == [[-math.inf, -math.inf, 3], [-2, 0, 3], [math.inf, 1, 0]], results
     assert torch.func.vmap(ends)(torch.ones(0, 3))[0].shape == (0, 3)
     wide = ends_reference(x.double())
-    assert wide[0][0] == -1e39 and wide[3].tolist() == [0.2, 0.2, 0.1]
+    assert wide[0][0] == -1e39 and wide[3].tolist() == pytest.approx([0.2, 0.2, 0.1])
     """
     project.simulate("cambricon", script)

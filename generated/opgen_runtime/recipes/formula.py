@@ -2,7 +2,7 @@
 # isort: skip_file
 """A call of a formula: how its tensors broadcast and promote, and the layout of its results."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ from ..gradients import as_tuple
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe
 from .strides import Shape, broadcast, broadcast_strides, dense_strides, memory_order
+
+_HALVES = (torch.float16, torch.bfloat16)
 
 
 class Operand(NamedTuple):
@@ -151,6 +153,14 @@ class Formula(Recipe):
 
     def fuses(self, arguments: Arguments) -> bool:
         return self.fake(arguments) is not None
+
+    def compose(self, reference: Callable[..., Any], arguments: Arguments) -> Any:
+        """In float32, as a kernel computes. In their own dtypes, the arguments only show those of the results."""
+        wide = [item.float() if getattr(item, "dtype", None) in _HALVES else item for item in arguments]
+        with torch.no_grad():
+            forms = as_tuple(self.fake(arguments) if self.fuses(arguments) else reference(*arguments))
+        results = [value.to(form.dtype) for value, form in zip(as_tuple(reference(*wide)), forms, strict=True)]
+        return self.conform(unpacked(results), arguments)
 
     def conform(self, results: Any, arguments: Arguments) -> Any:
         try:

@@ -45,6 +45,10 @@ class Recipe:
         """The operator as it is with the draws that gave `results`."""
         raise NotImplementedError
 
+    def compose(self, reference: Callable[..., Any], arguments: Arguments) -> Any:
+        """The results that the kernel would give, from torch's operators."""
+        return self.conform(reference(*arguments), arguments)
+
     def conform(self, results: Any, arguments: Arguments) -> Any:
         """Someone else's results, as `fake` promises them: contiguous, and sharing memory with nothing."""
         taken = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
