@@ -56,7 +56,7 @@ KERNEL_MUTANTS = {
         "wrong",
     ),
     "truncates_bf16": (STORE, STORE.replace("value", TRUNCATED), "elements are wrong"),
-    "overruns": (STORE, STORE.replace("mask=mask", "mask=offsets <= count"), "past its output"),
+    "overruns": (STORE, STORE.replace("mask=mask", "mask=offsets <= count"), "writes out of bounds"),
     "changes_its_input": (STORE, f"{STORE}; tl.store(x + offsets, value, mask=mask)", "changed"),
     "wrong_gradient": (GRADIENTS, GRADIENTS.replace("grad,", "grad * 1.05,"), "gradient"),
     "cut_gradient": (GRADIENTS, f"{GRADIENTS}[0], None", "gradient"),

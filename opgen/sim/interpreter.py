@@ -1,4 +1,4 @@
-"""Triton's interpreter, made fit to stand for a chip: right bfloat16, and the profile's limits.
+"""Triton's interpreter, made fit to stand for a chip: right bfloat16, checked bounds, and the profile's limits.
 
 This replaces private methods, so the `sim` extra bounds Triton's version. It also assumes that device memory is host
 memory, and must never be installed beside a real chip.
@@ -6,13 +6,18 @@ memory, and must never be installed beside a real chip.
 
 import math
 import threading
+import warnings
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy
 import torch
 import triton.language as tl
+from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
+
+from opgen.sim.accesses import Accesses
 
 # The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
 _ONE_LAUNCH = threading.RLock()
@@ -20,24 +25,57 @@ _ONE_LAUNCH = threading.RLock()
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     _mend_bfloat16()
+    warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
+    patched = _hasten()
+    accesses = Accesses()
+    accesses.install()
+    getattr(torch, torch._C._get_privateuse1_backend_name()).triton_accesses = accesses
     run, set_grid = GridExecutor.__call__, InterpreterBuilder.set_grid_dim
 
     def set_checked_grid(self: Any, *grid: int) -> None:
-        _check_grid(grid, grid_limit)
+        if accesses.count_programs(math.prod(grid)):
+            _check_grid(grid, grid_limit)
         set_grid(self, *grid)
 
-    def launch(self: Any, *arguments: Any, **options: Any) -> Any:
-        for argument in (*arguments, *options.values()):
-            if isinstance(argument, torch.Tensor):
-                _check_tensor(argument, dtypes)
-        with _ONE_LAUNCH, numpy.errstate(all="ignore"):  # a chip makes NaN and infinity in silence
-            return run(self, *arguments, **options)
+    def launch(self: Any, *arguments: Any, **options: Any) -> None:
+        named = [*zip(self.arg_names, arguments, strict=False), *options.items()]
+        tensors = [(name, tensor) for name, argument in named for tensor in _tensors(argument)]
+        for _, tensor in tensors:
+            _check_tensor(tensor, dtypes)
+        # A chip makes NaN and infinity in silence.
+        with _ONE_LAUNCH, numpy.errstate(all="ignore"), accesses.launching(self.fn.__name__, tensors):
+            patched.clear()
+            run(self, *arguments, **options)
 
     GridExecutor.__call__ = launch
     InterpreterBuilder.set_grid_dim = set_checked_grid
     # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
     GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
     GridExecutor._restore_args_dev = lambda *arguments: None
+
+
+def _hasten() -> set[int]:
+    """Drops two thirds of the interpreter's work. The result is to be cleared before each launch."""
+    # It works out whether each integer sum overflows, for an assertion that is switched off.
+    interpreter.interpreter_builder.options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+    patch, patched = interpreter._patch_lang, set[int]()
+
+    def patch_once(function: Any) -> Any:
+        """It patches all of `triton.language` again for each call of a helper, such as `tl.cdiv`."""
+        if id(function.__globals__) not in patched:
+            patched.add(id(function.__globals__))
+            return patch(function)
+
+    interpreter._patch_lang = patch_once
+    return patched
+
+
+def _tensors(argument: Any) -> list[torch.Tensor]:
+    """An argument may be a tuple, or wrap a tensor as a descriptor does."""
+    if isinstance(argument, tuple):
+        return [tensor for item in argument for tensor in _tensors(item)]
+    inner = getattr(argument, "base", argument)
+    return [inner] if isinstance(inner, torch.Tensor) else []
 
 
 def _check_grid(grid: Sequence[int], limit: int | None) -> None:

@@ -41,7 +41,9 @@ class GuardedAllocations(TorchFunctionMode):
         )
         buffer[_MARGIN:-_MARGIN] = _POISON
         self._buffers.append(buffer.to(result.device))
-        return result.set_(self._buffers[-1].untyped_storage(), _MARGIN // size, result.shape, result.stride())
+        storage: Any = self._buffers[-1].untyped_storage()
+        storage.guard_bytes = _MARGIN  # so that the stand-in sees a read there too
+        return result.set_(storage, _MARGIN // size, result.shape, result.stride())
 
     def check(self, label: str) -> None:
         for buffer in self._buffers:
