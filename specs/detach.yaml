@@ -11,6 +11,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 tolerance: {rule: alias}
 cases:
   groups:

@@ -12,6 +12,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 cases:
   shapes: [[256], [7, 129], [4, 16, 33], [2, 3, 8, 16]]
   seeds: 6

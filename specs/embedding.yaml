@@ -21,6 +21,7 @@ platforms:
   p800-kunlunxin: {kernel: delegate}
   cambricon: {kernel: delegate}
   ascend910b: {kernel: delegate}
+  ascend910_93: {kernel: delegate}
 cases:
   shapes: [[16], [4, 7], [2, 3, 5]]
   sizes: {rows: [32, 128], width: [16, 64]}

@@ -10,6 +10,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 tolerance: {rule: metadata}
 cases:
   arguments: {size: "leading, last", dtype: dtype, device: device}

@@ -9,6 +9,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 tolerance: {rule: bitwise}
 cases:
   shapes: [[], [1], [1, 1, 1]]

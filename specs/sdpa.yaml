@@ -15,6 +15,8 @@ platforms:
   ascend910b:
     kernel: custom
     notes: A Triton forward with an online softmax. Dropout, and heads wider than 256, go to the native kernel.
+  ascend910_93: {kernel: delegate}
+  ascend950: {kernel: delegate}
 cases:  # within what every vendor's kernel takes, so no row without keys and no scale below zero
   seeds: 5
   sizes: {batch: 1, heads: 2, key_heads: 2, queries: 17, keys: 17, width: [16, 40]}

@@ -11,6 +11,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 cases:
   sizes: {batch: 1, heads: 2, key_heads: 2, queries: 17, keys: 17, width: [16, 40]}
   arguments:

@@ -10,6 +10,8 @@ platforms:
   cambricon:
   p800-kunlunxin:
   ascend910b:
+  ascend910_93:
+  ascend950:
 bench:
   shapes: [[64, 1024], [1024, 4096]]
   dtypes: [float16]

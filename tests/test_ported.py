@@ -58,7 +58,7 @@ def test_every_operator_loads_and_runs_in_one_process_with_no_device(repository)
 
 @pytest.fixture(scope="module")
 def ported(shared_project):
-    """Every operator, copied from the catalogue by porting it to one more chip."""
+    """Every operator, copied from the catalogue."""
     shared_project.opgen("add-platform", *FEWEST_CASES, "--platform", "ascend950")
     return shared_project
 
@@ -143,10 +143,10 @@ def test_a_spec_that_cannot_hold_is_refused(repository, project, opgen, name, ol
     assert message in " ".join(opgen("generate", status=2).split())
 
 
-def test_a_new_chip_keeps_the_vendors_attention_where_the_others_do(ported):
-    entries = {
-        name: yaml.safe_load(ported.read(f"specs/{name}.yaml"))["platforms"]["ascend950"] for name in FEWEST_CASES
-    }
+def test_a_new_chip_keeps_the_vendors_attention_where_the_others_do(project, opgen):
+    names = ["clone", "embedding", "item", "sdpa", "sdpa_math"]
+    opgen("add-platform", *names, "--platform", "thead-ppu")
+    entries = {name: yaml.safe_load(project.read(f"specs/{name}.yaml"))["platforms"]["thead-ppu"] for name in names}
     assert [name for name, entry in entries.items() if entry and "kernel" in entry] == ["sdpa"]
     assert entries["sdpa"]["kernel"] == "delegate"
 

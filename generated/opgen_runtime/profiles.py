@@ -35,6 +35,8 @@ class Profile:
     synchronization: str
     environment: dict[str, str]
     missing: tuple[str, ...]
+    format_query: str = ""  # the module's function that gives a tensor's format
+    plain_formats: tuple[int, ...] = ()
     family: str = ""  # a name for this chip and its siblings
     tag: str = ""  # stands for the name in the ids of benchmarks
     simulated: bool = False
@@ -114,7 +116,7 @@ def known_profiles() -> dict[str, Profile]:
 
 
 def _profile(entry: dict[str, Any]) -> Profile:
-    entry.update({key: tuple(entry[key]) for key in ("aliases", "dispatch_keys", "missing")})
+    entry.update({key: tuple(entry[key]) for key in ("aliases", "dispatch_keys", "missing", "plain_formats")})
     profile = Profile(**entry)
     if os.environ.get(SIMULATED_VARIABLE) != profile.name:
         return profile

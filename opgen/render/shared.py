@@ -13,12 +13,15 @@ from opgen.spec.profile import Profile, Profiles
 
 def runtime_profile(profile: Profile) -> dict[str, object]:
     """The part of a profile that generated code reads."""
+    formats = profile.module and profile.module.formats
     return {
         **profile.model_dump(
             include={"name", "vendor", "aliases", "family", "tag", "device", "dispatch_keys", "environment", "missing"}
         ),
         "module": profile.module and profile.module.name,
         "module_source": profile.module and profile.module.source,
+        "format_query": formats.query if formats else "",
+        "plain_formats": formats.plain if formats else (),
         "device_pattern": profile.device_name.pattern,
         "synchronization": profile.synchronize,
     }

@@ -26,7 +26,7 @@ def install(settings: Mapping[str, Any]) -> None:
     # A backward thread that outlives the interpreter aborts the process at exit.
     torch.autograd.set_multithreading_enabled(False)
     if settings["module"]:
-        sys.modules[settings["module"]] = vendor_module(settings["module"], device)
+        sys.modules[settings["module"]] = vendor_module(settings["module"], device, settings["formats"])
     if settings["ascendc"]:
         getattr(torch, device).ascendc_model = Model(**settings["ascendc"])
     library = torch.library.Library("aten", "IMPL")

@@ -21,8 +21,9 @@ def stand_in_device(profile: Profile) -> str:
 def real_environment(profile: Profile | None, output: Path) -> dict[str, str]:
     """With the output folder importable."""
     paths = [str(output), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    chip = {**profile.environment, "OPGEN_DEVICE": profile.device} if profile else {}
-    return {**os.environ, **chip, "PYTHONPATH": os.pathsep.join(paths)}
+    # A profile's variables yield to the shell's, as they do in a user's process.
+    defaults, chip = (profile.environment, {"OPGEN_DEVICE": profile.device}) if profile else ({}, {})
+    return {**defaults, **os.environ, **chip, "PYTHONPATH": os.pathsep.join(paths)}
 
 
 def ascendc_settings(profile: Profile) -> dict[str, object] | None:
@@ -43,6 +44,7 @@ def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
         "device": device,
         "device_name": profile.device_name.example or profile.title,
         "module": profile.module and profile.module.name,
+        "formats": profile.module and profile.module.formats and profile.module.formats.model_dump(),
         "grid_limit": profile.grid_limit,
         "dtypes": profile.dtypes,
         "ascendc": ascendc_settings(profile),

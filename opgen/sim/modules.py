@@ -1,16 +1,22 @@
 """The Python modules that a vendor's torch brings, such as `torch.npu` and `torch_npu`, for the stand-in."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import ModuleType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 
 
 def device_module(device: str, name: str, dtypes: Collection[str]) -> ModuleType:
+    stream_type = type("Stream", (torch.Stream,), {f"{device}_stream": 0})  # the raw handle, as in `cuda_stream`
+
+    def current_stream(device: object = None) -> object:
+        stream = torch.accelerator.current_stream()
+        return stream_type(stream.stream_id, stream.device_index, stream.device_type)
+
     return _module(
         f"torch.{device}",
         is_available=lambda: True,
@@ -27,8 +33,8 @@ def device_module(device: str, name: str, dtypes: Collection[str]) -> ModuleType
         is_bf16_supported=lambda: "bfloat16" in dtypes,
         Stream=torch.Stream,
         Event=torch.Event,
-        current_stream=torch.accelerator.current_stream,
-        default_stream=torch.accelerator.current_stream,
+        current_stream=current_stream,
+        default_stream=current_stream,
         set_stream=torch.accelerator.set_stream,
         stream=lambda stream: stream or nullcontext(),
         # Random operators fall back to the CPU, so its generator is the device's.
@@ -39,7 +45,7 @@ def device_module(device: str, name: str, dtypes: Collection[str]) -> ModuleType
     )
 
 
-def vendor_module(name: str, device: str) -> ModuleType:
+def vendor_module(name: str, device: str, formats: Mapping[str, Any] | None) -> ModuleType:
     """Libraries import the vendor's own operators, such as `npu_fusion_attention`, even where they never call them."""
 
     def find(attribute: str) -> Callable[..., NoReturn]:
@@ -51,7 +57,8 @@ def vendor_module(name: str, device: str) -> ModuleType:
 
         return refuse
 
-    return _module(name, __getattr__=find)
+    query = {formats["query"]: lambda tensor: formats["plain"][0]} if formats else {}
+    return _module(name, __getattr__=find, **query)
 
 
 def _module(name: str, **members: object) -> ModuleType:

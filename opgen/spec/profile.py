@@ -39,9 +39,22 @@ def _pattern(text: str) -> str:
     return text
 
 
+class Formats(Model):
+    query: Annotated[str, AfterValidator(check_argument_name)] = Field(
+        description="The module's function that gives the number of a tensor's format."
+    )
+    plain: tuple[int, ...] = Field(min_length=1, description="The formats whose memory is what the strides say.")
+
+
 class VendorModule(Model):
+    """Keys that a profile leaves out are as opgen's own profiles have them for the same module."""
+
     name: Annotated[str, AfterValidator(check_argument_name)] = Field(description="The module that adds the device.")
     source: str = Field(description="Where a user gets it, as a sentence.")
+    queues_operators: bool = Field(
+        False, description="Whether its operators wait in a queue on the host, which a Triton launch can overtake."
+    )
+    formats: Formats | None = Field(None, description="For a module that keeps tensors in private formats.")
 
 
 class DeviceName(Model):

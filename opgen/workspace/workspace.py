@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from opgen.render.renderer import Renderer
 from opgen.resources import CATALOGUE
 from opgen.spec.base import validate
 from opgen.spec.document import Document, normalised, parse_document, read_text, shown
-from opgen.spec.profile import Profile, Profiles
+from opgen.spec.profile import Profile, Profiles, VendorModule
 from opgen.workspace.loading import Loading, misnamed
 from opgen.workspace.settings import Settings, find_settings
 
@@ -107,7 +107,7 @@ class Workspace:
                 clashes = Profiles(profiles).clashes([profile.name, *profile.aliases])
                 problems += misnamed(document)
                 problems += [document.problem(clash, ("aliases",)) for clash in clashes]
-                profiles.append(profile)
+                profiles.append(profile if path.is_relative_to(CATALOGUE) else _with_known_module(profile))
             except InputError as error:
                 problems += error.problems
         if problems:
@@ -165,3 +165,18 @@ def select(packages: Mapping[str, Package], names: Iterable[str]) -> list[Packag
     wanted = list(dict.fromkeys(names)) or list(packages)
     check_operators(wanted, packages)
     return [packages[name] for name in wanted]
+
+
+def _with_known_module(profile: Profile) -> Profile:
+    """What makes a vendor's module unsafe holds on each of its chips, whether or not a user's profile says so."""
+    if profile.module is None or (known := _known_modules().get(profile.module.name)) is None:
+        return profile
+    stated = {key: getattr(profile.module, key) for key in profile.module.model_fields_set}
+    return profile.model_copy(update={"module": known.model_copy(update=stated)})
+
+
+@cache
+def _known_modules() -> dict[str, VendorModule]:
+    paths = yaml_files(CATALOGUE / "platforms").values()
+    profiles = [validate(Profile, parse_document(path, read_text(path))) for path in paths]
+    return {profile.module.name: profile.module for profile in profiles if profile.module}

@@ -5,9 +5,12 @@ aliases: ["910_93"]
 family: ascend910
 device: npu
 dispatch_keys: [AutogradPrivateUse1, PrivateUse1]
-module: {name: torch_npu, source: "Install CANN, then the torch-npu release that matches your torch."}
+module:
+  name: torch_npu
+  source: Install CANN, then the torch-npu release that matches your torch.
+  queues_operators: true  # unless TASK_QUEUE_ENABLE was 0 when it started, which it does not tell
+  formats: {query: get_npu_format, plain: [0, 1, 2, 30]}  # NCHW, NHWC, ND and NCDHW
 device_name: {pattern: "910_93", example: Ascend910_9391}
-environment: {TASK_QUEUE_ENABLE: "0"}  # or a Triton launch can overtake operators that wait in the host's queue
 kernels: [ascendc, triton, torch, delegate]
 dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]
 memory: {name: UB, size: 192KiB, reserve: 8KiB}
@@ -25,4 +28,4 @@ sources:
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
   tiling: One program for each vector core of the largest model, from CANN's platform configuration files. The alignment is measured with ascendnpu-ir 1.2.
   ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit.
-  environment: FlagOS-OP's known issues for Ascend.
+  module: The source of torch_npu 2.10, and FlagOS-OP's known issues for Ascend.

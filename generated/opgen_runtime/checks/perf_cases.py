@@ -36,8 +36,8 @@ def cases_of(folder: Path, platform: object) -> list[PerfCase]:
     profile = operator.backends.choose(platform)
     tag = profile.tag or str(getattr(platform, "name", platform or profile.name))
     names = {f"{tag}.forward": "ours", "native.forward": "native"}
-    if operator.backends.load(profile).TARGET.kernel in _LEVELS:
-        levels = [level for level in _LEVELS if level != "triton" or profile.device != "cpu"]
+    if (kernel := operator.backends.load(profile).TARGET.kernel) in _LEVELS:
+        levels = dict.fromkeys([kernel, "torch"])  # another chip's Triton kernel has tiles that may not fit this one
         names |= {level: level for level in levels if variant(operator, profile, level)} | {"reference": "reference"}
     return [_case(folder, f"ops.{operator.name}.{suffix}", name) for suffix, name in names.items()]
 

@@ -4,7 +4,7 @@
 
 import torch
 
-from opgen_runtime import Target, Tiling
+from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
 from . import triton_level as implementation
@@ -20,6 +20,8 @@ TARGET = Target(
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=False)
+@precautions.in_launch_order(TARGET)
 def forward(self, src, non_blocking):
     return implementation.forward(TARGET, self, src, non_blocking)
 

@@ -24,10 +24,11 @@ BACKENDS = Backends(
         "p800-kunlunxin": Listing("p800_kunlunxin", "AutogradCUDA"),
         "cambricon": Listing("cambricon", "AutogradPrivateUse1"),
         "ascend910b": Listing("ascend910b", "AutogradPrivateUse1"),
+        "ascend910_93": Listing("ascend910_93", "AutogradPrivateUse1"),
     },
     short_name="embedding",
 )
-PLATFORM = "multi(cpu,cuda,p800-kunlunxin,cambricon,ascend910b)"
+PLATFORM = "multi(cpu,cuda,p800-kunlunxin,cambricon,ascend910b,ascend910_93)"
 SUPPORTED_DEVICE_TYPES = BACKENDS.device_types
 DISPATCH_KEYS = BACKENDS.dispatch_keys
 

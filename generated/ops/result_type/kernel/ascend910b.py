@@ -4,7 +4,7 @@
 
 import torch
 
-from opgen_runtime import Target
+from opgen_runtime import Target, precautions
 from opgen_runtime.aliases import backend_aliases
 
 from . import torch_level as implementation
@@ -20,6 +20,7 @@ TARGET = Target(
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=False)
 def forward(tensor, other):
     return implementation.forward(TARGET, tensor, other)
 

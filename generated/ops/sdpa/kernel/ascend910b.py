@@ -4,7 +4,7 @@
 
 import torch
 
-from opgen_runtime import Target, Tiling
+from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
 from . import custom_ascend910b as implementation
@@ -21,6 +21,8 @@ TARGET = Target(
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=False)
+@precautions.in_launch_order(TARGET)
 def forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa):
     return implementation.forward(TARGET, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 

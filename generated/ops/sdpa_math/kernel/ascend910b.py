@@ -4,7 +4,7 @@
 
 import torch
 
-from opgen_runtime import Target
+from opgen_runtime import Target, precautions
 from opgen_runtime.aliases import backend_aliases
 
 from . import torch_level as implementation
@@ -20,6 +20,7 @@ TARGET = Target(
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=False)
 def forward(query, key, value, attn_mask, dropout_p, is_causal, dropout_mask, scale, enable_gqa):
     return implementation.forward(TARGET, query, key, value, attn_mask, dropout_p, is_causal, dropout_mask, scale, enable_gqa)
 

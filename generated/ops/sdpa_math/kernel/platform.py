@@ -24,10 +24,12 @@ BACKENDS = Backends(
         "cambricon": Listing("cambricon", "AutogradPrivateUse1"),
         "p800-kunlunxin": Listing("p800_kunlunxin", "AutogradCUDA"),
         "ascend910b": Listing("ascend910b", "AutogradPrivateUse1"),
+        "ascend910_93": Listing("ascend910_93", "AutogradPrivateUse1"),
+        "ascend950": Listing("ascend950", "AutogradPrivateUse1"),
     },
     short_name="sdpa_math",
 )
-PLATFORM = "multi(cpu,cuda,cambricon,p800-kunlunxin,ascend910b)"
+PLATFORM = "multi(cpu,cuda,cambricon,p800-kunlunxin,ascend910b,ascend910_93,ascend950)"
 SUPPORTED_DEVICE_TYPES = BACKENDS.device_types
 DISPATCH_KEYS = BACKENDS.dispatch_keys
 

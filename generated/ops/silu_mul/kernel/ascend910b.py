@@ -4,7 +4,7 @@
 
 import torch
 
-from opgen_runtime import Target, Tiling
+from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
 from . import ascendc_level as implementation
@@ -21,10 +21,12 @@ TARGET = Target(
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=True)
 def forward(x, y):
     return implementation.forward(TARGET, x, y)
 
 
+@precautions.in_plain_formats(TARGET, copies=True)
 def backward(needs, grad, x, y):
     return implementation.backward(TARGET, needs, grad, x, y)
 
