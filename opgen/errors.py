@@ -58,6 +58,14 @@ class SpecError(Exception):
         self.path: KeyPath = path
 
 
+class FileError(SpecError):
+    """A fault at one place of a file in `specs/<op>/`, which is named from there."""
+
+    def __init__(self, message: str, file: str, line: int = 1, column: int = 1) -> None:
+        super().__init__(message)
+        self.place = Location(file, line, column)
+
+
 @contextmanager
 def as_input_error() -> Iterator[None]:
     """For checking an option with a validator of specs, which raises ValueError."""

@@ -63,7 +63,6 @@ Delivery checklist of `{1}`: '`{1}` 交付检查清单'
 : '**平台文档**：[PLATFORM.md](PLATFORM.md) 中每个平台各有一节，[MERGE.md](MERGE.md) 列出移植步骤。'
 '**Signature**: each port is signed by the author of its commit.': '**署名**：每个移植都由其提交的作者署名。'
 Porting `{1}` to another platform: 把 `{1}` 移植到其他平台
-'It has {1}. To add one:': 现有平台：{1}。添加平台：
 Step: 步骤
 What it takes: 要做的事
 Who does it: 由谁完成
@@ -103,8 +102,6 @@ Use: 用法
 the kernel of the tensors' platform, with autograd: 运行张量所在平台的内核，支持自动微分
 each call of {1} that the kernel serves adds 1 to counter["n"]: 内核每处理一次 {1} 调用，counter["n"] 加 1
 'This operator cannot be registered: `register_a1` checks its arguments and then raises `NotImplementedError`.': 此算子无法注册：`register_a1` 检查参数后抛出 `NotImplementedError`。
-Calls that the kernel does not support go to the native kernel, and add 1 to `counter["fallback"]`.: 内核不支持的调用交给原生内核，并使 `counter["fallback"]` 加 1。
-Importing defines `torch.ops.{1}.{2}`. A call that the kernel does not support is an error.: 导入时即定义 `torch.ops.{1}.{2}`。内核不支持的调用会报错。
 Differences from the native operator: 与原生算子的差异
 Platforms: 平台
 Platform: 平台
@@ -121,8 +118,6 @@ Three levels: 三级测试
 Golden data: 黄金数据
 Performance: 性能
 Times native speed: 相对原生的速度倍数
-? '`opgen verify {1} --platform PLATFORM --record` fills in a row. A row is stale once that platform''s kernel, tiling or cases have changed. Simulation runs the same code on a stand-in, and is no test of the chip.'
-: '`opgen verify {1} --platform PLATFORM --record` 会填写一行。该平台的内核、分块或用例一旦改变，这一行即过期。模拟是在替身设备上运行同一份代码，不等于在芯片上测试。'
 Report: 报告
 '[test-report.md](reports/test-report.md)': '[test-report.md](reports/test-report.md)'
 the three test levels: 三级测试
@@ -173,7 +168,6 @@ one hit for each call in grad mode, `no_grad` and `inference_mode`: 在梯度模
 the results and gradients of a small model that calls it: 调用它的小模型的结果与梯度
 '`{1}` on {2}': '{2} 上的 `{1}`'
 This platform is not measured. `opgen verify {1} --platform {2} --record` records it.: 此平台尚未测量。`opgen verify {1} --platform {2} --record` 会记录结果。
-'The record of {1} is stale: the kernel, tiling or cases have changed since.': '{1} 的记录已过期：此后内核、分块或用例有所改变。'
 Recorded on {1}, on the chip.: 记录于 {1}，在芯片上运行。
 Recorded on {1}, in simulation, which is no test of the chip.: 记录于 {1}，在模拟中运行，不等于在芯片上测试。
 Check: 检查项
@@ -292,7 +286,6 @@ it passed only in simulation, and {reason}; the chip's owner runs `{command}`: �
 there is no record from the chip: 没有来自芯片的记录
 its record lacks this check: 其记录中没有此项检查
 its record is stale: 其记录已过期
-'the record of {date} is stale: the kernel, tiling or cases have changed since': '{date} 的记录已过期：此后内核、分块或用例有所改变'
 a fresh record of {date} is from {chip}: '{date} 有一份来自 {chip} 的未过期记录'
 the record: 记录
 Compiled with no device: 无设备编译
@@ -317,3 +310,34 @@ there is no {folder}; run `opgen generate`: 没有 {folder}；请运行 `opgen g
 MERGE.md lacks the {count} steps of a port: MERGE.md 缺少移植的 {count} 个步骤
 the vendor's operator did not run; torch's CPU kernel stood in: 厂商的算子没有运行，由 torch 的 CPU 内核代替
 needs the chip ({absence}): 需要芯片（{absence}）
+Calls that the kernel does not serve: 内核不处理的调用
+Each adds 1 to `counter["fallback"]`, and to its reason in `registration.fallbacks`.: 每次这样的调用都使 `counter["fallback"]` 加 1，并按原因计入 `registration.fallbacks`。
+Importing defines `torch.ops.{1}.{2}`.: 导入时即定义 `torch.ops.{1}.{2}`。
+'It has {1}. Another is added like this one:': 现有平台：{1}。添加其他平台的方法如下例：
+On {1}, {2}.: 在 {1} 上，{2}。
+Repeat those with `--soc` for {1}.: 带 `--soc` 的步骤还需对 {1} 各执行一次。
+'The record of {1} is stale: the code or the cases have changed since.': '{1} 的记录已过期：此后代码或用例有所改变。'
+'These are an error:': 以下调用会报错：
+'These arguments get no gradient: `{1}`.': 以下参数没有梯度：`{1}`。
+'These go to the native kernel:': 以下调用交给原生内核：
+'These run the [reference](reference.py):': 以下调用运行[参考实现](reference.py)：
+? '`opgen verify {1} --record` fills in the rows. A row is stale once the cases have changed, or any code that its platform runs, the runtime''s included. Simulation runs the same code on a stand-in, and is no test of the chip.'
+: '`opgen verify {1} --record` 会填写各行。用例或该平台运行的任何代码（包括运行时）一旦改变，这一行即过期。模拟是在替身设备上运行同一份代码，不等于在芯片上测试。'
+'`{name}` other than {value}': '`{name}` 不是 {value}'
+a Python number in place of a tensor, and for a composite operator a subclass or a transform: 以 Python 数值代替张量；对复合算子，还有张量子类和函数变换
+a destination whose elements may share memory, with each other or with the source: 目标张量的元素之间或与源张量之间可能共用内存
+a dtype that the table of platforms does not list, or tensors on two devices: 平台表中未列出的数据类型，或张量位于两个设备上
+a layout or a cast that [PLATFORM.md](PLATFORM.md) says the chip lacks: '[PLATFORM.md](PLATFORM.md) 指明芯片不支持的布局或类型转换'
+a table without two dimensions, or indices that are neither int32 nor int64: 表不是二维的，或索引既非 int32 也非 int64
+custom (starter): custom（初始版本）
+forward-mode derivatives, and `torch.func` transforms that differentiate: 前向模式求导，以及涉及求导的 `torch.func` 变换
+in a Triton kernel, a cast from floating point to an integer: 在 Triton 内核中，从浮点数到整数的转换
+in a `torch` kernel, what `supports` in [reference.py](reference.py) rejects: 在 `torch` 内核中，被 [reference.py](reference.py) 的 `supports` 拒绝的调用
+'nothing to draw: no training, a probability of 1 or out of range, or no element': 无需抽样：不在训练模式、概率为 1 或越界，或没有元素
+on that chip: 在该芯片上运行
+'on {platform}: {reason}': 在 {platform} 上：{reason}
+results that differ in shape, and a reduction over empty rows or over a tensor narrower than the rest: 各结果形状不同，或对空行、对比其他张量更窄的张量做归约
+tensors of mixed or integer dtypes, and a result that the native operator lays out differently: 张量的数据类型不一致或为整数，或原生算子的结果布局不同
+the custom kernel is still its starter, a copy of the generated `{kind}` kernel: 自定义内核仍是初始版本，即生成的 `{kind}` 内核的副本
+the custom kernel is still its starter, which only calls the reference: 自定义内核仍是初始版本，只调用参考实现
+'the record of {date} is stale: the code or the cases have changed since': '{date} 的记录已过期：此后代码或用例有所改变'

@@ -7,9 +7,10 @@ import shutil
 import pytest
 from conftest import Project
 
-from opgen.render.package import render_package
-from opgen.render.reports import Standing, fingerprint
-from opgen.verify.static import reader
+from opgen.render.package import port_code
+from opgen.resources import RUNTIME, TEMPLATES
+from opgen.verify.records import standing_on_disk
+from opgen.workspace.plan import Plan
 from opgen.workspace.workspace import Workspace
 
 SPEC = """
@@ -51,8 +52,9 @@ def reviewer(copy):
 
 def fresh_platforms(project):
     workspace = Workspace.find(project.root)
-    package, files = workspace.load()["twice"], reader(workspace.package_folder("twice"))
-    return [port.name for port in package.ports if Standing.of(package, port, files).is_fresh]
+    package, plan = workspace.load()["twice"], Plan(workspace)
+    plan.add_generated([package])
+    return [port.name for port in package.ports if standing_on_disk(plan, package, port).is_fresh]
 
 
 def test_reports_say_not_measured_until_there_is_a_record(recorded, shared_project):
@@ -143,6 +145,58 @@ def test_neither_language_nor_line_ends_do_but_an_edit_on_disk_does(copy):
     assert fresh_platforms(copy) == ["cpu"]
 
 
+@pytest.mark.parametrize(
+    ("name", "fresh"),
+    [
+        ("opgen_runtime/new_operator.py", []),
+        ("ops/twice/definition.py", []),
+        ("opgen_runtime/launch/launcher.py", ["cpu", "cambricon"]),  # which neither torch kernel runs
+    ],
+)
+def test_an_edit_to_shared_code_on_disk_reaches_the_ports_that_run_it(copy, name, fresh):
+    copy.edit(f"generated/{name}", "\nfrom ", "\nimport os\nfrom ")
+    assert fresh_platforms(copy) == fresh
+
+
+def test_a_release_that_changes_the_runtime_makes_a_record_stale_and_fails_nothing(reviewer, tmp_path):
+    release = Project(tmp_path / "release")
+    for folder in (RUNTIME.parent, TEMPLATES, TEMPLATES.with_name("specs")):
+        shutil.copytree(folder, release.root / folder.name)
+    release.edit("opgen/runtime/dispatch.py", "THREAD = _Thread()", "THREAD = (_Thread())")
+    record = json.loads(reviewer.read(RECORD))
+    record["checks"]["golden"]["status"] = "fail"
+    reviewer.write(RECORD, json.dumps(record))
+
+    def upgraded(*arguments, **options):
+        return reviewer.opgen(*arguments, environment={"PYTHONPATH": str(release.root)}, **options).stdout
+
+    upgraded("generate")
+    assert "| torch | stale | stale |" in reviewer.read("generated/ops/twice/REPORT.md")
+    assert "is stale" in upgraded("verify", "--platform", "cambricon")
+
+
+def test_a_port_is_bound_to_every_runtime_module_that_its_calls_load(project, opgen):
+    opgen("init")
+    opgen("new-op", "twice", "--formula", "2 * x", "-p", "cambricon", "-p", "ascend910b")
+    script = """
+        import glob, pathlib, runpy, sys, torch
+
+        operator = runpy.run_path(*glob.glob("generated/**/twice/register.py", recursive=True))["OPERATOR"]
+        operator.dispatch(torch.ones(3).to("mlu").requires_grad_()).sum().backward()
+        print(*(getattr(module, "__file__", None) for module in list(sys.modules.values())), sep="\\n")
+    """
+    workspace = Workspace.find(project.root)
+    files = project.simulate("cambricon", script).stdout.splitlines()
+    loaded = {name.removeprefix(f"{workspace.runtime}/") for name in files if name.startswith(f"{workspace.runtime}/")}
+    package = workspace.load()["twice"]
+    triton, ascendc = (port_code(workspace.renderer, package, port) for port in package.ports)
+
+    assert "launch/launcher.py" in loaded
+    assert loaded <= set(triton.runtime)
+    assert "launch/launcher.py" not in ascendc.runtime
+    assert "ascendc/op_host/twice_tiling.cpp" in ascendc.package
+
+
 @pytest.mark.parametrize("kernel", ["triton", "ascendc"])
 def test_a_chip_is_bound_to_its_own_tiling_and_not_to_its_neighbours(project, kernel):
     workspace = Workspace.find(project.root)
@@ -150,7 +204,7 @@ def test_a_chip_is_bound_to_its_own_tiling_and_not_to_its_neighbours(project, ke
     def hash_with(platforms):
         project.write("specs/twice.yaml", f"name: twice\nformula: x * 2\nplatforms: {{{platforms}}}\n")
         package = workspace.load()["twice"]
-        return fingerprint(package.port("ascend910b"), render_package(workspace.renderer, package).get)
+        return port_code(workspace.renderer, package, package.port("ascend910b")).fingerprint
 
     alone = hash_with(f"ascend910b: {{kernel: {kernel}}}")
     assert hash_with(", ".join(f"ascend{name}: {{kernel: {kernel}}}" for name in ("950", "910b", "910_93"))) == alone

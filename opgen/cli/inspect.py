@@ -7,6 +7,7 @@ import typer
 
 from opgen.cli.common import Platform, current_workspace, print_table
 from opgen.cli.completion import any_operator
+from opgen.render.starters import kernel_labels, starter_notes
 from opgen.resources import CATALOGUE
 from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
@@ -27,10 +28,12 @@ def explain(
 
 def _explain(workspace: Workspace, source: SpecSource, profile: Profile) -> None:
     draft = with_added_platform(workspace, source, profile.name, None)
-    port = workspace.package(draft).port(profile.name)
+    package = workspace.package(draft)
+    port = package.port(profile.name)
     assert port
+    kernel = starter_notes(workspace.renderer, package).get(port.name, port.kind)
     print(f"{source.name} on {profile.title}" + ("" if draft is source else ", as `add-platform` would make it"))
-    rows = {"Kernel": port.kind, "Dtypes": ", ".join(port.platform.dtypes), "Dispatch key": port.dispatch_key}
+    rows = {"Kernel": kernel, "Dtypes": ", ".join(port.platform.dtypes), "Dispatch key": port.dispatch_key}
     print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:
         print(f"  - {GAPS[gap]}")
@@ -41,14 +44,18 @@ def list_operators() -> None:
     workspace = current_workspace()
     packages = workspace.load()
     platforms = list(dict.fromkeys(port.name for package in packages.values() for port in package.ports))
-    rows = [
-        [name, *(port.kind if (port := package.port(platform)) else "-" for platform in platforms)]
-        for name, package in sorted(packages.items())
-    ]
+    rows, remarks = [], list[str]()
+    for name, package in sorted(packages.items()):
+        notes = starter_notes(workspace.renderer, package)
+        labels = kernel_labels(package, notes)
+        rows.append([name, *(labels.get(platform, "-") for platform in platforms)])
+        remarks += [f"{name} on {platform}: {note}" for platform, note in notes.items()]
     if rows:
         print_table([["operator", *platforms], *rows])
     else:
         print("This workspace has no operators; start one with `opgen new-op`.")
+    if remarks:
+        print("", *remarks, sep="\n")
     if others := [name for name in yaml_files(CATALOGUE) if name not in packages]:
         print(f"\nIn the catalogue, for `add-platform` and `new-op --like`: {', '.join(others)}")
     if unused := [name for name in workspace.profiles if name not in platforms]:

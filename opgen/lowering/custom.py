@@ -1,17 +1,21 @@
 """The user's own kernel in `specs/<op>/`, which opgen starts once from a generated one, and then only copies.
 
-It is `<platform>.py`, or the bodies of a compiled kernel at the paths that they have in the package.
+It is `<platform>.py` with the modules that it imports, or the bodies of a compiled kernel at the paths that they have
+in the package.
 """
 
 import ast
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opgen.errors import FileError
+from opgen.lowering.custom_modules import Definitions, Modules, packaged_name
 from opgen.lowering.kernel import Kernel, Lowering, Platform, Source, borrowed_backward
 from opgen.lowering.signature import signature_of
 from opgen.lowering.tiling import plan_tile
 from opgen.naming import platform_module
 from opgen.recipes.operator import Operator
+from opgen.spec.python_files import error_at
 from opgen.translation import Phrase
 
 _ASSUMED_LIVE_VALUES = 4
@@ -34,7 +38,7 @@ def lower(operator: Operator, platform: Platform, generated: Mapping[str, Loweri
 def _with_own_bodies(kernel: Kernel, files: Mapping[str, str]) -> Kernel:
     def own(source: Source) -> Source:
         if source.path in files:
-            return Source(source.path, text=files[source.path], is_body=True)
+            return Source(source.path, text=files[source.path], is_body=True, copied_from=source.path)
         return replace(source, starts=source.path)
 
     sources = tuple(own(source) if source.is_body else source for source in kernel.sources)
@@ -45,28 +49,24 @@ def _in_python(
     operator: Operator, platform: Platform, generated: Mapping[str, Lowering], start: Kernel | None
 ) -> Kernel:
     name = f"{platform_module(platform.name)}.py"
-    module = f"custom_{platform_module(platform.name)}"
-    path, place = f"kernel/{module}.py", f"{operator.name}/{name}"
+    module, place = packaged_name(platform_module(platform.name)), f"{operator.name}/{name}"
+    sources: tuple[Source, ...]
     if start:
-        source = replace(start.sources[0], path=path, starts=name)
-        has_backward = start.has_backward
+        sources, has_backward = (
+            (replace(start.sources[0], path=f"kernel/{module}.py", starts=name),),
+            start.has_backward,
+        )
     else:
-        text = operator.recipe.files[name]
-        defined = _top_level_names(text, place, platform)
-        arguments = [argument.name for argument in operator.schema.arguments]
-        calls = {"forward": ["target", *arguments]}
-        if "backward" in defined:
-            calls["backward"] = ["target", "needs", *signature_of(operator).gradients, *arguments]
-        for function, passed in calls.items():
-            if function not in defined or not _takes(defined[function], len(passed)):
-                raise platform.error(f"`{place}` must define `{function}({', '.join(passed)})`", "kernel")
-        source, has_backward = Source(path, text=text), "backward" in defined
+        modules = Modules(operator.recipe.files)
+        sources, defined = modules.sources(name), modules.definitions(name)
+        _check_functions(operator, name, defined)
+        has_backward = "backward" in defined
     bindings: dict[str, str] = {
         Phrase("Forward"): Phrase("`{place}`, beside the spec", place=place),
         Phrase("Backward"): Phrase("the same file") if has_backward else borrowed_backward(operator),
     }
     tilings = _tilings(operator, platform, generated)
-    return Kernel(module, (source,), has_backward, rounds_once=False, bindings=bindings, tilings=tilings)
+    return Kernel(module, sources, has_backward, rounds_once=False, bindings=bindings, tilings=tilings)
 
 
 def _tilings(
@@ -81,23 +81,18 @@ def _tilings(
     return {"tiling": settings, "backward_tiling": settings}
 
 
-def _top_level_names(text: str, place: str, platform: Platform) -> dict[str, ast.stmt]:
-    try:
-        statements = ast.parse(text).body
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        raise platform.error(f"`{place}` does not parse: {error}", "kernel") from None
-    names: dict[str, ast.stmt] = {}
-    for statement in statements:
-        match statement:
-            case ast.FunctionDef(name=name):
-                names[name] = statement
-            case ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant()):
-                names.pop(name, None)
-            case ast.Assign(targets=[ast.Name(id=name)]):
-                names[name] = statement
-            case ast.ImportFrom(names=aliases):
-                names |= {alias.asname or alias.name: statement for alias in aliases}
-    return names
+def _check_functions(operator: Operator, file: str, defined: Definitions) -> None:
+    arguments = [argument.name for argument in operator.schema.arguments]
+    calls = {
+        "forward": ["target", *arguments],
+        "backward": ["target", "needs", *signature_of(operator).gradients, *arguments],
+    }
+    for function, passed in calls.items():
+        message = f"a custom kernel must define `{function}({', '.join(passed)})`"
+        if function == "forward" and function not in defined:
+            raise FileError(message, file)
+        if function in defined and not _takes(defined[function][1], len(passed)):
+            raise error_at(*defined[function], message)
 
 
 def _takes(definition: ast.stmt, count: int) -> bool:

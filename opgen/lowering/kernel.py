@@ -43,6 +43,7 @@ class Source:
     text: str = ""
     is_body: bool = False  # of a compiled kernel: the part that `kernel: custom` hands to the user
     starts: str = ""  # the user's file in `specs/<op>/` that does not exist yet, and begins as this text
+    copied_from: str = ""  # the user's file in `specs/<op>/` that `text` comes from
 
 
 @dataclass(frozen=True)

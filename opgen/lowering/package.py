@@ -1,9 +1,11 @@
 """The tables that pick a lowering, and an operator lowered for each of its platforms."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from opgen.errors import SpecError
 from opgen.lowering import (
     ascendc,
     custom,
@@ -105,11 +107,14 @@ class Package:
     def port(self, platform: str) -> Port | None:
         return next((port for port in self.ports if port.name == platform), None)
 
+    def narrowed(self, port: Port) -> "Package":
+        """As it would be with no other platform."""
+        return Package(self.operator, (port,), shared=shared_sources(self.operator, [port]))
+
 
 def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_kernel: str = "") -> Port:
     platform = replace(_platform(operator, profile, entry), previous_kernel=previous_kernel)
-    table = LOWERINGS[operator.recipe.name]
-    generated = {kind: table[kind] for kind in profile.kernels if kind in table}
+    generated = _lowerings(operator, profile)
     lowerings: dict[str, Lowering] = {**generated, "custom": partial(custom.lower, generated=generated)}
     kind = entry.kernel or next(iter(lowerings))
     if kind not in lowerings:
@@ -122,6 +127,18 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
     alternatives = tuple(other for other in lowerings if other not in unusable)
     return Port(platform, kind, alternatives, _dispatch_key(platform), kernel)
+
+
+def generated_kernels(operator: Operator, port: Port) -> Iterator[tuple[str, Kernel]]:
+    """Each kernel that opgen could write in place of the port's, with its kind."""
+    for kind, lowering in _lowerings(operator, port.profile).items():
+        with suppress(SpecError):
+            yield kind, lowering(operator, port.platform)
+
+
+def _lowerings(operator: Operator, profile: Profile) -> dict[str, Lowering]:
+    table = LOWERINGS[operator.recipe.name]
+    return {kind: table[kind] for kind in profile.kernels if kind in table}
 
 
 def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:

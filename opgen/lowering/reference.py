@@ -29,4 +29,4 @@ def reference(operator: Operator) -> Source:
     assert isinstance(recipe, ReferenceRecipe)
     text, wanted = recipe.files[REFERENCE_FILE], reference_function(operator.name)
     alias = "" if recipe.function == wanted else f"\n\n{wanted} = {recipe.function}\n"
-    return Source("reference.py", text=text.rstrip("\n") + "\n" + alias)
+    return Source("reference.py", text=text.rstrip("\n") + "\n" + alias, copied_from=REFERENCE_FILE)

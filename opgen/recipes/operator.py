@@ -69,6 +69,12 @@ def _check_promises(spec: Spec, schema: Schema, recipe: Recipe) -> None:
     for key in ("differences", "unregistrable"):
         if getattr(spec, key) and not schema.is_override:
             raise SpecError(f"`{key}` is about an aten operator, and this one is new; remove it", key)
+    tensors = [argument.name for argument in schema.tensors]
+    for index, name in enumerate(spec.no_gradient):
+        if schema.is_override:
+            raise SpecError("an override has the native operator's gradients; remove `no_gradient`", "no_gradient")
+        if name not in tensors:
+            raise SpecError(unknown("tensor argument", name, tensors), "no_gradient", index)
     rule = spec.tolerance.rule or recipe.rule
     if (rule == "statistical") != (recipe.rule == "statistical"):
         raise SpecError("the `statistical` rule is for the random_mask recipe, and its only one", "tolerance", "rule")

@@ -8,10 +8,15 @@ from opgen.naming import reference_function
 from opgen.recipes.recipe import Recipe
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
+from opgen.spec.python_files import error_at, parse_python
 from opgen.spec.schema import Schema
 
 REFERENCE_FILE = "reference.py"
 _HOOKS = ("supports", "while_registered")
+
+
+def _is_beside(statement: ast.ImportFrom, files: Mapping[str, str]) -> bool:
+    return f"{statement.module or statement.names[0].name}.py" in files
 
 
 class ReferenceRecipe(Recipe):
@@ -23,10 +28,11 @@ class ReferenceRecipe(Recipe):
         accepted = (reference_function(spec.name), "reference", spec.name)
         if REFERENCE_FILE not in files:
             raise SpecError(f"write a torch function called `{accepted[0]}` in `{place}`, beside this spec", "recipe")
-        try:
-            statements = ast.parse(files[REFERENCE_FILE]).body
-        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-            raise SpecError(f"`{place}` does not parse: {error}", "recipe") from None
+        statements = parse_python(REFERENCE_FILE, files[REFERENCE_FILE]).body
+        for statement in statements:
+            if isinstance(statement, ast.ImportFrom) and statement.level and _is_beside(statement, files):
+                message = "the reference is also loaded by its path, so it cannot import from a file beside it"
+                raise error_at(REFERENCE_FILE, statement, f"{message}; define that here, and let kernels import it")
         defined = {statement.name for statement in statements if isinstance(statement, ast.FunctionDef)}
         if not defined & set(accepted):
             raise SpecError(f"`{place}` defines no function called `{accepted[0]}`", "recipe")

@@ -1,15 +1,20 @@
 """The files of one operator's package."""
 
+from collections.abc import Iterable, Mapping
+from itertools import filterfalse
+
 from opgen.lowering.kernel import Source
-from opgen.lowering.package import Package
+from opgen.lowering.package import Package, Port
 from opgen.lowering.signature import signature_of
 from opgen.naming import Scope, backend_file
+from opgen.render.fallbacks import passed_on, refused
+from opgen.render.fingerprint import PortCode
 from opgen.render.renderer import Renderer
 from opgen.render.reports import Standing, performance_files
+from opgen.render.starters import kernel_labels, starter_notes
+from opgen.resources import CATALOGUE
 from opgen.spec.evidence import DEVICE_CHECKS, LEVELS
 from opgen.spec.profile import GAPS
-
-_REPORTS = ("REPORT.md", "reports/")
 
 
 def render_starters(renderer: Renderer, package: Package) -> dict[str, str]:
@@ -24,34 +29,77 @@ def _kernel_context(package: Package) -> dict[str, object]:
 
 
 def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
+    files = _code_files(renderer, package)
+    standings = []
+    for port in package.ports:
+        record = package.records.get(port.name)
+        is_fresh = record is not None and record.fingerprint == port_code(renderer, package, port, files).fingerprint
+        standings.append(Standing(port, record, is_fresh))
+    starters = starter_notes(renderer, package)
+    described = {
+        **_package_context(package),
+        "gaps": GAPS,
+        "starters": starters,
+        "kernels": kernel_labels(package, starters),
+        "passed_on": passed_on(package),
+        "refused": refused(package),
+        "unlisted": _unlisted_platform(package),
+        "standings": standings,
+        "levels": LEVELS,
+        "checks": (*DEVICE_CHECKS, "performance"),
+    }
+    reports = [Source(f"reports/{item.name}.md", "platform/report.md.jinja", {"standing": item}) for item in standings]
+    for sources, context in (
+        ([*renderer.folder("package"), *reports], described),
+        (package.shared, _kernel_context(package)),
+    ):
+        files |= _rendered(renderer, package, filter(_is_document, sources), context)
+    return files | dict(performance_files(package, standings))
+
+
+def port_code(renderer: Renderer, package: Package, port: Port, rendered: Mapping[str, str] | None = None) -> PortCode:
+    """What the spec yields for one platform. `rendered` saves rendering the package's code again."""
+    return PortCode.of(port, _code_files(renderer, package.narrowed(port)), rendered or _code_files(renderer, package))
+
+
+def _code_files(renderer: Renderer, package: Package) -> dict[str, str]:
+    kernels = [source for port in package.ports for source in port.kernel.sources]
+    backends = [Source(backend_file(port.name), "platform/backend.py.jinja", {"port": port}) for port in package.ports]
+    sources = [package.reference, *filterfalse(_is_document, package.shared), *kernels, *backends]
+    common = filterfalse(_is_document, renderer.folder("package"))
+    files = _rendered(renderer, package, common, _package_context(package))
+    return files | _rendered(renderer, package, sources, _kernel_context(package))
+
+
+def _package_context(package: Package) -> dict[str, object]:
     operator = package.operator
-    shared = _kernel_context(package)
-    names = [argument.name for argument in operator.schema.arguments]
-    whole = {
-        **shared,
+    return {
+        **_kernel_context(package),
         "package": package,
         "ports": package.ports,
-        "gaps": GAPS,
-        "operator_variable": Scope(names).claim("OPERATOR"),
+        "operator_variable": Scope(argument.name for argument in operator.schema.arguments).claim("OPERATOR"),
         "needs_torch": "=torch." in signature_of(operator).public,
     }
-    origin = f"the spec of {operator.name}"
-    sources = renderer.folder("package")
-    reports = [source for source in sources if source.path.startswith(_REPORTS)]
-    files = {source.path: renderer.render(source, whole, origin) for source in sources if source not in reports}
-    for source in (
-        package.reference,
-        *package.shared,
-        *(source for port in package.ports for source in port.kernel.sources),
-    ):
+
+
+def _unlisted_platform(package: Package) -> str | None:
+    """One that opgen ships, for MERGE.md to take as its example."""
+    shipped = sorted(path.stem for path in (CATALOGUE / "platforms").glob("*.yaml"))
+    return next((name for name in reversed(shipped) if not package.port(name)), None)
+
+
+def _is_document(source: Source) -> bool:
+    return source.path.endswith(".md")
+
+
+def _rendered(
+    renderer: Renderer, package: Package, sources: Iterable[Source], context: Mapping[str, object]
+) -> dict[str, str]:
+    """Where platforms share a path, the first source has it."""
+    files: dict[str, str] = {}
+    for source in sources:
         if source.path not in files:
-            files[source.path] = renderer.render(source, shared, origin)
-    for port in package.ports:
-        backend = Source(backend_file(port.name), "platform/backend.py.jinja", {"port": port})
-        files[backend.path] = renderer.render(backend, shared, origin)
-    # Reports come last, since a record is fresh only for the files as they are above.
-    standings = [Standing.of(package, port, files.__getitem__) for port in package.ports]
-    recorded = {**whole, "standings": standings, "levels": LEVELS, "checks": (*DEVICE_CHECKS, "performance")}
-    reports += [Source(f"reports/{item.name}.md", "platform/report.md.jinja", {"standing": item}) for item in standings]
-    files |= {source.path: renderer.render(source, recorded, origin) for source in reports}
-    return files | dict(performance_files(package, standings))
+            own = source.copied_from or source.starts
+            origin = f"{package.name}/{own}, beside the spec" if own else f"the spec of {package.name}"
+            files[source.path] = renderer.render(source, context, origin)
+    return files

@@ -1,29 +1,12 @@
-"""An operator's records as its reports show them, and whether each still speaks for today's kernel."""
+"""An operator's records as its reports show them, and whether each still speaks for today's code."""
 
-import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from opgen.lowering.package import Package, Port
-from opgen.naming import backend_file
-from opgen.render.renderer import BANNER_MARK
 from opgen.spec.evidence import DEVICE_CHECKS, Record, Timing
 from opgen.translation import Phrase
-
-_CASES = ("reference.py", "goldendata/inputs_spec.yaml")
-_BANNER = re.compile(rf"^.*{BANNER_MARK}.*\n", re.MULTILINE)
-_SIGNATURE = re.compile(r"\A(#.*\n)*")
-
-
-def fingerprint(port: Port, text_of: Callable[[str], str]) -> str:
-    """A hash of one platform's kernel sources, tiling and cases. `text_of` reads a file of the package."""
-    backend = backend_file(port.name)
-    sources = [source.path for source in port.kernel.sources if not source.path.endswith(".md")]
-    texts = {name: _BANNER.sub("", text_of(name).replace("\r\n", "\n")) for name in (backend, *sources, *_CASES)}
-    texts[backend] = _SIGNATURE.sub("", texts[backend])
-    return hashlib.sha256(json.dumps(texts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)
@@ -33,11 +16,6 @@ class Standing:
     port: Port
     record: Record | None
     is_fresh: bool
-
-    @classmethod
-    def of(cls, package: Package, port: Port, text_of: Callable[[str], str]) -> "Standing":
-        record = package.records.get(port.name)
-        return cls(port, record, record is not None and record.fingerprint == fingerprint(port, text_of))
 
     @property
     def name(self) -> str:

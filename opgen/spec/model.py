@@ -138,6 +138,9 @@ class Spec(Model):
     recipe: str | None = Field(None, description="For an operator that is no formula.")
     roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
     delegate: Delegate | None = Field(None, description="The operators that a `delegate` kernel calls.")
+    no_gradient: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        (), description="The tensor arguments of a new operator that are constants to autograd."
+    )
     differences: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="The ways in which an override differs from the native operator. Its README lists them."
     )

@@ -5,13 +5,13 @@ from datetime import date, datetime, timezone
 from typing import Any
 
 from opgen.errors import BlockedError
-from opgen.lowering.package import Package
-from opgen.render.reports import fingerprint
+from opgen.lowering.package import Package, Port
+from opgen.render.package import port_code
 from opgen.spec.document import LARGEST_FILE, shown
 from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, Stored, file_name
 from opgen.verify.performance import reference_digest
 from opgen.verify.results import ORDER, Check
-from opgen.verify.static import drifted_files, reader
+from opgen.verify.static import drifted_files
 from opgen.verify.trial import Trial
 from opgen.workspace.git import git
 from opgen.workspace.plan import Plan
@@ -57,16 +57,20 @@ def _text(stored: Stored, path: str) -> str:
 
 def _refusal(trial: Trial, present: Plan, package: Package | None) -> str:
     """A record vouches for what the spec yields, so that must be what ran, from the first check to the last."""
-    on_disk = reader(present.workspace.package_folder(trial.package.name))
     if trial.has_drifted or package is None or drifted_files(package, present):
         return "the files are not what the spec yields; run `opgen generate`"
-    if trial.fingerprint != fingerprint(trial.port, on_disk):
+    workspace, port = present.workspace, package.port(trial.port.name)
+    if port is None or _fingerprint(workspace, package, port) != _fingerprint(workspace, trial.package, trial.port):
         return "the kernel changed while it was being checked"
     if not trial.site.environment:
         return "nothing could run"
     if not trial.may_replace(package.records.get(trial.port.name)):
         return "a simulated result does not replace one from the chip"
     return ""
+
+
+def _fingerprint(workspace: Workspace, package: Package, port: Port) -> str:
+    return port_code(workspace.renderer, package, port).fingerprint
 
 
 def _record(workspace: Workspace, trial: Trial) -> Record:
@@ -79,7 +83,7 @@ def _record(workspace: Workspace, trial: Trial) -> Record:
         platform=trial.port.name,
         evidence="simulated" if trial.site.absence else "device",
         date=str(date.today()),
-        fingerprint=trial.fingerprint,
+        fingerprint=_fingerprint(workspace, trial.package, trial.port),
         environment=dict(trial.site.environment),
         checks={
             check.check: outcome(check) for check in sorted(trial.checks, key=lambda item: ORDER.index(item.check))

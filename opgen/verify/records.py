@@ -3,15 +3,31 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from opgen.lowering.package import Package, Port
+from opgen.render.package import port_code
 from opgen.render.reports import Standing
 from opgen.spec.evidence import DEVICE_CHECKS
 from opgen.translation import Phrase
 from opgen.verify.performance import environment_notes
 from opgen.verify.results import Check
+from opgen.verify.static import drifted_files
+from opgen.workspace.plan import Plan
 
 
 def owner_command(check: Check) -> str:
     return f"opgen verify {check.op} --platform {check.platform} --record"
+
+
+def standing_on_disk(plan: Plan, package: Package, port: Port) -> Standing:
+    """A record is fresh if the spec yields the code that it was made from, and that code is what is on disk."""
+    if (record := package.records.get(port.name)) is None:
+        return Standing(port, None, is_fresh=False)
+    workspace = plan.workspace
+    code, folder = port_code(workspace.renderer, package, port), workspace.package_folder(package.name)
+    paths = {*(folder / name for name in code.package), *(workspace.runtime / name for name in code.runtime)}
+    return Standing(
+        port, record, record.fingerprint == code.fingerprint and paths.isdisjoint(drifted_files(package, plan))
+    )
 
 
 def with_record(check: Check, standing: Standing, environment: Mapping[str, str], needs_device: bool) -> Check:
@@ -47,7 +63,7 @@ def _notes(standing: Standing, environment: Mapping[str, str], on_chip: bool) ->
         return []
     date, chip = record.date, record.environment.get("chip", "?")
     if not standing.is_fresh:
-        return [Phrase("the record of {date} is stale: the kernel, tiling or cases have changed since", date=date)]
+        return [Phrase("the record of {date} is stale: the code or the cases have changed since", date=date)]
     notes: list[str] = []
     if record.evidence == "device" and not on_chip:
         notes.append(Phrase("a fresh record of {date} is from {chip}", date=date, chip=chip))

@@ -11,17 +11,19 @@ from typing import Any
 
 from opgen.errors import InputError, unknown
 from opgen.lowering.package import Package, Port
-from opgen.render.reports import Standing, fingerprint
+from opgen.render.reports import Standing
+from opgen.render.starters import starter_notes
 from opgen.spec.document import shown
 from opgen.spec.evidence import DEVICE_CHECKS
 from opgen.spec.profile import Profile
 from opgen.verify.compiling.check import check_compile, has_kernel_to_compile
+from opgen.verify.origins import at_own_files
 from opgen.verify.performance import baseline_of
-from opgen.verify.records import with_record
+from opgen.verify.records import standing_on_disk, with_record
 from opgen.verify.results import ORDER, Check
 from opgen.verify.signature import check_signature
 from opgen.verify.sites import Site, Sites
-from opgen.verify.static import check_drift, check_files, check_platform_docs, drifted_files, reader
+from opgen.verify.static import check_drift, check_files, check_platform_docs, drifted_files
 from opgen.verify.trial import Trial
 from opgen.verify.workers import SECONDS
 from opgen.workspace.plan import Plan
@@ -73,7 +75,7 @@ class Verification:
                 checks += [check for trial in trials for check in self._with_record(trial)]
         finally:
             pool.shutdown(cancel_futures=True)
-        return self._ordered(checks), trials
+        return self._reported(checks), trials
 
     def rerun(self, case: str) -> list[Check]:
         """The checks that run one case, after `drift` if what ran is not what the specs yield."""
@@ -86,11 +88,13 @@ class Verification:
             known = dict.fromkeys(name for answer in answers for name in answer.report["instead"])
             nearest = get_close_matches(case, known, n=_MOST_SUGGESTED, cutoff=0)
             raise InputError(unknown("case", case, nearest), *(check.detail for check in drift))
-        return self._ordered([*drift, *(trial.judged(name, answer) for (trial, name), answer in ran)])
+        return self._reported([*drift, *(trial.judged(name, answer) for (trial, name), answer in ran)])
 
-    def _ordered(self, checks: Sequence[Check]) -> list[Check]:
+    def _reported(self, checks: Sequence[Check]) -> list[Check]:
+        """In the order of the checklist, and pointing into the user's own files."""
         names = [package.name for package in self.packages]
-        return sorted(checks, key=lambda check: (names.index(check.op), ORDER.index(check.check)))
+        located = [at_own_files(check, self.workspace, self.packages[names.index(check.op)]) for check in checks]
+        return sorted(located, key=lambda check: (names.index(check.op), ORDER.index(check.check)))
 
     @cached_property
     def _plan(self) -> Plan:
@@ -111,10 +115,12 @@ class Verification:
         located = self._locate(sites, list(profiles.values()))
         for package in self.packages:
             folder, has_drifted = self.workspace.package_folder(package.name), bool(drifted_files(package, self._plan))
+            starters = starter_notes(self.workspace.renderer, package)
             for port in (port for port in self.ports_of(package) if port.name in located):
                 baseline = baseline_of(self.workspace, package, port.name)
-                digest = fingerprint(port, reader(folder))
-                yield Trial(package, port, folder, located[port.name], baseline, digest, has_drifted)
+                yield Trial(
+                    package, port, folder, located[port.name], baseline, has_drifted, starters.get(port.name, "")
+                )
 
     def _locate(self, sites: Sites, profiles: Sequence[Profile]) -> dict[str, Site]:
         """Whoever names a device, or asks for a baseline, does not want simulation in its place."""
@@ -173,7 +179,7 @@ class Verification:
         return Check(package.name, None, "packaging", "fail", "static", answer.detail, command=command)
 
     def _with_record(self, trial: Trial) -> list[Check]:
-        standing = Standing.of(trial.package, trial.port, reader(trial.folder))
+        standing = standing_on_disk(self._plan, trial.package, trial.port)
         if self.options.records and not trial.has_drifted and trial.may_replace(standing.record):
             standing = Standing(trial.port, None, is_fresh=False)
         environment = trial.site.environment

@@ -1,7 +1,6 @@
 """The checks that only read files."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from opgen.lowering.package import Package
@@ -35,10 +34,6 @@ _MOST_SHOWN = 5
 def text_of(path: Path) -> str:
     """Nothing, for a file that is missing."""
     return path.read_text("utf-8", errors="replace") if path.is_file() else ""
-
-
-def reader(folder: Path) -> Callable[[str], str]:
-    return lambda name: text_of(folder / name)
 
 
 def check_files(package: Package, folder: Path) -> Check:

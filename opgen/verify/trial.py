@@ -23,8 +23,8 @@ class Trial:
     folder: Path
     site: Site
     baseline: Baseline | None
-    fingerprint: str  # of the files on disk, before any check ran
     has_drifted: bool
+    starter: str = ""  # says so, if a custom kernel is still its starter
     checks: list[Check] = field(default_factory=list)
     timings: tuple[Timing, ...] = ()
 
@@ -43,6 +43,8 @@ class Trial:
         check = Check(self.package.name, self.port.name, name, status, self.site.evidence, answer.detail)
         if answer.passed and self.site.absence and self.port.kind == "delegate":
             check = replace(check, notes=(_STAND_IN_DELEGATE,))
+        if self.starter:
+            check = replace(check, notes=(*check.notes, self.starter))
         return self._add(check, answer.case)
 
     def check_performance(self, is_stored: bool, is_new_baseline: bool) -> Check:

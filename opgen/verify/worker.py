@@ -60,17 +60,23 @@ def _run(job: Message, progress: IO[str], answer: IO[bytes], output: IO[bytes]) 
 
 
 def _describe(error: BaseException, output: str) -> str:
+    frames = _frames(error)
     if isinstance(error, AssertionError) and str(error):
-        return str(error)
-    frames = [(frame.filename, frame.lineno) for frame in reversed(traceback.extract_tb(error.__traceback__))]
+        return f"{error}{_place(frames, output, is_verdict=True)}"
     if isinstance(error, SystemExit):
         return f"it exited with code {error.code} before its end{_place(frames, output)}"
     return f"{type(error).__name__}: {error}{_place(frames, output)}"
 
 
-def _place(frames: list[tuple[str, Any]], output: str) -> str:
-    """The innermost line of the operator's own files, or else of the runtime."""
-    for folder in (Path(output, "ops"), Path(output)):
+def _frames(error: BaseException) -> list[tuple[str, Any]]:
+    """Innermost first. Triton's interpreter wraps a kernel's error, whose line is then in the cause."""
+    own = [(frame.filename, frame.lineno) for frame in reversed(traceback.extract_tb(error.__traceback__))]
+    return [*(_frames(error.__cause__) if error.__cause__ else ()), *own]
+
+
+def _place(frames: list[tuple[str, Any]], output: str, is_verdict: bool = False) -> str:
+    """The innermost line of the operator's own files, or else of the runtime, unless a check has raised it there."""
+    for folder in (Path(output, "ops"), Path(output))[: 2 - is_verdict]:
         for name, line in frames:
             if Path(name).is_relative_to(folder) and "/test/" not in name.removeprefix(str(folder)):
                 return f", at {name}:{line}"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
-from opgen.errors import InputError, Problem, SpecError, in_line_order
+from opgen.errors import FileError, InputError, Problem, SpecError, in_line_order
 from opgen.lowering.package import Package, lower, shared_sources
 from opgen.recipes.operator import resolve
 from opgen.spec.base import keys, validate
-from opgen.spec.document import Document
+from opgen.spec.document import Document, shown
 from opgen.spec.evidence import read_records
 from opgen.spec.model import Spec
 from opgen.spec.profile import Profiles
@@ -112,6 +112,10 @@ class Loading:
                     self._report(SpecError(str(error), "platforms", name, "dispatch_key"))
 
     def _report(self, error: SpecError) -> None:
+        if isinstance(error, FileError):
+            file = shown(self.document.path.with_suffix("") / error.place.file)
+            self.problems.append(Problem(str(error), replace(error.place, file=file)))
+            return
         path = error.path
         if path[:1] == ("platforms",) and path[1:]:
             path = ("platforms", spellings(self.document, self.profiles)[str(path[1])], *path[2:])

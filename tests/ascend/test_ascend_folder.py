@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from opgen.render.reports import fingerprint
+from opgen.render.package import port_code
 from opgen.sim.ascend.model import Model
 from opgen.sim.ascend.sources import folder_library
 from opgen.sim.environment import ascendc_settings
@@ -54,8 +54,9 @@ def test_a_socs_settings_are_among_its_own_sources(project, opgen):
     def fingerprints(entry):
         write_spec(project, "ascend910b:", f"ascend910_93: {entry}")
         opgen("generate")
-        ports = Workspace.find(project.root).load()["silu_mul"].ports
-        return [fingerprint(port, lambda name: project.read(f"generated/ops/silu_mul/{name}")) for port in ports]
+        workspace = Workspace.find(project.root)
+        package = workspace.load()["silu_mul"]
+        return [port_code(workspace.renderer, package, port).fingerprint for port in package.ports]
 
     before, after = fingerprints("{tiling: {block: 256}}"), fingerprints("{tiling: {block: 256, buffers: 1}}")
     assert before[0] == after[0] and before[1] != after[1]

@@ -111,7 +111,8 @@ def test_a_function_that_cannot_be_called_is_a_spec_error(project, opgen, kernel
     project.write("specs/twice/cpu.py", kernel)
     project.write("specs/twice.yaml", "name: twice\nformula: 2 * x\nplatforms:\n  cpu: {kernel: custom}\n")
 
-    assert f"must define `{wanted}" in opgen("generate", status=2)
+    line = kernel.count("\n") + 1
+    assert f"specs/twice/cpu.py:{line}:1: a custom kernel must define `{wanted}" in opgen("generate", status=2)
 
 
 def test_an_ascend_c_kernel_hands_over_its_class(project):
