@@ -64,6 +64,7 @@ def test_a_missing_or_broken_reference_is_a_located_error(project, opgen):
     for text, message in [("def other(x): pass\n", "defines no function"), ("def reference(:\n", "does not parse")]:
         project.write("specs/running/reference.py", text)
         report = opgen("generate", status=2)
-        assert report.startswith("specs/running.yaml:4:9: ") and message in report
+        place = "specs/running/reference.py:1:" if "parse" in message else "specs/running.yaml:4:9: "
+        assert report.startswith(place) and message in report
     (project.root / "specs/running/reference.py").unlink()
     assert "write a torch function called `running_reference`" in opgen("generate", status=2)

@@ -13,6 +13,7 @@ from opgen.resources import TEMPLATES
 from opgen.translation import Phrase, translated, translations
 
 CHINESE = translations("zh")
+OWN_ENDINGS = (".yaml", ".json", ".py")
 FIXED = re.compile(r"\{\w+\}|`[^`]*`|\]\([^)]*\)|\*\*|\|")  # values, code, link targets and markup
 
 
@@ -81,7 +82,7 @@ def test_only_the_prose_differs(outputs):
 
 def test_no_english_sentence_of_opgens_is_left(outputs):
     """What the specs, profiles and records say is their owner's to translate."""
-    owned = [path.read_text("utf-8") for path in (REPOSITORY / "specs").rglob("*") if path.suffix in (".yaml", ".json")]
+    owned = [path.read_text("utf-8") for path in (REPOSITORY / "specs").rglob("*") if path.suffix in OWN_ENDINGS]
     known = " ".join(" ".join([*owned, *CHINESE.values()]).split())
     left = set()
     for text in (text for name, text in outputs[1].items() if name.endswith(".md")):

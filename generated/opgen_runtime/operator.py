@@ -3,7 +3,7 @@
 """What a new operator and an override of an aten operator have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,7 @@ class Operator(ABC):
         reference: Callable[..., Any],
         recipe: Recipe,
         backends: Backends,
+        no_gradient: Collection[str] = (),
     ) -> None:
         self.schema = torch._C.parse_schema(schema)
         self.bind = bind
@@ -39,6 +40,7 @@ class Operator(ABC):
         self.tensor_positions = [index for index, item in enumerate(arguments) if _is_tensor(item)]
         self.written = [index for index, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
         self.keywords = [item.name for item in arguments if item.kwarg_only]
+        self.constants = [index for index, item in enumerate(arguments) if item.name in no_gradient]
         self._backends: dict[torch.device, Backend] = {}
 
     @property
@@ -69,6 +71,8 @@ class Operator(ABC):
 
     def reference(self, *arguments: Any) -> Any:
         positional, named = self.split(arguments)
+        if self.constants:
+            positional, named = self.split(self.bind(*positional, **named))  # which detaches them
         return self._reference(*positional, **named)
 
     def device_of(self, arguments: Arguments) -> torch.device:
