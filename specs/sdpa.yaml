@@ -15,7 +15,9 @@ platforms:
   ascend910b:
     kernel: custom
     notes: A Triton forward with an online softmax. Dropout, and heads wider than 256, go to the native kernel.
-  ascend910_93: {kernel: delegate}
+  ascend910_93:
+    kernel: custom
+    notes: The kernel of ascend910b.
   ascend950: {kernel: delegate}
 cases:  # within what every vendor's kernel takes, so no row without keys and no scale below zero
   seeds: 5

@@ -77,10 +77,20 @@ def test_the_states_of_torch_npu(project, opgen):
     ]:
         spec = f"name: {name}\nformula: {formula}\ndtypes: [float32]\nplatforms: {{910_93: {{kernel: {kernel}}}}}"
         project.write(f"specs/{name}.yaml", spec)
-    opgen("add-platform", "embedding", "empty_like", "-p", "ascend910")
+    opgen("add-platform", "embedding", "empty_like", "contiguous", "type_as", "-p", "ascend910")
     opgen("add-platform", "clone", "copy_", "-p", "ascend910", "--kernel", "triton")
     opgen("generate")
     project.run_tests("ascend910_93", "ascend_stack")
+
+
+def test_a_copy_on_ascend_is_triton_only_where_the_spec_asks(project, repository):
+    spec = yaml.safe_load(repository.read("specs/clone.yaml"))
+    spec["platforms"] = {"mlu": None, "910b": None, "910_93": {"kernel": "triton"}, "950": {"tiling": {"block": 512}}}
+    project.write("specs/clone.yaml", yaml.safe_dump(spec, sort_keys=False))
+
+    ports = Workspace.find(project.root).load()["clone"].ports
+
+    assert [port.kind for port in ports] == ["triton", "torch", "triton", "triton"]
 
 
 def test_a_profile_that_is_silent_on_its_module_is_as_safe_as_ours(project, repository):

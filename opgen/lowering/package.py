@@ -116,7 +116,7 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     platform = replace(_platform(operator, profile, entry), previous_kernel=previous_kernel)
     generated = _lowerings(operator, profile)
     lowerings: dict[str, Lowering] = {**generated, "custom": partial(custom.lower, generated=generated)}
-    kind = entry.kernel or next(iter(lowerings))
+    kind = entry.kernel or _default_kind(operator, platform, list(lowerings))
     if kind not in lowerings:
         message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"
         raise platform.error(f"{message}; choose from {', '.join(lowerings)}", "kernel")
@@ -127,6 +127,14 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
     alternatives = tuple(other for other in lowerings if other not in unusable)
     return Port(platform, kind, alternatives, _dispatch_key(platform), kernel)
+
+
+def _default_kind(operator: Operator, platform: Platform, kinds: Sequence[str]) -> str:
+    """A Triton launch in the middle of a vendor's operator has crashed the chip, so the spec has to ask for one."""
+    module, entry = platform.profile.module, platform.entry
+    is_nested = module is not None and operator.schema.qualified_name in module.calls
+    wants_tiles = entry.tiling.model_fields_set or entry.ub.model_fields_set
+    return "torch" if kinds[0] == "triton" and "torch" in kinds and is_nested and not wants_tiles else kinds[0]
 
 
 def generated_kernels(operator: Operator, port: Port) -> Iterator[tuple[str, Kernel]]:

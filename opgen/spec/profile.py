@@ -55,6 +55,9 @@ class VendorModule(Model):
         False, description="Whether its operators wait in a queue on the host, which a Triton launch can overtake."
     )
     formats: Formats | None = Field(None, description="For a module that keeps tensors in private formats.")
+    calls: tuple[str, ...] = Field(
+        (), description="The aten operators that its own call. An override of one has no Triton kernel by default."
+    )
 
 
 class DeviceName(Model):

@@ -10,6 +10,7 @@ module:
   source: Install CANN, then the torch-npu release that matches your torch.
   queues_operators: true  # unless TASK_QUEUE_ENABLE was 0 when it started, which it does not tell
   formats: {query: get_npu_format, plain: [0, 1, 2, 30]}  # NCHW, NHWC, ND and NCDHW
+  calls: [aten::clone, aten::contiguous, aten::copy_, aten::_to_copy, aten::type_as]
 device_name: {pattern: "910_93", example: Ascend910_9391}
 kernels: [ascendc, triton, torch, delegate]
 dtypes: [float16, bfloat16, float32, int8, uint8, int16, int32, int64, bool]

@@ -163,3 +163,15 @@ def test_an_override_leaves_a_private_format_to_the_native_kernel(tiled, name, c
         assert counter == {"fallback": 1}
         call(other, plain)
         assert counter == {"fallback": 1, "n": 1}
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [("contiguous", lambda x: torch.ops.aten.contiguous(x.t())), ("type_as", lambda x: x.type_as(x.half()))],
+)
+def test_by_default_a_copy_launches_no_triton_inside_the_vendors_operators(monkeypatch, name, call):
+    monkeypatch.delattr("triton.runtime.interpreter.GridExecutor.__call__")
+    counter = {}
+    with package(name).register_a1(counter=counter), torch.inference_mode():
+        result = call(VALUES.to("npu"))
+    assert torch.equal(result.cpu(), call(VALUES)) and counter["n"]

@@ -4,24 +4,22 @@
 
 import torch
 
-from opgen_runtime import Target, Tiling, precautions
+from opgen_runtime import Target, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import torch_level as implementation
 
 PLATFORM = "ascend910_93"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="torch",
     dtypes=(torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=48, alignment=32),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=False)
-@precautions.in_launch_order(TARGET)
 def forward(self, src, non_blocking):
     return implementation.forward(TARGET, self, src, non_blocking)
 

@@ -4,22 +4,25 @@
 
 import torch
 
-from opgen_runtime import Target
+from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import delegate_level as implementation
+from . import custom_ascend910_93 as implementation
 
 PLATFORM = "ascend910_93"
 SUPPORTED_DEVICE_TYPES = ("npu",)
-HAS_HISTORY = True  # autograd follows the operators that the kernel calls
 TARGET = Target(
     PLATFORM,
-    kernel="delegate",
+    kernel="custom",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=False,
+    tiling=Tiling(block=4096, programs=48, alignment=32),
+    backward_tiling=Tiling(block=4096, programs=48, alignment=32),
 )
 
 
+@precautions.in_plain_formats(TARGET, copies=False)
+@precautions.in_launch_order(TARGET)
 def forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa):
     return implementation.forward(TARGET, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
