@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import warnings
 from collections.abc import Mapping
 from functools import reduce
@@ -172,6 +173,7 @@ class _Parser:
                 operands = [condition(self._expression(side, depth)) for side in (left, right)]
                 return graph.apply(_LOGIC[type(symbol)], *operands)
             case ast.Compare(left=left, ops=symbols, comparators=others) if set(map(type, symbols)) <= {*_COMPARISONS}:
+                self._refuse_bare_logic(expression)
                 sides = [number(self._expression(side, depth)) for side in (left, *others)]
                 pairs = zip(symbols, sides, sides[1:], strict=False)
                 return reduce(Node.__and__, [graph.apply(_COMPARISONS[type(symbol)], a, b) for symbol, a, b in pairs])
@@ -179,6 +181,14 @@ class _Parser:
                 return self._call(name, expression, depth)
         culprit = expression.func if isinstance(expression, ast.Call) else expression
         self._fail(_ADVICE.get(type(culprit), "a formula cannot contain this kind of expression"), culprit)
+
+    def _refuse_bare_logic(self, comparison: ast.Compare) -> None:
+        """Python reads `x > -1 & x < 1` as `x > (-1 & x) < 1`."""
+        for side in (comparison.left, *comparison.comparators):
+            if isinstance(side, ast.BinOp) and type(side.op) in _LOGIC:
+                part, whole = (ast.get_source_segment(self.source, item) or "" for item in (side, comparison))
+                if not re.search(rf"\(\s*{re.escape(part)}\s*\)", whole):
+                    self._fail("`&` and `|` bind tighter than a comparison: write `(a > b) & (c < d)`", side)
 
     def _name(self, name: ast.Name) -> Node:
         if name.id in self.values:

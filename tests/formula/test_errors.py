@@ -24,6 +24,9 @@ ARGUMENTS = {"x": "tensor", "y": "tensor", "eps": "float"}
         ("y + x[0]", "x[0]", "no indexing"),
         ("y + x // 2", "x //", "operators are"),
         ("y + (x if y else 1)", "x if", "where("),
+        ("where(x > -1 & x < 1, x, y)", "-1 & x", "write `(a > b) & (c < d)`"),
+        ("where((x > 0) | y < 1, x, y)", "(x > 0) | y", "bind tighter"),
+        ("y * (x > 0 & (y < 1))", "0 & (y", "bind tighter"),
         ("y + __import__('os')", "__import__", "unknown function"),
         ("y + (lambda: x)()", "lambda", "cannot contain"),
         ("x * y + 1 / 0", "1 / 0", "has no value"),
@@ -45,6 +48,10 @@ def test_error_points_at_the_culprit(text, culprit, message):
         parse_formula(text, ARGUMENTS)
     assert message in str(caught.value)
     assert text[caught.value.offset :].startswith(culprit)
+
+
+def test_joined_conditions_in_parentheses_may_be_compared():
+    assert parse_formula("where(( (x > 0) & (y > 0) ) == 0, x, y)").tensors == ("x", "y")
 
 
 @pytest.mark.parametrize("text", ["(" * 1500 + "x" + ")" * 1500, "-" * 3000 + "x", "x" + "+x" * 1900, "x" * 10**6])
