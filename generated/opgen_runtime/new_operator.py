@@ -2,6 +2,7 @@
 # isort: skip_file
 """An operator that torch does not have, defined as `torch.ops.<namespace>.<name>`."""
 
+import sys
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -9,13 +10,14 @@ from typing import Any
 import torch
 
 from .backends import Backend
+from .compile_cache import CodeVersion
 from .dispatch import Arguments, Counter, count, in_forward_mode, is_plain, needs_gradient, run_inside
-from .gradients import Gradients, KernelFunction, as_tuple
+from .gradients import Gradients, KernelFunction, as_tuple, recompute
 from .operator import Operator
 from .profiles import Profile
 from .recipes.base import unshared
 from .registration import Registration
-from .target import Unfused
+from .target import Unfused, Unsupported
 
 _DEFINED: dict[str, "NewOperator"] = {}
 
@@ -23,13 +25,17 @@ _DEFINED: dict[str, "NewOperator"] = {}
 class NewOperator(Operator):
     def define(self, argument_types: Sequence[str]) -> "NewOperator":
         """Define the operator in torch, once in a process, and return the object that serves it."""
+        namespace, _, name = self.schema.name.partition("::")
         if earlier := _DEFINED.get(self.schema.name):
             if earlier.folder != self.folder:
                 raise ImportError(f"{self.schema.name} is already defined by {earlier.folder}; use another `namespace`")
             return earlier
+        if torch._C._dispatch_has_kernel(self.schema.name):
+            raise ImportError(f"{self.schema.name} is already defined by another package; use another `namespace`")
+        self._version = CodeVersion(self.schema.name, self.folder)
+        self._awaits_sharding = not self.recipe.is_random  # or ranks that hold the same tensor would draw differently
         self._pins: dict[str, tuple[Backend, Counter | None]] = {}
         self._routes: dict[torch.device, tuple[Backend, Counter | None]] = {}
-        namespace, _, name = self.schema.name.partition("::")
         self._library = torch.library.Library(namespace, "FRAGMENT")
         self._library.define(str(self.schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
         self._library.impl(name, self._at_backend, "CompositeExplicitAutograd")
@@ -43,7 +49,7 @@ class NewOperator(Operator):
         """torch.compile can trace an operator, but not a kernel, so the backward is an operator too."""
         parameters = ", ".join(f"{kind} argument_{index}" for index, kind in enumerate(argument_types))
         self._backward_library = torch.library.Library(namespace, "FRAGMENT")
-        self._backward_library.define(f"{name}(bool[] needs, Tensor[] incoming, {parameters}) -> Tensor[]")
+        self._backward_library.define(f"{name}(Tensor[] incoming, {parameters}, *, bool[] needs) -> Tensor[]")
         self._backward_library.impl(name, self._backward_at_backend, "CompositeExplicitAutograd")
         self._backward = getattr(getattr(torch.ops, namespace), name).default
         torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
@@ -105,13 +111,11 @@ class NewOperator(Operator):
         on_meta = self.device_of(arguments).type == "meta"
         if on_meta or self._route(arguments)[0].backward is None or not self.recipe.fuses(arguments):
             raise Unfused("there is no fused backward for this call")
-        gradients = iter(self._backward(list(needs), list(incoming), *arguments))
+        gradients = iter(self._backward(list(incoming), *arguments, needs=list(needs)))
         return [next(gradients) if needed else None for needed in needs]
 
-    def _backward_at_backend(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[Any]:
-        backward = self._route(arguments)[0].backward
-        assert backward is not None
-        gradients = run_inside(backward, (tuple(needs), *incoming, *arguments))
+    def _backward_at_backend(self, incoming: list[torch.Tensor], *arguments: Any, needs: list[bool]) -> list[Any]:
+        gradients = self._gradients(tuple(needs), tuple(incoming), arguments)
         tensors = [arguments[position] for position in self.tensor_positions]
         # Autograd takes None, a wider gradient or the incoming one itself, but `_fake_backward` has promised more.
         exact = [
@@ -120,14 +124,35 @@ class NewOperator(Operator):
         ]
         return unshared(exact, (*incoming, *arguments), {})
 
-    def _fake_backward(self, needs: list[bool], incoming: list[torch.Tensor], *arguments: Any) -> list[torch.Tensor]:
+    def _gradients(self, needs: tuple[bool, ...], incoming: Arguments, arguments: Arguments) -> Gradients:
+        """A compiled graph was traced without the data, and perhaps for another platform, so the kernel may decline."""
+        if backward := self._route(arguments)[0].backward:
+            try:
+                gradients: Gradients = run_inside(backward, (needs, *incoming, *arguments))
+                return gradients
+            except Unsupported:
+                pass
+        with torch.no_grad(), torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False):
+            return recompute(self, needs, incoming, arguments)
+
+    def _fake_backward(self, incoming: list[torch.Tensor], *arguments: Any, needs: list[bool]) -> list[torch.Tensor]:
         tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]
         return [tensor.new_empty(tensor.shape) for tensor in tensors]
 
     def _fake(self, /, *positional: Any, **named: Any) -> Any:
+        self._introduce()
         arguments = self.bind(*positional, **named)
         results = self.recipe.fake(arguments)
         return self.composed(*arguments) if results is None else results
+
+    def _introduce(self) -> None:
+        """torch.compile and DTensor both start with a fake call, so a program that uses neither pays for neither."""
+        self._version.announce()
+        if self._awaits_sharding and "torch.distributed.tensor" in sys.modules:
+            from .sharding import register_sharding
+
+            register_sharding(self, self._backward)
+            self._awaits_sharding = False
 
     def _batched(self, info: Any, dimensions: Sequence[Any], /, *positional: Any, **named: Any) -> tuple[Any, Any]:
         """vmap: one call if the recipe can take the batch as a leading dimension, and otherwise one for each item."""

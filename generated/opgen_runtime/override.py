@@ -147,6 +147,9 @@ class Override(Operator):
             for kernel in kernels:
                 options = {"with_keyset": isinstance(kernel, AtAutograd), "allow_override": True}
                 registration.impl(self.overload, kernel.call, kernel.key, **options)
+        # The compiler remembers which key has the kernel. Once that is stale, it drops gradients or crashes.
+        self.overload._dispatch_cache.clear()
+        stack.callback(self.overload._dispatch_cache.clear)
 
 
 def _has_kernel(name: str, key: str) -> bool:

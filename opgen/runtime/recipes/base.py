@@ -1,7 +1,7 @@
 """What an operator asks of its recipe."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -11,10 +11,21 @@ from ..target import Unfused
 from .strides import Shape, dense_strides
 
 
+class Split(NamedTuple):
+    """An axis along which a call may be cut into calls that need nothing of each other.
+
+    It gives the dimension of each tensor that runs along the axis, or None if every part has the whole tensor.
+    """
+
+    arguments: Sequence[int | None]  # the tensors among them
+    results: Sequence[int | None]
+
+
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
     is_linear = False  # if so, the gradients depend on no floating-point argument
     is_random = False  # if so, the recipe has `draws` and `replay`
+    floats_set_shapes = False  # whether a result's shape may depend on a `float` argument
 
     def fake(self, arguments: Arguments) -> Any:
         """Uninitialised results with the kernel's shapes, dtypes and strides, or None if only the reference knows."""
@@ -27,6 +38,10 @@ class Recipe:
     def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
         """The arguments of one call that serves a whole vmap batch, which is their first dimension, if there is one."""
         return None
+
+    def splits(self, shapes: Sequence[Any]) -> Sequence[Split]:
+        """The ways to cut a call whose tensors have these shapes. A tensor that is left out has None."""
+        return []
 
     def traffic(self, arguments: Arguments, results: Sequence[torch.Tensor]) -> int:
         """The bytes that a forward call has to read and write. A result that is an argument counts once."""

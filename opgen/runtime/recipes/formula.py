@@ -9,11 +9,13 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
+from ..sizes import assume, known, same_shape
 from ..target import Target, Unfused, Unsupported
-from .base import Recipe
+from .base import Recipe, Split
 from .strides import Shape, broadcast, broadcast_strides, dense_strides, memory_order
 
 _HALVES = (torch.float16, torch.bfloat16)
+_HOST = torch.device("cpu")
 
 
 class Operand(NamedTuple):
@@ -23,6 +25,7 @@ class Operand(NamedTuple):
     strides: Shape
     dtype: torch.dtype
     device: torch.device
+    default_dtype: torch.dtype | None = None  # torch's at the time of the call, which integers turn into
 
     def empty(self) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
@@ -30,7 +33,8 @@ class Operand(NamedTuple):
 
 def describe(tensors: Iterable[torch.Tensor]) -> tuple[Any, ...]:
     """The fields of each tensor's `Operand`. Plain tuples are quicker to make, and this runs on every call."""
-    return tuple([(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in tensors])
+    default = torch.get_default_dtype()
+    return tuple([(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, default) for tensor in tensors])
 
 
 def _promote(
@@ -150,7 +154,26 @@ class Formula(Recipe):
         return unpacked([result.empty() for result in call.results])
 
     def fuses(self, arguments: Arguments) -> bool:
-        return self.fake(arguments) is not None
+        try:
+            self._call(describe(arguments[position] for position in self.positions))
+        except Unfused:
+            return False
+        return True
+
+    def splits(self, shapes: Sequence[Any]) -> Sequence[Split]:
+        try:
+            call = self._call(tuple((shape, dense_strides(shape), torch.float32, _HOST) for shape in shapes))
+        except Unfused:
+            return []
+
+        def along(shape: Shape, axis: int) -> int | None:
+            return None if len(shape) < -axis or known(shape[axis] == 1) else len(shape) + axis
+
+        return [
+            Split([along(shape, axis) for shape in shapes], [along(result.shape, axis) for result in call.results])
+            for axis in range(-len(call.shape), -1 if self.is_row_wise else 0)
+            if not known(call.shape[axis] == 1)
+        ]
 
     def compose(self, reference: Callable[..., Any], arguments: Arguments) -> Any:
         """In float32, as a kernel computes. In their own dtypes, the arguments only show those of the results."""
@@ -223,12 +246,12 @@ class Formula(Recipe):
             raise
         covered = [broadcast(shapes[name] for name in result.sources) for result in self.results]
         widths = [broadcast(shapes[name][-1:] for name in names) or (1,) for names in self.spanning]
-        if any(len(part) != len(shape) or part[:-1] != shape[:-1] for part in covered):
+        if any(len(part) != len(shape) or not same_shape(part[:-1], shape[:-1]) for part in covered):
             raise Unfused("the results differ in shape")
         widths += [shapes[name][-1:] for name, count in self.pieces.items() if count > 1]
-        if any(width != (shape[-1:] or (1,)) for width in widths):
+        if not all(same_shape(width, shape[-1:] or (1,)) for width in widths):
             raise Unfused("a reduction or a result is narrower than the other tensors")
-        if shape and shape[-1] == 0 and any(result.per_row for result in self.results):
+        if shape and known(shape[-1] == 0) and any(result.per_row for result in self.results):
             raise Unfused("the rows are empty")
         strides = [broadcast_strides(operand.shape, operand.strides, len(shape)) for operand in operands.values()]
         order = tuple(range(len(shape))) if self.is_row_wise else memory_order(shape, strides)
@@ -243,6 +266,6 @@ class Formula(Recipe):
         pieces = self.pieces[name]
         if pieces == 1:
             return tuple(shape)
-        if not shape or shape[-1] % pieces:
+        if not shape or not assume(shape[-1] % pieces == 0):
             raise Unsupported(f"`{name}` of shape {tuple(shape)} does not split into {pieces} equal pieces")
         return (*shape[:-1], shape[-1] // pieces)

@@ -5,3 +5,5 @@ from .base import Recipe
 
 class Reference(Recipe):
     """Everything is found by running the reference, which is what the base class does."""
+
+    floats_set_shapes = True

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+import torch
+
+from ..sizes import assume, known
 from ..target import Unsupported
 
 Shape = tuple[int, ...]
@@ -12,16 +15,16 @@ def broadcast(shapes: Iterable[Sequence[int]]) -> Shape:
     for shape in shapes:
         result = [1] * (len(shape) - len(result)) + result
         for axis, size in enumerate(shape, len(result) - len(shape)):
-            if result[axis] == 1:
+            if known(result[axis] == 1):
                 result[axis] = size
-            elif size != 1 and size != result[axis]:
+            elif not known(size == 1) and not assume(size == result[axis]):
                 raise Unsupported(f"the shapes do not broadcast: size {result[axis]} meets {size} at dimension {axis}")
     return tuple(result)
 
 
 def broadcast_strides(shape: Sequence[int], strides: Sequence[int], rank: int) -> Shape:
     return (0,) * (rank - len(shape)) + tuple(
-        0 if size == 1 else step for size, step in zip(shape, strides, strict=True)
+        0 if known(size == 1) else step for size, step in zip(shape, strides, strict=True)
     )
 
 
@@ -30,7 +33,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> S
     strides, step = [0] * len(shape), 1
     for axis in reversed(range(len(shape)) if order is None else order):
         strides[axis] = step
-        step *= max(shape[axis], 1)
+        step *= max(shape[axis], 1) if type(shape[axis]) is int else torch.sym_max(shape[axis], 1)
     return tuple(strides)
 
 
@@ -39,11 +42,12 @@ def memory_order(shape: Shape, operands: Sequence[Shape]) -> Shape:
 
     def is_outside(first: int, second: int) -> bool | None:
         for strides in operands:
-            if strides[first] == 0 or strides[second] == 0:
+            one, other = strides[first], strides[second]
+            if known(one == 0) or known(other == 0):
                 continue
-            if strides[first] != strides[second]:
-                return strides[first] > strides[second]
-            if shape[first] > shape[second]:
+            if not known(one == other):
+                return known(one >= other) or (not known(one <= other) and known(one % other == 0))
+            if known(shape[first] > shape[second]):
                 return True
         return None
 

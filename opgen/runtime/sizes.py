@@ -1,0 +1,31 @@
+"""Questions about sizes that may depend on data, as those of `x[mask]` do under torch.compile.
+
+Python cannot branch on such a size. As in torch, it is taken for an ordinary one: not 0, and not a 1 that broadcasts.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+
+def known(condition: bool) -> bool:
+    """False if only the data can tell."""
+    if isinstance(condition, bool):
+        return condition
+    from torch.fx.experimental.symbolic_shapes import guard_or_false  # slow, and eager calls never need it
+
+    return guard_or_false(condition)
+
+
+def assume(condition: bool) -> bool:
+    """True if only the data can tell, and then the compiled code checks it."""
+    if isinstance(condition, bool):
+        return condition
+    if known(torch.sym_not(condition)):
+        return False
+    torch._check(condition)
+    return True
+
+
+def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
+    return len(first) == len(second) and all(known(one == other) for one, other in zip(first, second, strict=True))
