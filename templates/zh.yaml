@@ -46,10 +46,6 @@ A call is rows by columns. An input is whole, one row, one column or one value; 
 A call that does not fit gets a status other than `ACLNN_SUCCESS` from the first phase.: 不满足约束的调用，第一段接口返回的状态不是 `ACLNN_SUCCESS`。
 '[The example](../examples/test_aclnn_{1}.cpp) is a whole program.': '[示例](../examples/test_aclnn_{1}.cpp)是一个完整的程序。'
 Operators: 算子
-Operator: 算子
-Summary: 简介
-Platforms and kernels: 平台与内核
-Golden cases: 黄金用例
 Delivery checklist of `{1}`: '`{1}` 交付检查清单'
 '`opgen verify {1}` works through this list, and says for each item whether it ran on the chip or in simulation.': '`opgen verify {1}` 会逐项检查本清单，并说明每一项是在芯片上还是在模拟中运行的。'
 ? '**Core files**: README, REPORT, `__init__.py`, reference, registration, example, kernels and tests exist and match the spec.'
@@ -186,7 +182,6 @@ Platform docs: 平台文档
 Signature: 署名
 What has run on a chip: 哪些已在芯片上运行
 Name each chip, and say what has run only in simulation.: 请列出每种芯片，并说明哪些只在模拟中运行过。
-PyTorch operators that opgen generates from the specs in `specs/`. [This table](generated/ops/README.md) lists them.: opgen 根据 `specs/` 中的规格生成的 PyTorch 算子，列在[这张表](generated/ops/README.md)中。
 starts an operator: 新建一个算子
 ports it to another chip: 把它移植到另一种芯片
 brings `generated/` up to date after you edit a spec: 修改规格后更新 `generated/`
@@ -341,3 +336,5 @@ tensors of mixed or integer dtypes, and a result that the native operator lays o
 the custom kernel is still its starter, a copy of the generated `{kind}` kernel: 自定义内核仍是初始版本，即生成的 `{kind}` 内核的副本
 the custom kernel is still its starter, which only calls the reference: 自定义内核仍是初始版本，只调用参考实现
 'the record of {date} is stale: the code or the cases have changed since': '{date} 的记录已过期：此后代码或用例有所改变'
+PyTorch operators that opgen generates from the specs in `specs/`. `opgen list` shows them.: opgen 根据 `specs/` 中的规格生成的 PyTorch 算子，可用 `opgen list` 列出。
+Each folder here is one operator, with a README of its own. `opgen list` shows their platforms and kernels.: 这里的每个目录是一个算子，各有自己的 README。`opgen list` 列出它们的平台和内核。

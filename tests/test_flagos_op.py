@@ -43,7 +43,8 @@ def flagos(shared_project):
     for name, text in THEIR_FILES.items():
         shared_project.write(name, text)
     shared_project.before = shared_project.snapshot()
-    shared_project.printed = shared_project.opgen("add-platform", "embedding", "-p", "cambricon").stdout
+    listed = [f"--platform={name}" for name in ("cpu", "cuda", "p800", "cambricon", "ascend910")]
+    shared_project.printed = shared_project.opgen("add-platform", "embedding", *listed).stdout
     return shared_project
 
 

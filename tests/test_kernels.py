@@ -13,7 +13,7 @@ def test_kernels_have_none_of_the_known_faults(project, opgen):
     project.write("specs/lookup.yaml", f"name: lookup\n{gather}\n{TINY}")
     schema = "scaled(Tensor x, float factor) -> Tensor"
     opgen("new-op", "scaled", "--schema", schema, "--formula", "x * factor", "-p", "cpu", "-p", "cambricon")
-    opgen("add-platform", "silu_mul", "embedding", "--platform", "cambricon")
+    opgen("add-platform", "silu_mul", "embedding", "-p", "cpu", "-p", "cambricon")
     project.edit("specs/embedding.yaml", "cambricon: {kernel: delegate", "cambricon: {kernel: triton")
     opgen("generate")
     project.run_tests("cambricon", "tiled_kernels")

@@ -59,7 +59,7 @@ def test_every_operator_loads_and_runs_in_one_process_with_no_device(repository)
 @pytest.fixture(scope="module")
 def ported(shared_project):
     """Every operator, copied from the catalogue."""
-    shared_project.opgen("add-platform", *FEWEST_CASES, "--platform", "ascend950")
+    shared_project.opgen("add-platform", *FEWEST_CASES, "-p", "ascend950", "-p", "p800-kunlunxin", "-p", "cpu")
     return shared_project
 
 

@@ -33,7 +33,7 @@ def test_ascend910_is_the_910b_in_a_spec_and_in_the_settings(project, opgen, mon
     asked = []
 
     class Verification:
-        def __init__(self, workspace, everything, packages, options):
+        def __init__(self, workspace, packages, options):
             asked.append(list(options.platforms))
             raise SystemExit(0)
 
@@ -79,6 +79,7 @@ def test_the_states_of_torch_npu(project, opgen):
         project.write(f"specs/{name}.yaml", spec)
     opgen("add-platform", "embedding", "empty_like", "contiguous", "type_as", "-p", "ascend910")
     opgen("add-platform", "clone", "copy_", "-p", "ascend910", "--kernel", "triton")
+    opgen("add-platform", "clone", "-p", "cuda")
     opgen("generate")
     project.run_tests("ascend910_93", "ascend_stack")
 

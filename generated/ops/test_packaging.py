@@ -13,30 +13,7 @@ if find_spec("opgen_runtime") is None:
 
 from opgen_runtime.checks.packaging import check_packaging
 
-OPERATORS = [
-    "_local_scalar_dense",
-    "add_rms_norm",
-    "clone",
-    "contiguous",
-    "copy_",
-    "detach",
-    "detach_",
-    "dropout",
-    "embedding",
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "item",
-    "layer_norm",
-    "result_type",
-    "rms_norm",
-    "sdpa",
-    "sdpa_math",
-    "silu_mul",
-    "softmax",
-    "swiglu",
-    "type_as",
-]
+OPERATORS = sorted(path.parent.name for path in Path(__file__).resolve().parent.glob("*/definition.py"))
 
 
 @pytest.mark.parametrize("name", OPERATORS)

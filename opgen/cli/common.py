@@ -13,7 +13,7 @@ from opgen.lowering.package import Port
 from opgen.spec.document import shown
 from opgen.workspace.flagos import entries_to_add
 from opgen.workspace.manifest import MANIFEST
-from opgen.workspace.plan import Plan
+from opgen.workspace.plan import MERGED, Plan
 from opgen.workspace.workspace import SpecSource, Track, Workspace
 from opgen.workspace.writer import write
 
@@ -59,6 +59,8 @@ def progress(description: str, least: int = _MANY_OPERATORS) -> Track:
 
 def carry_out(plan: Plan, force: bool = False) -> None:
     if backups := write(plan, force, progress("Writing", _MANY_FILES)):
+        if merged := sum(change.conflict == MERGED for change in plan.conflicts):
+            print(f"Settled {merged} files that a merge had left; `git add {shown(plan.workspace.output)}` tells git.")
         print(f"The files that were in the way are in {shown(backups)}.")
 
 
@@ -67,7 +69,7 @@ def commit(workspace: Workspace, drafts: Sequence[SpecSource]) -> Plan:
     plan = Plan(workspace)
     for draft in drafts:
         plan.add_draft(draft)
-    plan.add_generated(workspace.packages(drafts, progress("Rendering")), {draft.name for draft in drafts})
+    plan.add_generated(workspace.packages(drafts, progress("Rendering")))
     carry_out(plan)
     return plan
 

@@ -11,7 +11,7 @@ from opgen.errors import BlockedError
 from opgen.spec.document import normalised, shown
 from opgen.workspace import writer
 from opgen.workspace.plan import Change, Plan
-from opgen.workspace.workspace import check_operators, yaml_files
+from opgen.workspace.workspace import yaml_files
 
 
 def generate(
@@ -23,12 +23,10 @@ def generate(
     """Render the specs into the output folder."""
     workspace = current_workspace()
     with writer.locked(workspace):
-        specs = yaml_files(workspace.specs)
-        if not specs and not (workspace.specs.is_dir() and workspace.output.is_dir()):
+        if not yaml_files(workspace.specs) and not (workspace.specs.is_dir() and workspace.output.is_dir()):
             raise workspace.no_specs_error()
-        check_operators(operators or (), specs)
-        plan = Plan(workspace)
-        plan.add_generated(workspace.packages(track=progress("Rendering")), set(operators) if operators else None)
+        plan, specs = Plan(workspace), workspace.spec_files(operators or ())
+        plan.add_generated(workspace.packages(specs, progress("Rendering")), are_all=not operators)
         if dry_run:
             sys.stdout.writelines(line for change in plan.changes for line in _diff(plan, change))
         if check:

@@ -13,6 +13,7 @@ from opgen.errors import InputError, Problem
 from opgen.lowering.package import Package
 from opgen.spec.document import shown
 from opgen.spec.profile import Profile
+from opgen.workspace.catalogue import narrowed
 from opgen.workspace.drafts import find_specs, signed, with_added_platform
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.new_profile import ProfileRequest, new_profile
@@ -87,6 +88,8 @@ def _ported(
             draft = source
             for platform in platforms:
                 draft = with_added_platform(workspace, draft, platform, kernel)
+            if not source.path.exists():
+                draft = narrowed(workspace, draft, platforms)
             is_unchanged = draft is source and source.path.exists()
             drafts.append(draft if is_unchanged else signed(workspace, draft, platforms))
         except InputError as error:
@@ -115,9 +118,8 @@ class _Outcome:
         spec = next(iter(self._changes[draft.path]), None)
         for port in added:
             yield f"{shown(draft.path)} {'now' if spec else 'already'} lists {kernel_choice(port)}"
-        if spec and not spec.existed and others:
-            listed = ", ".join(port.name for port in others)
-            yield f"  Copied from the catalogue, without its records, and with its platforms: {listed}"
+        if spec and not spec.existed:
+            yield "  Copied from the catalogue, without its records or its other platforms"
         if own := [shown(change.path) for change in self._changes[draft.path.with_suffix("")]]:
             yield f"  Yours to edit: {', '.join(own)}"
         changes = [change for change in self._changes[folder] if change.path.name != MANIFEST]

@@ -12,7 +12,7 @@ import typer
 from opgen.cli.common import Operators, Platforms, current_workspace
 from opgen.errors import InputError, unknown
 from opgen.lowering.package import Package
-from opgen.workspace.workspace import select
+from opgen.workspace.workspace import yaml_files
 
 if TYPE_CHECKING:
     from opgen.verify.results import Check
@@ -65,16 +65,15 @@ def verify(
         options = Options(workspace.platforms(platform), device, bool(require), seconds=timeout or SECONDS)
         checks = verify_package(workspace, handwritten, options)
         raise typer.Exit(show(checks, as_json, as_markdown, workspace.settings.language))
-    everything = workspace.load()
-    if not everything:
+    if not yaml_files(workspace.specs):
         raise workspace.no_specs_error()
-    selected = select(everything, operators or ())
+    selected = list(workspace.load(operators or ()).values())
     platforms = [name for text in platform or () for name in _listed(selected, workspace.platforms([text]))]
     packages = _listing(selected, platforms, are_named=bool(operators))
     options = Options(
         platforms, device, bool(require), record, update_baseline, jobs or spare_cores(), timeout or SECONDS
     )
-    verification = Verification(workspace, everything, packages, options)
+    verification = Verification(workspace, packages, options)
     if case is not None:
         raise typer.Exit(show(verification.rerun(case), as_json, as_markdown, workspace.settings.language))
     with ProgressLines() as progress:

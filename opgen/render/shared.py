@@ -1,10 +1,7 @@
 """The files that all of a workspace's operators share: the runtime and the index."""
 
 import json
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
-from opgen.lowering.package import Package
 from opgen.render.renderer import Renderer, with_banner
 from opgen.resources import RUNTIME
 from opgen.spec.json_schema import SCHEMA_FILE, spec_schema
@@ -35,21 +32,6 @@ def render_runtime(profiles: Profiles) -> dict[str, str]:
     return files | {"profiles.json": json.dumps(listed, indent=2) + "\n", SCHEMA_FILE: spec_schema(profiles)}
 
 
-@dataclass(frozen=True)
-class Listing:
-    """What the index says of an operator. It is small, so that thousands of them can be held at once."""
-
-    name: str
-    summary: str
-    kernels: Mapping[str, str]  # by platform
-    cases: int
-
-    @classmethod
-    def of(cls, package: Package) -> "Listing":
-        kernels = {port.name: port.kind for port in package.ports}
-        return cls(package.name, package.operator.summary, kernels, len(package.operator.cases))
-
-
-def render_index(renderer: Renderer, operators: Iterable[Listing]) -> dict[str, str]:
-    context = {"operators": sorted(operators, key=lambda operator: operator.name)}
-    return {source.path: renderer.render(source, context, "the specs") for source in renderer.folder("index")}
+def render_index(renderer: Renderer) -> dict[str, str]:
+    """It names no operator, so branches that add different ones share no changed file."""
+    return {source.path: renderer.render(source, {}, "the specs") for source in renderer.folder("index")}

@@ -163,6 +163,10 @@ class _Reader:
 
     def _syntax_problem(self, text: str, error: yaml.MarkedYAMLError) -> Problem:
         """PyYAML's words describe its parser, so the usual causes are added in the user's."""
+        if marker := re.search(r"(?m)^<{7} ", text):
+            place = Location(shown(self.path), text.count("\n", 0, marker.start()) + 1)
+            advice = "keep what both sides should say, delete git's markers, and run `opgen generate`"
+            return Problem(f"this merge conflict is not settled; {advice}", place)
         lines = text.split("\n")[: getattr(error.problem_mark, "line", 0) + 1]
         for number, line in enumerate(lines, 1):
             if match := _LOOKALIKE.match(line):

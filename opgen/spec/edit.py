@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import yaml
@@ -31,6 +31,17 @@ def with_platform(document: Document, platform: str, settings: Mapping[str, obje
         return text
     item = platform if entry[1].is_flow else f"- {platform}"
     return _checked(document, _appended(text, entry[1], item), {"platforms": [*listed, platform]})
+
+
+def without_platforms(document: Document, platforms: Collection[str]) -> str:
+    """The text of a spec that lists its platforms one below another, as the catalogue's do, without these."""
+    listed, text = document.data["platforms"], document.text
+    entry = layout(text).entry("platforms")
+    assert entry and isinstance(listed, dict)
+    for key, value in reversed(list(zip(entry[1].items, entry[1].children[1::2], strict=True))):
+        if getattr(key.event, "value", None) in platforms:
+            text = text[: key.start].rstrip(" ") + text[value.end :].partition("\n")[2]
+    return _checked(document, text, {"platforms": {key: item for key, item in listed.items() if key not in platforms}})
 
 
 def with_values(document: Document, changes: Mapping[str, object]) -> str:

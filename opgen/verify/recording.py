@@ -25,13 +25,13 @@ def store_records(workspace: Workspace, trials: Sequence[Trial]) -> list[str]:
     """Write the records and the reports that they yield, or nothing. Returns a line about each."""
     messages, written = [], dict[str, dict[str, str]]()
     with locked(workspace):
-        everything = workspace.load()
+        current = workspace.load(trial.package.name for trial in trials)
         present = Plan(workspace)
-        present.add_generated(everything.values(), {trial.package.name for trial in trials})
+        present.add_generated(current.values())
         for trial in trials:
             operator, name = trial.package.name, file_name(RECORDS, trial.port.name)
             path = shown(workspace.specs / operator / name)
-            if refusal := _refusal(trial, present, everything.get(operator)):
+            if refusal := _refusal(trial, present, current[operator]):
                 messages.append(f"Not recorded in {path}: {refusal}.")
                 continue
             written.setdefault(operator, {})[name] = _text(_record(workspace, trial), path)
@@ -43,7 +43,7 @@ def store_records(workspace: Workspace, trials: Sequence[Trial]) -> list[str]:
             for name, text in files.items():
                 plan.add_user_file(workspace.specs / operator / name, text)
         if drafts:
-            plan.add_generated(workspace.packages(drafts), written)
+            plan.add_generated(workspace.packages(drafts))
             write(plan)
     return messages
 
@@ -55,9 +55,9 @@ def _text(stored: Stored, path: str) -> str:
     return text
 
 
-def _refusal(trial: Trial, present: Plan, package: Package | None) -> str:
+def _refusal(trial: Trial, present: Plan, package: Package) -> str:
     """A record vouches for what the spec yields, so that must be what ran, from the first check to the last."""
-    if trial.has_drifted or package is None or drifted_files(package, present):
+    if trial.has_drifted or drifted_files(package, present):
         return "the files are not what the spec yields; run `opgen generate`"
     workspace, port = present.workspace, package.port(trial.port.name)
     if port is None or _fingerprint(workspace, package, port) != _fingerprint(workspace, trial.package, trial.port):

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -54,7 +54,6 @@ class Options:
 @dataclass(frozen=True)
 class Verification:
     workspace: Workspace
-    everything: Mapping[str, Package]
     packages: Sequence[Package]
     options: Options = field(default_factory=Options)
 
@@ -99,7 +98,7 @@ class Verification:
     @cached_property
     def _plan(self) -> Plan:
         plan = Plan(self.workspace)
-        plan.add_generated(self.everything.values(), {package.name for package in self.packages})
+        plan.add_generated(self.packages)
         return plan
 
     def _static(self) -> Iterator[Check]:

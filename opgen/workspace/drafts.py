@@ -20,6 +20,7 @@ from opgen.spec.evidence import is_evidence
 from opgen.spec.json_schema import SCHEMA_FILE
 from opgen.spec.values import KERNELS, dtype_name, one_of
 from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
+from opgen.workspace.catalogue import narrowed
 from opgen.workspace.git import signature
 from opgen.workspace.loading import spellings
 from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
@@ -88,7 +89,7 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
             f'say what `{name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
             f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
         )
-    platforms = workspace.platforms(request.platforms or [workspace.profile(text).name for text in settings.platforms])
+    platforms = _wanted_platforms(workspace, request)
     lines = [
         f"name: {_scalar(name)}",
         f"schema: {_scalar(_schema(request))}",
@@ -147,9 +148,16 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
         original = replace(original, text=with_values(original.document, {"short_name": UNSET}))
     text = renamed(original.document, request.name)
     draft = SpecSource(path, with_schema_line(workspace, text), copies | SpecSource.read_folder(path))
-    for platform in workspace.platforms(request.platforms):
+    is_own = original.path.exists()
+    platforms = workspace.platforms(request.platforms) if is_own else _wanted_platforms(workspace, request)
+    for platform in platforms:
         draft = with_added_platform(workspace, draft, platform, None)
-    return draft
+    return draft if is_own else narrowed(workspace, draft, platforms)
+
+
+def _wanted_platforms(workspace: Workspace, request: Request) -> list[str]:
+    assumed = [workspace.profile(text).name for text in workspace.settings.platforms]
+    return workspace.platforms(request.platforms or assumed)
 
 
 def signed(workspace: Workspace, source: SpecSource, platforms: Iterable[str]) -> SpecSource:
@@ -189,7 +197,7 @@ def find_specs(workspace: Workspace, names: Sequence[str]) -> list[SpecSource]:
 
 
 def _imported(workspace: Workspace, original: Path) -> SpecSource:
-    """It keeps its platforms, which a port adds to. Records and authors speak for the catalogue, and stay there."""
+    """Records and authors speak for the catalogue, and stay there. Its platforms guide a port, until `narrowed`."""
     source, path = _unsigned(SpecSource.read(original)), workspace.specs / original.name
     files = {name: text for name, text in source.files.items() if not is_evidence(name)}
     return SpecSource(path, with_schema_line(workspace, source.text), files | SpecSource.read_folder(path))
@@ -206,10 +214,34 @@ def with_added_platform(workspace: Workspace, source: SpecSource, platform: str,
         with suppress(InputError):  # another kernel may be the cure
             if kernel is None or ((port := workspace.package(source).port(name)) and port.kind == kernel):
                 return source
+    elif original := _original_of(workspace, source):
+        return _with_port_of(workspace, source, with_added_platform(workspace, original, name, kernel), name)
     ported = with_settings(workspace, source, name, {"kernel": kernel} if kernel else {})
     if not (kernel or is_listed) and "delegate" in source.text and _should_delegate(workspace, ported, name):
         return with_settings(workspace, source, name, {"kernel": "delegate"})
     return ported
+
+
+def _original_of(workspace: Workspace, source: SpecSource) -> SpecSource | None:
+    """The catalogue's operator, if `source` is an earlier copy of it that differs in its platforms alone."""
+    path = CATALOGUE / f"{source.name}.yaml"
+    if path == source.path or not (path.exists() and source.path.exists()):
+        return None
+    original = _unsigned(SpecSource.read(path))
+    meanings = [
+        (item.document.data | {"platforms": None}, item.files.get("reference.py")) for item in (source, original)
+    ]
+    return original if meanings[0] == meanings[1] else None
+
+
+def _with_port_of(workspace: Workspace, source: SpecSource, original: SpecSource, platform: str) -> SpecSource:
+    """So platforms that are added one by one get the settings and kernels that they would have got together."""
+    port = narrowed(workspace, original, [platform])
+    listed = port.document.data["platforms"]
+    assert isinstance(listed, dict)
+    files = {name: text for name, text in port.files.items() if not is_evidence(name)}
+    (settings,) = listed.values()
+    return replace(with_settings(workspace, source, platform, settings or {}), files=files | dict(source.files))
 
 
 def _should_delegate(workspace: Workspace, source: SpecSource, platform: str) -> bool:

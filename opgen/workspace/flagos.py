@@ -22,7 +22,7 @@ def entries_to_add(plan: Plan) -> Iterator[str]:
     if not (plan.skipped or catalog.is_file()):
         return
     created = {change.path for change in plan.changes if change.verb == "create"}
-    packages = [package for package in plan.workspace.load().values() if (root / "ops" / package.name).is_dir()]
+    packages = plan.workspace.load(sorted(plan.operators)).values()
     folders = {package.name: root / "ops" / package.name for package in packages}
     new = {name for name, folder in folders.items() if folder / "example.py" in created}
     ported = {

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
@@ -9,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from opgen import __version__
 
 MANIFEST = ".opgen-manifest.json"
+_ENTRY = re.compile(rb'(".+"): "([0-9a-f]{16})"')
 
 
 def digest(content: bytes) -> str:
@@ -16,24 +18,36 @@ def digest(content: bytes) -> str:
     return hashlib.sha256(content.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
+def has_conflict_markers(content: bytes) -> bool:
+    return all(re.search(rb"(?m)^%s{7} " % mark, content) for mark in (b"<", b">"))
+
+
+def manifest_text(digests: Mapping[str, str]) -> str:
+    return json.dumps({"format": 1, "opgen": __version__, "files": dict(sorted(digests.items()))}, indent=2) + "\n"
+
+
 @dataclass(frozen=True)
 class Manifest:
-    files: Mapping[str, str] = field(default_factory=dict)  # digests, by path
+    files: Mapping[str, set[str]] = field(default_factory=dict)  # digests, by path: one, but for a merge
     version: str = __version__  # of the opgen that wrote them
 
     @classmethod
     def read(cls, folder: Path) -> "Manifest":
-        """A manifest that is missing or broken, as by a merge conflict, vouches for no file."""
+        """In a merge conflict it speaks for both sides. If it is missing or broken, it vouches for no file."""
+        files: dict[str, set[str]] = {}
         try:
-            data = json.loads((folder / MANIFEST).read_bytes())
-            files = {name: str(value) for name, value in data["files"].items() if _stays_inside(name)}
-            return cls(files, str(data.get("opgen", __version__)))
+            content = (folder / MANIFEST).read_bytes()
+            if has_conflict_markers(content):
+                entries, version = [(json.loads(name), value.decode()) for name, value in _ENTRY.findall(content)], None
+            else:
+                data = json.loads(content)
+                entries, version = data["files"].items(), data.get("opgen")
+            for name, value in entries:
+                if _stays_inside(name):
+                    files.setdefault(name, set()).add(str(value))
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
             return cls()
-
-    def text(self) -> str:
-        data = {"format": 1, "opgen": self.version, "files": dict(sorted(self.files.items()))}
-        return json.dumps(data, indent=2) + "\n"
+        return cls(files, str(version or __version__))
 
 
 def _stays_inside(name: str) -> bool:

@@ -1,7 +1,7 @@
 """What a run would do to the disk, worked out before anything is written."""
 
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,11 +12,12 @@ from opgen import __version__
 from opgen.lowering.package import Package
 from opgen.render.package import render_package, render_starters
 from opgen.render.renderer import BANNER_MARK
-from opgen.render.shared import Listing, render_index, render_runtime
+from opgen.render.shared import render_index, render_runtime
 from opgen.spec.profile import Profiles
-from opgen.workspace.manifest import MANIFEST, Manifest, digest
+from opgen.workspace.manifest import MANIFEST, Manifest, digest, has_conflict_markers, manifest_text
 from opgen.workspace.workspace import SpecSource, Workspace
 
+MERGED = "left by a merge"  # the one conflict that needs no `--force`
 _MOST_BYTES_IN_MEMORY = 16 << 20
 
 
@@ -39,7 +40,7 @@ class Plan:
     unchanged: list[Path] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)  # the index files that are someone else's
     obstacles: dict[Path, str] = field(default_factory=dict)  # what not even `--force` may move
-    operators: dict[str, Listing] = field(default_factory=dict)
+    operators: set[str] = field(default_factory=set)
     _other_versions: set[str] = field(default_factory=set)
     _clear_folders: set[Path] = field(default_factory=set)
 
@@ -80,21 +81,20 @@ class Plan:
             self.add_user_file(workspace.specs / package.name / name, text)
         self.add_folder(workspace.package_folder(package.name), render_package(workspace.renderer, package))
 
-    def add_generated(self, packages: Iterable[Package], chosen: Container[str] | None = None) -> None:
-        """Add the shared files, and those of the `chosen` among all the `packages`, which are not kept in memory.
+    def add_generated(self, packages: Iterable[Package], are_all: bool = False) -> None:
+        """Add the shared files and those of the `packages`, which are not kept in memory.
 
-        With none chosen, all are, and packages whose spec is gone are removed.
+        If they `are_all` that the workspace has, packages whose spec is gone are removed.
         """
         workspace, index = self.workspace, self.workspace.output / "ops"
         self.add_runtime(workspace.profiles)
         for package in packages:
-            self.operators[package.name] = Listing.of(package)
-            if chosen is None or package.name in chosen:
-                self.add_package(package)
-        for manifest in sorted(index.glob(f"*/{MANIFEST}")) if chosen is None else ():
+            self.operators.add(package.name)
+            self.add_package(package)
+        for manifest in sorted(index.glob(f"*/{MANIFEST}")) if are_all else ():
             if manifest.parent.name not in self.operators:
                 self.add_folder(manifest.parent, {})
-        self.add_folder(index, render_index(workspace.renderer, self.operators.values()), shared=True)
+        self.add_folder(index, render_index(workspace.renderer), shared=True)
 
     def add_folder(self, folder: Path, files: Mapping[str, str], shared: bool = False) -> None:
         """Make `folder` hold `files`. In a `shared` folder, someone else's file of the same name is left alone."""
@@ -110,18 +110,23 @@ class Plan:
                 continue
             if text is not None:
                 digests[name] = digest(text.encode())
-            self._compare(path, found, text, recorded.files.get(name))
+            self._compare(path, found, text, recorded.files.get(name, ()))
         # Written last, so that after a kill each file matches either the old manifest or the new rendering.
         if self._is_reachable(path := folder / MANIFEST):
             found = path.read_bytes() if path.exists() else None
-            self._compare(path, found, Manifest(digests).text() if digests else None, digest(found or b""))
+            self._compare(path, found, manifest_text(digests) if digests else None, [digest(found or b"")])
 
-    def _compare(self, path: Path, found: bytes | None, text: str | None, recorded: str | None) -> None:
+    def _compare(self, path: Path, found: bytes | None, text: str | None, recorded: Collection[str]) -> None:
+        """`recorded` has a digest from each side, if the branches of a merge have both changed the file."""
         if found is not None and text is not None and digest(found) == digest(text.encode()):
             self.unchanged.append(path)
         elif found is not None or text is not None:
-            is_ours = found is None or digest(found) == recorded
-            conflict = "" if is_ours else "edited by hand" if recorded else "not written by opgen"
+            if found is None or digest(found) in recorded:
+                conflict = ""
+            elif len(recorded) > 1 or (recorded and has_conflict_markers(found)):
+                conflict = MERGED
+            else:
+                conflict = "edited by hand" if recorded else "not written by opgen"
             stored = None if text is None else self._keep(text.encode())
             self.changes.append(Change(path, stored, found is not None, conflict))
 

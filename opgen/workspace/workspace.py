@@ -123,21 +123,28 @@ class Workspace:
         with as_input_error():
             return list(dict.fromkeys(profile.name for name in names for profile in self.profiles.all_named(name)))
 
-    def load(self, drafts: Iterable[SpecSource] = ()) -> dict[str, Package]:
-        return {package.name: package for package in self.packages(drafts)}
+    def load(self, names: Iterable[str] = ()) -> dict[str, Package]:
+        return {package.name: package for package in self.packages(self.spec_files(names))}
 
-    def packages(self, drafts: Iterable[SpecSource] = (), track: Track = iter) -> Iterator[Package]:
-        """Each operator in turn, with `drafts` in place of what is on disk. All the problems are raised at the end."""
-        sources: dict[str, Path | SpecSource] = {**yaml_files(self.specs), **{draft.name: draft for draft in drafts}}
-        problems, owners = list[Problem](), dict[str, str]()
-        for name, item in track(sources.items()):
+    def spec_files(self, names: Iterable[str] = ()) -> list[Path]:
+        """Of the operators that a command names, or of all."""
+        files = yaml_files(self.specs)
+        check_operators(wanted := dict.fromkeys(names) or files, files)
+        return [files[name] for name in wanted]
+
+    def packages(self, specs: Collection[Path | SpecSource], track: Track = iter) -> Iterator[Package]:
+        """Each of these in turn; no other spec is read. All the problems are raised at the end."""
+        names = [item.stem if isinstance(item, Path) else item.name for item in specs]
+        owners = {collision_key(name): name for name in yaml_files(self.specs).keys() - names}
+        problems = list[Problem]()
+        for item in track(specs):
             try:
                 source = SpecSource.read(item) if isinstance(item, Path) else item
                 package = self.package(source)
             except InputError as error:
                 problems += error.problems
                 continue
-            if (other := owners.setdefault(collision_key(name), name)) != name:
+            if (other := owners.setdefault(collision_key(name := source.name), name)) != name:
                 message = f"`{name}` and `{other}` differ too little: their classes or folders would have one name"
                 problems.append(source.document.problem(message, ("name",)))
             if not problems:
@@ -158,13 +165,6 @@ class Workspace:
 def check_operators(names: Iterable[str], known: Collection[str]) -> None:
     if missing := [unknown("operator", name, known) for name in names if name not in known]:
         raise InputError(*missing)
-
-
-def select(packages: Mapping[str, Package], names: Iterable[str]) -> list[Package]:
-    """The operators that a command names, or all of them."""
-    wanted = list(dict.fromkeys(names)) or list(packages)
-    check_operators(wanted, packages)
-    return [packages[name] for name in wanted]
 
 
 def _with_known_module(profile: Profile) -> Profile:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from opgen.errors import BlockedError
 from opgen.spec.document import shown
-from opgen.workspace.plan import Plan
+from opgen.workspace.plan import MERGED, Plan
 from opgen.workspace.workspace import Track, Workspace
 
 BACKUPS = ".opgen-backups"
@@ -32,7 +32,8 @@ def locked(workspace: Workspace) -> Iterator[None]:
 
 
 def check(plan: Plan, force: bool = False) -> None:
-    blocked = {**({} if force else {change.path: change.conflict for change in plan.conflicts}), **plan.obstacles}
+    edited = {change.path: change.conflict for change in plan.conflicts if not force and change.conflict != MERGED}
+    blocked = edited | plan.obstacles
     if not blocked:
         return
     lines = ["Nothing was written, because these are in the way:"]
@@ -92,6 +93,8 @@ def _stage(plan: Plan, track: Track) -> None:
 def _back_up(plan: Plan) -> Path:
     root = plan.workspace.root
     (root / BACKUPS).mkdir(exist_ok=True)
+    if not os.path.lexists(ignored := root / BACKUPS / ".gitignore"):
+        ignored.write_text("*\n")
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M%S-"), dir=root / BACKUPS))
     for change in plan.conflicts:
         copy = folder / change.path.relative_to(root)
