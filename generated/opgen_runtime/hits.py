@@ -8,8 +8,9 @@ from collections import UserDict
 from functools import cache
 from pathlib import Path
 
-from .dispatch import Counter
+from .dispatch import Counter, count
 
+_MOST_REASONS = 100  # one may hold a shape, and a server meets any number of those
 _WIDTH = 80  # of the number, so that the text covers whatever another counter has written
 
 
@@ -53,10 +54,16 @@ class Hits(UserDict[str, int]):
     def __init__(self, operator: str, counter: Counter | None, file_variable: str) -> None:
         self.data = {} if counter is None else counter  # type: ignore[assignment]
         self.get = self.data.get  # type: ignore[method-assign]  # UserDict's own takes three Python calls
+        self.fallbacks: dict[str, int] = {}  # by reason; the caller's counter holds only the two totals
         self._operator = operator
         self._calls = call_count(operator)
         base = os.environ.get(file_variable)
         self._file = _hit_file(Path(base).absolute(), operator) if base else None
+
+    def fall_back(self, reason: str) -> None:
+        count(self.data, "fallback")
+        has_room = reason in self.fallbacks or len(self.fallbacks) < _MOST_REASONS
+        count(self.fallbacks, reason if has_room else "other reasons")
 
     def __setitem__(self, key: str, value: int) -> None:
         self.data[key] = value

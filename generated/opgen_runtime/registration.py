@@ -25,8 +25,9 @@ _OPEN: dict[tuple[str, str], "Registration"] = {}
 class Registration(torch.library.Library):
     """A Library that stays registered until `close()`, or the end of its `with` block."""
 
-    def __init__(self, namespace: str, place: tuple[str, str]) -> None:
+    def __init__(self, namespace: str, place: tuple[str, str], fallbacks: dict[str, int]) -> None:
         super().__init__(namespace, "IMPL")
+        self.fallbacks = fallbacks  # how many calls the kernel has passed on, for each reason
         self.on_close: Callable[[], None] | None = None
         self._place = place
         _OPEN[place] = self
@@ -54,7 +55,7 @@ def register(operator: "Operator", dispatch_key: str, counter: Counter | None, p
     place = (operator.overload.name(), profile.backend_key)
     if earlier := _OPEN.get(place):
         earlier.close()
-    registration = Registration(operator.overload.namespace, place)
+    registration = Registration(operator.overload.namespace, place, hits.fallbacks)
     try:
         operator.attach(registration, profile, hits)
     except BaseException:

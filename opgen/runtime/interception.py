@@ -8,7 +8,8 @@ from torch._C._dynamo import eval_frame
 from torch.overrides import has_torch_function
 
 from .backends import Backend
-from .dispatch import THREAD, Arguments, Counter, are_plain, count, in_forward_mode, is_plain, run_inside
+from .dispatch import THREAD, Arguments, are_plain, count, in_forward_mode, is_plain, run_inside
+from .hits import Hits
 from .target import Unsupported
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _THREAD = _Thread()
 
 
 class _Interceptor:
-    def __init__(self, operator: "Override", backend: Backend, counter: Counter | None, key: str) -> None:
+    def __init__(self, operator: "Override", backend: Backend, counter: Hits, key: str) -> None:
         self.operator = operator
         self.backend = backend
         self.counter = counter
@@ -37,15 +38,17 @@ class _Interceptor:
         self._meets_lazy_tensors = not operator.native_keys.isdisjoint(_LAZY_KEYS)
         self._wraps_numbers = torch._C._should_allow_numbers_as_tensors(operator.schema.name.partition("::")[2])
 
-    def takes(self, arguments: Arguments) -> bool:
-        """Whether each tensor is what its memory says."""
+    def objection(self, arguments: Arguments) -> str:
+        """Nothing, if each tensor is what its memory says."""
         for position in self.operator.tensor_positions:
             if type(arguments[position]) in _NUMBERS:
-                return False
-        return not self._meets_lazy_tensors or are_plain(arguments)
+                return "a Python number stands for a tensor"
+        if self._meets_lazy_tensors and not are_plain(arguments):
+            return "a tensor is lazily conjugated, negated or zero, or has names"
+        return ""
 
-    def fall_back(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
-        count(self.counter, "fallback")
+    def fall_back(self, reason: str, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
+        self.counter.fall_back(reason)
         return run_inside(self.native, (keys, positional, named))
 
     def native(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
@@ -72,7 +75,7 @@ class _Interceptor:
 
 
 class AtBackend(_Interceptor):
-    def __init__(self, operator: "Override", backend: Backend, counter: Counter | None, key: str) -> None:
+    def __init__(self, operator: "Override", backend: Backend, counter: Hits, key: str) -> None:
         super().__init__(operator, backend, counter, key)
         # Nothing lies below this key, and asking the dispatcher for each call's keys costs 2 µs.
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
@@ -85,15 +88,15 @@ class AtBackend(_Interceptor):
             with torch._C.DisableTorchFunction():
                 return self.call(*positional, **named)
         arguments = self.operator.bind(*positional, **named)
-        if self.takes(arguments):
+        if not (reason := self.objection(arguments)):
             try:
                 results = run_inside(self.backend.forward, arguments)
-            except Unsupported:
-                pass
+            except Unsupported as refusal:
+                reason = str(refusal)
             else:
                 count(self.counter, "n")
                 return results
-        return self.fall_back(self._keys, positional, named)
+        return self.fall_back(reason, self._keys, positional, named)
 
 
 class AtAutograd(_Interceptor):
@@ -107,15 +110,16 @@ class AtAutograd(_Interceptor):
             if not self.operator.is_composite:
                 # Native autograd handles the transform or subclass, and then reaches our kernel at the backend key.
                 return self.native(keys, positional, named)
-        elif self.takes(arguments := self.operator.bind(*positional, **named)):
+            reason = "a tensor subclass, a dispatch mode, a torch.func transform or a forward-mode derivative"
+        elif not (reason := self.objection(arguments := self.operator.bind(*positional, **named))):
             try:
                 results = self.operator.serve(self.backend, arguments)
-            except Unsupported:
-                pass
+            except Unsupported as refusal:
+                reason = str(refusal)
             else:
                 count(self.counter, "n")
                 return results
-        return self.fall_back(keys, positional, named)
+        return self.fall_back(reason, keys, positional, named)
 
 
 # Between two compiled graphs, torch.compile would trace any Python frame that it met, kernels and launches included.

@@ -9,8 +9,9 @@ import torch
 
 from .backends import Backend
 from .compile_cache import CodeVersion
-from .dispatch import Arguments, Counter, count, in_forward_mode, is_plain, needs_gradient, run_inside
+from .dispatch import Arguments, count, in_forward_mode, is_plain, needs_gradient, run_inside
 from .gradients import Gradients, KernelFunction, as_tuple, recompute
+from .hits import Hits
 from .operator import Operator
 from .profiles import Profile
 from .recipes.base import unshared
@@ -32,8 +33,8 @@ class NewOperator(Operator):
             raise ImportError(f"{self.schema.name} is already defined by another package; use another `namespace`")
         self._version = CodeVersion(self.schema.name, self.folder)
         self._awaits_sharding = not self.recipe.is_random  # or ranks that hold the same tensor would draw differently
-        self._pins: dict[str, tuple[Backend, Counter | None]] = {}
-        self._routes: dict[torch.device, tuple[Backend, Counter | None]] = {}
+        self._pins: dict[str, tuple[Backend, Hits | None]] = {}
+        self._routes: dict[torch.device, tuple[Backend, Hits | None]] = {}
         self._library = torch.library.Library(namespace, "FRAGMENT")
         self._library.define(str(self.schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
         self._library.impl(name, self._at_backend, "CompositeExplicitAutograd")
@@ -55,7 +56,7 @@ class NewOperator(Operator):
     def composed(self, *arguments: Any) -> Any:
         return run_inside(self.recipe.compose, (self.reference, arguments))
 
-    def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
+    def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         self._pins[profile.device] = (self.backends.load(profile), counter)
         self._routes.clear()
 
@@ -65,7 +66,7 @@ class NewOperator(Operator):
 
         registration.on_close = unpin
 
-    def _route(self, arguments: Arguments) -> tuple[Backend, Counter | None]:
+    def _route(self, arguments: Arguments) -> tuple[Backend, Hits | None]:
         device = self.device_of(arguments)
         if (route := self._routes.get(device)) is None:
             route = self._routes[device] = self._pins.get(device.type) or (self.backend_for(device), None)
@@ -75,8 +76,9 @@ class NewOperator(Operator):
         backend, counter = self._route(arguments)
         try:
             results = self.serve(backend, arguments)
-        except Unfused:
-            count(counter, "fallback")
+        except Unfused as refusal:
+            if counter is not None:
+                counter.fall_back(str(refusal))
             return self.composed(*arguments)
         count(counter, "n")
         return results
@@ -93,7 +95,8 @@ class NewOperator(Operator):
         if is_plain(keys) and not in_forward_mode():
             return self._counted(arguments)
         if in_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradient(arguments)):
-            count(self._pins.get(self.device_of(arguments).type, (None, None))[1], "fallback")
+            if (counter := self._pins.get(self.device_of(arguments).type, (None, None))[1]) is not None:
+                counter.fall_back("a forward-mode derivative, or a torch.func transform that differentiates")
             return self.composed(*arguments)
 
         def below_autograd(*_: object) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 import torch
 
 from .backends import Backend, Backends
-from .dispatch import Arguments, Counter, needs_gradient, run_inside
+from .dispatch import Arguments, needs_gradient, run_inside
 from .gradients import KernelFunction
+from .hits import Hits
 from .profiles import Profile
 from .recipes.base import Recipe
 from .registration import Registration
@@ -97,7 +98,7 @@ class Operator(ABC):
         """The operator without our kernel, in a form that torch can differentiate in every mode and to any order."""
 
     @abstractmethod
-    def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
+    def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         """Send the dispatcher's calls on the profile's device to its kernel, until the registration is closed."""
 
 

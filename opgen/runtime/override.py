@@ -16,7 +16,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .backends import Backend
-from .dispatch import Arguments, Counter, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
+from .dispatch import Arguments, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
+from .hits import Hits
 from .interception import AtAutograd, AtBackend
 from .operator import Operator
 from .profiles import Profile
@@ -125,7 +126,7 @@ class Override(Operator):
                 return False
         return True
 
-    def attach(self, registration: Registration, profile: Profile, counter: Counter | None) -> None:
+    def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         if self.unregistrable:
             raise NotImplementedError(f"{self.qualified_name} cannot be registered. {self.unregistrable}")
         native = self.overload._schema

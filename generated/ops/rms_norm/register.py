@@ -26,6 +26,7 @@ def register_a1(dispatch_key="AutogradPrivateUse1", counter=None, platform=None)
     The platform is `platform`, else RMS_NORM_PROFILE, else the present chip that has `dispatch_key`.
     A call that the kernel serves adds 1 to `counter["n"]`, and one that it passes on adds 1 to `counter["fallback"]`.
     The result is a `torch.library.Library` that stays registered until its `close()` or the end of its `with` block.
+    Its `fallbacks` counts the calls that were passed on, by reason.
     """
     return registration.register(OPERATOR, dispatch_key, counter, platform)
 
