@@ -32,6 +32,7 @@ def forward(target, x):
     kernel[(triton.cdiv(x.numel(), 256),)](x.contiguous(), out, x.numel(), BLOCK=256)
     return out
 """
+SLOW = "from ..reference import reference\n\ndef forward(target, x):\n    return reference(x)\n"
 TILES = "import triton\nimport triton.language as tl\n\n\n@triton.jit\ndef doubled(value):\n    {}\n"
 
 
@@ -96,7 +97,8 @@ def test_generating_reports_a_fault_in_the_users_file(project, opgen, files, wor
 @pytest.fixture(scope="module")
 def checks(shared_project):
     project = shared_project
-    write_operator(project, "right", ["mlu"], cambricon=TRITON, tiles=TILES.format("return value * 2"))
+    helpers = {"tiles": TILES.format("return value * 2"), "slow/__init__": "", "slow/whole": SLOW}
+    write_operator(project, "right", ["mlu"], cambricon=f"from .slow import whole\n{TRITON}", **helpers)
     write_operator(project, "in_triton", ["mlu"], cambricon=TRITON, tiles=TILES.format("return tl.twice(value)"))
     write_operator(project, "compiled", ["mlu"], cambricon=TRITON, tiles=TILES.format("return (lambda: value * 2)()"))
     write_operator(project, "asserts", ["mlu"], cambricon="import os\ndef forward(target, x):\n    assert 0, 'no'")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from opgen.lowering.kernel import Source
-from opgen.lowering.package import Package, Port, generated_kernels
+from opgen.lowering.package import Package, generated_kernels
 from opgen.lowering.signature import signature_of
 from opgen.render.renderer import Renderer
 from opgen.spec.python_files import parse_python
@@ -32,10 +32,10 @@ def starter_notes(renderer: Renderer, package: Package) -> dict[str, Phrase]:
     }
     notes = {}
     for port in custom:
-        own = _own_sources(port)
-        if any(map(_only_calls_reference, (renderer.text(item, context) for item in own if not item.is_body))):
+        own = [source for source in port.kernel.sources if (source.starts or source.copied_from) and code(source)]
+        if len(own) == 1 and not own[0].is_body and _only_calls_reference(renderer.text(own[0], context)):
             notes[port.name] = Phrase("the custom kernel is still its starter, which only calls the reference")
-        elif (found := [kinds.get(text) for text in map(code, own) if text]) and all(found):
+        elif (found := [kinds.get(code(source)) for source in own]) and all(found):
             notes[port.name] = Phrase(
                 "the custom kernel is still its starter, a copy of the generated `{kind}` kernel", kind=found[0]
             )
@@ -45,10 +45,6 @@ def starter_notes(renderer: Renderer, package: Package) -> dict[str, Phrase]:
 def kernel_labels(package: Package, notes: Mapping[str, str]) -> dict[str, str]:
     """What a table calls each platform's kernel."""
     return {port.name: Phrase("custom (starter)") if port.name in notes else port.kind for port in package.ports}
-
-
-def _own_sources(port: Port) -> list[Source]:
-    return [source for source in port.kernel.sources if source.starts or source.copied_from]
 
 
 def _code(path: str, text: str) -> str:

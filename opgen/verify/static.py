@@ -38,7 +38,8 @@ def text_of(path: Path) -> str:
 
 def check_files(package: Package, folder: Path) -> Check:
     backends = [backend_file(port.name) for port in package.ports]
-    sources = [source.path for port in package.ports for source in port.kernel.sources]
+    kernels = [source.path for port in package.ports for source in port.kernel.sources]
+    sources = [name for name in kernels if not name.endswith("/__init__.py")]  # which may be empty
     names = dict.fromkeys([*_CORE_FILES, *backends, *sources])
     empty = [name for name in names if not _COMMENT_LINES.sub("", text_of(folder / name)).strip()]
     faults = [Phrase("{name} is missing or empty", name=name) for name in empty]
