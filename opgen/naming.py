@@ -2,9 +2,12 @@
 
 import keyword
 import re
+import sys
 from collections.abc import Iterable
 
 LONGEST_NAME = 64
+DEFAULT_PACKAGE = "ops"
+DEFAULT_RUNTIME = "opgen_runtime"  # which is also what templates and users' kernels import it as
 
 
 def words(text: str) -> frozenset[str]:
@@ -25,6 +28,8 @@ _TAKEN_BY_PACKAGE = words("""
     _dir ascendc definition example goldendata kernel main name operator platforms reference register register_a1
     reports script templates test test_packaging
 """)
+# Generated code and its tests import these, and the output folder comes first on their path.
+_TAKEN_BY_IMPORTS = words("numpy opgen opgen_runtime pytest register specs tasks torch triton yaml")
 _TAKEN_BY_PYTORCH = words("Ellipsis NoneType __debug__")
 # The functions that torch wraps round an operator have these parameters, so no keyword can get past them.
 TAKEN_BY_WRAPPERS = words("interpreter keyset op self vmap_function")
@@ -60,6 +65,18 @@ def check_namespace(name: str) -> str:
     if name in CPP_KEYWORDS | words("aten prim prims higher_order load_library import_module loaded_libraries _"):
         raise ValueError(f"`{name}` cannot name a namespace: PyTorch or C++ uses that name itself")
     return name
+
+
+def check_package_name(name: str) -> str:
+    _check_identifier(name, "a package")
+    if name in _TAKEN_BY_IMPORTS or name in sys.stdlib_module_names:
+        raise ValueError(f"`{name}` cannot name a package: it would hide the module or folder of that name")
+    return name
+
+
+def runtime_name(package: str) -> str:
+    """Each package has a runtime of its own, so that installing or removing one leaves the others whole."""
+    return DEFAULT_RUNTIME if package == DEFAULT_PACKAGE else f"{package}_runtime"
 
 
 def check_platform_name(name: str) -> str:

@@ -94,7 +94,7 @@ Synchronisation: 同步
 '`torch.{1}.synchronize()`{2}, then one element read back': '`torch.{1}.synchronize()`{2}，然后回读一个元素'
 Set before `import torch`: 在 `import torch` 之前设置
 Use: 用法
-'With the folder that holds `ops/` on the import path:': 把 `ops/` 所在的目录加入导入路径后：
+'With the folder that holds `{1}/` on the import path:': 把 `{1}/` 所在的目录加入导入路径后：
 the kernel of the tensors' platform, with autograd: 运行张量所在平台的内核，支持自动微分
 each call of {1} that the kernel serves adds 1 to counter["n"]: 内核每处理一次 {1} 调用，counter["n"] 加 1
 'This operator cannot be registered: `register_a1` checks its arguments and then raises `NotImplementedError`.': 此算子无法注册：`register_a1` 检查参数后抛出 `NotImplementedError`。
@@ -186,7 +186,8 @@ starts an operator: 新建一个算子
 ports it to another chip: 把它移植到另一种芯片
 brings `generated/` up to date after you edit a spec: 修改规格后更新 `generated/`
 runs the delivery checklist, simulating the chips that are absent: 运行交付检查清单，本机没有的芯片用模拟代替
-installs the operators, for `from ops.NAME import NAME`: 安装算子，之后即可 `from ops.NAME import NAME`
+installs the operators: 安装算子
+imports one in Python: 在 Python 中导入一个算子
 Commit both `specs/` and `generated/`, and edit only `specs/`.: '`specs/` 和 `generated/` 都要提交，但只编辑 `specs/`。'
 A result, in the broadcast shape with a last dimension of 1.: 结果，形状为广播后的形状，最后一维为 1。
 The gradient of `{name}`. Empty if it is broadcast or not wanted.: '`{name}` 的梯度。若它被广播或不需要梯度，则为空。'

@@ -60,8 +60,8 @@ def test_the_wheel_does_the_main_job_and_its_operators_install_alone(wheel, tmp_
     assert ("golden", "pass", "simulated") in {(c["check"], c["status"], c["evidence"]) for c in report["checks"]}
     script = """if True:
         import importlib.util, torch
-        from ops.swish import swish
-        from ops.swish.test import op_level
+        from my_operators.swish import swish
+        from my_operators.swish.test import op_level
         assert importlib.util.find_spec("opgen") is None
         x = torch.linspace(-3, 3, 7)
         torch.testing.assert_close(swish(x), torch.nn.functional.silu(x))

@@ -10,7 +10,8 @@ from typing import Annotated
 import typer
 
 from opgen.cli.common import carry_out, commit, summarise
-from opgen.errors import as_input_error
+from opgen.errors import InputError, as_input_error
+from opgen.naming import check_namespace, check_package_name
 from opgen.spec.document import shown
 from opgen.spec.values import one_of
 from opgen.translation import LANGUAGES
@@ -27,18 +28,20 @@ def init(
     ] = Path(),
     template: Annotated[str | None, typer.Option(help="Your own cookiecutter template: a folder or a git URL.")] = None,
     run_hooks: Annotated[bool, typer.Option("--run-hooks", help="Run that template's hooks and extensions.")] = False,
+    package: Annotated[str | None, typer.Option(help="The operators' import name; by default the folder's.")] = None,
     language: Annotated[str, typer.Option(help="Of the documents: en or zh.")] = "en",
 ) -> None:
     """Make a workspace: settings, a first operator, CI and a pull-request checklist. No file is overwritten."""
     from opgen.workspace.scaffold import installed_from, own_scaffold, rendered_scaffold
 
+    root = folder.resolve()
     with as_input_error():
         language = one_of("language", LANGUAGES, language)
-    root = folder.resolve()
+        package = _package(_workspace(root), package)
     if template is None:
-        scaffold = own_scaffold(root, language)
+        scaffold = own_scaffold(root, package, language)
     else:
-        scaffold = rendered_scaffold(template, root, language, run_hooks, ask=sys.stdin.isatty())
+        scaffold = rendered_scaffold(template, root, package, language, run_hooks, ask=sys.stdin.isatty())
     root.mkdir(parents=True, exist_ok=True)
     with locked(before := _workspace(root)):
         is_new = not yaml_files(before.specs)
@@ -60,6 +63,18 @@ def init(
 def _workspace(root: Path) -> Workspace:
     """Even inside another workspace, this folder is one of its own."""
     return Workspace(root, read_settings(root) or Settings())
+
+
+def _package(workspace: Workspace, wanted: str | None) -> str:
+    """Only a folder with no operators yet takes its own name, since programs may import those that are there."""
+    from opgen.workspace.scaffold import package_for
+
+    settings, current = workspace.root / "pyproject.toml", workspace.settings.package
+    if wanted is None:
+        return current if settings.exists() or yaml_files(workspace.specs) else package_for(workspace.root)
+    if settings.exists() and wanted != current:
+        raise InputError(f'init keeps your {shown(settings)}; set `package = "{wanted}"` in its `[tool.opgen]`')
+    return check_namespace(check_package_name(wanted))
 
 
 def _write_missing(workspace: Workspace, files: Mapping[str, bytes]) -> None:

@@ -132,7 +132,7 @@ class _Outcome:
 
     def _owner(self, path: Path) -> Path:
         """The spec, its folder or the package that `path` belongs to."""
-        for root in (self._workspace.specs, self._workspace.output / "ops"):
+        for root in (self._workspace.specs, self._workspace.index):
             if path.is_relative_to(root):
                 return root / path.relative_to(root).parts[0]
         return path

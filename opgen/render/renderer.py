@@ -11,6 +11,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from opgen.errors import InputError, Location, Problem, unknown
 from opgen.lowering.kernel import Source
+from opgen.naming import DEFAULT_PACKAGE
 from opgen.render.filters import FILTERS
 from opgen.render.precompiled import Precompiled
 from opgen.render.prose import translated_template
@@ -62,7 +63,13 @@ def _templates_in(folder: Path) -> dict[str, Path]:
 class Renderer:
     """A template in `overrides` replaces opgen's at the same path. Only Markdown files are in `language`."""
 
-    def __init__(self, language: str = "en", overrides: Path | None = None, compile_into: Path | None = None) -> None:
+    def __init__(
+        self,
+        language: str = "en",
+        overrides: Path | None = None,
+        compile_into: Path | None = None,
+        import_name: str = DEFAULT_PACKAGE,
+    ) -> None:
         self._templates = _templates_in(TEMPLATES)
         self._overrides = _templates_in(overrides) if overrides else {}
         if strays := [
@@ -83,7 +90,7 @@ class Renderer:
             optimized=False,  # a template is compiled for a few renderings, so folding its constants costs time
         )
         self._code.filters.update(FILTERS)
-        self._code.globals["Phrase"] = Phrase
+        self._code.globals.update(Phrase=Phrase, import_name=import_name)
         self._documents = self._code.overlay(finalize=partial(translated, language=language))
         self._compiled = compile_into or COMPILED_TEMPLATES
         if not self._overrides:  # the sandbox needs code that was compiled for it

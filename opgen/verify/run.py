@@ -174,7 +174,7 @@ class Verification:
         answer = host.ask("packaging", folder=str(self.workspace.package_folder(package.name)))
         if answer.passed:
             return Check(package.name, None, "packaging", "pass", "static", answer.detail)
-        command = shlex.join(["pytest", shown(self.workspace.output / "ops" / "test_packaging.py"), "-k", package.name])
+        command = shlex.join(["pytest", shown(self.workspace.index / "test_packaging.py"), "-k", package.name])
         return Check(package.name, None, "packaging", "fail", "static", answer.detail, command=command)
 
     def _with_record(self, trial: Trial) -> list[Check]:

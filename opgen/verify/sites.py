@@ -63,6 +63,7 @@ class Sites(ExitStack):
     def __init__(self, workspace: Workspace, seconds: float) -> None:
         super().__init__()
         self._output = workspace.output
+        self._names = {"OPGEN_PACKAGE": workspace.index.name, "OPGEN_RUNTIME": workspace.runtime.name}
         self._seconds = seconds
         self.host = Site(self._worker(None, simulated=False), seconds)
 
@@ -90,4 +91,4 @@ class Sites(ExitStack):
             return str(error)
         kept = {name: value for name, value in variables.items() if not name.endswith(_DIVERSIONS)}
         interpreter = {"TRITON_INTERPRET": "1"} if simulated else {}
-        return self.enter_context(Worker(kept | interpreter, self._output))
+        return self.enter_context(Worker(kept | interpreter | self._names, self._output))

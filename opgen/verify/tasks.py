@@ -9,7 +9,7 @@ Report = dict[str, Any]
 
 
 def _runtime(name: str) -> Any:
-    return importlib.import_module(f"opgen_runtime.{name}")
+    return importlib.import_module(f"{os.environ['OPGEN_RUNTIME']}.{name}")
 
 
 def _subject(folder: str, platform: str) -> Any:

@@ -25,14 +25,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
+_PACKAGE, _RUNTIME = os.environ["OPGEN_PACKAGE"], os.environ["OPGEN_RUNTIME"]  # in the output folder
 # What most jobs would otherwise import again after the fork.
 _WARM_MODULES = (
     "torch",
     "torch.fx.experimental.symbolic_shapes",
-    *(f"opgen_runtime.checks.{name}" for name in ("kernel_level", "op_level", "framework_level", "scripts")),
+    *(f"{_RUNTIME}.checks.{name}" for name in ("kernel_level", "op_level", "framework_level", "scripts")),
 )
 _WARM_UP_SECONDS = 600
-_CASE_LOGGER = "opgen_runtime.checks"  # it hears the id of each case as that is taken up
+_CASE_LOGGER = f"{_RUNTIME}.checks"  # it hears the id of each case as that is taken up
 _MOST_PATIENCE = 5
 _LONGEST_DETAIL = 4000
 
@@ -76,7 +77,7 @@ def _frames(error: BaseException) -> list[tuple[str, Any]]:
 
 def _place(frames: list[tuple[str, Any]], output: str, is_verdict: bool = False) -> str:
     """The innermost line of the operator's own files, or else of the runtime, unless a check has raised it there."""
-    for folder in (Path(output, "ops"), Path(output))[: 2 - is_verdict]:
+    for folder in (Path(output, _PACKAGE), Path(output))[: 2 - is_verdict]:
         for name, line in frames:
             if Path(name).is_relative_to(folder) and "/test/" not in name.removeprefix(str(folder)):
                 return f", at {name}:{line}"

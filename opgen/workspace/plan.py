@@ -1,7 +1,8 @@
 """What a run would do to the disk, worked out before anything is written."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import IO
 
 from opgen import __version__
 from opgen.lowering.package import Package
+from opgen.naming import DEFAULT_PACKAGE, DEFAULT_RUNTIME
 from opgen.render.package import render_package, render_starters
 from opgen.render.renderer import BANNER_MARK
 from opgen.render.shared import render_index, render_runtime
@@ -19,6 +21,7 @@ from opgen.workspace.workspace import SpecSource, Workspace
 
 MERGED = "left by a merge"  # the one conflict that needs no `--force`
 _MOST_BYTES_IN_MEMORY = 16 << 20
+_RUNTIME = re.compile(rf"\b{DEFAULT_RUNTIME}\b")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,22 +82,37 @@ class Plan:
         workspace = self.workspace
         for name, text in render_starters(workspace.renderer, package).items():
             self.add_user_file(workspace.specs / package.name / name, text)
-        self.add_folder(workspace.package_folder(package.name), render_package(workspace.renderer, package))
+        files = self._importing_runtime(render_package(workspace.renderer, package))
+        self.add_folder(workspace.package_folder(package.name), files)
 
     def add_generated(self, packages: Iterable[Package], are_all: bool = False) -> None:
         """Add the shared files and those of the `packages`, which are not kept in memory.
 
         If they `are_all` that the workspace has, packages whose spec is gone are removed.
         """
-        workspace, index = self.workspace, self.workspace.output / "ops"
+        workspace = self.workspace
         self.add_runtime(workspace.profiles)
         for package in packages:
             self.operators.add(package.name)
             self.add_package(package)
-        for manifest in sorted(index.glob(f"*/{MANIFEST}")) if are_all else ():
-            if manifest.parent.name not in self.operators:
-                self.add_folder(manifest.parent, {})
-        self.add_folder(index, render_index(workspace.renderer), shared=True)
+        for folder in self._obsolete_folders() if are_all else ():
+            self.add_folder(folder, {})
+        self.add_folder(workspace.index, self._importing_runtime(render_index(workspace.renderer)), shared=True)
+
+    def _obsolete_folders(self) -> Iterator[Path]:
+        """Those of operators whose spec is gone, and all that was generated under another `package`."""
+        workspace = self.workspace
+        yield from (folder for folder in _generated_in(workspace.index) if folder.name not in self.operators)
+        for runtime in _generated_in(workspace.output, "*_runtime"):
+            if runtime not in (workspace.runtime, workspace.index):
+                package = DEFAULT_PACKAGE if runtime.name == DEFAULT_RUNTIME else runtime.name.removesuffix("_runtime")
+                yield from (*_generated_in(workspace.output / package), workspace.output / package, runtime)
+
+    def _importing_runtime(self, files: Mapping[str, str]) -> Mapping[str, str]:
+        """Code is written against one name for the runtime, so that a kernel or a record fits any workspace."""
+        if (runtime := self.workspace.runtime.name) == DEFAULT_RUNTIME:
+            return files
+        return {name: _RUNTIME.sub(runtime, text) if name.endswith(".py") else text for name, text in files.items()}
 
     def add_folder(self, folder: Path, files: Mapping[str, str], shared: bool = False) -> None:
         """Make `folder` hold `files`. In a `shared` folder, someone else's file of the same name is left alone."""
@@ -152,3 +170,7 @@ class Plan:
         elif not is_file:
             self._clear_folders.add(path)
         return path not in self.obstacles
+
+
+def _generated_in(folder: Path, pattern: str = "*") -> list[Path]:
+    return sorted(manifest.parent for manifest in folder.glob(f"{pattern}/{MANIFEST}"))

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, ValidationError
 
 from opgen.errors import InputError, Location, Problem
-from opgen.naming import check_namespace
+from opgen.naming import DEFAULT_PACKAGE, check_namespace, check_package_name
 from opgen.spec.base import Model, describe
 from opgen.spec.document import read_text, shown
 from opgen.spec.values import Dtypes, as_list, choice
@@ -29,6 +29,7 @@ def _folder(text: str) -> str:
 class Settings(Model):
     specs: Annotated[str, AfterValidator(_folder)] = "specs"
     output: Annotated[str, AfterValidator(_folder)] = "generated"
+    package: Annotated[str, AfterValidator(check_package_name)] = DEFAULT_PACKAGE
     namespace: Annotated[str, AfterValidator(check_namespace)] = "opgen"
     language: Annotated[str, choice("language", LANGUAGES)] = "en"
     platforms: Annotated[tuple[str, ...], BeforeValidator(as_list)] = ("cpu", "cuda")

@@ -9,7 +9,7 @@ from typing import Any
 
 from opgen.errors import InputError, Location, Problem, as_input_error, unknown
 from opgen.lowering.package import Package
-from opgen.naming import backend_file, collision_key
+from opgen.naming import backend_file, collision_key, runtime_name
 from opgen.render.renderer import Renderer
 from opgen.resources import CATALOGUE
 from opgen.spec.base import validate
@@ -79,18 +79,23 @@ class Workspace:
         return self.root / self.settings.output
 
     @property
+    def index(self) -> Path:
+        """The package that holds the operators."""
+        return self.output / self.settings.package
+
+    @property
     def runtime(self) -> Path:
-        return self.output / "opgen_runtime"
+        return self.output / runtime_name(self.settings.package)
 
     def no_specs_error(self) -> InputError:
         return InputError(f"there are no specs in {shown(self.specs)}; start one with `opgen new-op`")
 
     def package_folder(self, operator: str) -> Path:
-        return self.output / "ops" / operator
+        return self.index / operator
 
     @cached_property
     def renderer(self) -> Renderer:
-        return Renderer(self.settings.language, self.specs / "templates")
+        return Renderer(self.settings.language, self.specs / "templates", import_name=self.settings.package)
 
     @cached_property
     def profiles(self) -> Profiles:

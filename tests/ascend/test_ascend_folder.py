@@ -287,6 +287,8 @@ assert "CANN cannot find" in attempt()
 shell = ["bash", "-c", "source {FOLDER}/build/set_env.sh; printf %s $ASCEND_CUSTOM_OPP_PATH"]
 os.environ["ASCEND_CUSTOM_OPP_PATH"] = subprocess.check_output(shell, text=True)
 assert "binding.so" in attempt(), "it should have tried to load the binding"
+torch.library.define("opgen_ascendc::silu_mul", "() -> ()")
+assert "another package has loaded" in attempt()
 open("{FOLDER}_grad/op_kernel/arch35/silu_mul_grad.h", "a").write("// newer")
 assert "built from other sources" in attempt()
 """

@@ -5,6 +5,7 @@ No kernel runs, so this takes a moment, and needs to know nothing of the recipe 
 
 import importlib
 import inspect
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
@@ -35,7 +36,8 @@ _signature = cache(inspect.signature)
 
 def record(folder: str, platform: str, device: str | None, every: bool = False) -> dict[str, Any]:
     """A worker's job. It leaves Triton unable to launch, so the process is of no use afterwards."""
-    subject = importlib.import_module("opgen_runtime.checks.subject").Subject.at(Path(folder), platform, device)
+    subjects = importlib.import_module(f"{os.environ['OPGEN_RUNTIME']}.checks.subject")
+    subject = subjects.Subject.at(Path(folder), platform, device)
     seen: dict[str, Launch] = {}
     obstacles: dict[str, str] = {}
 
