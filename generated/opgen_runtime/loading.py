@@ -18,10 +18,10 @@ if TYPE_CHECKING:
 
 @cache
 def _package_name(folder: Path) -> str:
-    usual = f"ops.{folder.name}"
+    usual = f"{folder.parent.name}.{folder.name}"
     if folder in (Path(item).resolve() for item in getattr(sys.modules.get(usual), "__path__", ())):
         return usual
-    # `ops` may be someone else's package in this process, so the folder gets a name that cannot be.
+    # That name may be someone else's package in this process, so the folder gets a name that cannot be.
     private = f"_opgen_{folder.name}_{hashlib.sha256(bytes(folder)).hexdigest()[:8]}"
     spec = ModuleSpec(private, None, is_package=True)
     spec.submodule_search_locations = [str(folder)]

@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
 DEFAULT_KEY = "AutogradPrivateUse1"
 
-# A Library that nobody holds is collected, and its kernels vanish with it.
-_OPEN: dict[tuple[str, str], "Registration"] = {}
+# A Library that nobody holds is collected, and its kernels vanish with it. Every workspace's runtime in a process
+# shares this table, because an override that is stacked on another breaks when that one is closed.
+_OPEN: dict[tuple[str, str], "Registration"] = vars(torch.library).setdefault("_opgen_registrations", {})
 
 
 class Registration(torch.library.Library):

@@ -35,7 +35,13 @@ class Built:
         # A stand-in device brings a model, which compiles the folder itself.
         if model := getattr(getattr(torch, device, None), "ascendc_model", None):
             return model.load(self._folder)
-        torch.ops.load_library(str(_binding(self._folder.parent, platform)))
+        library = str(_binding(self._folder.parent, platform).resolve())
+        if torch._C._dispatch_has_kernel(self._name) and library not in torch.ops.loaded_libraries:
+            raise RuntimeError(
+                f"another package has loaded an Ascend C operator with the name of {self._folder}, "
+                "and CANN knows an operator by its name alone; rename one of them"
+            )
+        torch.ops.load_library(library)
         namespace, name = self._name.split("::")
         return getattr(getattr(torch.ops, namespace), name).default
 

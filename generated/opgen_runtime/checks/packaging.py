@@ -22,7 +22,7 @@ _ENTRY_FILES = ("example.py", "reference.py", "kernel/platform.py", "test/*_leve
 def load_as_package(folder: Path) -> ModuleType:
     sys.path.insert(0, str(folder.parents[1]))
     try:
-        return importlib.import_module(f"ops.{folder.name}")
+        return importlib.import_module(f"{folder.parent.name}.{folder.name}")
     finally:
         sys.path.remove(str(folder.parents[1]))
 
