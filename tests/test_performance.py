@@ -42,7 +42,7 @@ def forward(x):
 def baselined(shared_project):
     for name in NAMES:
         shared_project.write(f"specs/{name}.yaml", SPEC.format(name=name))
-    shared_project.opgen("add-platform", "embedding", "--platform", "cpu")
+    shared_project.opgen("add-platform", "embedding", "-p", "cpu", "-p", "p800", "-p", "ascend910")
     shared_project.opgen("generate")
     before = shared_project.snapshot()
     shared_project.verify(*NAMES, "--platform", "cpu", "--update-baseline")
