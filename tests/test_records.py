@@ -197,6 +197,19 @@ def test_a_port_is_bound_to_every_runtime_module_that_its_calls_load(project, op
     assert "ascendc/op_host/twice_tiling.cpp" in ascendc.package
 
 
+@pytest.mark.parametrize("runtime", ["opgen_runtime", "mine_runtime"])
+def test_a_custom_kernel_is_bound_to_its_helpers_and_to_what_they_import(project, runtime):
+    project.write("specs/twice.yaml", "name: twice\nformula: x * 2\nplatforms: {cpu: {kernel: custom}}\n")
+    project.write("specs/twice/cpu.py", "from .shared import forward\n")
+    project.write("specs/twice/shared.py", f"def forward(target, x):\n    import {runtime}.launch.launcher\n")
+    workspace = Workspace.find(project.root)
+    package = workspace.load()["twice"]
+
+    code = port_code(workspace.renderer, package, package.ports[0])
+    assert "kernel/custom_shared.py" in code.package
+    assert "launch/launcher.py" in code.runtime
+
+
 @pytest.mark.parametrize("kernel", ["triton", "ascendc"])
 def test_a_chip_is_bound_to_its_own_tiling_and_not_to_its_neighbours(project, kernel):
     workspace = Workspace.find(project.root)

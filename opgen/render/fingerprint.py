@@ -10,12 +10,12 @@ from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
 from opgen.lowering.package import Port
+from opgen.naming import DEFAULT_RUNTIME
 from opgen.render.renderer import BANNER_MARK
 from opgen.render.shared import runtime_profile
 from opgen.resources import RUNTIME
 from opgen.spec.python_files import parse_python
 
-_RUNTIME = "opgen_runtime"
 _PACKAGE = "package"  # stands for the operator's own folder
 _PROFILES = "profiles.json"
 # What only tests, shows or describes the port. The spec's cases, in goldendata/, do count.
@@ -46,7 +46,7 @@ class PortCode:
         def inside(folder: str) -> dict[str, str]:
             return {path.partition("/")[2]: known[path] for path in reached if path.startswith(f"{folder}/")}
 
-        return cls(inside(_PACKAGE), inside(_RUNTIME) | {_PROFILES: json.dumps(runtime_profile(port.profile))})
+        return cls(inside(_PACKAGE), inside(DEFAULT_RUNTIME) | {_PROFILES: json.dumps(runtime_profile(port.profile))})
 
     @property
     def fingerprint(self) -> str:
@@ -59,14 +59,15 @@ class PortCode:
 @cache
 def _runtime_files() -> dict[str, str]:
     paths = RUNTIME.rglob("*.py")
-    return {f"{_RUNTIME}/{path.relative_to(RUNTIME).as_posix()}": path.read_text("utf-8") for path in paths}
+    return {f"{DEFAULT_RUNTIME}/{path.relative_to(RUNTIME).as_posix()}": path.read_text("utf-8") for path in paths}
 
 
 @lru_cache(maxsize=256)
 def _imported(path: str, text: str) -> tuple[str, ...]:
     """Each file that one of the module's imports may load, wherever in the module that is."""
     found = []
-    for parts in _dotted_names(PurePosixPath(path), parse_python(path, text)):
+    for first, *rest in _dotted_names(PurePosixPath(path), parse_python(path, text)):
+        parts = (DEFAULT_RUNTIME if first.endswith("_runtime") else first, *rest)  # also by its workspace's name
         for end in range(1, len(parts) + 1):
             found += [f"{'/'.join(parts[:end])}{ending}" for ending in (".py", "/__init__.py")]
     return tuple(dict.fromkeys(found))
