@@ -34,7 +34,7 @@ class NewOperator(Operator):
         if torch._C._dispatch_has_kernel(self.schema.name):
             raise ImportError(f"{self.schema.name} is already defined by another package; use another `namespace`")
         self._version = CodeVersion(self.schema.name, self.folder)
-        self._awaits_sharding = not self.recipe.is_random  # or ranks that hold the same tensor would draw differently
+        self._awaits_sharding = True
         self._pins: dict[str, tuple[Backend, Hits | None]] = {}
         self._routes: dict[torch.device, tuple[Backend, Hits | None]] = {}
         self._library = torch.library.Library(namespace, "FRAGMENT")
@@ -50,7 +50,7 @@ class NewOperator(Operator):
         """torch.compile can trace an operator, but not a kernel, so the backward is an operator too."""
         parameters = ", ".join(f"{kind} argument_{index}" for index, kind in enumerate(argument_types))
         self._backward_library = torch.library.Library(namespace, "FRAGMENT")
-        self._backward_library.define(f"{name}(Tensor[] incoming, {parameters}, *, bool[] needs) -> Tensor[]")
+        self._backward_library.define(f"{name}(Tensor[] incoming, {parameters}, bool[] needs) -> Tensor[]")
         self._backward_library.impl(name, self._backward_at_backend, "CompositeExplicitAutograd")
         self._backward = getattr(getattr(torch.ops, namespace), name).default
         torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
@@ -114,10 +114,11 @@ class NewOperator(Operator):
         on_meta = self.device_of(arguments).type == "meta"
         if on_meta or self._route(arguments)[0].backward is None or not self.recipe.fuses(arguments):
             raise Unfused("there is no fused backward for this call")
-        gradients = iter(self._backward(list(incoming), *arguments, needs=list(needs)))
+        gradients = iter(self._backward(list(incoming), *arguments, list(needs)))
         return [next(gradients) if needed else None for needed in needs]
 
-    def _backward_at_backend(self, incoming: list[torch.Tensor], *arguments: Any, needs: list[bool]) -> list[Any]:
+    def _backward_at_backend(self, incoming: list[torch.Tensor], *rest: Any) -> list[Any]:
+        arguments, needs = rest[:-1], rest[-1]
         gradients = self._gradients(tuple(needs), tuple(incoming), arguments)
         tensors = [arguments[position] for position in self.tensor_positions]
         # Autograd takes None, a wider gradient or the incoming one itself, but `_fake_backward` has promised more.
@@ -138,7 +139,8 @@ class NewOperator(Operator):
         with torch.no_grad(), torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False):
             return recompute(self, needs, incoming, arguments)
 
-    def _fake_backward(self, incoming: list[torch.Tensor], *arguments: Any, needs: list[bool]) -> list[torch.Tensor]:
+    def _fake_backward(self, incoming: list[torch.Tensor], *rest: Any) -> list[torch.Tensor]:
+        arguments, needs = rest[:-1], rest[-1]
         tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]
         return [tensor.new_empty(tensor.shape) for tensor in tensors]
 

@@ -26,7 +26,7 @@ def register_sharding(operator: Operator, backward: Any) -> None:
     kinds = [str(item.type) for item in operator.schema.arguments]
     first = next((position for position, kind in enumerate(kinds) if kind not in free), len(kinds))
     register(operator.overload, partial(_forward, operator), RuntimeSchemaInfo(first, operator.keywords or None))
-    register(backward, partial(_backward, operator), RuntimeSchemaInfo(static_kwargkey=["needs"], needs_pytree=True))
+    register(backward, partial(_backward, operator), RuntimeSchemaInfo(1 + len(kinds), needs_pytree=True))
 
 
 def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
@@ -36,7 +36,7 @@ def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
 
 
 def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
-    needs: Any = call.kwargs_schema["needs"]
+    needs: Any = call.args_schema[-1]
     tensors = _tensors(operator, call.args_schema[1:])
     ways = []
     for split in _splits(operator, tensors):

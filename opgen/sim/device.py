@@ -36,6 +36,8 @@ def install(settings: Mapping[str, Any]) -> None:
     if torch.distributed.is_available():
         _LIBRARIES.append(serve_collectives())
     everything.fallback(torch.library.fallthrough_kernel, _AUTOCAST)
+    if not torch._C._dispatch_has_backend_fallback(torch.DispatchKey.AutogradPrivateUse1):  # torch 2.9 leaves it to us
+        everything.fallback(torch.library.fallthrough_kernel, "AutogradPrivateUse1")
     for name in _PRODUCTS:
         library.impl(name, partial(_autocast, getattr(torch.ops.aten, name).default, device), _AUTOCAST)
     for refusal in settings["refuses"]:

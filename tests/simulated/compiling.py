@@ -77,6 +77,7 @@ TORCHS = {
 
 
 @pytest.mark.parametrize("name", DATA_DEPENDENT)
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # which `fullgraph` does not imply in torch 2.9
 def test_sizes_may_depend_on_data(name):
     ours, torchs = compiled(partial(DATA_DEPENDENT[name], OURS)), partial(DATA_DEPENDENT[name], TORCHS)
     for mask in ([1, 0, 1, 1], [0, 1, 0, 0], [0, 0, 0, 0]):

@@ -104,11 +104,10 @@ def test_a_first_call_in_inference_mode_sums_a_partial_argument():
     def run(rank):
         x, weight = drawn([(3, 4), (4,)])
         mesh = init_device_mesh(DEVICE, (2,))
+        arguments = DTensor.from_local(x + rank, mesh, [Partial()]), DTensor.from_local(weight, mesh, [WHOLE])
         with torch.inference_mode():
-            result = rms_norm(
-                DTensor.from_local(x + rank, mesh, [Partial()]), DTensor.from_local(weight, mesh, [WHOLE])
-            )
-            assert_close(result.full_tensor(), normalised(2 * x + 1, weight))
+            result = rms_norm(*arguments)
+        assert_close(result.full_tensor(), normalised(2 * x + 1, weight))
 
     on_ranks(2, run)
 
