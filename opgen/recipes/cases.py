@@ -10,7 +10,7 @@ from typing import Any
 
 from opgen.errors import KeyPath, SpecError, unknown
 from opgen.recipes.recipe import Recipe
-from opgen.spec.cases import ArgumentCase, CaseGroup
+from opgen.spec.cases import ArgumentCase, CaseGroup, TensorCase
 from opgen.spec.schema import Argument
 from opgen.spec.values import FLOATING_DTYPES, dtype_name, one_of
 
@@ -18,6 +18,7 @@ MOST_CASES = 5000
 
 Case = dict[str, Any]
 _Settings = dict[str, Any]
+_USUAL_ITEMS = 3
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 
 
@@ -41,6 +42,7 @@ class _Expander:
         self.recipe = recipe
         self.spec = recipe.spec
         self.defaults = CaseGroup.model_validate({"arguments": recipe.argument_defaults()}).arguments
+        self.pieces = {name: _pieces(options[0]) for name, options in self.defaults.items()}
         self._check_names(self.spec.cases, ("cases",))
         # A name that a group leaves open takes its first size from the spec, or else from the recipe's own groups.
         sized = [*reversed(recipe.case_groups()), self.spec.cases]
@@ -80,7 +82,7 @@ class _Expander:
             raise ValueError(f"the cases multiply out to more than the limit of {MOST_CASES}")
         for dtype, shape, seed, *rest in product(*axes):
             named = dict(zip(sizes, rest, strict=False))
-            filler = _Filler(dtype, shape, named)
+            filler = _Filler(dtype, shape, named, self.pieces)
             values = {
                 item.name: filler.fill(item, chosen) for item, chosen in zip(arguments, rest[len(sizes) :], strict=True)
             }
@@ -91,7 +93,7 @@ class _Expander:
             yield {"id": f"{group.name}-{dtype}-{label}-{digest}", "dtype": dtype, "draw": seed, "arguments": values}
 
 
-def _settings(option: ArgumentCase) -> _Settings:
+def _settings(option: TensorCase) -> _Settings:
     return {key: getattr(option, key) for key in option.model_fields_set}
 
 
@@ -100,29 +102,53 @@ def _overlaid(lower: _Settings, upper: _Settings) -> _Settings:
     return {key: value for key, value in lower.items() if key != "value" or "shape" not in upper} | upper
 
 
+def _check_distinct(name: str, count: int, pool: range, included: Sequence[float], layout: object) -> None:
+    if layout == "expanded":
+        raise ValueError(f"an `expanded` tensor repeats its values, so `{name}` cannot be `distinct` too")
+    if count > (room := len(pool) - sum(int(value) in pool for value in set(included) if math.isfinite(value))):
+        raise ValueError(f"`{name}` needs {count} distinct values, and its range has {room} to draw from")
+
+
+def _pieces(default: ArgumentCase) -> int:
+    """A recipe gives a tensor that it cuts up a shape that ends in a multiple, such as `2*last`."""
+    factor = re.fullmatch(r"(\d+)\*last", default.shape[-1] if default.shape else "")
+    return int(factor[1]) if factor else 1
+
+
 class _Filler:
     """Turns the text of a spec into the values of one case."""
 
-    def __init__(self, dtype: str, shape: Sequence[int], sizes: Mapping[str, int]) -> None:
+    def __init__(self, dtype: str, shape: Sequence[int], sizes: Mapping[str, int], pieces: Mapping[str, int]) -> None:
         self.dtype = dtype
+        self.pieces = pieces
         self.names = {name: [size] for name, size in sizes.items()}
         self.names |= {"leading": list(shape[:-1]), "last": list(shape[-1:])}
 
     def fill(self, argument: Argument, settings: _Settings) -> object:
-        if argument.type.is_tensor and "value" not in settings:
-            return None if argument.type.is_optional and not settings else self._tensor(argument, settings)
+        if argument.type.base == "Tensor" and "value" not in settings:
+            if argument.type.is_optional and not settings:
+                return None
+            return self._tensors(argument, settings) if argument.type.is_list else self._tensor(argument, settings)
         if "value" not in settings:
             if argument.python_default is None and not argument.type.is_optional:
                 raise ValueError(f"`cases.arguments` must give a value for `{argument.name}`, which has no default")
             settings = {"value": (argument.python_default or "None").removeprefix("torch.")}
-        elif len(settings) > 1 and not argument.type.is_tensor:
+        elif len(settings) > 1 and argument.type.base != "Tensor":
             raise ValueError(f"`{argument.name}` is no tensor, so it takes a value and nothing else")
         try:
             return self._value(argument, settings["value"])
         except (ValueError, TypeError):
             raise ValueError(f"`{settings['value']}` is no value for `{argument.type} {argument.name}`") from None
 
+    def _tensors(self, argument: Argument, settings: _Settings) -> list[dict[str, object]]:
+        """The keys beside `items` hold for each of them."""
+        shared = {key: item for key, item in settings.items() if key != "items"}
+        items = [{}] * _USUAL_ITEMS if settings.get("items") is None else map(_settings, settings["items"])
+        return [self._tensor(argument, shared | item) for item in items]
+
     def _tensor(self, argument: Argument, settings: _Settings) -> dict[str, object]:
+        if "items" in settings:
+            raise ValueError(f"`items` are the tensors of a list, and `{argument.name}` is one tensor")
         dtype = settings.get("dtype", self.dtype)
         usual = ("-3", "3") if dtype in FLOATING_DTYPES else ("0", "2" if dtype == "bool" else "100")
         low, high = (self._number(bound) for bound in settings.get("range", usual))
@@ -131,8 +157,21 @@ class _Filler:
         shape = [size for text in settings.get("shape", ("leading", "last")) for size in self._sizes(text)]
         if any(size < 0 for size in shape):
             raise ValueError(f"the shape of `{argument.name}` has a negative size")
-        extras = {key: settings[key] for key in ("layout", "special") if settings.get(key)}
+        if (pieces := self.pieces.get(argument.name, 1)) > 1 and (not shape or shape[-1] % pieces):
+            cause = f"`{argument.name}` is cut into {pieces} equal pieces, which the shape {shape} does not allow"
+            raise ValueError(f"{cause}; end its shape in `{pieces}*last`")
+        extras = {key: settings[key] for key in ("layout", "special", "distinct") if settings.get(key)}
+        if included := [self._included(argument, text, dtype) for text in settings.get("include") or ()]:
+            extras["include"] = included
+        if extras.get("distinct"):
+            _check_distinct(argument.name, math.prod(shape), range(int(low), int(high)), included, extras.get("layout"))
         return {"shape": shape, "dtype": dtype, "range": [low, high], **extras}
+
+    def _included(self, argument: Argument, text: str, dtype: str) -> float:
+        number = self._number(re.sub(r"\.(inf|nan)", r"\1", text.lower()) if "." in text else text)
+        if dtype not in FLOATING_DTYPES and not isinstance(number, int):
+            raise ValueError(f"`{argument.name}` is {dtype}, so it cannot include `{text}`")
+        return number
 
     def _sizes(self, text: str) -> list[int]:
         """A number, a name, or a multiple of a name such as `2*last`."""

@@ -8,7 +8,6 @@ import math
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy
@@ -18,6 +17,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 
 from opgen.sim.accesses import Accesses
+from opgen.sim.shortcuts import hasten
 
 # The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
 _ONE_LAUNCH = threading.RLock()
@@ -26,7 +26,7 @@ _ONE_LAUNCH = threading.RLock()
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     _mend_bfloat16()
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
-    patched = _hasten()
+    patched = hasten()
     accesses = Accesses()
     accesses.install()
     getattr(torch, torch._C._get_privateuse1_backend_name()).triton_accesses = accesses
@@ -54,22 +54,6 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     GridExecutor._restore_args_dev = lambda *arguments: None
 
 
-def _hasten() -> set[int]:
-    """Drops two thirds of the interpreter's work. The result is to be cleared before each launch."""
-    # It works out whether each integer sum overflows, for an assertion that is switched off.
-    interpreter.interpreter_builder.options = replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
-    patch, patched = interpreter._patch_lang, set[int]()
-
-    def patch_once(function: Any) -> Any:
-        """It patches all of `triton.language` again for each call of a helper, such as `tl.cdiv`."""
-        if id(function.__globals__) not in patched:
-            patched.add(id(function.__globals__))
-            return patch(function)
-
-    interpreter._patch_lang = patch_once
-    return patched
-
-
 def _tensors(argument: Any) -> list[torch.Tensor]:
     """An argument may be a tuple, or wrap a tensor as a descriptor does."""
     if isinstance(argument, tuple):
@@ -93,7 +77,7 @@ def _check_tensor(tensor: torch.Tensor, dtypes: Sequence[str]) -> None:
 
 
 def _is_bfloat16(handle: Any) -> bool:
-    return bool(handle.dtype.scalar == tl.bfloat16)
+    return bool(handle.dtype.scalar.name == tl.bfloat16.name)
 
 
 def _widened(handle: Any) -> Any:

@@ -28,14 +28,24 @@ def _shapes(value: Any) -> Any:
     return [value] if is_one_shape else value
 
 
-class ArgumentCase(Model):
-    """One way to fill an argument. Sizes may be numbers, names from `sizes`, `last` or `leading`."""
+class TensorCase(Model):
+    """One way to fill a tensor. Sizes may be numbers, names from `sizes`, `last` or `leading`."""
 
     shape: tuple[str, ...] | None = Field(None, description="By default the case's shape.")
     dtype: Dtype | None = Field(None, description="By default the case's dtype.")
     range: tuple[str, str] | None = Field(None, description="Values are drawn from low up to, but not including, high.")
     layout: Annotated[str, choice("layout", LAYOUTS)] | None = Field(None, description="How the tensor lies in memory.")
     special: bool | None = Field(None, description="Whether to plant NaN, infinities and zeros.")
+    distinct: bool | None = Field(None, description="Whether no whole number of the range is drawn twice.")
+    include: Annotated[tuple[str, ...], BeforeValidator(as_list)] | None = Field(
+        None, description="Values that must occur, such as an index that is ignored."
+    )
+
+
+class ArgumentCase(TensorCase):
+    """One way to fill an argument."""
+
+    items: tuple[TensorCase, ...] | None = Field(None, description="The tensors of a list. By default three alike.")
     value: Any = Field(None, description="The value of an argument that is no tensor.")
 
 

@@ -3,17 +3,25 @@
 # ruff: noqa: PLR0124
 """Judging one result. The rules are strict enough that zeros, a dropped tail or a truncating cast fail."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from .cases import name_of
 from .expected import Expected, typical
 
 _FUNCTION_ERROR = 2e-5  # what float32 arithmetic and its functions may be off by
 _SEVERAL_ROUNDINGS = 4
 _CONDITIONING = 8
+_JUMP = 1e-3
+_SPREADS = 3
+_PATIENCE = 20  # variants in a row that explain nothing more
+_LEAST_PATIENCE = 5
+_VARIANT_ELEMENTS = 1 << 23
+_FLOAT32_RANGE = 1e38  # a chip may flush the subnormals of a dtype that reaches so far
 
 
 def ensure(condition: object, message: str) -> None:
@@ -37,7 +45,9 @@ def check_identical(label: str, actual: Any, expected: Any) -> None:
         return
     check_form(label, actual, expected)
     actual, expected = actual.detach().cpu(), expected.detach().cpu()
-    wrong = (bits(actual) != bits(expected)).any(1).view(actual.shape) & ~(actual.isnan() & expected.isnan())
+    if torch.equal(ours := bits(actual), theirs := bits(expected)):
+        return
+    wrong = (ours != theirs).any(1).view(actual.shape) & ~(actual.isnan() & expected.isnan())
     if wrong.any():
         _fail(label, actual, expected, wrong, wrong.double(), "bit for bit")
 
@@ -47,40 +57,86 @@ class Judge:
     rounds_once: bool
     relative: Mapping[str, float]
     absolute: Mapping[str, float]
+    is_extreme: bool = False  # whether rows may differ widely in size, and leave the operator's domain
 
     def check(self, label: str, actual: Any, expected: Expected) -> float:
         """Raises AssertionError, or returns the largest absolute error."""
-        if expected.exact is None or expected.rough is None:
+        name = name_of(expected.value.dtype) if torch.is_tensor(expected.value) else ""
+        if expected.exact is None and name not in (*self.relative, *self.absolute):
             check_identical(label, actual, expected.value)
             return 0.0
         check_form(label, actual, expected.value)
-        actual, exact = actual.detach().cpu(), expected.exact.detach().double()
-        error = (actual.double() - exact).abs()
-        allowed = self._allowed(actual.dtype, exact, expected.rough.detach().double(), expected.noise)
-        # Where float32 or the result's dtype overflows and float64 does not, either outcome is right.
-        is_rounded = _same(actual, exact.to(actual.dtype)) | _same(actual, expected.rough.to(actual.dtype))
-        right = (error <= allowed) | is_rounded
-        if not right.all():
-            excess = (error / allowed).nan_to_num(nan=torch.inf).masked_fill(right, 0)
-            _fail(label, actual, exact, ~right, excess, f"within {allowed.flatten()[excess.argmax()]:.3g}")
-        return float(error.nan_to_num(0, 0, 0).max()) if error.numel() else 0.0
+        exact, rough = (expected.value if item is None else item for item in (expected.exact, expected.rough))
+        actual, exact = actual.detach().cpu().to_dense(), exact.detach()
+        if not actual.is_floating_point() and torch.equal(actual, exact.to(actual.dtype)):
+            return 0.0
+        span = _Span(actual, exact, self._allowed(actual.dtype, exact.double(), rough.detach(), expected.noise))
+        if self.is_extreme:
+            span.wrong &= exact.double().isfinite()
+        # A large result waits less long for a variant that explains it.
+        patience = idle = max(min(_PATIENCE, _VARIANT_ELEMENTS // max(actual.numel(), 1)), _LEAST_PATIENCE)
+        variants = itertools.chain([rough], expected.variants())
+        while span.wrong.any() and idle and (variant := next(variants, None)) is not None:
+            idle = patience if span.widen(variant) else idle - 1
+        if span.wrong.any():
+            excess = (span.error / span.allowed).nan_to_num(nan=torch.inf).masked_fill(~span.wrong, -1)
+            _fail(label, actual, exact, span.wrong, excess, f"within {span.allowed.flatten()[excess.argmax()]:.3g}")
+        return float(span.error.nan_to_num(0, 0, 0).max()) if actual.numel() else 0.0
 
     def _allowed(self, dtype: torch.dtype, exact: torch.Tensor, rough: torch.Tensor, noise: float) -> torch.Tensor:
-        name, limits = str(dtype).removeprefix("torch."), torch.finfo(dtype)
-        size = exact.abs().nan_to_num(0, 0, 0)
-        slack = 0.0 if self.rounds_once else _SEVERAL_ROUNDINGS * limits.eps
+        name, size = name_of(dtype), exact.abs().nan_to_num(0, 0, 0)
+        if not dtype.is_floating_point:
+            return self.relative.get(name, 0) * size + self.absolute.get(name, 0)
+        limits = torch.finfo(dtype)
+        slack = 0.0 if self.rounds_once or dtype.itemsize == 1 else _SEVERAL_ROUNDINGS * limits.eps
         relative = self.relative.get(name, limits.eps / 2 + _FUNCTION_ERROR + slack)
-        cancellation = ((rough - exact).abs() - _FUNCTION_ERROR * size).nan_to_num(0, 0, 0).clamp(min=0)
-        measured = _CONDITIONING * float(cancellation.max()) if size.numel() else 0.0
-        subnormal = limits.smallest_normal * (limits.eps if dtype == torch.float16 else 1)
-        floor = (
-            (_FUNCTION_ERROR + slack) * typical(exact) + measured + noise * (1 + slack / _FUNCTION_ERROR) + subnormal
-        )
-        return relative * size + self.absolute.get(name, floor)
+        subnormal = limits.smallest_normal * (limits.eps if limits.max < _FLOAT32_RANGE else 1)
+        if name in self.absolute:
+            return relative * size + self.absolute[name]
+        if self.is_extreme and size.numel():
+            rows = size if size.dim() else size[None]
+            median = rows.median(-1, keepdim=True).values
+            return (relative * rows + (_FUNCTION_ERROR + slack) * median + subnormal).view(size.shape)
+        usual = typical(exact)
+        cancellation = ((rough.double() - exact).abs() - _FUNCTION_ERROR * size).nan_to_num(0, 0, 0)
+        # A jump in one element, as at a threshold, must not excuse all the others.
+        measured = min(_CONDITIONING * float(cancellation.max().clamp(min=0)), _JUMP * usual) if size.numel() else 0.0
+        floor = (_FUNCTION_ERROR + slack) * usual + measured + noise * (1 + slack / _FUNCTION_ERROR) + subnormal
+        return relative * size + floor
 
 
-def _same(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
-    return (left == right) | (left.isnan() & right.isnan())
+class _Span:
+    """For each element, the values that right kernels have been seen to give, and whether the result is outside."""
+
+    def __init__(self, actual: torch.Tensor, exact: torch.Tensor, allowed: torch.Tensor) -> None:
+        self.dtype, self.allowed = actual.dtype, allowed
+        self.actual, self.exact = actual.double(), exact.double()
+        self.low = self.high = self.exact
+        self.error = (self.actual - self.exact).abs()
+        if self.dtype.is_floating_point:
+            self.wrong = ~((self.error <= allowed) | self._is_rounded(self.exact))
+        else:  # float64 cannot tell large integers apart
+            self.wrong = (actual != exact) & ((self.error > allowed) | (allowed == 0))
+
+    def widen(self, variant: torch.Tensor) -> bool:
+        """Whether it explains another element."""
+        other, before = variant.detach().double(), int(self.wrong.sum())
+        self.low, self.high = torch.fmin(self.low, other), torch.fmax(self.high, other)
+        spread = self.high - self.low
+        # A few runs show the size of an error, and not its bounds. But an integer at a tie has just two right values.
+        room = self.allowed + _SPREADS * (spread if self.dtype.is_floating_point else spread * (spread > 1))
+        right = (self.actual >= self.low - room) & (self.actual <= self.high + room) & (spread > 0)
+        if self.dtype.is_floating_point:
+            # Where float32 or the result's dtype overflows and float64 does not, either outcome is right.
+            is_open = ~other.isfinite() & self.exact.isfinite()
+            overflows = self._is_rounded(self.high + room) | self._is_rounded(self.low - room)
+            right |= is_open | self._is_rounded(other) | (overflows & self.actual.isinf())
+        self.wrong &= ~right
+        return int(self.wrong.sum()) < before
+
+    def _is_rounded(self, values: torch.Tensor) -> torch.Tensor:
+        rounded = values.to(self.dtype).double()
+        return (self.actual == rounded) | (self.actual.isnan() & rounded.isnan())
 
 
 def check_form(label: str, actual: Any, expected: torch.Tensor) -> None:

@@ -18,7 +18,7 @@ import torch
 from ..operator import Operator
 from .cases import InputsSpec
 from .compare import ensure
-from .expected import Expected, expected_of
+from .expected import Expected, Oracle
 from .selection import selected
 from .subject import Report, Subject
 
@@ -39,7 +39,7 @@ def _origin(operator: Operator, spec: Path) -> str:
     sources = [
         spec,
         operator.folder / "reference.py",
-        *(Path(__file__).with_name(name) for name in ("cases.py", "expected.py")),
+        *(Path(__file__).with_name(name) for name in ("cases.py", "layouts.py", "expected.py")),
     ]
     return _digest(b"".join(path.read_bytes() for path in sources) + torch.__version__.encode())
 
@@ -77,10 +77,10 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
         (folder / "data").mkdir(exist_ok=True)
         for name in earlier:
             (folder / "data" / Path(name).name).unlink(missing_ok=True)
-        files = []
+        files, oracle = [], Oracle(operator.reference, inputs.rule, operator.written)
         for case in inputs.cases:
             values, content = case.values(), io.BytesIO()
-            expected = [vars(item) for item in expected_of(operator.reference, case, values, inputs.rule)]
+            expected = [item.stored() for item in oracle.results(case, values)]
             stored = [value if isinstance(value, torch.Tensor) else None for value in values]
             torch.save({"case": case.id, "dtype": str(case.dtype), "inputs": stored, "expected": expected}, content)
             (folder / "data" / f"{case.id}.pt").write_bytes(content.getvalue())
@@ -111,10 +111,10 @@ def check_golden(subject: Subject, function: Callable[..., Any] | None = None, f
         content = (folder / name).read_bytes()
         ensure(_digest(content) == digests[name], f"{name} has changed since it was made; {cure}")
         stored = torch.load(io.BytesIO(content), weights_only=True)
-        values = tuple(
-            drawn if tensor is None else tensor for tensor, drawn in zip(stored["inputs"], case.values(), strict=True)
-        )
-        arguments, expected = case.placed(values, subject.device), [Expected(**item) for item in stored["expected"]]
+        drawn = case.values()
+        values = tuple(own if tensor is None else tensor for tensor, own in zip(stored["inputs"], drawn, strict=True))
+        arguments = case.placed(values, subject.device)
+        expected = subject.oracle.with_variants([Expected(**item) for item in stored["expected"]], drawn)
         results = (function or subject.direct)(*arguments)
         error = max(error, subject.check_results(case.id, results, expected, arguments=arguments))
     count, unlisted = len(cases), len(subject.inputs.cases) - len(subject.cases)

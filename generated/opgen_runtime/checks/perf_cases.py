@@ -11,6 +11,7 @@ from ..loading import operator_at
 from .benchmark import Workload, bench_cases, forward, headline_case, require_hit
 from .implementations import variant
 from .subject import Subject
+from .timed import check_timed
 from .timing import Call
 
 _LEVELS = ("triton", "torch")
@@ -50,6 +51,7 @@ def _case(folder: Path, case_id: str, name: str) -> PerfCase:
         case = headline_case(bench_cases(subject))
         arguments = case.placed(case.values(), subject.device)
         if name == "ours":
+            check_timed(subject, case)
             require_hit(subject, case, arguments)
         made[:] = [workload := forward(subject, name, arguments)]
 

@@ -19,6 +19,7 @@ from .environment import environment
 from .implementations import NAMES, variant
 from .scripts import announce, parser_for
 from .subject import Report, Subject
+from .timed import check_timed
 from .timing import Pace, time_in_turn
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
@@ -98,6 +99,7 @@ def bench_dispatch(folder: Path) -> int:
     def run() -> Report:
         subject = Subject.at(folder, options.profile, options.device)
         case = _cases(subject, options)[0]
+        check_timed(subject, case)
         print(case.id)
         time_route = partial(_time_route, folder, subject.profile.name, str(subject.device), case)
         rows = []

@@ -12,10 +12,11 @@ from ..dispatch import Arguments
 from ..gradients import as_tuple
 from ..loading import module_at
 from ..target import Unsupported
-from .cases import Case
+from .cases import Case, Description
 from .compare import ensure
 from .implementations import implementation
 from .subject import Subject
+from .timed import check_timed
 from .timing import Call, Pace, time_in_turn
 
 Row = dict[str, Any]
@@ -52,10 +53,14 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
     shapes = {name: tensor["shape"] for name, tensor in case.tensors.items()}
     if not shapes:
         raise RuntimeError("--shape needs an operator that takes a tensor; put the sizes in the spec's `bench`")
-    first, arguments = next(iter(shapes.values())), dict(case.arguments)
-    for name, old in shapes.items():
-        if old and old == first[-len(old) :]:
-            arguments[name] = {**arguments[name], "shape": list(shape if old == first else shape[-len(old) :])}
+    first = next(iter(shapes.values()))
+
+    def tensor_of(name: str, tensor: Description) -> Description:
+        if not (old := shapes[name]) or old != first[-len(old) :]:
+            return tensor
+        return {**tensor, "shape": list(shape if old == first else shape[-len(old) :])}
+
+    arguments = case.each_tensor(tensor_of)
     label = f"{str(case.dtype).removeprefix('torch.')}-{'x'.join(map(str, shape))}"
     return replace(case, id=label, arguments=arguments)
 
@@ -63,6 +68,8 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
 def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace) -> Iterator[Row]:
     start, headline = time.monotonic(), headline_case(bench_cases(subject))
     for case in cases:
+        if {"ours", subject.backend.TARGET.kernel} & set(names):
+            check_timed(subject, case)
         arguments = case.placed(case.values(), subject.device)
         for direction in ("forward", "backward"):
             if row := _row(subject, case, arguments, direction, names, pace):

@@ -3,7 +3,7 @@
 import hashlib
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ import torch
 import yaml
 
 from ..dispatch import Arguments
-from ..recipes.strides import dense_strides, reach
+from .layouts import place, repeated
 
 HOST = torch.device("cpu")
 
+Description = Mapping[str, Any]  # of a tensor: its shape, dtype and range, and perhaps more
+
 _RESOLUTION = 1 << 24
 _SPECIAL_VALUES = (math.nan, math.inf, -math.inf, 0.0, -0.0, 1e-4, -1e-4, 22.0, -22.0)
-_PADDING = 3
 _LOG = logging.getLogger(__name__)  # tells a supervisor which case is running
 
 
@@ -30,9 +31,11 @@ class Case:
     arguments: Mapping[str, Any]
 
     @property
-    def tensors(self) -> dict[str, Any]:
-        """The arguments that describe a tensor."""
-        return {name: item for name, item in self.arguments.items() if _is_tensor(item)}
+    def tensors(self) -> dict[str, Description]:
+        """The arguments that describe a tensor. Those in a list are named as `tensors[0]` is."""
+        found: dict[str, Description] = {}
+        self.each_tensor(found.setdefault)
+        return found
 
     @property
     def is_special(self) -> bool:
@@ -44,19 +47,49 @@ class Case:
         counts = [math.prod(tensor["shape"]) for tensor in self.tensors.values()] or [1]
         return min(counts) and min(counts) + max(counts)
 
+    def each_tensor(self, function: Callable[[str, Description], Any]) -> dict[str, Any]:
+        """The arguments, with `function` of each tensor's name and description in its place."""
+
+        def visit(name: str, item: Any) -> Any:
+            if isinstance(item, list):
+                return [visit(f"{name}[{index}]", inner) for index, inner in enumerate(item)]
+            return function(name, item) if isinstance(item, dict) and "shape" in item else item
+
+        return {name: visit(name, item) for name, item in self.arguments.items()}
+
     def values(self) -> Arguments:
         """The arguments, with contiguous tensors on the CPU."""
         _LOG.debug(self.id)
-        return tuple(_value(f"{self.id}/{name}", item) for name, item in self.arguments.items())
+        drawn = self.each_tensor(lambda name, tensor: repeated(self._drawn(name, tensor), tensor.get("layout")))
+        return tuple(map(_constant, drawn.values()))
 
     def placed(self, values: Arguments, device: torch.device) -> Arguments:
         """Fresh copies of `values` on the device, each in its layout."""
         _LOG.debug(self.id)
-        moved: list[Any] = [device if isinstance(value, torch.device) else value for value in values]
-        return tuple(
-            place(value, item.get("layout"), device) if _is_tensor(item) else value
-            for value, item in zip(moved, self.arguments.values(), strict=True)
-        )
+        layouts = (tensor.get("layout") for tensor in self.tensors.values())
+        moved = tuple(device if isinstance(value, torch.device) else value for value in values)
+        return map_tensors(lambda value: place(value, next(layouts), device), moved)
+
+    def _drawn(self, name: str, tensor: Description) -> torch.Tensor:
+        seed, dtype = f"{self.id}/{name}", getattr(torch, tensor["dtype"])
+        included = tensor.get("include", ())
+        if tensor.get("distinct"):
+            values = _distinct(seed, tensor["shape"], included, *tensor["range"]).to(dtype)
+        else:
+            values = draw(seed, tensor["shape"], dtype, *tensor["range"])
+        if tensor.get("special") and values.is_floating_point() and values.numel():
+            # Only the first half gets them, so that a reduction also has ordinary rows beside the others.
+            places = draw(f"{seed}/special", [2 * len(_SPECIAL_VALUES)], torch.int64, 0, (values.numel() + 1) // 2)
+            for index, value in zip(places.tolist(), reversed(_SPECIAL_VALUES * 2), strict=True):
+                values.view(-1)[index] = value
+        if included:
+            # Each at least once, and together at about a quarter of the places. A lone element stays as it is drawn.
+            copies = 1 if tensor.get("distinct") else max(values.numel() // (4 * len(included)), 1)
+            places = torch.randperm(values.numel(), generator=generator_of(f"{seed}/include"))
+            places = places[: len(included) * copies * (values.numel() > 1)]
+            planted = torch.tensor(included * copies, dtype=torch.float64 if dtype.is_floating_point else torch.int64)
+            values.view(-1)[places] = planted[: len(places)].to(dtype)
+        return values
 
 
 @dataclass(frozen=True)
@@ -77,54 +110,46 @@ class InputsSpec:
         return cls(**data["tolerance"], cases=cases, bench=bench)
 
 
-def _is_tensor(item: object) -> bool:
-    return isinstance(item, dict) and "shape" in item
+def name_of(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
-def _value(seed: str, item: Any) -> Any:
+def tensors_in(values: Iterable[Any]) -> list[torch.Tensor]:
+    """Those in lists too."""
+    items = [item for value in values for item in (value if isinstance(value, list | tuple) else [value])]
+    return [item for item in items if isinstance(item, torch.Tensor)]
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], values: Iterable[Any]) -> Arguments:
+    def visit(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(visit, value))
+        return function(value) if isinstance(value, torch.Tensor) else value
+
+    return tuple(map(visit, values))
+
+
+def _constant(item: Any) -> Any:
     if not isinstance(item, dict):
         return item
-    if not _is_tensor(item):
-        return HOST if "device" in item else getattr(torch, item["constant"])
-    values = draw(seed, item["shape"], getattr(torch, item["dtype"]), *item["range"])
-    if item.get("special") and values.is_floating_point() and values.numel():
-        # Only the first half gets them, so that a reduction also has ordinary rows beside the others.
-        places = draw(f"{seed}/special", [2 * len(_SPECIAL_VALUES)], torch.int64, 0, (values.numel() + 1) // 2)
-        for place, value in zip(places.tolist(), reversed(_SPECIAL_VALUES * 2), strict=True):
-            values.view(-1)[place] = value
-    return repeated(values) if item.get("layout") == "expanded" else values
+    return HOST if "device" in item else getattr(torch, item["constant"])
+
+
+def generator_of(seed: str) -> torch.Generator:
+    return torch.Generator().manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:7], "big"))
 
 
 def draw(seed: str, shape: Any, dtype: torch.dtype, low: float, high: float) -> torch.Tensor:
     """Uniform values from integer random bits, which unlike `torch.randn` are the same on every CPU."""
-    generator = torch.Generator().manual_seed(int.from_bytes(hashlib.sha256(seed.encode()).digest()[:7], "big"))
-    values = torch.randint(_RESOLUTION, tuple(shape), generator=generator).double() * ((high - low) / _RESOLUTION) + low
+    values = torch.randint(_RESOLUTION, tuple(shape), generator=generator_of(seed))
+    values = values.double() * ((high - low) / _RESOLUTION) + low
     # Through int64, so that a value out of a narrow integer's range wraps in the same way everywhere.
     return (values if dtype.is_floating_point else values.floor().long()).to(dtype)
 
 
-def repeated(values: torch.Tensor) -> torch.Tensor:
-    """What the `expanded` layout can hold: the first slice, over and over."""
-    return values[:1].expand_as(values).contiguous() if values.dim() else values
-
-
-def place(values: torch.Tensor, layout: str | None, device: torch.device) -> torch.Tensor:
-    """A copy on the device. Gaps between its elements hold NaN, which shows if a kernel reads them."""
-    shape, offset = tuple(values.shape), 0
-    strides = dense_strides(shape)
-    if not shape or not values.numel():
-        return values.to(device, copy=True)
-    if layout == "transposed":
-        strides = dense_strides(shape, tuple(reversed(range(len(shape)))))
-    elif layout == "channels_last" and len(shape) > 2:
-        strides = dense_strides(shape, (0, *range(2, len(shape)), 1))
-    elif layout == "sliced":
-        strides, offset = tuple(2 * stride for stride in strides), 1
-    elif layout == "padded":
-        strides = dense_strides((*shape[:-1], shape[-1] + _PADDING))
-    elif layout == "expanded":
-        strides, values = (0, *strides[1:]), values[:1]
-    length = offset + reach(shape, strides) + 1 + (_PADDING if layout == "padded" else 0)
-    storage = torch.full((length,), math.nan if values.is_floating_point() else 1, dtype=values.dtype)
-    storage.as_strided(values.shape, strides, offset).copy_(values)
-    return storage.to(device).as_strided(shape, strides, offset).detach()
+def _distinct(seed: str, shape: Any, taken: Any, low: float, high: float) -> torch.Tensor:
+    count, span = math.prod(shape), int(high) - int(low)
+    stride = max(span // max(16 * count, 1 << 16), 1)  # a wide range is not shuffled whole
+    values = torch.randperm(span // stride, generator=generator_of(seed)) * stride + int(low)
+    is_taken = torch.isin(values, torch.tensor(taken, dtype=torch.int64))
+    return values[~is_taken][:count].view(tuple(shape)).clone()

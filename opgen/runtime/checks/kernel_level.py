@@ -1,81 +1,128 @@
-"""Level 1: the kernel alone, against a float64 reference."""
+"""Level 1: the kernel alone, against a float64 reference. An override is held to the native operator too."""
 
-import itertools
-from collections.abc import Sequence
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ..dispatch import Arguments, run_inside
 from ..gradients import as_tuple
-from .cases import Case, place, repeated
-from .compare import check_identical, ensure
-from .expected import Expected, expected_gradients, incoming_gradients, is_floating
-from .guards import GuardedAllocations
+from ..target import Unsupported
+from .attacks import Attack, attacks_on
+from .cases import Case, tensors_in
+from .compare import Judge, ensure
+from .expected import Expected, Oracle, floating_in, gradients_of, incoming_gradients, is_floating
+from .guards import guarded
+from .layouts import place, repeated
 from .rules import check_draws
 from .selection import is_narrowed, selected
 from .subject import Report, Subject
 
-_GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed")
+_GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed", "spaced", "expanded_columns")
+_FROZEN_SHARE = 0.5  # of the derived cases, in which only some gradients may be asked for
 
 
 def check_kernel(subject: Subject) -> Report:
-    served = gradients = 0
-    error = 0.0
-    offered = [case for case in subject.cases if case.draw == 0]
-    layouts = dict(zip((case.id for case in offered), itertools.cycle(_GRADIENT_LAYOUTS)))
-    for case in (cases := selected(offered)):
-        values = case.values()
-        expected = subject.expected(case, values)
-        try:
-            error = max(error, _check_forward(subject, case, values, expected))
-        except subject.refusal:
-            continue  # the golden data holds the operator to these
-        served += 1
-        if subject.backend.backward is not None and not case.is_special and any(map(is_floating, values)):
-            _check_backward(subject, case, values, expected, layouts[case.id])
-            gradients += 1
+    cases = selected([*(case for case in subject.cases if case.draw == 0), *attacks_on(subject)])
+    verdicts = [(case, verdict) for case in cases if (verdict := check_case(subject, case))]
+    served = [(case, verdict) for case, verdict in verdicts if verdict.is_served]
     ensure(served or is_narrowed(), "the kernel served none of the cases")
-    declined = f"; it declines {len(cases) - served}" if served < len(cases) else ""
-    detail = f"{served} cases, {gradients} with gradients{declined}"
-    return subject.report(detail, cases=served, gradients=gradients, error=error)
+    derived = sum(isinstance(case, Attack) for case, _ in served)
+    gradients = sum(verdict.has_gradients for _, verdict in served)
+    error = max((verdict.error for case, verdict in served if not isinstance(case, Attack)), default=0.0)
+    declined = f"; it declines {len(verdicts) - len(served)}" if len(served) < len(verdicts) else ""
+    detail = f"{len(served)} cases ({derived} derived), {gradients} with gradients{declined}"
+    return subject.report(detail, cases=len(served), gradients=gradients, error=error)
 
 
-def _guarded(label: str, function: Any, arguments: Arguments, written: Sequence[int] = ()) -> Any:
-    """Call a kernel on outputs full of NaN, and see that it changes neither its inputs nor its outputs' neighbours."""
-    before = {index: _memory(item) for index, item in enumerate(arguments) if isinstance(item, torch.Tensor)}
-    with torch.no_grad(), GuardedAllocations() as guards:
-        results = run_inside(function, arguments)
-    guards.check(label)
-    for index, memory in before.items():
-        tensor, fault = arguments[index], f"changed its input {index}"
-        if index in written and 0 not in tensor.stride():
-            memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset()).copy_(tensor)
-            fault = f"wrote between the elements of its argument {index}"
-        check_identical(f"{label}: the kernel {fault}", _memory(tensor), memory)
-    return results
+@dataclass(frozen=True)
+class Verdict:
+    is_served: bool
+    has_gradients: bool = False
+    error: float = 0.0
 
 
-def _memory(tensor: torch.Tensor) -> torch.Tensor:
-    """A copy of the whole storage, gaps included."""
-    return tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0).to("cpu", copy=True)
+@dataclass(frozen=True)
+class _Standard:
+    """What an oracle expects of one case."""
+
+    label: str
+    oracle: Oracle
+    judge: Judge
+    results: Sequence[Expected]
 
 
-def _check_forward(subject: Subject, case: Case, values: Arguments, expected: Sequence[Expected]) -> float:
+def check_case(subject: Subject, case: Case) -> Verdict | None:
+    """Forward and backward. None for a derived case that is no valid call."""
+    is_derived = isinstance(case, Attack)
+    try:
+        values = case.values()
+        standards = list(_standards(subject, case, values))
+    except Exception:  # a reference refuses a call with errors of every type
+        if is_derived:
+            return None
+        raise
+    with _planned(subject, case.programs if isinstance(case, Attack) else None):
+        try:
+            error = _check_forward(subject, case, values, standards)
+        except Unsupported as refusal:
+            # The golden data holds the operator to the spec's own cases. Any other it may refuse, if it says so.
+            if is_derived or isinstance(refusal, subject.refusal):
+                return Verdict(is_served=False)
+            raise
+        return Verdict(True, _check_backward(subject, case, values, standards), error)
+
+
+def _standards(subject: Subject, case: Case, values: Arguments) -> Iterator[_Standard]:
+    judge = replace(subject.judge, is_extreme=isinstance(case, Attack) and case.is_extreme)
+    yield _Standard(case.id, subject.oracle, judge, subject.expected(case, values))
+    if not subject.is_override:
+        return
+    try:
+        native = subject.native.results(case, values)
+    except (RuntimeError, IndexError, ValueError):
+        if isinstance(case, Attack):
+            raise
+        return  # the recipe's own cases include shapes that this operator does not take
+    if subject.inputs.rule in ("tolerance", "bitwise"):  # the others are about more than values, for the next level
+        yield _Standard(
+            f"{case.id}, beside the native operator", subject.native, replace(judge, rounds_once=False), native
+        )
+
+
+@contextmanager
+def _planned(subject: Subject, programs: int | None) -> Iterator[None]:
+    own = subject.backend.TARGET
+    if programs:
+        tilings = {key: getattr(own, key) for key in ("tiling", "backward_tiling")}
+        fewer = {key: replace(item, programs=min(item.programs, programs)) for key, item in tilings.items() if item}
+        subject.backend.TARGET = replace(own, **fewer)
+    try:
+        yield
+    finally:
+        subject.backend.TARGET = own
+
+
+def _check_forward(subject: Subject, case: Case, values: Arguments, standards: Sequence[_Standard]) -> float:
     arguments = case.placed(values, subject.device)
     subject.reseed()
-    results = _guarded(case.id, subject.backend.forward, arguments, subject.operator.written)
-    error = subject.check_results(case.id, results, expected, arguments=arguments)
+    results = guarded(case.id, subject.backend.forward, arguments, subject.operator.written)
+    errors = [subject.check_results(item.label, results, item.results, item.judge, arguments) for item in standards]
+    if isinstance(case, Attack):
+        return errors[0]
     if subject.operator.recipe.is_random:
         _check_advances(subject, case.id, arguments, results)
     # A cache or a tuning run can make only the second call go wrong.
     subject.reseed()
     again = run_inside(subject.backend.forward, case.placed(values, subject.device))
     subject.check_repeats(f"{case.id}, called again", again, results)
-    for first, second in zip(as_tuple(results), as_tuple(again), strict=True):
-        is_reused = torch.is_tensor(first) and first.numel() and torch._C._is_alias_of(first, second)  # type: ignore[attr-defined]
+    for first, second in zip(tensors_in(as_tuple(results)), tensors_in(as_tuple(again)), strict=True):
+        is_reused = first.numel() and torch._C._is_alias_of(first, second)  # type: ignore[attr-defined]
         ensure(not is_reused, f"{case.id}: two calls return the same memory, so the second overwrites the first")
-    return error
+    return errors[0]
 
 
 def _check_advances(subject: Subject, label: str, arguments: Arguments, earlier: Any) -> None:
@@ -85,13 +132,52 @@ def _check_advances(subject: Subject, label: str, arguments: Arguments, earlier:
     check_draws(f"{label}, beside the next call", first.cpu() == second.cpu(), chance**2 + (1 - chance) ** 2)
 
 
-def _check_backward(subject: Subject, case: Case, values: Arguments, expected: Sequence[Expected], layout: str) -> None:
-    incoming = incoming_gradients(case.id, [item.value for item in expected])
-    if layout == "expanded":
-        incoming = [grad if grad is None else repeated(grad) for grad in incoming]
-    needs = tuple(is_floating(values[position]) for position in subject.operator.tensor_positions)
+def _check_backward(subject: Subject, case: Case, values: Arguments, standards: Sequence[_Standard]) -> bool:
+    """Whether there was a gradient of ours to check."""
+    backend, choices, is_derived = subject.backend, random.Random(case.id), isinstance(case, Attack)
+    is_composed = len(standards) > 1 and vars(backend).get("HAS_HISTORY") and not subject.is_delegate
+    results = tuple(item.value for item in standards[0].results)
+    is_differentiable = floating_in(values) and floating_in(results) and not subject.operator.written
+    is_open = case.is_special or (isinstance(case, Attack) and not case.has_gradients)
+    if is_open or not is_differentiable or not (backend.backward or is_composed):
+        return False
+    layout = choices.choice(_GRADIENT_LAYOUTS)
+    incoming = [grad if grad is None else repeated(grad, layout) for grad in incoming_gradients(case.id, results)]
+    try:
+        expected = [item.oracle.gradients(values, incoming) for item in standards]
+    except RuntimeError:
+        if is_derived:
+            return False  # torch has no gradient for this call
+        raise
     grads = [grad if grad is None else place(grad, layout, subject.device) for grad in incoming]
-    label = f"{case.id}, backward from a {layout} gradient"
-    gradients = _guarded(label, subject.backend.backward, (needs, *grads, *case.placed(values, subject.device)))
-    wanted = expected_gradients(subject.operator.reference, values, incoming)
-    subject.check_gradients(label, list(itertools.compress(gradients, needs)), wanted)
+    arguments, label = case.placed(values, subject.device), f"backward from a {layout} gradient"
+    if backend.backward is None:
+        gradients = dict(enumerate(gradients_of(lambda *items: run_inside(backend.forward, items), arguments, grads)))
+    else:
+        freezes = isinstance(case, Attack) and not case.is_extreme and choices.random() < _FROZEN_SHARE
+        try:
+            gradients = _kernel_gradients(
+                subject, f"{case.id}, {label}", grads, arguments, choices if freezes else None
+            )
+        except (Unsupported, NotImplementedError):
+            if is_derived:
+                return False
+            raise
+    for item, right in zip(standards, expected, strict=True):
+        subject.check_gradients(f"{item.label}, {label}", gradients, right, item.judge)
+    return True
+
+
+def _kernel_gradients(
+    subject: Subject, label: str, grads: Sequence[Any], arguments: Arguments, freezer: random.Random | None
+) -> dict[int, Any]:
+    """Those that were asked for, by their place among the floating-point tensors."""
+    operator, backward = subject.operator, subject.backend.backward
+    assert backward is not None
+    floating = [position for position in operator.tensor_positions if is_floating(arguments[position])]
+    wanted = [position for position in floating if position not in operator.constants]
+    if freezer and wanted:
+        wanted = freezer.sample(wanted, freezer.randint(1, len(wanted)))
+    needs = tuple(position in wanted for position in operator.tensor_positions)
+    returned = dict(zip(operator.tensor_positions, guarded(label, backward, (needs, *grads, *arguments)), strict=True))
+    return {len(floating_in(arguments[:position])): returned[position] for position in wanted}

@@ -13,7 +13,7 @@ from ..dispatch import Arguments, Counter
 from ..gradients import as_tuple
 from .cases import HOST, Case
 from .compare import ensure
-from .expected import expected_gradients, expected_of, gradients_of, incoming_gradients, is_floating
+from .expected import Oracle, floating_in, gradients_of, incoming_gradients, is_floating
 from .rules import Traits, traits_of, versions_of
 from .selection import selected
 from .subject import Report, Subject
@@ -39,7 +39,8 @@ def check_operator(subject: Subject) -> Report:
     try:
         for case in ordinary:
             _check_modes(subject, case, counter)
-            _check_gradients(subject, case)
+            if subject.is_differentiable:
+                _check_gradients(subject, case)
         if subject.backend.backward is not None:
             _check_frozen(subject, ordinary[0])
     finally:
@@ -60,8 +61,9 @@ def _refusal(subject: Subject) -> str:
 def _trainable(subject: Subject, case: Case, values: Arguments, device: torch.device) -> Arguments:
     arguments = case.placed(values, device)
     for index, argument in enumerate(arguments):
-        if is_floating(argument) and index not in subject.operator.written:
-            argument.requires_grad_()
+        if index not in subject.operator.written and subject.is_differentiable:
+            for tensor in floating_in((argument,)):
+                tensor.requires_grad_()
     return arguments
 
 
@@ -87,12 +89,11 @@ def _beside_native(subject: Subject) -> list[Case]:
 
 
 def _check_against_native(subject: Subject, cases: list[Case]) -> int:
-    """An override must mean what the operator that it replaces means, whatever its own reference says."""
     judge, compared = replace(subject.judge, rounds_once=False), 0
     for case in cases:
         values, label = case.values(), f"{case.id}, beside the native operator"
         try:
-            expected = expected_of(subject.operator.composed, case, values, subject.inputs.rule)
+            expected = subject.native.results(case, values)
         except (RuntimeError, IndexError):
             continue  # the recipe's own cases include shapes that this operator does not take
         arguments = _trainable(subject, case, values, subject.device)
@@ -127,7 +128,7 @@ def _check_gradients(subject: Subject, case: Case) -> None:
     subject.reseed()
     results = subject.direct(*case.placed(values, subject.device))
     incoming = incoming_gradients(case.id, as_tuple(results))
-    expected = expected_gradients(subject.functional(subject.reference_for(results)), values, incoming)
+    expected = _wrapped(subject.oracle_for(results), subject.functional).gradients(values, incoming)
     for name, function in (("registered", subject.operator.dispatch), ("direct", subject.direct)):
         subject.reseed()
         gradients = gradients_of(subject.functional(function), case.placed(values, subject.device), incoming)
@@ -142,14 +143,20 @@ def _check_frozen(subject: Subject, case: Case) -> None:
         return
     incoming = incoming_gradients(case.id, [item.value for item in subject.expected(case, values)])
     for position in (positions[0], positions[-1]):
-        expected = expected_gradients(partial(_frozen, subject.operator.reference, position), values, incoming)
-        ours = partial(_frozen, subject.operator.dispatch, position)
+        expected = _wrapped(subject.oracle, partial(_frozen, position)).gradients(values, incoming)
+        ours = _frozen(position, subject.operator.dispatch)
         gradients = gradients_of(ours, case.placed(values, subject.device), incoming)
         subject.check_gradients(f"{case.id}, with argument {position} frozen", gradients, expected)
 
 
-def _frozen(function: Callable[..., Any], position: int, *arguments: Any) -> Any:
-    return function(*(item.detach() if index == position else item for index, item in enumerate(arguments)))
+def _frozen(position: int, function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *values: function(
+        *(item.detach() if index == position else item for index, item in enumerate(values))
+    )
+
+
+def _wrapped(oracle: Oracle, wrap: Callable[[Any], Callable[..., Any]]) -> Oracle:
+    return replace(oracle, function=wrap(oracle.function), peers=list(map(wrap, oracle.peers)))
 
 
 def _check_close(subject: Subject, case: Case, replaced: Counter) -> None:

@@ -1,7 +1,7 @@
 """An operator on one platform, as the checks see it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,13 @@ from ..loading import module_at, operator_at
 from ..operator import Operator
 from ..override import Override
 from ..profiles import Profile, require_present
+from ..recipes.reference import Reference
 from ..target import Unfused, Unsupported
-from .cases import Case, InputsSpec
+from .cases import Case, InputsSpec, map_tensors
 from .compare import Judge, check_identical, ensure
-from .expected import Expected, copied, expected_of, expected_results
+from .expected import Expected, Oracle, copied, outcome
+from .observing import work_of
+from .rounding import Arithmetic
 from .rules import check_alias, check_draws, check_layout
 
 Report = dict[str, Any]
@@ -65,12 +68,15 @@ class Subject:
         candidates = [case for case in self.cases if case.size and not case.is_special] or self.cases
         chosen: dict[torch.dtype, Case] = {}
         for case in sorted(candidates, key=lambda case: abs(case.size - 1500)):
-            if case.dtype not in chosen and self._gives_work(case):
+            if case.dtype not in chosen and self.gives_work(case):
                 chosen[case.dtype] = case
         ensure(chosen, "the kernel declines every case")
         return list(chosen.values())
 
-    def _gives_work(self, case: Case) -> bool:
+    def work_of(self, case: Case) -> int:
+        return work_of(self.operator.reference, case, self.ordinary_cases[0])
+
+    def gives_work(self, case: Case) -> bool:
         arguments = case.placed(case.values(), self.device)
         try:
             results = run_inside(self.backend.forward, arguments)
@@ -83,6 +89,27 @@ class Subject:
     @cached_property
     def judge(self) -> Judge:
         return Judge(self.backend.TARGET.rounds_once, self.inputs.relative, self.inputs.absolute)
+
+    @cached_property
+    def oracle(self) -> Oracle:
+        operator, inputs = self.operator, self.inputs
+        relative, absolute = (
+            max((amount for name, amount in allowances.items() if "float" in name), default=0.0)
+            for allowances in (inputs.relative, inputs.absolute)
+        )
+        arithmetic = Arithmetic(self.backend.TARGET.rounds_once, relative, absolute)
+        peers = [operator.reference] * self.is_as_written + [operator.composed] * (
+            self.is_override and self.is_delegate
+        )
+        return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers)
+
+    @cached_property
+    def native(self) -> Oracle:
+        """An override must mean what the operator that it replaces means, whatever its own reference says."""
+        arithmetic = replace(self.oracle.arithmetic, rounds_once=False)
+        return replace(
+            self.oracle, function=self.operator.composed, arithmetic=arithmetic, peers=[self.operator.composed]
+        )
 
     def direct(self, *arguments: Any) -> Any:
         """The package's own function."""
@@ -100,27 +127,41 @@ class Subject:
         return isinstance(self.operator, Override)
 
     @property
+    def is_delegate(self) -> bool:
+        return self.backend.TARGET.kernel == "delegate"
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether the user's function defines the operator in every dtype. A formula's values are held in float32."""
+        return isinstance(self.operator.recipe, Reference)
+
+    @property
     def refusal(self) -> type[Unsupported]:
         """What the kernel may raise on a valid case, because something else then computes it."""
         return Unsupported if self.is_override else Unfused
+
+    @property
+    def is_differentiable(self) -> bool:
+        """Autograd refuses an operator that is given its `out`."""
+        return not any(item.is_out for item in self.operator.schema.arguments)
 
     @property
     def is_registrable(self) -> bool:
         return not (isinstance(self.operator, Override) and self.operator.unregistrable)
 
     def expected(self, case: Case, values: Arguments) -> list[Expected]:
-        return expected_of(self.operator.reference, case, values, self.inputs.rule)
+        return self.oracle.results(case, values)
 
-    def reference_for(self, results: Any) -> Callable[..., Any]:
-        """The reference, held to the random draws that gave `results`."""
+    def oracle_for(self, results: Any) -> Oracle:
+        """Held to the random draws that gave `results`."""
         recipe = self.operator.recipe
-        return recipe.replay(results) if recipe.is_random else self.operator.reference
+        return replace(self.oracle, function=recipe.replay(results)) if recipe.is_random else self.oracle
 
     def functional(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function` on copies of the arguments that it changes, which autograd does not allow to be leaves."""
         written = self.operator.written
         return lambda *arguments: function(
-            *(item.clone() if index in written else item for index, item in enumerate(arguments))
+            *(map_tensors(torch.clone, [item])[0] if index in written else item for index, item in enumerate(arguments))
         )
 
     def check_results(
@@ -131,10 +172,12 @@ class Subject:
         judge: Judge | None = None,
         arguments: Arguments = (),
     ) -> float:
-        """Judge a call by the spec's rule, and return the largest error. `alias` and `statistical` need `arguments`."""
-        actual, rule = as_tuple(results), self.inputs.rule
+        """Judge a call by the spec's rule, and return the largest error. `arguments` are as the call left them."""
+        actual, rule = outcome(results, arguments, self.operator.written), self.inputs.rule
         ensure(len(actual) == len(expected), f"{label}: got {len(actual)} results, expected {len(expected)}")
-        labels = [label if len(actual) == 1 else f"{label}, result {index}" for index in range(len(actual))]
+        count = len(as_tuple(results))
+        labels = [label if count == 1 else f"{label}, result {index}" for index in range(count)]
+        labels += [f"{label}, the argument that it writes"] * (len(actual) - count)
         for name, result, wanted in zip(labels, actual, expected, strict=True):
             if rule in ("metadata", "alias") and wanted.strides is not None:
                 check_layout(name, result, wanted)
@@ -145,7 +188,7 @@ class Subject:
             return 0.0
         if rule == "statistical":
             check_draws(label, *self.operator.recipe.draws(arguments, results))
-            expected = expected_results(self.reference_for(results), copied(arguments, None))
+            expected = self.oracle_for(results).values(copied(arguments, None))
         return max(map((judge or self.judge).check, labels, actual, expected), default=0.0)
 
     def check_repeats(self, label: str, results: Any, earlier: Any) -> None:
@@ -158,12 +201,20 @@ class Subject:
         if self.operator.recipe.is_random:
             torch.manual_seed(0)
 
-    def check_gradients(self, label: str, gradients: Sequence[Any], expected: Sequence[Expected | None]) -> None:
-        for index, (gradient, wanted) in enumerate(zip(gradients, expected, strict=True)):
+    def check_gradients(
+        self,
+        label: str,
+        gradients: Sequence[Any] | Mapping[int, Any],
+        expected: Sequence[Expected | None],
+        judge: Judge | None = None,
+    ) -> None:
+        """A mapping holds only some of the gradients, by their index."""
+        for index, gradient in gradients.items() if isinstance(gradients, Mapping) else enumerate(gradients):
+            wanted = expected[index]
             if wanted is None:
                 ensure(gradient is None or not gradient.any(), f"{label}: tensor {index} should have no gradient")
             else:
-                self.judge.check(f"{label}, gradient of tensor {index}", gradient, wanted)
+                (judge or self.judge).check(f"{label}, gradient of tensor {index}", gradient, wanted)
 
     def report(self, detail: str, **figures: object) -> Report:
         return {"ok": True, "op": self.operator.name, "platform": self.profile.name, "detail": detail, **figures}

@@ -12,10 +12,11 @@ import torch
 
 from ..dispatch import run_inside
 from ..target import Tiling, Unsupported
-from .cases import Case, place
+from .cases import Case
 from .compare import ensure
-from .expected import expected_gradients, incoming_gradients, is_floating
+from .expected import incoming_gradients, is_floating
 from .guards import GuardedAllocations
+from .layouts import place
 from .subject import Report, Subject
 from .timing import Call, Pace, time_in_turn
 
@@ -67,7 +68,7 @@ def _workloads(subject: Subject, case: Case) -> Iterator[tuple[str, Call, Callab
     incoming = incoming_gradients(case.id, [item.value for item in expected])
     needs = tuple(is_floating(values[position]) for position in subject.operator.tensor_positions)
     grads = [grad if grad is None else place(grad, "contiguous", subject.device) for grad in incoming]
-    wanted = expected_gradients(subject.operator.reference, values, incoming)
+    wanted = subject.oracle.gradients(values, incoming)
     yield (
         "backward",
         partial(run_inside, backend.backward, (needs, *grads, *arguments)),
