@@ -84,7 +84,7 @@ class Subject:
             results = run_inside(self.backend.forward, arguments)
         except self.refusal:
             return False
-        except Exception:  # for the check that takes this case up to report, and not a rerun of another
+        except Exception:  # noqa: BLE001  # the check that runs this case reports it, and not a rerun of another
             return True
         return bool(self.operator.written) or all(results is not item for item in arguments if torch.is_tensor(item))
 
