@@ -3,6 +3,8 @@
 import runpy
 from pathlib import Path
 
+import pytest
+
 KERNELS = runpy.run_path(Path(__file__).with_name("simulated") / "kernels_under_attack.py")
 
 
@@ -28,3 +30,18 @@ def test_wrong_kernels_fail_and_right_ones_pass(project):
         project.write(f"specs/{name}.yaml", f"name: {name}\nschema: aten::{schema}\nformula: {formula}\n{rest}")
     project.opgen("generate")
     project.run_tests("cambricon", "attacks")
+
+
+@pytest.mark.parametrize("rows", [700, 9000], ids=["in_float64", "on_the_device"])
+def test_a_timed_shape_is_checked_before_it_is_timed(project, opgen, rows):
+    rest = f"platforms: {{cpu: {{kernel: custom}}}}\nbench: {{shapes: [[{rows}, 1000]]}}\n"
+    project.write("specs/twice.yaml", f"name: twice\nformula: x * 2\ndtypes: [float32]\n{rest}")
+    project.write("specs/twice/cpu.py", f"def forward(target, x):\n    return x * (2 * (x.shape != ({rows}, 1000)))\n")
+    opgen("generate")
+    script = ("simulate", "cpu", "generated/ops/twice/script/bench_perf.py", "--iters", "1", "--warmup", "0")
+
+    assert "elements are wrong" in project.opgen(*script, status=1).stderr
+
+    project.write("specs/twice/cpu.py", "def forward(target, x):\n    return x + x\n")
+    opgen("generate")
+    assert "PASS" in project.opgen(*script).stdout

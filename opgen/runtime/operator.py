@@ -37,6 +37,7 @@ class Operator(ABC):
         self._reference = reference
         arguments = self.schema.arguments
         self.tensor_positions = [index for index, item in enumerate(arguments) if _is_tensor(item)]
+        self.list_positions = [index for index, item in enumerate(arguments) if str(item.type) in _TENSOR_LISTS]
         self.written = [index for index, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
         self.keywords = [item.name for item in arguments if item.kwarg_only]
         self.constants = [index for index, item in enumerate(arguments) if item.name in no_gradient]
@@ -80,7 +81,14 @@ class Operator(ABC):
             tensor = arguments[position]
             if isinstance(tensor, torch.Tensor) and not tensor.is_cpu:
                 return tensor.device
+        for tensor in self.listed(arguments) if self.list_positions else ():
+            if not tensor.is_cpu:
+                return tensor.device
         return _HOST
+
+    def listed(self, arguments: Arguments) -> list[torch.Tensor]:
+        """The tensors in lists."""
+        return [item for position in self.list_positions for item in arguments[position] if item is not None]
 
     def backend_for(self, device: torch.device) -> Backend:
         if (backend := self._backends.get(device)) is None:
@@ -103,6 +111,7 @@ class Operator(ABC):
 
 
 _HOST = torch.device("cpu")
+_TENSOR_LISTS = ("List[Tensor]", "List[Optional[Tensor]]")
 
 
 def _is_tensor(argument: torch.Argument) -> bool:

@@ -71,7 +71,8 @@ class Override(Operator):
         for position in self._device_positions:
             if arguments[position] is not None:
                 return torch.device(arguments[position])
-        return super().device_of(arguments) if self.tensor_positions else torch.get_default_device()
+        has_tensors = self.tensor_positions or self.list_positions
+        return super().device_of(arguments) if has_tensors else torch.get_default_device()
 
     def composed(self, *arguments: Any) -> Any:
         results = run_inside(self.dispatch, arguments)
@@ -83,6 +84,8 @@ class Override(Operator):
             return run_inside(backend.forward, arguments)
         if self.written:
             raise Unsupported("only native autograd can track a change in place")
+        if self.list_positions:
+            raise Unsupported("only native autograd can track a list of tensors")
         if backend.backward is None:
             results = self.recipe.with_history(backend.forward, arguments)
             if results is not None:
@@ -124,7 +127,9 @@ class Override(Operator):
             tensor = arguments[position]
             if tensor is not None and (type(tensor) not in _ORDINARY_TYPES or not is_plain(_keys_of(tensor))):
                 return False
-        return True
+        return not self.list_positions or all(
+            type(tensor) in _ORDINARY_TYPES and is_plain(_keys_of(tensor)) for tensor in self.listed(arguments)
+        )
 
     def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         if self.unregistrable:

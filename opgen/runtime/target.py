@@ -8,6 +8,7 @@ import torch
 
 from .profiles import Profile, known_profiles
 
+_LISTS = (list, tuple)
 _FLOAT32_BYTES = 4  # what a tiling plan allows each element, at least
 
 
@@ -67,6 +68,9 @@ class Target:
     def require(self, *arguments: object) -> None:
         """Decline unless the tensors are on one device, and those in floating point have one of the spec's dtypes."""
         tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]
+        for argument in arguments:
+            if isinstance(argument, _LISTS):
+                tensors += [item for item in argument if isinstance(item, torch.Tensor)]
         # As in torch, a tensor on the host without dimensions is a scalar, which goes with any other.
         tensors = [tensor for tensor in tensors if tensor.dim() or not tensor.is_cpu] or tensors
         for tensor in tensors:

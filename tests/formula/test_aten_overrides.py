@@ -86,3 +86,25 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
 
     assert check["status"] == "pass"
     assert "vendor's operator did not run" in check["detail"]
+
+
+def test_operators_with_an_out_or_a_list_verify_untouched(project, opgen):
+    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cambricon", "--dtype", "float32")
+    opgen("new-op", "join", "--aten", "cat", "-p", "cambricon", "--dtype", "float32")
+
+    checks = project.verify()
+
+    levels = ("kernel_level", "op_level", "framework_level", "golden")
+    assert {checks[name, "cambricon", level]["status"] for name in ("add_into", "join") for level in levels} == {"pass"}
+
+
+def test_a_kernel_must_write_the_argument_that_it_is_given_to_write(project, opgen):
+    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cpu", "--dtype", "float32")
+    project.edit("specs/add_into.yaml", "delegate", "custom")
+    project.write(
+        "specs/add_into/cpu.py", "def forward(target, self, other, alpha, out):\n    return self + alpha * other\n"
+    )
+    opgen("generate")
+    script = "from ops.add_into.test.kernel_level import run; run('cpu')"
+
+    assert "the argument that it writes" in project.simulate("cpu", script, status=1).stderr

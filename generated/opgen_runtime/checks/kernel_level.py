@@ -28,7 +28,7 @@ _FROZEN_SHARE = 0.5  # of the derived cases, in which only some gradients may be
 
 
 def check_kernel(subject: Subject) -> Report:
-    cases = selected([*(case for case in subject.cases if case.draw == 0), *attacks_on(subject)])
+    cases = selected(_cases(subject)) if is_narrowed() else _cases(subject)
     verdicts = [(case, verdict) for case in cases if (verdict := check_case(subject, case))]
     served = [(case, verdict) for case, verdict in verdicts if verdict.is_served]
     ensure(served or is_narrowed(), "the kernel served none of the cases")
@@ -38,6 +38,12 @@ def check_kernel(subject: Subject) -> Report:
     declined = f"; it declines {len(verdicts) - len(served)}" if len(served) < len(verdicts) else ""
     detail = f"{len(served)} cases ({derived} derived), {gradients} with gradients{declined}"
     return subject.report(detail, cases=len(served), gradients=gradients, error=error)
+
+
+def _cases(subject: Subject) -> Iterator[Case]:
+    """Deriving takes a second, which a kernel that fails the spec's own cases is spared."""
+    yield from (case for case in subject.cases if case.draw == 0)
+    yield from attacks_on(subject)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Level 3: a small model that provably calls the operator, beside the same model without our kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -8,9 +8,9 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
-from .cases import Case, draw
+from .cases import Case, draw, map_tensors
 from .compare import Judge, ensure
-from .expected import Expected, is_floating
+from .expected import Expected, floating_in, is_floating, outcome
 from .selection import selected
 from .subject import Report, Subject
 
@@ -26,7 +26,7 @@ class Classifier(torch.nn.Module):
         super().__init__()
         self.function = function
         self.arguments = arguments
-        self.inputs = torch.nn.ParameterList(filter(is_floating, arguments))
+        self.inputs = torch.nn.ParameterList(floating_in(arguments))
         self.heads = torch.nn.ParameterList(
             draw(f"head/{width}", (_CLASSES, width), torch.float32, -1, 1) / width for width in widths
         )
@@ -34,7 +34,9 @@ class Classifier(torch.nn.Module):
     def forward(self) -> torch.Tensor:
         parameters = iter(self.inputs)
         # Times one, so that the operator sees the output of an earlier layer and not a leaf.
-        results = self.function(*(next(parameters) * 1 if is_floating(item) else item for item in self.arguments))
+        results = self.function(
+            *map_tensors(lambda item: next(parameters) * 1 if is_floating(item) else item, self.arguments)
+        )
         features = [
             result.float().reshape(-1, head.shape[1])
             for result, head in zip(as_tuple(results), self.heads, strict=True)
@@ -92,13 +94,21 @@ def _usable(subject: Subject, result: Any) -> torch.Tensor:
     return result.fill_(1) if subject.inputs.rule == "metadata" else result
 
 
+def _features(subject: Subject, function: Callable[..., Any], arguments: Arguments) -> Sequence[Any]:
+    """The results, or where there are none the arguments that it wrote."""
+    results = function(*arguments)
+    return outcome((), arguments, subject.operator.written) if results is None else as_tuple(results)
+
+
 def _train(subject: Subject, case: Case, function: Callable[..., Any]) -> dict[str, torch.Tensor]:
     """The logits, and each parameter's gradient accumulated over two steps."""
 
     def layer(*arguments: Any) -> list[torch.Tensor]:
-        return [_usable(subject, result) for result in as_tuple(function(*arguments))]
+        arguments = arguments if subject.is_differentiable else map_tensors(torch.Tensor.detach, arguments)
+        return [_usable(subject, result) for result in _features(subject, function, arguments)]
 
-    shapes = [getattr(result, "shape", ()) for result in as_tuple(subject.operator.reference(*case.values()))]
+    results = _features(subject, subject.operator.reference, case.values())
+    shapes = [getattr(result, "shape", ()) for result in results]
     widths = [shape[-1] if shape else 1 for shape in shapes]
     model = Classifier(layer, case.placed(case.values(), subject.device), widths).to(subject.device)
     for step in range(_STEPS):
