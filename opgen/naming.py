@@ -8,6 +8,19 @@ from collections.abc import Iterable
 LONGEST_NAME = 64
 DEFAULT_PACKAGE = "ops"
 DEFAULT_RUNTIME = "opgen_runtime"  # which is also what templates and users' kernels import it as
+FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
+FLOAT8_DTYPES = ("float8_e4m3fn", "float8_e5m2")
+DTYPES = (*FLOATING_DTYPES, *FLOAT8_DTYPES, "int8", "uint8", "int16", "int32", "int64", "bool")
+DTYPE_ALIASES = {
+    "fp16": "float16",
+    "half": "float16",
+    "bf16": "bfloat16",
+    "fp32": "float32",
+    "float": "float32",
+    "fp64": "float64",
+    "double": "float64",
+    "long": "int64",
+}
 
 
 def words(text: str) -> frozenset[str]:
@@ -126,11 +139,15 @@ class Scope:
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
         self._taken = {*reserved, *keyword.kwlist}
+        self._numbers: dict[str, int] = {}
+
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
 
     def claim(self, wanted: str) -> str:
-        name, number = wanted, 1
+        name = wanted
         while name in self._taken:
-            number += 1
-            name = f"{wanted}_{number}"
+            self._numbers[wanted] = self._numbers.get(wanted, 1) + 1
+            name = f"{wanted}_{self._numbers[wanted]}"
         self._taken.add(name)
         return name

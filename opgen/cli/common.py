@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
+from opgen.backends.package import Port
 from opgen.cli.completion import any_platform, own_operator
-from opgen.lowering.package import Port
 from opgen.spec.document import shown
 from opgen.workspace.flagos import entries_to_add
 from opgen.workspace.manifest import MANIFEST

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
+from opgen.backends.package import Package
 from opgen.cli.common import carry_out, commit, current_workspace, kernel_choice, progress, summarise
 from opgen.cli.completion import any_operator, any_platform
 from opgen.errors import InputError, Problem
-from opgen.lowering.package import Package
 from opgen.spec.document import shown
 from opgen.spec.profile import Profile
 from opgen.workspace.catalogue import narrowed

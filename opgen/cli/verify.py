@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opgen.backends.package import Package
 from opgen.cli.common import Operators, Platforms, current_workspace
 from opgen.errors import InputError, unknown
-from opgen.lowering.package import Package
 from opgen.workspace.workspace import yaml_files
 
 if TYPE_CHECKING:

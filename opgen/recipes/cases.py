@@ -9,10 +9,11 @@ from itertools import product
 from typing import Any
 
 from opgen.errors import KeyPath, SpecError, unknown
+from opgen.naming import FLOATING_DTYPES
 from opgen.recipes.recipe import Recipe
 from opgen.spec.cases import ArgumentCase, CaseGroup, TensorCase
 from opgen.spec.schema import Argument
-from opgen.spec.values import FLOATING_DTYPES, dtype_name, one_of
+from opgen.spec.values import dtype_name, one_of
 
 MOST_CASES = 5000
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from opgen.errors import SpecError, unknown
-from opgen.formula.graph import Level
+from opgen.frontend.value import UNIT
 from opgen.recipes.formula import FormulaRecipe
 from opgen.spec.cases import CaseGroup
 from opgen.spec.schema import Argument
@@ -27,6 +27,10 @@ class CoveredFormulaRecipe(FormulaRecipe):
         for argument in self.schema.arguments:
             if argument.type.alias:
                 raise SpecError(f"a formula gives new tensors, so it cannot override one with `{argument}`", "schema")
+        if self.formula.written:
+            raise SpecError(
+                f"the formula changes `{self.formula.written[0]}`, which the aten operator does not", "formula"
+            )
         for name in self.spec.when:
             if name not in self.coverage:
                 raise SpecError(unknown("argument outside the formula:", name, self.coverage), "when", name)
@@ -38,10 +42,14 @@ class CoveredFormulaRecipe(FormulaRecipe):
         others = [argument for argument in self.schema.arguments if argument.name not in used]
         return {argument.name: self.spec.when.get(argument.name) or self._implied(argument) for argument in others}
 
+    @property
+    def _is_row_wise(self) -> bool:
+        return not all(variant.is_elementwise for variant in self.formula.variants)
+
     def _implied(self, argument: Argument) -> str:
-        if self.formula.is_row_wise:
+        if self._is_row_wise:
             implied = {"dim": _LAST_DIMENSION, "normalized_shape": _LAST_SIZE}
-            implied |= {"keepdim": "True"} if self.formula.results[0].level is Level.ROW else {}
+            implied |= {"keepdim": "True"} if self.formula.variants[0].results[0].explicit[-1:] == (UNIT,) else {}
             if argument.name in implied:
                 return implied[argument.name]
         if argument.python_default is not None:
@@ -54,7 +62,6 @@ class CoveredFormulaRecipe(FormulaRecipe):
     def runtime_arguments(self) -> Mapping[str, object]:
         numbered = list(enumerate(self.schema.arguments))
         return {
-            **super().runtime_arguments(),
             "scalars": tuple(index for index, argument in numbered if argument.name in self.formula.scalars),
             "required": {
                 index: _literal(argument, self.coverage[argument.name])
@@ -71,14 +78,16 @@ class CoveredFormulaRecipe(FormulaRecipe):
             defaults[name] = {**settings, "shape": ["last"]}
         return defaults | {name: _IN_CASES.get(text, text) for name, text in self.coverage.items()}
 
-    def _shapes(self) -> list[list[int]]:
-        needs_columns = bool(set(_IN_CASES) & set(self.coverage.values()))
-        return [shape for shape in super()._shapes() if not needs_columns or (shape and shape[-1])]
-
     def case_groups(self) -> Sequence[CaseGroup]:
         # Few aten operators with rows broadcast or promote, and a layout that differs from theirs is not served.
-        skipped = ("promoted", "broadcast", "transposed", "strided") if self.formula.is_row_wise else ("promoted",)
-        return [group for group in super().case_groups() if group.name not in skipped]
+        skipped = ("promoted", "broadcast", "transposed", "strided") if self._is_row_wise else ("promoted",)
+        groups = [group for group in super().case_groups() if group.name not in skipped]
+        if not set(_IN_CASES) & set(self.coverage.values()):
+            return groups
+        return [
+            item.model_copy(update={"shapes": tuple(shape for shape in item.shapes if shape and shape[-1])})
+            for item in groups
+        ]
 
 
 def _literal(argument: Argument, text: str) -> object:

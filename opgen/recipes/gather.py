@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
+from opgen.frontend.formula import own_formula
 from opgen.recipes.recipe import Recipe, Role
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
@@ -13,6 +14,7 @@ from opgen.spec.schema import Schema, Type
 class GatherRecipe(Recipe):
     name = "gather"
     rule = "bitwise"
+    gaps = ("device_assert", "sparse_gradients")
     roles: ClassVar[Mapping[str, Role]] = {
         "table": Role(("Tensor",)),
         "indices": Role(("Tensor",)),
@@ -26,9 +28,16 @@ class GatherRecipe(Recipe):
         self._require_all_played()
         if [result.type for result in schema.results] != [Type("Tensor")]:
             raise SpecError("a gather gives one new tensor, so the schema ends in `-> Tensor`", "schema")
+        self.formula = own_formula(
+            "embedding(indices, table, padding_index, scale_grad_by_freq=scale_by_frequency)",
+            table="any[entries, width]",
+            indices="int[...]",
+            padding_index="int",
+            scale_by_frequency="bool",
+        )
 
     def runtime_arguments(self) -> Mapping[str, object]:
-        return self._positions("table", "indices")
+        return self._positions(*self.roles)
 
     def argument_defaults(self) -> Mapping[str, object]:
         return self._by_argument(

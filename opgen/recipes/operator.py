@@ -1,10 +1,12 @@
 """A spec resolved against its recipe: all that is true of an operator on every platform."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import count, pairwise
+from string import ascii_lowercase
 
 from opgen.errors import SpecError, unknown
+from opgen.frontend.formula import Formula
 from opgen.naming import TAKEN_BY_WRAPPERS
 from opgen.recipes.cases import Case, bench_cases, checked_cases
 from opgen.recipes.covered_formula import CoveredFormulaRecipe
@@ -56,6 +58,8 @@ def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
         raise SpecError(unknown("recipe", name, RECIPES), "recipe")
     if spec.formula is not None and name != "formula":
         raise SpecError("a spec has a `formula` or a `recipe`, not both", "recipe")
+    if spec.tensors and name != "formula":
+        raise SpecError("`tensors` declares those of a `formula`; give the shapes here under `cases`", "tensors")
     schema = _schema(spec, namespace)
     is_covered = name == "formula" and schema.is_override
     if spec.when and not is_covered:
@@ -84,10 +88,15 @@ def _check_promises(spec: Spec, schema: Schema, recipe: Recipe) -> None:
         raise SpecError(f"the `metadata` rule would leave a {recipe.name}'s values unchecked", "tolerance", "rule")
 
 
-def implied_schema(name: str, tensors: tuple[str, ...], results: int) -> Schema:
+def implied_schema(name: str, formula: Formula) -> Schema:
     """The schema of a formula whose free names are all tensors."""
-    arguments = tuple(Argument(tensor, Type("Tensor")) for tensor in tensors)
-    return Schema(name, arguments, (Argument("", Type("Tensor")),) * results)
+    marks = {tensor: f"{letter}!" for tensor, letter in zip(formula.written, _alias_names(), strict=False)}
+    arguments = tuple(Argument(tensor, Type("Tensor", marks.get(tensor, ""))) for tensor in formula.tensors)
+    return Schema(name, arguments, (Argument("", Type("Tensor")),) * formula.result_count)
+
+
+def _alias_names() -> Iterator[str]:
+    return (letter * length for length in count(1) for letter in ascii_lowercase)
 
 
 def _schema(spec: Spec, namespace: str) -> Schema:
@@ -95,7 +104,7 @@ def _schema(spec: Spec, namespace: str) -> Schema:
     if schema is None:
         if spec.formula is None:
             raise SpecError("`schema` is missing; only a formula implies one", "recipe")
-        schema = implied_schema(spec.name, spec.formula.tensors, len(spec.formula.results))
+        schema = implied_schema(spec.name, spec.formula)
     if schema.is_override:
         return schema
     if schema.namespace not in ("", namespace):
@@ -104,10 +113,12 @@ def _schema(spec: Spec, namespace: str) -> Schema:
         raise SpecError(f"the schema must start with the operator's name, `{spec.name}(`, or with `aten::`", "schema")
     if not schema.tensors or any(item.keyword_only for item in schema.tensors):
         raise SpecError("a new operator needs a `Tensor` argument, and its tensors come before any `*`", "schema")
-    if any(item.type.alias for item in (*schema.arguments, *schema.results)):
-        raise SpecError("a new operator returns new tensors and changes no argument; drop the alias marks", "schema")
-    if not schema.results or any(item.type != Type("Tensor") for item in schema.results):
-        raise SpecError("a new operator returns one `Tensor` or several", "schema")
+    written = [item for item in schema.arguments if item.type.is_written]
+    if any(item.type.alias for item in (*schema.arguments, *schema.results) if item not in written):
+        advice = "mark only the arguments that it changes, as `Tensor(a!)`, and end in `-> ()` if it gives nothing else"
+        raise SpecError(f"a new operator's results are new tensors, never its arguments; {advice}", "schema")
+    if not (schema.results or written) or any(item.type != Type("Tensor") for item in schema.results):
+        raise SpecError("a new operator returns one `Tensor` or several, unless it changes an argument", "schema")
     if any(item.type.base == "Tensor" and item.type.is_list for item in schema.arguments):
         raise SpecError("a new operator takes single tensors, not lists of them", "schema")
     return replace(schema, namespace=namespace, arguments=_passable(schema.arguments))

@@ -4,15 +4,22 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
+from opgen.frontend.formula import own_formula
 from opgen.recipes.recipe import Recipe, Role
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
 
+_FORMULA = """
+kept = _random_bits(source, key) >= threshold
+source * where(kept, scale, 0.0), kept  # a product, as in torch, so that a dropped NaN or infinity gives NaN
+"""
+
 
 class RandomMaskRecipe(Recipe):
     name = "random_mask"
     rule = "statistical"
+    has_backward = False
     roles: ClassVar[Mapping[str, Role]] = {
         "source": Role(("Tensor",)),
         "probability": Role(("float",)),
@@ -26,6 +33,7 @@ class RandomMaskRecipe(Recipe):
             raise SpecError("a random mask takes its gradient from an aten operator; start with `aten::`", "schema")
         if [result.type for result in schema.results] != [Type("Tensor")] * 2:
             raise SpecError("a random mask gives the result and the mask: `-> (Tensor, Tensor)`", "schema")
+        self.formula = own_formula(_FORMULA, source="float[...]", key="int64[]", threshold="int", scale="float")
 
     def runtime_arguments(self) -> Mapping[str, object]:
         return self._positions("source", "probability", "training")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from opgen.errors import SpecError, unknown
+from opgen.frontend.formula import Formula
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
@@ -27,6 +28,9 @@ class Recipe(ABC):
     hooks: tuple[str, ...] = ()  # the optional functions that an override's own reference defines
     rule: ClassVar[str] = "tolerance"
     roles: ClassVar[Mapping[str, Role]] = {}
+    formula: Formula | None = None  # what its generated kernels compute
+    has_backward: ClassVar[bool] = True  # whether they differentiate it too
+    gaps: ClassVar[tuple[str, ...]] = ()  # the missing features of a chip that its runtime class works round
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
         self.spec = spec

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
+from opgen.frontend.formula import own_formula
 from opgen.recipes.recipe import Recipe, Role
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
@@ -15,6 +16,8 @@ _LAYOUTS = [{"layout": layout} for layout in ("transposed", "sliced", "padded", 
 class StridedCopyRecipe(Recipe):
     name = "strided_copy"
     rule = "bitwise"
+    has_backward = False
+    gaps = ("channels_last", "strided_widening")
     roles: ClassVar[Mapping[str, Role]] = {
         "source": Role(("Tensor",)),
         "destination": Role(("Tensor",), absent="None"),
@@ -33,6 +36,7 @@ class StridedCopyRecipe(Recipe):
             raise SpecError("the `destination` is the one argument that the schema marks as `Tensor(a!)`", "roles")
         if written and {"like", "memory_format"} & set(spec.roles):
             raise SpecError("a `destination` has its own dtype and layout; drop `like` and `memory_format`", "roles")
+        self.formula = own_formula("destination.copy_(source)", folds=5, destination="any[...]", source="any[...]")
 
     def runtime_arguments(self) -> Mapping[str, object]:
         positions = self._positions("source", "destination", "like", "memory_format")

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.render.filters import markdown
 from opgen.spec.python_files import parse_python
 from opgen.translation import Phrase

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from opgen import naming
-from opgen.lowering.values import python_tuple
+from opgen.backends.host import python_tuple
 
 # Fixed ranges, since what `str.isprintable` says changes with Python's version.
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ufeff]")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import PurePosixPath
 
-from opgen.lowering.package import Port
+from opgen.backends.package import Port
 from opgen.naming import DEFAULT_RUNTIME
 from opgen.render.renderer import BANNER_MARK
 from opgen.render.shared import runtime_profile

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from itertools import filterfalse
 
-from opgen.lowering.kernel import Source
-from opgen.lowering.package import Package, Port
-from opgen.lowering.signature import signature_of
+from opgen.backends.definition import definition_of
+from opgen.backends.kernel import Source
+from opgen.backends.package import Package, Port
+from opgen.backends.signature import signature_of
 from opgen.naming import Scope, backend_file
 from opgen.render.fallbacks import passed_on, refused
 from opgen.render.fingerprint import PortCode
@@ -78,7 +79,7 @@ def _package_context(package: Package) -> dict[str, object]:
         "package": package,
         "ports": package.ports,
         "operator_variable": Scope(argument.name for argument in operator.schema.arguments).claim("OPERATOR"),
-        "needs_torch": "=torch." in signature_of(operator).public,
+        "definition": definition_of(operator),
     }
 
 

@@ -9,8 +9,8 @@ from pathlib import Path, PurePosixPath
 from jinja2 import BaseLoader, Environment, StrictUndefined, TemplateNotFound
 from jinja2.sandbox import SandboxedEnvironment
 
+from opgen.backends.kernel import Source
 from opgen.errors import InputError, Location, Problem, unknown
-from opgen.lowering.kernel import Source
 from opgen.naming import DEFAULT_PACKAGE
 from opgen.render.filters import FILTERS
 from opgen.render.precompiled import Precompiled

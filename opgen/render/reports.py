@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.spec.evidence import DEVICE_CHECKS, Record, Timing
 from opgen.translation import Phrase
 

@@ -4,9 +4,9 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
-from opgen.lowering.kernel import Source
-from opgen.lowering.package import Package, generated_kernels
-from opgen.lowering.signature import signature_of
+from opgen.backends.kernel import Source
+from opgen.backends.package import Package, generated_kernels
+from opgen.backends.signature import signature_of
 from opgen.render.renderer import Renderer
 from opgen.spec.python_files import parse_python
 from opgen.translation import Phrase

@@ -4,7 +4,7 @@ Along each dimension of the mesh a call is either replicated or cut by one of it
 that moves the least data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -31,7 +31,10 @@ def register_sharding(operator: Operator, backward: Any) -> None:
 
 def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
     tensors = _tensors(operator, call.args_schema)
-    ways = [_placed(split.results) + _placed(split.arguments, tensors) for split in _splits(operator, tensors)]
+    ways = [
+        _placed(split.results) + _placed(split.arguments, tensors)
+        for split in _splits(operator, call.args_schema, call.kwargs_schema)
+    ]
     return _strategy(call, ways, len(operator.schema.returns))
 
 
@@ -39,7 +42,7 @@ def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
     needs: Any = call.args_schema[-1]
     tensors = _tensors(operator, call.args_schema[1:])
     ways = []
-    for split in _splits(operator, tensors):
+    for split in _splits(operator, call.args_schema[1:-1], {}):
         # Every rank would add the gradient that comes from a result which it holds whole.
         if None not in split.results:
             # Each rank sees a part of the uses of a tensor that it holds whole.
@@ -57,8 +60,10 @@ def _tensors(operator: Operator, arguments: Sequence[Any]) -> list[Any]:
     return [arguments[position] if position < len(arguments) else None for position in operator.tensor_positions]
 
 
-def _splits(operator: Operator, tensors: Sequence[Any]) -> Sequence[Split]:
-    return operator.recipe.splits([None if tensor is None else tuple(tensor.shape) for tensor in tensors])
+def _splits(operator: Operator, arguments: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Split]:
+    metas = [item.strategies[0].output_spec.tensor_meta if isinstance(item, OpStrategy) else item for item in arguments]
+    rest = [named.get(item.name, item.default_value) for item in operator.schema.arguments[len(metas) :]]
+    return operator.recipe.splits([*metas, *rest])
 
 
 def _placed(axes: Sequence[int | None], tensors: Sequence[Any] | None = None) -> list[Placement]:

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo, field_validator
 
-from opgen.errors import TextError
-from opgen.formula.model import Formula
-from opgen.formula.parse import ArgumentKind, parse_formula
+from opgen.errors import TextError, unknown
+from opgen.frontend.declarations import Declaration, parse_declaration
+from opgen.frontend.formula import Formula, Options, Parameter, parse_formula
 from opgen.naming import check_argument_name, check_operator_name
 from opgen.spec.author import Author, parse_author
 from opgen.spec.base import Model
@@ -16,7 +16,7 @@ from opgen.spec.profile import Profiles
 from opgen.spec.schema import Argument, Schema, parse_schema
 from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, as_list, byte_count
 
-_SCALAR_KINDS: dict[str, ArgumentKind] = {"float": "float", "Scalar": "float", "int": "int", "SymInt": "int"}
+_KINDS = {"Tensor": "tensor", "float": "float", "Scalar": "float", "int": "int", "SymInt": "int", "bool": "bool"}
 
 
 def _text(value: Any, key: str) -> str:
@@ -45,21 +45,32 @@ def _check_argument(argument: Argument, needs_default: bool) -> None:
         raise ValueError(f"`{argument.name}` needs a default, since an argument before it has one")
 
 
-def _formula(value: Any, info: ValidationInfo) -> Formula:
+def _tensor_name(text: str, info: ValidationInfo) -> str:
     schema = info.data.get("signature")
-    kinds = {argument.name: argument_kind(argument) for argument in schema.arguments} if schema else None
-    text = _text(value, "formula")
-    if schema and kinds and schema.is_override:
-        # An optional tensor that the formula never names is one more argument that it does not cover.
-        named = set(re.findall(r"\w+", text))
-        kinds |= {item.name: "other" for item in schema.tensors if item.type.is_optional and item.name not in named}
-    return parse_formula(text, kinds)
+    if schema and text not in (names := [argument.name for argument in schema.tensors]):
+        raise ValueError(unknown("tensor argument", text, names))
+    return check_argument_name(text)
 
 
-def argument_kind(argument: Argument) -> ArgumentKind:
-    if argument.type.is_list:
-        return "other"
-    return "tensor" if argument.type.is_tensor else _SCALAR_KINDS.get(argument.type.base, "other")
+def _declaration(value: Any) -> Declaration:
+    if not isinstance(value, str):
+        raise ValueError("write a dtype and then the sizes, as in `float[tokens, width]`; inside `{}` it needs quotes")
+    return parse_declaration(value)
+
+
+def _formula(value: Any, info: ValidationInfo) -> Formula | None:
+    text, schema = _text(value, "formula"), info.data.get("signature")
+    if "tensors" not in info.data:  # its own error is the one to read
+        return None
+    parameters = {argument.name: _parameter(argument) for argument in schema.arguments} if schema else None
+    return parse_formula(
+        text, parameters, info.data["tensors"], Options(is_partial=bool(schema and schema.is_override))
+    )
+
+
+def _parameter(argument: Argument) -> Parameter:
+    kind = "other" if argument.type.is_list else _KINDS.get(argument.type.base, "other")
+    return Parameter(kind, argument.type.is_optional)
 
 
 def _platform(text: str, info: ValidationInfo) -> str:
@@ -129,8 +140,11 @@ class Spec(Model):
     signature: Annotated[Schema, PlainValidator(_schema)] | None = Field(
         None, alias="schema", description="A PyTorch schema. A name that starts with `aten::` overrides that operator."
     )
+    tensors: dict[
+        Annotated[str, AfterValidator(_tensor_name)], Annotated[Declaration, PlainValidator(_declaration)]
+    ] = Field({}, description="The dtype and sizes of each tensor that the formula needs them of: `int[tokens]`.")
     formula: Annotated[Formula, PlainValidator(_formula)] | None = Field(
-        None, description="Python syntax with torch's functions: assignments, then one expression."
+        None, description="Torch code: statements, and then the results unless it only writes to its arguments."
     )
     when: dict[str, str] = Field(
         {}, description="For a formula that overrides an aten operator: the values of the arguments that it leaves out."

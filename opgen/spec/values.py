@@ -8,21 +8,9 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from opgen.errors import unknown
+from opgen.naming import DTYPE_ALIASES, DTYPES
 
-FLOATING_DTYPES = ("float16", "bfloat16", "float32", "float64")
-DTYPES = (*FLOATING_DTYPES, "int8", "uint8", "int16", "int32", "int64", "bool")
 KERNELS = ("triton", "ascendc", "torch", "delegate", "custom")
-
-DTYPE_ALIASES = {
-    "fp16": "float16",
-    "half": "float16",
-    "bf16": "bfloat16",
-    "fp32": "float32",
-    "float": "float32",
-    "fp64": "float64",
-    "double": "float64",
-    "long": "int64",
-}
 
 
 def dtype_name(text: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from opgen.lowering.package import Package
+from opgen.backends.package import Package
 from opgen.spec.document import normalised, shown
 from opgen.verify.results import Check
 from opgen.verify.static import text_of

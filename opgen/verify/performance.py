@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.render.reports import speedup_range
 from opgen.spec.evidence import BASELINES, Baseline, BaselineCase, Timing, file_name, read_stored
 from opgen.translation import Phrase

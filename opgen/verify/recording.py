@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from datetime import date, datetime, timezone
 from typing import Any
 
+from opgen.backends.package import Package, Port
 from opgen.errors import BlockedError
-from opgen.lowering.package import Package, Port
 from opgen.render.package import port_code
 from opgen.spec.document import LARGEST_FILE, shown
 from opgen.spec.evidence import BASELINES, RECORDS, Baseline, BaselineCase, Metrics, Outcome, Record, Stored, file_name

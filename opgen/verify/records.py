@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.render.package import port_code
 from opgen.render.reports import Standing
 from opgen.spec.evidence import DEVICE_CHECKS

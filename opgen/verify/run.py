@@ -9,8 +9,8 @@ from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
+from opgen.backends.package import Package, Port
 from opgen.errors import InputError, unknown
-from opgen.lowering.package import Package, Port
 from opgen.render.reports import Standing
 from opgen.render.starters import starter_notes
 from opgen.spec.document import shown

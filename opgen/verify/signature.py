@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.naming import backend_file
 from opgen.spec.author import Author
 from opgen.translation import Phrase

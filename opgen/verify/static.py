@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from opgen.lowering.package import Package
+from opgen.backends.package import Package
 from opgen.naming import backend_file
 from opgen.spec.document import shown
 from opgen.spec.evidence import LEVELS

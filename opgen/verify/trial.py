@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.spec.evidence import Baseline, Record, Timing
 from opgen.translation import Phrase
 from opgen.verify.performance import Gate

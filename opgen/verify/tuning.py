@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from statistics import geometric_mean
 
+from opgen.backends.package import Port
 from opgen.errors import BlockedError, InputError
-from opgen.lowering.package import Port
 from opgen.verify.sites import Site
 from opgen.workspace.drafts import with_settings
 from opgen.workspace.workspace import SpecSource, Workspace

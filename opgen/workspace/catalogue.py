@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
-from opgen.lowering.package import Port
+from opgen.backends.package import Port
 from opgen.spec.edit import without_platforms
 from opgen.workspace.loading import spellings
 from opgen.workspace.workspace import SpecSource, Workspace

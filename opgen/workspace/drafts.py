@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import indent
 from urllib.parse import quote
 
 from opgen.errors import InputError, Location, Problem, TextError, as_input_error
-from opgen.formula.parse import parse_formula
-from opgen.naming import check_operator_name, reference_function
+from opgen.frontend.declarations import parse_declaration
+from opgen.frontend.formula import parse_formula
+from opgen.naming import check_argument_name, check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
 from opgen.resources import CATALOGUE
 from opgen.spec.document import normalised, shown
@@ -39,6 +41,17 @@ class Request:
     like: str | None = None
     dtypes: Sequence[str] = ()
     platforms: Sequence[str] = ()
+    tensors: Sequence[str] = ()
+
+    @property
+    def declarations(self) -> dict[str, str]:
+        parts = [text.partition(":") for text in self.tensors]
+        if not all(name.strip() and colon for name, colon, _ in parts):
+            raise InputError('--tensor takes a name, a dtype and the sizes, as in "at: int[tokens]"')
+        declared = {name.strip(): text.strip() for name, _, text in parts}
+        if len(declared) < len(parts):
+            raise InputError("--tensor declares one name twice; keep one")
+        return declared
 
 
 def new_spec(workspace: Workspace, request: Request) -> SpecSource:
@@ -75,7 +88,7 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
         native = aten_schema(request.aten)
         request = replace(request, schema=str(native))
     if request.formula is not None:
-        definition = f"formula: {_scalar(request.formula.strip())}"
+        definition = f"formula: {_block(request.formula.strip())}"
     elif request.aten is not None:
         definition, settings_of_each = "recipe: reference", " {kernel: delegate}"
         files = {"reference.py": native_reference(reference_function(name), native), **files}
@@ -93,6 +106,8 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
     lines = [
         f"name: {_scalar(name)}",
         f"schema: {_scalar(_schema(request))}",
+        *["tensors:"] * bool(request.tensors),
+        *(f"  {_scalar(tensor)}: {_scalar(text)}" for tensor, text in request.declarations.items()),
         definition,
         f"dtypes: [{', '.join(dtypes or settings.dtypes)}]",
         "platforms:",
@@ -105,12 +120,18 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
 def _schema(request: Request) -> str:
     if request.schema is not None:
         return request.schema.strip()
+    declared = {}
+    for name, text in request.declarations.items():
+        try:
+            declared[check_argument_name(name)] = parse_declaration(text)
+        except ValueError as error:
+            raise InputError(f"--tensor {name}: {error}") from None
     text = str(request.formula)
     try:
-        formula = parse_formula(text)
+        formula = parse_formula(text, declared=declared)
     except TextError as error:
         raise InputError(Problem(str(error), _place("--formula", text, error.offset))) from None
-    return str(implied_schema(request.name, formula.tensors, len(formula.results)))
+    return str(implied_schema(request.name, formula))
 
 
 def _place(option: str, text: str, offset: int) -> Location:
@@ -123,10 +144,21 @@ def at_option(problem: Problem, request: Request, draft: SpecSource) -> Problem:
         return problem
     key = str(problem.path[0]) if problem.path else ""
     if text := {"formula": request.formula, "schema": request.schema}.get(key):
-        indent = len(text) - len(text.lstrip())
-        return replace(problem, location=_place(f"--{key}", text, indent + problem.offset))
-    option = {"schema": request.aten and "--aten", "dtypes": "--dtype", "platforms": "--platform"}.get(key)
+        start = len(text) - len(text.lstrip())
+        return replace(problem, location=_place(f"--{key}", text, start + problem.offset))
+    option = {
+        "schema": request.aten and "--aten",
+        "dtypes": "--dtype",
+        "platforms": "--platform",
+        "tensors": "--tensor",
+    }.get(key)
     return Problem(f"{option}: {problem.message}" if option else problem.message)
+
+
+def _block(text: str) -> str:
+    """Several lines stay lines."""
+    lines = text.split("\n")
+    return "|-\n" + indent(text, "  ") if len(lines) > 1 and all(map(str.isprintable, lines)) else _scalar(text)
 
 
 def _scalar(text: str) -> str:
@@ -136,7 +168,7 @@ def _scalar(text: str) -> str:
 
 
 def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
-    if request.formula or request.schema or request.aten or request.dtypes:
+    if request.formula or request.schema or request.aten or request.dtypes or request.tensors:
         raise InputError("--like copies a spec whole; leave out the options that define it, and edit the copy")
     original = find_spec(workspace, like)
     workspace.package(original)  # its faults are reported at its own lines

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from opgen.lowering.package import Package, Port
+from opgen.backends.package import Package, Port
 from opgen.naming import backend_file
 from opgen.spec.document import read_text, shown
 from opgen.workspace.plan import Plan

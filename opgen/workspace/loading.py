@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from typing import Any
 
+from opgen.backends.package import Package, lower, shared_sources
 from opgen.errors import FileError, InputError, Problem, SpecError, in_line_order
-from opgen.lowering.package import Package, lower, shared_sources
 from opgen.recipes.operator import resolve
 from opgen.spec.base import keys, validate
 from opgen.spec.document import Document, shown

@@ -10,7 +10,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from opgen import __version__
-from opgen.lowering.package import Package
+from opgen.backends.package import Package
 from opgen.naming import DEFAULT_PACKAGE, DEFAULT_RUNTIME
 from opgen.render.package import render_package, render_starters
 from opgen.render.renderer import BANNER_MARK

@@ -7,8 +7,8 @@ from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from opgen.backends.package import Package
 from opgen.errors import InputError, Location, Problem, as_input_error, unknown
-from opgen.lowering.package import Package
 from opgen.naming import backend_file, collision_key, runtime_name
 from opgen.render.renderer import Renderer
 from opgen.resources import CATALOGUE

@@ -56,7 +56,8 @@ def index_type(reach: int, tile: int) -> Any:
 
 def stored_dtype(target: Target, dtype: torch.dtype) -> torch.dtype:
     """What a kernel that computes in float32 should store, for a result of `dtype`."""
-    return torch.float32 if dtype == torch.bfloat16 and target.lacks("bfloat16_casts") else dtype
+    is_wide = dtype == torch.float64 and dtype not in target.dtypes  # the gradient of a scalar on the host
+    return torch.float32 if is_wide or (dtype == torch.bfloat16 and target.lacks("bfloat16_casts")) else dtype
 
 
 def vector_length(*sizes: int) -> int:
@@ -68,11 +69,6 @@ def vector_length(*sizes: int) -> int:
 def warps_for(tiling: Tiling, tile: int) -> int:
     """0 leaves the choice to Triton."""
     return min(power_of_two(tile // tiling.elements_per_warp), _MOST_WARPS) if tiling.elements_per_warp else 0
-
-
-def mixed_width_warps(tiling: Tiling, tile: int) -> int:
-    """Elements that change width move between lanes, which costs least when each lane holds a single vector."""
-    return warps_for(tiling, 2 * tile)
 
 
 class Launch:
@@ -96,7 +92,9 @@ class Launch:
         self.grid = (*grid, 1, 1)[:3]
         self.sizes = tuple(sizes)
         self.options = dict(constants)
-        if warps := warps or warps_for(tiling, constants.get("BLOCK") or constants["ROWS"] * constants["COLUMNS"]):
+        if warps := warps or warps_for(
+            tiling, constants.get("BLOCK") or constants["ROWS"] * constants.get("COLUMNS", 1)
+        ):
             self.options.setdefault("num_warps", warps)
         self.device = device.index
         self._on_device = getattr(torch, device.type).device

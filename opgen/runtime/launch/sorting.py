@@ -1,4 +1,4 @@
-"""A gather's indices in a stable order, for its gradient.
+"""A scatter's keys in a stable order.
 
 With torch's sort this takes about ten launches, which for a usual batch cost more than the sorting. Here one orders
 each chunk by counting, and a second adds up each index's rank in every chunk. That work grows with the square of the

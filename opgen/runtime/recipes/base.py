@@ -39,8 +39,8 @@ class Recipe:
         """The arguments of one call that serves a whole vmap batch, which is their first dimension, if there is one."""
         return None
 
-    def splits(self, shapes: Sequence[Any]) -> Sequence[Split]:
-        """The ways to cut a call whose tensors have these shapes. A tensor that is left out has None."""
+    def splits(self, arguments: Sequence[Any]) -> Sequence[Split]:
+        """The ways to cut a call. Of each tensor, there is only the `shape` and the `dtype`."""
         return []
 
     def traffic(self, arguments: Arguments, results: Sequence[torch.Tensor]) -> int:

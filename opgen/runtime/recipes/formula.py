@@ -1,182 +1,151 @@
-"""A call of a formula: how its tensors broadcast and promote, and the layout of its results."""
+"""A formula's calls: which of them its kernels take, and what their results look like."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache, reduce
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any
 
 import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
-from ..sizes import assume, known, same_shape
+from ..programs.call import Call, Operand, Shaped, describe
+from ..sizes import known
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe, Split
-from .strides import Shape, broadcast, broadcast_strides, dense_strides, memory_order
+from .strides import Shape, dense_strides, reach
 
 _HALVES = (torch.float16, torch.bfloat16)
 _HOST = torch.device("cpu")
 
-
-class Operand(NamedTuple):
-    """All that a plan depends on, so that plans can be cached by it."""
-
-    shape: Shape
-    strides: Shape
-    dtype: torch.dtype
-    device: torch.device
-    default_dtype: torch.dtype | None = None  # torch's at the time of the call, which integers turn into
-
-    def empty(self) -> torch.Tensor:
-        return torch.empty_strided(self.shape, self.strides, dtype=self.dtype, device=self.device)
-
-
-def describe(tensors: Iterable[torch.Tensor]) -> tuple[Any, ...]:
-    """The fields of each tensor's `Operand`. Plain tuples are quicker to make, and this runs on every call."""
-    default = torch.get_default_dtype()
-    return tuple([(tensor.shape, tensor.stride(), tensor.dtype, tensor.device, default) for tensor in tensors])
-
-
-def _promote(
-    operands: Iterable[Operand | torch.Tensor], floated: Iterable[Sequence[Operand | torch.Tensor]] = ()
-) -> torch.dtype | None:
-    """As in torch, integers yield to floating point, and tensors without dimensions to those with them.
-
-    Each group in `floated` turns floating on its own, as `n` does in `x * exp(n)`.
-    """
-    floating = [(item.dtype, len(item.shape)) for item in operands if item.dtype.is_floating_point]
-    for group in floated:
-        if not any(item.dtype.is_floating_point for item in group):
-            floating.append((torch.get_default_dtype(), max(len(item.shape) for item in group)))
-    deciding = [dtype for dtype, rank in floating if rank] or [dtype for dtype, _ in floating]
-    return reduce(torch.promote_types, deciding) if deciding else None
-
-
-def result_dtype(*tensors: torch.Tensor, floated: Iterable[Sequence[torch.Tensor]] = ()) -> torch.dtype:
-    return _promote(tensors, floated) or torch.get_default_dtype()
-
-
-def widen(*values: Any) -> list[torch.Tensor]:
-    """Tensors and scalars alike in float32, or in float64 if the result is."""
-    tensors = [value for value in values if isinstance(value, torch.Tensor)]
-    dtype = torch.promote_types(result_dtype(*tensors), torch.float32)
-    device = _device([tensor.device for tensor in tensors])
-    # `torch.full` refuses a number that the dtype cannot hold, where a kernel takes it as infinity.
-    return [
-        value.to(device, dtype)
-        if isinstance(value, torch.Tensor)
-        else torch.ones((), dtype=dtype, device=device) * value
-        for value in values
-    ]
-
-
-def _device(devices: Sequence[torch.device]) -> torch.device:
-    return next((device for device in devices if device.type != "cpu"), devices[0])
-
-
-@dataclass(frozen=True)
-class Call:
-    """A call that one kernel can serve: every result covers all the rows of `shape`."""
-
-    shape: Shape  # what the tensors broadcast to, with one piece's width for the last dimension
-    order: Shape  # the dimensions of the results, outermost first
-    device: torch.device
-    operands: tuple[Operand, ...]
-    pieces: tuple[int, ...]
-    results: tuple[Operand, ...]
-
-    @property
-    def width(self) -> int:
-        return self.shape[-1] if self.shape else 1
-
-    def spread(self, value: torch.Tensor | float) -> torch.Tensor:
-        return torch.as_tensor(value, device=self.device).expand(self.shape)
-
-    def finish(self, *values: torch.Tensor) -> Any:
-        """The float32 `values` rounded into new results."""
-        pairs = zip(self.results, values, strict=True)
-        with torch._C._AutoDispatchBelowADInplaceOrView():  # so their versions stay 0
-            return unpacked([result.empty().copy_(value) for result, value in pairs])
-
-    def gradients(self, needs: Sequence[bool], *values: Any) -> list[torch.Tensor | None]:
-        """The float32 `values`, one for each tensor or a tuple of its pieces, summed to its shape and rounded."""
-        gradients: list[torch.Tensor | None] = []
-        for needed, operand, value in zip(needs, self.operands, values, strict=True):
-            whole = torch.cat(list(map(self.spread, value)), -1) if isinstance(value, tuple) else self.spread(value)
-            gradients.append(reduce_gradient(whole, operand, copy=True) if needed else None)
-        return gradients
-
-
-def unpacked(results: Sequence[torch.Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)
-
-
-def reduce_gradient(gradient: torch.Tensor, operand: Operand, copy: bool = False) -> torch.Tensor:
-    return gradient.sum_to_size(operand.shape).to(operand.device, operand.dtype, copy=copy)
-
-
-@dataclass(frozen=True)
-class _Result:
-    per_row: bool
-    floating: bool  # even when every tensor is an integer
-    sources: tuple[str, ...]
-    dtype_sources: tuple[str, ...]
-    floated: tuple[tuple[str, ...], ...]
+Places = Sequence[int | None]
 
 
 class Formula(Recipe):
     def __init__(
         self,
+        infer: Callable[..., None],
         tensors: Mapping[str, int],
-        positions: Sequence[int],
-        results: Sequence[Mapping[str, Any]],
-        reduces: bool,
-        spanning: Sequence[Sequence[str]],
+        deciding: Sequence[int] = (),
+        written: Sequence[int] = (),
+        reach: Mapping[str, Sequence[int]] | None = None,
+        independent: Sequence[tuple[Places, Places, bool]] = (),
+        fixed_dtypes: Sequence[torch.dtype] = (),
     ) -> None:
-        """`tensors` gives each one's number of pieces. Each set in `spanning` must cover all the columns."""
-        self.pieces = dict(tensors)
-        self.positions = positions
-        self.results = [_Result(**result) for result in results]
-        self.reduces = reduces
-        self.spanning = spanning
-        self.is_row_wise = reduces or any(count > 1 for count in tensors.values())
-        self.plan = lru_cache(maxsize=1024)(self._plan)
-        self._known_call = lru_cache(maxsize=1024)(self._call)
+        """Arguments are given by their positions in the schema.
 
-    def call(self, target: Target, *tensors: torch.Tensor) -> Call:
-        return self.plan(target, describe(tensors))
+        - `deciding` are the numbers and flags that a shape or a branch depends on.
+        - `reach` has the outputs that each tensor's gradient comes from, unless that is all of them.
+        - `independent` has the axes along which a call may be cut: the dimension of each tensor and of each result,
+          from the end, and whether the same holds for all those before it.
+        - `fixed_dtypes` are those that the formula names, and so takes whatever the spec's `dtypes` are.
+        """
+        self.infer = infer
+        self.names, self.positions = list(tensors), list(tensors.values())
+        self.deciding = deciding
+        self.written = [self.positions.index(position) for position in written]
+        self.reach = reach or {}
+        self.independent = independent
+        self.fixed_dtypes = fixed_dtypes
+        self._checked_call = lru_cache(maxsize=1024)(self._check)
+        self._known_call = lru_cache(maxsize=1024)(self._infer)
+
+    def call(self, target: Target, tensors: Sequence[Any], deciding: Arguments = ()) -> Call:
+        call = self._checked_call(target, describe(tensors), deciding, torch.get_default_dtype())
+        if self.written:
+            self._require_apart(call, tensors)
+        return call
+
+    def wanted(self, needs: Sequence[bool], incoming: Sequence[Any]) -> tuple[bool, ...]:
+        """The gradients that are needed, and that some incoming one reaches."""
+        if not self.reach:
+            return tuple(needs)
+        reached = (self.reach.get(name, range(len(incoming))) for name in self.names)
+        return tuple(
+            need and any(incoming[at] is not None for at in outputs)
+            for need, outputs in zip(needs, reached, strict=True)
+        )
+
+    def _infer(self, described: tuple[Any, ...], deciding: Arguments, default: object = None) -> Call:
+        """The default dtype is only part of the cache's key."""
+        tensors = [
+            fields and Shaped(name, Operand(*fields)) for name, fields in zip(self.names, described, strict=True)
+        ]
+        call = Call(tensors, self.written)
+        self.infer(call, call.size, *tensors, *deciding)
+        return call
+
+    def _check(self, target: Target, described: tuple[Any, ...], deciding: Arguments, default: object) -> Call:
+        call = self._infer(described, deciding)
+        for item in (*filter(None, call.arguments), *call.results):
+            shape, _, dtype, device = item.operand
+            if device != call.device and (shape or device.type != "cpu"):
+                raise Unsupported(f"the tensors are on two devices, {call.device} and {device}")
+            is_free = dtype in self.fixed_dtypes or (not shape and item not in call.results)
+            if dtype.is_complex or (dtype.is_floating_point and not is_free):
+                target.require_dtype(dtype)
+        for item in (call.arguments[index] for index in self.written):
+            if item and (item.operand.device != call.device or _overlaps_itself(item.operand)):
+                raise Unfused(f"`{item.name}` is written, and is on the host or has elements that share memory")
+        return call
+
+    def _require_apart(self, call: Call, tensors: Sequence[Any]) -> None:
+        """As torch does, this looks only for the overlap that is easy to see. Slices of one buffer may interleave."""
+        if "spans" not in call.plans:
+            call.plans["spans"] = [item and _dense_bytes(item.operand) for item in call.arguments]
+        spans, starts = call.plans["spans"], [item is not None and item.numel() and item.data_ptr() for item in tensors]
+        for index in self.written:
+            for other, start in enumerate(starts):
+                if other != index and start and starts[index]:
+                    ahead = start - starts[index]
+                    if not ahead or (spans[index] and spans[other] and -spans[other] < ahead < spans[index]):
+                        raise Unfused(f"`{self.names[index]}` is written, and shares memory with `{self.names[other]}`")
+
+    def _call_of(self, arguments: Sequence[Any], infer: Callable[..., Call]) -> Call:
+        described = describe(arguments[position] for position in self.positions)
+        return infer(described, tuple(arguments[position] for position in self.deciding), torch.get_default_dtype())
 
     def fake(self, arguments: Arguments) -> Any:
         try:
-            call = self._call(describe(arguments[position] for position in self.positions))
+            return unpacked([result.operand.empty() for result in self._call_of(arguments, self._infer).results])
         except Unfused:
             return None
-        return unpacked([result.empty() for result in call.results])
 
     def fuses(self, arguments: Arguments) -> bool:
-        try:
-            self._call(describe(arguments[position] for position in self.positions))
-        except Unfused:
-            return False
-        return True
+        with suppress(Unfused):
+            return bool(self._call_of(arguments, self._infer))
+        return False
 
-    def splits(self, shapes: Sequence[Any]) -> Sequence[Split]:
+    def splits(self, arguments: Sequence[Any]) -> Sequence[Split]:
+        shapes = [getattr(arguments[position], "shape", None) for position in self.positions]
+        kinds = [getattr(arguments[position], "dtype", None) for position in self.positions]
+        described = tuple(
+            shape if shape is None else (shape, dense_strides(shape), dtype, _HOST)
+            for shape, dtype in zip(shapes, kinds, strict=True)
+        )
         try:
-            call = self._call(tuple((shape, dense_strides(shape), torch.float32, _HOST) for shape in shapes))
+            call = self._infer(described, tuple(arguments[position] for position in self.deciding))
         except Unfused:
             return []
-
-        def along(shape: Shape, axis: int) -> int | None:
-            return None if len(shape) < -axis or known(shape[axis] == 1) else len(shape) + axis
-
-        return [
-            Split([along(shape, axis) for shape in shapes], [along(result.shape, axis) for result in call.results])
-            for axis in range(-len(call.shape), -1 if self.is_row_wise else 0)
-            if not known(call.shape[axis] == 1)
-        ]
+        results, splits = [item.operand.shape for item in call.results], []
+        for of_tensors, of_results, repeats in self.independent:
+            for shift in count() if repeats else [0]:
+                places = [place and place - shift for place in (*of_tensors, *of_results)]
+                if all(
+                    place is None or len(shape or ()) < -place
+                    for place, shape in zip(places, [*shapes, *results], strict=True)
+                ):
+                    break
+                found = list(map(_dimension, places, [*shapes, *results]))
+                if any(dimension is not None for dimension in found):
+                    splits.append(Split(found[: len(shapes)], found[len(shapes) :]))
+        return splits
 
     def compose(self, reference: Callable[..., Any], arguments: Arguments) -> Any:
         """In float32, as a kernel computes. In their own dtypes, the arguments only show those of the results."""
+        if self.written:
+            return self.conform(reference(*arguments), arguments)
         wide = [item.float() if getattr(item, "dtype", None) in _HALVES else item for item in arguments]
         with torch.no_grad():
             forms = as_tuple(self.fake(arguments) if self.fuses(arguments) else reference(*arguments))
@@ -184,30 +153,31 @@ class Formula(Recipe):
         return self.conform(unpacked(results), arguments)
 
     def conform(self, results: Any, arguments: Arguments) -> Any:
-        try:
-            call = self._call(describe(arguments[position] for position in self.positions))
-        except Unfused:
-            return super().conform(results, arguments)
-        values = as_tuple(results)
-        laid_out = [value.permute(call.order).contiguous() for value in values]
-        back = sorted(range(len(call.order)), key=call.order.__getitem__)
-        fresh = [
-            value.permute(back).to(result.dtype, copy=True)
-            for value, result in zip(laid_out, call.results, strict=True)
-        ]
+        if results is None or not self.fuses(arguments):
+            return results if results is None else super().conform(results, arguments)
+        fresh = []
+        for value, result in zip(as_tuple(results), self._call_of(arguments, self._infer).results, strict=True):
+            order = sorted(range(result.ndim), key=lambda axis: -result.operand.strides[axis])
+            back = sorted(range(result.ndim), key=order.__getitem__)
+            fresh.append(value.permute(order).contiguous().permute(back).to(result.dtype, copy=True))
         return unpacked(fresh)
 
     def result_strides(self, arguments: Arguments) -> Mapping[Shape, Shape]:
         try:
-            call = self._known_call(describe(arguments[position] for position in self.positions))
+            results = self._call_of(arguments, self._known_call).results
         except Unsupported:  # a custom kernel may take more than the formula does
             return {}
-        return {result.shape: result.strides for result in call.results}
+        return {result.operand.shape: result.operand.strides for result in results}
 
     def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
+        leading = [
+            {*tensors} for tensors, results, repeats in self.independent if repeats and len(results) == 1 and results[0]
+        ]
+        if self.written or len(leading) != 1 or None in leading[0] or len(leading[0]) > 1:
+            return None
         ranks = {position: arguments[position].dim() - batched[position] for position in self.positions}
-        # An item without dimensions promotes and reduces differently from a batch of such items.
-        if len(self.results) > 1 or any(batched[position] and not rank for position, rank in ranks.items()):
+        # An item that lacks dimensions promotes and reduces differently from a batch of such items.
+        if any(batched[position] and rank < max(-min(leading[0]) - 1, 1) for position, rank in ranks.items()):  # type: ignore[type-var, operator]
             return None
         return [
             argument[(slice(None), *[None] * (max(ranks.values()) - ranks[position]))]
@@ -216,56 +186,24 @@ class Formula(Recipe):
             for position, argument in enumerate(arguments)
         ]
 
-    def _plan(self, target: Target, described: tuple[Any, ...]) -> Call:
-        operands = dict(zip(self.pieces, (Operand(*fields) for fields in described), strict=True))
-        device = _device([operand.device for operand in operands.values()])
-        for operand in operands.values():
-            if operand.device != device and (operand.shape or operand.device.type != "cpu"):
-                raise Unsupported(f"the tensors are on two devices, {device} and {operand.device}")
-            if operand.dtype.is_complex or (operand.shape and operand.dtype.is_floating_point):
-                target.require_dtype(operand.dtype)
-        for result in self.results:
-            target.require_dtype(self._dtype(result, operands))
-        return self._call(described)
 
-    def _dtype(self, result: _Result, operands: Mapping[str, Operand]) -> torch.dtype:
-        floated = [[operands[name] for name in names] for names in result.floated]
-        dtype = _promote([operands[name] for name in result.dtype_sources], floated)
-        if dtype is None and not result.floating:
-            raise Unsupported("the result would be an integer, and a formula computes in floating point")
-        return dtype or torch.get_default_dtype()
+def unpacked(results: Sequence[torch.Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
 
-    def _call(self, described: tuple[Any, ...]) -> Call:
-        operands = dict(zip(self.pieces, (Operand(*fields) for fields in described), strict=True))
-        shapes = {name: self._piece_shape(name, operand.shape) for name, operand in operands.items()}
-        try:
-            shape = broadcast(shapes.values())
-        except Unsupported:
-            if self.reduces or len(self.results) > 1:  # these tensors may never meet; the reference will tell
-                raise Unfused("the tensors have no common shape") from None
-            raise
-        covered = [broadcast(shapes[name] for name in result.sources) for result in self.results]
-        widths = [broadcast(shapes[name][-1:] for name in names) or (1,) for names in self.spanning]
-        if any(len(part) != len(shape) or not same_shape(part[:-1], shape[:-1]) for part in covered):
-            raise Unfused("the results differ in shape")
-        widths += [shapes[name][-1:] for name, count in self.pieces.items() if count > 1]
-        if not all(same_shape(width, shape[-1:] or (1,)) for width in widths):
-            raise Unfused("a reduction or a result is narrower than the other tensors")
-        if shape and known(shape[-1] == 0) and any(result.per_row for result in self.results):
-            raise Unfused("the rows are empty")
-        strides = [broadcast_strides(operand.shape, operand.strides, len(shape)) for operand in operands.values()]
-        order = tuple(range(len(shape))) if self.is_row_wise else memory_order(shape, strides)
-        device = _device([operand.device for operand in operands.values()])
-        results = []
-        for result in self.results:
-            sizes = (*shape[:-1], 1) if result.per_row and shape else shape
-            results.append(Operand(sizes, dense_strides(sizes, order), self._dtype(result, operands), device))
-        return Call(shape, order, device, tuple(operands.values()), tuple(self.pieces.values()), tuple(results))
 
-    def _piece_shape(self, name: str, shape: Shape) -> Shape:
-        pieces = self.pieces[name]
-        if pieces == 1:
-            return tuple(shape)
-        if not shape or not assume(shape[-1] % pieces == 0):
-            raise Unsupported(f"`{name}` of shape {tuple(shape)} does not split into {pieces} equal pieces")
-        return (*shape[:-1], shape[-1] // pieces)
+def _dimension(place: int | None, shape: Shape | None) -> int | None:
+    return (
+        None
+        if place is None or shape is None or len(shape) < -place or known(shape[place] == 1)
+        else len(shape) + place
+    )
+
+
+def _overlaps_itself(operand: Operand) -> bool:
+    return any(size > 1 and not stride for size, stride in zip(operand.shape, operand.strides, strict=True))
+
+
+def _dense_bytes(operand: Operand) -> int:
+    """0 if it has gaps."""
+    span = reach(operand.shape, operand.strides) + 1
+    return span * operand.dtype.itemsize if span == torch.Size(operand.shape).numel() else 0

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from opgen.lowering.package import Port
+from opgen.backends.package import Port
 from opgen.verify.compiling.compilers import Compiler, Verdict
 from opgen.verify.compiling.launch import Launch
 from opgen.verify.results import Check, Evidence, Status

@@ -1,0 +1,14 @@
+"""Ascend C: a recipe as operator folders of CANN's ops-nn. A spec that does not use it does not pay to import it."""
+
+from opgen.backends.kernel import Kernel, Platform
+from opgen.recipes.operator import Operator
+
+
+def lower(operator: Operator, platform: Platform) -> Kernel:
+    from opgen.backends.ascendc.port import lower_port
+
+    return lower_port(operator, platform)
+
+
+def obstacle(operator: Operator) -> str:
+    return "the Ascend C printer still reads the old graph"

@@ -1,0 +1,282 @@
+"""A formula as torch's own operators. Each value is a tensor with a dimension for every axis of the program."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
+from opgen.backends.module import Direction
+from opgen.frontend.formula import Formula
+from opgen.ir.dtypes import FLOAT32, INT64, Dtype
+from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
+from opgen.ir.node import TRUE, Buffer, Node, walk
+from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
+from opgen.ir.program import Check, Effect, Scatter, Sort, Store
+from opgen.ir.simplify import expand
+from opgen.schedule.launches import writes_last
+from opgen.schedule.pieces import first_as_sample, in_pieces
+
+_UNARY = "abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign sin sqrt tanh trunc"
+_FORMS = {
+    **{name: f"torch.{name}({{}})" for name in _UNARY.split()},
+    **{name: f"torch.nn.functional.{name}({{}})" for name in ("silu", "gelu", "softplus")},
+    **{name: f"torch.{name}({{}}, {{}})" for name in ("maximum", "minimum", "clamp_min", "clamp_max", "pow")},
+    **{name: f"torch.{name}({{}}, composed.safe_divisor({{}}))" for name in ("floor_divide", "remainder")},
+    **{f"shift_{side}": f"torch.bitwise_{side}_shift({{}}, {{}})" for side in ("left", "right")},
+    "clamp": "torch.clamp({}, {}, {})",
+    "exact_divide": "composed.exact_divide({}, {})",
+    "gelu_tanh": 'torch.nn.functional.gelu({}, approximate="tanh")',
+    "negate": "-{}",
+    "opposite": "~{}",
+    "where": "torch.where({}, {}, {})",
+}
+
+
+def write_bodies(
+    formula: Formula, arguments: Mapping[str, str], is_wide: bool, has_backward: bool
+) -> dict[bool, list[str]]:
+    """Of `forward` and, under True, of `backward`. With `is_wide`, a call may be in float64."""
+    bodies = {}
+    for is_backward in (False, True)[: 1 + has_backward]:
+        directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
+        lines = [_Writer(direction, "wide" if is_wide else "").lines() for direction in directions]
+        wide = ["wide = composed.wide_dtype(call)"] * is_wide
+        bodies[is_backward] = [*directions[0].opening, *wide, *branches(formula, arguments, lines)]
+    return bodies
+
+
+class _Writer:
+    def __init__(self, direction: Direction, wide: str) -> None:
+        self.direction, self.wide = direction, wide
+        self.program = program = expand(in_pieces(direction.program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
+        self.slots = dict(direction.slots)
+        self.host = HostWriter(direction.names, direction.scope, program.labels, wide)
+        self.namer = Namer(direction.scope, program.labels)
+        places = [*(store.place for store in program.stores), *(node for node in program.nodes if node.is_load)]
+        listed = [at.atom for node in sorted(places, key=lambda node: -len(node.axes)) for at in node.positions]
+        listed += [
+            *(axis for effect in program.effects for axis in getattr(effect, "axes", ())),
+            *(node.bound for node in program.nodes),
+        ]
+        self.axes = [axis for axis in dict.fromkeys(listed) if isinstance(axis, Axis)]
+        self.shared = shared_among(program.roots, program.nodes)
+        self.body: list[str] = []
+        self._counters: dict[Axis, str] = {}
+
+    def lines(self) -> list[str]:
+        direction, effects = self.direction, list(writes_last(self.program.effects))
+        for place, effect in enumerate(effects):
+            if getattr(effect, "buffer", None) and effect.buffer.role == "argument":  # type: ignore[union-attr]
+                self._read_ahead(effect.buffer, effects[place:])  # type: ignore[union-attr]
+            self._effect(effect)
+        inputs = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
+        frame = (
+            f"composed.backward(call, needs, {python_tuple(direction.incoming.values())})"
+            if direction.is_backward
+            else "composed.forward(call)"
+        )
+        used = " ".join(self.body)
+        views = [name if name in used else "_" for name in direction.slots.values()]
+        lines = [*self.host.lines, *wrapped(f"values, {python_tuple(views)} = frame.open(", inputs, ")"), *self.body]
+        last = "frame.finish(values)" if direction.is_backward else "composed.results(frame, values)"
+        return [
+            f"frame = {frame}",
+            *["size = frame.size"] * any("size." in line for line in lines),
+            *lines,
+            f"return {last}",
+        ]
+
+    def _read_ahead(self, written: Buffer, effects: Sequence[Effect]) -> None:
+        """A load is a view, so what is still to come of the old values is computed, or copied, before the write."""
+        ready = [effect for effect in effects if isinstance(effect, Store) and effect.buffer.role == "argument"]
+        ready = [
+            store
+            for store in ready
+            if all(
+                node.detail.role != "temporary" or self._key(node.detail) in self.slots
+                for node in walk(store.nodes)
+                if node.is_load
+            )
+        ]
+        ready = [
+            store
+            for store in ready
+            if not any(
+                node.is_load and node.detail.version >= written.version > 0 and node.detail.version
+                for node in walk(store.nodes)
+            )
+        ]
+        for node in (node for store in ready for node in store.nodes if not node.is_host and node.operation != "index"):
+            self._compute([node])
+            if not self.namer.codes[node].text.isidentifier():
+                text = self.namer.codes[node].text
+                self.body.append(f"{self.namer.name(node)} = {text}")
+        roots = [node for effect in effects for node in effect.nodes]
+        for node in walk(
+            roots,
+            lambda node: (
+                () if node in self.namer.codes and self.namer.codes[node].text.isidentifier() else node.operands
+            ),
+        ):
+            source = node
+            while source.operation == "cast":
+                source = source.operands[0]
+            if (
+                source.is_load
+                and self._key(source.detail) == self._key(written)
+                and source.detail.version < written.version
+            ):
+                self._compute([node])
+                text = self.namer.codes[node].within(ATOM)
+                self.body.append(f"{self.namer.name(node)} = {text}.clone()")
+
+    def _key(self, buffer: Buffer) -> tuple[str, str]:
+        return buffer.name, buffer.role
+
+    def _slot(self, buffer: Buffer) -> str:
+        if self._key(buffer) not in self.slots:
+            name = self.slots[self._key(buffer)] = self.direction.scope.claim(buffer.name)
+            sizes = python_tuple(map(size_text, buffer.sizes))
+            self.body.append(f"{name} = torch.empty({sizes}, dtype={self._dtype(buffer.dtype)}, device=frame.device)")
+        return self.slots[self._key(buffer)]
+
+    def _dtype(self, dtype: Dtype) -> str:
+        """Worked out before the arguments turn into their views."""
+        if dtype.rule == "fixed":
+            return self.wide or "torch.float32" if dtype is FLOAT32 else f"torch.{dtype.name}"
+        return self.host.named(self.host.dtype(dtype), "dtype")
+
+    def _effect(self, effect: Effect) -> None:
+        self._compute(effect.nodes)
+        if isinstance(effect, Check):
+            self.body.append(f"composed.require({self._tensor(effect.condition).text})")
+            return
+        target = self._slot(effect.buffer)
+        if isinstance(effect, Sort):
+            line = f"{target}.copy_({self._slot(effect.keys)}.sort(dim=-1, descending={effect.descending}, stable=True).indices)"
+        elif isinstance(effect, Scatter):
+            operands = [target, *map(self._slot, effect.reads), str(effect.rank), str(effect.accumulates)]
+            line = f"composed.add_rows({', '.join(operands)}, {self._number(effect.averages).text})"
+        elif effect.mask is TRUE and (view := self._view(effect.place)):
+            line = f"{view}.copy_({self._tensor(effect.value).text})"
+        else:
+            mask = [] if effect.mask is TRUE else [self._tensor(effect.mask).text]
+            indices = python_tuple(self._position(at).text for at in effect.place.positions)
+            line = f"composed.put({', '.join([target, indices, self._tensor(effect.value).text, *mask])})"
+        self.body += [f"if {target} is not None:", *indented([line])] if effect.buffer.role == "gradient" else [line]
+
+    def _compute(self, roots: Sequence[Node]) -> None:
+        codes = self.namer.codes
+        for node in walk(roots, lambda node: () if node in codes or node.is_host else node.operands):
+            if not (node in codes or node.is_host or node.operation == "index"):
+                code = self._value(node)
+                is_view = node.is_load and "composed." not in code.text
+                self.body += self.namer.define(node, code, node in self.shared and not is_view)
+
+    def _number(self, node: Node) -> Code:
+        if node.is_constant:
+            return literal(node.detail)
+        return Code(self.host.named(self.host.numbers([node])[0], "number"))
+
+    def _code(self, node: Node) -> Code:
+        """It may be a plain number."""
+        if node in self.namer.codes or (node.operation == "index" and not node.is_host):
+            return self.namer.codes.get(node) or self._position(node.detail)
+        return (
+            self._number(node)
+            if node.dtype is FLOAT32 or (node.is_constant and 0 <= node.detail < 128)
+            else self._tensor(node)
+        )
+
+    def _tensor(self, node: Node) -> Code:
+        if not node.is_host:
+            return self._code(node)
+        return Code(f"composed.number({self._number(node).text}, {self._dtype(node.dtype)}, frame)")
+
+    def _position(self, value: Index) -> Code:
+        def atom(item: Symbol | Axis | Loaded) -> str:
+            if isinstance(item, Loaded):
+                return self._tensor(item.node).within(ATOM) + ".long()" * (item.node.dtype is not INT64)
+            if isinstance(item, Axis) and item not in self._counters:
+                self._counters[item] = self.direction.scope.claim("place")
+                where = f"{size_text(item.size)}, {self.axes.index(item)}, {len(self.axes)}"
+                self.body.append(f"{self._counters[item]} = composed.positions({where}, frame)")
+            return f"size.{item.name}" if isinstance(item, Symbol) else self._counters[item]
+
+        return Code(spell(value, atom), ATOM if isinstance(value.atom, Axis | Loaded) else SUM)
+
+    def _value(self, node: Node) -> Code:
+        operation, operands = node.operation, node.operands
+        if node.is_load:
+            return self._load(node)
+        if operation == "cast":
+            return Code(f"composed.converted({self._tensor(operands[0]).text}, {self._dtype(node.dtype)})")
+        if operation == "random":
+            return Code(
+                f"composed.random_bits({python_tuple(size_text(axis.size) if axis in node.axes else '1' for axis in self.axes)}, frame)"
+            )
+        if node.bound:
+            return self._along(node)
+        if operation in OPERATORS:
+            spelt = self._tensor if all(item.is_host for item in operands) else self._code
+            left, right = (self._tensor(item) if _is_huge(item) else spelt(item) for item in operands)
+            return infix(left, *OPERATORS[operation], right)
+        if operation == "pow" and operands[1].is_host and node.dtype is FLOAT32 and not _is_huge(operands[1]):
+            return formatted(_FORMS[operation], [self._tensor(operands[0]), self._number(operands[1])])
+        return formatted(_FORMS[operation], list(map(self._tensor, operands)))
+
+    def _along(self, node: Node) -> Code:
+        assert node.bound
+        place, values = self.axes.index(node.bound), self._tensor(node.operands[0])
+        if node.bound not in node.operands[0].axes:
+            values = Code(f"composed.spread({values.text}, {place}, {size_text(node.bound.size)}, {len(self.axes)})")
+        if node.operation == "top":
+            ranks = f"{self.axes.index(node.detail.place)}, {size_text(node.detail.place.size)}"
+            return Code(f"composed.top({values.text}, {place}, {ranks}, {node.detail.largest})")
+        if node.operation in ("amax", "amin"):
+            return Code(f"composed.extreme({values.text}, {place}, {node.operation == 'amax'})")
+        return Code(f"{values.within(ATOM)}.{node.operation}({place}{', keepdim=True' * node.is_reduction})")
+
+    def _load(self, node: Node) -> Code:
+        if view := self._view(node):
+            return Code(view)
+        name, (first, *rest) = self._slot(node.detail), node.positions or [None]
+        last = self.axes[len(self.axes) - len(rest) :]
+        is_whole = [(at.atom, size) for at, size in zip(rest, node.detail.sizes[1:], strict=True)] == [
+            (axis, axis.size) for axis in last
+        ]
+        if (
+            first
+            and isinstance(first.atom, Loaded)
+            and is_whole
+            and first.axes.isdisjoint(last)
+            and not node.dtype.name.startswith("float8")
+        ):
+            return Code(f"composed.pick_rows({name}, {self._position(first).text}, {len(self.axes)})")
+        return Code(f"composed.pick({', '.join([name, *(self._position(at).text for at in node.positions)])})")
+
+    def _view(self, place: Node) -> str:
+        """A view of the buffer along the program's axes, if slices can give one."""
+        parts, found = list[str](), list[Axis]()
+        for at, size in zip(place.positions, place.detail.sizes, strict=True):
+            axis = next(iter(at.axes), None)
+            step = next((factor for monomial, factor in at.terms if monomial == (axis,)), 0)
+            start = at - index(axis) * step if axis else at
+            if start.axes or step < 0 or axis in found or not is_within(at, size):
+                return ""
+            if axis is None:
+                parts.append(size_text(at))
+                continue
+            found.append(axis)
+            bounds = [
+                "" if start.constant == 0 else size_text(start),
+                "" if (end := start + axis.size * step) == size else size_text(end),
+            ]
+            parts.append(":".join(bounds + [str(step)] * (step > 1)))
+        text = self._slot(place.detail) + (f"[{', '.join(parts)}]" if set(parts) - {":"} else "")
+        ordered = [axis for axis in self.axes if axis in found]
+        text += f".permute({', '.join(str(found.index(axis)) for axis in ordered)})" * (ordered != found)
+        return text + f"[{', '.join(':' if axis in found else 'None' for axis in self.axes)}]" * (ordered != self.axes)
+
+
+def _is_huge(node: Node) -> bool:
+    return node.is_constant and 3.4e38 < abs(node.detail) < math.inf

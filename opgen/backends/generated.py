@@ -1,0 +1,93 @@
+"""The kernels that opgen prints from an operator's formula as Python: in Triton, and as torch's operators."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from opgen.backends.composed import write_bodies
+from opgen.backends.kernel import Kernel, Platform, Source
+from opgen.backends.module import Module
+from opgen.backends.signature import formula_names
+from opgen.backends.tiling import FLOAT32_BYTES, describe, has_warps, plan_tile
+from opgen.backends.triton.kernel import Dialect
+from opgen.backends.triton.module import Facts, write_module
+from opgen.frontend.formula import Formula
+from opgen.naming import kernel_module
+from opgen.recipes.operator import Operator
+from opgen.translation import Phrase
+
+
+def _formula(operator: Operator) -> Formula:
+    assert operator.recipe.formula
+    return operator.recipe.formula
+
+
+def _source(operator: Operator, name: str, module: Module) -> Source:
+    context = {"module": module, "parameters": ", ".join(formula_names(operator).values())}
+    return Source(f"kernel/{name}.py", "platform/kernel.py.jinja", context)
+
+
+@lru_cache(maxsize=8)
+def _in_triton(operator: Operator, dialect: Dialect) -> tuple[Module, list[Facts]]:
+    return write_module(
+        operator.name, _formula(operator), formula_names(operator), dialect, operator.recipe.has_backward
+    )
+
+
+def lower_triton(operator: Operator, platform: Platform) -> Kernel:
+    if "float64" in platform.dtypes and operator.spec.formula:
+        raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
+    dialect = Dialect(has_warps(platform), "masked_sum" in platform.profile.missing)
+    module, facts = _in_triton(operator, dialect)
+    variants = {"two_stage": dialect.avoids_masked_sums, "threads": dialect.has_warps}
+    is_plain = not any(variants.values()) or module == _in_triton(operator, Dialect())[0]
+    name = kernel_module("triton", *(word for word, holds in variants.items() if holds and not is_plain))
+    # The tile of offsets and its mask count as one more live value, but a warp's lane keeps only one for each vector.
+    is_wide = bool({"float64", "int64"} & set(platform.dtypes))
+    plans = [
+        plan_tile(
+            platform, item.live_values + (not dialect.has_warps), FLOAT32_BYTES << (is_wide or item.is_wide), place > 0
+        )
+        for place, item in enumerate(facts)
+    ]
+    tilings = {
+        keyword: plan.settings(bool(item.passes) or dialect.has_warps)
+        | ({"longest_sweep": plan.longest_sweep} if dialect.has_warps else {})
+        for keyword, plan, item in zip(("tiling", "backward_tiling"), plans, facts, strict=False)
+    }
+    gaps = {
+        "masked_sum": any(item.passes for item in facts),
+        "device_assert": facts[0].checks,
+        "one_row_gathers": facts[0].checks,
+    }
+    return Kernel(
+        name,
+        (_source(operator, name, module),),
+        has_backward=operator.recipe.has_backward,
+        rounds_once=_formula(operator).rounds_once,
+        bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
+        features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
+        tilings=tilings,
+    )
+
+
+def _rows(facts: Sequence[Facts], dialect: Dialect, columns: int) -> dict[str, str]:
+    count, found = facts[0].passes, dict[str, str]()
+    if count and dialect.avoids_masked_sums:
+        found[Phrase("Rows")] = Phrase("always in {count} passes", count=count)
+    elif count:
+        found[Phrase("Rows")] = Phrase(
+            "up to {columns} columns in one sweep, longer ones in {count} passes", columns=columns, count=count
+        )
+    if facts[0].launches > 1:
+        found[Phrase("Forward launches")] = str(facts[0].launches)
+    return found
+
+
+def lower_torch(operator: Operator, platform: Platform) -> Kernel:
+    formula, recipe, name = _formula(operator), operator.recipe, kernel_module("torch")
+    bodies = write_bodies(formula, formula_names(operator), "float64" in operator.spec.dtypes, recipe.has_backward)
+    bindings: dict[str, str] = {Phrase("Forward"): Phrase("torch operators in float32")}
+    if recipe.has_backward:
+        bindings[Phrase("Backward")] = Phrase("the derived gradient, as torch operators")
+    source = _source(operator, name, Module("composed from torch operators.", bodies))
+    return Kernel(name, (source,), recipe.has_backward, formula.rounds_once, bindings, features=recipe.gaps)

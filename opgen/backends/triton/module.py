@@ -1,0 +1,267 @@
+"""A formula's Triton module: its kernels, and for each direction the plan that launches them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from json import dumps
+
+from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
+from opgen.backends.module import Direction, Module
+from opgen.backends.triton.kernel import Dialect, KernelWriter, suits_threads
+from opgen.backends.triton.parameters import Parameters, key_of
+from opgen.backends.triton.values import AVAILABLE
+from opgen.frontend.formula import Formula
+from opgen.ir.contraction import may_contract
+from opgen.ir.dtypes import INT64
+from opgen.ir.node import Buffer, Node
+from opgen.ir.printer import show
+from opgen.ir.program import Program, Scatter, Sort
+from opgen.ir.shifts import hoist_normalisers
+from opgen.ir.simplify import expand
+from opgen.schedule.launches import Launch, Scheduler
+from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
+from opgen.schedule.nests import Nest, is_summed
+from opgen.schedule.pieces import first_as_sample, in_pieces
+
+_LONGEST_HEADING = 32  # lines
+_PACKAGES = ("import triton", "import triton.language as tl")
+_SUMMARY = """in Triton.
+
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives each tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
+"""
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What tiles are planned from, and documents tell."""
+
+    live_values: int = 1
+    launches: int = 0
+    passes: int = 0  # over a long row, or 0 if nothing reads whole rows
+    checks: bool = False  # of indices
+    is_wide: bool = False  # whether a tile holds 64-bit values
+
+    def __or__(self, other: "Facts") -> "Facts":
+        return Facts(*map(max, vars(self).values(), vars(other).values()))
+
+
+def lowered(program: Program) -> Program:
+    return expand(in_pieces(program.rewritten(first_as_sample)), AVAILABLE).rewritten(hoist_normalisers)
+
+
+def write_module(
+    name: str, formula: Formula, arguments: Mapping[str, str], dialect: Dialect, has_backward: bool
+) -> tuple[Module, list[Facts]]:
+    """With the facts of the forward, and of any backward."""
+    definitions, programs, bodies, facts = list[Sequence[str]](), list[str](), {}, dict[bool, Facts]()
+    for is_backward in (False, True)[: 1 + has_backward]:
+        directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
+        writers = [_PlanWriter(name, direction, dialect) for direction in directions]
+        for writer in writers:
+            definitions += writer.definitions()
+            programs.append(f"{writer.direction.name.upper()} = Program(plan_{writer.direction.name})")
+            facts[is_backward] = facts.get(is_backward, Facts()) | writer.facts
+        bodies[is_backward] = [*directions[0].opening, *branches(formula, arguments, [item.call() for item in writers])]
+    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES), list(facts.values())
+
+
+class _PlanWriter:
+    def __init__(self, operator: str, direction: Direction, dialect: Dialect) -> None:
+        self.direction, self.dialect, self.facts = direction, dialect, Facts()
+        self._stem = f"{operator}_{direction.name}"
+        self._program = lowered(direction.program)
+        self._scheduler = Scheduler(self._program)
+        self._slots = dict(direction.slots)
+        self._host = HostWriter(direction.names, direction.scope, {})
+        self._numbers: dict[Node, str] = {}
+        self._kernels: list[Sequence[str]] = []
+        self._rounds_products = not may_contract(lowered(direction.variant.forward).roots)  # the backward repeats them
+
+    def definitions(self) -> list[Sequence[str]]:
+        launches = self._scheduler.launches()
+        self.facts |= Facts(launches=len(launches))
+        twins = self._twins()
+        steps = [
+            line
+            for place, item in enumerate(launches, 1)
+            for line in self._launch(item, f"_{place}" * (len(launches) > 1))
+        ]
+        body = [*["size = plan.size"] * any("size." in line for line in steps), *twins, *steps]
+        head = wrapped(
+            f"def plan_{self.direction.name}(", ["plan", *self.direction.slots.values(), *self._numbers.values()], "):"
+        )
+        return [*self._kernels, [*head, *indented(body or ["pass"])]]
+
+    def call(self) -> list[str]:
+        """The lines that run it, once the call is checked."""
+        direction, nodes = self.direction, list(self._numbers)
+        host = HostWriter(direction.names, direction.scope, self._program.labels)
+        texts = list(map(as_argument, nodes, host.numbers(nodes)))
+        operands = ["needs", python_tuple(direction.incoming.values())] * direction.is_backward + [direction.tensors]
+        lines = [*host.lines, *(wrapped("numbers = [", texts, "]") if texts else [])]
+        method = "backward" if direction.is_backward else "forward"
+        last = wrapped(
+            f"return {direction.name.upper()}.{method}(", ["target", "call", *operands, *["numbers"] * bool(texts)], ")"
+        )
+        return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
+
+    def _twins(self) -> list[str]:
+        stores = [store for store in self._program.stores if store.buffer.role == "gradient"]
+        single = [store for store in stores if sum(other.buffer == store.buffer for other in stores) == 1]
+        first = {(store.value, store.place.operands): store for store in reversed(single)}
+        pairs = [(store, first[store.value, store.place.operands]) for store in single]
+        return [
+            f"plan.share({self._slot(own.buffer)}, {self._slot(twin.buffer)})" for own, twin in pairs if own is not twin
+        ]
+
+    def _slot(self, buffer: Buffer) -> str:
+        if key_of(buffer) not in self._slots:
+            name = self._slots[key_of(buffer)] = self.direction.scope.claim(buffer.name)
+            dtype = self._host.dtype(buffer.dtype)
+            self._host.lines += wrapped(f"{name} = plan.temporary(", [dtype, *map(size_text, buffer.sizes)], ")")
+        return self._slots[key_of(buffer)]
+
+    def _number(self, node: Node, word: str) -> str:
+        if node not in self._numbers:
+            is_own = (
+                self.direction.arguments.get(word) == word
+                and word not in self._numbers.values()
+                and word not in self._slots.values()
+            )
+            self._numbers[node] = word if is_own else self.direction.scope.claim(word)
+        return self._numbers[node]
+
+    def _after_host(self, lines: Sequence[str]) -> list[str]:
+        earlier, self._host.lines = self._host.lines, []
+        return [*earlier, *lines]
+
+    def _launch(self, launch: Launch, suffix: str, only_looped: bool = False) -> list[str]:
+        if isinstance(launch, Sort):
+            return self._after_host(
+                [f"plan.sort({self._slot(launch.buffer)}, {self._slot(launch.keys)}, descending={launch.descending})"]
+            )
+        if isinstance(launch, Scatter):
+            self.facts |= Facts(live_values=5)  # the sums, the rows, and the bounds of each row's keys
+            operands = [
+                *map(self._slot, (launch.buffer, launch.keys, launch.values)),
+                self._number(launch.averages, "averages"),
+            ]
+            return self._after_host(
+                wrapped("plan.scatter(", [*operands, f"rank={launch.rank}", f"accumulates={launch.accumulates}"], ")")
+            )
+        return self._nest(launch, suffix, only_looped)
+
+    def _nest(self, nest: Nest, suffix: str, only_looped: bool) -> list[str]:
+        dialect, summable = self.dialect, [store for store in nest.stores if nest.may_sum(store)]
+        sums = [store for store in summable if not (dialect.avoids_masked_sums and (nest.binders or is_summed(store)))]
+        by_thread = dialect.has_warps and not dialect.avoids_masked_sums and suits_threads(nest)
+        whole = at_once(nest, loads_first=by_thread)
+        schedules = [] if nest.binders and (only_looped or dialect.avoids_masked_sums) else [whole]
+        schedules += [in_passes(nest)] if nest.binders and not sums else []
+        parameters = Parameters(nest, self._scheduler.labels, sums)
+        bodies = [KernelWriter(tiled, parameters, self._scheduler.labels, dialect).lines() for tiled in schedules]
+        parameters.keep_used(bodies)
+        names = {
+            tiled.schedule: self._define(tiled, parameters, body, suffix)
+            for tiled, body in zip(schedules, bodies, strict=True)
+        }
+        extra = 2 * bool(sums) if by_thread else bool(nest.binders) + bool(sums)  # a padded copy is one more tile
+        passes = max(
+            (sum(isinstance(step, Loop) for step in item.body) for item in schedules if item.schedule == "looped"),
+            default=0,
+        )
+        is_wide = any(
+            node.dtype is INT64 and node.operation != "index" and node.axes & set(nest.lanes) for node in nest.nodes
+        )
+        self.facts |= Facts(whole.live_values + extra, 0, passes, parameters.checks, is_wide)
+        settings = self._settings(nest, parameters, schedules, whole.live_values + extra, by_thread)
+        kernels = wrapped("kernels = Kernels(", [f"{key}={value}" for key, value in (names | settings).items()], ")")
+        sizes = [python_tuple(size_text(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
+        walks = [
+            "{" + ", ".join(f'{self._slot(item.buffer)}: "{item.walk}"' for item in side.values()) + "}"
+            for side in (parameters.reads, parameters.writes)
+        ]
+        numbers = [self._number(node, word) for node, word in parameters.numbers.items()]
+        rest = [
+            *[f"[{', '.join(numbers)}]"] * bool(numbers),
+            *(f"{name}={self._host.dtype(dtype)}" for dtype, name in parameters.dtypes.items()),
+        ]
+        lines = self._after_host(kernels)
+        if not (nest.binders and sums):
+            return [*lines, *wrapped("plan.launch(", ["kernels", *sizes, *walks, *rest], ")")]
+        known, parts = dict(self._slots), self._scheduler.in_two(nest)
+        apart = [
+            line
+            for place, part in enumerate(parts)
+            for line in self._launch(part, suffix + _part_name(parts, place), True)
+        ]
+        self._slots = known
+        return [
+            *lines,
+            *wrapped("tensors = (", [*sizes, *walks], ")"),
+            "if plan.fits(kernels, *tensors):",
+            *indented(wrapped("plan.launch(", ["kernels", "*tensors", *rest], ")")),
+            "else:  # each long row's values are kept, so that the programs which sum can share a column instead of a row",
+            *indented(apart),
+        ]
+
+    def _settings(
+        self, nest: Nest, parameters: Parameters, schedules: Sequence[Tiled], live_values: int, by_thread: bool
+    ) -> dict[str, str]:
+        writes, lanes = [tensor.buffer for tensor in parameters.writes.values()], nest.lanes
+        loaded = [key_of(node.detail) for node in nest.nodes if node.is_load]
+        summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
+        settings = {
+            "sizes": list(parameters.sizes),
+            "vectors": list(parameters.vectors),
+            "reductions": len(nest.binders),
+            "live_values": live_values,
+            "loads": list(map(loaded.count, parameters.reads))
+            if len(loaded) > len(parameters.reads) and parameters.sums
+            else [],
+            "whole_lanes": [
+                lanes.index(axis) for item in schedules if item.schedule == "looped" for axis in item.whole_lanes
+            ],
+            "rounds_products": self._rounds_products,
+            "by_thread": by_thread,
+            "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
+            "checks": parameters.checks,
+        }
+        texts = {
+            key: dumps(value) if isinstance(value, list) else repr(value) for key, value in settings.items() if value
+        }
+        flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
+        return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
+
+    def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
+        name = self._stem + suffix + "_in_passes" * (tiled.schedule == "looped")
+        vectors = [f"{parameters.sizes[symbol]} = {count} * VECTOR" for symbol, count in parameters.vectors.items()]
+        body = [*vectors, *body]
+        groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
+        self._kernels.append(
+            ["@triton.jit", f"def {name}(", *indented(groups), "):", *indented([*self._heading(), *body])]
+        )
+        return name
+
+    def _heading(self) -> list[str]:
+        """A direction's first kernel starts with what it computes."""
+        if self._kernels:
+            return []
+        program = self.direction.program
+        lines = show(program, is_terse=True) if self.direction.is_backward else self.direction.formula.text.splitlines()
+        return (
+            [f"# {''.join(filter(str.isprintable, line))}".rstrip() for line in lines]
+            if len(lines) <= _LONGEST_HEADING
+            else []
+        )
+
+
+def _lines_of(group: Sequence[str]) -> list[str]:
+    lines = wrapped("", group, "", width=112)
+    return [f"{lines[0]},"] if len(lines) == 1 else [line.strip() for line in lines[1:-1]]
+
+
+def _part_name(parts: Sequence[Launch], place: int) -> str:
+    kinds = ["_rows" if isinstance(part, Nest) and part.binders else "_columns" for part in parts]
+    return kinds[place] + f"_{place + 1}" * (kinds.count(kinds[place]) > 1)

@@ -1,0 +1,189 @@
+"""What the kernels of one launch are passed, and what they call it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from opgen.ir.dtypes import FLOAT32, INT64, Dtype
+from opgen.ir.index import ONE, Axis, Index, Symbol
+from opgen.ir.node import Buffer, Labels, Node, cast, constant, make
+from opgen.ir.printer import noun
+from opgen.ir.program import Check, Store
+from opgen.naming import Scope, words
+from opgen.schedule.nests import Nest, is_summed
+
+_KERNEL_WORDS = words("""
+    BY_BITS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
+    first_column first_row float is_new line maths range ranking start threads tile tl triton turn turns
+""")
+_NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
+_LIMITS = {"float32": float("inf"), "int64": 2**63}
+
+Key = tuple[str, str]
+
+
+def key_of(buffer: Buffer) -> Key:
+    return buffer.name, buffer.role
+
+
+def neutral(node: Node) -> Node:
+    """What padding counts as, in a reduction."""
+    value, dtype = _NEUTRALS[node.operation], node.dtype
+    if isinstance(value, int):
+        return constant(value, dtype)
+    if dtype.name in _LIMITS:
+        return constant(
+            -_LIMITS[dtype.name] if value == "lowest" else _LIMITS[dtype.name] - (dtype is not FLOAT32), dtype
+        )
+    return cast(make("limit", (), INT64, (dtype, value)), dtype)
+
+
+@dataclass(frozen=True)
+class Lane:
+    axis: Axis
+    column: str  # its positions in a tile
+    width: str
+    turns: str
+    mask: str
+    inside: str
+    lane: str
+
+
+@dataclass(frozen=True)
+class Tensor:
+    buffer: Buffer
+    stem: str
+    pointer: str
+    walk: str  # a letter for each dimension, as the runtime's `Plan.launch` takes them
+    strides: tuple[str, ...]
+
+
+class Parameters:
+    def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
+        self.nest, self.sums = nest, sums
+        self.scope = scope = Scope(_KERNEL_WORDS)
+        self.outer = nest.outer or (Axis(ONE),)
+        nodes = [*nest.nodes, *(store.place for store in nest.stores)]
+        buffers = [node.detail for node in nodes if node.is_load]
+        sizes = [
+            *(axis.size for axis in (*nest.outer, *nest.lanes)),
+            *(node.bound.size for node in nodes if node.bound),
+        ]
+        sizes += [
+            *(size for buffer in buffers for size in buffer.sizes),
+            *(n.detail for n in nest.nodes if n.operation == "index"),
+        ]
+        self.sizes = {name: scope.claim(name) for name in _symbols(sizes)}
+        self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
+        self.rows = {
+            axis: scope.claim(_singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
+        }
+        self.vectors = {
+            name: scope.claim("vectors") for name in _symbols(axis.size for axis in nest.lanes if axis.size.atom)
+        }
+        self.reads = self._tensors(node for node in nest.nodes if node.is_load)
+        self.writes = self._tensors(store.place for store in nest.stores)
+        self.flags = {
+            store.buffer: scope.claim(f"SUM_{store.buffer.name.upper()}") for store in sums if not is_summed(store)
+        }
+        numbers = [*(operand for node in nest.nodes if not node.is_host for operand in node.operands)]
+        numbers += [
+            *(node for effect in nest.effects for node in effect.nodes),
+            *(neutral(n) for n in nest.nodes if n.operation in _NEUTRALS),
+        ]
+        self.numbers = {
+            node: scope.claim(noun(node, labels))
+            for node in dict.fromkeys(numbers)
+            if node.is_host and not is_inline(node)
+        }
+        dtypes = [*(node.dtype for node in nest.nodes), *(node.dtype for node in self.numbers)]
+        self.dtypes = {
+            dtype: scope.claim(_constant_name(dtype)) for dtype in dict.fromkeys(dtypes) if dtype.rule != "fixed"
+        }
+
+    def _lane(self, place: int, axis: Axis) -> Lane:
+        suffix = f"_{place + 1}" * bool(place)
+        names = [f"{word}{suffix}" for word in ("column", "COLUMNS", "column_turns", "mask", "inside", "lane")]
+        self.scope.reserve(names[1:3])
+        return Lane(axis, self.scope.claim(names[0]), names[1], names[2], *map(self.scope.claim, names[3:]))
+
+    @cached_property
+    def _places(self) -> dict[Key, list[Node]]:
+        places: dict[Key, list[Node]] = {}
+        for node in (*(node for node in self.nest.nodes if node.is_load), *(store.place for store in self.nest.stores)):
+            places.setdefault(key_of(node.detail), []).append(node)
+        return places
+
+    def _tensors(self, nodes: Iterable[Node]) -> dict[Key, Tensor]:
+        known, found = getattr(self, "reads", {}), {key_of(node.detail): node.detail for node in nodes}
+        return {key: known.get(key) or self._tensor(buffer) for key, buffer in found.items()}
+
+    def _tensor(self, buffer: Buffer) -> Tensor:
+        stem = f"grad_{buffer.name}" if buffer.role == "gradient" else buffer.name
+        walk, strides = "", []
+        for positions in zip(*(node.positions for node in self._places[key_of(buffer)]), strict=True):
+            axes = frozenset[Axis]().union(*(at.axes for at in positions))
+            letter = "c" if axes & set(self.lanes) else "r" if self.outer[-1] in axes else "b"
+            walk += "-" if all(at.constant == 0 for at in positions) else letter
+            named = [self.rows[at.atom] for at in positions if at.atom in self.rows]  # type: ignore[index]
+            word = "column" if letter == "c" and len(walk) == len(buffer.sizes) else next(iter(named), "outer")
+            strides.append("" if buffer.is_dense or walk[-1] == "-" else self.scope.claim(f"{stem}_{word}_stride"))
+        return Tensor(buffer, stem, self.scope.claim(f"{stem}_pointer"), walk, tuple(strides))
+
+    @property
+    def tensors(self) -> dict[Key, Tensor]:
+        return self.reads | self.writes
+
+    @property
+    def checks(self) -> bool:
+        return any(isinstance(effect, Check) for effect in self.nest.effects)
+
+    def keep_used(self, bodies: Iterable[Sequence[str]]) -> None:
+        """Drop what no kernel turned out to need."""
+        used = set(re.findall(r"\w+", "\n".join(line for body in bodies for line in body)))
+        self.sizes = {symbol: name for symbol, name in self.sizes.items() if name in used}
+        self.vectors = {symbol: name for symbol, name in self.vectors.items() if symbol in self.sizes}
+        self.dtypes = {dtype: name for dtype, name in self.dtypes.items() if name in used}
+
+    def signature(self, body: Sequence[str]) -> list[list[str]]:
+        """In groups, each of which starts a line."""
+        used, tensors = set(re.findall(r"\w+", "\n".join(body))), self.tensors.values()
+        pointers = [*(tensor.pointer for tensor in tensors), *["fault_pointer"] * self.checks, *self.numbers.values()]
+        sizes = [self.vectors.get(symbol, name) for symbol, name in self.sizes.items()]
+        counts = ["turns", *(lane.turns for lane in self.lanes.values() if lane.turns in used)]
+        shape = ["ROWS", *(lane.width for lane in self.lanes.values()), "VECTOR", "INDEX"]
+        tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "BY_BITS"]
+        constants = [
+            [*self.dtypes.values(), *self.flags.values()],
+            *([name for name in names if name in used] for names in (shape, tuning)),
+        ]
+        strides = [[stride for stride in tensor.strides if stride] for tensor in tensors]
+        return [
+            pointers,
+            *strides,
+            sizes + counts,
+            *([f"{name}: tl.constexpr" for name in names] for names in constants),
+        ]
+
+
+def is_inline(node: Node) -> bool:
+    """Whether a kernel spells a number out itself."""
+    return node.operation in ("constant", "index") or (
+        node.operation == "cast" and node.operands[0].operation == "index"
+    )
+
+
+def _symbols(sizes: Iterable[Index]) -> list[str]:
+    return list(dict.fromkeys(atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)))
+
+
+def _singular(axis: Axis, otherwise: str) -> str:
+    match = isinstance(axis.size.atom, Symbol) and re.fullmatch(
+        r"(\w{2,}?)(?:(?<=ch|ss)es|s)(_\d+)?", axis.size.atom.name
+    )
+    return match[1] + (match[2] or "") if match and match[1] != "column" else otherwise
+
+
+def _constant_name(dtype: Dtype) -> str:
+    return f"{'_'.join(sorted(dtype.arguments)[:2]).upper() or 'DEFAULT'}_{'TYPE' if dtype.rule == 'held' else 'DTYPE'}"

@@ -1,0 +1,190 @@
+"""What reads a whole row, in Triton: at once, or chunk by chunk.
+
+Threads meet only at a barrier, and nothing is loaded while they wait there. So on a chip that keeps a tile in the
+registers of its threads, each thread reduces its own elements of a long row until the row ends.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from opgen.backends.triton.parameters import neutral
+from opgen.backends.triton.values import Values
+from opgen.ir import shifts
+from opgen.ir.dtypes import Kind
+from opgen.ir.node import Node
+from opgen.ir.printer import UNARY, Code, literal
+from opgen.schedule.loops import Loop
+
+_FUNCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
+_ALONG_ROW = "tl.{}({}, axis=1)[:, None]"
+_WITHIN_THREAD = "tl.{}({}, axis=0)"
+_STEPS = {
+    "sum": "{0} + {1}",
+    "prod": "{0} * {1}",
+    "amax": "tl.where(({1} > {0}) | ({1} != {1}), {1}, {0})",
+    "amin": "tl.where(({1} < {0}) | ({1} != {1}), {1}, {0})",
+}
+
+
+@dataclass
+class LoopLines:
+    before: list[str] = field(default_factory=list)
+    body: list[str] = field(default_factory=list)
+    after: list[str] = field(default_factory=list)
+
+
+class Reductions:
+    def __init__(self, values: Values, roots: Sequence[Node], by_thread: bool) -> None:
+        self.values, self.namer, self.roots, self.by_thread = values, values.namer, roots, by_thread
+        self._companions: dict[tuple[Node, str], str] = {}
+
+    def _companion(self, node: Node, suffix: str) -> str:
+        """The name of a variable that goes with a reduction, the same each time that it is asked for."""
+        if (node, suffix) not in self._companions:
+            self._companions[node, suffix] = self.namer.scope.claim(f"{self._own(node)}_{suffix}")
+        return self._companions[node, suffix]
+
+    def _own(self, node: Node) -> str:
+        if (node, "") not in self._companions:
+            self._companions[node, ""] = self.namer.word(node)
+        return self._companions[node, ""]
+
+    def _named(self, node: Node) -> str:
+        self.namer.codes[node] = Code(self._own(node))
+        return self._own(node)
+
+    def _padded(self, node: Node, mask: str) -> str:
+        """Padding becomes the neutral value here, since not every vendor's `tl.load` honours `other`."""
+        operand = (
+            self.values.tensor(node.operands[0]) if node.operands[0].is_constant else self.values.code(node.operands[0])
+        )
+        return f"tl.where({mask}, {operand.text}, {self.values.code(neutral(node)).text})"
+
+    def _across(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
+        """`form` takes Triton's name for the reduction, and the values."""
+        if node.operation == "prod":
+            return [f"{name} = tl.reduce({lanes}, 1, maths.multiply)[:, None]"]
+        if node.operation == "sum" or Kind.FLOAT not in node.dtype.kind or shifts.may_drop_nan(node, self.roots):
+            return [f"{name} = {form.format(_FUNCTIONS[node.operation], lanes)}"]
+        lines, function = [], _FUNCTIONS[node.operation]
+        if not lanes.isidentifier():
+            lines, lanes = [f"{self._companion(node, 'lanes')} = {lanes}"], self._companion(node, "lanes")
+        nans = form.format("sum", f"tl.where({lanes} != {lanes}, {lanes}, 0)")
+        return [*lines, f"{name} = {form.format(function, lanes)} + {nans}  # tl.{function} drops NaN"]
+
+    def at_once(self, node: Node, mask: str, is_folded: bool) -> list[str]:
+        padded = self._padded(node, mask) if node.operation != "top" else ""
+        if node.operation == "cumsum":
+            return [f"{self._named(node)} = tl.cumsum({padded}, axis=1)"]
+        if node.operation == "top":
+            places = self.values.parameters.lanes[node.detail.place]
+            operands = [
+                self._keys(node),
+                self.values.axes[node.detail.axis],
+                mask,
+                self._count(node),
+                "ROWS",
+                places.width,
+            ]
+            return [f"{self._named(node)} = ranking.top({', '.join(operands)})"]
+        return self._across(node, padded, self._named(node), "threads.row_{}({}, FOLDS)" if is_folded else _ALONG_ROW)
+
+    def _keys(self, node: Node) -> str:
+        return f"ranking.keys_of({self.values.tensor(node.operands[0]).text}, {node.detail.largest})"
+
+    def _count(self, node: Node) -> str:
+        return self.values.position(node.detail.place.size).text
+
+    def _start(self, node: Node, name: str, width: str) -> str:
+        dtype, start = self.values.dtype(node.dtype), neutral(node)
+        if start.is_constant and start.dtype.rule == "fixed":
+            return f"{name} = tl.full([ROWS, {width}], {literal(start.detail).text}, {dtype})"
+        return f"{name} = tl.zeros([ROWS, {width}], {dtype}) + {self.values.code(start).text}"
+
+    def scan(self, node: Node, mask: str, lines: LoopLines) -> None:
+        """One chunk of a running sum."""
+        carried, chunk = self.namer.scope.claim("carried"), self.namer.scope.claim("chunk")
+        lines.before.append(self._start(node, carried, "1"))
+        lines.body.append(f"{chunk} = {self._padded(node, mask)}")
+        lines.body.append(f"{self.namer.name(node)} = {carried} + tl.cumsum({chunk}, axis=1)")
+        lines.body.append(f"{carried} += tl.sum({chunk}, axis=1)[:, None]")
+
+    def serially(self, node: Node, width: str, lines: LoopLines) -> None:
+        name, operand = self.namer.word(node), self.values.code(node.operands[0])
+        lines.before.append(self._start(node, name, width))
+        if node.operation in ("amax", "amin") and not operand.text.isidentifier():
+            lines.body.append(
+                f"{(term := self.namer.scope.claim('term'))} = {self.values.tensor(node.operands[0]).text}"
+            )
+            operand = Code(term)
+        lines.body.append(f"{name} = {_STEPS[node.operation].format(name, operand.within(UNARY))}")
+        self.namer.codes.maps[1][node] = Code(name)
+
+    def accumulate(self, node: Node, loop: Loop, mask: str, lines: LoopLines) -> None:
+        """The node has its value once the loop has ended. A maximum that sums wait for has one in each turn too."""
+        if node.operation == "top":
+            self._top(node, mask, lines)
+        elif node in loop.running:
+            self._running_sum(node, loop.running[node], mask, lines)
+        elif node in loop.running.values():
+            self._running_maximum(node, mask, lines)
+        else:
+            self._lane_by_lane(node, mask, lines)
+        self.namer.codes.maps[1][node] = Code(self._own(node))
+
+    def _top(self, node: Node, mask: str, lines: LoopLines) -> None:
+        keys, places = self._companion(node, "keys"), self._companion(node, "places")
+        shape = f"[ROWS, {self.values.parameters.lanes[node.detail.place].width}]"
+        lines.before.append(f"{keys}, {places} = tl.zeros({shape}, tl.int64), tl.full({shape}, 0x7FFFFFFF, tl.int32)")
+        chunk = [
+            self._keys(node),
+            f"start + {self.values.parameters.lanes[node.detail.axis].lane}",
+            mask,
+            self._count(node),
+        ]
+        lines.body.append(f"{keys}, {places} = ranking.merge_top({keys}, {places}, {', '.join(chunk)})")
+        lines.after.append(f"{self._own(node)} = {places}.to(tl.int64)")
+
+    def _lane_by_lane(self, node: Node, mask: str, lines: LoopLines) -> str:
+        """The lanes meet only once, after the loop, since that is the slow part."""
+        lanes, chunk = self._companion(node, "threads" if self.by_thread else "lanes"), self._companion(node, "chunk")
+        padded = self._padded(node, mask)
+        width = "THREADS" if self.by_thread else self.values.parameters.lanes[node.detail].width
+        lines.before.append(self._start(node, lanes, width))
+        if node.operation == "sum":
+            lines.body.append(f"{lanes} += {_WITHIN_THREAD.format('sum', padded) if self.by_thread else padded}")
+        else:
+            lines.body += (
+                self._across(node, padded, chunk, _WITHIN_THREAD) if self.by_thread else [f"{chunk} = {padded}"]
+            )
+            lines.body.append(f"{lanes} = {_STEPS[node.operation].format(lanes, chunk)}")
+        lines.after += self._across(node, lanes, self._own(node), _ALONG_ROW)
+        return lanes
+
+    def _running_maximum(self, node: Node, mask: str, lines: LoopLines) -> None:
+        name, earlier, rescale = self._own(node), self._companion(node, "earlier"), self._companion(node, "rescale")
+        if self.by_thread:
+            lines.body.append(f"{earlier} = {self._companion(node, 'threads')}")
+            so_far = self._lane_by_lane(node, mask, lines)
+            # A row of nothing but -inf gives NaN here, as it does when it is read at once.
+            lines.after.append(f"{rescale} = tl.exp({so_far} - {name})")
+        else:
+            so_far, chunk = self._companion(node, "so_far"), self._companion(node, "chunk")
+            lines.before.append(self._start(node, so_far, "1"))
+            lines.body += [*self._across(node, self._padded(node, mask), chunk, _ALONG_ROW), f"{earlier} = {so_far}"]
+            lines.body.append(f"{so_far} = {_STEPS['amax'].format(earlier, chunk)}")
+            lines.after.append(f"{name} = {so_far}")
+        # Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums.
+        lines.body.append(f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})')
+        lines.body.append(f"{rescale} = tl.exp({earlier} - {name})")
+
+    def _running_sum(self, node: Node, maximum: Node, mask: str, lines: LoopLines) -> None:
+        name, rescale = self._own(node), self._companion(maximum, "rescale")
+        total = self._companion(node, "threads") if self.by_thread else name
+        chunk = (_WITHIN_THREAD if self.by_thread else _ALONG_ROW).format("sum", self._padded(node, mask))
+        lines.before.append(self._start(node, total, "THREADS" if self.by_thread else "1"))
+        lines.body.append(f"{total} = {total} * {rescale} + {chunk}")
+        if self.by_thread:
+            lines.after.append(f"{name} = {_ALONG_ROW.format('sum', f'{total} * {rescale}')}")
+        else:
+            lines.after.append(f'{name} = tl.where({self._own(maximum)} == float("-inf"), float("nan"), {name})')

@@ -1,0 +1,235 @@
+"""Single values in Triton: arithmetic, casts, and the address and mask of each access."""
+
+import math
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import reduce
+
+from opgen.backends.triton.parameters import Parameters, Tensor, key_of
+from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
+from opgen.ir.index import ZERO, Axis, Index, Loaded, Symbol, index, is_nonnegative, spell
+from opgen.ir.node import COMPARISONS, Labels, Node
+from opgen.ir.printer import AND, ATOM, COMPARISON, OPERATORS, PRODUCT, SUM, Code, Namer, formatted, infix, literal
+
+FLOAT32_LARGEST = 3.4028234663852886e38
+_FLOAT32_SMALLEST_NORMAL = 2.0**-126
+_NAMES = {"bool": "int1", "float8_e4m3fn": "float8e4nv", "float8_e5m2": "float8e5"}
+_HELPERS = ("floor_divide", "remainder", "exact_divide", "shift_left", "shift_right")
+FORMS = {
+    **{
+        name: f"tl.{name}({{}})"
+        for name in ("abs", "exp", "log", "sqrt", "rsqrt", "sin", "cos", "erf", "floor", "ceil")
+    },
+    **{name: f"maths.{name}({{}}, {{}})" for name in _HELPERS},
+    "exact_power": "maths.exact_power({}, {}, {})",
+    "negate": "-{}",
+    "opposite": "~{}",
+    "where": "tl.where({}, {}, {})",
+}
+AVAILABLE = {*OPERATORS, *FORMS}
+
+
+class Values:
+    def __init__(self, parameters: Parameters, labels: Labels) -> None:
+        self.parameters = parameters
+        self.namer = Namer(deepcopy(parameters.scope), labels)
+        self.forms = dict(FORMS)
+        self.axes = {axis: lane.column for axis, lane in parameters.lanes.items()} | parameters.rows
+        self.moving: Axis | None = None  # the lane whose positions are `start + lane`
+        self._row_pointers: dict[str, str] = {}
+
+    def dtype(self, dtype: Dtype) -> str:
+        return self.parameters.dtypes.get(dtype) or f"tl.{_NAMES.get(dtype.name, dtype.name)}"
+
+    def position(self, value: Index, in_address: bool = False) -> Code:
+        def atom(item: Symbol | Axis | Loaded) -> str:
+            if isinstance(item, Loaded):
+                return self.tensor(item.node).within(ATOM) + ".to(INDEX)" * in_address
+            if isinstance(item, Symbol):
+                return self.parameters.sizes[item.name]
+            return f"(start + {self.parameters.lanes[item].lane})" if item == self.moving else self.axes[item]
+
+        is_atom = isinstance(value.atom, Symbol | Axis | Loaded) or (value.constant or 0) >= 0 == len(value.atoms)
+        return Code(
+            spell(value, atom, "tl.minimum"),
+            ATOM if is_atom else PRODUCT if len(value.terms) == 1 and value.terms[0][1] > 0 else SUM,
+        )
+
+    def code(self, node: Node) -> Code:
+        """It may be a plain number."""
+        if node in self.namer.codes:
+            return self.namer.codes[node]
+        if node in self.parameters.numbers:
+            return Code(self.parameters.numbers[node])
+        if not node.is_constant:
+            return self._size(node.operands[0] if node.operation == "cast" else node, node.dtype)
+        value = node.detail
+        # Triton would make a constant outside float32's normal range float64, and with it everything that it meets.
+        if node.dtype.is_floating and abs(value) > FLOAT32_LARGEST:
+            return literal(value * math.inf)
+        is_plain = node.dtype in (INT32, INT64) or 0 <= value < 128
+        if (
+            (0 < abs(value) < _FLOAT32_SMALLEST_NORMAL)
+            if node.dtype.is_floating
+            else not is_plain or abs(value) >= 2**31
+        ):
+            return self._typed(node)
+        return literal(value)
+
+    def tensor(self, node: Node) -> Code:
+        """For a function that takes no plain number."""
+        return self._typed(node) if node.is_constant else self.code(node)
+
+    def _typed(self, node: Node) -> Code:
+        value, dtype = node.detail, self.dtype(node.dtype)
+        if node.dtype.is_floating or node.dtype in (BOOL, INT64):
+            value = value * math.inf if node.dtype.is_floating and abs(value) > FLOAT32_LARGEST else value
+            return Code(f"tl.full([], {literal(value + 0).text}, {dtype})")
+        return Code(f"tl.full([], {value}, tl.int64).to({dtype})")
+
+    def _size(self, node: Node, dtype: Dtype) -> Code:
+        code = self.position(node.detail)
+        if not node.axes and not node.operands:
+            return Code(f"tl.full([], {code.text}, {self.dtype(dtype)})")
+        return Code(f"{code.within(ATOM)}.to({self.dtype(dtype)})")
+
+    def computed(self, node: Node) -> Code:
+        operation, operands = node.operation, node.operands
+        if operation == "cast":
+            return (
+                self._size(operands[0], node.dtype)
+                if operands[0].operation == "index" and operands[0] not in self.namer.codes
+                else self.cast(operands[0], node.dtype)
+            )
+        if operation in OPERATORS:
+            left, right = (self._operand(node, item, other) for item, other in (operands, operands[::-1]))
+            if operation == "less" and left.text == "-1":
+                return infix(right, ">=", COMPARISON, Code("0"))
+            return infix(left, *OPERATORS[operation], right)
+        if operation == "negate" and node.dtype.kind is not Kind.INTEGER:
+            # Triton 3.0 computes `-x` as `0 - x`, which loses the sign of zero.
+            minus = (
+                Code("-1.0")
+                if node.dtype.is_floating
+                else Code(f"tl.full([], -1, tl.int64).to({self.dtype(node.dtype)})")
+            )
+            return infix(minus, "*", PRODUCT, self.code(operands[0]))
+        if operation == "where":
+            takes_number = node.dtype is FLOAT32 or not all(item.is_constant for item in operands[1:])
+            spelt = self.code if takes_number and node.dtype is not BOOL else self.tensor
+            return formatted(self.forms[operation], [self.code(operands[0]), *map(spelt, operands[1:])])
+        return formatted(self.forms[operation], list(map(self.tensor, operands)))
+
+    def _operand(self, node: Node, operand: Node, other: Node) -> Code:
+        """Triton promotes an integer that meets a floating tensor, and compares positions in any width."""
+        is_size = operand.operation == "index" or (
+            operand.operation == "cast" and operand.operands[0].operation == "index"
+        )
+        is_alone = other.is_constant or other.operation == "index"
+        if operand in self.namer.codes or not is_size:
+            return self.code(operand)
+        if (
+            node.operation in COMPARISONS
+            and operand.operation == "index"
+            and (operand.axes or other.axes or not is_alone)
+        ):
+            return self.position(operand.detail)
+        if node.operation == "divide" and operand is node.operands[1] and not other.is_host:
+            return self.position(operand.operands[0].detail)
+        return self.code(operand)
+
+    def cast(self, operand: Node, dtype: Dtype) -> Code:
+        code = self.tensor(operand)
+        is_wide = dtype in (FLOAT32, INT32, INT64) or dtype.rule == "held"
+        if (
+            is_wide and not (operand.dtype.name.startswith("float8") and dtype is not FLOAT32)
+        ) or Kind.FLOAT not in operand.dtype.kind | dtype.kind:
+            return Code(f"{code.within(ATOM)}.to({self.dtype(dtype)})")
+        return Code(f"maths.converted({code.text}, {self.dtype(dtype)}, BY_BITS)")
+
+    def bounds(self, place: Node) -> list[Code]:
+        """The tests that keep an access inside its tensor, less those that are sure to hold."""
+        tests = []
+        for at, size in zip(place.positions, place.detail.sizes, strict=True):
+            code = self.position(at)
+            tests += [] if is_nonnegative(at) else [infix(code, ">=", COMPARISON, Code("0"))]
+            tests += [] if is_nonnegative(size - 1 - at) else [infix(code, "<", COMPARISON, self.position(size))]
+        return tests
+
+    def row_pointer(self, place: Node, inner: frozenset[Axis]) -> list[str]:
+        """Names the part of an address that all of a row shares, unless it has a name."""
+        tensor = self.parameters.tensors[key_of(place.detail)]
+        start, rest = self._parts(tensor, place.positions, inner)
+        if start == tensor.pointer or not rest or start in self._row_pointers or tensor.buffer.role == "gradient":
+            return []
+        self._row_pointers[start] = self.namer.scope.claim(f"{tensor.stem}_row")
+        return [f"{self._row_pointers[start]} = {start}"]
+
+    def address(self, place: Node, inner: frozenset[Axis]) -> str:
+        start, rest = self._parts(self.parameters.tensors[key_of(place.detail)], place.positions, inner)
+        return " + ".join([self._row_pointers.get(start, start), *rest])
+
+    def _parts(self, tensor: Tensor, positions: Sequence[Index], inner: frozenset[Axis]) -> tuple[str, list[str]]:
+        """The pointer with the dimensions that no inner axis walks, and the terms of the others."""
+        cut = next((place for place, at in enumerate(positions) if at.axes & inner), len(positions))
+        if tensor.buffer.is_dense:
+            sizes = tensor.buffer.sizes
+            before = self.offset([*positions[:cut], *[ZERO] * (len(sizes) - cut)], sizes)
+            if cut == len(sizes) - 1:
+                return " + ".join([tensor.pointer, *before]), self._along(positions[-1], "")
+            return " + ".join([tensor.pointer, *before]), self.offset(positions[cut:], sizes[cut:])
+        scaled = len(positions) - 1 if tensor.walk.endswith("c") and self.parameters.vectors else 0
+
+        def terms(places: range) -> list[str]:
+            steps = [
+                self._term(positions[at], tensor.strides[at]) for at in places if at < scaled and positions[at] != ZERO
+            ]
+            counted = (
+                [f"{Code(' + '.join(steps), SUM if len(steps) > 1 else PRODUCT).within(PRODUCT)} * VECTOR"]
+                if steps
+                else []
+            )
+            return counted + [
+                term for at in places if at >= scaled for term in self._along(positions[at], tensor.strides[at])
+            ]
+
+        return " + ".join([tensor.pointer, *terms(range(cut))]), terms(range(cut, len(positions)))
+
+    def offset(self, positions: Sequence[Index], sizes: Sequence[Index]) -> list[str]:
+        """Into a dense tensor. It is empty for 0."""
+        total: Code | None = None
+        for at, size in zip(positions, sizes, strict=True):
+            if total and size.constant != 1:
+                total = infix(total, "*", PRODUCT, self.position(size))
+            if at != ZERO:
+                total = infix(total, "+", SUM, self._wide(at)) if total else self._wide(at)
+        return [total.within(SUM + (" + " in total.text and total.precedence == SUM))] if total else []
+
+    def _wide(self, at: Index) -> Code:
+        code = self.position(at, in_address=True)
+        return (
+            code
+            if at.axes or any(isinstance(atom, Loaded) for atom in at.atoms)
+            else Code(f"tl.full([], {code.text}, INDEX)")
+        )
+
+    def _term(self, at: Index, stride: str) -> str:
+        return f"{self._wide(at).within(PRODUCT)} * {stride}" if stride else self._wide(at).within(SUM)
+
+    def _along(self, at: Index, stride: str) -> list[str]:
+        """Added last, the lane is a constant of the load's instruction."""
+        if self.moving and self.moving not in (rest := at - self.moving).axes:
+            start = (
+                Code("start") if rest == ZERO else infix(self.position(rest, in_address=True), "+", SUM, Code("start"))
+            )
+            times = f" * {stride}" * bool(stride)
+            return [start.within(PRODUCT) + times, self.parameters.lanes[self.moving].lane + times]
+        return [] if at == ZERO else [self._term(at, stride)]
+
+    def place_along(self, axes: Sequence[Axis]) -> str:
+        """The offset of each position along these axes, if they all lay densely."""
+        return " + ".join(self.offset(list(map(index, axes)), [axis.size for axis in axes]))
+
+
+def conjunction(tests: Sequence[Code]) -> Code:
+    return reduce(lambda left, right: infix(left, "&", AND, right), tests)

@@ -1,0 +1,90 @@
+"""What `tensors` says of a tensor, as in `float[..., heads, 2*half]`."""
+
+import ast
+import re
+from collections.abc import Iterable, Mapping
+
+from opgen.errors import TextError, unknown
+from opgen.ir.dtypes import Dtype, Kind, fixed, of_argument
+from opgen.ir.index import Index, Symbol, index
+from opgen.naming import DTYPE_ALIASES, DTYPES, check_argument_name
+
+HIGHEST_RANK = 8
+
+_KINDS = {"float": Kind.FLOAT, "int": Kind.INTEGER, "any": Kind.ANY}
+
+
+class Declaration:
+    def __init__(self, text: str, dtype: str, sizes: tuple[Index, ...], has_leading: bool) -> None:
+        """`dtype` is a dtype's name, or one of `_KINDS`."""
+        self.text, self.dtype, self.sizes, self.has_leading = text, dtype, sizes, has_leading
+
+    def dtype_of(self, name: str) -> Dtype:
+        return of_argument(name, _KINDS[self.dtype]) if self.dtype in _KINDS else fixed(self.dtype)
+
+    @property
+    def symbols(self) -> list[str]:
+        return [atom.name for size in self.sizes for atom in size.atoms if isinstance(atom, Symbol)]
+
+
+def parse_declaration(text: str) -> Declaration:
+    match = re.fullmatch(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*", text)
+    if not match:
+        raise TextError("write a dtype and then the sizes, as in `float[tokens, width]`, `int[...]` or `float32[]`")
+    word = match[1].lower().removeprefix("torch.")
+    dtype = word if word in _KINDS else DTYPE_ALIASES.get(word, word)
+    if dtype not in (*_KINDS, *DTYPES):
+        raise TextError(unknown("dtype", word, [*_KINDS, *DTYPES]), match.start(1))
+    # jaxtyping parts its sizes with spaces.
+    pattern = r"[^,]+" if "," in match[2] or re.search(r"\s[*+]|[*+]\s", match[2]) else r"\S+"
+    parts = [part for part in re.finditer(pattern, match[2]) if part[0].strip()]
+    has_leading = bool(parts) and parts[0][0].strip() == "..."
+    if len(parts) > HIGHEST_RANK:
+        raise TextError(f"the limit is {HIGHEST_RANK} dimensions", match.start(2))
+    sizes = []
+    for part in parts[has_leading:]:
+        try:
+            sizes.append(parse_size(part[0]))
+        except ValueError as error:
+            raise TextError(str(error), match.start(2) + part.end() - len(part[0].lstrip())) from None
+    return Declaration(" ".join(text.split()), dtype, tuple(sizes), has_leading)
+
+
+def parse_size(text: str) -> Index:
+    """Names and whole numbers, added and multiplied."""
+
+    def size(node: ast.expr) -> Index:
+        match node:
+            case ast.Constant(value=int() as number):
+                return index(number)
+            case ast.Name(id=name):
+                return index(Symbol(check_argument_name(name)))
+            case ast.BinOp(left=left, op=ast.Add() | ast.Mult() as symbol, right=right):
+                return size(left) + size(right) if isinstance(symbol, ast.Add) else size(left) * size(right)
+        raise SyntaxError
+
+    if text.strip() == "...":
+        raise ValueError("`...` stands for leading dimensions, so it comes first")
+    try:
+        return size(ast.parse(text.strip()[:80], mode="eval").body)
+    except SyntaxError:
+        raise ValueError(f"`{text.strip()}` is no size; write a name, a number, or such as `2*half`") from None
+
+
+def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str, tuple[str, int, Index, Index]]:
+    """How a call finds each named size: a tensor and its dimension from the end, what to subtract, what to divide by."""
+    known, solved = set(given), {}
+    dimensions = [
+        (name, place, size)
+        for name, item in declared.items()
+        for place, size in enumerate(item.sizes, -len(item.sizes))
+    ]
+    for name, place, size in sorted(dimensions, key=lambda item: item[2].atom is None) * 2:
+        unknowns = [atom for atom in size.atoms if isinstance(atom, Symbol) and atom.name not in known]
+        if len(unknowns) == 1 and not any(monomial.count(unknowns[0]) > 1 for monomial, _ in size.terms):
+            rest = size.replace(lambda atom, unknown=unknowns[0]: index(0) if atom == unknown else None)  # type: ignore[misc]
+            solved[unknowns[0].name] = name, place, rest, (size - rest) // unknowns[0]
+            known.add(unknowns[0].name)
+    if missing := [name for item in declared.values() for name in item.symbols if name not in known]:
+        raise ValueError(f"no dimension in `tensors` shows the size `{missing[0]}`; give it one, or an `int` argument")
+    return solved

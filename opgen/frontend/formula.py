@@ -1,0 +1,264 @@
+"""A formula's text, interpreted for each choice of the arguments that it branches on."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache, cached_property, partial
+
+from opgen.errors import TextError, unknown
+from opgen.frontend.declarations import Declaration, parse_declaration, solve
+from opgen.frontend.interpreter import Interpreter
+from opgen.frontend.numbers import describe, number
+from opgen.frontend.source import Text
+from opgen.frontend.trace import Assumptions, Restart, Trace
+from opgen.frontend.value import FormulaError, Strength, Value
+from opgen.frontend.variant import Run, Variant, tracing
+from opgen.frontend.views import refreshed, whole_rows
+from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Kind, fixed
+from opgen.ir.index import Index, Symbol
+from opgen.ir.node import parameter, position
+from opgen.naming import DTYPES, check_argument_name
+
+MOST_VARIANTS = 16
+_NUMBERS = {"float": FLOAT64, "int": INT64, "bool": BOOL}
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: str  # `tensor`, `float`, `int`, `bool` or `other`
+    is_optional: bool = False
+
+
+class Formula:
+    def __init__(
+        self,
+        text: str,
+        parameters: Mapping[str, Parameter],
+        declared: Mapping[str, Declaration],
+        variants: tuple[Variant, ...],
+    ) -> None:
+        """`parameters` are those that it reads, in the schema's order."""
+        self.text, self.parameters, self.declared, self.variants = text, parameters, declared, variants
+        self.written = variants[0].all_written
+
+    @property
+    def tensors(self) -> tuple[str, ...]:
+        return tuple(name for name, item in self.parameters.items() if item.kind == "tensor")
+
+    @property
+    def scalars(self) -> tuple[str, ...]:
+        return tuple(name for name in self.parameters if name not in self.tensors)
+
+    @property
+    def result_count(self) -> int:
+        return len(self.variants[0].results)
+
+    @cached_property
+    def deciding(self) -> tuple[str, ...]:
+        """The arguments, tensors aside, that a shape or a branch depends on."""
+        found = {name.rstrip("?") for variant in self.variants for name in (*variant.choices, *variant.size_parameters)}
+        return tuple(name for name in self.scalars if name in found)
+
+    @cached_property
+    def reach(self) -> dict[str, list[int]]:
+        """The outputs that a tensor's gradient may come from, for each that lacks it from some."""
+        outputs = range(self.result_count + len(self.written))
+        found = {
+            name: [at for at in outputs if any(at in item.reach.get(name, ()) for item in self.variants)]
+            for name in self.tensors
+        }
+        may_have = [
+            name
+            for name in self.tensors
+            if any(name in item.tensors and item.tensors[name].is_leaf for item in self.variants)
+        ]
+        return {name: found[name] for name in may_have if len(found[name]) < len(outputs)}
+
+    @cached_property
+    def named_dtypes(self) -> list[str]:
+        """Those of its tensors and results that are the same in every call."""
+        values = [value for variant in self.variants for value in (*variant.tensors.values(), *variant.results)]
+        return sorted({value.dtype.name for value in values if value.dtype.rule == "fixed"})
+
+    @cached_property
+    def rounds_once(self) -> bool:
+        """Whether no cast narrows a value on its way to a result."""
+        casts = (node for variant in self.variants for node in variant.forward.nodes if node.operation == "cast")
+        used = {operand for variant in self.variants for node in variant.forward.nodes for operand in node.operands}
+        return not any(
+            Kind.FLOAT in node.dtype.kind
+            and node.dtype not in (FLOAT32, FLOAT64)
+            and node.dtype.rule != "held"
+            and node in used
+            for node in casts
+        )
+
+    def solved(self, variant: Variant) -> dict[str, tuple[str, int, Index, Index]]:
+        return solve(
+            {name: self.declared[name] for name in variant.tensors if name in self.declared}, variant.size_parameters
+        )
+
+
+@dataclass(frozen=True)
+class Options:
+    is_partial: bool = False  # whether it may leave out the calls that lack an optional argument
+    is_trusted: bool = False  # whether it is opgen's own text
+    folds: int = 3
+
+
+@dataclass
+class _Fork(Exception):
+    name: str
+
+
+@dataclass
+class _Reader:
+    text: Text
+    parameters: Mapping[str, Parameter] | None
+    declared: Mapping[str, Declaration]
+    options: Options
+    sizes: set[str] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.sizes = {name for item in self.declared.values() for name in item.symbols}
+
+    def settle(self, choices: dict[str, bool]) -> Run:
+        given = self.parameters or dict.fromkeys(self.declared, Parameter("tensor"))
+        present = [name for name, item in given.items() if item.kind == "tensor" and choices.get(f"{name}?", True)]
+        used = [name for name in present if name in self.text.names or name in self.declared]
+        assumptions = Assumptions(choices, dict.fromkeys(used, Kind.ANY))
+        while True:
+            try:
+                return self.run(assumptions)
+            except Restart:
+                continue
+
+    def run(self, assumptions: Assumptions, is_functional: bool = False) -> Run:
+        trace = Trace(
+            assumptions, self.declared, self.text, [*(self.parameters or ()), *self.sizes], self.options.folds
+        )
+        trace.is_functional = is_functional
+        trace.parameters += [name for name in self.parameters or () if name in self.sizes]
+        interpreter = Interpreter(
+            self.text, partial(self._argument, trace), partial(_decide, trace), self.options.is_trusted
+        )
+        with tracing(trace):
+            results = []
+            for item, place in interpreter.run():
+                try:
+                    results.append(_result(item))
+                except FormulaError as error:
+                    raise self.text.error(str(error), place) from None
+        run = Run(trace, tuple(results))
+        if not results and not run.written:
+            raise self.text.error("a formula ends with its result, an expression", interpreter.last)
+        return run
+
+    def _argument(self, trace: Trace, name: str) -> object:
+        given = (self.parameters or {}).get(name)
+        if given and given.is_optional and not _choice(trace, f"{name}?"):
+            return None
+        if name in trace.tensors:
+            return trace.tensors[name]
+        if name in self.sizes:
+            return number(position(Symbol(name)))
+        if given and given.kind in _NUMBERS:
+            return number(parameter(name, _NUMBERS[given.kind]))
+        if given:
+            raise FormulaError(f"a formula reads tensors, numbers and `bool` arguments, and `{name}` is none of them")
+        if name in DTYPES and name != "bool":
+            return fixed(name)
+        if self.parameters is not None:
+            literal = f'unknown name `{name}`; write `float("{name}")`'
+            raise FormulaError(
+                literal
+                if name in ("inf", "nan")
+                else unknown("name", name, {*self.parameters, *self.text.names} - {name})
+            )
+        try:
+            return trace.add_tensor(check_argument_name(name))
+        except ValueError as error:
+            raise FormulaError(str(error)) from None
+
+
+def _choice(trace: Trace, name: str) -> bool:
+    if name not in trace.assumptions.choices:
+        raise _Fork(name)
+    return trace.assumptions.choices[name]
+
+
+def _decide(trace: Trace, value: Value) -> bool:
+    if value.node.operation != "parameter" or value.dtype is not BOOL:
+        raise FormulaError(
+            "`if` tests a `bool` argument or `is None`; for any other choice, write `where(condition, a, b)`"
+        )
+    return _choice(trace, value.node.detail)
+
+
+def _result(item: object) -> Value:
+    if not isinstance(item, Value) or item.strength is Strength.NUMBER:
+        raise FormulaError(f"a result must depend on a tensor, and this is {describe(item)}")
+    return whole_rows(refreshed(item))
+
+
+def parse_formula(
+    text: str,
+    parameters: Mapping[str, Parameter] | None = None,
+    declared: Mapping[str, Declaration] | None = None,
+    options: Options | None = None,
+) -> Formula:
+    """Without `parameters`, the declared names and then the free ones are tensors, in order of first use."""
+    reader = _Reader(Text(text), parameters, declared or {}, options or Options())
+    optional = [name for name, item in (parameters or {}).items() if item.is_optional and name in reader.text.names]
+    runs, waiting = list[Run](), [dict[str, bool]()]
+    while waiting:
+        choices = waiting.pop()
+        try:
+            if undecided := [f"{name}?" for name in optional if f"{name}?" not in choices]:
+                raise _Fork(undecided[0])
+            runs.append(reader.settle(choices))
+        except _Fork as fork:
+            waiting += [choices | {fork.name: False}, choices | {fork.name: True}]
+            if len(runs) + len(waiting) > MOST_VARIANTS:
+                raise TextError(
+                    f"its optional and `bool` arguments make more than the limit of {MOST_VARIANTS} cases"
+                ) from None
+        except TextError as error:
+            absent = [name for name in optional if not choices[f"{name}?"]]
+            if not (absent and reader.options.is_partial):
+                note = f" (when `{absent[0]}` is None; test it with `if {absent[0]} is not None:`)" if absent else ""
+                raise TextError(f"{error}{note}", error.offset) from None
+    return _formula(text, reader, runs)
+
+
+@cache
+def own_formula(text: str, folds: int = 3, **kinds: str) -> Formula:
+    """One of opgen's, with the kind of each number and the declaration of each tensor."""
+    declared = {name: parse_declaration(kind) for name, kind in kinds.items() if kind not in _NUMBERS}
+    parameters = {name: Parameter("tensor" if name in declared else kind) for name, kind in kinds.items()}
+    return parse_formula(text.strip(), parameters, declared, Options(is_trusted=True, folds=folds))
+
+
+def _formula(text: str, reader: _Reader, runs: list[Run]) -> Formula:
+    last = reader.text.statements[-1]
+    if len({len(run.results) for run in runs}) > 1:
+        raise reader.text.error("every branch must give as many results", last)
+    given = reader.parameters or dict.fromkeys(runs[0].trace.tensors, Parameter("tensor"))
+    for name, item in given.items():
+        if (
+            item.kind == "tensor"
+            and name not in reader.text.names
+            and not (item.is_optional and reader.options.is_partial)
+        ):
+            raise reader.text.error(f"the argument `{name}` does not reach the result", last)
+    used = {name: item for name, item in given.items() if name in reader.text.names | reader.sizes}
+    if not any(run.trace.tensors for run in runs):
+        raise reader.text.error("a result must depend on a tensor", last)
+    written = tuple(name for name in used if any(name in run.written for run in runs))
+    variants = (Variant(run, partial(reader.run, run.trace.assumptions, is_functional=True), written) for run in runs)
+    formula = Formula(text.strip(), used, reader.declared, tuple(variants))
+    try:
+        for variant in formula.variants:
+            formula.solved(variant)
+    except ValueError as error:
+        raise TextError(str(error)) from None
+    return formula

@@ -1,0 +1,201 @@
+"""The functions and methods that a formula may call, under torch's names and with torch's parameters."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from opgen.frontend import indexing, pointwise, reductions, shapes, writes
+from opgen.frontend.numbers import lift, number, place_of, tensor
+from opgen.frontend.pointwise import operate
+from opgen.frontend.value import FormulaError, Operand, Strength, Value
+from opgen.frontend.views import copied
+from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Dtype, fixed
+from opgen.ir.node import apply, cast, make
+from opgen.ir.simplify import fold
+from opgen.naming import words
+
+Function = Callable[..., Any]
+
+
+def _unary(operation: str, input: object) -> Operand:
+    return operate(operation, input)
+
+
+def _binary(operation: str, input: object, other: object) -> Operand:
+    return operate(operation, input, other)
+
+
+def _logical(operation: str, input: object, other: object) -> Operand:
+    return pointwise.logical(operation, input, other)
+
+
+def _extreme(operation: str, input: object, dim: object = None, keepdim: object = False) -> Value:
+    return reductions.extreme(operation, input, dim, keepdim)
+
+
+def _copy(input: object) -> Value:
+    return copied(tensor(input))
+
+
+def _may_copy(function: Function, input: object, *arguments: object) -> Value:
+    """Torch gives a view where the strides allow one."""
+    return copied(function(input, *arguments), may_alias=True)
+
+
+def _cast(name: str, input: object) -> Value:
+    return pointwise.to(input, fixed(name))
+
+
+def _to_number(dtype: Dtype, x: object) -> Operand:
+    """Python's `float`, `int` and `bool`."""
+    if isinstance(x, str) and dtype is FLOAT64:
+        try:
+            return float(x)
+        except ValueError:
+            raise FormulaError(f"{x!r} is no number") from None
+    value = lift(x)
+    if value.strength is not Strength.NUMBER:
+        raise FormulaError("a tensor's value is known only to the kernel; keep it a tensor, as in `x.float()`")
+    node = fold(apply("trunc", value.node)) if dtype is INT64 and value.dtype is FLOAT64 else value.node
+    if node.is_constant and dtype is INT64 and not math.isfinite(node.detail):
+        raise FormulaError(f"{node.detail} is no whole number")
+    return int(node.detail) if node.is_constant and dtype is INT64 else number(cast(node, dtype))
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What `finfo` and `iinfo` give."""
+
+    dtype: Dtype
+
+    def attribute(self, name: str) -> Operand:
+        if name not in ("max", "min", "eps", "tiny"):
+            raise FormulaError("a dtype's limits are `max`, `min`, `eps` and `tiny`")
+        return number(make("limit", (), FLOAT64 if self.dtype.kind is not INT64.kind else INT64, (self.dtype, name)))
+
+
+def _limits(dtype: object) -> Limits:
+    if not isinstance(dtype, Dtype):
+        raise FormulaError("this takes a dtype, such as `int8` or `x.dtype`")
+    return Limits(dtype)
+
+
+def _length(sized: object) -> object:
+    if isinstance(sized, tuple) and not any(isinstance(item, shapes.Leading) for item in sized):
+        return len(sized)
+    return shapes.size(sized[0].value if isinstance(sized, tuple) else sized, 0)
+
+
+_UNARY = words("""
+    abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign silu sin softplus sqrt tanh trunc
+""")
+_BINARY = {
+    **{name: name for name in ("maximum", "minimum", "remainder", "floor_divide")},
+    **{"mul": "multiply", "true_divide": "divide", "eq": "equal", "ne": "not_equal"},
+    **{"lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"},
+}
+_BITWISE = {"bitwise_left_shift": "shift_left", "bitwise_right_shift": "shift_right"}
+_CASTS = {"float": "float32", "half": "float16", "int": "int32", "long": "int64", "short": "int16", "byte": "uint8"}
+
+FUNCTIONS: dict[str, Function] = {
+    **{name: partial(_unary, name) for name in _UNARY},
+    **{name: partial(_binary, operation) for name, operation in _BINARY.items()},
+    **{name: partial(pointwise.bitwise, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+    **{name: partial(pointwise.bitwise, operation) for name, operation in _BITWISE.items()},
+    **{f"logical_{name}": partial(_logical, word) for name, word in (("and", "both"), ("or", "either"))},
+    **{name: partial(_extreme, name) for name in ("amax", "amin")},
+    **{name: partial(reductions.greatest_or_least, f"a{name}") for name in ("max", "min")},
+    **{f"arg{name}": partial(reductions.place_of_extreme, f"a{name}") for name in ("max", "min")},
+    **{name: getattr(pointwise, name) for name in words("clamp detach gelu")},
+    **{name: getattr(reductions, name) for name in words("cumsum mean prod sort topk")},
+    **{name: getattr(indexing, name) for name in words("embedding gather index_select")},
+    **{
+        name: getattr(shapes, name)
+        for name in words("""
+            arange cat chunk flip full full_like narrow numel pad permute split squeeze stack transpose unbind unflatten
+            unsqueeze
+        """)
+    },
+    "all": partial(reductions.truth, "amin"),
+    "any": partial(reductions.truth, "amax"),
+    "bitwise_not": pointwise.inverted,
+    "clamp_max": lambda input, max: pointwise.clamp(input, max=max),
+    "clamp_min": lambda input, min: pointwise.clamp(input, min=min),
+    "clip": pointwise.clamp,
+    "clone": _copy,
+    "concat": shapes.cat,
+    "finfo": _limits,
+    "flatten": lambda input, start_dim=0, end_dim=-1: _may_copy(shapes.flatten, input, start_dim, end_dim),
+    "iinfo": _limits,
+    "logical_not": lambda input: pointwise.logical("opposite", input),
+    "logical_xor": partial(_logical, "not_equal"),
+    "neg": partial(_unary, "negate"),
+    "ones": partial(shapes.filled, 1),
+    "pow": lambda input, exponent: operate("pow", input, exponent),
+    "reshape": lambda input, *shape: _may_copy(shapes.view, input, *shape),
+    "sum": reductions.sum_,
+    "where": lambda condition, input, other: pointwise.where(condition, input, other),
+    "zeros": partial(shapes.filled, 0),
+}
+# What is no function of torch's.
+BUILT_IN: dict[str, Function] = {
+    **{name: partial(_to_number, dtype) for name, dtype in (("float", FLOAT64), ("int", INT64), ("bool", BOOL))},
+    "len": _length,
+}
+METHODS: dict[str, Function] = {
+    **{name: partial(_cast, dtype) for name, dtype in (_CASTS | {"bfloat16": "bfloat16", "bool": "bool"}).items()},
+    **{name: getattr(writes, name) for name in words("copy_ index_add_ index_copy_ scatter_ scatter_add_")},
+    "contiguous": lambda input: copied(tensor(input), may_alias=True),
+    "dim": shapes.rank,
+    "expand": shapes.expand,
+    "size": shapes.size,
+    "to": pointwise.to,
+    "type": pointwise.to,
+    "view": shapes.view,
+    "where": lambda input, condition, other: pointwise.where(condition, input, other),
+}
+# Of the prelude's functions, torch has these only as methods, and of all functions, the others only as functions.
+ONLY_METHODS = words("expand_as fill new_full new_ones new_zeros reshape_as type_as view_as zero")
+NO_METHODS = words("""
+    arange cat concat elu embedding empty_like finfo full full_like gelu hardsigmoid hardswish hardtanh iinfo layer_norm
+    leaky_relu logsigmoid mish one_hot ones ones_like pad relu6 rms_norm silu softplus stack zeros zeros_like
+""")
+# With one argument, and with no `torch.` before them, these work on the last dimension and keep it.
+SHORT_FORMS: dict[str, Function] = {
+    "sum": lambda input: reductions.sum_(_rows(input), -1, True),
+    "mean": lambda input: reductions.mean(_rows(input), -1, True),
+    "amax": lambda input: reductions.extreme("amax", _rows(input), -1, True, verdict="unless_empty"),
+    "amin": lambda input: reductions.extreme("amin", _rows(input), -1, True, verdict="unless_empty"),
+}
+PRIVATE: dict[str, Function] = {
+    "_checked": indexing.checked,
+    "_count": reductions.count_along,
+    "_floating": pointwise.as_floating,
+    "_from_the_end": lambda input, dim: place_of(tensor(input), dim) - len(tensor(input).dimensions),
+    "_largest": lambda input, dim: replace(reductions.reduce("amax", input, dim, True), operands=()),
+    "_last": reductions.last_dimensions,
+    "_random_bits": pointwise.random_bits_like,
+    "_sample": lambda input, dim: reductions.reduce("sample", input, dim, True),
+    "_typed_as": pointwise.typed_as,
+    "_zeros_along": lambda count, dim, dtype: shapes.full((count, *[1] * (-1 - dim)), -0.0, dtype),
+}
+# What people try, and what to write instead.
+INSTEAD = {
+    **dict.fromkeys(words("bmm einsum linear matmul mm"), "write a small product as `(a[..., None] * b).sum(-2)`"),
+    **dict.fromkeys(words("item tolist numpy"), "a tensor's value is known only to the kernel; keep it a tensor"),
+    **dict.fromkeys(words("masked_select nonzero unique"), "only the data knows its size; use `where(mask, ...)`"),
+    **dict.fromkeys(words("dropout rand rand_like randn randn_like"), "pass the random values in as a tensor"),
+    **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
+    "double": "kernels hold floating values in float32, so write `.float()`",
+    "repeat": "write `cat([x, x], dim)`, `expand` or `repeat_interleave`",
+    "roll": "write `cat([x[..., -1:], x[..., :-1]], -1)`",
+    "tensor": "pass it in as an argument, or build it from `arange` and `full`",
+}
+
+
+def _rows(input: object) -> Value:
+    if lift(input).strength is Strength.NUMBER:
+        raise FormulaError("only a tensor has a last dimension to reduce")
+    return tensor(input)

@@ -1,0 +1,115 @@
+"""Torch's functions that are written in the language itself, with torch's values and gradients at their kinks.
+
+Names that start with `_` are for this text alone.
+"""
+
+PRELUDE = """
+def square(input): return input * input
+def exp2(input): return exp(input * 0.6931471805599453)
+def log2(input): return log(input) * 1.4426950408889634
+def log10(input): return log(input) * 0.4342944819032518
+def tan(input): return sin(input) / cos(input)
+def frac(input): return input - trunc(input)
+def isnan(input): return input != input
+def isinf(input): return abs(input) == float("inf")
+def isfinite(input): return abs(input) < float("inf")
+def add(input, other, *, alpha=1): return input + other * alpha
+def sub(input, other, *, alpha=1): return input - other * alpha
+def lerp(input, end, weight): return input + weight * (end - input)
+def addcmul(input, tensor1, tensor2, *, value=1): return input + value * tensor1 * tensor2
+def addcdiv(input, tensor1, tensor2, *, value=1): return input + value * tensor1 / tensor2
+def masked_fill(input, mask, value): return _typed_as(where(mask, value, input), input)
+def fill(input, value): return full_like(input, 0) + value
+def zero(input): return zeros_like(input)
+def zeros_like(input, dtype=None): return full_like(input, 0, dtype)
+def ones_like(input, dtype=None): return full_like(input, 1, dtype)
+def empty_like(input, dtype=None): return full_like(input, 0, dtype)
+def new_full(input, size, fill_value, dtype=None): return full(size, fill_value, dtype or input.dtype)
+def new_zeros(input, *size, dtype=None): return zeros(*size, dtype=dtype or input.dtype)
+def new_ones(input, *size, dtype=None): return ones(*size, dtype=dtype or input.dtype)
+def type_as(input, other): return input.to(other.dtype)
+def view_as(input, other): return input.view(other.shape)
+def reshape_as(input, other): return input.reshape(other.shape)
+def expand_as(input, other): return input.expand(other.shape)
+def t(input): return input.transpose(0, -1)
+def select(input, dim, index): return input.narrow(dim, index, 1).squeeze(dim)
+def take_along_dim(input, indices, dim): return input.gather(dim, indices)
+def argsort(input, dim=-1, descending=False, stable=True): return input.sort(dim, descending).indices
+def one_hot(tensor, num_classes): return (_checked(tensor, num_classes).unsqueeze(-1) == arange(num_classes)).long()
+def scatter(input, dim, index, src=None, value=None): return input.clone().scatter_(dim, index, src, value)
+def scatter_add(input, dim, index, src): return input.clone().scatter_add_(dim, index, src)
+def index_copy(input, dim, index, source): return input.clone().index_copy_(dim, index, source)
+def index_add(input, dim, index, source, *, alpha=1): return input.clone().index_add_(dim, index, source, alpha=alpha)
+
+def leaky_relu(input, negative_slope=0.01): return where(input > 0, input, input * negative_slope)
+def elu(input, alpha=1.0): return where(input > 0, input, alpha * expm1(clamp(input, max=0)))
+def hardtanh(input, min_val=-1.0, max_val=1.0):
+    return where(input <= min_val, min_val, where(input >= max_val, max_val, input))
+def relu6(input): return hardtanh(input, 0, 6)
+def hardsigmoid(input): return (hardtanh(input, -3, 3) + 3) / 6
+def hardswish(input): return input * hardsigmoid(input)
+def logsigmoid(input): return -softplus(-input)
+def mish(input): return input * tanh(softplus(input))
+
+def div(input, other, *, rounding_mode=None):
+    if rounding_mode is None:
+        return input / other
+    if rounding_mode == "floor":
+        return input // other
+    return sign(input) * sign(other) * (abs(input) // abs(other))
+
+def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
+    largest = finfo(input.dtype).max if posinf is None else posinf
+    least = finfo(input.dtype).min if neginf is None else neginf
+    return where(isnan(input), nan, where(isinf(input), where(input > 0, largest, least), input))
+
+def repeat_interleave(input, repeats, dim):
+    dim = _from_the_end(input, dim)
+    return (input.unsqueeze(dim) + _zeros_along(repeats, dim, input.dtype)).flatten(dim - 1, dim)
+
+def softmax(input, dim, dtype=None):
+    scores = _floating(input if dtype is None else input.to(dtype))
+    largest = _largest(scores, dim)
+    exponential = exp(scores - largest)
+    total = exponential.sum(dim, True)
+    return exponential / total
+
+def log_softmax(input, dim, dtype=None):
+    scores = _floating(input if dtype is None else input.to(dtype))
+    largest = _largest(scores, dim)
+    shifted = scores - largest
+    total = exp(shifted).sum(dim, True)
+    return shifted - log(total)
+
+def logsumexp(input, dim, keepdim=False):
+    scores = _floating(input)
+    largest = _largest(scores, dim)
+    total = exp(scores - largest).sum(dim, True)
+    return where(isinf(largest), largest, largest + log(total)).sum(dim, keepdim)
+
+def _centred(input, dim):
+    shifted = _floating(input) - _sample(_floating(input), dim)
+    mean = shifted.mean(dim, True)
+    return shifted - mean
+
+def var(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
+    lost = correction if correction is not None else 1 if unbiased is None else int(unbiased)
+    centred = _centred(input, dim)
+    return (centred * centred).sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
+
+def std(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
+    return sqrt(var(input, dim, unbiased, keepdim, correction=correction))
+
+def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
+    centred = _centred(input, _last(normalized_shape))
+    inverse_deviation = rsqrt((centred * centred).mean(_last(normalized_shape), True) + eps)
+    normalised = centred * inverse_deviation
+    scaled = normalised if weight is None else normalised * weight
+    return _typed_as(scaled if bias is None else scaled + bias, input)
+
+def rms_norm(input, normalized_shape, weight=None, eps=None):
+    wide = _floating(input)
+    inverse_rms = rsqrt((wide * wide).mean(_last(normalized_shape), True) + (2.0**-23 if eps is None else eps))
+    normalised = wide * inverse_rms
+    return _typed_as(normalised if weight is None else normalised * weight, input)
+"""

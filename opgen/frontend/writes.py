@@ -1,0 +1,182 @@
+"""Writes in place, to an argument or to a value of the formula's own.
+
+What follows a write reads the new value from the graph, and not from memory, so the two can share a kernel. Only a
+write at positions that data decides has to happen before anything can read its result.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from opgen.frontend import indexing
+from opgen.frontend.numbers import lift, tensor
+from opgen.frontend.pointwise import converted, operate, rounded_to
+from opgen.frontend.trace import IndexUse, current
+from opgen.frontend.value import Adjoint, FormulaError, Storage, Value, axes_of
+from opgen.frontend.views import aligned, derived, refreshed, spread, whole_rows
+from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.index import Axis, Index, Loaded, index
+from opgen.ir.node import TRUE, Buffer, Node, before, constant, load, position, walk, where
+from opgen.ir.program import Store, whole
+
+
+def write(target: Value, source: object, adds: bool = False) -> None:
+    trace, storage = current(), target.storage
+    if storage.may_be_argument:
+        name = storage.may_be_argument
+        raise FormulaError(
+            f"in some calls this is `{name}` itself, and in others a copy; write `y = y * 2`, or `.clone()`"
+        )
+    old = refreshed(target.base or target)
+    if any(view.inverse is not None and set(axes_of(view.dimensions)) - set(view.inverse) for view in target.views):
+        raise FormulaError("elements of an expanded tensor share memory, so it cannot be written to")
+    trace.pin(*old.dimensions)
+    value = _fitted(lift(source), target)
+    mask = target.selection.condition if target.selection else TRUE
+    places = [_through(target, position(item.axis or 0)).detail for item in old.dimensions]
+    if all(view.inverse is not None for view in target.views):
+        assert not adds
+        new = _overwritten(old, target, value, mask)
+        if storage.argument and not trace.is_functional:
+            _defer(old, new, Store(load(_next_version(storage), places), value.node, target.axes, mask))
+    else:
+        new = _scattered(old, places, target.axes, value, mask, adds)
+    storage.current = replace(new, strength=old.strength, storage=storage)
+
+
+def _fitted(value: Value, target: Value) -> Value:
+    """The source may stretch to the target, and not the target to the source."""
+    dimensions, _, _ = aligned([target, value])
+    if len(dimensions) != len(target.dimensions) or any(
+        wide.axis and not own.axis for own, wide in zip(target.dimensions, dimensions, strict=False)
+    ):
+        raise FormulaError("the values do not fit where they are written")
+    if value.selection and not target.selection:
+        whole_rows(value)
+    return spread(value, target.dimensions)
+
+
+def _through(target: Value, node: Node) -> Node:
+    """A node along the axes of the target's base, read along the target's."""
+    for view in target.views:
+        node = current().substitute(node, view.positions)
+    return node
+
+
+def _kept(old: Value, value: Value) -> Node:
+    """The value as the storage would give it back: rounded for an argument, and else held as it is."""
+    if old.storage.argument or not old.dtype.is_floating:
+        return rounded_to(value, old.dtype)
+    return converted(value, FLOAT32)
+
+
+def _overwritten(old: Value, target: Value, value: Value, mask: Node) -> Value:
+    substitute, node, region = current().substitute, _kept(old, value), mask
+    for view in reversed(target.views):
+        assert view.inverse is not None
+        node, region = substitute(node, view.inverse), substitute(region, view.inverse) & view.covers
+    operands: list[tuple[Value, Adjoint | None]] = [
+        (value, lambda gradient: where(mask, _through(target, gradient), 0)),
+        (old, None if region is TRUE else lambda gradient: where(region, 0, gradient)),
+    ]
+    return derived(where(region, node, _kept(old, old)), old.dimensions, old.dtype, operands)
+
+
+def _next_version(storage: Storage) -> Buffer:
+    return replace(current().tensors[storage.argument].node.detail, version=storage.version + 1)
+
+
+def _defer(old: Value, new: Value, store: Store) -> None:
+    pending = old.storage.pending
+    if all(_are_apart(store, other) for other in pending):
+        pending.append(store)
+    else:
+        pending[:] = [Store(whole(store.buffer, [item.axis for item in old.dimensions]), new.node, old.axes)]
+
+
+def _are_apart(first: Store, second: Store) -> bool:
+    """Whether, along some dimension, all that one writes comes before all that the other does."""
+    others = {axis: index(Axis(axis.size, axis.ordinal + len(first.axes) + len(second.axes))) for axis in second.axes}
+    theirs = current().substitute(second.place, others).positions
+    return any(TRUE in (before(a, b), before(b, a)) for a, b in zip(first.place.positions, theirs, strict=True))
+
+
+def flush(storage: Storage) -> None:
+    if storage.pending:
+        current().effects.extend(storage.pending)
+        storage.pending, storage.version = [], storage.version + 1
+
+
+def _scattered(
+    old: Value, places: Sequence[Index], axes: tuple[Axis, ...], value: Value, mask: Node, adds: bool
+) -> Value:
+    trace, storage, own = current(), old.storage, [item.axis for item in old.dimensions]
+    if storage.argument and not trace.is_functional:
+        flush(storage)
+        buffer = _next_version(storage)
+        storage.version += 1
+    else:
+        buffer = _copy_of(_kept(old, old), own, old, "updated")
+    if adds:
+        addends = converted(value, trace.held(old.dtype))
+        indexing.add_rows(buffer, places, axes, addends, mask, accumulates=True)
+    else:
+        _expect_distinct(places)
+        trace.effects.append(Store(load(buffer, places), value.node, axes, mask))
+    positions = {axis: at for axis, at in zip(own, places, strict=True) if axis}
+
+    def to_old(gradient: Node) -> Node:
+        rest = _copy_of(gradient, own, old, "unwritten")
+        trace.effects.append(Store(load(rest, places), constant(0), axes, mask))
+        return whole(rest, own)
+
+    operands: list[tuple[Value, Adjoint | None]] = [
+        (value, lambda gradient: where(mask, trace.substitute(gradient, positions), 0)),
+        (old, (lambda gradient: gradient) if adds else to_old),
+    ]
+    return derived(whole(buffer, own), old.dimensions, old.dtype, operands)
+
+
+def _copy_of(node: Node, axes: Sequence[Axis | None], like: Value, word: str) -> Buffer:
+    buffer = current().temporary(word, node.dtype, [item.size for item in like.dimensions])
+    current().effects.append(Store(whole(buffer, axes), node, like.axes))
+    return buffer
+
+
+def _expect_distinct(places: Sequence[Index]) -> None:
+    """Torch does not say which of two writes to one place wins, so tests must not ask."""
+    uses = current().index_uses
+    picks = [atom.node for at in places for atom in at.atoms if isinstance(atom, Loaded)]
+    for name in {node.detail.name for node in walk(picks) if node.is_load}.intersection(uses):
+        uses[name] = IndexUse(uses[name].size, is_distinct=True)
+
+
+def update(target: Value, result: object) -> Value:
+    """`x.add_(y)`, once `x + y` is known."""
+    if Kind.FLOAT not in target.dtype.kind and lift(result).dtype.is_floating:
+        raise FormulaError("a floating result cannot be written to an integer tensor in place")
+    return copy_(target, result)
+
+
+def copy_(input: object, src: object) -> Value:
+    write(target := tensor(input), src)
+    return refreshed(target)
+
+
+def scatter_(input: object, dim: object, index: object, src: object = None, value: object = None) -> Value:
+    write(indexing.along(input, dim, index, is_written=True), value if src is None else src)
+    return refreshed(tensor(input))
+
+
+def scatter_add_(input: object, dim: object, index: object, src: object) -> Value:
+    write(indexing.along(input, dim, index), src, adds=True)
+    return refreshed(tensor(input))
+
+
+def index_copy_(input: object, dim: object, index: object, source: object) -> Value:
+    write(indexing.picked_along(input, dim, index), source)
+    return refreshed(tensor(input))
+
+
+def index_add_(input: object, dim: object, index: object, source: object, *, alpha: object = 1) -> Value:
+    write(indexing.picked_along(input, dim, index), operate("multiply", source, alpha), adds=True)
+    return refreshed(tensor(input))

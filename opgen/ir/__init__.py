@@ -1,0 +1,1 @@
+"""What a kernel computes: typed values over axes, loaded from buffers and stored to them. Nothing here says how."""

@@ -1,0 +1,284 @@
+"""Sizes and positions, as polynomials over whole numbers.
+
+Equal polynomials are equal objects, so `2 * half - half` is `half`. What can be proved of their signs decides which
+loads need no mask, and which side of a `cat` a position is on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from math import prod
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from opgen.ir.node import Node
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """A size that a call decides. It is never negative."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A position from 0 up to `size`. Values that share an axis are walked together."""
+
+    size: Index
+    ordinal: int = 0  # tells apart the axes of one size that a value has
+
+
+@dataclass(frozen=True)
+class Derived:
+    operation: str  # `//`, `%` or `min`
+    left: Index
+    right: Index
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A position that comes from data, so nothing is known of it."""
+
+    node: Node
+
+
+Atom = Symbol | Axis | Derived | Loaded
+Monomial = tuple[Atom, ...]
+
+
+@dataclass(frozen=True)
+class Index:
+    terms: tuple[tuple[Monomial, int], ...]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash(self.terms)
+
+    @cached_property
+    def atoms(self) -> tuple[Atom, ...]:
+        """Those inside derived ones too."""
+        found: list[Atom] = []
+        for atom in (atom for monomial, _ in self.terms for atom in monomial):
+            found += [*atom.left.atoms, *atom.right.atoms, atom] if isinstance(atom, Derived) else [atom]
+        return tuple(dict.fromkeys(found))
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        own = frozenset(atom for atom in self.atoms if isinstance(atom, Axis))
+        return own.union(*(atom.node.axes for atom in self.atoms if isinstance(atom, Loaded)))
+
+    @property
+    def constant(self) -> int | None:
+        return None if self.atoms else sum(factor for _, factor in self.terms)
+
+    @property
+    def atom(self) -> Atom | None:
+        """The one that this is, if it is nothing more."""
+        match self.terms:
+            case [((atom,), 1)]:
+                return atom
+        return None
+
+    def replace(self, replacement: Callable[[Atom], Index | None]) -> Index:
+        def of_atom(atom: Atom) -> Index:
+            if (found := replacement(atom)) is not None:
+                return found
+            if isinstance(atom, Derived):
+                return _DERIVED[atom.operation](atom.left.replace(replacement), atom.right.replace(replacement))
+            return index(atom)
+
+        return sum((prod(map(of_atom, monomial), start=index(factor)) for monomial, factor in self.terms), ZERO)
+
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
+        value = self.replace(lambda atom: index(sizes[atom.name]) if isinstance(atom, Symbol) else None).constant
+        assert value is not None
+        return value
+
+    def __add__(self, other: Whole) -> Index:
+        return _collect([*self.terms, *index(other).terms])
+
+    def __mul__(self, other: Whole) -> Index:
+        pairs = ((left, right) for left in self.terms for right in index(other).terms)
+        return _collect((tuple(sorted(first + second, key=_key)), a * b) for (first, a), (second, b) in pairs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Index:
+        return self * -1
+
+    def __sub__(self, other: Whole) -> Index:
+        return self + -index(other)
+
+    def __rsub__(self, other: Whole) -> Index:
+        return -self + other
+
+    def __floordiv__(self, other: Whole) -> Index:
+        whole, rest = _divide(self, divisor := index(other))
+        if rest == ZERO or is_within(rest, divisor):
+            return whole
+        if rest.constant is not None and (divisor.constant or rest.constant == -1):
+            return whole + rest.constant // (divisor.constant or 1)
+        return whole + Derived("//", rest, divisor) if is_nonnegative(rest) else index(Derived("//", self, divisor))
+
+    def __mod__(self, other: Whole) -> Index:
+        _, rest = _divide(self, divisor := index(other))
+        if rest == ZERO or is_within(rest, divisor):
+            return rest
+        if rest.constant is not None and divisor.constant:
+            return index(rest.constant % divisor.constant)
+        return index(Derived("%", rest if is_nonnegative(rest) else self, divisor))
+
+    def __str__(self) -> str:
+        return spell(self, _sketch)
+
+
+Whole = Index | Atom | int
+ZERO, ONE = Index(()), Index((((), 1),))
+
+
+def index(value: Whole) -> Index:
+    if isinstance(value, Index):
+        return value
+    return (Index((((), value),)) if value else ZERO) if isinstance(value, int) else Index((((value,), 1),))
+
+
+def least(left: Index, right: Index) -> Index:
+    if is_nonnegative(right - left):
+        return left
+    return right if is_nonnegative(left - right) else index(Derived("min", *sorted([left, right], key=str)))
+
+
+def fresh_axis(size: Index, taken: Iterable[Axis | None]) -> Axis:
+    ordinals = {axis.ordinal for axis in taken if axis and axis.size == size}
+    return Axis(size, min(set(range(len(ordinals) + 1)) - ordinals))
+
+
+_DERIVED: dict[str, Callable[[Index, Index], Index]] = {"//": Index.__floordiv__, "%": Index.__mod__, "min": least}
+
+
+def _key(atom: Atom) -> tuple[int, str]:
+    """Axes come last, so that a compiler sees the part of an address that a whole tile shares."""
+    match atom:
+        case Symbol(name):
+            return 0, name
+        case Derived(operation, left, right):
+            return 1, f"{left}{operation}{right}"
+        case Axis(size, ordinal):
+            return 3, f"{size}/{ordinal}"
+    return 2, ""
+
+
+def _collect(terms: Iterable[tuple[Monomial, int]]) -> Index:
+    sums: dict[Monomial, int] = {}
+    for monomial, factor in terms:
+        sums[monomial] = sums.get(monomial, 0) + factor
+    kept = [(monomial, factor) for monomial, factor in sums.items() if factor]
+    return Index(tuple(sorted(kept, key=lambda term: (not term[0], [_key(atom) for atom in reversed(term[0])]))))
+
+
+def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
+    """The terms that are plainly multiples of the divisor, over it; and the other terms."""
+    if dividend == divisor != ZERO:
+        return ONE, ZERO
+    if len(divisor.terms) != 1:
+        return ZERO, dividend
+    ((factors, scale),) = divisor.terms
+    whole = ZERO
+    for monomial, factor in dividend.terms:
+        if factor % scale == 0 and all(monomial.count(atom) >= factors.count(atom) for atom in factors):
+            remaining = list(monomial)
+            for atom in factors:
+                remaining.remove(atom)
+            whole += Index(((tuple(remaining), factor // scale),))
+    return whole, dividend - whole * divisor
+
+
+def is_within(position: Index, size: Index) -> bool:
+    return is_nonnegative(position) and is_nonnegative(size - 1 - position)
+
+
+@lru_cache(maxsize=4096)
+def is_nonnegative(value: Index) -> bool:
+    """Whether it is sure to be, at every position along its axes. False also means that this cannot tell."""
+    if not all(map(_has_no_sign, value.atoms)):
+        return False
+    negative = [term for term in value.terms if term[1] < 0]
+    for monomial, factor in negative:
+        for place, atom in enumerate(monomial):
+            others = Index(((monomial[:place] + monomial[place + 1 :], 1),))
+            rest = value - Index(((monomial, factor),))
+            if ceilings := list(_ceilings(atom, -factor)):
+                return any(is_nonnegative(rest - others * ceiling) for ceiling in ceilings)
+    return not negative
+
+
+def _has_no_sign(atom: Atom) -> bool:
+    if isinstance(atom, Derived):
+        return is_nonnegative(atom.left) and is_nonnegative(atom.right)
+    return not isinstance(atom, Loaded)
+
+
+def _ceilings(atom: Atom, factor: int) -> Iterator[Index]:
+    """Values that `factor` times the atom never exceeds."""
+    match atom:
+        case Axis(size) | Derived("%", _, size):
+            yield (size - 1) * factor
+        case Derived("min", left, right):
+            yield from (left * factor, right * factor)
+        case Derived("//", left, right):
+            if left.axes and (largest := _largest(left)) is not None:
+                yield largest // right * factor
+            yield left * -(-factor // (right.constant or 1))
+
+
+def _largest(value: Index) -> Index | None:
+    """A bound that is free of axes."""
+    bound = ZERO
+    for monomial, factor in value.terms:
+        if factor < 0 and any(index(atom).axes for atom in monomial):
+            continue
+        term = index(factor)
+        for atom in monomial:
+            ceiling = _largest(next(_ceilings(atom, 1))) if index(atom).axes else index(atom)
+            if ceiling is None:
+                return None
+            term *= ceiling
+        bound += term
+    return bound
+
+
+def spell(value: Index, name_of: Callable[[Symbol | Axis | Loaded], str], minimum: str = "min") -> str:
+    """As Python source."""
+
+    def grouped(part: Index) -> str:
+        text = spell(part, name_of, minimum)
+        return text if (part.constant or 0) > 0 or isinstance(part.atom, Symbol | Axis | Loaded) else f"({text})"
+
+    def of_atom(atom: Atom, is_alone: bool) -> str:
+        match atom:
+            case Derived("min", left, right):
+                return f"{minimum}({spell(left, name_of, minimum)}, {spell(right, name_of, minimum)})"
+            case Derived(operation, left, right):
+                text = f"{grouped(left)} {operation} {grouped(right)}"
+                return text if is_alone else f"({text})"
+        assert not isinstance(atom, Derived)
+        return name_of(atom)
+
+    text = ""
+    for monomial, factor in sorted(value.terms, key=lambda term: term[1] < 0):
+        is_alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and bool(text)))
+        factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [of_atom(a, is_alone) for a in monomial]
+        text += ((" - " if text else "-") if factor < 0 else " + " * bool(text)) + " * ".join(factors)
+    return text or "0"
+
+
+def _sketch(atom: Symbol | Axis | Loaded) -> str:
+    if isinstance(atom, Symbol):
+        return atom.name
+    return f"<{atom.size}>" + "'" * atom.ordinal if isinstance(atom, Axis) else "<loaded>"

@@ -1,0 +1,175 @@
+"""Nodes as Python expressions. A value that is used once stands inside its user, and the others get names."""
+
+import math
+from collections import ChainMap, Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from opgen.ir.index import Axis, Loaded, Symbol, spell
+from opgen.ir.node import Labels, Node, walk
+from opgen.ir.program import Check, Program, Scatter, Sort, Store
+from opgen.naming import Scope
+
+LONGEST_INLINE = 56
+COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, ATOM = range(8)
+
+OPERATORS = {
+    **{"add": ("+", SUM), "subtract": ("-", SUM), "multiply": ("*", PRODUCT), "divide": ("/", PRODUCT)},
+    **{"less": ("<", COMPARISON), "less_equal": ("<=", COMPARISON), "equal": ("==", COMPARISON)},
+    **{"greater": (">", COMPARISON), "greater_equal": (">=", COMPARISON), "not_equal": ("!=", COMPARISON)},
+    **{"both": ("&", AND), "either": ("|", OR)},
+    **{"bitwise_and": ("&", AND), "bitwise_or": ("|", OR), "bitwise_xor": ("^", XOR)},
+}
+_NOUNS = {
+    **{"add": "plus", "subtract": "difference", "multiply": "product", "divide": "quotient", "negate": "negated"},
+    **{"abs": "magnitude", "pow": "power", "where": "selected", "sum": "total", "prod": "product", "cumsum": "running"},
+    **{"amax": "largest", "amin": "smallest", "rsqrt": "inverse_root", "sqrt": "root", "exp": "exponential"},
+    **{"top": "best", "cast": "converted", "opposite": "is_not", "both": "is_both", "either": "is_either"},
+    **{name: f"is_{name}" for name in ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")},
+}
+
+
+class Code(NamedTuple):
+    text: str
+    precedence: int = ATOM
+
+    def within(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+def infix(left: Code, symbol: str, precedence: int, right: Code) -> Code:
+    first = left.within(precedence + (precedence == COMPARISON))
+    return Code(f"{first} {symbol} {right.within(precedence + 1)}", precedence)
+
+
+def formatted(form: str, operands: Sequence[Code]) -> Code:
+    """A form is a call, or starts with a sign. An operand that it calls a method of gets brackets."""
+    is_sign = form[0] in "-~"
+    texts = [
+        item.within(ATOM if is_sign or (not place and form.startswith("{}.")) else 0)
+        for place, item in enumerate(operands)
+    ]
+    return Code(form.format(*texts), UNARY if is_sign else ATOM)
+
+
+def literal(value: float) -> Code:
+    if not math.isfinite(value):
+        return Code(f'float("{value}")')
+    return Code(repr(value), UNARY if repr(value).startswith("-") else ATOM)
+
+
+def noun(node: Node, labels: Labels) -> str:
+    """A word for a value, from what it is of where that has a name."""
+    inner = node
+    while inner not in labels and inner.operation in ("cast", "rounded"):
+        inner = inner.operands[0]
+    if inner in labels or inner.operation == "parameter" or inner.is_load:
+        return labels.get(inner) or getattr(inner.detail, "name", inner.detail)  # type: ignore[no-any-return]
+    if inner.operation == "limit":
+        return inner.detail[1]  # type: ignore[no-any-return]
+    match inner:
+        case Node("rsqrt", [Node("add", [Node("divide", [Node("sum", [Node("multiply", [a, b])]), _]), _])]) if a is b:
+            return "inverse_rms"
+        case Node("sum", [Node("multiply", [a, b])]):
+            return "sum_of_squares" if a is b else "dot"
+        case Node("divide", [Node("sum"), size]) if size.is_host:
+            return "mean"
+    return _NOUNS.get(inner.operation, inner.operation)
+
+
+class Namer:
+    """Remembers how each value is spelt, in a stack of blocks."""
+
+    def __init__(self, scope: Scope, labels: Labels) -> None:
+        self.scope = scope
+        self.labels = labels
+        self.codes: ChainMap[Node, Code] = ChainMap()
+
+    def word(self, node: Node) -> str:
+        """A name that nothing else has."""
+        return self.scope.claim(noun(node, self.labels))
+
+    def name(self, node: Node) -> str:
+        self.codes[node] = Code(name := self.word(node))
+        return name
+
+    def define(self, node: Node, code: Code, is_shared: bool) -> list[str]:
+        """The statement that names it, if it needs one."""
+        if code.text.isidentifier() or not (is_shared or node in self.labels or len(code.text) > LONGEST_INLINE):
+            self.codes[node] = code
+            return []
+        return [f"{self.name(node)} = {code.text}"]
+
+
+def shared_among(roots: Iterable[Node], nodes: Iterable[Node]) -> set[Node]:
+    uses = Counter([*roots, *(operand for node in nodes for operand in node.operands)])
+    positions = (operand for node in uses if node.operation == "index" for operand in node.operands)
+    return {*positions, *(node for node, count in uses.items() if count > 1)}
+
+
+def axis_names(axes: Iterable[Axis]) -> dict[Axis, str]:
+    """Short ones, for text that shows positions."""
+    return {axis: "ijklmn"[place] if place < 6 else f"i{place}" for place, axis in enumerate(dict.fromkeys(axes))}
+
+
+def show(program: Program, is_terse: bool = False) -> list[str]:
+    """A program as lines to read. A terse one leaves out casts, and the positions of what is read whole."""
+    bound = [node.bound for node in program.nodes if node.bound]
+    axes = axis_names([*(axis for effect in program.effects for axis in getattr(effect, "axes", ())), *bound])
+    namer, shared = Namer(Scope(), program.labels), shared_among(program.roots, program.nodes)
+
+    def atom(item: Symbol | Axis | Loaded) -> str:
+        if isinstance(item, Loaded):
+            return namer.codes[item.node].within(ATOM)
+        return item.name if isinstance(item, Symbol) else axes.setdefault(item, f"i{len(axes)}")
+
+    def place(node: Node) -> str:
+        name = f"grad_{node.detail.name}" if node.detail.role == "gradient" else node.detail.name
+        is_whole = all(
+            at.constant == 0 or getattr(at.atom, "size", None) == size
+            for at, size in zip(node.positions, node.detail.sizes, strict=True)
+        )
+        return name if is_terse and is_whole else f"{name}[{', '.join(spell(at, atom) for at in node.positions)}]"
+
+    def code(node: Node) -> Code:
+        operands = [namer.codes[operand] for operand in node.operands]
+        if node.is_constant or node.operation == "parameter":
+            return literal(node.detail) if node.is_constant else Code(node.detail)
+        if node.is_load or node.operation == "index":
+            return (
+                Code(place(node))
+                if node.is_load
+                else Code(spell(node.detail, atom), ATOM if node.detail.atom or not node.detail.atoms else SUM)
+            )
+        if node.operation == "cast":
+            return operands[0] if is_terse else Code(f"{node.dtype}({operands[0].text})")
+        if node.operation in OPERATORS:
+            return infix(operands[0], *OPERATORS[node.operation], operands[1])
+        if node.operation in ("negate", "opposite"):
+            return formatted("-{}" if node.operation == "negate" else "~{}", operands)
+        along = [f"over={atom(node.bound)}"] if node.bound and not is_terse else []
+        return Code(f"{node.operation}({', '.join([*(operand.text for operand in operands), *along])})")
+
+    lines = [] if is_terse else [f"{name} in range({axis.size})" for axis, name in axes.items()]
+    for effect in program.effects:
+        for node in walk(effect.nodes, lambda node: () if node in namer.codes else node.operands):
+            if node not in namer.codes:
+                is_plain = node.operation in ("index", "constant") or (is_terse and node.is_load)
+                lines += namer.define(node, code(node), node in shared and not is_plain)
+        lines += _effect(effect, place, namer.codes)
+    return lines
+
+
+def _effect(
+    effect: Store | Check | Sort | Scatter, place: Callable[[Node], str], codes: Mapping[Node, Code]
+) -> list[str]:
+    if isinstance(effect, Check):
+        return [f"assert {codes[effect.condition].text}"]
+    if isinstance(effect, Sort):
+        return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]
+    if isinstance(effect, Scatter):
+        name = f"grad_{effect.buffer.name}" if effect.buffer.role == "gradient" else effect.buffer.name
+        return [f"{name}[{effect.keys.name}] += {effect.values.name}"]
+    target, value = place(effect.place), codes[effect.value].text
+    condition = "" if effect.mask.is_constant else f" if {codes[effect.mask].text}"
+    return [] if target == value else [f"{target} = {value}{condition}"]

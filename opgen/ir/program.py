@@ -1,0 +1,173 @@
+"""A whole computation: the effects that its values end in, in the order in which they happen."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from opgen.ir.dtypes import BOOL
+from opgen.ir.index import Axis, Index, Loaded
+from opgen.ir.node import TRUE, Buffer, Labels, Node, load, walk
+from opgen.ir.rewriting import rewrite
+
+
+@dataclass(frozen=True)
+class Store:
+    """At each position along `axes` where `mask` holds, the element that `place` loads is set to `value`.
+
+    The value is converted to the buffer's dtype. If `place` leaves out some of the axes, it is summed along those.
+    """
+
+    place: Node
+    value: Node
+    axes: tuple[Axis, ...]
+    mask: Node = TRUE
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.place.detail  # type: ignore[no-any-return]
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (*self.place.operands, self.mask, self.value)
+
+    def mapped(self, function: Callable[[Node], Node]) -> Store:
+        place = load(self.buffer, [function(operand).detail for operand in self.place.operands])
+        return replace(self, place=place, value=function(self.value), mask=function(self.mask))
+
+
+@dataclass(frozen=True)
+class Check:
+    """An index is out of range unless `condition` holds all along the axes."""
+
+    condition: Node
+    axes: tuple[Axis, ...]
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.condition,)
+
+    def mapped(self, function: Callable[[Node], Node]) -> Check:
+        return replace(self, condition=function(self.condition))
+
+
+@dataclass(frozen=True)
+class Sort:
+    """`buffer` gets the positions that sort each row of `keys`. Of equal keys, the lower position comes first."""
+
+    buffer: Buffer
+    keys: Buffer
+    descending: bool
+
+    nodes = ()
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return (self.keys,)
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Each row of `values` is added to the row of `buffer` that its key names, in float32 and in a fixed order.
+
+    A row is the last `rank` dimensions. A key outside the buffer is skipped.
+    """
+
+    buffer: Buffer
+    keys: Buffer
+    values: Buffer
+    rank: int
+    accumulates: bool  # whether the buffer holds something already; otherwise all of it is written
+    averages: Node  # whether each row gets the mean instead of the sum
+
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return (self.averages,)
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return self.keys, self.values
+
+
+Effect = Store | Check | Sort | Scatter
+
+
+def reads_of(effect: Effect) -> list[Buffer]:
+    if isinstance(effect, Sort | Scatter):
+        return list(effect.reads)
+    return list(dict.fromkeys(node.detail for node in walk(effect.nodes) if node.is_load))
+
+
+@dataclass(frozen=True)
+class Program:
+    effects: tuple[Effect, ...]
+    labels: Labels
+
+    @property
+    def roots(self) -> list[Node]:
+        return [node for effect in self.effects for node in effect.nodes]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return walk(self.roots)
+
+    @property
+    def stores(self) -> list[Store]:
+        return [effect for effect in self.effects if isinstance(effect, Store)]
+
+    def rewritten(self, rule: Callable[[Node], Node]) -> Program:
+        labels = dict(self.labels)
+        found = rewrite(self.roots, rule, labels).__getitem__
+        effects = (item.mapped(found) if isinstance(item, Store | Check) else item for item in self.effects)
+        return Program(tuple(effects), labels)
+
+    def pruned(self) -> Program:
+        """Without what is written to a temporary buffer that nothing reads."""
+        kept: list[Effect] = []
+        needed: set[Buffer] = set()
+        seen: set[Node] = set()
+        for effect in reversed(self.effects):
+            if isinstance(effect, Check) or effect.buffer.role != "temporary" or effect.buffer in needed:
+                kept.append(effect)
+                nodes = walk(effect.nodes, lambda node: () if node in seen else node.operands)
+                needed.update(getattr(effect, "reads", ()), (node.detail for node in nodes if node.is_load))
+                seen.update(nodes)
+        return Program(tuple(reversed(kept)), self.labels)
+
+    def verify(self) -> None:
+        """Raises AssertionError for a program that no backend could be asked to make sense of."""
+        for node in self.nodes:
+            values = node.operands[1:] if node.operation == "where" else node.operands
+            if node.operation not in ("index", "load", "exact_power") and not node.is_host:
+                held = {operand.dtype for operand in values}
+                assert len(held) <= 1 or all(dtype.is_either for dtype in held), f"{node} mixes {held}"
+            assert node.operation != "where" or node.operands[0].dtype is BOOL, f"{node} chooses by no condition"
+            assert not node.is_load or len(node.operands) == len(node.detail.sizes), f"{node} has the wrong rank"
+        for effect in self.effects:
+            free = frozenset().union(*(node.axes for node in effect.nodes))
+            assert free <= set(getattr(effect, "axes", ())), f"{effect} does not walk all its axes"
+
+
+def memory_order(axes: Iterable[Axis], roots: Sequence[Node]) -> tuple[Axis, ...]:
+    """The axes from outermost to innermost, going by the buffers that these values read."""
+    depths: dict[Axis, list[float]] = {axis: [] for axis in axes}
+    for node in (node for node in walk(roots) if node.is_load):
+        for depth, at in enumerate(reversed(node.positions)):
+            for axis in at.axes.intersection(depths):
+                is_loaded = any(isinstance(atom, Loaded) for atom in at.atoms)
+                depths[axis].append(depth + 0.5 * (is_loaded or ((axis,), 1) not in at.terms))
+
+    def outward(axis: Axis) -> tuple[float, float, str, int]:
+        return -max(depths[axis], default=-1), -sum(depths[axis]), str(axis.size), axis.ordinal
+
+    return tuple(sorted(depths, key=outward))
+
+
+def whole(buffer: Buffer, axes: Sequence[Axis | None]) -> Node:
+    """A load of each element. None stands for a dimension of size 1."""
+    return load(buffer, [0 if axis is None else axis for axis in axes])
+
+
+def sizes_of(axes: Iterable[Axis]) -> tuple[Index, ...]:
+    return tuple(axis.size for axis in axes)

@@ -1,0 +1,97 @@
+"""New graphs from old ones: by a rule for each node, or by reading a value at other positions."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from opgen.ir.index import Atom, Axis, Index, Loaded, fresh_axis, index
+from opgen.ir.node import Labels, Node, Ranking, apply, cast, make, position, walk
+
+Positions = Mapping[Axis, Index]
+
+
+def rebuild(node: Node, operands: Sequence[Node], positions: Positions | None = None) -> Node:
+    """The same operation on other operands."""
+    if node.operation == "index":
+        moved = dict(zip(node.operands, operands, strict=True))
+
+        def replacement(atom: Atom) -> Index | None:
+            if isinstance(atom, Loaded):
+                return index(Loaded(moved[atom.node]))
+            return (positions or {}).get(atom) if isinstance(atom, Axis) else None
+
+        return position(node.detail.replace(replacement))
+    if tuple(operands) == node.operands:
+        return node
+    if node.operation == "cast":
+        return cast(operands[0], node.dtype)
+    if node.detail is not None:
+        return make(node.operation, operands, node.dtype, node.detail)
+    return apply(node.operation, *operands, dtype=node.dtype)
+
+
+def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node], labels: Labels | None = None) -> dict[Node, Node]:
+    """Map each node to what `rule` makes of it, once its operands have been rewritten. Labels follow their nodes."""
+    rewritten: dict[Node, Node] = {}
+    for node in walk(roots):
+        rewritten[node] = rule(
+            rebuild(node, [rewritten[operand] for operand in node.operands]) if node.operands else node
+        )
+        _inherit(labels, node, rewritten[node])
+    return rewritten
+
+
+def _inherit(labels: Labels | None, old: Node, new: Node) -> None:
+    if labels and old in labels:
+        labels.setdefault(new, labels[old])
+
+
+class Substitution:
+    """Reads values at other positions: each axis in `positions` stands for that expression."""
+
+    def __init__(self, labels: Labels, spill: Callable[[Node], Node] | None = None) -> None:
+        """A scan or a ranking can be read only in its own order, so `spill` puts it in memory and gives a load."""
+        self._labels = labels
+        self._spill = spill
+        self._known: dict[object, dict[Node, Node]] = {}
+
+    def __call__(self, root: Node, positions: Positions) -> Node:
+        positions = {axis: at for axis, at in positions.items() if at.atom != axis}
+        known = self._known.setdefault(frozenset(positions.items()), {})
+        changing = frozenset(positions).union(*(at.axes for at in positions.values()))
+
+        def is_special(node: Node) -> bool:
+            return node.bound in changing or (node.operation == "top" and node.detail.place in positions)
+
+        def follow(node: Node) -> Sequence[Node]:
+            return () if node in known or node.axes.isdisjoint(positions) or is_special(node) else node.operands
+
+        for node in walk([root], follow):
+            if node in known:
+                continue
+            if node.axes.isdisjoint(positions):
+                known[node] = node
+            elif is_special(node):
+                known[node] = self._rebound(node, positions)
+            else:
+                known[node] = rebuild(node, [known[operand] for operand in node.operands], positions)
+            _inherit(self._labels, node, known[node])
+        return known[root]
+
+    def _rebound(self, node: Node, positions: Positions) -> Node:
+        """The axis that the node runs along is its own, and may need a name that the new positions do not use."""
+        assert node.bound
+        order = {"cumsum": node.bound, "top": getattr(node.detail, "place", None)}.get(node.operation)
+        inner = {axis: positions.get(axis, index(axis)) for axis in node.axes - {order}}
+        taken = frozenset().union(*(at.axes for at in inner.values()))
+        renamed = positions.get(order, index(order)).atom if order else None
+        if order and (not isinstance(renamed, Axis) or renamed.size != order.size or renamed in taken):
+            assert self._spill
+            return self(self._spill(node), positions)
+        axis = fresh_axis(node.bound.size, taken) if node.bound in taken else node.bound
+        axis = renamed if node.operation == "cumsum" and isinstance(renamed, Axis) else axis
+        outer = {key: at for key, at in positions.items() if key not in (node.bound, order)}
+        values = self(node.operands[0], {**outer, node.bound: index(axis)})
+        if axis != node.bound and node.operation != "cumsum" and node.bound not in values.axes:
+            values, axis = self(values, {axis: index(node.bound)}), node.bound  # the clash has been simplified away
+        if node.operation == "top" and isinstance(renamed, Axis):
+            return make("top", [values], node.dtype, Ranking(axis, renamed, node.detail.largest))
+        return make(node.operation, [values], node.dtype, axis)

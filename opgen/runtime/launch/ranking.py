@@ -1,0 +1,138 @@
+"""The best few of a row, and whole rows in order. NaN is the largest value, and of equal ones the first wins."""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
+from collections.abc import Callable
+
+import torch
+import triton
+import triton.language as tl
+
+from ..target import Tiling
+from .launcher import Launch, flat_grid, power_of_two, power_within
+
+_FIRST_RUN = 32  # elements that are ordered by comparing each with each
+
+
+@triton.jit
+def keys_of(values, LARGEST: tl.constexpr):
+    """Integers in which the best value is the greatest."""
+    if values.dtype.is_floating():
+        bits = tl.where(values == 0, 0, values.to(tl.float32).to(tl.int32, bitcast=True))
+        keys = tl.where(values != values, 0x7FFFFFFF, bits ^ ((bits >> 31) & 0x7FFFFFFF))
+    elif values.dtype == tl.int64:
+        keys = values
+    else:
+        keys = values.to(tl.int32)
+    return keys if LARGEST else -1 - keys
+
+
+@triton.jit
+def _best(keys, is_free):
+    LOWEST: tl.constexpr = -(1 << (keys.dtype.primitive_bitwidth - 1))
+    return tl.max(tl.where(is_free, keys, tl.full([], LOWEST, keys.dtype)), axis=1)[:, None]
+
+
+@triton.jit
+def _first(places, is_hit):
+    return tl.min(tl.where(is_hit, places, 0x7FFFFFFF), axis=1)[:, None]
+
+
+@triton.jit
+def top(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.constexpr):
+    """The places of each row's `count` greatest keys."""
+    keys, places, slot = keys + tl.zeros([ROWS, 1], keys.dtype), places.to(tl.int32), tl.arange(0, RANKS)[None, :]
+    is_free, _ = tl.broadcast(is_free, keys)
+    found = tl.zeros([ROWS, RANKS], tl.int32)
+    for rank in range(count):
+        place = _first(places, is_free & (keys == _best(keys, is_free)))
+        is_free = is_free & (places != place)
+        found = tl.where(slot == rank, place, found)
+    return found.to(tl.int64)
+
+
+@triton.jit
+def merge_top(old_keys, old_places, keys, places, is_free, count):
+    """`top` of the best so far and one more chunk. A place of 2³¹ - 1 is an empty one."""
+    keys, places = keys.to(tl.int64) + tl.zeros([old_keys.shape[0], 1], tl.int64), places.to(tl.int32)
+    is_free, _ = tl.broadcast(is_free, keys)
+    is_old, slot = old_places != 0x7FFFFFFF, tl.arange(0, old_keys.shape[1])[None, :]
+    new_keys, new_places = old_keys, old_places
+    for rank in range(count):
+        key = tl.maximum(_best(old_keys, is_old), _best(keys, is_free))
+        place = tl.minimum(_first(old_places, is_old & (old_keys == key)), _first(places, is_free & (keys == key)))
+        is_old, is_free = is_old & (old_places != place), is_free & (places != place)
+        new_keys, new_places = tl.where(slot == rank, key, new_keys), tl.where(slot == rank, place, new_places)
+    return new_keys, new_places
+
+
+@triton.jit
+def order_runs(
+    values_pointer, keys_pointer, places_pointer, count, columns, turns,
+    DESCENDING: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    """Each run of COLUMNS in order, by counting the elements that come before each one."""
+    for turn in range(turns):
+        element = (tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)) * ROWS + tl.arange(0, ROWS)
+        place, inside = element % columns, element < count
+        first = element - place % COLUMNS
+        other = first[:, None] + tl.arange(0, COLUMNS)[None, :]
+        exists = inside[:, None] & (other < (element - place + columns)[:, None])
+        key = keys_of(tl.load(values_pointer + element, mask=inside), DESCENDING)
+        others = keys_of(tl.load(values_pointer + other, mask=exists), DESCENDING)
+        is_before = exists & ((others > key[:, None]) | ((others == key[:, None]) & (other < element[:, None])))
+        target = first + tl.sum(is_before.to(tl.int32), axis=1)
+        tl.store(keys_pointer + target, key, mask=inside)
+        tl.store(places_pointer + target, place, mask=inside)
+
+
+@triton.jit
+def merge_runs(
+    keys_pointer, places_pointer, new_keys_pointer, new_places_pointer, run, count, columns, turns,
+    BLOCK: tl.constexpr, INDEX: tl.constexpr,
+):  # fmt: skip
+    """Each pair of ordered runs as one. An element moves up by the number that beat it in the other, found by bisection."""
+    for turn in range(turns):
+        element = (tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)) * BLOCK + tl.arange(0, BLOCK)
+        column, inside = element % columns, element < count
+        is_second = column // run % 2 == 1
+        start = column - column % run + tl.where(is_second, -run, run)
+        length = tl.where(inside, tl.minimum(columns - start, run), 0)
+        key = tl.load(keys_pointer + element, mask=inside)
+        ahead, step = tl.zeros([BLOCK], INDEX), tl.full([], run, INDEX)
+        while step > 0:
+            exists = ahead + step <= length
+            other = tl.load(keys_pointer + element - column + start + ahead + step - 1, mask=exists)
+            ahead += tl.where(exists & ((other > key) | ((other == key) & is_second)), step, 0)
+            step //= 2
+        target = element + ahead - tl.where(is_second, run, 0)
+        tl.store(new_keys_pointer + target, key, mask=inside)
+        tl.store(new_places_pointer + target, tl.load(places_pointer + element, mask=inside), mask=inside)
+
+
+def plan_sort(
+    tiling: Tiling, device: torch.device, count: int, columns: int, dtype: torch.dtype, descending: bool
+) -> Callable[[torch.Tensor, torch.Tensor], None]:
+    """A function that writes the order of each row of `columns` dense values, of which there are `count` in all."""
+    block = power_within(max(tiling.padded(1, [1]).block // 4, 1))  # every access is to a place of its own
+    run, runs = min(_FIRST_RUN, power_of_two(columns), tiling.block), list[int]()
+    while run << len(runs) < columns:
+        runs.append(run << len(runs))
+    height = min(max(block // run, 1), power_of_two(count))
+    grid, turns, index = flat_grid(tiling, count, height)
+    constants = {"turns": turns, "DESCENDING": descending, "ROWS": height, "COLUMNS": run, "INDEX": index}
+    start = Launch(order_runs, tiling, device, grid, (count, columns), constants)
+    grid, turns, index = flat_grid(tiling, count, block := min(block, power_of_two(count)), 3 * count)
+    merge = Launch(merge_runs, tiling, device, grid, (count, columns), {"turns": turns, "BLOCK": block, "INDEX": index})
+
+    def sort(values: torch.Tensor, order: torch.Tensor) -> None:
+        keys = [
+            torch.empty(count, dtype=torch.int64 if dtype == torch.int64 else torch.int32, device=device)
+            for _ in range(2)
+        ]
+        places = [order, torch.empty_like(order)] if len(runs) % 2 == 0 else [torch.empty_like(order), order]
+        start(values, keys[0], places[0])
+        for turn, length in enumerate(runs):
+            merge(keys[turn % 2], places[turn % 2], keys[1 - turn % 2], places[1 - turn % 2], length)
+
+    return sort

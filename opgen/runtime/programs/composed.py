@@ -1,0 +1,141 @@
+"""What a kernel of torch's operators calls. Each value has a dimension for every axis of its program."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ..recipes.formula import unpacked
+from .call import Call, describe
+from .frame import Frame, backward_frame, forward_frame
+
+
+def wide_dtype(call: Call) -> torch.dtype:
+    """Float32, unless the call's outputs are wider."""
+    outputs = [*call.results, *(call.arguments[index] for index in call.written)]
+    return torch.float64 if any(item and item.dtype == torch.float64 for item in outputs) else torch.float32
+
+
+def forward(call: Call) -> Frame:
+    if "composed" not in call.plans:
+        call.plans["composed"] = forward_frame(call, _as_it_is)
+    return call.plans["composed"]  # type: ignore[no-any-return]
+
+
+def backward(call: Call, needs: Sequence[bool], incoming: Sequence[Any]) -> Frame:
+    if (key := (tuple(needs), describe(incoming))) not in call.plans:
+        call.plans[key] = backward_frame(call, _as_it_is, *key)
+    return call.plans[key]  # type: ignore[no-any-return]
+
+
+def results(frame: Frame, values: Sequence[Any]) -> Any:
+    return unpacked(frame.finish(values))
+
+
+def _as_it_is(dtype: torch.dtype) -> torch.dtype:
+    return dtype
+
+
+def converted(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """What a call stretches is converted once, and not once for each copy."""
+    if values.dtype == dtype or 0 not in values.stride():
+        return values.to(dtype)
+    sizes = [min(size, 1) if stride == 0 else size for size, stride in zip(values.shape, values.stride(), strict=True)]
+    return values.as_strided(sizes, values.stride()).to(dtype).expand(values.shape)
+
+
+def number(value: float, dtype: torch.dtype, frame: Frame) -> torch.Tensor:
+    """`torch.full` refuses one that the dtype cannot hold, where a kernel takes it as infinity or wraps it."""
+    return (
+        torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
+        .to(dtype)
+        .to(frame.device)
+    )
+
+
+def positions(size: int, place: int, rank: int, frame: Frame) -> torch.Tensor:
+    return torch.arange(size, device=frame.device).view([size if at == place else 1 for at in range(rank)])
+
+
+def spread(values: torch.Tensor, place: int, size: int, rank: int) -> torch.Tensor:
+    values = values.view([1] * rank) if not values.dim() else values
+    return values.expand([size if at == place else -1 for at in range(rank)])
+
+
+def extreme(values: torch.Tensor, place: int, is_largest: bool) -> torch.Tensor:
+    if not values.shape[place]:  # torch refuses the maximum of nothing, which nothing here needs
+        return values.sum(place, keepdim=True).to(values.dtype)
+    return (values.amax if is_largest else values.amin)(place, keepdim=True)
+
+
+def top(values: torch.Tensor, along: int, place: int, count: int, is_largest: bool) -> torch.Tensor:
+    order = values.sort(dim=along, descending=is_largest, stable=True).indices
+    return order.narrow(along, 0, count).transpose(along, place)
+
+
+def pick(table: torch.Tensor, *indices: Any) -> torch.Tensor:
+    """A place outside the table gives anything."""
+    tensors = [torch.as_tensor(index, device=table.device).long() for index in indices]
+    if not table.numel():
+        return table.new_zeros(torch.broadcast_shapes(*(index.shape for index in tensors)))
+    return _bytes(table)[
+        tuple(index.clamp(0, size - 1) for index, size in zip(tensors, table.shape, strict=True))
+    ].view(table.dtype)
+
+
+def pick_rows(table: torch.Tensor, index: torch.Tensor, rank: int) -> torch.Tensor:
+    """`pick` along the first dimension alone. The table's others are the last of the result's."""
+    outer = index.shape[: rank - table.dim() + 1] if index.dim() else [1] * (rank - table.dim() + 1)
+    if not len(table):
+        return table.new_zeros((*outer, *table.shape[1:]))
+    return table.index_select(0, index.reshape(-1).clamp(0, len(table) - 1)).view(*outer, *table.shape[1:])
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    """Few of torch's operators take float8."""
+    return tensor.view(torch.uint8) if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
+def put(table: torch.Tensor, indices: Sequence[Any], values: torch.Tensor, mask: torch.Tensor | bool = True) -> None:
+    """A place outside the table is skipped."""
+    tensors = [torch.as_tensor(index, device=table.device).long() for index in indices]
+    for index, size in zip(tensors, table.shape, strict=True):
+        mask = mask & (index >= 0) & (index < size)
+    *tensors, values, mask = torch.broadcast_tensors(*tensors, _bytes(values.to(table.dtype)), torch.as_tensor(mask))
+    _bytes(table).index_put_(tuple(index[mask] for index in tensors), values[mask])
+
+
+def require(condition: torch.Tensor) -> None:
+    if not condition.all():
+        raise IndexError("index out of range in self")  # as ATen words it
+
+
+def add_rows(
+    table: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, rank: int, accumulates: bool, averages: bool
+) -> None:
+    outer, row = table.shape[: table.dim() - rank], table.shape[table.dim() - rank :]
+    dtype = torch.promote_types(values.dtype, torch.float32) if table.is_floating_point() else table.dtype
+    keys, values = keys.reshape(-1), values.reshape(keys.numel(), *row)
+    rows, groups, counts = keys.unique(return_inverse=True, return_counts=True)
+    totals = values.new_zeros((len(rows), *row), dtype=dtype).index_add_(0, groups, values.to(dtype))
+    totals = totals / counts.view(-1, *[1] * rank) if averages else totals
+    kept = (rows >= 0) & (rows < math.prod(outer))
+    places = torch.unravel_index(rows[kept], outer) if len(outer) > 1 else (rows[kept],)
+    table = table if outer else table[None]
+    if not accumulates:
+        table.zero_()
+    table[places] = (totals[kept] + table[places]).to(table.dtype)
+
+
+def exact_divide(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    return left / right if left.is_floating_point() else left // right
+
+
+def safe_divisor(values: torch.Tensor) -> torch.Tensor:
+    """A kernel divides by zero in silence, and often in an element that nothing chooses."""
+    return values if values.is_floating_point() else values.where(values != 0, 1)
+
+
+def random_bits(shape: Sequence[int], frame: Frame) -> torch.Tensor:
+    return torch.empty(shape, dtype=torch.int32, device=frame.device).random_()

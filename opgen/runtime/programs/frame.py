@@ -1,0 +1,241 @@
+"""A call's tensors as one direction's kernels see them: with the leading dimensions folded, and room for the outputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from ..recipes.strides import Shape, broadcast_strides, dense_strides, merge
+from ..target import Unfused
+from .call import Call, Group, Operand, Shaped
+
+_USUAL_FOLDS = 3
+
+Convert = Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(eq=False)
+class Slot:
+    """One of the values that a program runs on. Strides are 0 where a call stretches the tensor."""
+
+    index: int
+    dtype: torch.dtype = torch.float32  # that the formula knows it by
+    ndim: int = 0
+    stored: torch.dtype = torch.float32
+    sizes: Shape = ()
+    strides: Shape = ()
+    is_dense: bool = True  # so that kernels need not be told its strides
+    is_wanted: bool = True
+    is_row: bool = False  # of a gradient: whether its tensor is one row, which all the others share
+
+    def view(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.as_strided(self.sizes, self.strides)
+
+
+class Frame:
+    """The inputs come first among the slots, and then the outputs."""
+
+    def __init__(
+        self,
+        call: Call,
+        inputs: Sequence[Shaped | None],
+        outputs: Sequence[Shaped | None],
+        stored: Callable[[torch.dtype], torch.dtype],
+        written: Sequence[int] = (),
+        are_gradients: bool = False,
+    ) -> None:
+        """`stored` gives the dtype that a kernel can hold for each that the call has."""
+        self.call, self.size, self.device = call, copy(call.size), call.device
+        self.outputs = list(outputs)
+        self.copies: dict[int, Convert] = {}
+        self._inputs = [item and self._reachable(index, item, stored) for index, item in enumerate(inputs)]
+        self._folds: dict[Group, tuple[Shape, dict[Shaped, Shape]]] = {}
+        self._is_free = not any(outputs) and len(call.groups) == 1 and len(call.groups[0].names) > _USUAL_FOLDS
+        shared = [_densely(item) for item in outputs if item and are_gradients and item.is_stretched]
+        for group in call.groups:
+            self._fold(group, [item for item in shared if item.group is group], written)
+        self.slots = [
+            self._input(index, item, given)
+            for index, (item, given) in enumerate(zip(self._inputs, inputs, strict=True))
+        ]
+        self.rooms: list[Operand | None] = []
+        self.finishers: dict[int, Convert] = {}
+        for place, item in enumerate(outputs):
+            self._add_output(place, item, stored, are_gradients, shared)
+
+    def _reachable(self, index: int, item: Shaped, stored: Callable[[torch.dtype], torch.dtype]) -> Shaped:
+        """As in torch, a tensor on the host without dimensions is a number, which goes with any other."""
+        operand = item.operand
+        dtype = stored(operand.dtype) if operand.dtype == torch.float64 else operand.dtype
+        if operand.shape or (operand.device, operand.dtype) == (self.device, dtype):
+            return item
+        self.copies[index] = lambda tensor: tensor.to(self.device, dtype)
+        return replace(item, operand=Operand((), (), dtype, self.device))
+
+    def _fold(self, group: Group, shared: Sequence[Shaped], written: Sequence[int]) -> None:
+        """Merge dimensions until few enough are left. Inputs that stand in the way are copied, the worst first."""
+        members = {index: item for index, item in enumerate(self._inputs) if item and item.group is group}
+
+        def merged(items: Sequence[Shaped]) -> list[tuple[int, Shape]]:
+            return merge(group.shape, group.order, [_stretched(item)[: len(group.shape)] for item in items])
+
+        # A gradient can be summed over rows in a kernel only if no folded dimension is part shared and part not.
+        shared = shared if len(merged([*members.values(), *shared])) <= len(group.names) else []
+        while len(dimensions := merged([*members.values(), *shared])) > len(group.names):
+            free = [index for index in members if index not in written and len(merged([members[index]])) > 1]
+            if not free or self._is_free:
+                raise Unfused(f"a tensor that is written has over {len(group.names)} dimensions that do not merge")
+            worst = max(free, key=lambda index: len(merged([members[index]])))
+            members[worst] = self._inputs[worst] = self._copied(worst, members[worst])
+        if self._is_free and len(dimensions) > 2:
+            # Where an input runs along another dimension than the last, a tile spans both, and both sides coalesce.
+            dimensions[:-1] = sorted(dimensions[:-1], key=lambda item: item[1][-1] == 1)
+        items = [*members.values(), *shared]
+        sizes, steps = zip(*[(1, (0,) * len(items))] * (len(group.names) - len(dimensions)), *dimensions, strict=True)
+        self._folds[group] = sizes, dict(zip(items, zip(*steps, strict=True), strict=True))
+        vars(self.size).update(zip(group.names, sizes, strict=True))
+
+    def _copied(self, index: int, item: Shaped) -> Shaped:
+        assert item.group
+        shape = (*item.group.shape, *(item.size(place) for place in range(-len(item.sizes), 0)))
+        room = item.operand._replace(shape=shape, strides=dense_strides(shape, item.full_order))
+        earlier = self.copies.get(index, lambda tensor: tensor)
+        self.copies[index] = lambda tensor: room.empty().copy_(earlier(tensor))
+        return replace(item, operand=room)
+
+    def _sizes(self, item: Shaped) -> Shape:
+        return (*(self._folds[item.group][0] if item.group else ()), *item.sizes)
+
+    def _strides(self, item: Shaped) -> Shape:
+        own = _stretched(item)
+        return (*(self._folds[item.group][1][item] if item.group else ()), *own[len(own) - len(item.sizes) :])
+
+    def _input(self, index: int, item: Shaped | None, given: Shaped | None) -> Slot:
+        if not (item and given):
+            return Slot(index, is_wanted=False)
+        return Slot(index, given.dtype, given.ndim, item.dtype, self._sizes(item), self._strides(item), is_dense=False)
+
+    def _add_output(
+        self,
+        place: int,
+        item: Shaped | None,
+        stored: Callable[[torch.dtype], torch.dtype],
+        is_gradient: bool,
+        shared: Sequence[Shaped],
+    ) -> None:
+        if item is None:
+            self.slots.append(Slot(len(self.slots), is_wanted=False))
+            self.rooms.append(None)
+            return
+        # The gradient of a stretched tensor stays wide until it is summed.
+        dtype = (
+            stored(torch.float64 if item.dtype == torch.float64 else torch.float32)
+            if is_gradient and item.is_stretched
+            else stored(item.dtype)
+        )
+        lacking = 0 if item.is_stretched else len(item.full_shape) - item.ndim
+        room = Operand(
+            item.full_shape[lacking:], dense_strides(item.full_shape, item.full_order)[lacking:], dtype, self.device
+        )
+        if item.is_stretched or (dtype, self.device) != (item.dtype, item.operand.device):
+            self.finishers[place] = partial(reduce_gradient if is_gradient else _first_copy, operand=item.operand)
+        sizes = self._sizes(item)
+        dense = next((other for other in shared if other.name == item.name), None)
+        is_row = dense is not None and (not item.group or dense in self._folds[item.group][1])
+        is_row = is_row and dense is not None and not any(self._strides(dense)[:-1]) and self._strides(dense)[-1] == 1
+        self.slots.append(
+            Slot(len(self.slots), item.dtype, item.ndim, dtype, sizes, dense_strides(sizes), is_row=is_row)
+        )
+        self.rooms.append(room)
+
+    def values(self, inputs: Sequence[Any]) -> list[Any]:
+        """The tensor of each slot."""
+        values = [*inputs, *[room and room.empty() for room in self.rooms]]
+        for index, convert in self.copies.items():
+            values[index] = convert(values[index])
+        return values
+
+    def finish(self, values: Sequence[Any]) -> list[Any]:
+        """The outputs, in the shapes and dtypes that the caller expects."""
+        outputs = list(values[len(self._inputs) : len(self.slots)])
+        for place, convert in self.finishers.items():
+            outputs[place] = convert(outputs[place])
+        return outputs
+
+    def open(self, *inputs: Any) -> tuple[list[Any], list[Any]]:
+        """For a kernel of torch's operators: the values, and each as a folded view whose writes count no version."""
+        values = self.values(inputs)
+        with torch._C._AutoDispatchBelowADInplaceOrView():
+            return values, [
+                slot.view(value) if slot.is_wanted else None for slot, value in zip(self.slots, values, strict=True)
+            ]
+
+
+def _stretched(item: Shaped) -> Shape:
+    return broadcast_strides(item.operand.shape, item.operand.strides, len(item.full_shape))
+
+
+def _densely(item: Shaped) -> Shaped:
+    return replace(item, operand=item.operand._replace(strides=dense_strides(item.operand.shape)))
+
+
+def reduce_gradient(gradient: torch.Tensor, operand: Operand) -> torch.Tensor:
+    return gradient.sum_to_size(operand.shape).to(operand.device, operand.dtype)
+
+
+def _first_copy(values: torch.Tensor, operand: Operand) -> torch.Tensor:
+    """A result that does not depend on the widest tensors has been computed once for each of their elements."""
+    with torch._C._AutoDispatchBelowADInplaceOrView():  # so that its version stays 0
+        return operand.empty().copy_(
+            values.as_strided(operand.shape, values.stride()[values.dim() - len(operand.shape) :])
+        )
+
+
+def forward_frame(call: Call, stored: Callable[[torch.dtype], torch.dtype]) -> Frame:
+    return Frame(call, call.arguments, call.results, stored, call.written)
+
+
+def backward_frame(
+    call: Call,
+    stored: Callable[[torch.dtype], torch.dtype],
+    wanted: Sequence[bool],
+    incoming: Sequence[Any],
+) -> Frame:
+    """`incoming` describes the gradient of each result and then of each written argument, or has None for zeros."""
+    given, conversions = list[Shaped | None](), dict[int, Convert]()
+    for index, (output, fields) in enumerate(
+        zip([*call.results, *(call.arguments[at] for at in call.written)], incoming, strict=True)
+    ):
+        if output is None or not output.dtype.is_floating_point:
+            given.append(None)
+            continue
+        operand = Operand(*fields) if fields else Operand((), (), torch.float32, call.device)
+        if not fields:
+            conversions[index] = lambda _: torch.zeros((), dtype=torch.float32, device=call.device)
+        elif output.is_stretched:  # each of its copies takes a share
+            share = math.prod(operand.shape) / max(math.prod(output.full_shape), 1)
+            operand = Operand(
+                operand.shape,
+                dense_strides(operand.shape),
+                torch.promote_types(operand.dtype, torch.float32),
+                operand.device,
+            )
+            conversions[index] = partial(_scaled, room=operand, factor=share)
+        given.append(replace(output, operand=operand))
+    gradients = [item if is_wanted else None for item, is_wanted in zip(call.arguments, wanted, strict=True)]
+    frame = Frame(call, [*given, *call.arguments], gradients, stored, are_gradients=True)
+    for index, first in conversions.items():
+        frame.copies[index] = partial(_both, first, frame.copies[index]) if index in frame.copies else first
+    return frame
+
+
+def _scaled(tensor: torch.Tensor, room: Operand, factor: float) -> torch.Tensor:
+    return room.empty().copy_(tensor).mul_(factor)
+
+
+def _both(first: Convert, second: Convert, tensor: torch.Tensor) -> torch.Tensor:
+    return second(first(tensor))

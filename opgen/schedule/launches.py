@@ -1,0 +1,257 @@
+"""A program as a list of launches. Effects over the same rows share one, unless one has to wait for another."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from opgen.ir.index import Axis, Loaded
+from opgen.ir.node import Buffer, Labels, Node, load, walk
+from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole
+from opgen.ir.rewriting import rebuild
+from opgen.naming import Scope
+from opgen.schedule.nests import Fusable, Nest, Space, as_summed, misfits, space_of
+
+Launch = Nest | Sort | Scatter
+
+# A long row is read once for each level of nested reductions, and each pass computes the earlier values again.
+_DEEPEST_NEST = 12
+
+
+class Scheduler:
+    def __init__(self, program: Program) -> None:
+        self.labels: Labels = dict(program.labels)
+        self._program = program
+        names = [buffer.name for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
+        self._scope = Scope(names)
+        self._loads: dict[Node, Node] = {}
+
+    def launches(self) -> list[Launch]:
+        effects = list(self._program.effects)
+        while True:
+            launches = self._grouped(effects, _deep_cuts(self._program.roots))
+            if (stale := next(_stale_loads(launches), None)) is None:
+                return launches
+            effects = self._with_snapshot(effects, stale)
+
+    def in_two(self, nest: Nest) -> list[Launch]:
+        """The nest with each row's values kept in memory, so that what follows may take any tile, and not whole rows."""
+        holds = set[Node]()
+        for node in nest.nodes:
+            if (node.bound and not nest.is_serial(node)) or not holds.isdisjoint(node.operands):
+                holds.add(node)
+
+        def is_kept(node: Node) -> bool:
+            return (
+                node in holds
+                and node.operation != "index"
+                and (node.axes <= set(nest.outer) or node.bound is not None)
+                and not nest.is_serial(node)
+            )
+
+        roots = [node for effect in nest.effects for node in effect.nodes]
+        kept = filter(is_kept, walk(roots, lambda node: () if is_kept(node) else node.operands))
+        return self._grouped(nest.effects, set(kept), is_shallow=True)
+
+    def _grouped(self, effects: Iterable[Effect], apart: set[Node], is_shallow: bool = False) -> list[Launch]:
+        """With `is_shallow`, only the given effects read what is `apart` from memory."""
+        self._loads = {}
+        placed: list[tuple[Effect, Space | None]] = []
+        for effect in writes_last(effects):
+            if isinstance(effect, Store | Check):
+                self._place(effect, apart, placed, is_shallow)
+            else:
+                placed.append((effect, None))
+        launches: list[Launch] = []
+        checks = [item for item in placed if isinstance(item[0], Check) and not _has_binders(item[0])]
+        for effect, space in [*(item for item in placed if item not in checks), *checks]:
+            _join(launches, effect, space)
+        return launches
+
+    def _place(
+        self, root: Fusable, apart: set[Node], placed: list[tuple[Effect, Space | None]], is_shallow: bool
+    ) -> None:
+        stack: list[tuple[Fusable, Node | None]] = [(root, None)]
+        while stack:
+            effect, own = stack[-1]
+            hidden = set() if is_shallow and own else apart - {own}
+            effect = as_summed(effect)
+            space = space_of(effect, hidden)
+            found = list(dict.fromkeys(misfits(effect, space, hidden)))
+            if missing := [node for node in found if node not in self._loads]:
+                stack.append((self._temporary(missing[0]), missing[0]))
+                continue
+            stack.pop()
+            placed.append((_replaced(effect, {node: self._loads[node] for node in found}, self.labels), space))
+
+    def _temporary(self, node: Node) -> Store:
+        axes = memory_order(node.axes, [node])
+        buffer = Buffer(self._scope.claim(self.labels.get(node) or "partial"), node.dtype, sizes_of(axes))
+        self._loads[node] = whole(buffer, axes)
+        return Store(self._loads[node], node, axes)
+
+    def _with_snapshot(self, effects: Sequence[Effect], stale: Node) -> list[Effect]:
+        """What a load needs of an argument is put aside before the argument is written."""
+        buffer = stale.detail
+        place = next(
+            at for at, effect in enumerate(effects) if any(_overwrites(item, buffer) for item in _writes(effect))
+        )
+        later = {item.name for effect in effects[place:] for item in _writes(effect) if item.role != "argument"}
+        sources = [node.detail for node in walk(stale.operands) if node.is_load]
+        if all(source.name not in later and not source.version for source in sources):
+            copy = self._temporary(stale)
+            replacement = copy.place
+        else:
+            axes = [Axis(size, ordinal) for ordinal, size in enumerate(buffer.sizes)]
+            copy = self._temporary(whole(buffer, axes))
+            copy = Store(whole(replace(copy.buffer, sizes=buffer.sizes), axes), copy.value, tuple(axes))
+            replacement = load(copy.buffer, stale.positions)
+        self._loads = {}
+        rest = [
+            _replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | Check) else item
+            for item in effects[place:]
+        ]
+        return [*effects[:place], copy, *rest]
+
+
+def _replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusable:
+    if not loads:
+        return effect
+    known = dict(loads)
+    for node in walk(effect.nodes, lambda node: () if node in loads else node.operands):
+        if node not in known:
+            known[node] = rebuild(node, [known[operand] for operand in node.operands])
+        if node in labels:
+            labels.setdefault(known[node], labels[node])
+    return effect.mapped(known.__getitem__)
+
+
+def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
+    depths: dict[Node, int] = {}
+    cuts: set[Node] = set()
+    for node in walk(roots):
+        depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node.bound is not None)
+        stage = max(depths[node] - 1, 0) // _DEEPEST_NEST
+        cuts.update(item for item in node.operands if depths[item] and (depths[item] - 1) // _DEEPEST_NEST < stage)
+    return {node for node in cuts if node.operation != "index"}
+
+
+def _writes(item: Effect | Nest) -> list[Buffer]:
+    if isinstance(item, Nest):
+        return [store.buffer for store in item.stores]
+    return [] if isinstance(item, Check) else [item.buffer]
+
+
+def _reads(item: Effect | Nest) -> list[Buffer]:
+    return [node.detail for node in item.nodes if node.is_load] if isinstance(item, Nest) else reads_of(item)
+
+
+def _has_binders(effect: Effect) -> bool:
+    return any(node.bound for node in walk(effect.nodes))
+
+
+def _is_same(first: Buffer, second: Buffer) -> bool:
+    return (first.name, first.role) == (second.name, second.role)
+
+
+def _overwrites(written: Buffer, read: Buffer) -> bool:
+    return _is_same(written, read) and written.version > read.version
+
+
+def _is_scattered(effect: Effect) -> bool:
+    return isinstance(effect, Scatter) or (
+        isinstance(effect, Store)
+        and any(isinstance(atom, Loaded) for at in effect.place.positions for atom in at.atoms)
+    )
+
+
+def _waits_for(effect: Effect, earlier: Effect | Nest) -> bool:
+    for written in _writes(earlier):
+        if any(_is_same(written, read) and written.version <= read.version for read in reads_of(effect)):
+            return True
+        for own in _writes(effect):
+            if _is_same(own, written) and (own.version != written.version or _is_scattered(effect)):
+                return True
+    return False
+
+
+def writes_last(effects: Iterable[Effect]) -> Iterator[Effect]:
+    """A write to an argument is put off until something needs it, so that more can read the old values."""
+    delayed: list[Effect] = []
+    for effect in effects:
+        if any(buffer.role == "argument" for buffer in _writes(effect)):
+            delayed.append(effect)
+            continue
+        needed = [place for place, item in enumerate(delayed, 1) if _waits_for(effect, item)]
+        yield from delayed[: max(needed, default=0)]
+        del delayed[: max(needed, default=0)]
+        yield effect
+    yield from delayed
+
+
+def _join(launches: list[Launch], effect: Effect, space: Space | None) -> None:
+    first = max((place for place, item in enumerate(launches, 1) if _waits_for(effect, item)), default=0)
+    for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
+        readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
+        first = max([first, *readers])
+    if space is None or not isinstance(effect, Store | Check):
+        launches.append(effect)  # type: ignore[arg-type]
+        return
+    for nest in launches[first:]:
+        if isinstance(nest, Nest) and _suits(nest, effect, space):
+            nest.effects.append(effect)
+            return
+    # A check that comes late must not find an argument changed.
+    writers = [
+        at
+        for at, item in enumerate(launches)
+        if any(_overwrites(a, b) for a in _writes(item) for b in reads_of(effect))
+    ]
+    place = max(first, min(writers)) if writers and isinstance(effect, Check) else len(launches)
+    launches.insert(place, Nest(space.outer, [effect]))
+
+
+def _suits(nest: Nest, effect: Fusable, space: Space) -> bool:
+    own, joined = Nest(space.outer, [effect]), Nest(nest.outer, [*nest.effects, effect])
+    if isinstance(effect, Check) and not _has_binders(effect):
+        fits = any(set(effect.axes) <= {*nest.outer, lane} for lane in (None, *nest.lanes))
+    elif nest.outer != space.outer:
+        fits = False
+    else:
+        # Only a launch whose programs own whole rows can have several lanes, or store a value of the row.
+        fits = bool(nest.binders and own.binders) or (
+            bool(joined.binders) and len(joined.lanes) == max(len(nest.lanes), len(own.lanes))
+        )
+        fits = fits or (own.lanes == nest.lanes and not joined.binders)
+    return fits and set(_racing(joined)) <= {*_racing(nest), *_racing(own)}
+
+
+def _racing(nest: Nest) -> Iterator[Node]:
+    """The loads of an argument that another program of the launch may have overwritten."""
+    in_place = [store for store in nest.stores if store.buffer.role == "argument"]
+    if not in_place:
+        return
+    roots, row = [node for effect in nest.effects for node in effect.nodes], set(nest.outer)
+    late = set(walk(roots, lambda node: () if node.is_reduction and not nest.is_serial(node) else node.operands))
+    has_serial = any(map(nest.is_serial, nest.nodes))
+    for node in (node for node in nest.nodes if node.is_load):
+        stores = [store for store in in_place if _overwrites(store.buffer, node.detail)]
+        if not stores:
+            continue
+        is_owned = not has_serial and not any(map(_is_scattered, stores))
+        pairs = [pair for store in stores for pair in zip(node.positions, store.place.positions, strict=True)]
+        is_in_row = all(read == written for read, written in pairs if written.axes & row) and node.axes >= row
+        is_in_row = is_in_row and all(written.axes <= row for _, written in pairs if written.axes & row)
+        if not (
+            is_owned
+            and (any(store.place.operands == node.operands for store in stores) or (is_in_row and node not in late))
+        ):
+            yield node
+
+
+def _stale_loads(launches: Sequence[Launch]) -> Iterator[Node]:
+    written: list[Buffer] = []
+    for launch in launches:
+        if isinstance(launch, Nest):
+            loads = (node for node in launch.nodes if node.is_load)
+            yield from (node for node in loads if any(_overwrites(buffer, node.detail) for buffer in written))
+            yield from _racing(launch)
+        written += _writes(launch)

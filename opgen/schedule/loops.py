@@ -1,0 +1,198 @@
+"""The tile IR: one launch as the steps that a program takes for each tile of rows.
+
+| Schedule  | A program takes                   | For                                                     |
+|-----------|-----------------------------------|---------------------------------------------------------|
+| pointwise | any tile of rows by columns       | a nest in which nothing reads a whole row               |
+| resident  | whole rows, which it reads once   | rows that fit in a tile                                 |
+| looped    | whole rows, in passes over chunks | longer rows: one pass for each level of nested reduction |
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from opgen.ir.index import Axis
+from opgen.ir.node import Node, walk
+from opgen.ir.program import Check
+from opgen.ir.shifts import running_maximum
+from opgen.schedule.nests import Fusable, Nest
+
+
+@dataclass(frozen=True)
+class Compute:
+    node: Node
+
+
+@dataclass(frozen=True)
+class Accumulate:
+    """Adds this turn's values to a reduction or a ranking, whose result exists after the loop."""
+
+    node: Node
+
+
+@dataclass(frozen=True)
+class Write:
+    effect: Fusable
+
+
+@dataclass(frozen=True)
+class Loop:
+    """Over the chunks of a lane, or over single positions if it is serial."""
+
+    axis: Axis
+    body: Sequence[Step]
+    is_serial: bool = False
+    running: Mapping[Node, Node] = field(default_factory=dict)  # each sum that is rescaled as this maximum grows
+
+    @property
+    def accumulated(self) -> list[Node]:
+        return [step.node for step in self.body if isinstance(step, Accumulate)]
+
+
+Step = Compute | Accumulate | Write | Loop
+
+
+@dataclass(frozen=True)
+class Tiled:
+    nest: Nest
+    schedule: str
+    prologue: Sequence[Compute]  # what is the same for every tile
+    body: Sequence[Step]
+    whole_lanes: tuple[Axis, ...]  # that a tile holds from end to end, or one tile of if it is pointwise
+
+    @property
+    def live_values(self) -> int:
+        """The most tile-sized values that exist at once, in registers or in on-chip memory."""
+        lanes, steps = set(self.nest.lanes), list(flattened(self.body))
+        last_use = {node: place for place, step in enumerate(steps) for node in inputs_of(step)}
+        live, peak = set[Node](), 1
+        for place, step in enumerate(steps):
+            if isinstance(step, Compute | Accumulate) and (step.node.axes & lanes or isinstance(step, Accumulate)):
+                live.add(step.node)
+            if isinstance(step, Compute) and step.node.operation == "cast":  # it takes its operand's room
+                live -= {node for node in step.node.operands if last_use[node] == place}
+            peak = max(peak, len(live))
+            live -= {node for node in inputs_of(step) if last_use[node] == place}
+        return peak
+
+
+def flattened(steps: Iterable[Step]) -> Iterator[Step]:
+    for step in steps:
+        yield from flattened(step.body) if isinstance(step, Loop) else [step]
+
+
+def inputs_of(step: Step) -> list[Node]:
+    """The computed values that it reads. A position is spelt out where it is used, so those in it count."""
+    if isinstance(step, Loop):
+        return [node for inner in flattened(step.body) for node in inputs_of(inner)]
+    operands = step.effect.nodes if isinstance(step, Write) else step.node.operands
+    return [node for operand in operands for node in (operand.operands if operand.operation == "index" else [operand])]
+
+
+@dataclass(eq=False)
+class _Level:
+    axes: frozenset[Axis]
+    steps: list[Step] = field(default_factory=list)
+    done: set[Node] = field(default_factory=set)
+
+
+class _Builder:
+    """Puts each value at the outermost level that has all its axes."""
+
+    def __init__(self, nest: Nest, lanes: Iterable[Axis]) -> None:
+        self.nest = nest
+        self.levels = [_Level(frozenset()), _Level(frozenset([*nest.outer, *lanes]))]
+
+    def home(self, node: Node) -> _Level:
+        if not node.axes:
+            reads = any(item.bound for item in walk([node], lambda item: () if item.bound else item.operands))
+            return self.levels[1 if reads else 0]
+        return next(level for level in reversed(self.levels) if level.axes & node.axes)
+
+    def compute(self, roots: Iterable[Node]) -> None:
+        def is_there(node: Node) -> bool:
+            return node.is_host or any(
+                node in level.done for level in self.levels[self.levels.index(self.home(node)) :]
+            )
+
+        for node in walk(roots, lambda node: () if is_there(node) or self.nest.is_serial(node) else node.operands):
+            if is_there(node) or node.operation == "index":
+                continue
+            if self.nest.is_serial(node):
+                self.accumulate(node.detail, [node], is_serial=True)
+            else:
+                self.home(node).steps.append(Compute(node))
+                self.home(node).done.add(node)
+
+    def accumulate(
+        self, axis: Axis, nodes: Sequence[Node], running: Mapping[Node, Node] | None = None, is_serial: bool = False
+    ) -> None:
+        running, homes = running or {}, list(map(self.home, nodes))
+        self.levels.append(level := _Level(frozenset([axis])))
+        late = [node for node in nodes if node in running]
+        maxima = set(running.values())
+        early = walk((node.operands[0] for node in late), lambda node: () if node in maxima else node.operands)
+        waiting = set(maxima)
+        waiting.update(node for node in early if not waiting.isdisjoint(node.operands))
+        self.compute(node.operands[0] for node in nodes if node not in late)
+        self.compute(node for node in early if node not in waiting and axis in node.axes)
+        for node in [*(node for node in nodes if node not in late), *late]:
+            self.compute(node.operands)
+            level.steps.append(Accumulate(node))
+            level.done.add(node)
+        self.levels.pop()
+        homes[0].steps.append(Loop(axis, level.steps, is_serial, {node: running[node] for node in late}))
+        homes[0].done.update(nodes)
+
+    def write(self, effects: Sequence[Fusable]) -> None:
+        """Everything is read before anything is written. A check is also a barrier, so it comes last."""
+        self.compute(node for effect in effects for node in effect.nodes)
+        self.levels[-1].steps += map(Write, sorted(effects, key=lambda effect: isinstance(effect, Check)))
+
+    def finish(self, schedule: str, lanes: Iterable[Axis]) -> Tiled:
+        prologue = [step for step in self.levels[0].steps if isinstance(step, Compute)]
+        return Tiled(self.nest, schedule, prologue, self.levels[1].steps, tuple(lanes))
+
+
+def at_once(nest: Nest, loads_first: bool = False) -> Tiled:
+    """With `loads_first`, no load waits for a reduction, during which threads stand still."""
+    builder = _Builder(nest, nest.lanes)
+    if loads_first and nest.binders:
+        roots = [*(node.operands[0] for node in nest.binders), *(node for item in nest.effects for node in item.nodes)]
+        reached = walk(roots, lambda node: () if nest.is_serial(node) else node.operands)
+        builder.compute(node for node in reached if is_direct_load(node))
+    builder.write(nest.effects)
+    return builder.finish("resident" if nest.binders or not nest.lanes else "pointwise", nest.lanes)
+
+
+def is_direct_load(node: Node) -> bool:
+    """Whether it is a load, or the cast of one, whose address depends on no data."""
+    while node.operation == "cast":
+        node = node.operands[0]
+    return node.is_load and not any(operand.operands for operand in node.operands)
+
+
+def in_passes(nest: Nest, rescales: bool = True) -> Tiled:
+    """With `rescales`, a sum of shifted exponentials shares the pass that finds their maximum."""
+    whole = [node.detail.place for node in nest.binders if node.operation == "top"]
+    looped = [node for node in nest.binders if node.operation != "cumsum" and node.bound not in whole]
+    running = {node: found for node in looped if rescales and (found := running_maximum(node))}
+    depths: dict[Node, int] = {}
+    for node in nest.nodes:
+        depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node in looped)
+        depths[node] = depths[running[node]] if node in running else depths[node]
+    builder = _Builder(nest, whole)
+    for depth, axis in sorted({(depths[node], node.bound): None for node in looped}, key=lambda item: item[0]):
+        assert axis
+        builder.accumulate(axis, [node for node in looped if (depths[node], node.bound) == (depth, axis)], running)
+    rest = [effect for effect in nest.effects if nest.lane_of(effect) in (None, *whole)]
+    builder.compute(node for effect in rest for node in effect.nodes)
+    for lane in (lane for lane in nest.lanes if lane not in whole):
+        if effects := [effect for effect in nest.effects if nest.lane_of(effect) == lane]:
+            builder.levels.append(_Level(frozenset([lane])))
+            builder.write(effects)
+            steps = builder.levels.pop().steps
+            builder.levels[-1].steps.append(Loop(lane, steps))
+    builder.write(rest)
+    return builder.finish("looped", dict.fromkeys(whole))

@@ -1,0 +1,117 @@
+"""Stores cut along their seams, so that a `cat` is one store for each piece and a reshape needs no division."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from opgen.ir.dtypes import FLOAT32
+from opgen.ir.index import ONE, ZERO, Axis, Derived, Index, fresh_axis, index, is_within
+from opgen.ir.node import FALSE, Node, cast, constant, reduction, walk
+from opgen.ir.program import Effect, Program, Store
+from opgen.ir.rewriting import Substitution
+
+_MOST_PIECES = 16
+_SHORT_AXIS = 8
+
+
+def in_pieces(program: Program) -> Program:
+    labels, effects = dict(program.labels), list[Effect]()
+    substitute = Substitution(labels)
+    for effect in program.effects:
+        effects += _cut(effect, substitute) if isinstance(effect, Store) else [effect]
+    return _without_needless_casts(Program(tuple(effects), labels))
+
+
+def first_as_sample(node: Node) -> Node:
+    """A rule for a language that can read a row's first element on its own."""
+    if node.operation != "sample":
+        return node
+    if node.detail in _ordered_axes(node.operands):
+        return reduction("amax", node.operands[0], node.detail)
+    return Substitution({})(node.operands[0], {node.detail: ZERO})
+
+
+def _ordered_axes(roots: Sequence[Node]) -> set[Axis]:
+    """Those along which a scan or a ranking gives its values, which no piece can take a part of."""
+    found = (node for node in walk(roots) if node.operation in ("cumsum", "top"))
+    return {node.detail if node.operation == "cumsum" else node.detail.place for node in found}
+
+
+def _cut(store: Store, substitute: Substitution) -> list[Store]:
+    done, waiting = list[Store](), [store]
+    while waiting:
+        store = waiting.pop()
+        parts = next(_ways(store), None) if len(done) + len(waiting) < _MOST_PIECES else None
+        if parts is None:
+            done += [] if _changes_nothing(store) else [store]
+            continue
+        for axis, at, axes in reversed(parts):
+            moved = store.mapped(lambda node, axis=axis, at=at: substitute(node, {axis: at}))  # type: ignore[misc]
+            place = store.axes.index(axis)
+            waiting.append(replace(moved, axes=(*store.axes[:place], *axes, *store.axes[place + 1 :])))
+    return done
+
+
+def _changes_nothing(store: Store) -> bool:
+    value = store.value
+    is_same = value.is_load and value.detail.role == "argument" and value.operands == store.place.operands
+    return store.mask is FALSE or (is_same and replace(value.detail, version=store.buffer.version) == store.buffer)
+
+
+def _ways(store: Store) -> Iterator[list[tuple[Axis, Index, list[Axis]]]]:
+    """Each part replaces an axis by an expression in new axes."""
+    for axis in (axis for axis in store.axes if axis not in _ordered_axes(store.nodes)):
+        others = [other for other in store.axes if other != axis]
+        nodes = walk(store.nodes, lambda node, axis=axis: node.operands if axis in node.axes else ())  # type: ignore[misc]
+        for inner in _factors(axis, nodes):
+            outer = fresh_axis(axis.size // inner, others)
+            axes = [item for item in (outer, fresh_axis(inner, [*others, outer])) if item.size != ONE]
+            if len(axes) == 2:
+                yield [(axis, index(axes[0]) * inner + axes[1], axes)]
+        for seam in _seams(axis, nodes):
+            # A seam such as `n // 2` would part sizes that are equal in most calls, and so cost a launch.
+            is_plain = store.buffer.role == "argument" or not any(isinstance(atom, Derived) for atom in seam.atoms)
+            if is_plain and seam not in (ZERO, axis.size) and is_within(seam, axis.size + 1):
+                yield [_part(axis, ZERO, seam, others), _part(axis, seam, axis.size - seam, others)]
+
+
+def _part(axis: Axis, start: Index, size: Index, others: Sequence[Axis]) -> tuple[Axis, Index, list[Axis]]:
+    new = fresh_axis(size, others)
+    return (axis, start, []) if size == ONE else (axis, start + new, [new])
+
+
+def _factors(axis: Axis, nodes: Sequence[Node]) -> Iterator[Index]:
+    for atom in (atom for node in nodes if node.operation == "index" for atom in node.detail.atoms):
+        divides = isinstance(atom, Derived) and atom.operation != "min" and (atom.left - axis).constant is not None
+        if divides and axis.size // atom.right * atom.right == axis.size:
+            yield atom.right
+
+
+def _seams(axis: Axis, nodes: Sequence[Node]) -> Iterator[Index]:
+    """The positions at which a comparison of positions changes."""
+    for node in nodes:
+        if node.operation in ("less", "equal") and all(operand.operation == "index" for operand in node.operands):
+            gap = node.operands[1].detail - node.operands[0].detail
+            for seam in (gap + axis, index(axis) - gap + (node.operation == "less")):
+                if not seam.axes and (node.operation == "less" or 0 < (axis.size.constant or 0) <= _SHORT_AXIS):
+                    yield from [seam] if node.operation == "less" else [seam, seam + 1]
+
+
+def _without_needless_casts(program: Program) -> Program:
+    """A tensor that may be an integer goes straight to float32 if nothing needs it exact. Gradients add no zeros."""
+    needed = {operand for node in program.nodes if not _is_widening(node) for operand in node.operands}
+    needed.update(program.roots)
+    is_backward = any(store.buffer.role == "gradient" for store in program.stores)
+    held = {node for node in program.nodes if node.operation == "cast" and node.dtype.rule == "held"} - needed
+
+    def rule(node: Node) -> Node:
+        if _is_widening(node) and node.operands[0] in held and node.operands[0].operands[0].is_load:
+            return cast(node.operands[0].operands[0], FLOAT32)
+        if is_backward and node.operation == "add" and constant(0) in node.operands:
+            return node.operands[node.operands[0] is constant(0)]
+        return node
+
+    return program.rewritten(rule)
+
+
+def _is_widening(node: Node) -> bool:
+    return node.operation == "cast" and node.dtype is FLOAT32
