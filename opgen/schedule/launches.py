@@ -63,7 +63,7 @@ class Scheduler:
         launches: list[Launch] = []
         checks = [item for item in placed if isinstance(item[0], Check) and not _has_binders(item[0])]
         for effect, space in [*(item for item in placed if item not in checks), *checks]:
-            _join(launches, effect, space)
+            _join(launches, effect, space, not is_shallow)
         return launches
 
     def _place(
@@ -187,7 +187,8 @@ def writes_last(effects: Iterable[Effect]) -> Iterator[Effect]:
     yield from delayed
 
 
-def _join(launches: list[Launch], effect: Effect, space: Space | None) -> None:
+def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bool) -> None:
+    """With `mixes`, what reads whole rows may share a launch with what does not."""
     first = max((place for place, item in enumerate(launches, 1) if _waits_for(effect, item)), default=0)
     for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
         readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
@@ -196,7 +197,7 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None) -> None:
         launches.append(effect)  # type: ignore[arg-type]
         return
     for nest in launches[first:]:
-        if isinstance(nest, Nest) and _suits(nest, effect, space):
+        if isinstance(nest, Nest) and _suits(nest, effect, space, mixes):
             nest.effects.append(effect)
             return
     # A check that comes late must not find an argument changed.
@@ -209,11 +210,11 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None) -> None:
     launches.insert(place, Nest(space.outer, [effect]))
 
 
-def _suits(nest: Nest, effect: Fusable, space: Space) -> bool:
+def _suits(nest: Nest, effect: Fusable, space: Space, mixes: bool) -> bool:
     own, joined = Nest(space.outer, [effect]), Nest(nest.outer, [*nest.effects, effect])
     if isinstance(effect, Check) and not _has_binders(effect):
         fits = any(set(effect.axes) <= {*nest.outer, lane} for lane in (None, *nest.lanes))
-    elif nest.outer != space.outer:
+    elif nest.outer != space.outer or not (mixes or bool(nest.binders) == bool(own.binders)):
         fits = False
     else:
         # Only a launch whose programs own whole rows can have several lanes, or store a value of the row.
