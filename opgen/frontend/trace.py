@@ -150,7 +150,7 @@ class Trace:
 
     def _group(self, members: frozenset[Source]) -> tuple[str, ...]:
         if members not in self.groups:
-            is_whole = not any(self.depth(name) for name, _ in members)
+            is_whole = not any(map(self.depth, self.assumptions.kinds))
             words = ["batches"] * (self._folds - 2) + ["rows", "columns"] if is_whole else ["batches", "rows"]
             self.groups[members] = tuple(map(self._scope.claim, words))
         return self.groups[members]

@@ -116,6 +116,11 @@ class Variant:
             self._store(name, value, found[name].node if name in found else constant(0), "gradient")
             for name, value in leaves.items()
         ]
+        trace.labels |= {
+            store.value: f"grad_{store.buffer.name}"
+            for store in stores
+            if store.value not in trace.labels and store.value.operation not in ("cast", "constant", "load")
+        }
         effects = [effect for effect in trace.effects if hasattr(effect, "buffer")]
         return _finished([*effects, *stores], trace), {name: item.outputs for name, item in found.items()}
 

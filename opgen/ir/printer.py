@@ -84,14 +84,18 @@ class Namer:
         self.scope = scope
         self.labels = labels
         self.codes: ChainMap[Node, Code] = ChainMap()
+        self._names: dict[Node, str] = {}
 
     def word(self, node: Node) -> str:
         """A name that nothing else has."""
         return self.scope.claim(noun(node, self.labels))
 
     def name(self, node: Node) -> str:
-        self.codes[node] = Code(name := self.word(node))
-        return name
+        """A value that an earlier loop has computed too keeps its name."""
+        if node in self.codes or node not in self._names:
+            self._names[node] = self.word(node)
+        self.codes[node] = Code(self._names[node])
+        return self._names[node]
 
     def define(self, node: Node, code: Code, is_shared: bool) -> list[str]:
         """The statement that names it, if it needs one."""

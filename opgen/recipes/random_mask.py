@@ -11,7 +11,7 @@ from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
 
 _FORMULA = """
-kept = _random_bits(source, key) >= threshold
+kept = _random_bits(source, key) - threshold >= 0  # in 32 bits
 source * where(kept, scale, 0.0), kept  # a product, as in torch, so that a dropped NaN or infinity gives NaN
 """
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from opgen.ir.index import Axis, Loaded
 from opgen.ir.node import Buffer, Labels, Node, load, walk
+from opgen.ir.printer import noun
 from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole
 from opgen.ir.rewriting import rebuild
 from opgen.naming import Scope
@@ -84,7 +85,7 @@ class Scheduler:
 
     def _temporary(self, node: Node) -> Store:
         axes = memory_order(node.axes, [node])
-        buffer = Buffer(self._scope.claim(self.labels.get(node) or "partial"), node.dtype, sizes_of(axes))
+        buffer = Buffer(self._scope.claim(noun(node, self.labels)), node.dtype, sizes_of(axes))
         self._loads[node] = whole(buffer, axes)
         return Store(self._loads[node], node, axes)
 
