@@ -11,8 +11,10 @@ from opgen.backends.tiling import FLOAT32_BYTES, describe, has_warps, plan_tile
 from opgen.backends.triton.kernel import Dialect
 from opgen.backends.triton.module import Facts, write_module
 from opgen.frontend.formula import Formula
+from opgen.ir.node import Labels
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
+from opgen.schedule.loops import Tiled
 from opgen.translation import Phrase
 
 
@@ -27,7 +29,7 @@ def _source(operator: Operator, name: str, module: Module) -> Source:
 
 
 @lru_cache(maxsize=8)
-def _in_triton(operator: Operator, dialect: Dialect) -> tuple[Module, list[Facts]]:
+def _in_triton(operator: Operator, dialect: Dialect) -> tuple[Module, list[Facts], dict[str, tuple[Tiled, Labels]]]:
     return write_module(
         operator.name, _formula(operator), formula_names(operator), dialect, operator.recipe.has_backward
     )
@@ -37,7 +39,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     if "float64" in platform.dtypes and operator.spec.formula:
         raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
     dialect = Dialect(has_warps(platform), "masked_sum" in platform.profile.missing)
-    module, facts = _in_triton(operator, dialect)
+    module, facts, tiled = _in_triton(operator, dialect)
     variants = {"two_stage": dialect.avoids_masked_sums, "threads": dialect.has_warps}
     is_plain = not any(variants.values()) or module == _in_triton(operator, Dialect())[0]
     name = kernel_module("triton", *(word for word, holds in variants.items() if holds and not is_plain))
@@ -67,6 +69,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
         features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
         tilings=tilings,
+        tiled=tiled,
     )
 
 

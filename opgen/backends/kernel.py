@@ -4,7 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opgen.errors import SpecError
+from opgen.ir.node import Labels
 from opgen.recipes.operator import Operator
+from opgen.schedule.loops import Tiled
 from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile, TilingDefaults
 from opgen.translation import Phrase
@@ -62,6 +64,7 @@ class Kernel:
     features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
     has_history: bool = False  # whether autograd can follow the torch operators that an override's forward calls
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
+    tiled: Mapping[str, tuple[Tiled, Labels]] = field(default_factory=dict)  # what each kernel is printed from
     # The files that describe all the platforms with this function, such as a list of SoCs. `sources` never does.
     shared: Callable[[Operator, Sequence[Platform]], Sequence[Source]] | None = None
 

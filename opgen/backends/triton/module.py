@@ -12,7 +12,7 @@ from opgen.backends.triton.values import AVAILABLE
 from opgen.frontend.formula import Formula
 from opgen.ir.contraction import may_contract
 from opgen.ir.dtypes import INT64
-from opgen.ir.node import Buffer, Node
+from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.printer import show
 from opgen.ir.program import Program, Scatter, Sort
 from opgen.ir.shifts import hoist_normalisers
@@ -52,23 +52,26 @@ def lowered(program: Program) -> Program:
 
 def write_module(
     name: str, formula: Formula, arguments: Mapping[str, str], dialect: Dialect, has_backward: bool
-) -> tuple[Module, list[Facts]]:
-    """With the facts of the forward, and of any backward."""
+) -> tuple[Module, list[Facts], dict[str, tuple[Tiled, Labels]]]:
+    """With the facts of the forward and of any backward, and the tile IR of each kernel."""
+    tiled: dict[str, tuple[Tiled, Labels]] = {}
     definitions, programs, bodies, facts = list[Sequence[str]](), list[str](), {}, dict[bool, Facts]()
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
         writers = [_PlanWriter(name, direction, dialect) for direction in directions]
         for writer in writers:
             definitions += writer.definitions()
+            tiled |= writer.tiled
             programs.append(f"{writer.direction.name.upper()} = Program(plan_{writer.direction.name})")
             facts[is_backward] = facts.get(is_backward, Facts()) | writer.facts
         bodies[is_backward] = [*directions[0].opening, *branches(formula, arguments, [item.call() for item in writers])]
-    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES), list(facts.values())
+    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES), list(facts.values()), tiled
 
 
 class _PlanWriter:
     def __init__(self, operator: str, direction: Direction, dialect: Dialect) -> None:
         self.direction, self.dialect, self.facts = direction, dialect, Facts()
+        self.tiled: dict[str, tuple[Tiled, Labels]] = {}
         self._stem = f"{operator}_{direction.name}"
         self._program = lowered(direction.program)
         self._scheduler = Scheduler(self._program)
@@ -236,6 +239,7 @@ class _PlanWriter:
 
     def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
         name = self._stem + suffix + "_in_passes" * (tiled.schedule == "looped")
+        self.tiled[name] = tiled, self._scheduler.labels
         vectors = [f"{parameters.sizes[symbol]} = {count} * VECTOR" for symbol, count in parameters.vectors.items()]
         body = [*vectors, *body]
         groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
