@@ -8,7 +8,7 @@ from opgen.backends.module import Direction
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import FLOAT32, INT64, Dtype
 from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
-from opgen.ir.node import TRUE, Buffer, Node, walk
+from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
 from opgen.ir.program import Check, Effect, Scatter, Sort, Store
 from opgen.ir.simplify import expand
@@ -117,9 +117,7 @@ class _Writer:
                 () if node in self.namer.codes and self.namer.codes[node].text.isidentifier() else node.operands
             ),
         ):
-            source = node
-            while source.operation == "cast":
-                source = source.operands[0]
+            source = uncast(node)
             if (
                 source.is_load
                 and self._key(source.detail) == self._key(written)

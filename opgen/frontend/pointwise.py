@@ -12,7 +12,7 @@ from opgen.frontend.views import aligned, copied, derived
 from opgen.ir import dtypes
 from opgen.ir.dtypes import BOOL, DEFAULT, FLOAT32, FLOAT64, INT32, INT64, Dtype, Kind
 from opgen.ir.functions import FUNCTIONS
-from opgen.ir.node import COMPARISONS, Node, apply, cast, constant, make, random_bits
+from opgen.ir.node import COMPARISONS, Node, apply, cast, constant, make, random_bits, uncast
 from opgen.ir.simplify import fold
 
 _KEEP_INTEGERS = ("multiply", "abs", "sign", "relu", "maximum", "minimum", "clamp", "clamp_min", "clamp_max")
@@ -104,8 +104,9 @@ def _is_mask(value: Value) -> bool:
 
 def _expect_shift(operation: str, value: Value) -> None:
     """`exp(x - amax(x))` is a softmax, which torch has for floating tensors alone."""
-    if operation == "exp" and value.node.operation == "subtract" and value.node.operands[1].operation == "amax":
-        current().hold_as_float(value.dtype)
+    if operation == "exp" and value.node.operation == "subtract" and uncast(value.node.operands[1]).operation == "amax":
+        for dtype in (value.dtype, *(operand.dtype for operand, _ in value.operands)):
+            current().hold_as_float(dtype)
 
 
 def _compared_in(values: Sequence[Value], dtype: Dtype) -> Dtype:

@@ -12,8 +12,10 @@ from opgen.frontend.value import Strength, Value
 from opgen.frontend.views import refreshed
 from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype
-from opgen.ir.node import Buffer, Node, cast, constant, load
+from opgen.ir.node import Buffer, Node, cast, constant, load, uncast
 from opgen.ir.program import Effect, Program, Store, reads_of, whole
+
+_LEAVES = ("constant", "index", "load")
 
 
 @dataclass(frozen=True)
@@ -116,11 +118,6 @@ class Variant:
             self._store(name, value, found[name].node if name in found else constant(0), "gradient")
             for name, value in leaves.items()
         ]
-        trace.labels |= {
-            store.value: f"grad_{store.buffer.name}"
-            for store in stores
-            if store.value not in trace.labels and store.value.operation not in ("cast", "constant", "load")
-        }
         effects = [effect for effect in trace.effects if hasattr(effect, "buffer")]
         return _finished([*effects, *stores], trace), {name: item.outputs for name, item in found.items()}
 
@@ -135,7 +132,9 @@ class Variant:
 
 
 def _finished(effects: Sequence[Effect], trace: Trace) -> Program:
-    program = Program(tuple(dict.fromkeys(effects)), dict(trace.labels)).pruned()
+    outputs = [item for item in effects if isinstance(item, Store) and item.buffer.role in ("result", "gradient")]
+    labels = {store.value: store.buffer.word for store in outputs if uncast(store.value).operation not in _LEAVES}
+    program = Program(tuple(dict.fromkeys(effects)), labels | trace.labels).pruned()
     program = reduce(_without_copy, program.stores, program)
     program.verify()
     return program
@@ -143,9 +142,7 @@ def _finished(effects: Sequence[Effect], trace: Trace) -> Program:
 
 def _without_copy(program: Program, store: Store) -> Program:
     """A temporary that is only copied to an output is built there instead."""
-    source = store.value
-    while source.operation == "cast":
-        source = source.operands[0]
+    source = uncast(store.value)
     if not (source.is_load and source.detail.role == "temporary" and source.operands == store.place.operands):
         return program
     buffer, others = source.detail, [effect for effect in program.effects if effect is not store]

@@ -7,7 +7,7 @@ for a product `s`: a root of either is NaN. Added to a plain input, a product th
 from collections.abc import Sequence
 
 from opgen.ir.dtypes import BOOL
-from opgen.ir.node import Node, walk
+from opgen.ir.node import Node, uncast, walk
 
 _END_IN_A_PRODUCT = ("multiply", "divide", "exp", "log", "sin", "cos", "erf")
 
@@ -24,9 +24,7 @@ def may_contract(roots: Sequence[Node]) -> bool:
 
 
 def _is_input(node: Node) -> bool:
-    while node.operation == "cast":
-        node = node.operands[0]
-    return node.is_load or node.is_host
+    return uncast(node).is_load or uncast(node).is_host
 
 
 def _unsigned(node: Node) -> Node:

@@ -30,6 +30,11 @@ class Buffer:
     version: int = 0  # how often an argument has been written before it is read
 
     @property
+    def word(self) -> str:
+        """A gradient has the name of its tensor."""
+        return f"grad_{self.name}" if self.role == "gradient" else self.name
+
+    @property
     def is_dense(self) -> bool:
         """Whether we allocate it, and so know its strides."""
         return self.role not in ("argument", "incoming")
@@ -209,6 +214,12 @@ def cast(node: Node, dtype: Dtype) -> Node:
     if node.operation == "negate" and node.dtype.is_either and dtype is FLOAT32:
         return -cast(node.operands[0], dtype)
     return make("cast", [node], dtype)
+
+
+def uncast(node: Node) -> Node:
+    while node.operation == "cast":
+        node = node.operands[0]
+    return node
 
 
 def apply(operation: str, *operands: Operand, dtype: Dtype | None = None) -> Node:

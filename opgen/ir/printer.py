@@ -128,7 +128,7 @@ def show(program: Program, is_terse: bool = False) -> list[str]:
         return item.name if isinstance(item, Symbol) else axes.setdefault(item, f"i{len(axes)}")
 
     def place(node: Node) -> str:
-        name = f"grad_{node.detail.name}" if node.detail.role == "gradient" else node.detail.name
+        name = node.detail.word
         is_whole = all(
             at.constant == 0 or getattr(at.atom, "size", None) == size
             for at, size in zip(node.positions, node.detail.sizes, strict=True)
@@ -172,7 +172,7 @@ def _effect(
     if isinstance(effect, Sort):
         return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]
     if isinstance(effect, Scatter):
-        name = f"grad_{effect.buffer.name}" if effect.buffer.role == "gradient" else effect.buffer.name
+        name = effect.buffer.word
         return [f"{name}[{effect.keys.name}] += {effect.values.name}"]
     target, value = place(effect.place), codes[effect.value].text
     condition = "" if effect.mask.is_constant else f" if {codes[effect.mask].text}"

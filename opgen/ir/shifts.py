@@ -84,12 +84,14 @@ def _is_normaliser(node: Node) -> bool:
 
 
 def may_drop_nan(extreme: Node, results: Sequence[Node]) -> bool:
-    """Whether a NaN among the operands of `extreme` reaches every result in any case."""
-    spoilt = {_normaliser(extreme)}
+    """Whether a NaN among the operands of `extreme` reaches every result that depends on it in any case."""
+    spoilt, dependent = {_normaliser(extreme)}, {extreme}
     for node in walk(results):
+        if not dependent.isdisjoint(node.operands):
+            dependent.add(node)
         if node.operation in _KEEPS_NAN and not spoilt.isdisjoint(node.operands):
             spoilt.add(node)
-    return spoilt.issuperset(results)
+    return spoilt.issuperset(dependent.intersection(results))
 
 
 def hoist_normalisers(node: Node) -> Node:

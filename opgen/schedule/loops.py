@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, walk
+from opgen.ir.node import Node, uncast, walk
 from opgen.ir.program import Check
 from opgen.ir.shifts import running_maximum
 from opgen.schedule.nests import Fusable, Nest
@@ -168,8 +168,7 @@ def at_once(nest: Nest, loads_first: bool = False) -> Tiled:
 
 def is_direct_load(node: Node) -> bool:
     """Whether it is a load, or the cast of one, whose address depends on no data."""
-    while node.operation == "cast":
-        node = node.operands[0]
+    node = uncast(node)
     return node.is_load and not any(operand.operands for operand in node.operands)
 
 

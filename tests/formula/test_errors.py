@@ -3,9 +3,9 @@
 import time
 
 import pytest
+from opgen.formula.parse import parse_formula
 
 from opgen.errors import InputError, TextError
-from opgen.formula.parse import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
 ARGUMENTS = {"x": "tensor", "y": "tensor", "eps": "float"}

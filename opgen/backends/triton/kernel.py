@@ -10,7 +10,7 @@ from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
 from opgen.ir.index import Axis, index
-from opgen.ir.node import TRUE, Labels, Node, walk
+from opgen.ir.node import TRUE, Labels, Node, uncast, walk
 from opgen.ir.printer import AND, ATOM, COMPARISON, PRODUCT, Code, infix
 from opgen.ir.program import Check, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of, is_direct_load
@@ -209,7 +209,7 @@ class KernelWriter:
         return sorted(
             steps,
             key=lambda step: (
-                not (isinstance(step, Compute) and is_direct_load(step.node) and _source(step.node) not in soonest)
+                not (isinstance(step, Compute) and is_direct_load(step.node) and uncast(step.node) not in soonest)
             ),
         )
 
@@ -370,10 +370,6 @@ class KernelWriter:
             return self.values.code(store.value).text if source is FLOAT32 else self.values.tensor(store.value).text
         pointer = self.parameters.writes[key_of(store.buffer)].pointer
         return f"maths.converted({self.values.tensor(store.value).text}, {pointer}.dtype.element_ty, BY_BITS)"
-
-
-def _source(node: Node) -> Node:
-    return _source(node.operands[0]) if node.operation == "cast" else node
 
 
 def _twice(step: Step) -> list[Node]:

@@ -120,7 +120,7 @@ class Parameters:
         return {key: known.get(key) or self._tensor(buffer) for key, buffer in found.items()}
 
     def _tensor(self, buffer: Buffer) -> Tensor:
-        stem = f"grad_{buffer.name}" if buffer.role == "gradient" else buffer.name
+        stem = buffer.word
         walk, strides = "", []
         for positions in zip(*(node.positions for node in self._places[key_of(buffer)]), strict=True):
             axes = frozenset[Axis]().union(*(at.axes for at in positions))
