@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from opgen.backends.custom_modules import Definitions, Modules, packaged_name
 from opgen.backends.kernel import Kernel, Lowering, Platform, Source, borrowed_backward
+from opgen.backends.runtime_names import check_runtime_names
 from opgen.backends.signature import signature_of
 from opgen.backends.tiling import plan_tile
 from opgen.errors import FileError
@@ -59,6 +60,8 @@ def _in_python(
     else:
         modules = Modules(operator.recipe.files)
         sources, defined = modules.sources(name), modules.definitions(name)
+        for source in sources:
+            check_runtime_names(modules.files, source.copied_from, name)
         _check_functions(operator, name, defined)
         has_backward = "backward" in defined
     bindings: dict[str, str] = {

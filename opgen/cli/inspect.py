@@ -18,15 +18,18 @@ from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 def explain(
     operator: Annotated[str, typer.Argument(metavar="OP", show_default=False, autocompletion=any_operator)],
     platform: Platform,
+    ir: Annotated[
+        bool, typer.Option("--ir", help="Also show the programs, and each kernel's tiles and loops.")
+    ] = False,
 ) -> None:
     """Show the kernel, tiling and memory plan of an operator on a platform."""
     workspace = current_workspace()
     source = find_spec(workspace, operator)
     for name in workspace.platforms([platform]):
-        _explain(workspace, source, workspace.profiles[name])
+        _explain(workspace, source, workspace.profiles[name], ir)
 
 
-def _explain(workspace: Workspace, source: SpecSource, profile: Profile) -> None:
+def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_ir: bool) -> None:
     draft = with_added_platform(workspace, source, profile.name, None)
     package = workspace.package(draft)
     port = package.port(profile.name)
@@ -37,6 +40,10 @@ def _explain(workspace: Workspace, source: SpecSource, profile: Profile) -> None
     print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:
         print(f"  - {GAPS[gap]}")
+    if shows_ir:
+        from opgen.backends.listing import listing
+
+        print(*listing(package.operator, port), sep="\n")
 
 
 def list_operators() -> None:

@@ -2,15 +2,16 @@
 
 import math
 from collections import ChainMap, Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from opgen.ir.index import Axis, Loaded, Symbol, spell
 from opgen.ir.node import Labels, Node, walk
-from opgen.ir.program import Check, Program, Scatter, Sort, Store
+from opgen.ir.program import Check, Effect, Program, Scatter, Sort
 from opgen.naming import Scope
 
 LONGEST_INLINE = 56
+_AXIS_LETTERS = "ijklmn"
 COMPARISON, OR, XOR, AND, SUM, PRODUCT, UNARY, ATOM = range(8)
 
 OPERATORS = {
@@ -111,69 +112,74 @@ def shared_among(roots: Iterable[Node], nodes: Iterable[Node]) -> set[Node]:
     return {*positions, *(node for node, count in uses.items() if count > 1)}
 
 
-def axis_names(axes: Iterable[Axis]) -> dict[Axis, str]:
-    """Short ones, for text that shows positions."""
-    return {axis: "ijklmn"[place] if place < 6 else f"i{place}" for place, axis in enumerate(dict.fromkeys(axes))}
+class Sketch:
+    """Spells values and effects for a reader. A terse one leaves out casts, and the positions of what is read whole."""
 
+    def __init__(self, labels: Labels, axes: Iterable[Axis], is_terse: bool = False) -> None:
+        self.is_terse = is_terse
+        self.axes: dict[Axis, str] = {}
+        self.namer = Namer(Scope(() if is_terse else _AXIS_LETTERS), labels)
+        for axis in axes:
+            self.atom(axis)
 
-def show(program: Program, is_terse: bool = False) -> list[str]:
-    """A program as lines to read. A terse one leaves out casts, and the positions of what is read whole."""
-    bound = [node.bound for node in program.nodes if node.bound]
-    axes = axis_names([*(axis for effect in program.effects for axis in getattr(effect, "axes", ())), *bound])
-    namer, shared = Namer(Scope(), program.labels), shared_among(program.roots, program.nodes)
-
-    def atom(item: Symbol | Axis | Loaded) -> str:
+    def atom(self, item: Symbol | Axis | Loaded) -> str:
         if isinstance(item, Loaded):
-            return namer.codes[item.node].within(ATOM)
-        return item.name if isinstance(item, Symbol) else axes.setdefault(item, f"i{len(axes)}")
+            return self.namer.codes[item.node].within(ATOM)
+        if isinstance(item, Symbol):
+            return item.name
+        count = len(self.axes)
+        return self.axes.setdefault(item, _AXIS_LETTERS[count] if count < len(_AXIS_LETTERS) else f"i{count}")
 
-    def place(node: Node) -> str:
-        name = node.detail.word
-        is_whole = all(
-            at.constant == 0 or getattr(at.atom, "size", None) == size
-            for at, size in zip(node.positions, node.detail.sizes, strict=True)
-        )
-        return name if is_terse and is_whole else f"{name}[{', '.join(spell(at, atom) for at in node.positions)}]"
-
-    def code(node: Node) -> Code:
-        operands = [namer.codes[operand] for operand in node.operands]
+    def code(self, node: Node) -> Code:
+        """From what the namer calls its operands."""
+        operands = [self.namer.codes[operand] for operand in node.operands]
         if node.is_constant or node.operation == "parameter":
             return literal(node.detail) if node.is_constant else Code(node.detail)
-        if node.is_load or node.operation == "index":
-            return (
-                Code(place(node))
-                if node.is_load
-                else Code(spell(node.detail, atom), ATOM if node.detail.atom or not node.detail.atoms else SUM)
-            )
+        if node.is_load:
+            return Code(self._place(node))
+        if node.operation == "index":
+            return Code(spell(node.detail, self.atom), ATOM if node.detail.atom or not node.detail.atoms else SUM)
         if node.operation == "cast":
-            return operands[0] if is_terse else Code(f"{node.dtype}({operands[0].text})")
+            return operands[0] if self.is_terse else Code(f"{operands[0].within(ATOM)}.to({node.dtype})")
         if node.operation in OPERATORS:
             return infix(operands[0], *OPERATORS[node.operation], operands[1])
         if node.operation in ("negate", "opposite"):
             return formatted("-{}" if node.operation == "negate" else "~{}", operands)
-        along = [f"over={atom(node.bound)}"] if node.bound and not is_terse else []
+        along = [f"over={self.atom(node.bound)}"] if node.bound and not self.is_terse else []
         return Code(f"{node.operation}({', '.join([*(operand.text for operand in operands), *along])})")
 
-    lines = [] if is_terse else [f"{name} in range({axis.size})" for axis, name in axes.items()]
+    def effect(self, effect: Effect) -> list[str]:
+        codes = self.namer.codes
+        if isinstance(effect, Check):
+            return [f"assert {codes[effect.condition].text}"]
+        if isinstance(effect, Sort):
+            return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]
+        if isinstance(effect, Scatter):
+            return [f"{effect.buffer.word}[{effect.keys.name}] += {effect.values.name}"]
+        target, value = self._place(effect.place), codes[effect.value].text
+        condition = "" if effect.mask.is_constant else f" if {codes[effect.mask].text}"
+        symbol = "=" if effect.place.axes >= set(effect.axes) else "+="
+        return [] if target == value else [f"{target} {symbol} {value}{condition}"]
+
+    def _place(self, node: Node) -> str:
+        is_whole = all(
+            at.constant == 0 or getattr(at.atom, "size", None) == size
+            for at, size in zip(node.positions, node.detail.sizes, strict=True)
+        )
+        positions = ", ".join(spell(at, self.atom) for at in node.positions)
+        return node.detail.word if self.is_terse and is_whole else f"{node.detail.word}[{positions}]"
+
+
+def show(program: Program, is_terse: bool = False) -> list[str]:
+    """A program as lines to read."""
+    walked = [axis for effect in program.effects for axis in getattr(effect, "axes", ())]
+    sketch = Sketch(program.labels, [*walked, *(node.bound for node in program.nodes if node.bound)], is_terse)
+    namer, shared, lines = sketch.namer, shared_among(program.roots, program.nodes), list[str]()
     for effect in program.effects:
         for node in walk(effect.nodes, lambda node: () if node in namer.codes else node.operands):
             if node not in namer.codes:
                 is_plain = node.operation in ("index", "constant") or (is_terse and node.is_load)
-                lines += namer.define(node, code(node), node in shared and not is_plain)
-        lines += _effect(effect, place, namer.codes)
-    return lines
-
-
-def _effect(
-    effect: Store | Check | Sort | Scatter, place: Callable[[Node], str], codes: Mapping[Node, Code]
-) -> list[str]:
-    if isinstance(effect, Check):
-        return [f"assert {codes[effect.condition].text}"]
-    if isinstance(effect, Sort):
-        return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]
-    if isinstance(effect, Scatter):
-        name = effect.buffer.word
-        return [f"{name}[{effect.keys.name}] += {effect.values.name}"]
-    target, value = place(effect.place), codes[effect.value].text
-    condition = "" if effect.mask.is_constant else f" if {codes[effect.mask].text}"
-    return [] if target == value else [f"{target} = {value}{condition}"]
+                lines += namer.define(node, sketch.code(node), node in shared and not is_plain)
+        lines += sketch.effect(effect)
+    ranges = ", ".join(f"{name} < {axis.size}" for axis, name in sketch.axes.items())
+    return lines if is_terse or not ranges else [f"for all {ranges}:", *(f"    {line}" for line in lines)]

@@ -189,7 +189,7 @@ def test_a_broadcast_bfloat16_gradient_grows_past_256(device, shape):
 
 
 def test_bad_calls_are_errors():
-    with pytest.raises(RuntimeError, match="do not broadcast"):
+    with pytest.raises(RuntimeError, match=r"a \(3\) must match the size of tensor b \(4\)"):
         silu_mul(draw(2, 3), draw(4))
     with pytest.raises(RuntimeError, match="two devices"):
         silu_mul(draw(3), torch.zeros(3))

@@ -101,7 +101,9 @@ def plan_scatter(target: Target, tiling: Tiling, table: Operand, values: Operand
     """A function of the table, the dense keys, the values, and whether to average. Both operands are matrices."""
     (rows, columns), count, device = table.shape, values.shape[0], table.device
     is_sparse, runs = accumulates or _LONG_TABLE * count < rows or not count, count // _RUN
-    clear = plan_clearing(tiling, device, rows * columns) if is_sparse and not accumulates else None
+    clear: Callable[[torch.Tensor], object] | None = None
+    if is_sparse and not accumulates:
+        clear = plan_clearing(tiling, device, rows * columns) if count else torch.Tensor.zero_
     order = plan_order(tiling, device, count, rows, every_row=not is_sparse) if count else None
     if is_sparse:  # every program then has rows to wait for, and twice the warps hide that
         tiling = replace(tiling, elements_per_warp=tiling.elements_per_warp // 2)

@@ -1,0 +1,36 @@
+"""Both IRs of a port, as `opgen explain --ir` shows them."""
+
+from collections.abc import Iterable, Iterator
+
+from opgen.backends.package import Port
+from opgen.ir import printer as programs
+from opgen.recipes.operator import Operator
+from opgen.schedule import printer as tiles
+from opgen.schedule.verifier import verify
+
+
+def listing(operator: Operator, port: Port) -> Iterator[str]:
+    formula = operator.recipe.formula
+    if formula is None:
+        yield f"\n{operator.name} has no formula, and so no IR."
+        return
+    for variant in formula.variants:
+        case = "".join(f", {_choice(name, holds)}" for name, holds in variant.choices.items())
+        yield from _section(f"Forward program{case}", programs.show(variant.forward))
+        if operator.recipe.has_backward and variant.backward.effects:
+            yield from _section(f"Backward program{case}", programs.show(variant.backward))
+    for name, (tiled, labels) in port.kernel.tiled.items():
+        verify(tiled)
+        yield from _section(
+            f"Kernel {name} ({tiled.schedule}; live values: {tiled.live_values})", tiles.show(tiled, labels)
+        )
+    if not port.kernel.tiled:
+        yield f"\nThis `{port.kind}` kernel is printed from no tile IR."
+
+
+def _choice(name: str, holds: bool) -> str:
+    return f"{name[:-1]} is {'not ' * holds}None" if name.endswith("?") else f"{name} is {holds}"
+
+
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    return ["", title, *(f"  {line}" for line in lines)]
