@@ -13,7 +13,7 @@ FAULTS = [
     (HEAD + CPU + "dtypes: [fp16]\n^dtypes: [fp32]", "given twice; the first is on line 4"),
     (HEAD + CPU + "dtypes: [fp16, ^flaot32]", "did you mean `float32`"),
     (HEAD + CPU + "^dtypes: []", "at least one"),
-    (HEAD + CPU + "^dtypes: [int32]", "floating point"),
+    (HEAD + CPU + "^dtypes: [int32]", "as in `x: int32[...]`"),
     (HEAD + CPU + "format: ^2", "format"),
     (HEAD + "platforms:\n  ^ascend95O:", "did you mean `ascend950`"),
     (HEAD + "platforms:\n  ^ascend310p:", "unknown platform `ascend310p`"),

@@ -112,9 +112,11 @@ class _Inference:
         return found if measure.divisor == 1 else f'split({found}, {measure.divisor}, "{sources[0][0]}")'
 
     def _requirement(self, item: Requirement) -> str:
-        relation = "==" if item.is_equality else "<="
-        message = dumps(f"`{item.subject}` needs {item.lower} {relation} {item.upper}")
-        return f"call.{item.verdict}({size_text(item.lower)} {relation} {size_text(item.upper)}, {message})"
+        left, relation, right = item.lower, "==" if item.is_equality else "<=", item.upper
+        if left.constant is not None:
+            left, relation, right = right, relation.replace("<", ">"), left
+        message = dumps(f"`{item.subject}` needs {left} {relation} {right}")
+        return f"call.{item.verdict}({size_text(left)} {relation} {size_text(right)}, {message})"
 
     def _result(self, result: Value) -> list[str]:
         items = [self.host.dtype(result.dtype), *(size_text(item.size) for item in result.explicit)]

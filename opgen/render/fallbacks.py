@@ -4,15 +4,13 @@ import ast
 from collections.abc import Iterator
 
 from opgen.backends.package import Package, Port
+from opgen.frontend.formula import Formula
 from opgen.render.filters import markdown
 from opgen.spec.python_files import parse_python
 from opgen.translation import Phrase
 
 # What the generated kernels of each recipe pass on, even if the operator is new.
 _UNFUSED = {
-    "formula": (
-        Phrase("results that differ in shape, and a reduction over empty rows or over a tensor narrower than the rest"),
-    ),
     "strided_copy": (
         Phrase("in a Triton kernel, a cast from floating point to an integer"),
         Phrase("a layout or a cast that [PLATFORM.md](PLATFORM.md) says the chip lacks"),
@@ -29,7 +27,8 @@ _UNSUPPORTED = {
 def passed_on(package: Package) -> list[str]:
     """The calls that the native kernel or the reference computes, and that count as `fallback`."""
     operator = package.operator
-    unfused = _UNFUSED.get(operator.recipe.name, ()) if _has_generated_kernel(package) else ()
+    known = _unfused(operator.spec.formula) if operator.spec.formula else _UNFUSED.get(operator.recipe.name, ())
+    unfused = known if _has_generated_kernel(package) else ()
     own = [note for port in package.ports for note in _declined(port, "Unfused")]
     if not operator.schema.is_override:
         return [Phrase("forward-mode derivatives, and `torch.func` transforms that differentiate"), *unfused, *own]
@@ -42,6 +41,18 @@ def refused(package: Package) -> list[str]:
     return [] if package.operator.schema.is_override else list(_unsupported(package))
 
 
+def _unfused(formula: Formula) -> Iterator[str]:
+    traces = [variant.trace for variant in formula.variants]
+    if any(item.verdict != "require" for trace in traces for item in trace.requirements):
+        yield Phrase(
+            "a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts"
+        )
+    if formula.result_count > 1 and any(len(members) > 1 for trace in traces for members in trace.groups):
+        yield Phrase("tensors that do not all broadcast together, or of which only some are empty")
+    if formula.written:
+        yield Phrase("a written tensor that shares memory, or whose leading dimensions do not merge")
+
+
 def _has_generated_kernel(package: Package) -> bool:
     return any(port.kind != "custom" or port.is_compiled for port in package.ports)
 
@@ -50,6 +61,8 @@ def _unsupported(package: Package) -> Iterator[str]:
     if _has_generated_kernel(package):
         yield Phrase("a dtype that the table of platforms does not list, or tensors on two devices")
         yield from _UNSUPPORTED.get(package.operator.recipe.name, ())
+        if package.operator.spec.tensors:
+            yield Phrase("a dtype or a shape that differs from the spec's `tensors`")
     for port in package.ports:
         yield from _declined(port, "Unsupported")
 

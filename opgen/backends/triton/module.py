@@ -62,7 +62,7 @@ def write_module(
         for writer in writers:
             definitions += writer.definitions()
             tiled |= writer.tiled
-            programs.append(f"{writer.direction.name.upper()} = Program(plan_{writer.direction.name})")
+            programs.append(f"{writer.constant} = Program(plan_{writer.direction.name})")
             facts[is_backward] = facts.get(is_backward, Facts()) | writer.facts
         bodies[is_backward] = [*directions[0].opening, *branches(formula, arguments, [item.call() for item in writers])]
     return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES), list(facts.values()), tiled
@@ -72,6 +72,7 @@ class _PlanWriter:
     def __init__(self, operator: str, direction: Direction, dialect: Dialect) -> None:
         self.direction, self.dialect, self.facts = direction, dialect, Facts()
         self.tiled: dict[str, tuple[Tiled, Labels]] = {}
+        self.constant = direction.scope.claim(direction.name.upper())  # an argument may have any name
         self._stem = f"{operator}_{direction.name}"
         self._program = lowered(direction.program)
         self._scheduler = Scheduler(self._program)
@@ -105,7 +106,7 @@ class _PlanWriter:
         lines = [*host.lines, *(wrapped("numbers = [", texts, "]") if texts else [])]
         method = "backward" if direction.is_backward else "forward"
         last = wrapped(
-            f"return {direction.name.upper()}.{method}(", ["target", "call", *operands, *["numbers"] * bool(texts)], ")"
+            f"return {self.constant}.{method}(", ["target", "call", *operands, *["numbers"] * bool(texts)], ")"
         )
         return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
 
@@ -238,7 +239,7 @@ class _PlanWriter:
         return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
 
     def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
-        name = self._stem + suffix + "_in_passes" * (tiled.schedule == "looped")
+        name = self.direction.scope.claim(self._stem + suffix + "_in_passes" * (tiled.schedule == "looped"))
         self.tiled[name] = tiled, self._scheduler.labels
         vectors = [f"{parameters.sizes[symbol]} = {count} * VECTOR" for symbol, count in parameters.vectors.items()]
         body = [*vectors, *body]

@@ -57,7 +57,7 @@ class Base:
                 values = case.values()
                 with Observer() as seen:
                     results = as_tuple(self.subject.operator.reference(*values))
-            except Exception:  # a reference refuses a call with errors of every type
+            except Exception:  # noqa: BLE001  # a reference refuses a call with errors of every type
                 return None
             has_drawn = not torch.equal(state, torch.get_rng_state())
         return None if has_drawn and not self.subject.operator.recipe.is_random else Run(results, seen)
