@@ -7,7 +7,7 @@ from functools import reduce
 from opgen.frontend.trace import current
 from opgen.frontend.value import Value
 from opgen.ir.dtypes import BOOL
-from opgen.ir.node import FALSE, Node, constant, parameter, reduction, where
+from opgen.ir.node import FALSE, Node, constant, parameter, reduction, uncast, where
 from opgen.ir.shifts import cancels
 
 
@@ -34,7 +34,7 @@ def differentiate(outputs: Mapping[int, tuple[Value, Node]]) -> dict[Value, Grad
         if value not in shares or (value.node.operation == "amax" and cancels(value.node, roots)):
             continue  # all that flows into a shift adds up to nothing
         gradient = gradients[value] = _total(shares[value], incoming)
-        if value.node in labels and not gradient.node.is_load:
+        if value.node in labels and not uncast(gradient.node).is_load and gradient.node.axes <= value.node.axes:
             labels.setdefault(gradient.node, f"grad_{labels[value.node]}")
         for operand, adjoint in value.operands:
             shares.setdefault(operand, []).append(Gradient(adjoint(gradient.node), gradient.outputs))

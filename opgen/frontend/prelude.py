@@ -88,7 +88,8 @@ def logsumexp(input, dim, keepdim=False):
     return where(isinf(largest), largest, largest + log(total)).sum(dim, keepdim)
 
 def _centred(input, dim):
-    shifted = _floating(input) - _sample(_floating(input), dim)
+    first = _sample(_floating(input), dim)
+    shifted = _floating(input) - first
     mean = shifted.mean(dim, True)
     return shifted - mean
 
@@ -105,11 +106,11 @@ def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
     inverse_deviation = rsqrt((centred * centred).mean(_last(normalized_shape), True) + eps)
     normalised = centred * inverse_deviation
     scaled = normalised if weight is None else normalised * weight
-    return _typed_as(scaled if bias is None else scaled + bias, input)
+    return _typed_as(scaled if bias is None else scaled + bias, centred)
 
 def rms_norm(input, normalized_shape, weight=None, eps=None):
     wide = _floating(input)
     inverse_rms = rsqrt((wide * wide).mean(_last(normalized_shape), True) + (2.0**-23 if eps is None else eps))
     normalised = wide * inverse_rms
-    return _typed_as(normalised if weight is None else normalised * weight, input)
+    return _typed_as(normalised if weight is None else normalised * weight, wide)
 """

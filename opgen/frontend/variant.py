@@ -133,8 +133,11 @@ class Variant:
 
 def _finished(effects: Sequence[Effect], trace: Trace) -> Program:
     outputs = [item for item in effects if isinstance(item, Store) and item.buffer.role in ("result", "gradient")]
+    is_backward = any(store.buffer.role == "gradient" for store in outputs)
     labels = {store.value: store.buffer.word for store in outputs if uncast(store.value).operation not in _LEAVES}
-    program = Program(tuple(dict.fromkeys(effects)), labels | trace.labels).pruned()
+    program = Program(
+        tuple(dict.fromkeys(effects)), trace.labels | labels if is_backward else labels | trace.labels
+    ).pruned()
     program = reduce(_without_copy, program.stores, program)
     program.verify()
     return program

@@ -9,6 +9,7 @@ from opgen.ir.printer import noun
 from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole
 from opgen.ir.rewriting import rebuild
 from opgen.naming import Scope
+from opgen.schedule.linearity import with_early_sums
 from opgen.schedule.nests import Fusable, Nest, Space, as_summed, misfits, space_of
 
 Launch = Nest | Sort | Scatter
@@ -35,7 +36,7 @@ class Scheduler:
 
     def in_two(self, nest: Nest) -> list[Launch]:
         """The nest with each row's values kept in memory, so that what follows may take any tile, and not whole rows."""
-        holds = set[Node]()
+        nest, holds = with_early_sums(nest, self.labels), set[Node]()
         for node in nest.nodes:
             if (node.bound and not nest.is_serial(node)) or not holds.isdisjoint(node.operands):
                 holds.add(node)

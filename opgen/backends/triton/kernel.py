@@ -72,9 +72,12 @@ class KernelWriter:
         head = [*numbers, *self._block(self.tiled.prologue, self.tiled.body)]
         if self.tiled.schedule == "pointwise":
             (lane,) = parameters.lanes.values()
+            counted = f"tl.arange(0, {lane.width})[None, :]"
+            # A shared row may allow wider loads than the others, and then every value would change threads.
+            counted = f"tl.max_contiguous({counted}, [1, RUN])" if self._is_last_of_two() else counted
             body = [
                 "column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)",
-                f"{lane.column} = column_tile * {lane.width} + tl.arange(0, {lane.width})[None, :]",
+                f"{lane.column} = column_tile * {lane.width} + {counted}",
                 *self._turns(1),
             ]
             return [*head, f"for column_turn in range({lane.turns}):", *indented(body)]
@@ -94,6 +97,10 @@ class KernelWriter:
                     f"{lane.lane} = {f'tl.max_contiguous({counted}, [1, RUN])' if self.by_thread else counted}.to(INDEX)"
                 )
         return [*head, *self._turns(0)]
+
+    def _is_last_of_two(self) -> bool:
+        kept = (node for node in self.nest.nodes if node.is_load and node.detail.role == "temporary")
+        return self.dialect.has_warps and bool(self.sums) and any(kept)
 
     def _turns(self, grid_axis: int) -> list[str]:
         """The loop over this program's tiles of rows."""

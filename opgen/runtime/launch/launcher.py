@@ -109,13 +109,13 @@ class Launch:
         if not self._is_fast:
             self._through_triton(operands)
             return
-        # What Triton specialises a kernel on. The sizes are fixed, so only the operands can change it.
+        # What Triton specialises a kernel on. A plan has fixed the sizes and the dtypes.
         traits: list[Any] = []
         values = []
         for operand in operands:
             if isinstance(operand, torch.Tensor):
                 address = operand.data_ptr()
-                traits += operand.dtype, address % ALIGNMENT == 0
+                traits.append(not address % ALIGNMENT)
                 values.append(address)
             else:
                 traits.append(_integer_traits(operand) if type(operand) is int else type(operand))

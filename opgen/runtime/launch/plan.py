@@ -37,7 +37,6 @@ class Plan:
     target: Target
     tiling: Tiling
     frame: Frame
-    count: int  # of the values so far: the frame's, the numbers, and the temporaries
     steps: list[_Step] = field(default_factory=list)
     temporaries: list[Slot] = field(default_factory=list)
     twins: dict[int, int] = field(default_factory=dict)
@@ -51,9 +50,16 @@ class Plan:
     def temporary(self, dtype: torch.dtype, *sizes: int) -> Slot:
         stored = stored_dtype(self.target, dtype)
         self.temporaries.append(
-            Slot(self.count, dtype, len(sizes), stored, sizes, dense_strides(sizes), is_wanted=False)
+            Slot(
+                len(self.frame.slots) + len(self.temporaries),
+                dtype,
+                len(sizes),
+                stored,
+                sizes,
+                dense_strides(sizes),
+                is_wanted=False,
+            )
         )
-        self.count += 1
         return self.temporaries[-1]
 
     def share(self, gradient: Slot, twin: Slot) -> None:
@@ -168,9 +174,10 @@ class Plan:
         if kernels.checks:
             if self.target.lacks("device_assert"):
                 self.fault = self.fault or self.temporary(torch.int32)
+                self.fault.is_wanted = True
             else:  # an assertion is compiled in only under `debug`, which would also check every addition for overflow
                 options = {"debug": True, "sanitize_overflow": False}
-            operands.append(self.fault or Slot(-1))
+            operands.append(self.fault or self.temporary(torch.int32))
         if math.prod(outer) and (kernels.checks or kernels.pointwise is None or lanes[0]):
             sizes = [getattr(self.size, name) for name in kernels.sizes]
             self.steps.append(_Step(tiled.launch(sizes, constants, options), (*operands, *numbers)))
@@ -218,27 +225,35 @@ class Plan:
 
 
 class _Runner:
-    """A plan, laid out to be quick to run."""
+    """A plan, laid out to be quick to run. Its values are the inputs, the outputs, the temporaries and the numbers."""
 
     def __init__(self, plan: Plan) -> None:
-        self._frame, self._twins = plan.frame, plan.twins
-        device, self._fault = plan.frame.device, plan.fault and plan.fault.index
-        self._rooms = [
-            Operand(slot.sizes, slot.strides, slot.stored, device) if slot.is_wanted else None
+        frame, self._fault = plan.frame, plan.fault and plan.fault.index
+        rooms = [
+            Operand(slot.sizes, slot.strides, slot.stored, frame.device) if slot.is_wanted else None
             for slot in plan.temporaries
         ]
+        self._rooms = [
+            room and partial(torch.empty_strided, *room[:2], dtype=room.dtype, device=room.device)
+            for room in (*frame.rooms, *rooms)
+        ]
+        self._before = [*frame.copies.items(), *([(self._fault, torch.Tensor.zero_)] if self._fault else [])]
         self._steps = [(step.run, [slot.index for slot in step.operands]) for step in plan.steps]
+        self._outputs = slice(len(frame.slots) - len(frame.rooms), len(frame.slots))
+        self._finishers, self._twins = list(frame.finishers.items()), list(plan.twins.items())
 
-    def __call__(self, inputs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-        values = [*self._frame.values(inputs), *numbers, *[room and room.empty() for room in self._rooms], None]
-        if self._fault:
-            values[self._fault] = torch.zeros((), dtype=torch.int32, device=self._frame.device)
+    def run(self, inputs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+        values = [*inputs, *[room and room() for room in self._rooms], *numbers]
+        for index, convert in self._before:
+            values[index] = convert(values[index])
         for run, indices in self._steps:
-            run(*[values[index] for index in indices])
+            run(*map(values.__getitem__, indices))
         if self._fault and values[self._fault].item():
             raise IndexError("index out of range in self")  # as ATen words it
-        outputs = self._frame.finish(values)
-        for place, twin in self._twins.items():
+        outputs = values[self._outputs]
+        for place, finish in self._finishers:
+            outputs[place] = finish(outputs[place])
+        for place, twin in self._twins:
             outputs[place] = outputs[twin]
         return outputs
 
@@ -253,7 +268,7 @@ class Program:
         if (runner := call.plans.get(self)) is None:
             frame = forward_frame(call, partial(stored_dtype, target))
             runner = call.plans[self] = self._planned(target, target.tiling, frame, len(numbers))
-        return unpacked(runner(tensors, numbers))
+        return unpacked(runner.run(tensors, numbers))
 
     def backward(
         self,
@@ -267,11 +282,11 @@ class Program:
         if (runner := call.plans.get(key := (self, needs, describe(incoming)))) is None:
             frame = backward_frame(call, partial(stored_dtype, target), *key[1:])
             runner = call.plans[key] = self._planned(target, target.backward_tiling, frame, len(numbers))
-        return runner((*incoming, *tensors), numbers)  # type: ignore[no-any-return]
+        return runner.run((*incoming, *tensors), numbers)  # type: ignore[no-any-return]
 
     def _planned(self, target: Target, tiling: Tiling | None, frame: Frame, numbers: int) -> _Runner:
         assert tiling
-        plan = Plan(target, tiling, frame, len(frame.slots) + numbers)
-        self._steps(plan, *frame.slots, *map(Slot, range(len(frame.slots), plan.count)))
+        plan = Plan(target, tiling, frame)
+        self._steps(plan, *frame.slots, *map(Slot, range(-numbers, 0)))
         plan.settle()
         return _Runner(plan)

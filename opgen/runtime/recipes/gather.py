@@ -32,12 +32,12 @@ class Gather(Recipe):
         return arguments[self.table], arguments[self.indices], padding_index, scales
 
     def forward(self, target: Target, compute: Callable[..., Any], arguments: Arguments) -> Any:
-        table, indices, *rest = self._operands(arguments)
+        table, indices = arguments[self.table], arguments[self.indices]
         target.require_dtype(table.dtype)
-        if indices.device != table.device or not table.shape[:1].numel():
+        if not (table.numel() and indices.dim()):  # a formula takes these, and ATen may not
             require(target, table, indices)
             check_indices(table, indices)
-        return compute(target, table, indices, *rest)
+        return compute(target, table, indices, -1, False)  # only the gradient depends on the options
 
     def backward(
         self,
