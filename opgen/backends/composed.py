@@ -150,7 +150,8 @@ class _Writer:
             return
         target = self._slot(effect.buffer)
         if isinstance(effect, Sort):
-            line = f"{target}.copy_({self._slot(effect.keys)}.sort(dim=-1, descending={effect.descending}, stable=True).indices)"
+            order = f"{self._slot(effect.keys)}.argsort(dim=-1, descending={effect.descending}, stable=True)"
+            line = f"{target}.copy_({order})"
         elif isinstance(effect, Scatter):
             operands = [target, *map(self._slot, effect.reads), str(effect.rank), str(effect.accumulates)]
             line = f"composed.add_rows({', '.join(operands)}, {self._number(effect.averages).text})"
@@ -209,9 +210,8 @@ class _Writer:
         if operation == "cast":
             return Code(f"composed.converted({self._tensor(operands[0]).text}, {self._dtype(node.dtype)})")
         if operation == "random":
-            return Code(
-                f"composed.random_bits({python_tuple(size_text(axis.size) if axis in node.axes else '1' for axis in self.axes)}, frame)"
-            )
+            shape = python_tuple(size_text(axis.size) if axis in node.axes else "1" for axis in self.axes)
+            return Code(f"composed.random_bits({shape}, frame)")
         if node.bound:
             return self._along(node)
         if operation in OPERATORS:
@@ -237,14 +237,13 @@ class _Writer:
     def _load(self, node: Node) -> Code:
         if view := self._view(node):
             return Code(view)
-        name, (first, *rest) = self._slot(node.detail), node.positions or [None]
+        name, first, rest = self._slot(node.detail), node.positions[0], node.positions[1:]
         last = self.axes[len(self.axes) - len(rest) :]
         is_whole = [(at.atom, size) for at, size in zip(rest, node.detail.sizes[1:], strict=True)] == [
             (axis, axis.size) for axis in last
         ]
         if (
-            first
-            and isinstance(first.atom, Loaded)
+            isinstance(first.atom, Loaded)
             and is_whole
             and first.axes.isdisjoint(last)
             and not node.dtype.name.startswith("float8")

@@ -69,7 +69,8 @@ class HostWriter:
             return f"torch.{dtype.name}" if dtype.rule == "fixed" else f"{self._names[dtype.name]}.dtype"
         operands = [self._rules[operand] for operand in dtype.operands]
         operands += map(self._rank, dtype.ranks if set(dtype.ranks) != {True} else ())
-        return f"dtypes.{dtype.rule}({', '.join([*operands, *[self._wide] * (dtype.rule == 'held' and bool(self._wide))])})"
+        operands += [self._wide] if dtype.rule == "held" and self._wide else []
+        return f"dtypes.{dtype.rule}({', '.join(operands)})"
 
     def _rank(self, rank: Rank) -> str:
         if isinstance(rank, bool):
@@ -111,7 +112,8 @@ class HostWriter:
             case "pow":
                 return formatted("math.pow({}, {})" if node.dtype.is_floating else "pow({}, {})", operands)
             case operation if operation in _OPERATORS:
-                return infix(operands[0], *_OPERATORS[operation], operands[1])
+                symbol, precedence = _OPERATORS[operation]
+                return infix(operands[0], symbol, precedence, operands[1])
             case operation if operation in _FORMS:
                 return formatted(_FORMS[operation], operands)
         return Code(f'dtypes.on_number("{node.operation}", {operands[0].text})')

@@ -1,4 +1,4 @@
-"""A formula's `infer`: the one function that checks a call, binds its sizes, and gives its results' shapes and dtypes."""
+"""A formula's `infer`: it checks a call, binds its sizes, and gives its results' shapes and dtypes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from json import dumps

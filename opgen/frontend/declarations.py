@@ -72,7 +72,7 @@ def parse_size(text: str) -> Index:
 
 
 def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str, tuple[str, int, Index, Index]]:
-    """How a call finds each named size: a tensor and its dimension from the end, what to subtract, what to divide by."""
+    """How a call finds each size: a tensor, its dimension from the end, what to subtract, and what to divide by."""
     known, solved = set(given), {}
     dimensions = [
         (name, place, size)

@@ -109,7 +109,7 @@ def _picked(value: Value, picks: Mapping[int, Value], wraps: bool) -> Value:
     if (first and dimensions and dimensions[0].is_leading) or (not first and value.hidden):
         raise FormulaError("two sets of leading dimensions would meet; declare the tensors under `tensors`")
     _, lined_up, selection = aligned([spread(item, dimensions) for item in picks.values()])
-    positions = {}
+    positions = dict[Axis, Index]()
     for place, item in zip(picks, lined_up, strict=True):
         trace.pin(old := value.dimensions[place])
         at = checked_position(item, old.size, wraps)

@@ -89,7 +89,8 @@ def _length(sized: object) -> object:
 
 
 _UNARY = words("""
-    abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign silu sin softplus sqrt tanh trunc
+    abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign silu sin softplus sqrt tanh
+    trunc
 """)
 _BINARY = {
     **{name: name for name in ("maximum", "minimum", "remainder", "floor_divide")},

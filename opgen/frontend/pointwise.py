@@ -65,7 +65,7 @@ def _applied(operation: str, values: Sequence[Value], nodes: Sequence[Node], hel
     has_gradient = FUNCTIONS[operation].derivative is not None
     operands = [(value, partial(share, place) if has_gradient else None) for place, value in enumerate(values)]
     if operation == "multiply" and values[0] is values[1]:
-        operands = [(values[0], lambda gradient: share(0, 2 * gradient))]
+        return derived(node, dimensions, dtype, [(values[0], lambda gradient: share(0, 2 * gradient))], None, selection)
     return derived(node, dimensions, dtype, operands, Strength.WEAK if operation in COMPARISONS else None, selection)
 
 

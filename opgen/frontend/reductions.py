@@ -78,13 +78,17 @@ def reduce(operation: str, input: object, dim: object = None, keepdim: object = 
     node = values = cast(converted(value, held), held)
     for axis in axes:
         node = reduction(operation, node, axis)
-    adjoint = _ADJOINTS.get(operation)
-    of_input = adjoint and (lambda gradient: adjoint(gradient, cast(node, FLOAT32), cast(values, FLOAT32), axes))
+
+    def adjoint(gradient: Node) -> Node:
+        return _ADJOINTS[operation](gradient, cast(node, FLOAT32), cast(values, FLOAT32), axes)
+
     if operation in ("sum", "prod"):
         dtype = dtypes.summed(dtype)
         if held is FLOAT32:
             trace.hold_as_float(dtype)
-    return derived(node, _remaining(value, places, keepdim), dtype, [(value, of_input)])
+    return derived(
+        node, _remaining(value, places, keepdim), dtype, [(value, adjoint if operation in _ADJOINTS else None)]
+    )
 
 
 def _unselected(input: object, dim: object) -> Value:

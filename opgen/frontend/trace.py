@@ -252,7 +252,9 @@ class Trace:
     def full_size(self, dimension: Dimension) -> Index:
         if not dimension.is_leading:
             return dimension.size
-        return prod(map(Symbol, self.groups[self.class_of(next(iter(dimension.sources)))]), start=ONE)
+        return prod(
+            (index(Symbol(name)) for name in self.groups[self.class_of(next(iter(dimension.sources)))]), start=ONE
+        )
 
     def copies(self, dimension: Dimension) -> Index:
         return self._measured(Measure(dimension.sources, whole=self.full_size(dimension)), "copies")

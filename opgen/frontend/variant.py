@@ -13,7 +13,7 @@ from opgen.frontend.views import refreshed
 from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype
 from opgen.ir.node import Buffer, Node, cast, constant, load, uncast
-from opgen.ir.program import Effect, Program, Store, reads_of, whole
+from opgen.ir.program import Check, Effect, Program, Store, reads_of, whole
 
 _LEAVES = ("constant", "index", "load")
 
@@ -118,7 +118,7 @@ class Variant:
             self._store(name, value, found[name].node if name in found else constant(0), "gradient")
             for name, value in leaves.items()
         ]
-        effects = [effect for effect in trace.effects if hasattr(effect, "buffer")]
+        effects = [effect for effect in trace.effects if not isinstance(effect, Check)]
         return _finished([*effects, *stores], trace), {name: item.outputs for name, item in found.items()}
 
     @property
@@ -158,8 +158,8 @@ def _without_copy(program: Program, store: Store) -> Program:
 
 
 def _retargeted(effect: Effect, old: Buffer, new: Buffer) -> Effect:
-    if getattr(effect, "buffer", None) != old:
+    if isinstance(effect, Check) or effect.buffer != old:
         return effect
     if isinstance(effect, Store):
         return replace(effect, place=load(new, effect.place.positions))
-    return replace(effect, buffer=new)  # type: ignore[call-arg]
+    return replace(effect, buffer=new)

@@ -82,7 +82,8 @@ def _overwritten(old: Value, target: Value, value: Value, mask: Node) -> Value:
 
 
 def _next_version(storage: Storage) -> Buffer:
-    return replace(current().tensors[storage.argument].node.detail, version=storage.version + 1)
+    buffer: Buffer = current().tensors[storage.argument].node.detail
+    return replace(buffer, version=storage.version + 1)
 
 
 def _defer(old: Value, new: Value, store: Store) -> None:

@@ -65,9 +65,9 @@ def noun(node: Node, labels: Labels) -> str:
     while inner not in labels and inner.operation in ("cast", "rounded"):
         inner = inner.operands[0]
     if inner in labels or inner.operation == "parameter" or inner.is_load:
-        return labels.get(inner) or getattr(inner.detail, "name", inner.detail)  # type: ignore[no-any-return]
+        return labels.get(inner) or str(getattr(inner.detail, "name", inner.detail))
     if inner.operation == "limit":
-        return inner.detail[1]  # type: ignore[no-any-return]
+        return str(inner.detail[1])
     match inner:
         case Node("rsqrt", [Node("add", [Node("divide", [Node("sum", [Node("multiply", [a, b])]), _]), _])]) if a is b:
             return "inverse_rms"

@@ -35,7 +35,7 @@ class Scheduler:
             effects = self._with_snapshot(effects, stale)
 
     def in_two(self, nest: Nest) -> list[Launch]:
-        """The nest with each row's values kept in memory, so that what follows may take any tile, and not whole rows."""
+        """The nest with each row's values kept in memory, so that what follows may take any tile."""
         nest, holds = with_early_sums(nest, self.labels), set[Node]()
         for node in nest.nodes:
             if (node.bound and not nest.is_serial(node)) or not holds.isdisjoint(node.operands):

@@ -79,7 +79,7 @@ def _outermost(roots: Sequence[Node]) -> list[Node]:
 
 
 def _runs_along_memory(reduction: Node) -> bool:
-    return memory_order([*reduction.axes, reduction.detail], reduction.operands)[-1] == reduction.detail
+    return memory_order([*reduction.axes, reduction.detail], reduction.operands)[-1] == reduction.bound
 
 
 def _column_sum(node: Node) -> tuple[Node, list[Axis]] | None:

@@ -10,10 +10,11 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BeforeValidator, PlainValidator
 
+from opgen.naming import DTYPE_ALIASES, DTYPES
 from opgen.spec.base import Model
 from opgen.spec.model import Spec
 from opgen.spec.profile import Profiles
-from opgen.spec.values import DTYPE_ALIASES, DTYPES, dtype_name, one_of
+from opgen.spec.values import dtype_name, one_of
 
 SCHEMA_FILE = "spec.schema.json"
 

@@ -11,7 +11,7 @@ from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
 from opgen.ir.index import Axis, index
 from opgen.ir.node import TRUE, Labels, Node, uncast, walk
-from opgen.ir.printer import AND, ATOM, COMPARISON, PRODUCT, Code, infix
+from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
 from opgen.ir.program import Check, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of, is_direct_load
 from opgen.schedule.nests import Nest, is_summed
@@ -28,7 +28,7 @@ class Dialect:
 
 
 def suits_threads(nest: Nest) -> bool:
-    """Whether its tiles can be dealt out by thread, which takes one lane whose elements never meet but in a reduction."""
+    """Whether its tiles can be dealt out by thread: it has one lane, whose elements meet only in reductions."""
     if len(nest.lanes) != 1 or not nest.binders or any(node.operation in ("prod", "random") for node in nest.nodes):
         return False
     gathers = any(node.operation == "index" and node.operands and nest.lanes[0] in node.axes for node in nest.nodes)
@@ -93,9 +93,8 @@ class KernelWriter:
             elif lane.axis in self.tiled.whole_lanes:
                 head.append(f"{lane.column} = {counted}.to(INDEX)")
             else:
-                head.append(
-                    f"{lane.lane} = {f'tl.max_contiguous({counted}, [1, RUN])' if self.by_thread else counted}.to(INDEX)"
-                )
+                counted = f"tl.max_contiguous({counted}, [1, RUN])" if self.by_thread else counted
+                head.append(f"{lane.lane} = {counted}.to(INDEX)")
         return [*head, *self._turns(0)]
 
     def _is_last_of_two(self) -> bool:
@@ -112,7 +111,8 @@ class KernelWriter:
             shape = f"[FOLDS * ROWS, {lane.width} // FOLDS]" if self.is_folded else f"[ROWS, {lane.width}]"
             before.append(f"{total} = tl.zeros({shape}, tl.float32)")
             own = f"{pointer} + tl.program_id({grid_axis}).to(INDEX) * {size.within(PRODUCT + 1)}"
-            plain = f"tl.store({own} + {lane.column}, tl.sum({total}, axis=0)[None, :], mask={self._inside(lane.axis).text})"
+            inside = self._inside(lane.axis).text
+            plain = f"tl.store({own} + {lane.column}, tl.sum({total}, axis=0)[None, :], mask={inside})"
             last = f"threads.store_column_sums({own}, {total}, {size.text}, FOLDS)" if self.is_folded else plain
             after += _under(self._sum_test(store), [last])
         body = [
@@ -127,7 +127,7 @@ class KernelWriter:
         return [*before, f"for turn in {turns}:", *indented([*body, *steps]), *after]
 
     def _rows(self) -> list[str]:
-        values, lines, rest = self.values, [], "tile"
+        values, lines, rest = self.values, list[str](), "tile"
         for axis in reversed(self.parameters.outer[:-1]):
             size = values.position(axis.size).within(PRODUCT + 1)
             lines.insert(0, f"{values.axes[axis]} = {rest} % {size}")
@@ -320,9 +320,8 @@ class KernelWriter:
         tests = self._tile_mask(frozenset(check.axes) | {self.row}) or [
             Code(f"{self.values.axes[self.row]} >= 0", COMPARISON)
         ]
-        return [
-            f"maths.require({self.values.tensor(check.condition).within(AND)} | ~{conjunction(tests).within(ATOM)}, fault_pointer)"
-        ]
+        is_valid = f"{self.values.tensor(check.condition).within(ATOM)} | ~{conjunction(tests).within(ATOM)}"
+        return [f"maths.require({is_valid}, fault_pointer)"]
 
     def _sum_test(self, store: Store) -> str:
         pointer = self.parameters.writes[key_of(store.buffer)].pointer

@@ -28,7 +28,7 @@ _SUMMARY = """in Triton.
 
 In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
 vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
-geometry. It gives each tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
 
@@ -206,7 +206,7 @@ class _PlanWriter:
             *wrapped("tensors = (", [*sizes, *walks], ")"),
             "if plan.fits(kernels, *tensors):",
             *indented(wrapped("plan.launch(", ["kernels", "*tensors", *rest], ")")),
-            "else:  # each long row's values are kept, so that the programs which sum can share a column instead of a row",
+            "else:  # a long row's values are kept, so that the programs which sum can share a column instead",
             *indented(apart),
         ]
 

@@ -126,7 +126,7 @@ class Parameters:
             axes = frozenset[Axis]().union(*(at.axes for at in positions))
             letter = "c" if axes & set(self.lanes) else "r" if self.outer[-1] in axes else "b"
             walk += "-" if all(at.constant == 0 for at in positions) else letter
-            named = [self.rows[at.atom] for at in positions if at.atom in self.rows]  # type: ignore[index]
+            named = [self.rows[at.atom] for at in positions if at.atom in self.rows]
             word = "column" if letter == "c" and len(walk) == len(buffer.sizes) else next(iter(named), "outer")
             strides.append("" if buffer.is_dense or walk[-1] == "-" else self.scope.claim(f"{stem}_{word}_stride"))
         return Tensor(buffer, stem, self.scope.claim(f"{stem}_pointer"), walk, tuple(strides))

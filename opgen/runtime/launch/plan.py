@@ -1,4 +1,4 @@
-"""The launches of one call. An operator's generated `plan_forward` and `plan_backward` list them, once for each geometry."""
+"""The launches of one call. The generated `plan_forward` and `plan_backward` list them, once for each geometry."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -87,7 +87,7 @@ class Plan:
         numbers: Sequence[Slot] = (),
         **dtypes: torch.dtype,
     ) -> None:
-        """Each tensor has a letter for each dimension: `c` if a lane walks it, `r` if rows do, `b` if others, else `-`."""
+        """A tensor has a letter for each dimension: `c` if a lane walks it, `r` if rows do, `b` if others, or `-`."""
         plan = partial(self._launch, kernels, outer, lanes, reads, writes, numbers, dtypes)
         self._waiting.append((plan, list(reads), [] if kernels.checks else list(writes)))
 
@@ -243,7 +243,7 @@ class _Runner:
         self._finishers, self._twins = list(frame.finishers.items()), list(plan.twins.items())
 
     def run(self, inputs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
-        values = [*inputs, *[room and room() for room in self._rooms], *numbers]
+        values: list[Any] = [*inputs, *[room and room() for room in self._rooms], *numbers]
         for index, convert in self._before:
             values[index] = convert(values[index])
         for run, indices in self._steps:
@@ -282,7 +282,7 @@ class Program:
         if (runner := call.plans.get(key := (self, needs, describe(incoming)))) is None:
             frame = backward_frame(call, partial(stored_dtype, target), *key[1:])
             runner = call.plans[key] = self._planned(target, target.backward_tiling, frame, len(numbers))
-        return runner.run((*incoming, *tensors), numbers)  # type: ignore[no-any-return]
+        return runner.run((*incoming, *tensors), numbers)
 
     def _planned(self, target: Target, tiling: Tiling | None, frame: Frame, numbers: int) -> _Runner:
         assert tiling

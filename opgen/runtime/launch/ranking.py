@@ -91,7 +91,7 @@ def merge_runs(
     keys_pointer, places_pointer, new_keys_pointer, new_places_pointer, run, count, columns, turns,
     BLOCK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """Each pair of ordered runs as one. An element moves up by the number that beat it in the other, found by bisection."""
+    """Each pair of ordered runs as one. An element moves up by the number that beat it in the other run."""
     for turn in range(turns):
         element = (tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)) * BLOCK + tl.arange(0, BLOCK)
         column, inside = element % columns, element < count

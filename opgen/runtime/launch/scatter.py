@@ -28,7 +28,7 @@ def sum_runs(
     row_stride, column_stride, rows, vectors, turns, column_turns,
     RUN: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
-    """The sorted keys are cut into runs. A run of one key is summed here, so that many programs share a frequent one."""
+    """The sorted keys are cut into runs. A run of one key is summed here, so many programs share a frequent one."""
     columns = vectors * VECTOR
     for turn in range(turns):
         run = (tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)) * ROWS + tl.arange(0, ROWS)
@@ -56,7 +56,7 @@ def add_rows(
 ):  # fmt: skip
     """The values that belong to table row keys[r] are those at positions[starts[r]:starts[r + 1]].
 
-    The keys are all the table's rows or, if SPARSE, the sorted keys themselves. Of equal keys, only the last has values.
+    The keys are all the table's rows or, if SPARSE, the sorted keys themselves. Of equal keys, the last has the values.
     """
     columns = vectors * VECTOR
     for turn in range(turns):

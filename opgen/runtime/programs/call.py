@@ -135,7 +135,7 @@ class Call:
         self._unless_empty: list[str] = []
 
     def lead(self, names: Sequence[str], *tensors: Shaped, in_any_order: bool = False) -> None:
-        """With `in_any_order`, results lie in memory as their operands do, like those of torch's pointwise operators."""
+        """With `in_any_order`, results lie in memory as their operands do, as for torch's pointwise operators."""
         try:
             shape = broadcast(tensor.leading for tensor in tensors)
         except Unsupported as error:

@@ -1,4 +1,4 @@
-"""A call's tensors as one direction's kernels see them: with the leading dimensions folded, and room for the outputs."""
+"""A call's tensors as kernels see them: with the leading dimensions folded, and room for the outputs."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -154,7 +154,7 @@ class Frame:
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
         """The tensor of each slot."""
-        values = [*inputs, *[room and room.empty() for room in self.rooms]]
+        values: list[Any] = [*inputs, *[room and room.empty() for room in self.rooms]]
         for index, convert in self.copies.items():
             values[index] = convert(values[index])
         return values

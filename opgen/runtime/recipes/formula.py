@@ -85,8 +85,8 @@ class Formula(Recipe):
             is_free = dtype in self.fixed_dtypes or (not shape and item not in call.results)
             if dtype.is_complex or (dtype.is_floating_point and not is_free):
                 target.require_dtype(dtype)
-        for item in (call.arguments[index] for index in self.written):
-            if item and (item.operand.device != call.device or _overlaps_itself(item.operand)):
+        for item in filter(None, (call.arguments[index] for index in self.written)):
+            if item.operand.device != call.device or _overlaps_itself(item.operand):
                 raise Unfused(f"`{item.name}` is written, and is on the host or has elements that share memory")
         return call
 

@@ -37,7 +37,7 @@ class RandomMask(Recipe):
         source, probability = arguments[self.source], arguments[self.probability]
         target.require_dtype(source.dtype)
         require_usual_version(source)
-        # ATen's kernels disagree on what these give for NaN, on whether they advance the generator, and on their errors.
+        # ATen's kernels disagree on what these give for NaN, on advancing the generator, and on their errors.
         is_training = self.training is None or arguments[self.training] is not False
         if not (is_training and 0 <= probability < 1 and source.numel() and source.is_floating_point()):
             raise Unsupported("there is no mask to draw")
