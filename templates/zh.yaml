@@ -207,7 +207,24 @@ temporaries: 临时量
 masks: 掩码
 opgen's own model of the API, which is neither CANN's compiler nor a chip: opgen 自己的 API 模型，既不是 CANN 编译器，也不是芯片
 Backward: 反向
-'`Tensor.index_add_` in float32': 以 float32 执行 `Tensor.index_add_`
+Why not Ascend C: 未用 Ascend C 的原因
+the formula {reason}: 公式{reason}
+opgen writes none for the {name} recipe: opgen 不为 {name} 配方生成此类内核
+changes `{name}` in place: 原地修改了 `{name}`
+branches on `{name}`: 按 `{name}` 分支
+uses `{name}`: 用到了 `{name}`
+indexes with a tensor, or writes into a value: 以张量为索引，或写入了某个值
+takes `{name}`, which is neither a 16- or 32-bit float nor a mask: 的输入 `{name}` 既不是 16 或 32 位浮点数，也不是掩码
+converts to {dtype}: 转换到了 {dtype}
+rounds a value before its end: 在中途对值做了舍入
+gives integers that float32 may not hold: 给出的整数可能超出 float32 的精确范围
+moves, joins, drops or cuts dimensions, other than the last into equal chunks: 移动、拼接、去掉或切分了维度（只支持把最后一维等分）
+reduces along another dimension than the last: 沿最后一维以外的维度归约
+reduces, and declares `{name}` without columns: 含有归约，且 `{name}` 被声明为没有列
+computes with positions, or with another size than that of the last dimension: 用到了位置，或最后一维以外的大小
+0 if that result is unused. Its gradient is then zeros.: 该结果未被使用时为 0，此时其梯度为全零。
+'`{text}`, in double.': 以双精度计算的 `{text}`。
+'`{text}`, in double. `rounded` is to the dtype of the tensor that it is compared with.': 以双精度计算的 `{text}`。`rounded` 指舍入到与之比较的张量的数据类型。
 CANN operators: CANN 算子
 On-chip memory: 片上内存
 Cores: 核数

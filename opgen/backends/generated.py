@@ -18,12 +18,12 @@ from opgen.schedule.loops import Tiled
 from opgen.translation import Phrase
 
 
-def _formula(operator: Operator) -> Formula:
+def formula_of(operator: Operator) -> Formula:
     assert operator.recipe.formula
     return operator.recipe.formula
 
 
-def _source(operator: Operator, name: str, module: Module) -> Source:
+def module_source(operator: Operator, name: str, module: Module) -> Source:
     context = {"module": module, "parameters": ", ".join(formula_names(operator).values())}
     return Source(f"kernel/{name}.py", "platform/kernel.py.jinja", context)
 
@@ -31,7 +31,7 @@ def _source(operator: Operator, name: str, module: Module) -> Source:
 @lru_cache(maxsize=8)
 def _in_triton(operator: Operator, dialect: Dialect) -> tuple[Module, list[Facts], dict[str, tuple[Tiled, Labels]]]:
     return write_module(
-        operator.name, _formula(operator), formula_names(operator), dialect, operator.recipe.has_backward
+        operator.name, formula_of(operator), formula_names(operator), dialect, operator.recipe.has_backward
     )
 
 
@@ -63,9 +63,9 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     }
     return Kernel(
         name,
-        (_source(operator, name, module),),
+        (module_source(operator, name, module),),
         has_backward=operator.recipe.has_backward,
-        rounds_once=_formula(operator).rounds_once,
+        rounds_once=formula_of(operator).rounds_once,
         bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
         features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
         tilings=tilings,
@@ -87,10 +87,10 @@ def _rows(facts: Sequence[Facts], dialect: Dialect, columns: int) -> dict[str, s
 
 
 def lower_torch(operator: Operator, platform: Platform) -> Kernel:
-    formula, recipe, name = _formula(operator), operator.recipe, kernel_module("torch")
+    formula, recipe, name = formula_of(operator), operator.recipe, kernel_module("torch")
     bodies = write_bodies(formula, formula_names(operator), "float64" in operator.spec.dtypes, recipe.has_backward)
     bindings: dict[str, str] = {Phrase("Forward"): Phrase("torch operators in float32")}
     if recipe.has_backward:
         bindings[Phrase("Backward")] = Phrase("the derived gradient, as torch operators")
-    source = _source(operator, name, Module("composed from torch operators.", bodies))
+    source = module_source(operator, name, Module("composed from torch operators.", bodies))
     return Kernel(name, (source,), recipe.has_backward, formula.rounds_once, bindings, features=recipe.gaps)

@@ -12,6 +12,7 @@ from opgen.recipes.operator import Operator
 from opgen.spec.evidence import Record
 from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile
+from opgen.translation import Phrase
 
 _FROM_FORMULA: dict[str, Lowering] = {
     "ascendc": ascendc.lower,
@@ -29,6 +30,7 @@ class Port:
     alternatives: tuple[str, ...]
     dispatch_key: str
     kernel: Kernel
+    obstacle: str = ""  # why its formula has no Ascend C, on a chip that runs that
 
     @property
     def name(self) -> str:
@@ -79,6 +81,8 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     kind = entry.kernel or _default_kind(operator, platform, list(lowerings))
     if kind not in lowerings:
         message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"
+        if kind in profile.kernels and (reason := obstacle(operator, kind)):
+            message = f"there is no `{kind}` kernel, since {reason}"
         raise platform.error(f"{message}; choose from {', '.join(lowerings)}", "kernel")
     kernel = lowerings[kind](operator, platform)
     for key in ("tiling", "ub"):
@@ -86,7 +90,10 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
             raise platform.error(f"a `{kind}` kernel has no tiles, so `{key}` would do nothing; remove it", key)
     unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
     alternatives = tuple(other for other in lowerings if other not in unusable)
-    return Port(platform, kind, alternatives, _dispatch_key(platform), kernel)
+    reason = obstacle(operator, "ascendc") if "ascendc" in profile.kernels and operator.spec.formula else ""
+    if reason:
+        kernel = replace(kernel, bindings={**kernel.bindings, Phrase("Why not Ascend C"): reason})
+    return Port(platform, kind, alternatives, _dispatch_key(platform), kernel, reason)
 
 
 def _default_kind(operator: Operator, platform: Platform, kinds: Sequence[str]) -> str:
@@ -114,7 +121,7 @@ def _lowerings(operator: Operator, profile: Profile) -> dict[str, Lowering]:
 
 def obstacle(operator: Operator, kind: str) -> str:
     """Why opgen cannot write the operator's formula as this kind of kernel, if it cannot."""
-    return ascendc.obstacle(operator) if kind == "ascendc" else ""
+    return ascendc.obstacle(operator) if kind == "ascendc" and operator.recipe.formula else ""
 
 
 def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:

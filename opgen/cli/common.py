@@ -76,7 +76,8 @@ def commit(workspace: Workspace, drafts: Sequence[SpecSource]) -> Plan:
 
 def kernel_choice(port: Port) -> str:
     others = f" (or: {', '.join(port.alternatives)})" if port.alternatives else ""
-    return f"{port.name}: {port.kind} kernel{others}"
+    reason = f"; not Ascend C, since {port.obstacle}" if port.obstacle else ""
+    return f"{port.name}: {port.kind} kernel{others}{reason}"
 
 
 def summarise(plan: Plan) -> str:

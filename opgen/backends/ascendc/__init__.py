@@ -1,4 +1,4 @@
-"""Ascend C: a recipe as operator folders of CANN's ops-nn. A spec that does not use it does not pay to import it."""
+"""Ascend C: a formula as operator folders of CANN's ops-nn. A spec that does not use it does not pay to import it."""
 
 from opgen.backends.kernel import Kernel, Platform
 from opgen.recipes.operator import Operator
@@ -11,4 +11,7 @@ def lower(operator: Operator, platform: Platform) -> Kernel:
 
 
 def obstacle(operator: Operator) -> str:
-    return "the Ascend C printer still reads the old graph"
+    """Why the operator's formula has no Ascend C kernel, if it has none."""
+    from opgen.backends.ascendc.port import obstacle_of
+
+    return obstacle_of(operator)

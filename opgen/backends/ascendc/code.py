@@ -4,12 +4,19 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from itertools import count
-
-from opgen.formula.graph import Level
 
 _BARRIER = "PipeBarrier<PIPE_V>();"
 _WIDTH = 104
+
+
+class Level(IntEnum):
+    """How many values something has."""
+
+    SCALAR = 0
+    ROW = 1
+    ELEMENT = 2
 
 
 @dataclass(eq=False)
@@ -36,7 +43,7 @@ class Register:
 
 
 @dataclass(frozen=True)
-class Step:
+class Instruction:
     text: str  # `{place}` stands for the buffer of the first of `writes`
     reads: Sequence[Register] = ()
     writes: Sequence[Register] = ()
@@ -45,10 +52,10 @@ class Step:
 
 @dataclass
 class Block:
-    """Steps that run once, or for each chunk of a long row."""
+    """Instructions that run once, or for each chunk of a long row."""
 
     is_loop: bool = False
-    steps: list[Step] = field(default_factory=list)
+    steps: list[Instruction] = field(default_factory=list)
 
 
 def allocate(blocks: Sequence[Block]) -> Counter[str]:

@@ -1,83 +1,84 @@
-"""From a scheduled graph to vector instructions."""
+"""From the tile IR to vector instructions."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import groupby
 
-from opgen.backends.ascendc.code import Block, Register, Step
+from opgen.backends.ascendc.code import Block, Instruction, Level, Register
 from opgen.backends.ascendc.functions import BINARY, COMPARISONS, LOGIC, REDUCTIONS, UNARY
+from opgen.backends.ascendc.matrices import COLUMN, WIDTH
 from opgen.backends.ascendc.names import CppScope, float_literal
-from opgen.backends.ascendc.values import noun
-from opgen.formula.graph import COLUMNS, Level, Node, walk
-from opgen.formula.schedule import Schedule
+from opgen.ir.dtypes import BOOL
+from opgen.ir.node import Labels, Node
+from opgen.ir.printer import OPERATORS, noun
+from opgen.ir.program import Store
+from opgen.schedule.loops import Loop, Step, Tiled, Write
 
 # The scalar unit has only these. Any other function of scalars is computed as a value of the row.
-_SCALAR_FORMS = {"add": "{} + {}", "subtract": "{} - {}", "multiply": "{} * {}", "divide": "{} / {}", "negate": "-{}"}
+_SCALAR_FORMS = {
+    **{name: f"{{}} {OPERATORS[name][0]} {{}}" for name in (*BINARY, *COMPARISONS, "not_equal")},
+    **{"negate": "-{}", "both": "{} && {}", "either": "{} || {}", "opposite": "!{}", "where": "{} ? {} : {}"},
+}
 _MIRRORED = {"LT": "GT", "LE": "GE", "GT": "LT", "GE": "LE", "EQ": "EQ"}
 _COUNTS = {Level.ROW: "kMostRows", Level.ELEMENT: "tile.count"}
 _WRAP_SCRATCH = ("high", "low", "turns", "whole")
 
 
 @dataclass(frozen=True)
-class Store:
-    operand: str
-    value: Node
-    level: Level
+class Members:
+    """What a kernel's class calls the things that its functions share."""
 
-
-@dataclass(frozen=True)
-class Dataflow:
-    """A graph, and the members of the kernel's class that its leaves and results go through."""
-
-    schedule: Schedule
-    loads: Mapping[Node, str]
-    attributes: Mapping[Node, str]
-    stores: Sequence[Store]
-    labels: Mapping[Node, str]
+    operands: Mapping[Node, str]  # of each load, and of each store's place
+    attributes: Mapping[str, str]
+    labels: Labels
     scope: CppScope
 
 
-class Emitter:
-    """Writes one function of a kernel."""
+def instructions(tiled: Tiled, members: Members) -> list[Block]:
+    """One function of a kernel."""
+    emitter = _Emitter(tiled, members)
+    for is_loop, group in groupby(tiled.body, lambda step: isinstance(step, Loop)):
+        if not is_loop:
+            emitter.tile(list(group))
+            continue
+        for loop in group:
+            assert isinstance(loop, Loop)
+            emitter.loop(loop.body)
+    return emitter.blocks
 
-    def __init__(self, flow: Dataflow) -> None:
+
+class _Emitter:
+    def __init__(self, tiled: Tiled, members: Members) -> None:
         self.blocks = [Block()]
-        self._flow = flow
-        self._scope = deepcopy(flow.scope)
+        self._members = members
+        self._scope = deepcopy(members.scope)
         self._names: dict[Node, str] = {}
         self._known: dict[tuple[Node, Level], Register] = {}
         self._levels: dict[Node, Level] = {}
         self._unsent: list[Store] = []
-        for node in walk(flow.schedule.results):
+        for node in (node for node in tiled.nest.nodes if node.operation != "index"):
             self._levels[node] = self._level(node)
+        for step in tiled.prologue:
+            self._uniform(step.node)
 
-    def sweep(self) -> None:
-        """Whole rows, or any tile of a formula that does not reduce."""
-        self._scalars()
-        self._tile(self._flow.schedule.sweep, self._flow.stores)
+    def loop(self, steps: Sequence[Step]) -> None:
+        """Over the chunks of a long row. Only the row's own values outlive it."""
+        self.blocks.append(Block(is_loop=True))
+        self.tile(steps)
+        self._known = {key: register for key, register in self._known.items() if key[1] is Level.ROW}
+        self.blocks.append(Block())
 
-    def passes(self) -> None:
-        """One long row, which is read again for each level of nested reductions."""
-        schedule, stores = self._flow.schedule, self._flow.stores
-        self._scalars()
-        self._tile([node for node in schedule.sweep if node.is_load and node.level is Level.ROW], ())
-        for step in schedule.passes:
-            self._compute(node for node in step.before if not node.is_load)
-            results = [] if step.reductions else [store for store in stores if store.level is Level.ELEMENT]
-            if step.reductions or results:
-                self.blocks.append(Block(is_loop=True))
-                self._tile([*step.elements, *step.reductions], results)
-                self._known = {key: register for key, register in self._known.items() if key[1] is Level.ROW}
-                self.blocks.append(Block())
-        self._tile((), [store for store in stores if store.level is Level.ROW])
-
-    def _tile(self, nodes: Sequence[Node], stores: Sequence[Store]) -> None:
-        inputs = [self._flow.loads[node] for node in nodes if node.is_load]
+    def tile(self, steps: Sequence[Step]) -> None:
+        """A result goes to its queue as soon as it is there, which frees its buffer."""
+        nodes = [step.node for step in steps if not isinstance(step, Write | Loop)]
+        stores = [step.effect for step in steps if isinstance(step, Write) and isinstance(step.effect, Store)]
+        inputs = [self._members.operands[node] for node in nodes if node.is_load]
         if inputs:
             self._emit(f"core.Fetch(tile, {', '.join(inputs)});")
         for node in nodes:
-            self._compute([node])
+            self._compute(node)
             for store in stores:
                 if store.value is node:
                     self._store(store)
@@ -87,44 +88,44 @@ class Emitter:
         if inputs:
             self._emit("core.Release();")
         if stores:
-            self._emit(f"core.Send(tile, {', '.join(store.operand for store in stores)});")
+            self._emit(f"core.Send(tile, {', '.join(self._members.operands[store.place] for store in stores)});")
             self._unsent = []
 
     def _store(self, store: Store) -> None:
-        values = self._vector(store.value, store.level)
+        values = self._vector(store.value, Level.ELEMENT if COLUMN in store.axes else Level.ROW)
         if not self._unsent:
             self._emit("core.Reserve();")
         self._unsent.append(store)
-        self._emit(f"core.Store({store.operand}, {values}, tile);", [values], is_routine=True)
+        self._emit(f"core.Store({self._members.operands[store.place]}, {values}, tile);", [values], is_routine=True)
 
-    def _scalars(self) -> None:
-        for node in self._flow.schedule.scalars:
-            if self._levels[node] is Level.ROW:
-                self._compute([node])
-            elif node is COLUMNS:
-                self._emit("const float columns = static_cast<float>(tiling_->columns);")
-            elif node.operands:
-                form = _SCALAR_FORMS[node.operation].format(*map(self._scalar, node.operands))
-                self._emit(f"const float {self._name(node)} = {form};")
-            else:
-                self._emit(f"const float {self._name(node)} = {self._flow.attributes[node]};")
+    def _uniform(self, node: Node) -> None:
+        """A value that is the same for every tile."""
+        if not self._is_scalar(node):
+            self._compute(node)
+        elif node is WIDTH:
+            self._emit("const float columns = static_cast<float>(tiling_->columns);")
+        elif node.operands:
+            form = _SCALAR_FORMS[node.operation].format(*map(self._scalar, node.operands))
+            self._emit(f"const {'bool' if node.dtype is BOOL else 'float'} {self._name(node)} = {form};")
+        else:
+            self._emit(f"const float {self._name(node)} = {self._members.attributes[node.detail]};")
 
     def _level(self, node: Node) -> Level:
-        if not node.operands or node.is_reduction:
-            return node.level
-        lowest = Level.SCALAR if node.operation in _SCALAR_FORMS else Level.ROW
-        return max(lowest, *(self._levels[operand] for operand in node.operands))
+        if node.is_load or node.is_reduction:
+            return Level.ELEMENT if COLUMN in node.axes else Level.ROW
+        lowest = Level.SCALAR if node.operation in _SCALAR_FORMS or not node.operands else Level.ROW
+        return max([lowest, *(self._levels[operand] for operand in node.operands)])
 
     def _is_scalar(self, node: Node) -> bool:
         return self._levels[node] is Level.SCALAR
 
     def _name(self, node: Node) -> str:
         if node not in self._names:
-            self._names[node] = self._scope.claim(self._flow.labels.get(node) or noun(node))
+            self._names[node] = self._scope.claim(noun(node, self._members.labels))
         return self._names[node]
 
     def _scalar(self, node: Node) -> str:
-        return float_literal(node.value) if node.is_constant else "columns" if node is COLUMNS else self._name(node)
+        return float_literal(node.detail) if node.is_constant else "columns" if node is WIDTH else self._name(node)
 
     def _temporary(self, wanted: str, level: Level, is_mask: bool = False) -> Register:
         return Register(self._scope.claim(wanted), level, is_mask)
@@ -132,7 +133,7 @@ class Emitter:
     def _emit(
         self, text: str, reads: Sequence[Register] = (), writes: Sequence[Register] = (), is_routine: bool = False
     ) -> None:
-        self.blocks[-1].steps.append(Step(text, reads, writes, is_routine))
+        self.blocks[-1].steps.append(Instruction(text, reads, writes, is_routine))
 
     def _call(self, function: str, result: Register, *operands: Register | str) -> Register:
         """One count-form instruction."""
@@ -142,6 +143,9 @@ class Emitter:
 
     def _vector(self, node: Node, level: Level) -> Register:
         """A value at `level`. One that has fewer is spread out."""
+        if self._is_scalar(node) and node.dtype is BOOL:
+            flags = self._call("Duplicate", self._temporary("flags", level), f"{self._scalar(node)} ? 1.0f : 0.0f")
+            return self._call("CompareScalar", self._temporary("filled", level, True), flags, "0.0f", "CMPMODE::GT")
         if self._is_scalar(node):
             return self._call("Duplicate", self._temporary("filled", level), self._scalar(node))
         if (node, level) not in self._known:
@@ -155,23 +159,21 @@ class Emitter:
             rows = self._call("Select", flags, rows, flags, "0.0f", "SELMODE::VSEL_TENSOR_SCALAR_MODE")
         spread = self._temporary(f"{rows}_spread", Level.ELEMENT)
         self._emit(f"core.Spread({spread}, {rows}, tile);", [rows], [spread], is_routine=True)
-        if not node.is_condition:
+        if node.dtype is not BOOL:
             return spread
         mask = self._temporary(f"{self._name(node)}_spread", Level.ELEMENT, is_mask=True)
         return self._call("CompareScalar", mask, spread, "0.0f", "CMPMODE::GT")
 
-    def _compute(self, nodes: Iterable[Node]) -> None:
-        for node in nodes:
-            level = self._levels[node]
-            is_loaded = node.is_load and level is Level.ELEMENT
-            result = Register(self._name(node), level, node.is_condition, is_loaded)
-            self._instructions(node, result)
-            self._known[node, level] = result
+    def _compute(self, node: Node) -> None:
+        level = self._levels[node]
+        result = Register(self._name(node), level, node.dtype is BOOL, node.is_load and level is Level.ELEMENT)
+        self._instructions(node, result)
+        self._known[node, level] = result
 
     def _instructions(self, node: Node, result: Register) -> None:
         operation, level = node.operation, result.level
         if node.is_load:
-            operand = self._flow.loads[node]
+            operand = self._members.operands[node]
             of_elements = f"const Values {result} = core.Load({{place}}, {operand}, tile);"
             self._emit(of_elements if result.is_loaded else f"core.LoadRows({result}, {operand});", [], [result], True)
         elif operation in REDUCTIONS:
@@ -184,6 +186,8 @@ class Emitter:
         elif operation == "not_equal":  # what NE makes of NaN is not documented, and what EQ does is relied on widely
             self._compare("EQ", result, *node.operands)
             self._call("MaskNot", result, result)
+        elif operation == "where" and self._is_scalar(node.operands[0]):
+            self._branch(result, *node.operands)
         elif operation == "where":
             self._select(result, *node.operands)
         elif operation == "wrap":
@@ -200,13 +204,13 @@ class Emitter:
         if operation in ("add", "multiply") and self._is_scalar(right):
             self._call(f"{BINARY[operation]}s", result, self._vector(left, level), self._scalar(right))
         elif operation == "subtract" and self._is_scalar(right):
-            negated = float_literal(-right.value) if right.is_constant else f"-{self._scalar(right)}"
+            negated = float_literal(-right.detail) if right.is_constant else f"-{self._scalar(right)}"
             self._call("Adds", result, self._vector(left, level), negated)
         elif operation == "subtract" and self._is_scalar(left):
             self._call("Muls", result, self._vector(right, level), "-1.0f")
             self._call("Adds", result, result, self._scalar(left))
-        elif operation == "divide" and right.is_constant and _has_exact_inverse(right.value):
-            self._call("Muls", result, self._vector(left, level), float_literal(1 / right.value))
+        elif operation == "divide" and right.is_constant and _has_exact_inverse(right.detail):
+            self._call("Muls", result, self._vector(left, level), float_literal(1 / right.detail))
         else:
             self._call(BINARY[operation], result, self._vector(left, level), self._vector(right, level))
 
@@ -226,6 +230,17 @@ class Emitter:
         else:
             second = self._vector(otherwise, result.level)
             self._call("Select", result, *operands, second, "SELMODE::VSEL_TENSOR_TENSOR_MODE")
+
+    def _branch(self, result: Register, condition: Node, *choices: Node) -> None:
+        """One choice for the whole call needs no mask."""
+        count, reads, calls = _COUNTS[result.level], list[Register](), list[str]()
+        for choice in choices:
+            if self._is_scalar(choice):
+                calls.append(f"Duplicate({result}, {self._scalar(choice)}, {count});")
+            else:
+                reads.append(self._vector(choice, result.level))
+                calls.append(f"Muls({result}, {reads[-1]}, 1.0f, {count});")
+        self._emit(f"if ({self._scalar(condition)}) {{ {calls[0]} }} else {{ {calls[1]} }}", reads, [result])
 
     def _wrap(self, result: Register, angles: Register) -> None:
         scratch = [self._temporary(name, result.level) for name in _WRAP_SCRATCH]

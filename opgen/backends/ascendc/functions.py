@@ -1,21 +1,24 @@
-"""A graph in the operations that the vector unit has.
+"""A program in the operations that the vector unit has.
 
 CANN's own Erf, Sin and Cos need scratch whose size varies by release, so they are composed here, and the plan is exact.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-from opgen.formula.expansions import polynomial
-from opgen.formula.graph import Node, apply, equal, rewrite, where
-from opgen.formula.shifts import may_drop_nan
-from opgen.formula.simplify import expand
+from opgen.ir.dtypes import BOOL, FLOAT32
+from opgen.ir.expansions import polynomial
+from opgen.ir.functions import FUNCTIONS
+from opgen.ir.node import Node, apply, equal, parameter, reduction, where
+from opgen.ir.program import Program
+from opgen.ir.shifts import may_drop_nan
+from opgen.ir.simplify import expand
 
 UNARY = {"abs": "Abs", "exp": "Exp", "log": "Ln", "sqrt": "Sqrt"}
 BINARY = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 COMPARISONS = {"less": "LT", "less_equal": "LE", "greater": "GT", "greater_equal": "GE", "equal": "EQ"}
-LOGIC = {"both": "MaskAnd", "either": "MaskOr"}
-REDUCTIONS = {"sum": "RowSum", "amax": "RowMax", "amin": "RowMin"}
+LOGIC = {"both": "MaskAnd", "either": "MaskOr", "opposite": "MaskNot"}
+REDUCTIONS = {"sum": "RowSum", "amax": "RowMax", "amin": "RowMin", "sample": "RowMax"}
 NATIVE = {*UNARY, *BINARY, *COMPARISONS, *LOGIC, *REDUCTIONS, "negate", "not_equal", "where", "floor"}
 
 # All but the last have so few bits that a multiple of them is exact, for any angle that `wrap` lets through.
@@ -47,21 +50,34 @@ _COMPOSED: dict[str, Callable[[Node], Node]] = {
     "sin": lambda x: _wave(x, is_cosine=False),
     "cos": lambda x: _wave(x, is_cosine=True),
 }
+COMPUTABLE = {*NATIVE, *_COMPOSED, *(name for name, function in FUNCTIONS.items() if function.expansion)}
 
 
-def lowered(roots: Sequence[Node]) -> dict[Node, Node]:
-    """Map each node to one that the vector unit can compute."""
-    expanded = expand(roots, {*NATIVE, *_COMPOSED})
-    results = [expanded[root] for root in roots]
+def lowered(program: Program) -> Program:
+    """Its casts go too: a number is a float32, and a condition is a mask, which only `where` turns into numbers."""
+    expanded = expand(program, {*NATIVE, *_COMPOSED}).rewritten(_composed)
+    results = [store.value for store in expanded.stores]
 
-    def rule(node: Node) -> Node:
-        if node.operation in _COMPOSED:
-            return _COMPOSED[node.operation](*node.operands)
-        if node.operation in ("amax", "amin") and not may_drop_nan(node, results):
-            # No document says what the hardware's extreme makes of NaN, so a sum of zeros and NaNs carries it.
-            values = node.operands[0]
-            return node + apply("sum", where(equal(values, values), 0, values))
-        return node
+    def carrying_nan(node: Node) -> Node:
+        if node.operation not in ("amax", "amin") or may_drop_nan(node, results):
+            return node
+        # No document says what the hardware's extreme makes of NaN, so a sum of zeros and NaNs carries it.
+        values = node.operands[0]
+        return node + reduction("sum", where(equal(values, values), 0, values), node.detail)
 
-    composed = rewrite(results, rule)
-    return {node: composed[value] for node, value in expanded.items() if value in composed}
+    return expanded.rewritten(carrying_nan)
+
+
+def _composed(node: Node) -> Node:
+    match node:
+        case Node(operation, [x]) if operation in _COMPOSED:
+            return _COMPOSED[operation](x)
+        case Node("cast", [Node("parameter") as number]):
+            return parameter(number.detail, FLOAT32)
+        case Node("cast", [condition]):
+            return where(condition, 1, 0)
+        case Node("where", [condition, chosen, otherwise]) if node.dtype is BOOL:
+            return condition & chosen | ~condition & otherwise
+        case Node(operation, [left, right]) if operation not in LOGIC and left.dtype is BOOL:
+            return apply(operation, where(left, 1, 0), where(right, 1, 0))
+    return node

@@ -22,6 +22,7 @@ class Attribute:
     name: str
     is_integer: bool
     default: str | None  # C++ source
+    meaning: str = ""  # if it is no argument of the operator
 
     @property
     def kind(self) -> str:

@@ -6,12 +6,14 @@ from functools import lru_cache
 from opgen.backends.ascendc import formula, gather
 from opgen.backends.ascendc.folder import shared_sources, static_source
 from opgen.backends.ascendc.interface import ARCHITECTURES, CannOperator
+from opgen.backends.ascendc.matrices import as_matrices
 from opgen.backends.ascendc.memory import budget_of, check_select_scratch, chip_of, fit_block, settings_of
+from opgen.backends.ascendc.module import write_module
 from opgen.backends.ascendc.names import DTYPES
-from opgen.backends.gather import gather_context
+from opgen.backends.ascendc.obstacles import Obstacle
+from opgen.backends.generated import formula_of, module_source
 from opgen.backends.kernel import Kernel, Platform, Source
 from opgen.naming import kernel_module
-from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
@@ -25,8 +27,23 @@ _HEADERS = (
 
 
 @lru_cache(maxsize=8)
+def obstacle_of(operator: Operator) -> str:
+    if gather.as_gather(formula_of(operator)):
+        return ""
+    if operator.spec.formula is None:
+        return Phrase("opgen writes none for the {name} recipe", name=operator.recipe.name)
+    try:
+        as_matrices(formula_of(operator))
+    except Obstacle as obstacle:
+        return Phrase("the formula {reason}", reason=obstacle.reason)
+    return ""
+
+
+@lru_cache(maxsize=8)
 def _operators(operator: Operator) -> list[CannOperator]:
-    return formula.operators(operator) if isinstance(operator.recipe, FormulaRecipe) else gather.operators(operator)
+    if gather.as_gather(formula_of(operator)):
+        return gather.operators(operator)
+    return formula.operators(operator, formula_of(operator))
 
 
 def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Source]:
@@ -34,20 +51,11 @@ def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Sourc
 
 
 def lower_port(operator: Operator, platform: Platform) -> Kernel:
-    if isinstance(operator.recipe, FormulaRecipe):
-        return _kernel(operator, platform, {"formula": operator.recipe.formula}, {}, ())
-    backward: dict[str, str] = {Phrase("Backward"): Phrase("`Tensor.index_add_` in float32")}
-    return _kernel(operator, platform, gather_context(operator), backward, ("device_assert", "sparse_gradients"))
-
-
-def _kernel(
-    operator: Operator, platform: Platform, context: dict[str, object], notes: dict[str, str], gaps: Sequence[str]
-) -> Kernel:
     operators, architecture = _operators(operator), ARCHITECTURES[chip_of(platform).regbase]
     if lacking := [dtype for dtype in platform.dtypes if dtype not in DTYPES]:
         raise platform.error(f"an Ascend C kernel has no {lacking[0]}; narrow this platform's `dtypes`")
     recipe = operators[0].recipe
-    sources = [Source(f"kernel/{_MODULE}.py", f"ascendc/{recipe}.py.jinja", {**context, "operators": operators})]
+    sources = [module_source(operator, _MODULE, write_module(operator, operators))]
     bindings: dict[str, str] = {
         Phrase("CANN operators"): Phrase.joined(", ", [f"`{cann.type}`" for cann in operators]),
         Phrase("On-chip memory"): str(budget_of(platform)),
@@ -76,13 +84,15 @@ def _kernel(
         else Phrase("all that the chip reports")
     )
     bindings[Phrase("Simulation")] = Phrase("opgen's own model of the API, which is neither CANN's compiler nor a chip")
+    if recipe == "gather":
+        bindings[Phrase("Backward")] = Phrase("the derived gradient, as torch operators")
     return Kernel(
         _MODULE,
         tuple(sources),
         has_backward=True,
         rounds_once=True,
-        bindings={**bindings, **notes},
-        features=tuple(gaps),
+        bindings=bindings,
+        features=("device_assert", *operator.recipe.gaps) if recipe == "gather" else (),
         tilings=tilings,
         shared=_shared,
     )

@@ -1,15 +1,19 @@
 """A small call with its right answer, for the aclnn example and the unit tests."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from opgen.backends.ascendc.interface import CannOperator
+from opgen.backends.ascendc.matrices import COLUMN, WIDTH, as_matrices, piece_of
 from opgen.backends.ascendc.names import DTYPES, Dtype, braced, float_literal
-from opgen.formula.functions import FUNCTIONS
-from opgen.formula.graph import COLUMNS, Level, Node, walk
-from opgen.recipes.formula import FormulaRecipe
+from opgen.frontend.formula import Formula
+from opgen.ir.dtypes import INT64
+from opgen.ir.functions import FUNCTIONS, REDUCERS
+from opgen.ir.node import Node, walk
 from opgen.recipes.operator import Operator
 
 _ROWS, _COLUMNS = 2, 4
@@ -61,10 +65,12 @@ class Sample:
 
 
 def samples(operator: Operator, operators: Sequence[CannOperator], dtype: str) -> list[Sample]:
-    if isinstance(operator.recipe, FormulaRecipe):
-        defaults = operator.recipe.argument_defaults()
-        return [_of_formula(operator.recipe, defaults, cann, dtype) for cann in operators]
-    return [_of_gather(dtype)]
+    if operators[0].recipe == "gather":
+        return [_of_gather(dtype)]
+    assert operator.recipe.formula
+    return [
+        _of_formula(operator.recipe.formula, operator.recipe.argument_defaults(), cann, dtype) for cann in operators
+    ]
 
 
 def _of_gather(dtype: str) -> Sample:
@@ -80,36 +86,39 @@ def _of_gather(dtype: str) -> Sample:
     return Sample(inputs, [out], [], 4, 4, "0.0f", {"tableRows": "5"})
 
 
-def _of_formula(recipe: FormulaRecipe, defaults: Mapping[str, Any], cann: CannOperator, dtype: str) -> Sample:
-    formula = recipe.formula
-    incoming = formula.results if cann.is_backward else ()
-    ranges = [(-1, 1)] * len(incoming) + [defaults[name]["range"] for name in formula.tensors]
-    widths = [_width(result) for result in incoming] + [_COLUMNS * formula.pieces[name] for name in formula.tensors]
+def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperator, dtype: str) -> Sample:
+    matrices = as_matrices(formula)
+    program = matrices.backward if cann.is_backward else matrices.forward
+    incoming = formula.variants[0].incoming_names if cann.is_backward else []
+    sources = [*((name, "incoming") for name in incoming), *((name, "argument") for name in formula.tensors)]
+    ranges = [(-1, 1)] * len(incoming) + [defaults[name].get("range", (-1, 1)) for name in formula.tensors]
+    widths = [1 if is_per_row else _COLUMNS for is_per_row in matrices.per_row[: len(incoming)]]
+    widths += [_COLUMNS * matrices.pieces[name] for name in formula.tensors]
     inputs = [
         _matrix(tensor.name, dtype, _spread(float(low), float(high), _ROWS * width, index))
         for index, (tensor, (low, high), width) in enumerate(zip(cann.inputs, ranges, widths, strict=True))
     ]
-    by_name = dict(zip(formula.tensors, inputs[len(incoming) :], strict=True))
-    scalars = {name: float(defaults[name]) for name in formula.scalars}
-    gradients = [[recipe.gradients[leaf] for leaf in formula.leaves(name)] for name in formula.tensors]
-    groups = gradients if cann.is_backward else [[result] for result in formula.results]
+    numbers = matrices.numbers[cann.is_backward]
+    given = _evaluated(list(numbers.values()), lambda node: [_number(node, defaults)] * _COLUMNS)
+    scalars = {attribute.operands[0]: given[number][0] for attribute, number in numbers.items()}
 
-    def leaf(node: Node, row: int) -> Sequence[float]:
+    def leaf(row: int, node: Node) -> Sequence[float]:
         if not node.is_load:
-            return [_COLUMNS if node is COLUMNS else scalars.get(node.name, node.value)] * _COLUMNS
-        values, piece = (by_name[node.name], node.index) if node.operation == "tensor" else (inputs[node.index], 0)
-        start = row * values.shape[1] + piece * _COLUMNS
+            return [_COLUMNS if node is WIDTH else scalars[node]] * _COLUMNS
+        values = inputs[sources.index((node.detail.name, node.detail.role))]
+        start = row * values.shape[1] + piece_of(node)[0] * _COLUMNS
         return [values.numbers[start + column % _width(node)] for column in range(_COLUMNS)]
 
-    rows: list[dict[Node, Sequence[float]]] = [{} for _ in range(_ROWS)]
-    for node in walk(node for group in groups for node in group):
-        for row, known in enumerate(rows):
-            known[node] = _evaluate(node, known) if node.operands else leaf(node, row)
-    outputs = []
-    for tensor, group in zip(cann.outputs, groups, strict=False):
-        width = _COLUMNS if cann.is_backward else _width(group[0])
-        numbers = [number for known in rows for node in group for number in known[node][:width]]
-        outputs.append(_matrix(tensor.name, dtype, numbers))
+    rows = [_evaluated([store.value for store in program.stores], partial(leaf, row)) for row in range(_ROWS)]
+    groups = [list(stores) for _, stores in groupby(program.stores, lambda store: store.buffer.name)]
+    outputs = [
+        _matrix(
+            tensor.name,
+            dtype,
+            [n for known in rows for store in group for n in known[store.value][: _width(store.place)]],
+        )
+        for tensor, group in zip(cann.outputs, groups, strict=False)
+    ]
     layouts = ["kHasRows" if values.shape[1] == 1 else "kDense" for values in (*inputs, *outputs)]
     settings = {f"layouts[{index}]": f"opgen::{layout}" for index, layout in enumerate(layouts)}
     settings |= {f"scalars[{index}]": float_literal(value) for index, value in enumerate(scalars.values())}
@@ -128,7 +137,7 @@ def _matrix(name: str, dtype: str, numbers: Sequence[float]) -> Values:
 
 
 def _width(node: Node) -> int:
-    return 1 if node.level is Level.ROW else _COLUMNS
+    return _COLUMNS if COLUMN in node.axes else 1
 
 
 def _spread(low: float, high: float, count: int, seed: int) -> list[float]:
@@ -138,12 +147,31 @@ def _spread(low: float, high: float, count: int, seed: int) -> list[float]:
     return [math.ldexp(round(mantissa * 64) / 64, exponent) for mantissa, exponent in parts]
 
 
-def _evaluate(node: Node, known: Mapping[Node, Sequence[float]]) -> list[float]:
-    def attempt(*operands: Any) -> float:
-        try:
-            return float(FUNCTIONS[node.operation].evaluate(*operands))
-        except (ArithmeticError, ValueError):
-            return math.nan
+def _number(node: Node, defaults: Mapping[str, Any]) -> float:
+    """An argument's value in the tests. Any will do for a limit of a dtype, and every gradient is given."""
+    text = str(defaults.get(node.detail, 1)) if node.operation == "parameter" else "1"
+    return float({"True": "1", "False": "0"}.get(text, text))
 
-    operands = [known[operand] for operand in node.operands]
-    return [attempt(*operands)] * _COLUMNS if node.is_reduction else list(map(attempt, *operands))
+
+def _evaluated(roots: Sequence[Node], leaf: Callable[[Node], Sequence[float]]) -> dict[Node, Sequence[float]]:
+    """Each value along one row."""
+    known: dict[Node, Sequence[float]] = {}
+    for node in walk(roots, lambda node: () if node.is_load else node.operands):
+        if node.is_load or not node.operands:
+            known[node] = [float(node.detail)] * _COLUMNS if node.is_constant else leaf(node)
+        elif node.operation in ("cast", "rounded"):
+            known[node] = known[node.operands[0]]
+        elif node.is_reduction:
+            values = known[node.operands[0]]
+            known[node] = [math.nan if any(map(math.isnan, values)) else REDUCERS[node.operation](values)] * _COLUMNS
+        else:
+            known[node] = list(map(partial(_attempt, node), *(known[operand] for operand in node.operands)))
+    return known
+
+
+def _attempt(node: Node, *operands: float) -> float:
+    try:
+        values = map(int, operands) if node.dtype is INT64 else operands
+        return float(FUNCTIONS[node.operation].evaluate(*values))
+    except (ArithmeticError, ValueError):
+        return math.nan
