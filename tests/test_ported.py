@@ -86,9 +86,15 @@ SABOTAGE = [
     ("empty_like", "reference.py", "self.shape, strides,", "self.shape, self.contiguous().stride(),", "strides"),
     ("item", "reference.py", ".reshape(()).tolist()", ".reshape(()).double().tolist()", "expected"),
     ("clone", "kernel/torch_level.py", ", (self, memory_format))", ", (self, memory_format)).contiguous()", "native"),
-    ("dropout", "kernel/torch_level.py", "bernoulli_(1 - p)", "bernoulli_(0.95 - p / 2)", "True elements"),
-    ("dropout", "kernel/torch_level.py", "(1 / (1 - p))", "(1.0)", "elements are wrong"),
-    ("dropout", "kernel/torch_level.py", "    with torch", "    torch.manual_seed(1)\n    with torch", "the next call"),
+    ("dropout", "kernel/torch_level.py", "number(threshold,", "number(threshold // 2,", "True elements"),
+    ("dropout", "kernel/torch_level.py", "float(scale)", "1.0", "elements are wrong"),
+    (
+        "dropout",
+        "kernel/torch_level.py",
+        "    return RECIPE",
+        "    torch.manual_seed(1)\n    return RECIPE",
+        "the next call",
+    ),
 ]
 
 

@@ -3,6 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable, Mapping
+from unicodedata import normalize
 
 from opgen.errors import TextError, unknown
 from opgen.ir.dtypes import Dtype, Kind, fixed, of_argument
@@ -11,6 +12,7 @@ from opgen.naming import DTYPE_ALIASES, DTYPES, check_argument_name
 
 HIGHEST_RANK = 8
 
+_LONGEST_SIZE = 80  # characters
 _KINDS = {"float": Kind.FLOAT, "int": Kind.INTEGER, "any": Kind.ANY}
 
 
@@ -28,13 +30,20 @@ class Declaration:
 
 
 def parse_declaration(text: str) -> Declaration:
-    match = re.fullmatch(r"\s*([\w.]+)\s*\[([^\[\]]*)\]\s*", text)
+    """It may also be written as jaxtyping's `Float[Tensor, "tokens width"]`."""
+    if odd := next((item for item in text if not item.isspace() and normalize("NFKC", item) != item), None):
+        raise TextError(
+            f"`{odd}` is a full-width or other special character; type `{normalize('NFKC', odd)}`", text.index(odd)
+        )
+    match = re.fullmatch(r"""\s*([\w.]+)\s*\[(?:\s*(?:torch\.)?Tensor\s*,\s*["']?)?([^\[\]"']*)["']?\s*\]\s*""", text)
     if not match:
         raise TextError("write a dtype and then the sizes, as in `float[tokens, width]`, `int[...]` or `float32[]`")
     word = match[1].lower().removeprefix("torch.")
     dtype = word if word in _KINDS else DTYPE_ALIASES.get(word, word)
     if dtype not in (*_KINDS, *DTYPES):
         raise TextError(unknown("dtype", word, [*_KINDS, *DTYPES]), match.start(1))
+    if gap := re.search(r"(^|,)\s*,", match[2]):
+        raise TextError("a size is missing before this comma", match.start(2) + gap.end() - 1)
     # jaxtyping parts its sizes with spaces.
     pattern = r"[^,]+" if "," in match[2] or re.search(r"\s[*+]|[*+]\s", match[2]) else r"\S+"
     parts = [part for part in re.finditer(pattern, match[2]) if part[0].strip()]
@@ -44,10 +53,11 @@ def parse_declaration(text: str) -> Declaration:
     sizes = []
     for part in parts[has_leading:]:
         try:
-            sizes.append(parse_size(part[0]))
+            sizes.append(parse_size(part[0].strip()))
         except ValueError as error:
             raise TextError(str(error), match.start(2) + part.end() - len(part[0].lstrip())) from None
-    return Declaration(" ".join(text.split()), dtype, tuple(sizes), has_leading)
+    plain = f"{dtype}[{', '.join([*['...'] * has_leading, *(str(size).replace(' * ', '*') for size in sizes)])}]"
+    return Declaration(plain, dtype, tuple(sizes), has_leading)
 
 
 def parse_size(text: str) -> Index:
@@ -55,20 +65,28 @@ def parse_size(text: str) -> Index:
 
     def size(node: ast.expr) -> Index:
         match node:
-            case ast.Constant(value=int() as number):
+            case ast.Constant(value=number) if type(number) is int:
+                if not 0 < number < 1 << 31:
+                    raise ValueError("a number in a size is from 1 to 2147483647")
                 return index(number)
+            case ast.Name(id="_"):
+                raise ValueError("give this size a name; sizes with the same name are equal")
             case ast.Name(id=name):
                 return index(Symbol(check_argument_name(name)))
             case ast.BinOp(left=left, op=ast.Add() | ast.Mult() as symbol, right=right):
                 return size(left) + size(right) if isinstance(symbol, ast.Add) else size(left) * size(right)
         raise SyntaxError
 
-    if text.strip() == "...":
-        raise ValueError("`...` stands for leading dimensions, so it comes first")
+    if text == "..." or text.startswith("*"):
+        raise ValueError("`...` stands for leading dimensions, and it comes first")
+    if len(text) > _LONGEST_SIZE:
+        raise ValueError(f"the limit for a size is {_LONGEST_SIZE} characters")
     try:
-        return size(ast.parse(text.strip()[:80], mode="eval").body)
+        return size(ast.parse(text, mode="eval").body)
     except SyntaxError:
-        raise ValueError(f"`{text.strip()}` is no size; write a name, a number, or such as `2*half`") from None
+        raise ValueError(
+            f"`{text}` is no size; write a name, a number, or their sums and products, such as `2*half`"
+        ) from None
 
 
 def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str, tuple[str, int, Index, Index]]:

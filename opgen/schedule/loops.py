@@ -64,17 +64,25 @@ class Tiled:
     @property
     def live_values(self) -> int:
         """The most tile-sized values that exist at once, in registers or in on-chip memory."""
-        lanes, steps = set(self.nest.lanes), list(flattened(self.body))
-        last_use = {node: place for place, step in enumerate(steps) for node in inputs_of(step)}
-        live, peak = set[Node](), 1
-        for place, step in enumerate(steps):
-            if isinstance(step, Compute | Accumulate) and (step.node.axes & lanes or isinstance(step, Accumulate)):
-                live.add(step.node)
-            if isinstance(step, Compute) and step.node.operation == "cast":  # it takes its operand's room
-                live -= {node for node in step.node.operands if last_use[node] == place}
-            peak = max(peak, len(live))
-            live -= {node for node in inputs_of(step) if last_use[node] == place}
-        return peak
+        return _peak(self.body, frozenset(self.nest.lanes), set())
+
+
+def _peak(steps: Sequence[Step], lanes: frozenset[Axis], after: set[Node]) -> int:
+    """`after` is what is live once the steps are done. They are walked backwards from there."""
+    live, peak = set(after), 1
+    for step in reversed(steps):
+        inputs = {node for node in inputs_of(step) if node.axes & lanes}
+        if isinstance(step, Loop):
+            # Its accumulators, and what it reads from outside, last through every turn.
+            live |= inputs - {inner.node for inner in flattened(step.body) if not isinstance(inner, Write)}
+            peak = max(peak, _peak(step.body, lanes, live.union(step.accumulated)))
+            live -= set(step.accumulated)
+            continue
+        made = {step.node} if isinstance(step, Compute) and step.node.axes & lanes else set()
+        takes_room = isinstance(step, Compute) and step.node.operation == "cast"  # of its operand
+        peak = max(peak, len(live | made | (set() if takes_room else inputs)))
+        live = live - made | inputs
+    return peak
 
 
 def flattened(steps: Iterable[Step]) -> Iterator[Step]:

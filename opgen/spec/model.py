@@ -53,9 +53,7 @@ def _tensor_name(text: str, info: ValidationInfo) -> str:
 
 
 def _declaration(value: Any) -> Declaration:
-    if not isinstance(value, str):
-        raise ValueError("write a dtype and then the sizes, as in `float[tokens, width]`; inside `{}` it needs quotes")
-    return parse_declaration(value)
+    return parse_declaration(value if isinstance(value, str) else "")
 
 
 def _formula(value: Any, info: ValidationInfo) -> Formula | None:
@@ -169,6 +167,15 @@ class Spec(Model):
     cases: Cases = Field(default_factory=Cases, description="Your own test cases, beside the recipe's.")
     tolerance: Tolerance = Field(default_factory=Tolerance, description="How close to the reference a result must be.")
     bench: Annotated[tuple[CaseGroup, ...], BeforeValidator(as_list)] = Field((), description="The cases to time.")
+
+    @field_validator("tensors")
+    @classmethod
+    def _check_size_names(cls, declared: dict[str, Declaration], info: ValidationInfo) -> dict[str, Declaration]:
+        arguments = schema.arguments if (schema := info.data.get("signature")) else ()
+        taken = {*declared, *(argument.name for argument in arguments if _parameter(argument).kind != "int")}
+        if clash := next((name for item in declared.values() for name in item.symbols if name in taken), None):
+            raise ValueError(f"`{clash}` names a size, and also an argument that is no `int`; rename the size")
+        return declared
 
     @field_validator("platforms", mode="before")
     @classmethod
