@@ -6,6 +6,7 @@ from opgen.backends.host import python_tuple
 from opgen.backends.inference import imported, infer_lines
 from opgen.backends.signature import formula_names
 from opgen.frontend.independence import independent_dimensions
+from opgen.frontend.reads import gradient_reads
 from opgen.recipes.operator import Operator
 
 
@@ -29,6 +30,7 @@ def definition_of(operator: Operator) -> Definition | None:
         "deciding": list(map(order.index, formula.deciding)),
         "written": list(map(order.index, formula.written)),
         "reach": formula.reach,
+        "reads": gradient_reads(formula) if formula.written and operator.spec.formula else {},
         "independent": independent_dimensions(formula) if operator.spec.formula else [],
     }
     dtypes = [f"torch.{name}" for name in formula.named_dtypes if "float" in name]

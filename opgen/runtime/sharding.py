@@ -18,7 +18,7 @@ from .recipes.base import Split
 
 
 def register_sharding(operator: Operator, backward: Any) -> None:
-    """`backward` takes the incoming gradients, the operator's arguments and `needs`, and returns a list."""
+    """`backward` takes the incoming gradients, the operator's arguments, `used` and `needs`, and returns a list."""
     register = DTensor._op_dispatcher.sharding_propagator.register_op_strategy
     # DTensor remembers its choice by the tensors and by the arguments from this position on. Floats often change on
     # every call, so they are left out where they cannot change a shape.
@@ -39,15 +39,16 @@ def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
 
 
 def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
-    needs: Any = call.args_schema[-1]
+    flags: Any = call.args_schema[-2:]
+    used, needs = flags
     tensors = _tensors(operator, call.args_schema[1:])
     ways = []
-    for split in _splits(operator, call.args_schema[1:-1], {}):
+    for split in _splits(operator, call.args_schema[1:-2], {}):
         # Every rank would add the gradient that comes from a result which it holds whole.
-        if None not in split.results:
+        if None not in (outputs := list(compress(split.results, used))):
             # Each rank sees a part of the uses of a tensor that it holds whole.
             gradients = [Partial() if axis is None else Shard(axis) for axis in compress(split.arguments, needs)]
-            ways.append([*gradients, *_placed(split.results), *_placed(split.arguments, tensors)])
+            ways.append([*gradients, *_placed(outputs), *_placed(split.arguments, tensors)])
     strategy = _strategy(call, ways, sum(needs))
     for choice in strategy.strategies:
         if not isinstance(choice.output_specs, tuple):  # a list of one is still a list

@@ -14,10 +14,12 @@ from ..loading import module_at
 from ..target import Unsupported
 from .cases import Case, Description
 from .compare import ensure
+from .expected import outcome
 from .implementations import implementation
 from .subject import Subject
 from .timed import check_timed
 from .timing import Call, Pace, time_in_turn
+from .writes import traffic
 
 Row = dict[str, Any]
 
@@ -137,7 +139,7 @@ def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
     subject.profile.synchronize(subject.device, results)
     is_idle = not subject.operator.written and any(results is item for item in arguments)
     moves_data = not is_idle and subject.inputs.rule not in ("metadata", "alias")
-    return Workload(call, subject.operator.recipe.traffic(arguments, _tensors(results)) if moves_data else 0)
+    return Workload(call, traffic(subject.operator, arguments, _tensors(results)) if moves_data else 0)
 
 
 def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
@@ -149,7 +151,12 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     )
     inputs = _tensors([item for position, item in enumerate(arguments) if position not in written])
     leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
-    outputs = [item for item in _tensors(bound(subject, name, arguments)()) if item.requires_grad]
+    results = bound(subject, name, arguments)()
+    outputs = [
+        item
+        for item in _tensors(results if subject.is_override else outcome(results, arguments, written))
+        if item.requires_grad
+    ]
     if not outputs:
         return None
     incoming = [torch.ones_like(item) for item in outputs]

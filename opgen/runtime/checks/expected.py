@@ -111,6 +111,9 @@ class Oracle:
             expected.append(None if wide is None else Expected(wide.to(value.dtype), wide, narrow, noise, None, own))
         return expected
 
+    def wrapped(self, wrap: Callable[[Any], Callable[..., Any]]) -> "Oracle":
+        return replace(self, function=wrap(self.function), peers=list(map(wrap, self.peers)))
+
     def _outcome(self, function: Callable[..., Any], arguments: Arguments) -> tuple[Any, ...]:
         return outcome(function(*arguments), arguments, self.written)
 

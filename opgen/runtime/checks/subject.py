@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..override import Override
 from ..profiles import Profile, require_present
 from ..recipes.reference import Reference
 from ..target import Unfused, Unsupported
-from .cases import Case, InputsSpec, map_tensors
+from .cases import Case, InputsSpec, tensors_in
 from .compare import Judge, check_identical, ensure
 from .expected import Expected, Oracle, copied, outcome
 from .observing import work_of
@@ -158,11 +158,9 @@ class Subject:
         return replace(self.oracle, function=recipe.replay(results)) if recipe.is_random else self.oracle
 
     def functional(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` on copies of the arguments that it changes, which autograd does not allow to be leaves."""
+        """All that `function` leaves, on copies of the arguments that it changes, which may then be leaves."""
         written = self.operator.written
-        return lambda *arguments: function(
-            *(map_tensors(torch.clone, [item])[0] if index in written else item for index, item in enumerate(arguments))
-        )
+        return partial(self.operator.on_copies, lambda *copies: outcome(function(*copies), copies, written))
 
     def check_results(
         self,
@@ -177,7 +175,11 @@ class Subject:
         ensure(len(actual) == len(expected), f"{label}: got {len(actual)} results, expected {len(expected)}")
         count = len(as_tuple(results))
         labels = [label if count == 1 else f"{label}, result {index}" for index in range(count)]
-        labels += [f"{label}, the argument that it writes"] * (len(actual) - count)
+        labels += [
+            f"{label}, the argument `{self.operator.schema.arguments[position].name}` that it writes"
+            for position in self.operator.written
+            for _ in tensors_in([arguments[position]])
+        ]
         for name, result, wanted in zip(labels, actual, expected, strict=True):
             if rule in ("metadata", "alias") and wanted.strides is not None:
                 check_layout(name, result, wanted)

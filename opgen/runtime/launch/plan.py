@@ -9,9 +9,9 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from ..gradients import unpacked
 from ..programs.call import Call, Operand, describe
 from ..programs.frame import Frame, Slot, backward_frame, forward_frame, reduce_gradient
-from ..recipes.formula import unpacked
 from ..recipes.strides import Shape, dense_strides, merge
 from ..target import Target, Tiling
 from .launcher import stored_dtype

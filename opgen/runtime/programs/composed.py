@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from ..recipes.formula import unpacked
+from ..gradients import unpacked
 from .call import Call, describe
 from .frame import Frame, backward_frame, forward_frame
 

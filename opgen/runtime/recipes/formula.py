@@ -3,18 +3,19 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from itertools import count
+from itertools import compress, count
 from typing import Any
 
 import torch
 
 from ..dispatch import Arguments
-from ..gradients import as_tuple
+from ..gradients import as_tuple, unpacked
+from ..overlap import require_apart
 from ..programs.call import Call, Operand, Shaped, describe
 from ..sizes import known
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe, Split
-from .strides import Shape, dense_strides, reach
+from .strides import Shape, dense_strides
 
 _HALVES = (torch.float16, torch.bfloat16)
 _HOST = torch.device("cpu")
@@ -30,6 +31,7 @@ class Formula(Recipe):
         deciding: Sequence[int] = (),
         written: Sequence[int] = (),
         reach: Mapping[str, Sequence[int]] | None = None,
+        reads: Mapping[str, Sequence[str]] | None = None,
         independent: Sequence[tuple[Places, Places, bool]] = (),
         fixed_dtypes: Sequence[torch.dtype] = (),
     ) -> None:
@@ -37,6 +39,7 @@ class Formula(Recipe):
 
         - `deciding` are the numbers and flags that a shape or a branch depends on.
         - `reach` has the outputs that each tensor's gradient comes from, unless that is all of them.
+        - `reads` has the tensors whose values each gradient reads, if the formula writes.
         - `independent` has the axes along which a call may be cut: the dimension of each tensor and of each result,
           from the end, and whether the same holds for all those before it.
         - `fixed_dtypes` are those that the formula names, and so takes whatever the spec's `dtypes` are.
@@ -46,19 +49,20 @@ class Formula(Recipe):
         self.deciding = deciding
         self.written = [self.positions.index(position) for position in written]
         self.reach = reach or {}
+        self.reads = reads
         self.independent = independent
         self.fixed_dtypes = fixed_dtypes
         self._checked_call = lru_cache(maxsize=1024)(self._check)
+        self._constant_outputs = lru_cache(self._unreached)
         self._known_call = lru_cache(maxsize=1024)(self._infer)
 
     def call(self, target: Target, tensors: Sequence[Any], deciding: Arguments = ()) -> Call:
         call = self._checked_call(target, describe(tensors), deciding, torch.get_default_dtype())
         if self.written:
-            self._require_apart(call, tensors)
+            require_apart(tensors, self.written)
         return call
 
     def wanted(self, needs: Sequence[bool], incoming: Sequence[Any]) -> tuple[bool, ...]:
-        """The gradients that are needed, and that some incoming one reaches."""
         if not self.reach:
             return tuple(needs)
         reached = (self.reach.get(name, range(len(incoming))) for name in self.names)
@@ -66,6 +70,23 @@ class Formula(Recipe):
             need and any(incoming[at] is not None for at in outputs)
             for need, outputs in zip(needs, reached, strict=True)
         )
+
+    def constant_outputs(self, needs: tuple[bool, ...], count: int) -> Sequence[int]:
+        return self._constant_outputs(needs, count)
+
+    def _unreached(self, needs: tuple[bool, ...], count: int) -> Sequence[int]:
+        return sorted(
+            set(range(count)).difference(*(self.reach.get(name, range(count)) for name in compress(self.names, needs)))
+        )
+
+    def unread_for(self, needs: tuple[bool, ...]) -> Sequence[int]:
+        if self.reads is None:
+            return ()
+        read = {other for name in compress(self.names, needs) for other in self.reads.get(name, ())}
+        return [position for name, position in zip(self.names, self.positions, strict=True) if name not in read]
+
+    def widened(self, arguments: Arguments) -> Arguments:
+        return tuple(item.float() if getattr(item, "dtype", None) in _HALVES else item for item in arguments)
 
     def _infer(self, described: tuple[Any, ...], deciding: Arguments, default: object = None) -> Call:
         """The default dtype is only part of the cache's key."""
@@ -86,21 +107,9 @@ class Formula(Recipe):
             if dtype.is_complex or (dtype.is_floating_point and not is_free):
                 target.require_dtype(dtype)
         for item in filter(None, (call.arguments[index] for index in self.written)):
-            if item.operand.device != call.device or _overlaps_itself(item.operand):
-                raise Unfused(f"`{item.name}` is written, and is on the host or has elements that share memory")
+            if item.operand.device != call.device:
+                raise Unfused(f"`{item.name}` is written, and is on the host")
         return call
-
-    def _require_apart(self, call: Call, tensors: Sequence[Any]) -> None:
-        """As torch does, this looks only for the overlap that is easy to see. Slices of one buffer may interleave."""
-        if "spans" not in call.plans:
-            call.plans["spans"] = [item and _dense_bytes(item.operand) for item in call.arguments]
-        spans, starts = call.plans["spans"], [item is not None and item.numel() and item.data_ptr() for item in tensors]
-        for index in self.written:
-            for other, start in enumerate(starts):
-                if other != index and start and starts[index]:
-                    ahead = start - starts[index]
-                    if not ahead or (spans[index] and spans[other] and -spans[other] < ahead < spans[index]):
-                        raise Unfused(f"`{self.names[index]}` is written, and shares memory with `{self.names[other]}`")
 
     def _call_of(self, arguments: Sequence[Any], infer: Callable[..., Call]) -> Call:
         described = describe(arguments[position] for position in self.positions)
@@ -146,7 +155,7 @@ class Formula(Recipe):
         """In float32, as a kernel computes. In their own dtypes, the arguments only show those of the results."""
         if self.written:
             return self.conform(reference(*arguments), arguments)
-        wide = [item.float() if getattr(item, "dtype", None) in _HALVES else item for item in arguments]
+        wide = self.widened(arguments)
         with torch.no_grad():
             forms = as_tuple(self.fake(arguments) if self.fuses(arguments) else reference(*arguments))
         results = [value.to(form.dtype) for value, form in zip(as_tuple(reference(*wide)), forms, strict=True)]
@@ -187,23 +196,9 @@ class Formula(Recipe):
         ]
 
 
-def unpacked(results: Sequence[torch.Tensor]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results) or None
-
-
 def _dimension(place: int | None, shape: Shape | None) -> int | None:
     return (
         None
         if place is None or shape is None or len(shape) < -place or known(shape[place] == 1)
         else len(shape) + place
     )
-
-
-def _overlaps_itself(operand: Operand) -> bool:
-    return any(size > 1 and not stride for size, stride in zip(operand.shape, operand.strides, strict=True))
-
-
-def _dense_bytes(operand: Operand) -> int:
-    """0 if it has gaps."""
-    span = reach(operand.shape, operand.strides) + 1
-    return span * operand.dtype.itemsize if span == torch.Size(operand.shape).numel() else 0

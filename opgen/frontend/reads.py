@@ -1,0 +1,31 @@
+"""Which arguments each gradient reads. An operator that writes keeps no other argument's old value."""
+
+from collections.abc import Iterator
+
+from opgen.frontend.formula import Formula
+from opgen.ir.dtypes import Kind
+from opgen.ir.program import Check, Program, reads_of
+
+
+def gradient_reads(formula: Formula) -> dict[str, list[str]]:
+    found = {name: set[str]() for name in formula.tensors}
+    for variant in formula.variants:
+        # A kernel may work out a gradient that nobody asked for, and must not do so from indices that have changed.
+        integers = {name for name, value in variant.tensors.items() if Kind.FLOAT not in value.dtype.kind}
+        indices = integers.intersection(_arguments(variant.backward))
+        for name in variant.reach:
+            found[name].update(_arguments(_only(variant.backward, name)), indices)
+    return {name: [other for other in formula.tensors if other in read] for name, read in found.items()}
+
+
+def _only(program: Program, gradient: str) -> Program:
+    effects = [
+        effect
+        for effect in program.effects
+        if isinstance(effect, Check) or effect.buffer.role != "gradient" or effect.buffer.name == gradient
+    ]
+    return Program(tuple(effects), program.labels).pruned()
+
+
+def _arguments(program: Program) -> Iterator[str]:
+    return (buffer.name for effect in program.effects for buffer in reads_of(effect) if buffer.role == "argument")
