@@ -96,9 +96,13 @@ class Index:
         return sum((prod(map(of_atom, monomial), start=index(factor)) for monomial, factor in self.terms), ZERO)
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
-        value = self.replace(lambda atom: index(sizes[atom.name]) if isinstance(atom, Symbol) else None).constant
-        assert value is not None
-        return value
+        def of_atom(atom: Atom) -> int:
+            if isinstance(atom, Derived):
+                return _ON_NUMBERS[atom.operation](atom.left.evaluate(sizes), atom.right.evaluate(sizes))
+            assert isinstance(atom, Symbol)
+            return sizes[atom.name]
+
+        return sum(prod(map(of_atom, monomial), start=factor) for monomial, factor in self.terms)
 
     def __add__(self, other: Whole) -> Index:
         return _collect([*self.terms, *index(other).terms])
@@ -160,6 +164,7 @@ def fresh_axis(size: Index, taken: Iterable[Axis | None]) -> Axis:
 
 
 _DERIVED: dict[str, Callable[[Index, Index], Index]] = {"//": Index.__floordiv__, "%": Index.__mod__, "min": least}
+_ON_NUMBERS: dict[str, Callable[[int, int], int]] = {"//": int.__floordiv__, "%": int.__mod__, "min": min}
 
 
 def _key(atom: Atom) -> tuple[int, str]:

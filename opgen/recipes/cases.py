@@ -9,8 +9,8 @@ from itertools import product
 from typing import Any
 
 from opgen.errors import KeyPath, SpecError, unknown
-from opgen.naming import FLOATING_DTYPES
-from opgen.recipes.recipe import Recipe
+from opgen.naming import FLOAT8_DTYPES, FLOATING_DTYPES
+from opgen.recipes.recipe import Names, Recipe, Sketch, Wishes
 from opgen.spec.cases import ArgumentCase, CaseGroup, TensorCase
 from opgen.spec.schema import Argument
 from opgen.spec.values import dtype_name, one_of
@@ -19,6 +19,7 @@ MOST_CASES = 5000
 
 Case = dict[str, Any]
 _Settings = dict[str, Any]
+_FLOATS = (*FLOATING_DTYPES, *FLOAT8_DTYPES)
 _USUAL_ITEMS = 3
 _MEMORY_FORMATS = ("contiguous_format", "preserve_format", "channels_last", "channels_last_3d")
 
@@ -47,7 +48,8 @@ class _Expander:
         self._check_names(self.spec.cases, ("cases",))
         # A name that a group leaves open takes its first size from the spec, or else from the recipe's own groups.
         sized = [*reversed(recipe.case_groups()), self.spec.cases]
-        self.sizes = {name: values[:1] for group in sized for name, values in group.sizes.items()}
+        firm = (group for group in sized if not isinstance(group, Wishes))
+        self.sizes = {name: size for group in firm for name, sizes in group.sizes.items() for size in sizes[:1]}
 
     def cases(self, groups: Sequence[tuple[CaseGroup, KeyPath]]) -> list[Case]:
         cases: dict[str, Case] = {}
@@ -75,22 +77,25 @@ class _Expander:
 
     def _expand(self, group: CaseGroup, room: int) -> Iterator[Case]:
         arguments = self.recipe.schema.arguments
-        sizes = self.sizes | group.sizes
+        sizes, is_wish = group.sizes, isinstance(group, Wishes)
         dtypes = [dtype for dtype in self.spec.dtypes if dtype in (group.dtypes or self.spec.dtypes)]
         options = [self._options(argument.name, group) for argument in arguments]
-        axes: list[Sequence[Any]] = [dtypes, group.shapes or [()], range(group.seeds), *sizes.values(), *options]
+        axes: list[Sequence[Any]] = [dtypes, group.shapes or [None], range(group.seeds), *sizes.values(), *options]
         if math.prod(map(len, axes)) > room:
             raise ValueError(f"the cases multiply out to more than the limit of {MOST_CASES}")
         for dtype, shape, seed, *rest in product(*axes):
-            named = dict(zip(sizes, rest, strict=False))
-            filler = _Filler(dtype, shape, named, self.pieces)
-            values = {
-                item.name: filler.fill(item, chosen) for item, chosen in zip(arguments, rest[len(sizes) :], strict=True)
-            }
+            chosen = list(zip(arguments, rest[len(sizes) :], strict=True))
+            texts = {item.name: settings["value"] for item, settings in chosen if "value" in settings}
+            sketch = Sketch(group.name, is_wish, shape, dict(zip(sizes, rest, strict=False)), self.sizes, texts)
+            if (names := self.recipe.names(sketch)) is None:
+                continue
+            filler = _Filler(dtype, names, self.pieces)
+            values = {item.name: filler.fill(item, settings) for item, settings in chosen}
             # The digest keeps an id, and so its random inputs, the same when other cases come and go.
             digest = hashlib.sha256(json.dumps([values, seed]).encode()).hexdigest()[:6]
             shapes = [item["shape"] for item in values.values() if isinstance(item, dict) and "shape" in item]
-            label = "x".join(map(str, shape if group.shapes or not shapes else shapes[0])) or "scalar"
+            own = [*names["leading"], *names["last"]]
+            label = "x".join(map(str, own if own or shape is not None or not shapes else shapes[0])) or "scalar"
             yield {"id": f"{group.name}-{dtype}-{label}-{digest}", "dtype": dtype, "draw": seed, "arguments": values}
 
 
@@ -119,11 +124,10 @@ def _pieces(default: ArgumentCase) -> int:
 class _Filler:
     """Turns the text of a spec into the values of one case."""
 
-    def __init__(self, dtype: str, shape: Sequence[int], sizes: Mapping[str, int], pieces: Mapping[str, int]) -> None:
+    def __init__(self, dtype: str, names: Names, pieces: Mapping[str, int]) -> None:
         self.dtype = dtype
         self.pieces = pieces
-        self.names = {name: [size] for name, size in sizes.items()}
-        self.names |= {"leading": list(shape[:-1]), "last": list(shape[-1:])}
+        self.names = names
 
     def fill(self, argument: Argument, settings: _Settings) -> object:
         if argument.type.base == "Tensor" and "value" not in settings:
@@ -151,7 +155,7 @@ class _Filler:
         if "items" in settings:
             raise ValueError(f"`items` are the tensors of a list, and `{argument.name}` is one tensor")
         dtype = settings.get("dtype", self.dtype)
-        usual = ("-3", "3") if dtype in FLOATING_DTYPES else ("0", "2" if dtype == "bool" else "100")
+        usual = ("-3", "3") if dtype in _FLOATS else ("0", "2" if dtype == "bool" else "100")
         low, high = (self._number(bound) for bound in settings.get("range", usual))
         if not -math.inf < low <= high < math.inf:
             raise ValueError(f"the range of `{argument.name}` must run from a lower number to a higher one")
@@ -162,7 +166,8 @@ class _Filler:
             cause = f"`{argument.name}` is cut into {pieces} equal pieces, which the shape {shape} does not allow"
             raise ValueError(f"{cause}; end its shape in `{pieces}*last`")
         extras = {key: settings[key] for key in ("layout", "special", "distinct") if settings.get(key)}
-        if included := [self._included(argument, text, dtype) for text in settings.get("include") or ()]:
+        texts = (str(item) for text in settings.get("include") or () for item in self.names.get(text, [text]))
+        if included := [self._included(argument, text, dtype) for text in texts]:
             extras["include"] = included
         if extras.get("distinct"):
             _check_distinct(argument.name, math.prod(shape), range(int(low), int(high)), included, extras.get("layout"))
@@ -170,7 +175,7 @@ class _Filler:
 
     def _included(self, argument: Argument, text: str, dtype: str) -> float:
         number = self._number(re.sub(r"\.(inf|nan)", r"\1", text.lower()) if "." in text else text)
-        if dtype not in FLOATING_DTYPES and not isinstance(number, int):
+        if dtype not in _FLOATS and not isinstance(number, int):
             raise ValueError(f"`{argument.name}` is {dtype}, so it cannot include `{text}`")
         return number
 
@@ -180,7 +185,7 @@ class _Filler:
             return [int(text)]
         factor, _, name = (part.strip() for part in text.rpartition("*"))
         if name not in self.names or not (factor or "1").isdecimal():
-            raise ValueError(unknown("size", text, self.names))
+            raise ValueError(unknown("size", text, [name for name in self.names if "." not in name]))
         return [int(factor or 1) * size for size in self.names[name]]
 
     def _number(self, text: str) -> float:

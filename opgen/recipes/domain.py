@@ -13,19 +13,36 @@ from opgen.ir.program import Program
 Range = tuple[float, float]
 
 _CANDIDATES: list[Range] = [(-3, 3), (0.25, 3), (0.125, 0.875), (-3, -0.25), (4, 8), (-8, -4), (16, 32), (128, 256)]
+_WHOLE: list[Range] = [(-100, 100), (1, 100), (1, 8), (-8, -1)]  # in the place of each of the first four
 _LARGEST_VALUE = 6e4  # a little under the largest float16
 _MOST_ATTEMPTS = 300
 _ROWS, _COLUMNS = 24, 4
 
 
-def safe_ranges(formula: Formula, given: Mapping[str, Range], scalars: Mapping[str, float]) -> dict[str, Range]:
-    """A range for each tensor that `given` lacks: the first choice that sampling finds no fault with."""
+def safe_ranges(
+    formula: Formula, given: Mapping[str, Range], scalars: Mapping[str, float], integers: Mapping[str, str]
+) -> dict[str, Range]:
+    """A range for each tensor that `given` lacks: the first choice that sampling finds no fault with.
+
+    `integers` has the dtype of each tensor of integers.
+    """
     free = [name for name in formula.tensors if name not in given]
-    for choice in islice(_choices(len(free)), _MOST_ATTEMPTS):
-        ranges = {**given, **dict(zip(free, choice, strict=True))}
-        if is_safe(formula, ranges, scalars):
-            return ranges
-    return {**given, **dict.fromkeys(free, _CANDIDATES[1])}
+
+    def ranges_of(choice: Iterable[Range]) -> dict[str, Range]:
+        pairs = zip(free, choice, strict=True)
+        return {**given, **{name: _whole(item, integers[name]) if name in integers else item for name, item in pairs}}
+
+    choices = map(ranges_of, islice(_choices(len(free)), _MOST_ATTEMPTS))
+    safe = (ranges for ranges in choices if is_safe(formula, ranges, scalars))
+    return next(safe, ranges_of([_CANDIDATES[1]] * len(free)))
+
+
+def _whole(candidate: Range, dtype: str) -> Range:
+    """A byte gets all its values where it can."""
+    place = _CANDIDATES.index(candidate)
+    if dtype == "uint8":
+        return (0, 256) if not place else _WHOLE[min(place, 2)]
+    return (-128, 128) if dtype == "int8" and not place else _WHOLE[min(place, 3)]
 
 
 def _choices(count: int) -> Iterable[tuple[Range, ...]]:
@@ -84,6 +101,8 @@ def _evaluate(node: Node, operands: Sequence[list[float]], scalars: Mapping[str,
             return [_as(node.dtype, value) for value in operands[0]]
         case "cumsum":
             return list(accumulate(operands[0]))
+        case "shift_left" | "shift_right" if max(operands[1]) >= 32:
+            raise OverflowError  # chips differ on a shift by more bits than there are
         case operation if node.is_reduction:
             return [REDUCERS[operation](operands[0])] * _COLUMNS
     return list(map(FUNCTIONS[node.operation].evaluate, *operands))

@@ -7,7 +7,9 @@ from opgen.errors import SpecError
 from opgen.frontend.formula import Formula
 from opgen.naming import FLOATING_DTYPES
 from opgen.recipes.formula_cases import FormulaCases
-from opgen.recipes.recipe import Recipe
+from opgen.recipes.recipe import Names, Recipe, Sketch
+from opgen.recipes.row_cases import RowCases, is_of_rows
+from opgen.recipes.shaped_cases import ShapedCases
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
@@ -50,10 +52,13 @@ class FormulaRecipe(Recipe):
 
     @cached_property
     def cases(self) -> FormulaCases:
-        return FormulaCases(self.spec, self.schema, self.formula)
+        return (RowCases if is_of_rows(self.formula) else ShapedCases)(self.spec, self.schema, self.formula)
 
     def argument_defaults(self) -> Mapping[str, object]:
         return self.cases.argument_defaults()
+
+    def names(self, sketch: Sketch) -> Names | None:
+        return self.cases.names(sketch)
 
     def case_groups(self) -> Sequence[CaseGroup]:
         return self.cases.groups()

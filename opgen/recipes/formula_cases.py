@@ -1,49 +1,89 @@
-"""The cases that a formula is tested on."""
+"""What the cases of every formula share: the dtypes and values of its arguments, and its variants."""
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from opgen.frontend.formula import Formula
-from opgen.ir.dtypes import BOOL
+from opgen.frontend.variant import Variant
+from opgen.ir.dtypes import Kind
 from opgen.recipes.domain import Range, is_safe, safe_ranges
+from opgen.recipes.recipe import Names, Sketch
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
 
-_LONG_ROW = 33001  # more than any shipped platform holds in one tile
+LONG_ROW = 33001  # more than any shipped platform holds in one tile
+
 _SAMPLE_SCALARS = {"float": 0.75, "Scalar": 0.75, "int": 2, "SymInt": 2, "bool": 1}
+_SAMPLE_INDICES = (0, 4)
 
 
-class FormulaCases:
+class FormulaCases(ABC):
     def __init__(self, spec: Spec, schema: Schema, formula: Formula) -> None:
         self.spec, self.schema, self.formula = spec, schema, formula
-        self.variant = formula.variants[0]
-        tensors = self.variant.tensors
-        self.masks = [name for name, value in tensors.items() if value.dtype is BOOL]
-        self.pieces = {
-            name: value.explicit[-1].size.terms[0][1] if value.explicit else 1 for name, value in tensors.items()
+        self.tensors = {name: value for variant in formula.variants[::-1] for name, value in variant.tensors.items()}
+        dtypes = {name: value.dtype for name, value in self.tensors.items()}
+        self.fixed_dtypes = {name: dtype.name for name, dtype in dtypes.items() if dtype.rule == "fixed"}
+        self.integers = {
+            name: self.fixed_dtypes.get(name, "int64")
+            for name, dtype in dtypes.items()
+            if Kind.INTEGER in dtype.kind and Kind.FLOAT not in dtype.kind
         }
-        self.reductions = [node for node in self.variant.forward.nodes if node.bound]
+        scalars = [argument for argument in schema.arguments if argument.name in formula.scalars]
+        self.kinds = {argument.name: argument.type.base for argument in scalars}
+        self.defaulted = {argument.name for argument in scalars if argument.default not in (None, "", "None")}
+        self.usual_scalars = {
+            argument.name: _number(self._given(argument.name, "value") or argument.default, argument.type.base)
+            for argument in scalars
+        }
+        # Most cases give every optional argument, and leave each `bool` as it is by default.
+        self.variant = min(formula.variants, key=lambda variant: len(self._unusual_choices(variant)))
+
+    @abstractmethod
+    def _tensor_defaults(self, name: str) -> dict[str, object]: ...
+
+    @abstractmethod
+    def groups(self) -> Sequence[CaseGroup]: ...
+
+    @abstractmethod
+    def bench_groups(self) -> Sequence[CaseGroup]: ...
+
+    def names(self, sketch: Sketch) -> Names | None:
+        return sketch.names
 
     def argument_defaults(self) -> Mapping[str, object]:
-        defaults: dict[str, object] = {name: f"{value:.17g}" for name, value in self._usual_scalars.items()}
+        defaults: dict[str, object] = {name: self._text(name, value) for name, value in self.usual_scalars.items()}
+        dtypes = self.integers | self.fixed_dtypes
         for name, bounds in self._usual_ranges.items():
-            tensor = {"range": list(map(str, bounds)), "shape": self._shape(name, "leading", "last")}
-            defaults[name] = {"dtype": "bool", "range": ["0", "2"]} if name in self.masks else tensor
+            tensor = {"range": ["0", "2"] if dtypes.get(name) == "bool" else list(map(str, bounds))}
+            defaults[name] = tensor | self._tensor_defaults(name) | ({"dtype": dtypes[name]} if name in dtypes else {})
         return defaults
 
-    @cached_property
-    def _usual_scalars(self) -> dict[str, float]:
-        return {
-            argument.name: _number(self._given(argument.name, "value") or argument.default, argument.type.base)
-            for argument in self.schema.arguments
-            if argument.name in self.formula.scalars
-        }
+    def _text(self, name: str, value: float) -> str:
+        return str(bool(value)) if self.kinds[name] == "bool" else repr(value).removesuffix(".0")
+
+    def _unusual_choices(self, variant: Variant) -> dict[str, bool]:
+        def usual(name: str) -> bool:
+            return self._given(name[:-1], "value") != "None" if name.endswith("?") else bool(self.usual_scalars[name])
+
+        return {name: choice for name, choice in variant.choices.items() if choice != usual(name)}
+
+    def other_variants(self) -> Iterator[dict[str, object]]:
+        """The arguments that lead to each, unless the spec gives them other values."""
+        for choices in map(self._unusual_choices, self.formula.variants):
+            arguments = {name.rstrip("?"): "None" if "?" in name else str(choice) for name, choice in choices.items()}
+            if arguments and not any(self._given(name, "value") for name in arguments):
+                yield dict(arguments)
 
     @cached_property
     def _usual_ranges(self) -> dict[str, Range]:
-        return self._ranges(self._usual_scalars)
+        return self._ranges(self.usual_scalars)
+
+    @cached_property
+    def _index_tensors(self) -> set[str]:
+        return {name for variant in self.formula.variants for name in variant.trace.index_uses}
 
     def _ranges(self, scalars: Mapping[str, float]) -> dict[str, Range]:
         given: dict[str, Range] = {
@@ -51,21 +91,25 @@ class FormulaCases:
             for name in self.formula.tensors
             if (bounds := self._given(name, "range"))
         }
-        return safe_ranges(self.formula, given, scalars)
+        return safe_ranges(
+            self.formula, given | dict.fromkeys(self._index_tensors, _SAMPLE_INDICES), scalars, self.integers
+        )
 
     @cached_property
-    def _unusual_scalars(self) -> dict[str, object]:
+    def unusual_scalars(self) -> dict[str, object]:
         """Settings with another value for each scalar, since a default such as 1 or 1e-6 hides how it is used."""
-        usual, moved = self._usual_scalars, dict[str, float]()
+        usual, moved = self.usual_scalars, dict[str, float]()
         for position, argument in enumerate(self.schema.arguments, 1):
-            if argument.name in usual and not self._given(argument.name, "value"):
-                value, is_whole = usual[argument.name], argument.type.base in ("int", "SymInt")
-                moved[argument.name] = value + 1 if is_whole else round(0.6 * value + 0.07 * position, 3)
+            name, kind = argument.name, argument.type.base
+            if name in usual and name not in self.formula.deciding and not self._given(name, "value"):
+                others = {"bool": not usual[name], "int": usual[name] + 1, "SymInt": usual[name] + 1}
+                moved[name] = others.get(kind, round(0.6 * usual[name] + 0.07 * position, 3))
         if not moved or not is_safe(self.formula, ranges := self._ranges(usual | moved), usual | moved):
             return {}
-        numbers = [name for name in self.formula.tensors if name not in self.masks]
+        kept = {*self.integers, *(name for name, dtype in self.fixed_dtypes.items() if dtype == "bool")}
+        numbers = [name for name in self.variant.tensors if name not in kept and not self._given(name, "range")]
         return {
-            **{name: repr(value).removesuffix(".0") for name, value in moved.items()},
+            **{name: self._text(name, value) for name, value in moved.items()},
             **{name: {"range": list(map(str, ranges[name]))} for name in numbers},
         }
 
@@ -73,69 +117,10 @@ class FormulaCases:
         options = self.spec.cases.arguments.get(name)
         return getattr(options[0], key) if options else None
 
-    def _shape(self, name: str, *sizes: str) -> list[str]:
-        pieces = self.pieces[name]
-        return [f"{pieces}*last" if size == "last" and pieces > 1 else size for size in sizes]
-
-    def _shapes(self) -> list[list[int]]:
-        shapes = [[1], [7], [3, 1], [3, 33], [2, 5, 128], [67, 100], [2, 5000], [0, 3]]
-        if not any(node.operation in ("amax", "amin") for node in self.reductions):
-            shapes += [[0], [2, 0]]  # torch refuses the maximum of nothing
-        if self.reductions:
-            shapes.append([1, _LONG_ROW])
-        if all(count == 1 for count in self.pieces.values()):
-            shapes.append([])
-        return shapes
-
-    def groups(self) -> Sequence[CaseGroup]:
-        formula = self.formula
-        first, *others = formula.tensors
-
-        def each(**settings: object) -> dict[str, object]:
-            return dict.fromkeys(formula.tensors, settings)
-
-        groups: list[dict[str, object]] = [
-            {"name": "dense", "shapes": self._shapes()},
-            {"name": "draws", "shapes": [[5, 24]], "seeds": 3},
-            {"name": "special", "shapes": [[12, 17]], "arguments": each(special=True)},
-            {"name": "padded", "shapes": [[2, 3], [3, 5, 9]], "arguments": each(layout="padded")},
-            {"name": "transposed", "shapes": [[9, 18]], "arguments": each(layout="transposed")},
-            {
-                "name": "strided",
-                "shapes": [[2, 3, 4, 5]],
-                "arguments": {
-                    first: [{"layout": "transposed"}, {"layout": "sliced"}],
-                    **{name: {"layout": "expanded"} for name in others[-1:]},
-                },
-            },
-        ]
-        for name in formula.tensors:
-            if options := self._broadcasts(name):
-                groups.append({"name": "broadcast", "shapes": [[3, 7, 33]], "arguments": {name: options}})
-        if others and len(self.spec.dtypes) > 1 and first not in self.masks:
-            dtypes, wider = self.spec.dtypes[:1], {"dtype": self.spec.dtypes[-1]}
-            if "float32" in self.spec.dtypes:
-                groups.append({"name": "promoted", "shapes": [[3, 33]], "dtypes": dtypes, "arguments": {first: wider}})
-        if self._unusual_scalars:
-            groups.append({"name": "scalars", "shapes": [[3, 33]], "arguments": self._unusual_scalars})
-        return [CaseGroup.model_validate(group) for group in groups]
-
-    def bench_groups(self) -> Sequence[CaseGroup]:
-        return [CaseGroup(name="bench", shapes=((512, 1024),))]
-
-    def _broadcasts(self, name: str) -> list[dict[str, object]]:
-        """The smaller shapes that `name` can take while the other tensors still span the whole result."""
-        if any(result.arguments == {name} for result in self.variant.results):
-            return []
-        shapes = [self._shape(name, "last")]
-        if self.pieces[name] == 1:
-            shapes += [["leading", "1"], []]
-        return [{"shape": shape} for shape in shapes]
-
 
 def _number(text: object, kind: str = "float") -> float:
     """A sample where `text` is no number. If the spec gave that text, expanding the cases reports it."""
     try:
-        return float(str(text))
+        return float({"true": 1, "false": 0}.get(str(text).lower(), str(text)))
     except ValueError:
         return _SAMPLE_SCALARS[kind]

@@ -20,6 +20,30 @@ class Role:
     absent: str | None = None  # Python source for a role that no argument plays; None if one must
 
 
+class Wishes(CaseGroup):
+    """A group of a recipe's own whose sizes it may change to ones that fit, or leave out if there are none."""
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """What a group says of one case."""
+
+    group: str
+    is_wish: bool
+    shape: Sequence[int] | None
+    sizes: Mapping[str, int]
+    usual: Mapping[str, int]  # the sizes that hold where a group gives none
+    values: Mapping[str, object]  # of the arguments that are no tensors, as text
+
+    @property
+    def names(self) -> "Names":
+        shape, sizes = list(self.shape or ()), {**self.usual, **self.sizes}
+        return {name: [size] for name, size in sizes.items()} | {"leading": shape[:-1], "last": shape[-1:]}
+
+
+Names = dict[str, list[int]]
+
+
 class Recipe(ABC):
     """A recipe applied to one spec. Building it checks the spec, and raises SpecError."""
 
@@ -54,6 +78,10 @@ class Recipe(ABC):
     def argument_defaults(self) -> Mapping[str, object]:
         """How to fill the arguments that a group of cases says nothing about, in the form of `cases.arguments`."""
         return {}
+
+    def names(self, sketch: Sketch) -> Names | None:
+        """What each name in a case's shapes, ranges and values stands for. None leaves the case out."""
+        return sketch.names
 
     def runtime_arguments(self) -> Mapping[str, object]:
         """The literals that the recipe's class in the runtime is built from."""
