@@ -73,8 +73,10 @@ class Sizing:
         """Sizes near the wishes that meet every requirement, or else a ValueError that names one."""
         requirements = [*more, *self.requirements]
         movable = [name for name in self.names if name not in fixed]
-        if found := _repaired(wishes, movable, requirements, _MOST_MOVES):
-            return found
+        dimensions = [name for name in movable if name not in self.variant.size_parameters]
+        for names in (dimensions, movable):  # an argument keeps its value if it can
+            if found := _repaired(wishes, names, requirements, _MOST_MOVES):
+                return found
         unmet = _unmet(requirements, wishes)
         item = next((item for item in unmet if set(symbols_of(item.lower, item.upper)).isdisjoint(movable)), unmet[0])
         given = ", ".join(f"{name} = {wishes[name]}" for name in self.names if name in fixed)
@@ -99,7 +101,7 @@ def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requi
     if not unmet or not moves:
         return None if unmet else sizes
     first, later = unmet[0], list[tuple[str, Sizes]]()
-    for name in (name for name in movable if name in symbols_of(first.lower, first.upper)):
+    for name in (name for name in symbols_of(first.upper, first.lower) if name in movable):
         best: tuple[int, Sizes] | None = None
         for moved in (sizes | {name: size} for size in _candidates(first, sizes, name)):
             if not _unmet([first], moved) and (count := len(_unmet(requirements, moved))) < (best or [math.inf])[0]:
