@@ -60,6 +60,8 @@ class _Inference:
             )
             divisor = size_text(factor) if factor.constant else f"max({size_text(factor)}, 1)"
             yield f"size.{name} = {found}" + f" // {divisor}" * (factor.constant != 1)
+            if rest.constant != 0:
+                yield f"call.require(size.{name} >= 0, {dumps(f'`{tensor}` must be {self.formula.declared[tensor].text}')})"
         measures = {name: item for name, item in trace.measures.items() if name not in trace.assumptions.bound}
         late = {
             name for name, item in measures.items() if item.whole or any(place is None for _, place in item.sources)

@@ -14,6 +14,7 @@ from opgen.spec.model import PlatformEntry
 from opgen.spec.profile import Profile
 from opgen.translation import Phrase
 
+_ON_EVERY_CHIP = ("bool", "int32", "int64", "float32")  # whatever its profile lists, since any kernel computes in them
 _FROM_FORMULA: dict[str, Lowering] = {
     "ascendc": ascendc.lower,
     "triton": generated.lower_triton,
@@ -144,6 +145,10 @@ def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Pla
     platform = Platform(profile, entry, entry.dtypes or possible)
     if not possible:
         raise platform.error(f"{profile.name} has none of the operator's dtypes; it has {', '.join(profile.dtypes)}")
+    named = operator.spec.formula.needed_dtypes if operator.spec.formula else ()
+    if lacking := [dtype for dtype in named if dtype not in (*profile.dtypes, *_ON_EVERY_CHIP)]:
+        advice = f"if the chip has it, add it to `dtypes` in specs/platforms/{profile.name}.yaml"
+        raise platform.error(f"the formula needs {' and '.join(lacking)}, which {profile.name} lacks; {advice}")
     for dtype in platform.dtypes:
         if dtype not in possible:
             message = f"{dtype} is not among the operator's dtypes that {profile.name} has: {', '.join(possible)}"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from opgen.errors import InputError
-from opgen.resources import CATALOGUE
+from opgen.resources import CATALOGUE, LIBRARY
 from opgen.workspace.workspace import Workspace, yaml_files
 
 
@@ -13,7 +13,7 @@ def own_operator() -> list[str]:
 
 
 def any_operator() -> list[str]:
-    return _names(lambda specs: [specs, CATALOGUE])
+    return _names(lambda specs: [specs, CATALOGUE, LIBRARY])
 
 
 def any_platform() -> list[str]:

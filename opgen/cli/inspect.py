@@ -8,11 +8,11 @@ import typer
 from opgen.cli.common import Platform, current_workspace, print_table
 from opgen.cli.completion import any_operator
 from opgen.render.starters import kernel_labels, starter_notes
-from opgen.resources import CATALOGUE
 from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
+from opgen.workspace.catalogue import catalogue_specs
 from opgen.workspace.drafts import find_spec, with_added_platform
-from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+from opgen.workspace.workspace import SpecSource, Workspace
 
 
 def explain(
@@ -63,7 +63,7 @@ def list_operators() -> None:
         print("This workspace has no operators; start one with `opgen new-op`.")
     if remarks:
         print("", *remarks, sep="\n")
-    if others := [name for name in yaml_files(CATALOGUE) if name not in packages]:
+    if others := [name for name in catalogue_specs() if name not in packages]:
         print(f"\nIn the catalogue, for `add-platform` and `new-op --like`: {', '.join(others)}")
     if unused := [name for name in workspace.profiles if name not in platforms]:
         print(f"\nOther platforms: {', '.join(unused)}")

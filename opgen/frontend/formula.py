@@ -80,6 +80,13 @@ class Formula:
         return sorted({value.dtype.name for value in values if value.dtype.rule == "fixed"})
 
     @cached_property
+    def needed_dtypes(self) -> list[str]:
+        """Also those that it casts to on the way."""
+        casts = (node for variant in self.variants for node in variant.forward.nodes if node.operation == "cast")
+        inside = {node.dtype.name for node in casts if node.dtype.rule == "fixed" and not node.is_host}
+        return sorted(inside.union(self.named_dtypes))
+
+    @cached_property
     def rounds_once(self) -> bool:
         """Whether no cast narrows a value on its way to a result."""
         casts = (node for variant in self.variants for node in variant.forward.nodes if node.operation == "cast")

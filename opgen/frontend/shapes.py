@@ -261,8 +261,15 @@ def unravelled(offset: Index, axes: Sequence[Axis]) -> dict[Axis, Index]:
     return positions | dict.fromkeys(axes[:1], offset)
 
 
+def _unambiguous(items: list[Index | Dimension]) -> list[Index | Dimension]:
+    """Beside a size of 0, torch cannot tell what -1 stands for."""
+    if -ONE in items:
+        current().require(ONE, prod((_size(item) for item in items if item != -ONE), start=ONE), verdict="assume")
+    return items
+
+
 def view(input: object, *shape: object) -> Value:
-    return _reshaped(whole_rows(tensor(input)), _sizes(_listed(shape)))
+    return _reshaped(whole_rows(tensor(input)), _unambiguous(_sizes(_listed(shape))))
 
 
 def flatten(input: object, start_dim: object = 0, end_dim: object = -1) -> Value:
@@ -276,7 +283,9 @@ def flatten(input: object, start_dim: object = 0, end_dim: object = -1) -> Value
 def unflatten(input: object, dim: object, sizes: object) -> Value:
     value = whole_rows(tensor(input))
     place = place_of(value, dim)
-    return _reshaped(value, [*value.dimensions[:place], *_sizes(_listed([sizes])), *value.dimensions[place + 1 :]])
+    return _reshaped(
+        value, [*value.dimensions[:place], *_unambiguous(_sizes(_listed([sizes]))), *value.dimensions[place + 1 :]]
+    )
 
 
 def full(size: object, fill_value: object, dtype: object = None, device: object = None) -> Value:

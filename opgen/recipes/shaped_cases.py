@@ -1,4 +1,4 @@
-"""The cases of a formula that is more than rows: it declares its tensors, or indexes, ranks, reshapes or writes them."""
+"""The cases of a formula that is more than rows: it declares, indexes, ranks, reshapes or writes its tensors."""
 
 import math
 import re

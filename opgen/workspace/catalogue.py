@@ -1,12 +1,18 @@
-"""What a copy of one of the catalogue's operators leaves behind."""
+"""The catalogue's operators, and what a copy of one leaves behind."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from opgen.backends.package import Port
+from opgen.resources import CATALOGUE, LIBRARY
 from opgen.spec.edit import without_platforms
 from opgen.workspace.loading import spellings
-from opgen.workspace.workspace import SpecSource, Workspace
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
+
+
+def catalogue_specs() -> dict[str, Path]:
+    return dict(sorted((yaml_files(LIBRARY) | yaml_files(CATALOGUE)).items()))
 
 
 def narrowed(workspace: Workspace, copy: SpecSource, platforms: Collection[str]) -> SpecSource:

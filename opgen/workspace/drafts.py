@@ -15,14 +15,13 @@ from opgen.frontend.declarations import parse_declaration
 from opgen.frontend.formula import parse_formula
 from opgen.naming import check_argument_name, check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
-from opgen.resources import CATALOGUE
 from opgen.spec.document import normalised, shown
 from opgen.spec.edit import UNSET, renamed, with_platform, with_values
 from opgen.spec.evidence import is_evidence
 from opgen.spec.json_schema import SCHEMA_FILE
 from opgen.spec.values import KERNELS, dtype_name, one_of
 from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
-from opgen.workspace.catalogue import narrowed
+from opgen.workspace.catalogue import catalogue_specs, narrowed
 from opgen.workspace.git import signature
 from opgen.workspace.loading import spellings
 from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
@@ -223,7 +222,7 @@ def find_spec(workspace: Workspace, name: str) -> SpecSource:
 
 def find_specs(workspace: Workspace, names: Sequence[str]) -> list[SpecSource]:
     """The workspace's spec of each name, or else the catalogue's as it would be once copied in."""
-    own, catalogue = yaml_files(workspace.specs), yaml_files(CATALOGUE)
+    own, catalogue = yaml_files(workspace.specs), catalogue_specs()
     check_operators(names, own | catalogue)
     return [SpecSource.read(own[name]) if name in own else _imported(workspace, catalogue[name]) for name in names]
 
@@ -256,8 +255,8 @@ def with_added_platform(workspace: Workspace, source: SpecSource, platform: str,
 
 def _original_of(workspace: Workspace, source: SpecSource) -> SpecSource | None:
     """The catalogue's operator, if `source` is an earlier copy of it that differs in its platforms alone."""
-    path = CATALOGUE / f"{source.name}.yaml"
-    if path == source.path or not (path.exists() and source.path.exists()):
+    path = catalogue_specs().get(source.name)
+    if path is None or path == source.path or not source.path.exists():
         return None
     original = _unsigned(SpecSource.read(path))
     meanings = [

@@ -6,7 +6,7 @@ device: cuda
 dispatch_keys: [CUDA, AutogradCUDA]
 device_name: {example: NVIDIA H100}
 kernels: [triton, torch, delegate]
-dtypes: [float16, bfloat16, float32, float64, int8, uint8, int16, int32, int64, bool]
+dtypes: [float16, bfloat16, float32, float64, float8_e4m3fn, float8_e5m2, int8, uint8, int16, int32, int64, bool]
 memory: {name: registers, size: 256KiB}
 grid_limit: 2147483647
 tiling:
@@ -18,6 +18,7 @@ tiling:
   prefetch: 128KiB
   fast_launch: true
 sources:
+  dtypes: Triton compiles float8_e4m3fn for compute capability 8.9 and later.
   memory: CUDA programming guide, 65536 registers of 32 bits for a thread block.
   grid_limit: CUDA programming guide, the limit of the first grid axis.
   tiling: The fastest of a sweep over tiles, warps and stages on an H200 and an H100, with Triton 3.6.

@@ -158,6 +158,8 @@ class Values:
 
     def row_pointer(self, place: Node, inner: frozenset[Axis]) -> list[str]:
         """Names the part of an address that all of a row shares, unless it has a name."""
+        if not all(node in self.namer.codes or node.is_host for at in place.operands for node in at.operands):
+            return []  # a position in it is yet to be loaded
         tensor = self.parameters.tensors[key_of(place.detail)]
         start, rest = self._parts(tensor, place.positions, inner)
         if start == tensor.pointer or not rest or start in self._row_pointers or tensor.buffer.role == "gradient":
