@@ -124,10 +124,21 @@ class _Builder:
                 node in level.done for level in self.levels[self.levels.index(self.home(node)) :]
             )
 
-        for node in walk(roots, lambda node: () if is_there(node) or self.nest.is_serial(node) else node.operands):
+        def is_outside(node: Node) -> bool:
+            """It walks its own axis, even if this loop is along the same one."""
+            return bool(node.bound) and self.home(node) is not self.levels[-1]
+
+        def operands(node: Node) -> Sequence[Node]:
+            return () if is_there(node) or self.nest.is_serial(node) or is_outside(node) else node.operands
+
+        for node in walk(roots, operands):
             if is_there(node) or node.operation == "index":
                 continue
-            if self.nest.is_serial(node):
+            if is_outside(node):
+                levels, self.levels = self.levels, self.levels[: self.levels.index(self.home(node)) + 1]
+                self.compute([node])
+                self.levels = levels
+            elif self.nest.is_serial(node):
                 self.accumulate(node.detail, [node], is_serial=True)
             else:
                 self.home(node).steps.append(Compute(node))
