@@ -23,7 +23,7 @@ def test_starts_from_the_generated_kernel_and_is_never_rewritten(project):
     project.opgen("generate", "--check")
     assert project.simulate("cambricon", CALL).stdout.split() == ["2.0", "2.0"]
 
-    project.edit("specs/twice/cambricon.py", "2.0 * x", "3.0 * x")
+    project.edit("specs/twice/cambricon.py", "out = 2 * x", "out = 3 * x")
     edited = project.read("specs/twice/cambricon.py")
     project.edit("specs/twice.yaml", "2 * x", "x + x")
     project.opgen("generate", "--force")
