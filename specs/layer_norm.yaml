@@ -1,7 +1,7 @@
 name: layer_norm
 summary: Each row brought to mean 0 and variance 1, times a weight, plus a bias.
 schema: layer_norm(Tensor x, Tensor weight, Tensor bias, float eps=1e-5) -> Tensor
-formula: c = x - mean(x); c * rsqrt(mean(c * c) + eps) * weight + bias
+formula: F.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias
 dtypes: [float16, bfloat16, float32]
 platforms:
   cpu:

@@ -80,9 +80,10 @@ class _Direction:
             self._list_results()
         attributes = {node.operands[0].detail: self._attribute(number) for node, number in self._numbers.items()}
         nest, members = Nest((ROW,), list(self.program.stores)), self._members(attributes)
-        bodies = {"Sweep": instructions(at_once(nest), members)}
-        if self.matrices.reduces:
-            bodies["Passes"] = instructions(in_passes(nest, rescales=False), members)
+        tiled = {"Sweep": at_once(nest)} | (
+            {"Passes": in_passes(nest, rescales=False)} if self.matrices.reduces else {}
+        )
+        bodies = {name: instructions(item, members) for name, item in tiled.items()}
         buffers: Counter[str] = Counter()
         for blocks in bodies.values():
             buffers |= allocate(blocks)
@@ -113,6 +114,7 @@ class _Direction:
             fields=self._fields(),
             headers=(*_HEADERS, *angles, *_HOST_HEADERS),
             is_backward=self.is_backward,
+            tiled={f"{self.entry}::{name}": (item, members.labels) for name, item in tiled.items()},
         )
 
     @property

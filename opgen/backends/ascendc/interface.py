@@ -7,7 +7,9 @@ from typing import Any
 
 from opgen.backends.ascendc.memory import Footprint
 from opgen.backends.ascendc.names import DTYPES
+from opgen.ir.node import Labels
 from opgen.naming import camel_case
+from opgen.schedule.loops import Tiled
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class CannOperator:
     fields: Sequence[str] = ()  # of its tiling data, beside those of the plan
     headers: Sequence[str] = ()  # what it includes from the `common` folders
     is_backward: bool = False
+    tiled: Mapping[str, tuple[Tiled, Labels]] = field(default_factory=dict)  # what each function is printed from
 
     @property
     def type(self) -> str:

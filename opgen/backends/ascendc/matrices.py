@@ -10,9 +10,12 @@ from functools import lru_cache
 
 from opgen.backends.ascendc.obstacles import Obstacle, check_program, check_signature
 from opgen.frontend.formula import Formula
+from opgen.frontend.trace import Requirement
+from opgen.frontend.value import Value
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, Dtype
-from opgen.ir.index import ONE, ZERO, Axis, Index, Symbol, fresh_axis, index
+from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, index
 from opgen.ir.node import Buffer, Labels, Node, apply, cast, constant, load, parameter, reduction, walk
+from opgen.ir.printer import noun
 from opgen.ir.program import Program, Store
 from opgen.ir.rewriting import Substitution
 from opgen.translation import Phrase
@@ -57,6 +60,7 @@ def as_matrices(formula: Formula) -> Matrices:
     check_program(variant.forward)
     flattener = _Flattener(formula)
     forward, numbers = flattener.flattened(variant.forward, variant.forward.stores)
+    flattener.check_sizes()
     spanning = flattener.spanning(forward)
     if len(variant.backward.stores) != len(variant.backward.effects):
         raise Obstacle(_REARRANGES)
@@ -69,7 +73,7 @@ class _Flattener:
     def __init__(self, formula: Formula) -> None:
         self._formula, self._variant = formula, formula.variants[0]
         self._reduces = any(node.is_reduction for node in self._variant.forward.nodes)
-        self._rank = max(len(store.buffer.sizes) for store in self._variant.forward.stores)
+        self._twins = _twins(self._variant.trace.requirements)
         self._depths: dict[Axis, int] = {}  # where each stands, from the end
         self._counted: list[set[str]] = []  # the tensors whose width the formula reads as a number
         self._labels: Labels = {}
@@ -89,7 +93,9 @@ class _Flattener:
                 known[node] = _attribute(name) > 0 if node.dtype is BOOL else _attribute(name)
             else:
                 known[node] = self._flat(node, [known[item] for item in node.operands if not node.is_load], program)
-        labels = {known[node]: label for node, label in self._labels.items() if node in known}
+        # A mean and its inverse root are told by a divisor that the host knows, so they are named while there is one.
+        labels = {flat: noun(node, {}) for node, flat in known.items() if node.operation in ("divide", "rsqrt")}
+        labels |= {known[node]: label for node, label in self._labels.items() if node in known}
         flat = (
             Store(place, cast(known[value], FLOAT32), tuple(axis for axis in (ROW, COLUMN) if axis in place.axes))
             for place, value in zip(places, values, strict=True)
@@ -130,6 +136,32 @@ class _Flattener:
             raise Obstacle(_REARRANGES)
         return _in_order(found, self._formula)
 
+    def check_sizes(self) -> None:
+        """Declared sizes must broadcast to those of every result, or the operator could serve hardly any call."""
+        trace = self._variant.trace
+        open_sizes = {
+            *map(Symbol, trace.measures),
+            *(Symbol(name) for names in trace.groups.values() for name in names),
+        }
+
+        def declared(value: Value, pieces: int = 1) -> set[tuple[int, Index]]:
+            sizes = [item.size for item in reversed(value.explicit)]
+            found = ((depth, size // pieces if depth == 1 else size) for depth, size in enumerate(sizes, 1))
+            return {(depth, size) for depth, size in found if size != ONE and open_sizes.isdisjoint(size.atoms)}
+
+        tensors = self._variant.tensors
+        common = {item for name, value in tensors.items() for item in declared(value, self.pieces.get(name, 1))}
+        rank = max(len(value.explicit) for value in tensors.values())
+        for result in self._variant.results:
+            is_per_row = any(item.size == ONE for item in result.explicit[-1:])
+            wanted = {(depth, size) for depth, size in common if depth > 1 or not is_per_row}
+            if (
+                declared(result) != wanted
+                or len(dict(common)) < len(common)
+                or (len(result.explicit) != rank and not result.hidden)
+            ):
+                raise Obstacle(Phrase("has a result whose shape is not the one that all its tensors broadcast to"))
+
     def _flat(self, node: Node, operands: Sequence[Node], program: Program) -> Node:
         match node.operation:
             case "load":
@@ -148,7 +180,8 @@ class _Flattener:
         return apply("divide" if node.operation == "exact_divide" else node.operation, *operands)
 
     def _reduced(self, node: Node, values: Node, is_gradient: bool) -> Node:
-        is_column = self._depths.get(node.detail, 1) == 1
+        leading = {index(Symbol(name)) for names in self._variant.trace.groups.values() for name in names}
+        is_column = self._depths.get(node.detail, 1) == 1 and node.detail.size not in leading
         if is_gradient and not (is_column and self._reduces):
             return values  # a gradient is linear in such a sum, so the operator can take it last
         if not is_column:
@@ -165,8 +198,9 @@ class _Flattener:
             if len(at.axes) != 1:
                 raise Obstacle(_REARRANGES)
             (axis,) = at.axes
-            part, parts = (((at - axis) // axis.size).constant or 0), ((size // axis.size).constant or 0)
-            is_whole = at == axis.size * part + axis and size == axis.size * parts and 0 <= part < parts
+            start, size, step = (item.replace(self._twins.get) for item in (at - axis, size, axis.size))
+            part, parts = (start // step).constant or 0, (size // step).constant or 0
+            is_whole = (start, size) == (step * part, step * parts) and 0 <= part < parts
             may_be_cut = depth == 1 and buffer.role in ("argument", "gradient")
             if not is_whole or self._depths.setdefault(axis, depth) != depth or not (parts == 1 or may_be_cut):
                 raise Obstacle(_REARRANGES)
@@ -174,7 +208,7 @@ class _Flattener:
         if buffer.role == "argument" and self.pieces.setdefault(buffer.name, count) != count:
             raise Obstacle(_REARRANGES)
         is_narrow = buffer.sizes[-1:] in ((), (ONE,))
-        if buffer.role == "result" and (len(buffer.sizes) < self._rank - 1 or (is_narrow and not self._reduces)):
+        if buffer.role == "result" and is_narrow and not self._reduces:
             raise Obstacle(_REARRANGES)
         if is_narrow and self._reduces and buffer.role == "argument" and buffer.dtype is not BOOL:
             raise Obstacle(Phrase("reduces, and declares `{name}` without columns", name=buffer.name))
@@ -201,7 +235,19 @@ class _Flattener:
         if names := {name for name, width in widths.items() if width == size * self.pieces.get(name, 1)}:
             self._counted.append(names)
             return WIDTH
-        raise Obstacle(Phrase("computes with positions, or with another size than that of the last dimension"))
+        raise Obstacle(
+            Phrase("depends on positions, as `cat` and `arange` do, or on the size of another dimension than the last")
+        )
+
+
+def _twins(requirements: Iterable[Requirement]) -> dict[Atom, Index]:
+    """One name for the sizes that every call has equal."""
+    twins: dict[Atom, Index] = {}
+    for item in (item for item in requirements if item.is_equality):
+        old, new = (side.replace(twins.get) for side in (item.lower, item.upper))
+        if isinstance(old.atom, Symbol) and isinstance(new.atom, Symbol):
+            twins = {atom: new if size == old else size for atom, size in twins.items()} | {old.atom: new}
+    return twins
 
 
 def _attribute(name: str) -> Node:

@@ -1,7 +1,8 @@
 """The UB plan. `op_host/common/tile_plan.h` does the same arithmetic on the chip, with the size that it is told."""
 
 import math
-from dataclasses import astuple, dataclass
+import re
+from dataclasses import astuple, dataclass, replace
 
 from opgen.backends.ascendc.names import braced
 from opgen.backends.kernel import Platform
@@ -32,6 +33,20 @@ class Footprint:
 
     def __str__(self) -> str:
         return braced(astuple(self))
+
+    def covering(self, body: str) -> "Footprint":
+        """With room for what a user's own kernel takes, which may have started from a larger plan than today's."""
+        declared = re.search(r"FormulaCore<\w+, *(\d+), *(\d+)>", body)
+        masks = [int(number) + 1 for number in re.findall(r"ElementMask\((\d+)\)", body)]
+        inputs = [listed.count(",") for listed in re.findall(r"\.Fetch\(([^)]*)\)", body)]
+        elements, rows = map(int, declared.groups()) if declared else (0, 0)
+        return replace(
+            self,
+            inputs=max([self.inputs, *inputs]),
+            element_values=max(self.element_values, elements),
+            element_masks=max([self.element_masks, *masks]),
+            row_values=max(self.row_values, rows),
+        )
 
     def regions(self, block: int, buffers: int, width: int) -> list[tuple[Phrase, int]]:
         """The layout of UB, from its start."""

@@ -1,13 +1,14 @@
 """What one platform adds to a package: its kernel sources and its plan. They depend on no other platform."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache, reduce
 
 from opgen.backends.ascendc import formula, gather
 from opgen.backends.ascendc.folder import shared_sources, static_source
 from opgen.backends.ascendc.interface import ARCHITECTURES, CannOperator
 from opgen.backends.ascendc.matrices import as_matrices
-from opgen.backends.ascendc.memory import budget_of, check_select_scratch, chip_of, fit_block, settings_of
+from opgen.backends.ascendc.memory import Footprint, budget_of, check_select_scratch, chip_of, fit_block, settings_of
 from opgen.backends.ascendc.module import write_module
 from opgen.backends.ascendc.names import DTYPES
 from opgen.backends.ascendc.obstacles import Obstacle
@@ -43,7 +44,13 @@ def obstacle_of(operator: Operator) -> str:
 def _operators(operator: Operator) -> list[CannOperator]:
     if gather.as_gather(formula_of(operator)):
         return gather.operators(operator)
-    return formula.operators(operator, formula_of(operator))
+    return [_with_room(cann, operator.recipe.files) for cann in formula.operators(operator, formula_of(operator))]
+
+
+def _with_room(cann: CannOperator, files: Mapping[str, str]) -> CannOperator:
+    """For the bodies that the user has taken over."""
+    bodies = [files.get(f"{cann.folder}/op_kernel/{arch.folder}{cann.stem}.h", "") for arch in ARCHITECTURES.values()]
+    return replace(cann, footprint=reduce(Footprint.covering, bodies, cann.footprint))
 
 
 def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Source]:
@@ -95,6 +102,7 @@ def lower_port(operator: Operator, platform: Platform) -> Kernel:
         features=("device_assert", *operator.recipe.gaps) if recipe == "gather" else (),
         tilings=tilings,
         shared=_shared,
+        tiled={name: item for cann in operators for name, item in cann.tiled.items()},
     )
 
 
