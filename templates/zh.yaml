@@ -221,7 +221,8 @@ gives integers that float32 may not hold: 给出的整数可能超出 float32 �
 moves, joins, drops or cuts dimensions, other than the last into equal chunks: 移动、拼接、去掉或切分了维度（只支持把最后一维等分）
 reduces along another dimension than the last: 沿最后一维以外的维度归约
 reduces, and declares `{name}` without columns: 含有归约，且 `{name}` 被声明为没有列
-computes with positions, or with another size than that of the last dimension: 用到了位置，或最后一维以外的大小
+depends on positions, as `cat` and `arange` do, or on the size of another dimension than the last: 依赖于位置（如 `cat`、`arange`），或最后一维以外的大小
+has a result whose shape is not the one that all its tensors broadcast to: 有结果的形状不是所有张量广播后的形状
 0 if that result is unused. Its gradient is then zeros.: 该结果未被使用时为 0，此时其梯度为全零。
 '`{text}`, in double.': 以双精度计算的 `{text}`。
 '`{text}`, in double. `rounded` is to the dtype of the tensor that it is compared with.': 以双精度计算的 `{text}`。`rounded` 指舍入到与之比较的张量的数据类型。

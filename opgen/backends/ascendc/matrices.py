@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from opgen.backends.ascendc.obstacles import Obstacle, check_program, check_signature
+from opgen.backends.ascendc.obstacles import ON_MASKS, Obstacle, check_program, check_signature
 from opgen.frontend.formula import Formula
 from opgen.frontend.trace import Requirement
 from opgen.frontend.value import Value
@@ -173,6 +173,8 @@ class _Flattener:
                 return self._size(node.detail)
             case "cast":
                 return cast(operands[0], FLOAT32)
+            case name if name in ON_MASKS:
+                return cast(apply(ON_MASKS[name], *(cast(item, BOOL) for item in operands)), FLOAT32)
             case _ if node.is_reduction:
                 return self._reduced(node, operands[0], is_gradient=program is not self._variant.forward)
             case "add" if program is not self._variant.forward and constant(0) in operands:

@@ -10,6 +10,7 @@ from opgen.backends.generated import formula_of
 from opgen.backends.host import HostWriter, indented, python_tuple, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.signature import formula_names
+from opgen.ir.dtypes import Kind
 from opgen.recipes.operator import Operator
 
 
@@ -39,11 +40,18 @@ def write_module(operator: Operator, operators: Sequence[CannOperator]) -> Modul
         "reduces": matrices.reduces,
         "spanning": [list(map(tensors.index, group)) for group in matrices.spanning],
         "floating": [list(map(tensors.index, group)) for group in matrices.floating],
+        "masks": [
+            at for at, name in enumerate(tensors) if Kind.FLOAT not in formula.variants[0].tensors[name].dtype.kind
+        ],
     }
     return _Caller(
         "in Ascend C. The kernels are in `ascendc/` and, for the backward, `ascendc_grad/`.",
         {item.is_backward: _body(item, cann) for item, cann in zip(directions, operators, strict=True)},
-        [_definition("FormulaOperators", [*built, *(f"{key}={value}" for key, value in settings.items())])],
+        [
+            _definition(
+                "FormulaOperators", [*built, *(f"{key}={value}" for key, value in settings.items() if value != [])]
+            )
+        ],
     )
 
 

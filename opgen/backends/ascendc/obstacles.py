@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from opgen.backends.ascendc.functions import COMPUTABLE
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Kind
-from opgen.ir.node import Node, walk
+from opgen.ir.node import Node, uncast, walk
 from opgen.ir.program import Program, Sort, Store
 from opgen.translation import Phrase
 
-LONGEST_COUNT = 2**20  # the most columns of a call that has an integer result
+_LONGEST_COUNT = 2**20  # the most columns that the runtime serves in a call with an integer result
+ON_MASKS = {"bitwise_and": "both", "bitwise_or": "either", "bitwise_xor": "not_equal"}
 _EXACT_IN_FLOAT32 = 2**24
 _STORED = ("float16", "bfloat16", "float32", "bool")
 _SPELLINGS = {
@@ -43,7 +44,7 @@ def check_program(program: Program) -> None:
         if isinstance(effect, Sort):
             raise Obstacle(Phrase("uses `{name}`", name="sort"))
     for node in program.nodes:
-        if node.operation not in (*COMPUTABLE, *_STRUCTURAL) and not _is_the_hosts(node):
+        if node.operation not in (*COMPUTABLE, *_STRUCTURAL) and not (_is_the_hosts(node) or _joins_masks(node)):
             raise Obstacle(Phrase("uses `{name}`", name=_SPELLINGS.get(node.operation, node.operation)))
     if any(not isinstance(effect, Store) or effect.buffer.role != "result" for effect in program.effects) or any(
         node.operation == "index" and node.operands for node in program.nodes
@@ -54,6 +55,14 @@ def check_program(program: Program) -> None:
 
 def _is_the_hosts(node: Node) -> bool:
     return node.is_host and all(item.operation != "index" for item in walk([node]))
+
+
+def _joins_masks(node: Node) -> bool:
+    """Whether it is `&`, `|` or `^` of tensors that a call may give as bool."""
+    sides = map(uncast, node.operands)
+    return node.operation in ON_MASKS and all(
+        side.operation in ON_MASKS or (side.is_load and Kind.BOOL in side.dtype.kind) for side in sides
+    )
 
 
 def _check_dtypes(program: Program) -> None:
@@ -91,9 +100,9 @@ def _bound(node: Node, operands: Sequence[float]) -> float:
         case "constant":
             return float(abs(node.detail))
         case "index":
-            return math.inf if node.axes else LONGEST_COUNT
+            return math.inf if node.axes else _LONGEST_COUNT
         case "sum":
-            return operands[0] * LONGEST_COUNT
+            return operands[0] * _LONGEST_COUNT
         case "add" | "subtract":
             return sum(operands)
         case "multiply":

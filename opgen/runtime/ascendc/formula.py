@@ -85,6 +85,7 @@ class FormulaOperators:
     reduces: bool
     spanning: Sequence[Sequence[int]]  # sets of tensors, each of which must cover all the columns
     floating: Sequence[Sequence[int]] = ()  # sets of tensors, each of which must have one that is no integer
+    masks: Sequence[int] = ()  # the tensors that must be bool
 
     def forward(
         self, target: Target, call: Call, tensors: Sequence[torch.Tensor], numbers: Sequence[float] = ()
@@ -151,7 +152,8 @@ class FormulaOperators:
 
     def _make_plan(self, call: Call) -> _Plan:
         operands, results = ([item.operand for item in side if item] for side in (call.arguments, call.results))
-        if not all(any(operands[at].dtype.is_floating_point for at in tensors) for tensors in self.floating):
+        is_floating = all(any(operands[at].dtype.is_floating_point for at in tensors) for tensors in self.floating)
+        if not is_floating or any(operands[at].dtype != torch.bool for at in self.masks):
             raise Unfused("the call computes with integers, and Ascend C in floating point")
         shape = self._common_shape(operands, results)
         last, order = max(len(shape) - 1, 0), call.results[0].full_order
