@@ -59,7 +59,9 @@ def main() -> int:
     parser.add_argument("words", nargs="*", help="run only the cases whose name holds one of these")
     options = parser.parse_args()
     checkouts = {"theirs": options.checkout.resolve(), "ours": Path(__file__).resolve().parents[1]}
-    listed = {case.name: False for case in cases()} | {case.name: True for case in small_cases()}
+    theirs = {folder.name for folder in (options.checkout / "generated" / "ops").iterdir()}
+    groups = {False: cases(), True: small_cases()}
+    listed = {case.name: on_host for on_host, group in groups.items() for case in group if case.operator in theirs}
     chosen = [name for name in listed if not options.words or any(word in name for word in options.words)]
 
     def pools(size: int) -> dict[str, ProcessPoolExecutor]:

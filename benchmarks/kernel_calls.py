@@ -30,8 +30,8 @@ def prepare(case: Case, function: Function, dtype: torch.dtype | None = None) ->
     inputs = [item.to(dtype) if dtype and item.is_floating_point() else item for item in inputs]
     if not case.backward:
         return lambda: function(*inputs)
-    leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
-    results = as_list(function(*inputs))
+    leaves = [item.requires_grad_() for item in inputs[: case.leaves] if item.is_floating_point()]
+    results = [result for result in as_list(function(*inputs)) if result.requires_grad]
     torch.manual_seed(1)
     incoming = [torch.randn_like(result, dtype=narrow).to(result.dtype) for result in results]
     return lambda: torch.autograd.grad(results, leaves, incoming, retain_graph=True)
@@ -44,7 +44,7 @@ def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.
         assert abs(mask.float().mean() - (1 - DROPPED)) < 1e-3, "the share of kept elements is off"
         expected = [case.inputs()[0].float() * mask / (1 - DROPPED), mask.float()]
     for result, wanted in zip(results, expected, strict=True):
-        error = float((result.detach().float() - wanted).norm() / wanted.norm())
+        error = float((result.detach().float() - wanted).norm() / wanted.float().norm())
         assert error < 1e-2, f"the relative error is {error:.2g}"
 
 
@@ -57,6 +57,10 @@ def least_bytes(case: Case) -> int:
     if case.operator == "embedding":
         table, ids = inputs
         return written + ids.nbytes + (table.nbytes if case.backward else len(ids.unique()) * table[0].nbytes)
+    if case.operator == "kv_cache_write":
+        return 2 * (inputs[0].nbytes + inputs[1].nbytes)
+    if case.operator == "rope_cached":  # whose backward does not read x
+        return written + read
     return written + read * (2 if case.backward else 1)
 
 

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.nn import functional
 Function = Callable[..., Any]
 EPS = 1e-6
 DROPPED = 0.1
+EXPERTS = 8
 ADDED_TARGET = 0.9
 ODD_SHAPES = [(524288, 100), (16384, 5000), (2048, 50257)]
 
@@ -58,6 +60,46 @@ def add_rms_norm(x: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor) 
 def swiglu(x: torch.Tensor) -> torch.Tensor:
     gate, value = x.chunk(2, -1)
     return functional.silu(gate) * value
+
+
+def rope(x: torch.Tensor, table: torch.Tensor, at: torch.Tensor) -> torch.Tensor:
+    cos, sin = table[at].unsqueeze(1).chunk(2, -1)
+    a, b = x.chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1)
+
+
+def add_rms_norm_quant(x: torch.Tensor, residual: torch.Tensor, weight: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    total = x + residual
+    normalised = rms_norm(total.float(), weight.float())
+    scale = normalised.abs().amax(-1, keepdim=True).clamp(min=1e-10) / 127
+    return (normalised / scale).round().clamp(-127, 127).to(torch.int8), scale, total
+
+
+def cache_write(*tensors: torch.Tensor) -> None:
+    """Without the mask for padding, which would make eager wait for the device."""
+    key, value, keys, values, slots = tensors
+    keys[slots], values[slots] = key, value
+
+
+def gems_cache_write(*tensors: torch.Tensor) -> None:
+    key, value, keys, values, slots = tensors
+    paged = (cache.unflatten(0, (-1, 16)) for cache in (keys, values))
+    gems.reshape_and_cache_flash(key, value, *paged, slots, "auto", slots, slots)  # it reads no scale
+
+
+def with_caches(write: Function) -> Function:
+    return lambda *tensors: write(*tensors) or tensors[2:4]
+
+
+def moe_gate(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    weights, experts = logits.float().softmax(-1).topk(EXPERTS)
+    return weights / weights.sum(-1, keepdim=True), experts.int()
+
+
+def gems_moe_gate(logits: torch.Tensor) -> list[torch.Tensor]:
+    outputs = [logits.new_empty(len(logits), EXPERTS, dtype=dtype) for dtype in (torch.float32, torch.int, torch.int)]
+    gems.topk_softmax(*outputs, logits, True)
+    return outputs[:2]
 
 
 def ours(name: str, *extra: Any) -> Function:
@@ -142,6 +184,20 @@ LIBRARIES: Mapping[str, Mapping[str, Function]] = {
         "eager": lambda x: torch.native_dropout(x, DROPPED, True),
         "FlagGems": lambda x: gems.dropout(x, DROPPED, True),
     },
+    "rope_cached": {"ours": ours("rope_cached"), "eager": rope},
+    "add_rms_norm_quant": {"ours": ours("add_rms_norm_quant"), "eager": add_rms_norm_quant},
+    "kv_cache_write": {
+        "ours": with_caches(ours("kv_cache_write")),
+        "eager": with_caches(cache_write),
+        "FlagGems": with_caches(gems_cache_write),
+    },
+    "moe_gate": {"ours": ours("moe_gate", EXPERTS), "eager": moe_gate, "FlagGems": gems_moe_gate},
+    # Liger's computes the gradient in its forward, over the logits.
+    "cross_entropy": {
+        "ours": ours("cross_entropy"),
+        "eager": lambda logits, target: functional.cross_entropy(logits.float(), target),
+        "FlagGems": gems.cross_entropy_loss,
+    },
 }
 
 
@@ -152,6 +208,7 @@ class Case:
     inputs: Callable[[], list[torch.Tensor]] = field(repr=False)
     target: float = ADDED_TARGET  # the least that the best peer's time over ours may be
     backward: bool = False
+    leaves: int | None = None  # how many of the inputs get a gradient, if not all the floating ones
 
     @property
     def name(self) -> str:
@@ -175,6 +232,7 @@ def rows(operator: str, count: int, width: int, target: float = ADDED_TARGET, ba
         "rms_norm": [whole, vector],
         "add_rms_norm": [whole, whole, vector],
         "layer_norm": [whole, vector, vector],
+        "add_rms_norm_quant": [whole, whole, vector],
     }[operator]
     return Case(operator, f"{count}×{width} bf16", lambda: [normal(*shape) for shape in shapes], target, backward)
 
@@ -193,6 +251,33 @@ def lookup(
 
 def square() -> torch.Tensor:
     return normal(8192, 8192, dtype=torch.float16)
+
+
+def rotation(tokens: int, heads: int, backward: bool = False) -> Case:
+    def inputs() -> list[torch.Tensor]:
+        return [normal(tokens, heads, 128), normal(4096, 128), torch.arange(tokens, device="cuda") % 4096]
+
+    return Case("rope_cached", f"{tokens}×{heads}×128 bf16", inputs, backward=backward, leaves=1)
+
+
+def caching(tokens: int) -> Case:
+    def inputs() -> list[torch.Tensor]:
+        tensors = [normal(count, 8, 128) for count in (tokens, tokens, 65536, 65536)]
+        return [*tensors, torch.randperm(65536, device="cuda")[:tokens]]
+
+    return Case("kv_cache_write", f"{tokens}×8×128 bf16", inputs)
+
+
+def routing(tokens: int, backward: bool = False) -> Case:
+    inputs = partial(normal, tokens, 128, dtype=torch.float32)
+    return Case("moe_gate", f"{tokens}×128 fp32, top {EXPERTS}", lambda: [inputs()], backward=backward)
+
+
+def loss(tokens: int, classes: int, backward: bool = False) -> Case:
+    def inputs() -> list[torch.Tensor]:
+        return [normal(tokens, classes), torch.randint(classes, (tokens,), device="cuda")]
+
+    return Case("cross_entropy", f"{tokens}×{classes} bf16", inputs, backward=backward)
 
 
 def cases() -> Iterator[Case]:
@@ -216,6 +301,9 @@ def cases() -> Iterator[Case]:
     for shape in ODD_SHAPES:
         yield from (rows(operator, *shape) for operator in ("rms_norm", "softmax", "layer_norm", "swiglu"))
         yield from (rows(operator, *shape, backward=True) for operator in ("rms_norm", "softmax", "layer_norm"))
+    yield from (rows("add_rms_norm_quant", 16384, 4096), rows("add_rms_norm_quant", 8192, 7168), caching(16384))
+    for backward in (False, True):
+        yield from (rotation(16384, 32, backward), routing(16384, backward), loss(2048, 128256, backward))
 
 
 def small_cases() -> Iterator[Case]:

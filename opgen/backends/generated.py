@@ -24,7 +24,10 @@ def formula_of(operator: Operator) -> Formula:
 
 
 def module_source(operator: Operator, name: str, module: Module) -> Source:
-    context = {"module": module, "parameters": ", ".join(formula_names(operator).values())}
+    context = {
+        "module": module,
+        "parameters": ", ".join([*formula_names(operator).values(), *["saved=None"] * module.saves]),
+    }
     return Source(f"kernel/{name}.py", "platform/kernel.py.jinja", context)
 
 
@@ -69,6 +72,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
         features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
         tilings=tilings,
+        saves=module.saves,
         tiled=tiled,
     )
 

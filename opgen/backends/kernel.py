@@ -63,6 +63,7 @@ class Kernel:
     bindings: Mapping[str, str]  # for PLATFORM.md and `opgen explain`: what the kernel is on this platform
     features: tuple[str, ...] = ()  # what it works round, where a profile lists it as missing
     has_history: bool = False  # whether autograd can follow the torch operators that an override's forward calls
+    saves: bool = False  # whether both functions also take a dict, which the forward fills for the backward
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
     tiled: Mapping[str, tuple[Tiled, Labels]] = field(default_factory=dict)  # what each kernel is printed from
     # The files that describe all the platforms with this function, such as a list of SoCs. `sources` never does.

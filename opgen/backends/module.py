@@ -18,7 +18,7 @@ MODULE_WORDS = words("""
     Built FOLDER FormulaOperators GatherOperator KERNELS Path
     FORMULA Kernels OPERATOR Program RECIPE TARGET _ abs backward call common composed compute copies count
     differentiate dtypes float forward frame implementation int kernels math max min needs numbers plan pow
-    precautions size split target tensors tl torch triton values wide
+    precautions saved size split target tensors tl torch triton values wide
 """)
 _RUNTIME = {
     "launch": ("maths", "ranking", "threads"),
@@ -89,6 +89,7 @@ class Module:
     bodies: Mapping[bool, Sequence[str]]  # of the forward and, under True, of the backward
     definitions: Sequence[Sequence[str]] = ()  # the lines of each that comes before those
     packages: Sequence[str] = ()  # the installed ones that it imports, beside torch
+    saves: bool = False  # whether both functions take a dict, in which the forward leaves values for the backward
 
     @property
     def imports(self) -> list[list[str]]:

@@ -94,6 +94,7 @@ def checked_position(picks: Value, size: Index, wraps: bool, is_distinct: bool =
         if wraps:
             node = cast(node, INT64)
             node = where(node < 0, node + position(size), node)
+            trace.labels.setdefault(node, "index")
         at = index(Loaded(node))
         unused = ~picks.selection.condition if picks.selection else FALSE
         trace.effects.append(Check(unused | within([at], [size]), picks.axes))

@@ -174,6 +174,7 @@ def show(program: Program, is_terse: bool = False) -> list[str]:
     """A program as lines to read."""
     walked = [axis for effect in program.effects for axis in getattr(effect, "axes", ())]
     sketch = Sketch(program.labels, [*walked, *(node.bound for node in program.nodes if node.bound)], is_terse)
+    sketch.namer.scope.reserve(node.detail.name for node in program.nodes if node.is_load and is_terse)
     namer, shared, lines = sketch.namer, shared_among(program.roots, program.nodes), list[str]()
     for effect in program.effects:
         for node in walk(effect.nodes, lambda node: () if node in namer.codes else node.operands):

@@ -99,7 +99,7 @@ def reads_of(effect: Effect) -> list[Buffer]:
     return list(dict.fromkeys(node.detail for node in walk(effect.nodes) if node.is_load))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     effects: tuple[Effect, ...]
     labels: Labels

@@ -34,6 +34,13 @@ class Passes(NamedTuple):
     takes_none: bool  # for the gradient of an output that is not used; otherwise it gets zeros
     unread: Collection[int]  # the positions of the tensors whose values it does not read
 
+    def saving(self) -> "Passes":
+        """For one call, with a dict that the forward fills for the backward."""
+        saved: dict[int, torch.Tensor] = {}
+        forward, backward = self.forward, self.backward
+        assert backward
+        return self._replace(forward=lambda *rest: forward(*rest, saved), backward=lambda *rest: backward(*rest, saved))
+
 
 class KernelFunction(torch.autograd.Function):
     # `setup_context` would cost 16 µs more a call, and only function transforms need it, which never get here.

@@ -100,7 +100,7 @@ class Operator(ABC):
         """Run one platform's kernel, with autograd. Raises Unsupported."""
         if needs_gradient(arguments):
             passes = Passes(backend.forward, backend.backward, generated_backward(backend), self.recipe.unread)
-            return KernelFunction.apply(self, passes, *arguments)
+            return KernelFunction.apply(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
         return run_inside(backend.forward, arguments)
 
     def outputs(self, *arguments: Any) -> Arguments:

@@ -82,7 +82,7 @@ class Scheduler:
                 stack.append((self._temporary(missing[0]), missing[0]))
                 continue
             stack.pop()
-            placed.append((_replaced(effect, {node: self._loads[node] for node in found}, self.labels), space))
+            placed.append((replaced(effect, {node: self._loads[node] for node in found}, self.labels), space))
 
     def _temporary(self, node: Node) -> Store:
         axes = memory_order(node.axes, [node])
@@ -108,13 +108,13 @@ class Scheduler:
             replacement = load(copy.buffer, stale.positions)
         self._loads = {}
         rest = [
-            _replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | Check) else item
+            replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | Check) else item
             for item in effects[place:]
         ]
         return [*effects[:place], copy, *rest]
 
 
-def _replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusable:
+def replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusable:
     if not loads:
         return effect
     known = dict(loads)

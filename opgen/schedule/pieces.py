@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import ONE, ZERO, Axis, Derived, Index, fresh_axis, index, is_within
-from opgen.ir.node import FALSE, Node, cast, constant, reduction, walk
+from opgen.ir.node import FALSE, Node, apply, cast, constant, reduction, uncast, walk
 from opgen.ir.program import Effect, Program, Store
 from opgen.ir.rewriting import Substitution
 
@@ -97,20 +97,36 @@ def _seams(axis: Axis, nodes: Sequence[Node]) -> Iterator[Index]:
 
 
 def _without_needless_casts(program: Program) -> Program:
-    """A tensor that may be an integer goes straight to float32 if nothing needs it exact. Gradients add no zeros."""
+    """A tensor that may be an integer goes straight to float32 if nothing needs it exact."""
     needed = {operand for node in program.nodes if not _is_widening(node) for operand in node.operands}
     needed.update(program.roots)
     is_backward = any(store.buffer.role == "gradient" for store in program.stores)
-    held = {node for node in program.nodes if node.operation == "cast" and node.dtype.rule == "held"} - needed
+    exact = {uncast(node).detail for node in needed if _holds_a_load(node)}
 
     def rule(node: Node) -> Node:
-        if _is_widening(node) and node.operands[0] in held and node.operands[0].operands[0].is_load:
+        if _is_widening(node) and _holds_a_load(node.operands[0]) and uncast(node).detail not in exact:
             return cast(node.operands[0].operands[0], FLOAT32)
-        if is_backward and node.operation == "add" and constant(0) in node.operands:
-            return node.operands[node.operands[0] is constant(0)]
-        return node
+        return _tidied(node) if is_backward else node
 
     return program.rewritten(rule)
+
+
+def _tidied(node: Node) -> Node:
+    """A gradient adds no zeros, and its signs move outwards until a subtraction takes them."""
+    match node:
+        case Node("add", [left, right]) if constant(0) in (left, right):
+            return right if left is constant(0) else left
+        case Node("add", [left, Node("negate", [right])]) | Node("add", [Node("negate", [right]), left]):
+            return left - right
+        case Node("multiply" | "divide", [Node("negate", [left]), right]) if left.axes >= right.axes:
+            return -apply(node.operation, left, right)
+        case Node("sum", [Node("negate", [values])]):
+            return -reduction("sum", values, node.detail)
+    return node
+
+
+def _holds_a_load(node: Node) -> bool:
+    return node.operation == "cast" and node.dtype.rule == "held" and node.operands[0].is_load
 
 
 def _is_widening(node: Node) -> bool:

@@ -9,8 +9,8 @@ from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
-from opgen.ir.index import Axis, index
-from opgen.ir.node import TRUE, Labels, Node, uncast, walk
+from opgen.ir.index import Axis, Loaded, index
+from opgen.ir.node import TRUE, Labels, Node, uncast, walk, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
 from opgen.ir.program import Check, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of, is_direct_load
@@ -58,6 +58,7 @@ class KernelWriter:
         )
         self._is_dealing = False
         self._passes = 0
+        self._guards: set[Node] = set()
         self._read_before: set[Node] = set()
         self._is_last_pass = False
         self._serial: list[Axis] = []
@@ -226,7 +227,9 @@ class KernelWriter:
         return ["tl.debug_barrier()"] if self.dialect.has_warps and written & set(self.parameters.reads) else []
 
     def _compute(self, node: Node, is_shared: bool, feeds_cast: bool) -> list[str]:
-        values, lines = self.values, []
+        values, lines = self.values, list[str]()
+        if node in self._guards and node in self.namer.codes:
+            return []
         if node.bound:
             mask = (
                 self._inside(node.bound)
@@ -235,7 +238,8 @@ class KernelWriter:
             )
             return self.reductions.at_once(node, mask.text, self.is_folded)
         if node.is_load:
-            lines = values.row_pointer(node, self.inner) if not (self._serial or values.moving) else []
+            lines = self._guard(node)
+            lines += values.row_pointer(node, self.inner) if not (self._serial or values.moving) else []
             code = self._load(node)
         elif node.operation == "random":
             lane, key = self.parameters.lanes[self.nest.lanes[0]], values.code(node.operands[0]).text
@@ -254,6 +258,16 @@ class KernelWriter:
             name = self.namer.name(node)
             return [*lines, f"{name} = {code.text}", f"{name} = threads.by_thread({name}, THREADS, RUN)"]
         return [*lines, *self.namer.define(node, code, is_shared or is_loaded)]
+
+    def _guard(self, place: Node) -> list[str]:
+        """Names the test of each position that comes from data, since several accesses and a check may share it."""
+        lines = []
+        for at, size in zip(place.positions, place.detail.sizes, strict=True):
+            if isinstance(at.atom, Loaded) and (test := within([at], [size])) not in self.namer.codes:
+                self._guards.add(test)
+                self.namer.labels[test] = "in_range"
+                lines += self.namer.define(test, conjunction(self.values.limits(at, size)), is_shared=True)
+        return lines
 
     def _dealt_position(self, node: Node) -> list[str]:
         if (
@@ -347,6 +361,7 @@ class KernelWriter:
         if is_summed(store):  # the host adds the rows up
             address, tests = f"{tensor.pointer} + {values.place_along(store.axes)}", []
         else:
+            lines += self._guard(store.place)
             lines += values.row_pointer(store.place, self.inner) if not (values.moving or present) else []
             address, tests = values.address(store.place, self.inner), values.bounds(store.place)
             address += "".join(
@@ -362,7 +377,9 @@ class KernelWriter:
         return [*lines, "el" + written[0], *written[1:]] if store in self.sums else [*lines, *written]
 
     def _tiled_axes(self, axes: frozenset[Axis]) -> list[Axis]:
-        return [axis for axis in (self.row, *self.nest.lanes) if axis in axes]
+        """Those that an address has to be spread along, to have the shape of its mask."""
+        is_spread = not self.nest.outer and not set(self.nest.lanes) <= axes  # a single row, and it has columns
+        return [axis for axis in (*[self.row] * (not is_spread), *self.nest.lanes) if axis in axes]
 
     def _stored(self, store: Store) -> str:
         """A store itself rounds to the floating dtypes that a spec may list, and converts between integers."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from json import dumps
 
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
@@ -10,8 +11,10 @@ from opgen.backends.triton.kernel import Dialect, KernelWriter, suits_threads
 from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.values import AVAILABLE
 from opgen.frontend.formula import Formula
+from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
 from opgen.ir.dtypes import INT64
+from opgen.ir.functions import FUNCTIONS
 from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.printer import show
 from opgen.ir.program import Program, Scatter, Sort
@@ -21,6 +24,7 @@ from opgen.schedule.launches import Launch, Scheduler
 from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
 from opgen.schedule.nests import Nest, is_summed
 from opgen.schedule.pieces import first_as_sample, in_pieces
+from opgen.schedule.saving import Saving, find_saving
 
 _LONGEST_HEADING = 32  # lines
 _PACKAGES = ("import triton", "import triton.language as tl")
@@ -46,8 +50,18 @@ class Facts:
         return Facts(*map(max, vars(self).values(), vars(other).values()))
 
 
-def lowered(program: Program) -> Program:
-    return expand(in_pieces(program.rewritten(first_as_sample)), AVAILABLE).rewritten(hoist_normalisers)
+@lru_cache(maxsize=64)
+def lowered(program: Program, dialect: Dialect) -> Program:
+    available = AVAILABLE if dialect.has_warps else AVAILABLE - {"round"}
+    return expand(in_pieces(program.rewritten(first_as_sample)), available).rewritten(hoist_normalisers)
+
+
+def _saving(variant: Variant, dialect: Dialect) -> Saving | None:
+    return (
+        None
+        if variant.all_written
+        else find_saving(lowered(variant.forward, dialect), lowered(variant.backward, dialect))
+    )
 
 
 def write_module(
@@ -56,46 +70,62 @@ def write_module(
     """With the facts of the forward and of any backward, and the tile IR of each kernel."""
     tiled: dict[str, tuple[Tiled, Labels]] = {}
     definitions, programs, bodies, facts = list[Sequence[str]](), list[str](), {}, dict[bool, Facts]()
+    savings = [_saving(variant, dialect) if has_backward else None for variant in formula.variants]
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
-        writers = [_PlanWriter(name, direction, dialect) for direction in directions]
+        writers = [_PlanWriter(name, *pair, dialect) for pair in zip(directions, savings, strict=True)]
         for writer in writers:
             definitions += writer.definitions()
             tiled |= writer.tiled
             programs.append(f"{writer.constant} = Program(plan_{writer.direction.name})")
             facts[is_backward] = facts.get(is_backward, Facts()) | writer.facts
         bodies[is_backward] = [*directions[0].opening, *branches(formula, arguments, [item.call() for item in writers])]
-    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES), list(facts.values()), tiled
+    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES, any(savings)), list(facts.values()), tiled
 
 
 class _PlanWriter:
-    def __init__(self, operator: str, direction: Direction, dialect: Dialect) -> None:
+    def __init__(self, operator: str, direction: Direction, saving: Saving | None, dialect: Dialect) -> None:
+        self._saving = saving
         self.direction, self.dialect, self.facts = direction, dialect, Facts()
         self.tiled: dict[str, tuple[Tiled, Labels]] = {}
         self.constant = direction.scope.claim(direction.name.upper())  # an argument may have any name
         self._stem = f"{operator}_{direction.name}"
-        self._program = lowered(direction.program)
-        self._scheduler = Scheduler(self._program)
+        self._program = lowered(direction.program, dialect)
         self._slots = dict(direction.slots)
         self._host = HostWriter(direction.names, direction.scope, {})
         self._numbers: dict[Node, str] = {}
         self._kernels: list[Sequence[str]] = []
-        self._rounds_products = not may_contract(lowered(direction.variant.forward).roots)  # the backward repeats them
+        # The backward repeats the forward's products.
+        self._rounds_products = not may_contract(lowered(direction.variant.forward, dialect).roots)
 
     def definitions(self) -> list[Sequence[str]]:
-        launches = self._scheduler.launches()
-        self.facts |= Facts(launches=len(launches))
-        twins = self._twins()
-        steps = [
-            line
-            for place, item in enumerate(launches, 1)
-            for line in self._launch(item, f"_{place}" * (len(launches) > 1))
-        ]
+        saving, twins = self._saving, self._twins()
+        for buffer in saving.buffers if saving else ():
+            self._slot(buffer)
+        steps = self._after_host([])
+        if saving and self.direction.is_backward:
+            known, anew = dict(self._slots), self._launches(self._program)
+            self._slots, self._host = known, HostWriter(self.direction.names, self.direction.scope, {})
+            steps += [
+                "if plan.saves:",
+                *indented(self._launches(saving.backward, "_from_saved")),
+                "else:",
+                *indented(anew),
+            ]
+        else:
+            steps += self._launches(saving.forward if saving else self._program)
         body = [*["size = plan.size"] * any("size." in line for line in steps), *twins, *steps]
         head = wrapped(
             f"def plan_{self.direction.name}(", ["plan", *self.direction.slots.values(), *self._numbers.values()], "):"
         )
         return [*self._kernels, [*head, *indented(body or ["pass"])]]
+
+    def _launches(self, program: Program, suffix: str = "") -> list[str]:
+        self._scheduler = Scheduler(program)
+        launches = self._scheduler.launches()
+        self.facts |= Facts(launches=len(launches))
+        suffixes = [suffix + f"_{place}" * (len(launches) > 1) for place in range(1, len(launches) + 1)]
+        return [line for pair in zip(launches, suffixes, strict=True) for line in self._launch(*pair)]
 
     def call(self) -> list[str]:
         """The lines that run it, once the call is checked."""
@@ -105,9 +135,8 @@ class _PlanWriter:
         operands = ["needs", python_tuple(direction.incoming.values())] * direction.is_backward + [direction.tensors]
         lines = [*host.lines, *(wrapped("numbers = [", texts, "]") if texts else [])]
         method = "backward" if direction.is_backward else "forward"
-        last = wrapped(
-            f"return {self.constant}.{method}(", ["target", "call", *operands, *["numbers"] * bool(texts)], ")"
-        )
+        operands += ["numbers"] * bool(texts) + ["saved=saved"] * bool(self._saving)
+        last = wrapped(f"return {self.constant}.{method}(", ["target", "call", *operands], ")")
         return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
 
     def _twins(self) -> list[str]:
@@ -123,7 +152,7 @@ class _PlanWriter:
         if key_of(buffer) not in self._slots:
             name = self._slots[key_of(buffer)] = self.direction.scope.claim(buffer.name)
             dtype = self._host.dtype(buffer.dtype)
-            self._host.lines += wrapped(f"{name} = plan.temporary(", [dtype, *map(size_text, buffer.sizes)], ")")
+            self._host.lines += wrapped(f"{name} = plan.{buffer.role}(", [dtype, *map(size_text, buffer.sizes)], ")")
         return self._slots[key_of(buffer)]
 
     def _number(self, node: Node, word: str) -> str:
@@ -253,13 +282,11 @@ class _PlanWriter:
         """A direction's first kernel starts with what it computes."""
         if self._kernels:
             return []
-        program = self.direction.program
-        lines = show(program, is_terse=True) if self.direction.is_backward else self.direction.formula.text.splitlines()
-        return (
-            [f"# {''.join(filter(str.isprintable, line))}".rstrip() for line in lines]
-            if len(lines) <= _LONGEST_HEADING
-            else []
-        )
+        lines = self.direction.formula.text.splitlines()
+        if self.direction.is_backward:
+            lines = show(expand(in_pieces(self.direction.program), FUNCTIONS), is_terse=True)
+        comments = [f"# {''.join(filter(str.isprintable, line))}".rstrip() for line in lines]
+        return comments if len(lines) <= _LONGEST_HEADING else []
 
 
 def _lines_of(group: Sequence[str]) -> list[str]:

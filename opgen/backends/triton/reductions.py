@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from opgen.backends.triton.parameters import neutral
 from opgen.backends.triton.values import Values
 from opgen.ir import shifts
-from opgen.ir.dtypes import Kind
+from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.node import Node
 from opgen.ir.printer import UNARY, Code, literal
 from opgen.schedule.loops import Loop
@@ -66,6 +66,14 @@ class Reductions:
             return [f"{name} = tl.reduce({lanes}, 1, maths.multiply)[:, None]"]
         if node.operation == "sum" or Kind.FLOAT not in node.dtype.kind or shifts.may_drop_nan(node, self.roots):
             return [f"{name} = {form.format(_FUNCTIONS[node.operation], lanes)}"]
+        if (
+            self.by_thread
+            and node.operation == "amax"
+            and node.operands[0].operation == "abs"
+            and node.dtype is FLOAT32
+        ):
+            bits = form.format("max", f"{lanes}.to(tl.int32, bitcast=True)")
+            return [f"{name} = {bits}.to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude"]
         lines, function = [], _FUNCTIONS[node.operation]
         if not lanes.isidentifier():
             lines, lanes = [f"{self._companion(node, 'lanes')} = {lanes}"], self._companion(node, "lanes")

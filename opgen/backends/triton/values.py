@@ -8,7 +8,7 @@ from functools import reduce
 from opgen.backends.triton.parameters import Parameters, Tensor, key_of
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
 from opgen.ir.index import ZERO, Axis, Index, Loaded, Symbol, index, is_nonnegative, spell
-from opgen.ir.node import COMPARISONS, Labels, Node
+from opgen.ir.node import COMPARISONS, Labels, Node, within
 from opgen.ir.printer import AND, ATOM, COMPARISON, OPERATORS, PRODUCT, SUM, Code, Namer, formatted, infix, literal
 
 FLOAT32_LARGEST = 3.4028234663852886e38
@@ -22,6 +22,7 @@ FORMS = {
     },
     **{name: f"maths.{name}({{}}, {{}})" for name in _HELPERS},
     "exact_power": "maths.exact_power({}, {}, {})",
+    "round": "threads.rounded({})",
     "negate": "-{}",
     "opposite": "~{}",
     "where": "tl.where({}, {}, {})",
@@ -148,13 +149,18 @@ class Values:
         return Code(f"maths.converted({code.text}, {self.dtype(dtype)}, BY_BITS)")
 
     def bounds(self, place: Node) -> list[Code]:
-        """The tests that keep an access inside its tensor, less those that are sure to hold."""
-        tests = []
-        for at, size in zip(place.positions, place.detail.sizes, strict=True):
-            code = self.position(at)
-            tests += [] if is_nonnegative(at) else [infix(code, ">=", COMPARISON, Code("0"))]
-            tests += [] if is_nonnegative(size - 1 - at) else [infix(code, "<", COMPARISON, self.position(size))]
-        return tests
+        """The tests that keep an access inside its tensor."""
+        return [
+            test for at, size in zip(place.positions, place.detail.sizes, strict=True) for test in self.limits(at, size)
+        ]
+
+    def limits(self, at: Index, size: Index) -> list[Code]:
+        """Less those that are sure to hold."""
+        if named := isinstance(at.atom, Loaded) and self.namer.codes.get(within([at], [size])):
+            return [named]
+        code = self.position(at)
+        tests = [] if is_nonnegative(at) else [infix(code, ">=", COMPARISON, Code("0"))]
+        return tests if is_nonnegative(size - 1 - at) else [*tests, infix(code, "<", COMPARISON, self.position(size))]
 
     def row_pointer(self, place: Node, inner: frozenset[Axis]) -> list[str]:
         """Names the part of an address that all of a row shares, unless it has a name."""

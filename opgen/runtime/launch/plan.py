@@ -25,6 +25,8 @@ __all__ = ["Kernels", "Program"]
 
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
+Saved = dict[int, torch.Tensor] | None
+
 
 @dataclass(frozen=True)
 class _Step:
@@ -37,8 +39,10 @@ class Plan:
     target: Target
     tiling: Tiling
     frame: Frame
+    saves: bool  # whether the forward keeps values for the backward
     steps: list[_Step] = field(default_factory=list)
     temporaries: list[Slot] = field(default_factory=list)
+    kept: list[Slot] = field(default_factory=list)  # those of the temporaries
     twins: dict[int, int] = field(default_factory=dict)
     fault: Slot | None = None
     _waiting: list[tuple[Callable[[], None], Sequence[Slot], Sequence[Slot]]] = field(default_factory=list)
@@ -61,6 +65,11 @@ class Plan:
             )
         )
         return self.temporaries[-1]
+
+    def saved(self, dtype: torch.dtype, *sizes: int) -> Slot:
+        self.kept.append(slot := self.temporary(dtype, *sizes))
+        slot.is_wanted = self.saves
+        return slot
 
     def share(self, gradient: Slot, twin: Slot) -> None:
         """Equal gradients of like tensors are stored once, as torch shares that of a sum."""
@@ -160,7 +169,7 @@ class Plan:
         constants["BY_BITS"] = self.target.lacks("bfloat16_casts")
         operands, totals = [*reads, *(slot for slot in writes if slot not in reads)], []
         for place, slot in enumerate(operands):
-            slot.is_wanted |= slot in self.temporaries
+            slot.is_wanted |= slot in self.temporaries and slot not in self.kept
             is_static = slot in summed and not kernels.sums[list(writes).index(slot)]
             if slot.is_wanted and (summed.get(slot) or is_static):
                 # Each partial sum has a row of its own, so the order of the whole sum is fixed.
@@ -227,7 +236,7 @@ class Plan:
 class _Runner:
     """A plan, laid out to be quick to run. Its values are the inputs, the outputs, the temporaries and the numbers."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, is_backward: bool) -> None:
         frame, self._fault = plan.frame, plan.fault and plan.fault.index
         rooms = [
             Operand(slot.sizes, slot.strides, slot.stored, frame.device) if slot.is_wanted else None
@@ -237,13 +246,18 @@ class _Runner:
             room and partial(torch.empty_strided, *room[:2], dtype=room.dtype, device=room.device)
             for room in (*frame.rooms, *rooms)
         ]
+        self._kept = [slot.index for slot in plan.kept if plan.saves]
+        for index in self._kept if is_backward else ():
+            self._rooms[index - len(frame.slots) + len(frame.rooms)] = None
         self._before = [*frame.copies.items(), *([(self._fault, torch.Tensor.zero_)] if self._fault else [])]
         self._steps = [(step.run, [slot.index for slot in step.operands]) for step in plan.steps]
         self._outputs = slice(len(frame.slots) - len(frame.rooms), len(frame.slots))
         self._finishers, self._twins = list(frame.finishers.items()), list(plan.twins.items())
 
-    def run(self, inputs: Sequence[Any], numbers: Sequence[Any]) -> list[Any]:
+    def run(self, inputs: Sequence[Any], numbers: Sequence[Any], saved: Any) -> list[Any]:
         values: list[Any] = [*inputs, *[room and room() for room in self._rooms], *numbers]
+        for place, index in enumerate(self._kept):
+            values[index] = saved.setdefault(place, values[index])
         for index, convert in self._before:
             values[index] = convert(values[index])
         for run, indices in self._steps:
@@ -264,11 +278,16 @@ class Program:
     def __init__(self, steps: Callable[..., None]) -> None:
         self._steps = steps
 
-    def forward(self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[Any] = ()) -> Any:
-        if (runner := call.plans.get(self)) is None:
+    def forward(
+        self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[Any] = (), saved: Saved = None
+    ) -> Any:
+        if (runner := call.plans.get(key := self if saved is None else (self,))) is None:
+            assert target.tiling
             frame = forward_frame(call, partial(stored_dtype, target))
-            runner = call.plans[self] = self._planned(target, target.tiling, frame, len(numbers))
-        return unpacked(runner.run(tensors, numbers))
+            runner = call.plans[key] = self._planned(
+                Plan(target, target.tiling, frame, saved is not None), len(numbers), False
+            )
+        return unpacked(runner.run(tensors, numbers, saved))
 
     def backward(
         self,
@@ -278,15 +297,17 @@ class Program:
         incoming: Sequence[Any],
         tensors: Sequence[Any],
         numbers: Sequence[Any] = (),
+        saved: Saved = None,
     ) -> list[Any]:
-        if (runner := call.plans.get(key := (self, needs, describe(incoming)))) is None:
-            frame = backward_frame(call, partial(stored_dtype, target), *key[1:])
-            runner = call.plans[key] = self._planned(target, target.backward_tiling, frame, len(numbers))
-        return runner.run((*incoming, *tensors), numbers)
+        if (runner := call.plans.get(key := (self, bool(saved), needs, describe(incoming)))) is None:
+            assert target.backward_tiling
+            frame = backward_frame(call, partial(stored_dtype, target), *key[2:])
+            runner = call.plans[key] = self._planned(
+                Plan(target, target.backward_tiling, frame, bool(saved)), len(numbers), True
+            )
+        return runner.run((*incoming, *tensors), numbers, saved)
 
-    def _planned(self, target: Target, tiling: Tiling | None, frame: Frame, numbers: int) -> _Runner:
-        assert tiling
-        plan = Plan(target, tiling, frame)
-        self._steps(plan, *frame.slots, *map(Slot, range(-numbers, 0)))
+    def _planned(self, plan: Plan, numbers: int, is_backward: bool) -> _Runner:
+        self._steps(plan, *plan.frame.slots, *map(Slot, range(-numbers, 0)))
         plan.settle()
-        return _Runner(plan)
+        return _Runner(plan, is_backward)

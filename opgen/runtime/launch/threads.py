@@ -1,4 +1,4 @@
-"""What a reduction's kernels call on a chip that keeps a tile in the registers of its threads."""
+"""What kernels call on a chip that keeps a tile in the registers of its threads."""
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
@@ -11,6 +11,14 @@ def exp(x):
     """Three machine instructions, where `tl.exp` takes five. `exp2` flushes subnormals, but squaring keeps them."""
     root = tl.exp2(x * 0.7213475204444817)  # half of log2(e)
     return root * root
+
+
+@triton.jit
+def rounded(x):
+    """To the nearest whole number, and ties to even, as an addition rounds. `tl.floor` runs on a far slower unit."""
+    size = tl.abs(x)
+    whole = (size + 8388608.0) - 8388608.0  # from 2²³ on, a float32 has no fraction
+    return tl.where((size > 0) & (size < 8388608.0), tl.where(x < 0, -1.0 * whole, whole), x)
 
 
 @triton.jit

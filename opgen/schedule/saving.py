@@ -1,0 +1,68 @@
+"""What a forward keeps for its backward: the reductions and rankings that both compute, where that pays.
+
+It does if the backward then needs fewer launches, or one that no longer reads whole rows, as that of a cross entropy.
+A backward that has a reduction of its own reads each row anyway, so it computes the others again for nothing.
+"""
+
+from dataclasses import dataclass
+
+from opgen.ir.index import Axis
+from opgen.ir.node import Buffer, Node, load, walk
+from opgen.ir.printer import noun
+from opgen.ir.program import Check, Program, Store, memory_order, sizes_of, whole
+from opgen.naming import Scope
+from opgen.schedule.launches import Scheduler, replaced
+from opgen.schedule.nests import Nest
+
+
+@dataclass(frozen=True)
+class Saving:
+    buffers: tuple[Buffer, ...]
+    forward: Program  # that also stores them
+    backward: Program  # that loads them
+
+
+def find_saving(forward: Program, backward: Program) -> Saving | None:
+    shared = {node for node in forward.nodes if node.is_reduction or node.operation == "top"}
+    nodes = [
+        node for node in walk(backward.roots, lambda node: () if node in shared else node.operands) if node in shared
+    ]
+    if not nodes:
+        return None
+    scope, stores = Scope(), list[Store]()
+    for node in nodes:
+        axes = memory_order(node.axes, [node])
+        axes = (*(axis for axis in axes if axis != _place(node)), *filter(None, [_place(node)]))
+        buffer = Buffer(scope.claim(noun(node, forward.labels)), node.dtype, sizes_of(axes), "saved")
+        stores.append(Store(whole(buffer, axes), node, axes))
+    saving = Saving(
+        tuple(store.buffer for store in stores),
+        Program((*forward.effects, *stores), forward.labels),
+        _loading(backward, stores),
+    )
+    return saving if _cost(saving.backward) < _cost(backward) and _cost(saving.forward) == _cost(forward) else None
+
+
+def _place(node: Node) -> Axis | None:
+    return node.detail.place if node.operation == "top" else None
+
+
+def _loading(backward: Program, stores: list[Store]) -> Program:
+    """A temporary that would only be a copy of a saved buffer is that buffer."""
+    loads, labels = {store.value: store.place for store in stores}, dict(backward.labels)
+    effects = (replaced(item, loads, labels) if isinstance(item, Store | Check) else item for item in backward.effects)
+    program = Program(tuple(effects), labels)
+    copies = {
+        store.buffer: store.value.detail
+        for store in program.stores
+        if store.buffer.role == "temporary"
+        and store.value in loads.values()
+        and store.value.operands == store.place.operands
+    }
+    return program.rewritten(
+        lambda node: load(copies[node.detail], node.positions) if node.is_load and node.detail in copies else node
+    ).pruned()
+
+
+def _cost(program: Program) -> int:
+    return sum(1 + bool(isinstance(launch, Nest) and launch.binders) for launch in Scheduler(program).launches())
