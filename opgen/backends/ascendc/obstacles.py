@@ -76,7 +76,8 @@ def _check_dtypes(program: Program) -> None:
         if node.operation != "cast" or dtype in (FLOAT32, FLOAT64) or dtype.rule == "held":
             continue
         source = node.operands[0].dtype
-        if dtype in (INT32, INT64) and Kind.FLOAT not in source.kind:
+        is_promotion = dtype in (INT32, INT64) or dtype.rule not in ("fixed", "argument")
+        if is_promotion and Kind.FLOAT not in source.kind | dtype.kind:
             continue
         if dtype.rule == "fixed" and dtype.name not in _STORED:
             raise Obstacle(Phrase("converts to {dtype}", dtype=dtype.name))

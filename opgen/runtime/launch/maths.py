@@ -1,4 +1,8 @@
-"""What Triton lacks, or does otherwise than torch. These branch on dtypes, which are known when a kernel compiles."""
+"""What Triton lacks, or does otherwise than torch. These branch on dtypes, which are known when a kernel compiles.
+
+Huawei's compiler is Triton 3.2. There a `constexpr` dtype has no methods, `and` and `or` take only two operands, and
+what a tensor's dtype tells is a plain Python value, which cannot stand to the left of them or of a `constexpr`.
+"""
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
@@ -12,13 +16,13 @@ def converted(values, dtype: tl.constexpr, BY_BITS: tl.constexpr):
     if dtype == tl.int1:
         values = values != 0
     elif dtype != values.dtype:
-        if dtype.is_fp8():
+        if dtype == tl.float8e4nv or dtype == tl.float8e5:
             values = _to_float8(values.to(tl.float32), dtype)
         elif dtype == tl.bfloat16 and BY_BITS:
             values = _to_bfloat16(values.to(tl.float32))
-        elif dtype == tl.float16 or dtype == tl.bfloat16 or values.dtype.is_fp8():
+        elif (dtype == tl.float16 or dtype == tl.bfloat16) or values.dtype.is_fp8():
             values = values.to(tl.float32)
-        if values.dtype.is_floating() and dtype.is_int() and dtype.primitive_bitwidth < 32:
+        if ((dtype == tl.int8 or dtype == tl.uint8) or dtype == tl.int16) and values.dtype.is_floating():
             values = values.to(tl.int32)  # so that a value out of range wraps
         values = values.to(dtype)
     return values
@@ -81,7 +85,7 @@ def exact_divide(left, right):
 
 @triton.jit
 def _alike(left, right):
-    if left.dtype.is_floating() or right.dtype.is_floating():
+    if left.dtype.is_floating() | right.dtype.is_floating():
         left, right = left.to(tl.float32), right.to(tl.float32)
     else:
         if left.dtype != right.dtype:
@@ -99,7 +103,8 @@ def shift_left(values, count):
 @triton.jit
 def shift_right(values, count):
     """Past its width, only the sign is left."""
-    LAST: tl.constexpr = values.dtype.primitive_bitwidth - 1
+    WIDTH: tl.constexpr = values.dtype.primitive_bitwidth
+    LAST: tl.constexpr = WIDTH - 1
     fits = (count >= 0) & (count <= LAST)
     return values >> tl.where(fits, count, LAST).to(values.dtype) >> (fits == 0).to(values.dtype)
 
@@ -107,7 +112,7 @@ def shift_right(values, count):
 @triton.jit
 def exact_power(approximate, base, exponent):
     """`approximate` is right for floating operands. An integer to a negative power is 0, unless it is 1 or -1."""
-    if not (base.dtype.is_floating() or exponent.dtype.is_floating()):
+    if base.dtype.is_int() & exponent.dtype.is_int():
         factor, bits = tl.broadcast(base.to(tl.int64), exponent.to(tl.int64))
         product = tl.where((bits < 0) & (factor != 1) & (factor != -1), 0, 1).to(tl.int64)
         for _ in range(64):

@@ -29,7 +29,8 @@ def keys_of(values, LARGEST: tl.constexpr):
 
 @triton.jit
 def _best(keys, is_free):
-    LOWEST: tl.constexpr = -(1 << (keys.dtype.primitive_bitwidth - 1))
+    WIDTH: tl.constexpr = keys.dtype.primitive_bitwidth
+    LOWEST: tl.constexpr = -(1 << (WIDTH - 1))
     return tl.max(tl.where(is_free, keys, tl.full([], LOWEST, keys.dtype)), axis=1)[:, None]
 
 
