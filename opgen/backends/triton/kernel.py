@@ -364,9 +364,7 @@ class KernelWriter:
             lines += self._guard(store.place)
             lines += values.row_pointer(store.place, self.inner) if not (values.moving or present) else []
             address, tests = values.address(store.place, self.inner), values.bounds(store.place)
-            address += "".join(
-                f" + 0 * {values.position(index(axis)).text}" for axis in self._tiled_axes(axes - store.place.axes)
-            )
+            address += "".join(f" + 0 * {values.position(index(axis)).text}" for axis in self._lacking(store))
         if self.is_looped and self.is_exact:
             tests += [
                 Code(f"{values.axes[self.row]} >= first_row", COMPARISON),
@@ -376,10 +374,12 @@ class KernelWriter:
         written = _under(present, [f"tl.store({address}, {value}{_masked(tests)}{_EVICT_FIRST * self._is_last_pass})"])
         return [*lines, "el" + written[0], *written[1:]] if store in self.sums else [*lines, *written]
 
-    def _tiled_axes(self, axes: frozenset[Axis]) -> list[Axis]:
-        """Those that an address has to be spread along, to have the shape of its mask."""
-        is_spread = not self.nest.outer and not set(self.nest.lanes) <= axes  # a single row, and it has columns
-        return [axis for axis in (*[self.row] * (not is_spread), *self.nest.lanes) if axis in axes]
+    def _lacking(self, store: Store) -> list[Axis]:
+        """The axes that an address has to be spread along, to have the shape of its mask."""
+        rows = [self.row] if self.nest.outer or not store.place.axes & self.inner else []
+        return [
+            axis for axis in (*rows, *filter(store.axes.__contains__, self.nest.lanes)) if axis not in store.place.axes
+        ]
 
     def _stored(self, store: Store) -> str:
         """A store itself rounds to the floating dtypes that a spec may list, and converts between integers."""
