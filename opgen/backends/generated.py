@@ -68,7 +68,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         name,
         (module_source(operator, name, module),),
         has_backward=operator.recipe.has_backward,
-        rounds_once=formula_of(operator).rounds_once,
+        rounds_once=True,
         bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
         features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
         tilings=tilings,
@@ -97,4 +97,4 @@ def lower_torch(operator: Operator, platform: Platform) -> Kernel:
     if recipe.has_backward:
         bindings[Phrase("Backward")] = Phrase("the derived gradient, as torch operators")
     source = module_source(operator, name, Module("composed from torch operators.", bodies))
-    return Kernel(name, (source,), recipe.has_backward, formula.rounds_once, bindings, features=recipe.gaps)
+    return Kernel(name, (source,), recipe.has_backward, rounds_once=True, bindings=bindings, features=recipe.gaps)

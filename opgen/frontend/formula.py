@@ -13,7 +13,7 @@ from opgen.frontend.trace import Assumptions, Restart, Trace
 from opgen.frontend.value import FormulaError, Strength, Value
 from opgen.frontend.variant import Run, Variant, tracing
 from opgen.frontend.views import refreshed, whole_rows
-from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, Kind, fixed
+from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Kind, fixed
 from opgen.ir.index import Index, Symbol
 from opgen.ir.node import parameter, position
 from opgen.naming import DTYPES, check_argument_name
@@ -85,19 +85,6 @@ class Formula:
         casts = (node for variant in self.variants for node in variant.forward.nodes if node.operation == "cast")
         inside = {node.dtype.name for node in casts if node.dtype.rule == "fixed" and not node.is_host}
         return sorted(inside.union(self.named_dtypes))
-
-    @cached_property
-    def rounds_once(self) -> bool:
-        """Whether no cast narrows a value on its way to a result."""
-        casts = (node for variant in self.variants for node in variant.forward.nodes if node.operation == "cast")
-        used = {operand for variant in self.variants for node in variant.forward.nodes for operand in node.operands}
-        return not any(
-            Kind.FLOAT in node.dtype.kind
-            and node.dtype not in (FLOAT32, FLOAT64)
-            and node.dtype.rule != "held"
-            and node in used
-            for node in casts
-        )
 
     def solved(self, variant: Variant) -> dict[str, tuple[str, int, Index, Index]]:
         return solve(

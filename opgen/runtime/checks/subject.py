@@ -20,6 +20,7 @@ from ..target import Unfused, Unsupported
 from .cases import Case, InputsSpec, tensors_in
 from .compare import Judge, check_identical, ensure
 from .expected import Expected, Oracle, copied, outcome
+from .holding import is_formula
 from .observing import work_of
 from .rounding import Arithmetic
 from .rules import check_alias, check_draws, check_layout
@@ -59,7 +60,8 @@ class Subject:
 
     def takes(self, case: Case) -> bool:
         named = [getattr(torch, tensor["dtype"]) for tensor in case.tensors.values()]
-        floating = [dtype for dtype in named if dtype.is_floating_point]
+        fixed = getattr(self.operator.recipe, "fixed_dtypes", ())
+        floating = [dtype for dtype in named if dtype.is_floating_point and dtype not in fixed]
         return all(dtype in self.backend.TARGET.dtypes for dtype in (case.dtype, *floating))
 
     @cached_property
@@ -101,15 +103,14 @@ class Subject:
         peers = [operator.reference] * self.is_as_written + [operator.composed] * (
             self.is_override and self.is_delegate
         )
-        return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers)
+        return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers, is_formula(operator))
 
     @cached_property
     def native(self) -> Oracle:
         """An override must mean what the operator that it replaces means, whatever its own reference says."""
         arithmetic = replace(self.oracle.arithmetic, rounds_once=False)
-        return replace(
-            self.oracle, function=self.operator.composed, arithmetic=arithmetic, peers=[self.operator.composed]
-        )
+        composed = self.operator.composed
+        return replace(self.oracle, function=composed, arithmetic=arithmetic, peers=[composed], is_formula=False)
 
     def direct(self, *arguments: Any) -> Any:
         """The package's own function."""
