@@ -12,6 +12,8 @@ from conftest import REPOSITORY
 from markdown_it import MarkdownIt
 
 from opgen.cli import app
+from opgen.frontend import library
+from opgen.frontend.prelude import PRELUDE
 from opgen.spec.base import keys, model_at
 from opgen.spec.model import Spec
 from opgen.spec.profile import Profile
@@ -98,6 +100,8 @@ def all_keys(model):
     [
         ("docs/specs.md", all_keys(Spec)),
         ("docs/platforms.md", all_keys(Profile) | {path.stem for path in REPOSITORY.glob("specs/platforms/*")}),
+        ("docs/formulas.md", {*library.FUNCTIONS, *library.METHODS, *re.findall(r"def ([a-z]\w*)", PRELUDE)}),
+        ("docs/formulas.md", {path.stem for path in REPOSITORY.glob("specs/library/*.yaml")}),
         ("docs/workspaces.md", {*keys(Settings), *COMMANDS}),
     ],
 )
@@ -105,3 +109,23 @@ def test_a_reference_leaves_nothing_out(page, words):
     named = {word for token in tokens(page, "code_inline") for word in re.findall(r"[\w-]+", token.content)}
 
     assert words - named == set()
+
+
+@pytest.mark.parametrize(
+    ("page", "name"),
+    [("README.md", "rope_cached"), ("README.zh.md", "rope_cached"), ("docs/architecture.md", "normalise")],
+)
+def test_what_is_quoted_of_a_kernel_is_what_opgen_prints(project, opgen, page, name):
+    """`...` stands for the rest of an expression."""
+    fences = tokens(page, "fence")
+    if spec := next((fence.content for fence in fences if fence.info.startswith("yaml")), None):
+        project.write(f"specs/{name}.yaml", spec)
+        opgen("generate")
+    else:
+        opgen(*shlex.split(next(fence for fence in fences if fence.info == "sh").content.splitlines()[0])[1:])
+    printed = project.read(f"generated/ops/{name}/kernel/triton_level.py") + opgen("explain", name, "-p", "mlu", "--ir")
+
+    quoted = [fence.content for fence in fences if fence.info == "python" or fence.content.startswith("for ")]
+    assert quoted
+    for line in "".join(quoted).splitlines():
+        assert re.search(f" {re.escape(line.strip()).replace(re.escape('...'), '.+')}$", printed, re.MULTILINE), line
