@@ -189,6 +189,7 @@ INSTEAD = {
     **dict.fromkeys(words("masked_select nonzero unique"), "only the data knows its size; use `where(mask, ...)`"),
     **dict.fromkeys(words("dropout rand rand_like randn randn_like"), "pass the random values in as a tensor"),
     **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
+    "scaled_dot_product_attention": "write attention as a `custom` kernel, or start from the catalogue's `sdpa`",
     "double": "kernels hold floating values in float32, so write `.float()`",
     "repeat": "write `cat([x, x], dim)`, `expand` or `repeat_interleave`",
     "roll": "write `cat([x[..., -1:], x[..., :-1]], -1)`",

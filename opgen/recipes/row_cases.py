@@ -8,6 +8,7 @@ from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, Kind
 from opgen.ir.index import ONE, Axis
+from opgen.ir.node import Node, walk
 from opgen.recipes.formula_cases import LONG_ROW, FormulaCases
 from opgen.spec.cases import CaseGroup
 
@@ -105,6 +106,12 @@ class RowCases(FormulaCases):
         if any(result.arguments == {name} for result in self.variant.results):
             return []
         shapes = [self._shape(name, "last")]
-        if self.pieces[name] == 1:
+        reduced = (_read_along(node) for node in self.variant.forward.nodes if node.bound)
+        if self.pieces[name] == 1 and {name} not in reduced:  # a custom kernel need not reduce a narrower tensor
             shapes += [["leading", "1"], []]
         return [{"shape": shape} for shape in shapes]
+
+
+def _read_along(reduction: Node) -> set[str]:
+    reached = walk(reduction.operands, lambda node: node.operands if reduction.bound in node.axes else ())
+    return {node.detail.name for node in reached if node.is_load and reduction.bound in node.axes}

@@ -14,6 +14,8 @@ import triton.language as tl
 def converted(values, dtype: tl.constexpr, BY_BITS: tl.constexpr):
     """As torch casts. With BY_BITS, for a chip that gets it wrong, a bfloat16 is rounded with integers."""
     if dtype == tl.int1:
+        if values.dtype.is_fp8():
+            values = values.to(tl.float32)
         values = values != 0
     elif dtype != values.dtype:
         if dtype == tl.float8e4nv or dtype == tl.float8e5:
