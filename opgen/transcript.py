@@ -13,8 +13,8 @@ from enum import IntEnum
 from opgen.naming import Scope, words
 
 _FUNCTIONAL = words("""
-    elu embedding gelu hardsigmoid hardswish hardtanh layer_norm leaky_relu logsigmoid mish normalize one_hot pad relu6
-    rms_norm silu softplus
+    cross_entropy elu embedding gelu glu hardsigmoid hardswish hardtanh layer_norm leaky_relu logsigmoid mish normalize
+    one_hot pad relu6 rms_norm silu softplus softsign
 """)
 _SHORT_REDUCTIONS = words("sum mean amax amin")
 _FACTORIES = words("arange empty full ones zeros")
@@ -27,8 +27,8 @@ _DTYPES = words("""
 _CASTS = words("bfloat16 byte char float half int long short to type type_as")
 _NEW_TENSORS = words("argmax argmin argsort full_like ones_like zeros_like") | _FACTORIES | _CASTS
 _KEEP_CONDITIONS = words("""
-    cat chunk clone contiguous expand expand_as flatten flip gather permute reshape split squeeze stack transpose
-    unflatten unsqueeze view
+    cat chunk clone contiguous expand expand_as flatten flip gather permute repeat repeat_interleave reshape split
+    squeeze stack transpose tril triu unflatten unsqueeze view
 """)
 _ARITHMETIC = {
     ast.Add: "add",
@@ -65,14 +65,16 @@ class Transcript:
     helpers: set[str] = field(default_factory=set)  # of `HELPERS`, which the template defines
 
 
-def transcribe(text: str, names: Mapping[str, str], tensors: Sequence[str], sizes: Mapping[str, str]) -> Transcript:
+def transcribe(
+    text: str, names: Mapping[str, str], tensors: Sequence[str], sizes: Mapping[str, str], has_results: bool
+) -> Transcript:
     """`names` respells the arguments, and `sizes` has the source of each declared size. The text must be a formula."""
     writer = _Writer(names, tensors)
     tree = ast.parse(text.lstrip())
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     writer.scope = Scope({"torch", "math", *HELPERS, *names.values(), *used})
     body = [*ast.parse("\n".join(f"{name} = {sizes[name]}" for name in sizes if name in used)).body, *tree.body]
-    statements = writer.block(body, is_last=True)
+    statements = writer.block(body, is_last=has_results)
     writer.transcript.lines = ast.unparse(ast.fix_missing_locations(ast.Module(statements, []))).splitlines()
     return writer.transcript
 
@@ -118,6 +120,8 @@ class _Writer:
                 term = self._term(value)
                 items = list(map(self._term, value.elts)) if isinstance(value, ast.Tuple) else []
                 return ast.Assign([self._target(target, term, items) for target in targets], term.code)
+            case ast.AnnAssign(target=target, value=ast.expr() as value):
+                return self._statement(ast.Assign([target], value), is_last)
             case ast.AugAssign(target=target, op=symbol, value=value):
                 old, new = self._term(target), self._term(value)
                 if isinstance(target, ast.Name) and old.sort is not Sort.TENSOR:
@@ -130,7 +134,7 @@ class _Writer:
                 printed.name, printed.returns = self._spelling(name), None
                 self.functions[name] = statement, printed
                 return printed
-            case ast.Expr(value=value) if not is_last or _only_writes(value):
+            case ast.Expr(value=value) if not is_last:
                 return ast.Expr(self._term(value).code)
             case ast.Return(value=ast.expr() as value) | ast.Expr(value=value):
                 return ast.Return(self._result(value))
@@ -345,11 +349,6 @@ class _Writer:
 
 def _is_code(item: object) -> bool:
     return isinstance(item, ast.expr)
-
-
-def _only_writes(value: ast.expr) -> bool:
-    """A formula that ends in `x.copy_(y)` has no result."""
-    return isinstance(value, ast.Call) and isinstance(value.func, ast.Attribute) and value.func.attr.endswith("_")
 
 
 def _mixes_bounds(parts: Sequence[_Term]) -> bool:

@@ -68,11 +68,11 @@ class HostWriter:
         if dtype.rule in ("fixed", "argument"):
             return f"torch.{dtype.name}" if dtype.rule == "fixed" else f"{self._names[dtype.name]}.dtype"
         operands = [self._rules[operand] for operand in dtype.operands]
-        operands += map(self._rank, dtype.ranks if set(dtype.ranks) != {True} else ())
+        operands += map(self.rank, dtype.ranks if set(dtype.ranks) != {True} else ())
         operands += [self._wide] if dtype.rule == "held" and self._wide else []
         return f"dtypes.{dtype.rule}({', '.join(operands)})"
 
-    def _rank(self, rank: Rank) -> str:
+    def rank(self, rank: Rank) -> str:
         if isinstance(rank, bool):
             return str(int(rank))
         terms = [

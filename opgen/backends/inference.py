@@ -44,6 +44,10 @@ class _Inference:
         trace, tensors = self.trace, self.variant.tensors
         for name, value in tensors.items():
             yield from self._expectation(name, value)
+        for (rank, least), subject in trace.ranks.items():
+            if not any(other == rank and more > least for other, more in trace.ranks):
+                message = dumps(f"`{subject}` needs a rank of at least {least}")
+                yield f"call.require({self.host.rank(rank)} >= {least}, {message})"
         for name in self.variant.size_parameters:
             yield from (
                 f"size.{name} = {self.names[name]}",
@@ -61,7 +65,8 @@ class _Inference:
             divisor = size_text(factor) if factor.constant else f"max({size_text(factor)}, 1)"
             yield f"size.{name} = {found}" + f" // {divisor}" * (factor.constant != 1)
             if rest.constant != 0:
-                yield f"call.require(size.{name} >= 0, {dumps(f'`{tensor}` must be {self.formula.declared[tensor].text}')})"
+                message = dumps(f"`{tensor}` must be {self.formula.declared[tensor].text}")
+                yield f"call.require(size.{name} >= 0, {message})"
         measures = {name: item for name, item in trace.measures.items() if name not in trace.assumptions.bound}
         late = {
             name for name, item in measures.items() if item.whole or any(place is None for _, place in item.sources)

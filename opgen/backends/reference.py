@@ -41,7 +41,8 @@ def source(operator: Operator) -> Source:
     context: dict[str, object] = {"roles": role_values(operator)}
     if formula:
         names = signature_of(operator).names
-        context = {"transcript": transcribe(formula.text, names, formula.tensors, _sizes(formula, names))}
+        sizes, has_results = _sizes(formula, names), formula.result_count > 0
+        context = {"transcript": transcribe(formula.text, names, formula.tensors, sizes, has_results)}
     return Source("reference.py", f"torch/{recipe.name}_reference.py.jinja", context)
 
 

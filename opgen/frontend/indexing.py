@@ -8,8 +8,18 @@ from math import prod
 from opgen.frontend import shapes
 from opgen.frontend.numbers import as_index, as_size, lift, place_of, tensor
 from opgen.frontend.trace import IndexUse, advice, current
-from opgen.frontend.value import UNIT, Dimension, FormulaError, Selection, Storage, Strength, Value, View, axes_of
-from opgen.frontend.views import aligned, common_dimensions, distinct, rearranged, spread, total, viewed, whole_rows
+from opgen.frontend.value import UNIT, Dimension, FormulaError, Selection, Strength, Value, View, axes_of
+from opgen.frontend.views import (
+    aligned,
+    common_dimensions,
+    copied,
+    distinct,
+    rearranged,
+    spread,
+    total,
+    viewed,
+    whole_rows,
+)
 from opgen.ir.dtypes import BOOL, FLOAT32, INT64, Kind
 from opgen.ir.index import ONE, Axis, Index, Loaded, fresh_axis, index
 from opgen.ir.node import FALSE, TRUE, Buffer, Node, cast, equal, load, position, where, within
@@ -34,6 +44,7 @@ def subscript(value: Value, key: object) -> Value:
     current().deepen(value, used)
     if used > len(value.dimensions):
         raise FormulaError(f"there are {used} indices for {len(value.dimensions)} dimensions")
+    current().require_rank(value, used)
     items[cut : cut + 1] = [slice(None)] * (len(value.dimensions) - used)
     place, picks = 0, dict[int, Value]()
     for item in items:
@@ -74,9 +85,13 @@ def _masked(value: Value, items: Sequence[object], mask: Value) -> Value:
     trace, mask = current(), whole_rows(tensor(mask))
     if bool(value.hidden) != bool(mask.hidden) or (not value.hidden and len(mask.dimensions) > len(value.dimensions)):
         raise FormulaError("a mask covers a tensor's first dimensions, so declare both under `tensors`")
-    padding = [] if value.hidden else [UNIT] * (len(value.dimensions) - len(mask.dimensions))
-    dimensions, (value, wide), _ = aligned([whole_rows(value), rearranged(mask, [*mask.dimensions, *padding])])
-    trace.pin(*mask.dimensions, *(value.base or value).dimensions)
+    # An undeclared mask that has nothing to do with the tensor is taken to have its rank.
+    is_related = mask.leading <= trace.declared.keys() or mask.leading & value.leading
+    padding = [UNIT] * (len(value.explicit) - len(mask.explicit)) if is_related else []
+    sides = [whole_rows(value), rearranged(mask, [*mask.dimensions, *padding])]
+    dimensions, (value, wide), _ = aligned(sides)
+    for side in sides:
+        trace.match(side.dimensions, dimensions)
     selection = Selection(cast(wide.node, BOOL), frozenset(axes_of(dimensions[: len(dimensions) - len(padding)])))
     same = View(dimensions, {}, {axis: index(axis) for axis in value.axes})
     return replace(viewed(value, same, lambda gradient: where(selection.condition, gradient, 0)), selection=selection)
@@ -129,8 +144,18 @@ def gathered(value: Value, view: View, mask: Node = TRUE, form: str = "", averag
 
 def fresh(value: Value) -> Value:
     """What indexing by data reads is a copy."""
-    is_view = all(view.inverse is not None for view in value.views) and not value.selection
-    return value if is_view else replace(value, storage=Storage(), base=None, views=())
+    if all(view.inverse is not None for view in value.views) and not value.selection:
+        return value
+    is_single = not value.selection and not any(at.axes for at in value.views[-1].positions.values())
+    return copied(value, may_alias=is_single)  # torch takes one index for a number
+
+
+def cut_to(value: Value, picks: Value, but: int = 0) -> Value:
+    """`gather` and `scatter` leave out what lies past the index's own sizes. `but` counts from the end."""
+    for place in range(-min(len(value.explicit), len(picks.explicit)), 0):
+        if place != but and not (own := picks.dimensions[place]).sources and own.size != value.dimensions[place].size:
+            value = shapes.narrow(value, place, 0, own)
+    return value
 
 
 def along(input: object, dim: object, picks: object, form: str = "", is_written: bool = False) -> Value:
@@ -141,13 +166,12 @@ def along(input: object, dim: object, picks: object, form: str = "", is_written:
     trace.deepen(value, len(chosen.explicit))
     if (bool(value.hidden), len(value.explicit)) != (bool(chosen.hidden), len(chosen.explicit)):
         raise FormulaError("the index needs as many dimensions as the tensor")
-    old = value.dimensions[place]
+    value = cut_to(value, chosen, but=place)
+    trace.pin(old := value.dimensions[place])
     beside = [replace(item, dimensions=shapes.without(item.dimensions, place)) for item in (value, chosen)]
     dimensions = list(common_dimensions(beside))
-    for own, common in zip(beside[1].dimensions, dimensions, strict=True):
-        if not own.axis and common.axis:  # torch would take the first of them
-            trace.require(own.size, common.size, is_equality=True, verdict="assume")
-    trace.pin(*([old] if form else [*value.dimensions, *chosen.dimensions]))
+    for side in beside:
+        trace.match(side.dimensions, dimensions)
     dimensions[place] = distinct([chosen.dimensions[place]], (item.axis for item in dimensions))[0]
     chosen = spread(chosen, tuple(dimensions))
     at = index(Loaded(chosen.node)) if form else checked_position(chosen, old.size, False, is_written)
@@ -171,10 +195,8 @@ def index_select(input: object, dim: object, index: object) -> Value:
     return fresh(picked_along(input, dim, picks if len(picks.dimensions) == 1 else shapes.flatten(picks)))
 
 
-def embedding(
-    input: object, weight: object, padding_idx: object = None, *, scale_grad_by_freq: object = False
-) -> Value:
-    """`padding_idx` is aten's: a negative one means none."""
+def embedding(input: object, weight: object, padding_idx: object, scale_grad_by_freq: object) -> Value:
+    """As aten's, in which a negative `padding_idx` means none."""
     table, rows = tensor(weight), picked_along(weight, 0, input)
     view = rows.views[-1]
     at = next(iter(view.positions.values()), index(0))

@@ -7,6 +7,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
@@ -18,7 +19,6 @@ from opgen.frontend.prelude import PRELUDE
 from opgen.frontend.source import DEEPEST_NESTING, TOO_DEEP, Text
 from opgen.frontend.trace import advice, current
 from opgen.frontend.value import Dimension, FormulaError, Strength, Value
-from opgen.frontend.views import refreshed
 from opgen.ir.dtypes import fixed
 from opgen.naming import DTYPES
 
@@ -41,9 +41,10 @@ _DTYPE_WORDS = {
     "bool": "bool",
 }
 _CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
-_MODULES = ("torch", "F", "math")
+_MODULES = ("torch", "nn", "F", "math")
 _MATH = ("ceil", "cos", "erf", "exp", "floor", "log", "log1p", "log2", "log10", "pow", "sin", "sqrt", "tanh")
 _ADVICE: dict[type[ast.AST], str] = {
+    ast.Assert: "a formula asserts nothing; declare its tensors under `tensors`, and each call is checked",
     ast.BinOp: library.INSTEAD["matmul"],
     ast.For: "a formula has no loops; write the steps out, or reduce over a dimension",
     ast.While: "a formula has no loops; write the steps out, or reduce over a dimension",
@@ -63,7 +64,11 @@ class _Module:
 class _Local:
     definition: ast.FunctionDef
     names: Names
-    is_users: bool
+    signature: inspect.Signature | None = None  # of a user's, whose defaults are those at its `def`
+
+    @property
+    def is_users(self) -> bool:
+        return self.signature is not None
 
 
 @dataclass
@@ -74,7 +79,7 @@ class _Return(Exception):
 @cache
 def _prelude() -> dict[str, _Local]:
     definitions = [item for item in ast.parse(PRELUDE).body if isinstance(item, ast.FunctionDef)]
-    return {item.name: _Local(item, {}, is_users=False) for item in definitions}
+    return {item.name: _Local(item, {}) for item in definitions}
 
 
 @cache
@@ -135,14 +140,19 @@ class Interpreter:
                 value = self._evaluate(source)
                 for target in targets:
                     self._assign(target, value)
+            case ast.AnnAssign(target=target, value=ast.expr() as source):
+                self._assign(target, self._evaluate(source))
             case ast.AugAssign(target=target, op=symbol, value=source):
                 self._update(target, symbol, source)
             case ast.If(test=test, body=body, orelse=otherwise):
                 self._block(body if self._truth(test) else otherwise, is_last)
             case ast.FunctionDef(name=name, decorator_list=[], args=ast.arguments(kwarg=None, posonlyargs=[])):
-                self.names[name] = _Local(statement, self.names, is_users=True)
+                self.names[name] = _Local(statement, self.names, self._parameters(statement.args, False))
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr=name)) as call) if name.endswith("_"):
-                self._evaluate(call)
+                value = self._evaluate(call)
+                if is_last and not (isinstance(value, Value) and value.storage.argument):
+                    self.last = call
+                    raise _Return(value)
             case ast.Return(value=None):
                 raise _Return(())
             case ast.Return(value=ast.expr() as source) | ast.Expr(value=source) if is_last or isinstance(
@@ -179,13 +189,13 @@ class Interpreter:
 
     def _update(self, target: ast.expr, symbol: ast.operator, source: ast.expr) -> None:
         old, other = self._evaluate(target), self._evaluate(source)
-        new = self._operator(symbol, _fresh(old), other)
+        new = self._operator(symbol, old, other)
         if isinstance(target, ast.Name) and not (isinstance(old, Value) and old.strength is Strength.TENSOR):
             self._assign(target, new)
         elif isinstance(target, ast.Subscript):
             writes.update(indexing.subscript(tensor(self._evaluate(target.value)), self._evaluate(target.slice)), new)
         else:
-            writes.update(tensor(_fresh(old)), new)
+            writes.update(tensor(old), new)
 
     def _truth(self, test: ast.expr) -> bool:
         value = self._evaluate(test)
@@ -201,7 +211,7 @@ class Interpreter:
             case ast.Constant(value=value) if not isinstance(value, complex | bytes):
                 return value
             case ast.Name(id=name):
-                return _fresh(self._name(name))
+                return _sized(self._name(name))
             case ast.Tuple(elts=items) | ast.List(elts=items):
                 return tuple(self._items(items))
             case ast.Slice():
@@ -214,8 +224,7 @@ class Interpreter:
                     return pointwise.inverted(value)
                 return operate("negate", value) if isinstance(symbol, ast.USub) else number_or_tensor(value)
             case ast.BinOp(left=left, op=symbol, right=right) if not isinstance(symbol, ast.MatMult):
-                first, second = self._evaluate(left), self._evaluate(right)
-                return self._operator(symbol, _fresh(first), second)
+                return self._operator(symbol, self._evaluate(left), self._evaluate(right))
             case ast.BoolOp(op=symbol, values=[*earlier, last]):
                 ending = (item for item in earlier if self._truth(item) == isinstance(symbol, ast.Or))
                 return self._evaluate(next(ending, last))
@@ -292,7 +301,6 @@ class Interpreter:
             str(item.arg): self._dtype(item.value) if item.arg == "dtype" else self._evaluate(item.value)
             for item in call.keywords
         }
-        positional = list(map(_fresh, positional))
         if name.endswith("_") and name not in library.METHODS and function is not self.names.get(name):
             return writes.update(tensor(positional[0]), self._invoke(function, name, positional, named))
         return self._invoke(function, name, positional, named)
@@ -327,18 +335,22 @@ class Interpreter:
                     known = {key: _on_numbers(key, known[key]) for key in _MATH} if owner.name == "math" else known
                 else:
                     owners, known = [tensor(owner)], {**_without(functions, library.NO_METHODS), **library.METHODS}
-                    known |= {name: known[name[:-1]]} if name[:-1] in known and name.endswith("_") else {}
-                    known |= library.METHODS
+                    known |= {f"{item}_": known[item] for item in library.IN_PLACE}
             case _:
                 raise FormulaError("only a function's name can be called")
         if name not in known:
             kind = "method" if owners else "function"
             instead = library.INSTEAD.get(name) or (name in library.METHODS and f"write it as `x.{name}(...)`")
+            if not (instead or get_close_matches(name.lower(), known)):
+                raise FormulaError(f"unknown {kind} `{name}`; write it with those in opgen's docs/formulas.md")
             raise FormulaError(f"a formula has no `{name}`: {instead}" if instead else unknown(kind, name, known))
         return known[name], name, owners
 
     def _invoke(self, function: Any, name: str, positional: Sequence[object], named: Mapping[str, object]) -> object:
-        signature = self._parameters(function) if isinstance(function, _Local) else _signature(function)
+        if isinstance(function, _Local):
+            signature = function.signature or self._parameters(function.definition.args, True)
+        else:
+            signature = _signature(function)
         try:
             bound = signature.bind(*positional, **named)
         except TypeError:
@@ -356,8 +368,8 @@ class Interpreter:
             self.names, self._in_prelude = outer, was_in_prelude
         return None
 
-    def _parameters(self, function: _Local) -> inspect.Signature:
-        given, kinds = function.definition.args, inspect.Parameter
+    def _parameters(self, given: ast.arguments, in_prelude: bool) -> inspect.Signature:
+        kinds = inspect.Parameter
         defaults = [*[None] * (len(given.args) - len(given.defaults)), *given.defaults]
         listed = [
             *((item, kinds.POSITIONAL_OR_KEYWORD, default) for item, default in zip(given.args, defaults, strict=True)),
@@ -367,7 +379,7 @@ class Interpreter:
                 for item, default in zip(given.kwonlyargs, given.kw_defaults, strict=True)
             ),
         ]
-        was_in_prelude, self._in_prelude = self._in_prelude, not function.is_users
+        was_in_prelude, self._in_prelude = self._in_prelude, in_prelude
         try:
             return inspect.Signature(
                 [
@@ -395,10 +407,9 @@ def number_or_tensor(value: object) -> object:
     return value if isinstance(value, int | float) else lift(value)
 
 
-def _fresh(item: object) -> object:
-    if isinstance(item, Dimension):
-        return number(lift(item).node)
-    return refreshed(item) if isinstance(item, Value) else item
+def _sized(item: object) -> object:
+    """An item of a shape is a number once it stands alone."""
+    return number(lift(item).node) if isinstance(item, Dimension) else item
 
 
 def _unpacked(value: object, targets: Sequence[ast.expr]) -> Sequence[object]:
@@ -428,15 +439,16 @@ def _item(owner: object, key: object) -> object:
             raise FormulaError(f"count from the end, as in -1; or {advice(min(owner[0].value.leading))}")
         farthest = -min(bound for bound in (0, *bounds) if isinstance(bound, int))
         current().deepen(owner[0].value, len(owner[0].value.explicit) + farthest - len(owner) + 1)
+        current().require_rank(owner[0].value, 0 if isinstance(key, slice) else farthest)
     try:
-        return _fresh(owner[key])  # type: ignore[call-overload]
+        return _sized(owner[key])  # type: ignore[call-overload]
     except (IndexError, TypeError, ValueError):
         raise FormulaError(f"there is no item {key} among {len(owner)}") from None
 
 
 def _attribute(owner: object, name: str) -> object:
     match owner:
-        case _Module("torch") if name in ("nn", "functional"):
+        case _Module("torch" | "nn") if name in ("nn", "functional"):
             return owner
         case _Module("torch") if name in DTYPES or name in _DTYPE_WORDS:
             return fixed(_DTYPE_WORDS.get(name, name))

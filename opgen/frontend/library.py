@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from opgen.frontend import indexing, pointwise, reductions, shapes, writes
-from opgen.frontend.numbers import lift, number, place_of, tensor
+from opgen.frontend.numbers import lift, number, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.value import FormulaError, Operand, Strength, Value
 from opgen.frontend.views import copied
@@ -82,6 +82,10 @@ def _limits(dtype: object) -> Limits:
     return Limits(dtype)
 
 
+def _refuse(message: str) -> None:
+    raise FormulaError(message)
+
+
 def _length(sized: object) -> object:
     if isinstance(sized, tuple) and not any(isinstance(item, shapes.Leading) for item in sized):
         return len(sized)
@@ -89,8 +93,7 @@ def _length(sized: object) -> object:
 
 
 _UNARY = words("""
-    abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign silu sin softplus sqrt tanh
-    trunc
+    abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign silu sin sqrt tanh trunc
 """)
 _BINARY = {
     **{name: name for name in ("maximum", "minimum", "remainder", "floor_divide")},
@@ -111,12 +114,12 @@ FUNCTIONS: dict[str, Function] = {
     **{f"arg{name}": partial(reductions.place_of_extreme, f"a{name}") for name in ("max", "min")},
     **{name: getattr(pointwise, name) for name in words("clamp detach gelu")},
     **{name: getattr(reductions, name) for name in words("cumsum mean prod sort topk")},
-    **{name: getattr(indexing, name) for name in words("embedding gather index_select")},
+    **{name: getattr(indexing, name) for name in words("gather index_select")},
     **{
         name: getattr(shapes, name)
         for name in words("""
-            arange cat chunk flip full full_like narrow numel pad permute split squeeze stack transpose unbind unflatten
-            unsqueeze
+            arange cat chunk flip full full_like narrow numel pad permute repeat_interleave split squeeze stack
+            transpose unbind unflatten unsqueeze
         """)
     },
     "all": partial(reductions.truth, "amin"),
@@ -151,8 +154,9 @@ METHODS: dict[str, Function] = {
     "contiguous": lambda input: copied(tensor(input), may_alias=True),
     "dim": shapes.rank,
     "expand": shapes.expand,
+    "repeat": shapes.repeat,
     "size": shapes.size,
-    "to": pointwise.to,
+    "to": pointwise.to_device,
     "type": pointwise.to,
     "view": shapes.view,
     "where": lambda input, condition, other: pointwise.where(condition, input, other),
@@ -160,8 +164,16 @@ METHODS: dict[str, Function] = {
 # Of the prelude's functions, torch has these only as methods, and of all functions, the others only as functions.
 ONLY_METHODS = words("expand_as fill new_full new_ones new_zeros reshape_as type_as view_as zero")
 NO_METHODS = words("""
-    arange cat concat elu embedding empty_like finfo full full_like gelu hardsigmoid hardswish hardtanh iinfo layer_norm
-    leaky_relu logsigmoid mish one_hot ones ones_like pad relu6 rms_norm silu softplus stack zeros zeros_like
+    arange cat concat cross_entropy elu embedding empty_like finfo full full_like gelu glu hardsigmoid hardswish
+    hardtanh iinfo layer_norm leaky_relu logsigmoid mish normalize one_hot ones ones_like pad relu6 rms_norm silu
+    softplus softsign stack zeros zeros_like
+""")
+# These also have a method that writes its result in place, with `_` after the name.
+IN_PLACE = words("""
+    abs add addcdiv addcmul bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil
+    clamp clamp_max clamp_min clip cos cosh cumsum div erf exp exp2 expm1 fill floor floor_divide frac lerp log log10
+    log1p log2 logical_and logical_not logical_or logical_xor logit masked_fill mul nan_to_num neg pow reciprocal relu
+    remainder round rsqrt sigmoid sign sin sinh sqrt square sub tan tanh tril triu true_divide trunc zero
 """)
 # With one argument, and with no `torch.` before them, these work on the last dimension and keep it.
 SHORT_FORMS: dict[str, Function] = {
@@ -173,14 +185,16 @@ SHORT_FORMS: dict[str, Function] = {
 PRIVATE: dict[str, Function] = {
     "_checked": indexing.checked,
     "_count": reductions.count_along,
+    "_embedding": indexing.embedding,
     "_floating": pointwise.as_floating,
-    "_from_the_end": lambda input, dim: place_of(tensor(input), dim) - len(tensor(input).dimensions),
+    "_is": lambda item, other: item == other,
     "_largest": lambda input, dim: replace(reductions.reduce("amax", input, dim, True), operands=()),
     "_last": reductions.last_dimensions,
     "_random_bits": pointwise.random_bits_like,
-    "_sample": lambda input, dim: reductions.reduce("sample", input, dim, True),
+    "_refuse": _refuse,
+    "_sample": lambda input, dim: reductions.reduce("sample", input, dim, dim is not None),
+    "_softplus": partial(_unary, "softplus"),
     "_typed_as": pointwise.typed_as,
-    "_zeros_along": lambda count, dim, dtype: shapes.full((count, *[1] * (-1 - dim)), -0.0, dtype),
 }
 # What people try, and what to write instead.
 INSTEAD = {
@@ -191,7 +205,8 @@ INSTEAD = {
     **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
     "scaled_dot_product_attention": "write attention as a `custom` kernel, or start from the catalogue's `sdpa`",
     "double": "kernels hold floating values in float32, so write `.float()`",
-    "repeat": "write `cat([x, x], dim)`, `expand` or `repeat_interleave`",
+    "index_fill": "write `y = x.clone(); y[..., index] = value`",
+    "movedim": "write `permute` or `transpose`",
     "roll": "write `cat([x[..., -1:], x[..., :-1]], -1)`",
     "tensor": "pass it in as an argument, or build it from `arange` and `full`",
 }

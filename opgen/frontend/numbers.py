@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from opgen.frontend.trace import advice, current
 from opgen.frontend.value import Dimension, FormulaError, Operand, Strength, Value
+from opgen.frontend.views import refreshed
 from opgen.ir.dtypes import BOOL, FLOAT64, INT64
 from opgen.ir.index import ZERO, Index, Symbol, index, least
 from opgen.ir.node import Node, constant, position, walk
@@ -31,7 +32,7 @@ def lift(item: object) -> Value:
         current().pin(item)
         item = number(position(item.size))
     if isinstance(item, Value):
-        return item
+        return refreshed(item)
     if not isinstance(item, int | float):
         raise FormulaError(f"this takes a tensor or a number, not {describe(item)}")
     if isinstance(item, int) and not -(2**63) <= item < 2**63:
@@ -43,7 +44,7 @@ def lift(item: object) -> Value:
 def tensor(item: object) -> Value:
     if not isinstance(item, Value) or item.strength is Strength.NUMBER:
         raise FormulaError(f"this takes a tensor, not {describe(item)}")
-    return item
+    return refreshed(item)
 
 
 def describe(item: object) -> str:
@@ -95,4 +96,6 @@ def place_of(value: Value, dim: object, extra: int = 0) -> int:
     count = len(value.dimensions) + extra
     if not -count <= dim < count:
         raise FormulaError(f"there is no dimension {dim} among {count}")
+    if dim < -1:  # most functions take -1 for a tensor without dimensions too
+        current().require_rank(value, -dim - extra)
     return dim % count

@@ -225,6 +225,14 @@ def rounded_to(value: Value, dtype: Dtype) -> Node:
     return cast(cast(node, dtypes.held(dtype)) if node.is_host and dtype is not BOOL else node, dtype)
 
 
+def to_device(input: object, *targets: object, dtype: object = None, device: object = None) -> Value:
+    """The method `to`. A tensor's `device` is None here, since a kernel has only one."""
+    wanted = [item for item in (*targets, dtype, device) if item is not None]
+    if len(wanted) > 1 or device is not None:
+        raise FormulaError("this takes one dtype, and no device but a tensor's own, as in `x.device`")
+    return to(input, *wanted) if wanted else tensor(input)
+
+
 def to(input: object, dtype: object) -> Value:
     value = tensor(input)
     dtype = dtype.dtype if isinstance(dtype, Value) else dtype
@@ -233,7 +241,8 @@ def to(input: object, dtype: object) -> Value:
     if dtype is FLOAT64:
         raise FormulaError("kernels hold floating values in float32, so write `.float()`")
     node = converted(value, FLOAT32) if dtype is FLOAT32 else rounded_to(value, dtype)
-    same = copied(value, may_alias=True)
+    differs = not dtype.kind & value.dtype.kind or (dtype.rule == value.dtype.rule == "fixed" and dtype != value.dtype)
+    same = copied(value, may_alias=not differs)
     strength = Strength.WEAK if dtype is BOOL else Strength.TENSOR
     return replace(
         same, node=node, dtype=dtype, strength=strength, operands=same.operands if Kind.FLOAT in dtype.kind else ()
@@ -249,7 +258,8 @@ def as_floating(input: object) -> Value:
 
 def typed_as(input: object, other: object) -> Value:
     """Another dtype for a result to have, with no rounding before then."""
-    return replace(copied(tensor(input)), dtype=tensor(other).dtype)
+    value, dtype = copied(tensor(input)), tensor(other).dtype
+    return replace(value, dtype=dtype) if Kind.FLOAT in dtype.kind else to(value, dtype)
 
 
 def detach(input: object) -> Value:

@@ -9,6 +9,9 @@ def exp2(input): return exp(input * 0.6931471805599453)
 def log2(input): return log(input) * 1.4426950408889634
 def log10(input): return log(input) * 0.4342944819032518
 def tan(input): return sin(input) / cos(input)
+def sinh(input): return (expm1(input) - expm1(-input)) / 2
+def cosh(input): return (exp(input) + exp(-input)) / 2
+def logit(input): return log(input / (1 - input))
 def frac(input): return input - trunc(input)
 def isnan(input): return input != input
 def isinf(input): return abs(input) == float("inf")
@@ -33,6 +36,10 @@ def reshape_as(input, other): return input.reshape(other.shape)
 def expand_as(input, other): return input.expand(other.shape)
 def t(input): return input.transpose(0, -1)
 def select(input, dim, index): return input.narrow(dim, index, 1).squeeze(dim)
+def outer(input, vec2): return input[:, None] * vec2
+def _diagonals(input): return arange(input.size(-1)) - arange(input.size(-2))[:, None]
+def tril(input, diagonal=0): return input.masked_fill(_diagonals(input) > diagonal, 0)
+def triu(input, diagonal=0): return input.masked_fill(_diagonals(input) < diagonal, 0)
 def take_along_dim(input, indices, dim): return input.gather(dim, indices)
 def argsort(input, dim=-1, descending=False, stable=True): return input.sort(dim, descending).indices
 def one_hot(tensor, num_classes): return (_checked(tensor, num_classes).unsqueeze(-1) == arange(num_classes)).long()
@@ -50,22 +57,35 @@ def hardsigmoid(input): return (hardtanh(input, -3, 3) + 3) / 6
 def hardswish(input): return input * hardsigmoid(input)
 def logsigmoid(input): return -softplus(-input)
 def mish(input): return input * tanh(softplus(input))
+def softsign(input): return input / (1 + abs(input))
+
+def glu(input, dim=-1):
+    value, gate = input.chunk(2, dim)
+    return value * sigmoid(gate)
+
+def softplus(input, beta=1, threshold=20):
+    if _is(beta, 1) and _is(threshold, 20):
+        return _softplus(input)
+    return where(input * beta > threshold, input, log1p(exp(clamp(input * beta, max=threshold))) / beta)
+
+def embedding(input, weight, padding_idx=None, *, scale_grad_by_freq=False):
+    if padding_idx is not None:
+        padding_idx = where(padding_idx < 0, padding_idx + weight.size(0), padding_idx)
+    return _embedding(input, weight, padding_idx, scale_grad_by_freq)
 
 def div(input, other, *, rounding_mode=None):
     if rounding_mode is None:
         return input / other
     if rounding_mode == "floor":
         return input // other
-    return sign(input) * sign(other) * (abs(input) // abs(other))
+    if rounding_mode != "trunc":
+        return _refuse('`rounding_mode` is None, "floor" or "trunc"')
+    return sign(other) * where(isinf(input), input.detach(), sign(input) * (abs(input) // abs(other)))
 
 def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
     largest = finfo(input.dtype).max if posinf is None else posinf
     least = finfo(input.dtype).min if neginf is None else neginf
     return where(isnan(input), nan, where(isinf(input), where(input > 0, largest, least), input))
-
-def repeat_interleave(input, repeats, dim):
-    dim = _from_the_end(input, dim)
-    return (input.unsqueeze(dim) + _zeros_along(repeats, dim, input.dtype)).flatten(dim - 1, dim)
 
 def softmax(input, dim, dtype=None):
     scores = _floating(input if dtype is None else input.to(dtype))
@@ -90,7 +110,7 @@ def logsumexp(input, dim, keepdim=False):
 def _centred(input, dim):
     first = _sample(_floating(input), dim)
     shifted = _floating(input) - first
-    mean = shifted.mean(dim, True)
+    mean = shifted.mean(dim, dim is not None)
     return shifted - mean
 
 def var(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
@@ -99,7 +119,28 @@ def var(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
     return (centred * centred).sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
 
 def std(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
-    return sqrt(var(input, dim, unbiased, keepdim, correction=correction))
+    return _root(var(input, dim, unbiased, keepdim, correction=correction))
+
+def _root(input): return where(input == 0, 0, sqrt(where(input == 0, 1, input)))
+
+def norm(input, p=2, dim=None, keepdim=False):
+    if _is(p, 2) or _is(p, "fro"):
+        return _root(square(_floating(input)).sum(dim, keepdim))
+    if not (_is(p, 1) or _is(p, float("inf"))):
+        return _refuse("`p` is 1, 2 or infinity; for another, write `(abs(x) ** p).sum(dim) ** (1 / p)`")
+    return abs(_floating(input)).sum(dim, keepdim) if _is(p, 1) else abs(_floating(input)).amax(dim, keepdim)
+
+def normalize(input, p=2, dim=1, eps=1e-12): return input / norm(input, p, dim, True).clamp(min=eps)
+
+def cross_entropy(input, target, *, ignore_index=-100, reduction="mean"):
+    kept = target != ignore_index
+    picked = input.gather(1, where(kept, target, 0).unsqueeze(1)).squeeze(1)
+    losses = where(kept, input.logsumexp(1) - picked, 0)
+    if reduction == "none":
+        return losses
+    if reduction != "sum" and reduction != "mean":
+        return _refuse('`reduction` is "none", "sum" or "mean"')
+    return losses.sum() if reduction == "sum" else losses.sum() / kept.sum()
 
 def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
     centred = _centred(input, _last(normalized_shape))

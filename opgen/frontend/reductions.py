@@ -14,7 +14,7 @@ from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strengt
 from opgen.frontend.views import copied, derived, whole_rows
 from opgen.ir import dtypes
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64
-from opgen.ir.index import ONE, Axis, Index, index
+from opgen.ir.index import ONE, Axis, Index
 from opgen.ir.node import Node, Ranking, apply, cast, equal, is_nan, make, position, reduction, where
 from opgen.ir.program import Sort, whole
 
@@ -247,8 +247,5 @@ def last_dimensions(normalized_shape: object) -> tuple[int, ...]:
 
 
 def count_along(input: object, dim: object) -> Operand:
-    value, count = tensor(input), index(1)
-    for dimension in (value.dimensions[place] for place in _places(value, dim)):
-        current().pin(dimension)
-        count *= dimension.size
-    return number(position(count))
+    value = tensor(input)
+    return number(position(current().count(value.dimensions[place] for place in _places(value, dim))))

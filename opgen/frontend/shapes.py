@@ -10,7 +10,7 @@ from opgen.frontend.numbers import as_size, lift, number, place_of, tensor
 from opgen.frontend.pointwise import common_dtype, converted, to
 from opgen.frontend.trace import advice, current, new_dimensions
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value, View, axes_of
-from opgen.frontend.views import common_dimensions, derived, rearranged, spread, viewed, whole_rows
+from opgen.frontend.views import common_dimensions, copied, derived, rearranged, spread, viewed, whole_rows
 from opgen.ir.dtypes import BOOL, DEFAULT, INT64, Dtype, Kind
 from opgen.ir.index import ONE, ZERO, Axis, Index, index, is_nonnegative, least
 from opgen.ir.node import TRUE, Node, before, cast, equal, position, where
@@ -36,17 +36,15 @@ def shape(input: object) -> tuple[Leading | Dimension, ...]:
 
 def size(input: object, dim: object = None) -> object:
     value = tensor(input)
-    return shape(value) if dim is None else _number(lift(whole_rows(value).dimensions[place_of(value, dim)]))
-
-
-def _number(value: Value) -> Operand:
-    return number(value.node)
+    if dim is None:
+        return shape(value)
+    dimension = whole_rows(value).dimensions[place_of(value, dim)]
+    current().require_rank(value, 1)
+    return number(lift(dimension).node)
 
 
 def numel(input: object) -> Operand:
-    value = whole_rows(tensor(input))
-    current().pin(*value.dimensions)
-    return number(position(prod((item.size for item in value.dimensions), start=ONE)))
+    return number(position(current().count(whole_rows(tensor(input)).dimensions)))
 
 
 def rank(input: object) -> int:
@@ -71,6 +69,7 @@ def _with(dimensions: Sequence[Dimension], place: int, *items: Index | Dimension
 def sliced(value: Value, place: int, start: Index, count: Index, step: int = 1) -> Value:
     old = value.dimensions[place]
     current().pin(old)
+    current().require_rank(value, 1)
     dimensions = _with(value.dimensions, place, count)
     new, offset = dimensions[place].axis, index(old.axis or 0) - start
     covers = before(-1, offset) & before(offset, count * step) if step > 0 else TRUE
@@ -86,20 +85,34 @@ def by_slice(value: Value, place: int, part: slice) -> Value:
     whole, step = value.dimensions[place].size, 1 if part.step is None else part.step
     if not isinstance(step, int) or step < 1:
         raise FormulaError("a step is a positive whole number that is written in the formula; `flip` reverses")
+    if whole.constant is None and (only := _only_place(part, step)) is not None:
+        # So that `x[:, :1]` broadcasts. Its size is 1 in all calls but those that leave it empty.
+        current().require(index(max(only + 1, -only)), whole, verdict="assume")
+        return sliced(value, place, whole * (only < 0) + only, ONE)
 
     def bound(item: object, default: Index) -> tuple[Index, Index]:
         """As it is where the slice has any elements, and inside the dimension."""
         at = default if item is None else as_size(item)
-        if at != ZERO and is_nonnegative(-at):
-            current().require(ONE, -at, verdict="assume")
-            return (whole - least(-at, whole),) * 2
-        current().require(ZERO, at, verdict="assume")
-        return at, least(at, whole)
+        if at == ZERO or not is_nonnegative(-at):
+            current().require(ZERO, at, verdict="assume")
+            return at, least(at, whole)
+        if any(getattr(atom, "name", "") in current().parameters for atom in at.atoms):  # -0 is the start
+            return (whole * least(-at, ONE) - least(-at, whole),) * 2
+        current().require(ONE, -at, verdict="assume")
+        return (whole - least(-at, whole),) * 2
 
     (start, first), (_, stop) = bound(part.start, ZERO), bound(part.stop, whole)
     if (start, stop, step) == (ZERO, whole, 1):
         return value
     return sliced(value, place, start, (stop - least(first, stop) + step - 1) // step, step)
+
+
+def _only_place(part: slice, step: int) -> int | None:
+    """That of the one element which a slice takes of any dimension that is long enough."""
+    start, stop = part.start or 0, 0 if part.stop is None else part.stop
+    if not (isinstance(start, int) and isinstance(stop, int)) or (start < 0) != (part.stop is None or stop < 0):
+        return None
+    return start if 0 < stop - start <= (step if start >= 0 else 1) else None
 
 
 def selected(value: Value, place: int, at: Index) -> Value:
@@ -144,7 +157,11 @@ def chunk(input: object, chunks: object, dim: object = 0) -> tuple[Value, ...]:
     whole = value.dimensions[place := place_of(value, dim)].size
     if whole.constant:
         return split(value, -(-whole.constant // count), dim)
-    return _pieces(value, place, [current().divide(whole, index(count))] * count)
+    current().expect_multiple(whole, count)
+    each = (whole + count - 1) // count
+    if each * count != whole:  # the last is shorter, and torch would leave out one that is empty
+        current().require(each * (count - 1) + least(whole, ONE), whole)
+    return _pieces(value, place, [each] * (count - 1) + [whole - each * (count - 1)])
 
 
 def split(input: object, split_size_or_sections: object, dim: object = 0) -> tuple[Value, ...]:
@@ -182,7 +199,7 @@ def squeeze(input: object, dim: object = None) -> Value:
     whole = value.dimensions[place := place_of(value, dim)].size
     if whole.constant not in (None, 1):
         return value
-    current().require(whole, ONE, is_equality=True, verdict="assume")
+    current().require(whole, ONE, is_equality=True)  # a result's rank cannot depend on the call
     return selected(value, place, ZERO)
 
 
@@ -198,7 +215,8 @@ def transpose(input: object, dim0: object, dim1: object) -> Value:
     value = whole_rows(tensor(input))
     first, second, dimensions = place_of(value, dim0), place_of(value, dim1), list(value.dimensions)
     dimensions[first], dimensions[second] = dimensions[second], dimensions[first]
-    return rearranged(value, [replace(item, is_optional=item.is_leading) for item in dimensions])
+    moved = [replace(item, is_optional=item.is_optional and first == second) for item in dimensions]
+    return rearranged(value, [*dimensions[: min(first, second)], *moved[min(first, second) :]])
 
 
 def _sizes(items: Sequence[object]) -> list[Index | Dimension]:
@@ -313,6 +331,30 @@ def expand(input: object, *sizes: object) -> Value:
     return spread(value, common_dimensions([wanted, value]))
 
 
+def _repeated(value: Value, place: int, count: object, is_inside: bool) -> Value:
+    """`place` counts from the end."""
+    current().require(ZERO, size := as_size(count))
+    current().require_rank(value, -place)
+    cut = len(value.dimensions) + place + is_inside
+    dimensions = new_dimensions([*value.dimensions[:cut], size, *value.dimensions[cut:]])
+    return flatten(spread(unsqueeze(value, place - 1 + is_inside), dimensions), place - 1, place)
+
+
+def repeat(input: object, *repeats: object) -> Value:
+    value, counts = _ranked(whole_rows(tensor(input))), _listed(repeats)
+    if len(counts) < len(value.dimensions):
+        raise FormulaError(f"there are {len(value.dimensions)} dimensions, and only {len(counts)} counts")
+    value = rearranged(value, [*[UNIT] * (len(counts) - len(value.dimensions)), *value.dimensions])
+    for place, count in enumerate(counts, -len(counts)):
+        value = _repeated(value, place, count, is_inside=False)
+    return copied(value)
+
+
+def repeat_interleave(input: object, repeats: object, dim: object = None) -> Value:
+    value = flatten(input) if dim is None else whole_rows(tensor(input))
+    return copied(_repeated(value, place_of(value, dim or 0) - len(value.dimensions), repeats, is_inside=True))
+
+
 def arange(start: object, end: object = None, step: object = 1, dtype: object = None, device: object = None) -> Value:
     first, stop = (ZERO, as_size(start)) if end is None else (as_size(start), as_size(end))
     if not isinstance(step, int) or step < 1:
@@ -339,7 +381,9 @@ def cat(tensors: object, dim: object = 0) -> Value:
     is_moved = len({(value.dtype, value.node.dtype) for value in values}) == 1
     node, operands = None, []
     for value, end, count in reversed(list(zip(values, accumulate(sizes), sizes, strict=True))):
-        trace.pin(*value.dimensions)
+        trace.pin(value.dimensions[place])
+        trace.require_rank(value, -place)
+        trace.match(without(value.dimensions, place), others)
         pairs = list(zip(value.dimensions, dimensions, strict=True))
         for old, new in (pair for pair in pairs if pair is not pairs[place] and pair[1].axis and not pair[0].axis):
             trace.require(old.size, new.size, is_equality=True)

@@ -51,6 +51,7 @@ class Measure:
     sources: frozenset[Source]
     divisor: int = 1
     whole: Index | None = None  # if given, the size is how many times they fit into this
+    is_own: bool = False  # whether it is torch's size of dimensions that a kernel stretches to another
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,7 @@ class Trace:
         self.inner: set[Node] = set()  # whose labels are the prelude's
         self.effects: list[Effect] = []
         self.requirements: list[Requirement] = []
+        self.ranks: dict[tuple[Rank, int], str] = {}  # the least that each must be, and the text that needs it
         self.measures: dict[str, Measure] = {}
         self.groups: dict[frozenset[Source], tuple[str, ...]] = {}
         self.parameters: list[str] = []  # the whole-number arguments that are sizes
@@ -171,7 +173,15 @@ class Trace:
     def rank(self, value: Value) -> Rank:
         if not value.hidden or not all(dimension.is_optional for dimension in value.explicit):
             return bool(value.dimensions)
+        return self._open_rank(value)
+
+    def _open_rank(self, value: Value) -> Rank:
         return frozenset((name, len(value.explicit) - self.depth(name)) for name in value.leading)
+
+    def require_rank(self, value: Value, count: int) -> None:
+        """A dimension that a tensor lacks would otherwise count as one of size 1."""
+        if value.hidden and count > 0 and all(item.is_optional for item in value.dimensions[: -count + 1 or None]):
+            self.ranks.setdefault((self._open_rank(value), count), self.subject)
 
     def held(self, dtype: Dtype) -> Dtype:
         return FLOAT32 if dtype in self.assumptions.floats else dtypes.held(dtype)
@@ -203,17 +213,21 @@ class Trace:
             self.assumptions.bound[symbol.name] = size
             raise Restart
 
-    def divide(self, size: Index, divisor: Index) -> Index:
-        """The quotient, in calls that leave no remainder."""
-        quotient = size // divisor
-        if quotient * divisor != size and divisor.constant and len(size.terms) == 1:
+    def expect_multiple(self, size: Index, divisor: int) -> None:
+        """An undeclared dimension that the text cuts into equal pieces is measured in those."""
+        if size // divisor * divisor != size and len(size.terms) == 1:
             for atom in reversed(size.terms[0][0]):
                 measure = self.measures.get(atom.name) if isinstance(atom, Symbol) else None
-                if measure and measure.whole is None and all(place for _, place in measure.sources):
-                    self.assumptions.divisors[measure.sources] = measure.divisor * divisor.constant
+                if measure and not (measure.whole or measure.is_own) and all(place for _, place in measure.sources):
+                    self.assumptions.divisors[measure.sources] = measure.divisor * divisor
                     self._reshaped()
-        self.require(quotient * divisor, size, is_equality=True)
-        return quotient
+
+    def divide(self, size: Index, divisor: Index) -> Index:
+        """The quotient, in calls that leave no remainder."""
+        if divisor.constant and len(size.terms) == 1 and len(size.terms[0][0]) == 1:
+            self.expect_multiple(size, divisor.constant)
+        self.require(size // divisor * divisor, size, is_equality=True)
+        return size // divisor
 
     def narrow(self, value: Value, kind: Kind) -> None:
         """The undeclared tensors that decide the value's dtype are of this kind."""
@@ -247,7 +261,14 @@ class Trace:
 
     def own_size(self, dimension: Dimension) -> Index:
         """Torch's size. For a leading dimension, it is the number of elements of them all."""
-        return self._measured(Measure(dimension.sources), "own_size")
+        if not self.is_stretched(dimension):
+            return self.full_size(dimension)
+        return self._measured(Measure(dimension.sources, is_own=True), "own_size")
+
+    def count(self, dimensions: Iterable[Dimension]) -> Index:
+        """Of the elements along these, as torch counts them."""
+        once = {item.sources if item.is_leading else item.axis: item for item in dimensions}
+        return prod(map(self.own_size, once.values()), start=ONE)
 
     def full_size(self, dimension: Dimension) -> Index:
         if not dimension.is_leading:
@@ -263,6 +284,12 @@ class Trace:
         """The text counts or addresses these, so a kernel serves only the calls that do not stretch them."""
         for dimension in filter(self.is_stretched, dimensions):
             self.require(self.own_size(dimension), self.full_size(dimension), is_equality=True, verdict="assume")
+
+    def match(self, dimensions: Iterable[Dimension], common: Iterable[Dimension]) -> None:
+        """Here torch does not broadcast, so each must have the size that it shares with the others."""
+        for own, shared in zip(dimensions, common, strict=True):
+            if own.axis and own.sources != shared.sources:
+                self.require(self.own_size(own), self.own_size(shared), is_equality=True, verdict="assume")
 
     def temporary(self, word: str, dtype: Dtype, sizes: Sequence[Index]) -> Buffer:
         return Buffer(self._scope.claim(word), dtype, tuple(sizes))

@@ -61,7 +61,8 @@ class Storage:
     """What a value and its views share, so that each sees a write to any."""
 
     argument: str = ""
-    may_be_argument: str = ""  # that it is in some calls, as `x.float()` is
+    kin: list[Storage] = field(default_factory=list)  # that are one in some calls, as `x` and `x.float()` are
+    is_doubtful: bool = False  # whether one of those has been written
     current: Value | None = None  # since it was first written
     pending: list[Store] = field(default_factory=list)  # writes to the argument that no load needs yet
     version: int = 0

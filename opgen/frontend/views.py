@@ -10,7 +10,6 @@ from opgen.frontend.value import (
     Dimension,
     FormulaError,
     Selection,
-    Storage,
     Strength,
     Value,
     View,
@@ -79,9 +78,11 @@ def rearranged(value: Value, dimensions: Sequence[Dimension]) -> Value:
 
 def copied(value: Value, may_alias: bool = False) -> Value:
     """The same elements in storage of their own. With `may_alias`, torch would copy them only in some calls."""
-    argument = (value.storage.argument or value.storage.may_be_argument) if may_alias else ""
     result = derived(value.node, value.dimensions, value.dtype, [(value, _same)], selection=value.selection)
-    return replace(result, storage=Storage(may_be_argument=argument))
+    if may_alias:
+        result.storage.kin = value.storage.kin = value.storage.kin or [value.storage]
+        result.storage.kin.append(result.storage)
+    return result
 
 
 def _same(gradient: Node) -> Node:
@@ -91,6 +92,8 @@ def _same(gradient: Node) -> Node:
 def refreshed(value: Value) -> Value:
     """As it is after the writes to its storage."""
     latest = value.storage.current
+    if value.storage.is_doubtful:
+        raise FormulaError("in some calls a write above has changed this too, and in others not; `.clone()` it before")
     if latest is None or latest is (value.base or value):
         return value
     for view in value.views:

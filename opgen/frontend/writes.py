@@ -21,15 +21,15 @@ from opgen.ir.program import Store, whole
 
 def write(target: Value, source: object, adds: bool = False) -> None:
     trace, storage = current(), target.storage
-    if storage.may_be_argument:
-        name = storage.may_be_argument
-        raise FormulaError(
-            f"in some calls this is `{name}` itself, and in others a copy; write `y = y * 2`, or `.clone()`"
-        )
+    for other in (other for other in storage.kin if other is not storage):
+        if other.argument:
+            advice = "write `y = y * 2`, or `.clone()`"
+            raise FormulaError(f"in some calls this is `{other.argument}` itself, and in others a copy; {advice}")
+        other.is_doubtful = True
     old = refreshed(target.base or target)
     if any(view.inverse is not None and set(axes_of(view.dimensions)) - set(view.inverse) for view in target.views):
         raise FormulaError("elements of an expanded tensor share memory, so it cannot be written to")
-    trace.pin(*old.dimensions)
+    trace.pin(*(old.dimensions if storage.argument else ()), *(item for item in target.dimensions if adds))
     value = _fitted(lift(source), target)
     mask = target.selection.condition if target.selection else TRUE
     places = [_through(target, position(item.axis or 0)).detail for item in old.dimensions]
@@ -52,6 +52,7 @@ def _fitted(value: Value, target: Value) -> Value:
         raise FormulaError("the values do not fit where they are written")
     if value.selection and not target.selection:
         whole_rows(value)
+    current().match(target.dimensions, dimensions)
     return spread(value, target.dimensions)
 
 
@@ -163,13 +164,17 @@ def copy_(input: object, src: object) -> Value:
     return refreshed(target)
 
 
+def _source(src: object, index: object) -> Value:
+    return indexing.cut_to(lift(src), tensor(index))
+
+
 def scatter_(input: object, dim: object, index: object, src: object = None, value: object = None) -> Value:
-    write(indexing.along(input, dim, index, is_written=True), value if src is None else src)
+    write(indexing.along(input, dim, index, is_written=True), _source(value if src is None else src, index))
     return refreshed(tensor(input))
 
 
 def scatter_add_(input: object, dim: object, index: object, src: object) -> Value:
-    write(indexing.along(input, dim, index), src, adds=True)
+    write(indexing.along(input, dim, index), _source(src, index), adds=True)
     return refreshed(tensor(input))
 
 

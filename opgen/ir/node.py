@@ -169,6 +169,7 @@ def make(operation: str, operands: Sequence[Node], dtype: Dtype, detail: Any = N
     elif operation in ("cumsum", "random"):
         axes |= detail if operation == "random" else {detail}
     is_host = not axes and all(operand.is_host for operand in operands) and _suits_host(operation, dtype)
+    is_host = is_host and not (operation == "index" and operands)  # the host spells only the sizes in a position
     return _INTERNED.setdefault(key, Node(operation, tuple(operands), dtype, detail, axes, is_host))
 
 

@@ -29,7 +29,7 @@ class GatherRecipe(Recipe):
         if [result.type for result in schema.results] != [Type("Tensor")]:
             raise SpecError("a gather gives one new tensor, so the schema ends in `-> Tensor`", "schema")
         self.formula = own_formula(
-            "embedding(indices, table, padding_index, scale_grad_by_freq=scale_by_frequency)",
+            "_embedding(indices, table, padding_index, scale_by_frequency)",
             table="any[entries, width]",
             indices="int[...]",
             padding_index="int",

@@ -104,7 +104,14 @@ class Shaped:
 
 
 def common(*sizes: int) -> int:
-    return broadcast((size,) for size in sizes)[0]
+    return _shared_shape((size,) for size in sizes)[0]
+
+
+def _shared_shape(shapes: Iterable[Shape]) -> Shape:
+    try:
+        return broadcast(shapes)
+    except Unsupported as error:
+        raise Unfused(str(error)) from None  # these may never meet directly; the reference will tell
 
 
 def split(size: int, pieces: int, name: str) -> int:
@@ -136,10 +143,7 @@ class Call:
 
     def lead(self, names: Sequence[str], *tensors: Shaped, in_any_order: bool = False) -> None:
         """With `in_any_order`, results lie in memory as their operands do, as for torch's pointwise operators."""
-        try:
-            shape = broadcast(tensor.leading for tensor in tensors)
-        except Unsupported as error:
-            raise Unfused(str(error)) from None  # these may never meet directly; the reference will tell
+        shape = _shared_shape(tensor.leading for tensor in tensors)
         order = tuple(range(len(shape)))
         if in_any_order:
             order = memory_order(shape, [broadcast_strides(*item.operand[:2], len(shape)) for item in tensors])
@@ -150,18 +154,19 @@ class Call:
 
     def require(self, condition: bool, message: str) -> None:
         if not assume(condition):
-            raise Unsupported(f"{message}, and the arguments give {self._sizes()}")
+            raise Unsupported(message + self._sizes())
 
     def assume(self, condition: bool, message: str) -> None:
         if not assume(condition):
-            raise Unfused(f"a kernel for {message}, and the arguments give {self._sizes()}")
+            raise Unfused(f"a kernel for {message}{self._sizes()}")
 
     def unless_empty(self, condition: bool, message: str) -> None:
         self._unless_empty += [] if assume(condition) else [message]
 
     def _sizes(self) -> str:
         folded = {name for group in self.groups for name in group.names}
-        return ", ".join(f"{name} = {size}" for name, size in vars(self.size).items() if name not in folded)
+        found = ", ".join(f"{name} = {size}" for name, size in vars(self.size).items() if name not in folded)
+        return found and f", and the arguments give {found}"
 
     def give(
         self,

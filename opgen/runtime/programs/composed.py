@@ -8,6 +8,7 @@ import torch
 
 from ..gradients import unpacked
 from .call import Call, describe
+from .dtypes import limit
 from .frame import Frame, backward_frame, forward_frame
 
 
@@ -64,8 +65,9 @@ def spread(values: torch.Tensor, place: int, size: int, rank: int) -> torch.Tens
 
 
 def extreme(values: torch.Tensor, place: int, is_largest: bool) -> torch.Tensor:
-    if not values.shape[place]:  # torch refuses the maximum of nothing, which nothing here needs
-        return values.sum(place, keepdim=True).to(values.dtype)
+    if not values.shape[place]:  # torch refuses the maximum of nothing, and `all` of nothing is true
+        neutral = limit(values.dtype, "lowest" if is_largest else "highest")
+        return torch.full_like(values.sum(place, keepdim=True), neutral, dtype=values.dtype)
     return (values.amax if is_largest else values.amin)(place, keepdim=True)
 
 
@@ -89,7 +91,7 @@ def pick_rows(table: torch.Tensor, index: torch.Tensor, rank: int) -> torch.Tens
     outer = index.shape[: rank - table.dim() + 1] if index.dim() else [1] * (rank - table.dim() + 1)
     if not len(table):
         return table.new_zeros((*outer, *table.shape[1:]))
-    return table.index_select(0, index.reshape(-1).clamp(0, len(table) - 1)).view(*outer, *table.shape[1:])
+    return table.index_select(0, index.reshape(-1).clamp(0, len(table) - 1)).view((*outer, *table.shape[1:]))
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
