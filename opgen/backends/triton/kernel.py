@@ -25,6 +25,13 @@ class Dialect:
 
     has_warps: bool = False
     avoids_masked_sums: bool = False
+    parts_stores: bool = False  # whether its compiler must not see that two stores take turns
+
+
+def skips(place: Node, lanes: Sequence[Axis]) -> bool:
+    """Whether a load or a store leaves gaps along a lane, as `x[..., ::2]` does."""
+    terms = [term for at in place.positions[-1:] for term in at.terms] if place.is_load else []
+    return any(factor > 1 and atoms == (lane,) for atoms, factor in terms for lane in lanes)
 
 
 def suits_threads(nest: Nest) -> bool:
@@ -365,6 +372,7 @@ class KernelWriter:
             lines += values.row_pointer(store.place, self.inner) if not (values.moving or present) else []
             address, tests = values.address(store.place, self.inner), values.bounds(store.place)
             address += "".join(f" + 0 * {values.position(index(axis)).text}" for axis in self._lacking(store))
+            address += " + tl.program_id(2)" * (self.dialect.parts_stores and skips(store.place, self.nest.lanes))
         if self.is_looped and self.is_exact:
             tests += [
                 Code(f"{values.axes[self.row]} >= first_row", COMPARISON),
@@ -388,11 +396,11 @@ class KernelWriter:
         if (
             source is target
             or (is_usual and (source is FLOAT32 or source.rule == "held"))
-            or source.kind | target.kind is Kind.INTEGER
+            or (source.kind | target.kind is Kind.INTEGER and target.name not in ("int8", "uint8"))
         ):
             return self.values.code(store.value).text if source is FLOAT32 else self.values.tensor(store.value).text
         pointer = self.parameters.writes[key_of(store.buffer)].pointer
-        return f"maths.converted({self.values.tensor(store.value).text}, {pointer}.dtype.element_ty, BY_BITS)"
+        return f"maths.converted({self.values.tensor(store.value).text}, {pointer}.dtype.element_ty, CASTS)"
 
 
 def _twice(step: Step) -> list[Node]:

@@ -7,7 +7,7 @@ from json import dumps
 
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
-from opgen.backends.triton.kernel import Dialect, KernelWriter, suits_threads
+from opgen.backends.triton.kernel import Dialect, KernelWriter, skips, suits_threads
 from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.values import AVAILABLE
 from opgen.frontend.formula import Formula
@@ -259,6 +259,7 @@ class _PlanWriter:
             "rounds_products": self._rounds_products,
             "by_thread": by_thread,
             "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
+            "skips": any(skips(place, lanes) for place in (*nest.nodes, *(store.place for store in nest.stores))),
             "checks": parameters.checks,
         }
         texts = {

@@ -14,7 +14,7 @@ from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
 _KERNEL_WORDS = words("""
-    BY_BITS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
+    CASTS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
     first_column first_row float is_new line maths range ranking start threads tile tl triton turn turns
 """)
 _NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
@@ -153,7 +153,7 @@ class Parameters:
         sizes = [self.vectors.get(symbol, name) for symbol, name in self.sizes.items()]
         counts = ["turns", *(lane.turns for lane in self.lanes.values() if lane.turns in used)]
         shape = ["ROWS", *(lane.width for lane in self.lanes.values()), "VECTOR", "INDEX"]
-        tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "BY_BITS"]
+        tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "CASTS"]
         constants = [
             [*self.dtypes.values(), *self.flags.values()],
             *([name for name in names if name in used] for names in (shape, tuning)),

@@ -146,7 +146,7 @@ class Values:
             is_wide and not (operand.dtype.name.startswith("float8") and dtype is not FLOAT32)
         ) or Kind.FLOAT not in operand.dtype.kind | dtype.kind:
             return Code(f"{code.within(ATOM)}.to({self.dtype(dtype)})")
-        return Code(f"maths.converted({code.text}, {self.dtype(dtype)}, BY_BITS)")
+        return Code(f"maths.converted({code.text}, {self.dtype(dtype)}, CASTS)")
 
     def bounds(self, place: Node) -> list[Code]:
         """The tests that keep an access inside its tensor."""

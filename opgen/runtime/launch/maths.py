@@ -9,10 +9,17 @@ what a tensor's dtype tells is a plain Python value, which cannot stand to the l
 import triton
 import triton.language as tl
 
+from ..target import Target
+
+
+def cast_gaps(target: Target) -> int:
+    """A kernel's CASTS: 1 if the chip's casts to bfloat16 are wrong, plus 2 if those to bytes need a flat tile."""
+    return target.lacks("bfloat16_casts") + 2 * target.lacks("byte_casts")
+
 
 @triton.jit
-def converted(values, dtype: tl.constexpr, BY_BITS: tl.constexpr):
-    """As torch casts. With BY_BITS, for a chip that gets it wrong, a bfloat16 is rounded with integers."""
+def converted(values, dtype: tl.constexpr, CASTS: tl.constexpr):
+    """As torch casts."""
     if dtype == tl.int1:
         if values.dtype.is_fp8():
             values = values.to(tl.float32)
@@ -20,13 +27,23 @@ def converted(values, dtype: tl.constexpr, BY_BITS: tl.constexpr):
     elif dtype != values.dtype:
         if dtype == tl.float8e4nv or dtype == tl.float8e5:
             values = _to_float8(values.to(tl.float32), dtype)
-        elif dtype == tl.bfloat16 and BY_BITS:
+        elif dtype == tl.bfloat16 and CASTS % 2 == 1:
             values = _to_bfloat16(values.to(tl.float32))
         elif (dtype == tl.float16 or dtype == tl.bfloat16) or values.dtype.is_fp8():
             values = values.to(tl.float32)
         if ((dtype == tl.int8 or dtype == tl.uint8) or dtype == tl.int16) and values.dtype.is_floating():
             values = values.to(tl.int32)  # so that a value out of range wraps
+        if (dtype == tl.int8 or dtype == tl.uint8) and CASTS >= 2:
+            values = _to_bytes(values, dtype)
         values = values.to(dtype)
+    return values
+
+
+@triton.jit
+def _to_bytes(values, dtype: tl.constexpr):
+    """The compiler pads a tile to 32 rows to narrow it, unless it has one dimension."""
+    if len(values.shape) > 1:
+        values = tl.reshape(tl.reshape(values, [values.numel]).to(dtype), values.shape)
     return values
 
 

@@ -15,6 +15,7 @@ from ..programs.frame import Frame, Slot, backward_frame, forward_frame, reduce_
 from ..recipes.strides import Shape, dense_strides, merge
 from ..target import Target, Tiling
 from .launcher import stored_dtype
+from .maths import cast_gaps
 from .partial_sums import plan_total
 from .ranking import plan_sort
 from .row_tiles import Geometry, Kernels, RowTiles
@@ -166,7 +167,7 @@ class Plan:
             name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype)[6:]) for name, dtype in self._mixed(dtypes).items()
         }
         constants |= {flag: summed[list(writes)[at]] for at, flag in kernels.sums.items() if flag}
-        constants["BY_BITS"] = self.target.lacks("bfloat16_casts")
+        constants["CASTS"] = cast_gaps(self.target)
         operands, totals = [*reads, *(slot for slot in writes if slot not in reads)], []
         for place, slot in enumerate(operands):
             slot.is_wanted |= slot in self.temporaries and slot not in self.kept

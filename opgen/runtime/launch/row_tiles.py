@@ -39,6 +39,7 @@ class Kernels:
     rounds_products: bool = False  # whether a fused multiply-add would spoil an exact difference
     by_thread: bool = False  # whether it calls `threads`
     gathers: bool = False
+    skips: bool = False  # whether a lane takes every second element of a tensor, or fewer
     checks: bool = False
 
 
@@ -101,12 +102,13 @@ class Geometry:
 class RowTiles:
     def __init__(self, kernels: Kernels, tiling: Tiling, geometry: Geometry, sums: bool, needs_two_rows: bool) -> None:
         """With `sums`, the kernel also adds something up over the rows."""
-        tiling = tiling.padded(max(min(geometry.lanes, default=1), 1), (column for _, _, column in geometry.strides))
+        steps = [column for _, _, column in geometry.strides] + [2] * kernels.skips
+        tiling = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
         self.kernels, self.tiling, self.rows, self.sums = kernels, tiling, geometry, sums
         self.reduces = kernels.pointwise is None
         self.in_passes = self.reduces and (kernels.resident is None or not self._suits_sweep())
         self.height, self.width = self._tile_shape()
-        if needs_two_rows and kernels.gathers and self.height == 1 and not self.reduces:
+        if needs_two_rows and kernels.gathers and geometry.outer and self.height == 1 and not self.reduces:
             self.height, self.width = 2, max(min(self.width, tiling.block // 2), 1)
         self.tile = self.height * self.width
         self.row_tiles, self.column_tiles = (

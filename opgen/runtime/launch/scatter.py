@@ -51,7 +51,7 @@ def sum_runs(
 def add_rows(
     values_pointer, keys_pointer, positions_pointer, starts_pointer, runs_pointer, table_pointer,
     row_stride, column_stride, table_row_stride, table_column_stride, table_rows, rows, vectors, turns, column_turns,
-    AVERAGES: tl.constexpr, ACCUMULATES: tl.constexpr, SPARSE: tl.constexpr, BY_BITS: tl.constexpr, RUN: tl.constexpr,
+    AVERAGES: tl.constexpr, ACCUMULATES: tl.constexpr, SPARSE: tl.constexpr, CASTS: tl.constexpr, RUN: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """The values that belong to table row keys[r] are those at positions[starts[r]:starts[r + 1]].
@@ -91,7 +91,7 @@ def add_rows(
             pointer = table_pointer + key[:, None] * table_row_stride * VECTOR + column * table_column_stride
             if ACCUMULATES:
                 total += tl.load(pointer, mask=mask).to(total.dtype)
-            tl.store(pointer, maths.converted(total, table_pointer.dtype.element_ty, BY_BITS), mask=mask)
+            tl.store(pointer, maths.converted(total, table_pointer.dtype.element_ty, CASTS), mask=mask)
 
 
 Scatter = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, bool], None]
@@ -111,7 +111,7 @@ def plan_scatter(target: Target, tiling: Tiling, table: Operand, values: Operand
     constants = {
         "ACCUMULATES": accumulates,
         "SPARSE": is_sparse,
-        "BY_BITS": target.lacks("bfloat16_casts"),
+        "CASTS": maths.cast_gaps(target),
         "RUN": _RUN,
     }
     keys = max(count, 1) if is_sparse else rows

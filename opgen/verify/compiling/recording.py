@@ -64,9 +64,15 @@ def _call(subject: Any, arguments: Sequence[Any]) -> None:
     if subject.backend.backward is None:
         subject.backend.forward(*arguments)
         return
+    if subject.operator.written:  # in the layout that the case gives, which a clone may lose
+        subject.backend.forward(*arguments)
     inputs = [item.requires_grad_() for item in arguments if torch.is_tensor(item) and item.is_floating_point()]
-    results = subject.operator.serve(subject.backend, tuple(arguments))
-    outputs = [item for item in (results if isinstance(results, tuple | list) else [results]) if item.requires_grad]
+    operator = subject.operator
+    # Autograd lets no operator write to a leaf.
+    given = [item.clone() if at in operator.written and item is not None else item for at, item in enumerate(arguments)]
+    results = operator.serve(subject.backend, tuple(given))
+    outputs = [*(results if isinstance(results, tuple | list) else [results]), *(given[at] for at in operator.written)]
+    outputs = [item for item in outputs if item is not None and item.requires_grad]
     torch.autograd.grad(outputs, inputs, [item.new_empty(item.shape) for item in outputs], allow_unused=True)
 
 
