@@ -7,6 +7,7 @@ from json import dumps
 
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
+from opgen.backends.triton.centring import with_rare_shifts
 from opgen.backends.triton.kernel import Dialect, KernelWriter, skips, suits_threads
 from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.values import AVAILABLE
@@ -52,7 +53,9 @@ class Facts:
 
 @lru_cache(maxsize=64)
 def lowered(program: Program, dialect: Dialect) -> Program:
-    available = AVAILABLE if dialect.has_warps else AVAILABLE - {"round"}
+    program, available = (
+        (with_rare_shifts(program), AVAILABLE) if dialect.has_warps else (program, AVAILABLE - {"round"})
+    )
     return expand(in_pieces(program.rewritten(first_as_sample)), available).rewritten(hoist_normalisers)
 
 
@@ -260,6 +263,7 @@ class _PlanWriter:
             "by_thread": by_thread,
             "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
             "skips": any(skips(place, lanes) for place in (*nest.nodes, *(store.place for store in nest.stores))),
+            "ranks": any(node.operation == "top" for node in nest.nodes),
             "checks": parameters.checks,
         }
         texts = {

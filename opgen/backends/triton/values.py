@@ -22,6 +22,7 @@ FORMS = {
     },
     **{name: f"maths.{name}({{}}, {{}})" for name in _HELPERS},
     "exact_power": "maths.exact_power({}, {}, {})",
+    "divide_rounded": "tl.div_rn({}, {})",
     "round": "threads.rounded({})",
     "negate": "-{}",
     "opposite": "~{}",

@@ -12,6 +12,7 @@ from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
+_NO_TENSORS = frozenset([bool, float, int, type(None)])
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 
@@ -102,7 +103,8 @@ class Launch:
         self._is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
         if self._is_fast:
             self._compiled: dict[tuple[Any, ...], Any] = {}
-            self._driver = triton.runtime.driver.active
+            driver = triton.runtime.driver.active
+            self._current_device, self._current_stream = driver.get_current_device, driver.get_current_stream
             self._trailing = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
 
     def __call__(self, *operands: Any) -> None:
@@ -113,18 +115,17 @@ class Launch:
         traits: list[Any] = []
         values = []
         for operand in operands:
-            if isinstance(operand, torch.Tensor):
-                address = operand.data_ptr()
-                traits.append(not address % ALIGNMENT)
-                values.append(address)
-            else:
-                traits.append(_integer_traits(operand) if type(operand) is int else type(operand))
+            if (kind := type(operand)) in _NO_TENSORS:
+                traits.append(_integer_traits(operand) if kind is int else kind)
                 values.append(operand)
+            else:
+                values.append(address := operand.data_ptr())
+                traits.append(not address % ALIGNMENT)
         compiled = self._compiled.get(key := tuple(traits))
-        if compiled is None or self._driver.get_current_device() != self.device:
+        if compiled is None or self._current_device() != self.device:
             self._compiled[key] = self._through_triton(operands)
             return
-        stream, no_hooks = self._driver.get_current_stream(self.device), (None, None, None)
+        stream, no_hooks = self._current_stream(self.device), (None, None, None)
         compiled.run(
             *self.grid, stream, compiled.function, compiled.packed_metadata, *no_hooks, *values, *self._trailing
         )

@@ -40,6 +40,7 @@ class Kernels:
     by_thread: bool = False  # whether it calls `threads`
     gathers: bool = False
     skips: bool = False  # whether a lane takes every second element of a tensor, or fewer
+    ranks: bool = False
     checks: bool = False
 
 

@@ -18,6 +18,7 @@ _SHORTEST_STRIP = 64  # bytes
 _HOT_ROW = 1024  # bytes
 _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple of the row
 _TRANSPOSED_ROWS = 8  # of a tile, where neighbouring rows share their cache lines
+_RANKED_ROWS = 2  # of a tile
 _LENGTHS = 8  # that a sweep's tile may be cut to, each of which is compiled apart
 _STAGES = 3
 _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
@@ -34,7 +35,9 @@ class WarpTiles(RowTiles):
             return self._chunk()
         whole, half = self.tiling.block, max(self.tiling.block // 2, 1)
         if not self.reduces:
-            return half if self._is_light() else whole
+            return half if self._is_light() or self._is_ragged_lookup() else whole
+        if self._ranks_by_warp():
+            return _RANKED_ROWS * max(power_of_two(self.rows.columns), _NARROW_ROW // 2)
         if self.sums or self._suits_folds():
             return whole
         tall = _TRANSPOSED_ROWS * power_of_two(self.rows.columns) if self._is_transposed() else 0
@@ -53,14 +56,28 @@ class WarpTiles(RowTiles):
         """Whether many small programs hide latency best: their warps never meet, and their loads are short."""
         return not self.reduces and self._run() == 1 and not self._is_transposed()
 
+    def _is_move(self) -> bool:
+        return self.kernels.live_values <= 1 and len(set(self.rows.itemsizes)) == 1
+
+    def _is_ragged_lookup(self) -> bool:
+        """Whether it moves short rows that do not fill their tile. Then one warp with many loads does best."""
+        columns = self.rows.columns
+        return self.kernels.gathers and self._is_move() and power_of_two(columns) != columns < _NARROW_ROW
+
+    def _ranks_by_warp(self) -> bool:
+        """A warp that has a row to itself finds its greatest integer in one instruction."""
+        return self.kernels.ranks and not self.in_passes and self.rows.columns <= self.tiling.elements_per_warp
+
     def _suits_folds(self) -> bool:
         return self.kernels.by_thread and self.rows.columns <= _NARROW_ROW and not self._is_transposed()
 
     def _warps(self) -> int:
         tiling, tile, columns = self.tiling, self.tile, self.rows.columns
         if not self.reduces:
-            is_move = self.kernels.live_values <= 1 and len(set(self.rows.itemsizes)) == 1
-            return warps_for(tiling, tile if is_move or tile > tiling.block else 2 * tile)
+            size = tile if self._is_move() or tile > tiling.block else 2 * tile
+            return 1 if self._is_ragged_lookup() else warps_for(tiling, size)
+        if self._ranks_by_warp():
+            return _RANKED_ROWS
         if self.in_passes and self._run() == 1:  # only many threads keep enough of such short loads in flight
             return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 2 * tile)
         if self.in_passes:  # a longer row gets more, so that fewer rows share the cache

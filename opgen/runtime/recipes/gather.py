@@ -33,8 +33,7 @@ class Gather(Recipe):
 
     def forward(self, target: Target, compute: Callable[..., Any], arguments: Arguments) -> Any:
         table, indices = arguments[self.table], arguments[self.indices]
-        target.require_dtype(table.dtype)
-        if not (table.numel() and indices.dim()):  # a formula takes these, and ATen may not
+        if not (table.dtype in target.dtypes and table.nbytes and indices.ndim):  # a formula takes more than ATen
             require(target, table, indices)
             check_indices(table, indices)
         return compute(target, table, indices, -1, False)  # only the gradient depends on the options
