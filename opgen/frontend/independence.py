@@ -22,12 +22,13 @@ def independent_dimensions(formula: Formula) -> list[Cut]:
         return (given, *cut[1:]) in cuts
 
     pairs = list(zip(formula.variants[1:], others, strict=True))
-    return [cut for cut in first if not formula.written and all(holds_in(cut, *pair) for pair in pairs)]
+    return [cut for cut in first if all(holds_in(cut, *pair) for pair in pairs)]
 
 
 def _cuts(formula: Formula, variant: Variant) -> Iterator[Cut]:
     groups = [tuple(map(Symbol, names)) for names in variant.trace.groups.values()]
-    sizes = (item.size.atom for result in variant.results for item in result.explicit)
+    outputs = [*variant.results, *(variant.tensors[name] for name in variant.written)]
+    sizes = (item.size.atom for output in outputs for item in output.explicit)
     singles = [(size,) for size in dict.fromkeys(sizes) if isinstance(size, Symbol)]
     for symbols in (*groups, *singles):
         if all(_is_independent(variant, symbol) for symbol in symbols):

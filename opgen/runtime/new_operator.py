@@ -39,7 +39,8 @@ class NewOperator(Operator):
         self._library = torch.library.Library(namespace, "FRAGMENT")
         self._library.define(str(self.schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
         self._implement(name)
-        self._define_backward(f"{namespace}_backward", name, argument_types)
+        # DTensor takes an operator whose name ends in `_` to return its first argument.
+        self._define_backward(f"{namespace}_backward", f"{name}_gradients", argument_types)
         return _DEFINED.setdefault(self.schema.name, self)
 
     def _implement(self, name: str) -> None:
@@ -194,7 +195,7 @@ class NewOperator(Operator):
         axes = [axis if isinstance(axis, int) else None for axis in dimensions]
         moved = [item if axis is None else item.movedim(axis, 0) for item, axis in zip(positional, axes, strict=True)]
         if (whole := self.recipe.batch(moved, [axis is not None for axis in axes])) is not None:
-            return self.overload(*whole, **named), 0 if self.schema.returns else None
+            return self.overload(*whole, **named), 0
 
         def call(index: int) -> tuple[Any, ...]:
             pairs = zip(moved, axes, strict=True)

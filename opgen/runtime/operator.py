@@ -110,9 +110,12 @@ class Operator(ABC):
     def with_copies(self, arguments: Arguments, unless: Collection[int] = ()) -> Arguments:
         """The arguments, with copies of those that the operator writes."""
         return tuple(
-            tree_map_only(torch.Tensor, torch.clone, item) if at in self.written and at not in unless else item
+            tree_map_only(torch.Tensor, self._copy, item) if at in self.written and at not in unless else item
             for at, item in enumerate(arguments)
         )
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.clone()
 
     def on_copies(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call it with copies of what the operator writes, in a way that autograd can always follow."""

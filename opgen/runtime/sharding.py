@@ -35,7 +35,32 @@ def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
         _placed(split.results) + _placed(split.arguments, tensors)
         for split in _splits(operator, call.args_schema, call.kwargs_schema)
     ]
-    return _strategy(call, ways, len(operator.schema.returns))
+    if operator.schema.returns and operator.name.endswith("_"):
+        raise RuntimeError(f"DTensor takes {operator.name} to return its first argument, because its name ends in `_`")
+    # A strategy must have a result, which DTensor drops if the operator has none.
+    padding = [] if operator.schema.returns else [Replicate()]
+    strategy = _strategy(call, [padding + way for way in ways], len(operator.schema.returns) or 1)
+    return _in_place(operator, call, strategy)
+
+
+def _in_place(operator: Operator, call: OpSchema, strategy: OpStrategy) -> OpStrategy:
+    """Only the ways that leave each written tensor where it is, since DTensor would write to a copy of any other."""
+    tensors = zip(operator.tensor_positions, _tensors(operator, call.args_schema), strict=True)
+    given = [(position, tensor) for position, tensor in tensors if tensor is not None]
+    written = {
+        index: tensor.strategies[0].output_spec.placements
+        for index, (position, tensor) in enumerate(given)
+        if position in operator.written
+    }
+    kept = [
+        choice
+        for choice in strategy.strategies
+        if all((choice.input_specs or ())[index].placements == own for index, own in written.items())
+    ]
+    if not kept:
+        advice = "replicate them, or shard them all along a dimension whose parts need nothing of each other"
+        raise RuntimeError(f"{operator.name} cannot write tensors that are placed as {[*written.values()]}; {advice}")
+    return OpStrategy(kept)
 
 
 def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
@@ -45,7 +70,8 @@ def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
     ways = []
     for split in _splits(operator, call.args_schema[1:-2], {}):
         # Every rank would add the gradient that comes from a result which it holds whole.
-        if None not in (outputs := list(compress(split.results, used))):
+        written = [split.arguments[operator.tensor_positions.index(position)] for position in operator.written]
+        if None not in (outputs := list(compress([*split.results, *written], used))):
             # Each rank sees a part of the uses of a tensor that it holds whole.
             gradients = [Partial() if axis is None else Shard(axis) for axis in compress(split.arguments, needs)]
             ways.append([*gradients, *_placed(outputs), *_placed(split.arguments, tensors)])

@@ -13,6 +13,7 @@ import torch
 from torch._C._autograd import CreationMeta, _get_creation_meta
 
 from .backends import Backend
+from .compiled_writes import define_copy, is_compiled, prepare
 from .dispatch import Arguments, needs_gradient, run_inside
 from .gradients import Gradients, KernelFunction, Passes, as_tuple, generated_backward, unpacked
 from .new_operator import NewOperator
@@ -26,6 +27,13 @@ class WritingOperator(NewOperator):
     def _implement(self, name: str) -> None:
         super()._implement(name)
         self._library.impl(name, self._at_versions, "ADInplaceOrView", with_keyset=True)
+
+    def _define_backward(self, namespace: str, name: str, argument_types: Sequence[str]) -> None:
+        super()._define_backward(namespace, name, argument_types)
+        self._opaque_copy = define_copy(self._backward_library, f"{name}_copy")
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return self._opaque_copy(tensor) if is_compiled(tensor) else tensor.clone()  # type: ignore[no-any-return]
 
     def outputs(self, *arguments: Any) -> Arguments:
         def outputs_of(*copies: Any) -> Arguments:
@@ -66,6 +74,8 @@ class WritingOperator(NewOperator):
         except Unfused:
             return self.composed(*arguments)
         if not needs_gradient(arguments):
+            for tensor in filter(is_compiled, self._written_in(arguments)):
+                prepare(tensor, self._opaque_copy)
             return below_autograd(*arguments)
 
         def on_copies(*_: object) -> Arguments:
@@ -97,6 +107,7 @@ class WritingOperator(NewOperator):
         outputs = KernelFunction.apply(self, Passes(forward, backward, is_generated, unread), *before)
         for position, final in zip(self.written, outputs[count:], strict=True):
             if final is not None:
+                _ = arguments[position].grad_fn  # a view looks like a leaf until it learns that its base has history
                 run_inside(arguments[position].copy_, [final])  # not an override's, which might move the data
         return unpacked(outputs[:count])
 

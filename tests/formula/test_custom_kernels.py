@@ -65,7 +65,7 @@ def test_results_may_share_memory_and_lie_in_any_order(project):
 
     # This is what a compiled graph calls.
     incoming = [torch.ones(2, 3), torch.zeros(2, 3), torch.zeros(2, 3)]
-    of_x, of_y = torch.ops.opgen_backward.odd(incoming, x.detach(), y.detach(), [True, True])
+    of_x, of_y = torch.ops.opgen_backward.odd_gradients(incoming, x.detach(), y.detach(), [True] * 3, [True, True])
     assert of_x.eq(1).all() and of_x.data_ptr() != incoming[0].data_ptr() and of_y.eq(0).all()
     """
     project.simulate("cpu", script)

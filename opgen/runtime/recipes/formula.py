@@ -184,7 +184,10 @@ class Formula(Recipe):
         ]
         if self.written or len(leading) != 1 or None in leading[0] or len(leading[0]) > 1:
             return None
-        ranks = {position: arguments[position].dim() - batched[position] for position in self.positions}
+        given = [
+            position for position in self.positions if position < len(arguments) and arguments[position] is not None
+        ]
+        ranks = {position: arguments[position].dim() - batched[position] for position in given}
         # An item that lacks dimensions promotes and reduces differently from a batch of such items.
         if any(batched[position] and rank < max(-min(leading[0]) - 1, 1) for position, rank in ranks.items()):  # type: ignore[type-var, operator]
             return None
