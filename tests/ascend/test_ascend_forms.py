@@ -102,7 +102,8 @@ def test_a_newer_form_gets_triton_and_everything_says_why(project, opgen):
 
 
 def test_the_plan_has_room_for_a_users_own_body(project, opgen):
-    opgen("new-op", "own", "--formula", "x * y", "-p", "ascend950", "--kernel", "custom")
+    project.write("specs/own.yaml", "name: own\nformula: x * y\nplatforms:\n  ascend950: {kernel: custom}\n")
+    opgen("generate")
     body = "specs/own/ascendc/op_kernel/arch35/own.h"
     project.write(body, re.sub(r"FormulaCore<T, \d+, \d+>", "FormulaCore<T, 20, 0>", project.read(body)))
     opgen("generate")

@@ -1,6 +1,7 @@
 """The Python module that calls an operator's CANN operators."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from opgen.backends.ascendc.gather import RowGather, as_gather
 from opgen.backends.ascendc.interface import CannOperator
@@ -14,17 +15,15 @@ from opgen.ir.dtypes import Kind
 from opgen.recipes.operator import Operator
 
 
+@dataclass(frozen=True)
 class _Caller(Module):
+    runner: str = "formula import FormulaOperators"  # the runtime's class that it calls
+
     @property
     def imports(self) -> list[list[str]]:
         standard, installed, runtime = super().imports
-        return [[*standard, "from pathlib import Path"], installed, [*self._own_imports, *runtime]]
-
-    @property
-    def _own_imports(self) -> list[str]:
-        is_gather = "GatherOperator" in self.definitions[0][1]
-        caller = "gather import GatherOperator" if is_gather else "formula import FormulaOperators"
-        return [f"from opgen_runtime.ascendc.{item}" for item in ("built import Built", caller)]
+        own = [f"from opgen_runtime.ascendc.{item}" for item in ("built import Built", self.runner)]
+        return [[*standard, "from pathlib import Path"], installed, [*own, *runtime]]
 
 
 def write_module(operator: Operator, operators: Sequence[CannOperator]) -> Module:
@@ -63,6 +62,7 @@ def _of_gather(gather: RowGather, forward: Direction, built: Sequence[str], is_w
         "in Ascend C. The kernel is in `ascendc/`, and the backward is composed from torch operators.",
         {False: [*opening, last.removeprefix("call = "), call], True: backward},
         [_definition("GatherOperator", [*built, *["wraps=True"] * gather.wraps])],
+        runner="gather import GatherOperator",
     )
 
 
