@@ -27,7 +27,9 @@ _UNSUPPORTED = {
 def passed_on(package: Package) -> list[str]:
     """The calls that the native kernel or the reference computes, and that count as `fallback`."""
     operator = package.operator
-    known = _unfused(operator.spec.formula) if operator.spec.formula else _UNFUSED.get(operator.recipe.name, ())
+    known = (
+        _unfused(package, operator.spec.formula) if operator.spec.formula else _UNFUSED.get(operator.recipe.name, ())
+    )
     unfused = known if _has_generated_kernel(package) else ()
     own = [note for port in package.ports for note in _declined(port, "Unfused")]
     if not operator.schema.is_override:
@@ -41,7 +43,7 @@ def refused(package: Package) -> list[str]:
     return [] if package.operator.schema.is_override else list(_unsupported(package))
 
 
-def _unfused(formula: Formula) -> Iterator[str]:
+def _unfused(package: Package, formula: Formula) -> Iterator[str]:
     traces = [variant.trace for variant in formula.variants]
     if any(item.verdict != "require" for trace in traces for item in trace.requirements):
         yield Phrase(
@@ -51,6 +53,10 @@ def _unfused(formula: Formula) -> Iterator[str]:
         yield Phrase("tensors that do not all broadcast together, or of which only some are empty")
     if formula.written:
         yield Phrase("a written tensor that shares memory, or whose leading dimensions do not merge")
+    if any(port.is_compiled for port in package.ports):
+        yield Phrase(
+            "in Ascend C, arithmetic on integers alone, results that differ in shape, and empty or narrow rows"
+        )
 
 
 def _has_generated_kernel(package: Package) -> bool:
