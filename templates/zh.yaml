@@ -336,6 +336,8 @@ On {1}, {2}.: 在 {1} 上，{2}。
 Repeat those with `--soc` for {1}.: 带 `--soc` 的步骤还需对 {1} 各执行一次。
 'The record of {1} is stale: the code or the cases have changed since.': '{1} 的记录已过期：此后代码或用例有所改变。'
 'These are an error:': 以下调用会报错：
+'It changes these arguments in place: `{1}`.': 以下参数会被原地修改：`{1}`。
+a written tensor that shares memory: 被写入的张量存在内存重叠
 'These arguments get no gradient: `{1}`.': 以下参数没有梯度：`{1}`。
 'These go to the native kernel:': 以下调用交给原生内核：
 'These run the [reference](reference.py):': 以下调用运行[参考实现](reference.py)：

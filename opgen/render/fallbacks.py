@@ -33,6 +33,8 @@ def passed_on(package: Package) -> list[str]:
     unfused = known if _has_generated_kernel(package) else ()
     own = [note for port in package.ports for note in _declined(port, "Unfused")]
     if not operator.schema.is_override:
+        if not _has_generated_kernel(package) and any(item.type.is_written for item in operator.schema.arguments):
+            own.append(Phrase("a written tensor that shares memory"))
         return [Phrase("forward-mode derivatives, and `torch.func` transforms that differentiate"), *unfused, *own]
     unusual = Phrase("a Python number in place of a tensor, and for a composite operator a subclass or a transform")
     return [*_unsupported(package), *_uncovered(package), *unfused, *own, unusual]

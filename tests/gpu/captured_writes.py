@@ -53,6 +53,16 @@ def test_a_graph_holds_the_backward_too(call):
     assert_alike(gradients, trained(torchs(call), call)[-len(gradients) :])
 
 
+def test_a_graph_takes_a_tensor_on_the_host_as_a_number():
+    (x,), factor, graph = floats((3, 8)), torch.tensor(2.0), torch.cuda.CUDAGraph()
+    expected = 4 * x
+    ours("scale_")(x, factor)
+    with torch.cuda.graph(graph):
+        ours("scale_")(x, factor)
+    graph.replay()
+    assert_equal(x, expected)
+
+
 def test_inductors_graphs_write_a_static_cache():
     key, value, *caches = floats((3, 2, 4), (3, 2, 4), (64, 2, 4), (64, 2, 4))
     expected, store = [cache.clone() for cache in caches], ours("store")
