@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from ..gradients import unpacked
 from ..programs.call import Call, Operand
-from ..recipes.formula import unpacked
 from ..recipes.strides import Shape, broadcast
 from ..target import Target, Unfused, Unsupported
 from .built import Built
