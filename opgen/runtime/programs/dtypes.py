@@ -1,7 +1,7 @@
 """The rules that give a formula's dtypes from those of a call, and what its numbers become in them."""
 
 import math
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 
 import torch
 
@@ -60,6 +60,7 @@ def on_number(function: str, number: float) -> float:
     return float((getattr(torch, function, None) or getattr(torch.nn.functional, function))(value))
 
 
+@cache
 def limit(dtype: torch.dtype, name: str) -> float:
     """`lowest` and `highest` lose to every value, in a maximum and in a minimum."""
     if dtype.is_floating_point:

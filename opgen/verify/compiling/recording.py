@@ -29,6 +29,7 @@ _ALIGNMENT = 16
 _SMALLEST_GROWTH = 4096  # for a kernel that has no tiling plan
 _SQUARE_SIDE = 256
 _MOST_ELEMENTS = 1 << 22
+_FLOAT8_NAMES = {"float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5"}
 _ABBREVIATIONS = {"bfloat": "bf", "float": "fp", "uint": "u", "int": "i", "bool": "i1"}
 
 _signature = cache(inspect.signature)
@@ -146,4 +147,4 @@ def _type_of(value: Any) -> str:
 
 def _type_name(dtype: str) -> str:
     kind = dtype.rstrip("0123456789")
-    return _ABBREVIATIONS.get(kind, kind) + dtype.removeprefix(kind)
+    return _FLOAT8_NAMES.get(dtype) or _ABBREVIATIONS.get(kind, kind) + dtype.removeprefix(kind)
