@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -13,14 +12,14 @@ from typing import Any
 
 from opgen.errors import unknown
 from opgen.frontend import indexing, library, pointwise, shapes, writes
-from opgen.frontend.numbers import describe, lift, number, tensor
+from opgen.frontend.numbers import lift, tensor
+from opgen.frontend.objects import DTYPE_WORDS, Namespace, attribute_of, item_of, standing_alone, unpacked
 from opgen.frontend.pointwise import operate
 from opgen.frontend.prelude import PRELUDE
 from opgen.frontend.source import DEEPEST_NESTING, TOO_DEEP, Text
-from opgen.frontend.trace import advice, current
-from opgen.frontend.value import Dimension, FormulaError, Strength, Value
+from opgen.frontend.trace import current
+from opgen.frontend.value import FormulaError, Strength, Value
 from opgen.ir.dtypes import fixed
-from opgen.naming import DTYPES
 
 MOST_STEPS = 50_000  # local functions that call each other could take any number
 
@@ -32,15 +31,6 @@ _BITWISE = {ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bit
 _BITWISE |= {ast.LShift: "shift_left", ast.RShift: "shift_right"}
 _COMPARISONS = {ast.Lt: "less", ast.LtE: "less_equal", ast.Gt: "greater", ast.GtE: "greater_equal"}
 _COMPARISONS |= {ast.Eq: "equal", ast.NotEq: "not_equal"}
-_DTYPE_WORDS = {
-    "float": "float32",
-    "half": "float16",
-    "int": "int32",
-    "long": "int64",
-    "short": "int16",
-    "bool": "bool",
-}
-_CONSTANTS = {"pi": math.pi, "e": math.e, "inf": math.inf, "nan": math.nan}
 _MODULES = ("torch", "nn", "F", "math")
 _MATH = ("ceil", "cos", "erf", "exp", "floor", "log", "log1p", "log2", "log10", "pow", "sin", "sqrt", "tanh")
 _ADVICE: dict[type[ast.AST], str] = {
@@ -53,11 +43,6 @@ _ADVICE: dict[type[ast.AST], str] = {
     ast.ImportFrom: "a formula needs no imports: `torch`, `F` and `math` are there",
     ast.Lambda: "a formula cannot contain a `lambda`; write a `def`",
 }
-
-
-@dataclass(frozen=True)
-class _Module:
-    name: str
 
 
 @dataclass(frozen=True)
@@ -182,7 +167,7 @@ class Interpreter:
                 case ast.Subscript(value=owner, slice=key):
                     writes.write(indexing.subscript(tensor(self._evaluate(owner)), self._evaluate(key)), value)
                 case ast.Tuple(elts=targets) | ast.List(elts=targets):
-                    for each, item in zip(targets, _unpacked(value, targets), strict=True):
+                    for each, item in zip(targets, unpacked(value, targets), strict=True):
                         self._assign(each.value if isinstance(each, ast.Starred) else each, item)
                 case _:
                     raise FormulaError("only names and indexed tensors can be assigned to")
@@ -211,7 +196,7 @@ class Interpreter:
             case ast.Constant(value=value) if not isinstance(value, complex | bytes):
                 return value
             case ast.Name(id=name):
-                return _sized(self._name(name))
+                return standing_alone(self._name(name))
             case ast.Tuple(elts=items) | ast.List(elts=items):
                 return tuple(self._items(items))
             case ast.Slice():
@@ -222,7 +207,7 @@ class Interpreter:
                 value = self._evaluate(operand)
                 if isinstance(symbol, ast.Invert):
                     return pointwise.inverted(value)
-                return operate("negate", value) if isinstance(symbol, ast.USub) else number_or_tensor(value)
+                return operate("negate", value) if isinstance(symbol, ast.USub) else _number_or_tensor(value)
             case ast.BinOp(left=left, op=symbol, right=right) if not isinstance(symbol, ast.MatMult):
                 return self._operator(symbol, self._evaluate(left), self._evaluate(right))
             case ast.BoolOp(op=symbol, values=[*earlier, last]):
@@ -233,9 +218,9 @@ class Interpreter:
             case ast.Compare():
                 return self._comparison(node)
             case ast.Subscript(value=owner, slice=key):
-                return _item(self._evaluate(owner), self._evaluate(key))
+                return item_of(self._evaluate(owner), self._evaluate(key))
             case ast.Attribute(value=owner, attr=name):
-                return _attribute(self._owner(owner), name)
+                return attribute_of(self._owner(owner), name)
             case ast.Call():
                 return self._call(node)
         raise FormulaError(_ADVICE.get(type(node), "a formula cannot contain this kind of expression"))
@@ -254,7 +239,7 @@ class Interpreter:
 
     def _owner(self, node: ast.expr) -> object:
         is_module = isinstance(node, ast.Name) and node.id in _MODULES and not self._is_known(node.id)
-        return _Module(node.id) if is_module and isinstance(node, ast.Name) else self._evaluate(node)
+        return Namespace(node.id) if is_module and isinstance(node, ast.Name) else self._evaluate(node)
 
     def _is_known(self, name: str) -> bool:
         return name in self.names or name in current().known
@@ -306,8 +291,8 @@ class Interpreter:
         return self._invoke(function, name, positional, named)
 
     def _dtype(self, node: ast.expr) -> object:
-        if isinstance(node, ast.Name) and node.id in _DTYPE_WORDS and not self._is_known(node.id):
-            return fixed(_DTYPE_WORDS[node.id])
+        if isinstance(node, ast.Name) and node.id in DTYPE_WORDS and not self._is_known(node.id):
+            return fixed(DTYPE_WORDS[node.id])
         return self._evaluate(node)
 
     def _callee(self, call: ast.Call) -> tuple[object, str, list[object]]:
@@ -330,7 +315,7 @@ class Interpreter:
                 known = {**_without(functions, library.ONLY_METHODS), **library.BUILT_IN}
             case ast.Attribute(value=source, attr=name):
                 owner = self._owner(source)
-                if isinstance(owner, _Module):
+                if isinstance(owner, Namespace):
                     known = _without(functions, library.ONLY_METHODS)
                     known = {key: _on_numbers(key, known[key]) for key in _MATH} if owner.name == "math" else known
                 else:
@@ -403,71 +388,5 @@ def _on_numbers(name: str, function: Any) -> object:
     return lambda x: library.BUILT_IN["int"](function(x))
 
 
-def number_or_tensor(value: object) -> object:
+def _number_or_tensor(value: object) -> object:
     return value if isinstance(value, int | float) else lift(value)
-
-
-def _sized(item: object) -> object:
-    """An item of a shape is a number once it stands alone."""
-    return number(lift(item).node) if isinstance(item, Dimension) else item
-
-
-def _unpacked(value: object, targets: Sequence[ast.expr]) -> Sequence[object]:
-    if not isinstance(value, tuple):
-        raise FormulaError(f"{describe(value)} cannot be unpacked; `unbind` cuts a tensor up")
-    stars = [place for place, target in enumerate(targets) if isinstance(target, ast.Starred)]
-    if value and isinstance(value[0], shapes.Leading):
-        if stars != [0]:
-            raise FormulaError(f"this depends on a rank; {advice(min(value[0].value.leading))}")
-        current().deepen(value[0].value, len(targets) - 1)
-    if stars and len(value) >= len(targets) - 1:
-        end = len(value) - len(targets) + stars[0] + 1
-        return [*value[: stars[0]], value[stars[0] : end], *value[end:]]
-    if len(value) != len(targets):
-        raise FormulaError(f"there are {len(value)} pieces, so give as many pieces as names")
-    return value
-
-
-def _item(owner: object, key: object) -> object:
-    if not isinstance(owner, tuple):
-        return indexing.fresh(indexing.subscript(tensor(owner), key))
-    bounds = [key.start, key.stop] if isinstance(key, slice) else [key]
-    if not all(bound is None or isinstance(bound, int) for bound in [*bounds, getattr(key, "step", None)]):
-        raise FormulaError("a tuple's index is a whole number that is written in the formula")
-    if owner and isinstance(owner[0], shapes.Leading):
-        if any(isinstance(bound, int) and bound >= isinstance(key, slice) for bound in bounds):
-            raise FormulaError(f"count from the end, as in -1; or {advice(min(owner[0].value.leading))}")
-        farthest = -min(bound for bound in (0, *bounds) if isinstance(bound, int))
-        current().deepen(owner[0].value, len(owner[0].value.explicit) + farthest - len(owner) + 1)
-        current().require_rank(owner[0].value, 0 if isinstance(key, slice) else farthest)
-    try:
-        return _sized(owner[key])  # type: ignore[call-overload]
-    except (IndexError, TypeError, ValueError):
-        raise FormulaError(f"there is no item {key} among {len(owner)}") from None
-
-
-def _attribute(owner: object, name: str) -> object:
-    match owner:
-        case _Module("torch" | "nn") if name in ("nn", "functional"):
-            return owner
-        case _Module("torch") if name in DTYPES or name in _DTYPE_WORDS:
-            return fixed(_DTYPE_WORDS.get(name, name))
-        case _Module() if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        case library.Limits():
-            return owner.attribute(name)
-        case tuple() if name in getattr(owner, "_fields", ()):
-            return getattr(owner, name)
-        case Value() if name in _PROPERTIES:
-            return _PROPERTIES[name](tensor(owner))
-    raise FormulaError(unknown("attribute", name, _PROPERTIES if isinstance(owner, Value) else [*DTYPES, *_CONSTANTS]))
-
-
-_PROPERTIES: dict[str, Callable[[Value], object]] = {
-    "shape": shapes.shape,
-    "dtype": lambda value: value.dtype,
-    "device": lambda value: None,
-    "ndim": shapes.rank,
-    "T": lambda value: shapes.permute(value, *reversed(range(shapes.rank(value)))),
-    "mT": lambda value: shapes.transpose(value, -1, -2),
-}
