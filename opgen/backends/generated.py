@@ -42,9 +42,13 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     if "float64" in platform.dtypes and operator.spec.formula:
         raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
     missing = platform.profile.missing
-    dialect = Dialect(has_warps(platform), "masked_sum" in missing, "interleaved_stores" in missing)
+    dialect = Dialect(has_warps(platform), "masked_sum" in missing, "known_offsets" in missing)
     module, facts, tiled = _in_triton(operator, dialect)
-    variants = {"two_stage": dialect.avoids_masked_sums, "threads": dialect.has_warps, "parted": dialect.parts_stores}
+    variants = {
+        "two_stage": dialect.avoids_masked_sums,
+        "threads": dialect.has_warps,
+        "hidden_offsets": dialect.hides_offsets,
+    }
     is_plain = not any(variants.values()) or module == _in_triton(operator, Dialect())[0]
     name = kernel_module("triton", *(word for word, holds in variants.items() if holds and not is_plain))
     # The tile of offsets and its mask count as one more live value, but a warp's lane keeps only one for each vector.
@@ -62,7 +66,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     }
     gaps = {
         "masked_sum": any(item.passes for item in facts),
-        "interleaved_stores": not is_plain,
+        "known_offsets": not is_plain,
         "byte_casts": bool({"int8", "uint8"} & {*platform.dtypes, *formula_of(operator).named_dtypes}),
         "device_assert": facts[0].checks,
         "one_row_gathers": facts[0].checks,

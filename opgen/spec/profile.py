@@ -14,11 +14,11 @@ from opgen.translation import Phrase
 
 GAPS = {
     "bfloat16_casts": Phrase("A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result."),
-    "byte_casts": Phrase("A cast to 8 bits takes the memory of 32 rows, so the tile is flattened for it."),
+    "byte_casts": Phrase("A cast to 8 bits takes the memory of 32 rows, so the tile is reshaped to that many."),
     "channels_last": Phrase("The chip has no channels-last layout, so the native kernel answers a call for one."),
     "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
-    "interleaved_stores": Phrase(
-        "The compiler aborts on two masked stores that take turns, so their addresses add a 0 that it cannot see."
+    "known_offsets": Phrase(
+        "The compiler stops at a negative offset and at interleaved stores, so they add a 0 that it cannot see."
     ),
     "masked_sum": Phrase(
         "`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages."

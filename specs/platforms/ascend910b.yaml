@@ -23,7 +23,7 @@ ascendc:
   unit_test_soc: ascend910B1
   product: Atlas A2 training and inference series
   withheld: 256
-missing: [byte_casts, channels_last, device_assert, interleaved_stores, one_row_gathers, sparse_gradients, scale_grad_by_freq]
+missing: [byte_casts, channels_last, device_assert, known_offsets, one_row_gathers, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. Ascend C keeps the last 8 KiB as its own scratch.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.

@@ -22,7 +22,7 @@ ascendc:
   unit_test_soc: ascend950pr_9599
   product: Ascend 950PR and 950DT (Atlas A5)
   regbase: true
-missing: [channels_last, device_assert, interleaved_stores, one_row_gathers, sparse_gradients, scale_grad_by_freq]
+missing: [channels_last, device_assert, known_offsets, one_row_gathers, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. The ops-nn port of silu_mul leaves 8 KiB for the framework's stack.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.

@@ -9,7 +9,7 @@ from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
-from opgen.ir.index import Axis, Loaded, index
+from opgen.ir.index import Axis, Loaded, index, is_nonnegative
 from opgen.ir.node import TRUE, Labels, Node, uncast, walk, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
 from opgen.ir.program import Check, Store
@@ -25,13 +25,18 @@ class Dialect:
 
     has_warps: bool = False
     avoids_masked_sums: bool = False
-    parts_stores: bool = False  # whether its compiler must not see that two stores take turns
+    hides_offsets: bool = False  # whether its compiler must not see a negative offset, or that two stores take turns
 
 
 def skips(place: Node, lanes: Sequence[Axis]) -> bool:
     """Whether a load or a store leaves gaps along a lane, as `x[..., ::2]` does."""
     terms = [term for at in place.positions[-1:] for term in at.terms] if place.is_load else []
     return any(factor > 1 and atoms == (lane,) for atoms, factor in terms for lane in lanes)
+
+
+def _reaches_back(place: Node) -> bool:
+    """Whether a tile may start before the tensor does, as in a shift or the second part of a `cat`."""
+    return any(any(factor < 0 for _, factor in at.terms) and not is_nonnegative(at) for at in place.positions)
 
 
 def suits_threads(nest: Nest) -> bool:
@@ -289,7 +294,8 @@ class KernelWriter:
         tests = [*self._tile_mask(node.axes), *self.values.bounds(node)]
         hint = _EVICT_FIRST if self._is_last_pass and node in self._read_before else ""
         self._read_before.add(node)
-        text = f"tl.load({self.values.address(node, self.inner.union(self._serial))}{_masked(tests)}{hint})"
+        address = self.values.address(node, self.inner.union(self._serial)) + self._hiding(_reaches_back(node))
+        text = f"tl.load({address}{_masked(tests)}{hint})"
         return Code(f"{text} != 0", COMPARISON) if node.dtype is BOOL else Code(text)  # Triton 3.0 loads a bool as int8
 
     def _loop(self, loop: Loop) -> list[str]:
@@ -372,7 +378,7 @@ class KernelWriter:
             lines += values.row_pointer(store.place, self.inner) if not (values.moving or present) else []
             address, tests = values.address(store.place, self.inner), values.bounds(store.place)
             address += "".join(f" + 0 * {values.position(index(axis)).text}" for axis in self._lacking(store))
-            address += " + tl.program_id(2)" * (self.dialect.parts_stores and skips(store.place, self.nest.lanes))
+            address += self._hiding(skips(store.place, self.nest.lanes) or _reaches_back(store.place))
         if self.is_looped and self.is_exact:
             tests += [
                 Code(f"{values.axes[self.row]} >= first_row", COMPARISON),
@@ -381,6 +387,10 @@ class KernelWriter:
         tests = [*self._tile_mask(axes), *([] if store.mask is TRUE else [values.tensor(store.mask)]), *tests]
         written = _under(present, [f"tl.store({address}, {value}{_masked(tests)}{_EVICT_FIRST * self._is_last_pass})"])
         return [*lines, "el" + written[0], *written[1:]] if store in self.sums else [*lines, *written]
+
+    def _hiding(self, is_needed: bool) -> str:
+        """A term of an address that is 0, since no grid has a third axis."""
+        return " + tl.program_id(2)" * (is_needed and self.dialect.hides_offsets)
 
     def _lacking(self, store: Store) -> list[Axis]:
         """The axes that an address has to be spread along, to have the shape of its mask."""
