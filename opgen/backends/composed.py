@@ -18,13 +18,14 @@ from opgen.schedule.pieces import first_as_sample, in_pieces
 _UNARY = "abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign sin sqrt tanh trunc"
 _FORMS = {
     **{name: f"torch.{name}({{}})" for name in _UNARY.split()},
-    **{name: f"torch.nn.functional.{name}({{}})" for name in ("silu", "gelu", "softplus")},
+    **{name: f"torch.nn.functional.{name}({{}})" for name in ("silu", "softplus")},
     **{name: f"torch.{name}({{}}, {{}})" for name in ("maximum", "minimum", "clamp_min", "clamp_max", "pow")},
     **{name: f"torch.{name}({{}}, composed.safe_divisor({{}}))" for name in ("floor_divide", "remainder")},
     **{f"shift_{side}": f"torch.bitwise_{side}_shift({{}}, {{}})" for side in ("left", "right")},
     "clamp": "torch.clamp({}, {}, {})",
     "exact_divide": "composed.exact_divide({}, {})",
-    "gelu_tanh": 'torch.nn.functional.gelu({}, approximate="tanh")',
+    "gelu": 'composed.gelu({}, "none")',
+    "gelu_tanh": 'composed.gelu({}, "tanh")',
     "negate": "-{}",
     "opposite": "~{}",
     "where": "torch.where({}, {}, {})",

@@ -77,19 +77,26 @@ class _Inference:
             {(item.lower, item.upper, item.is_equality): item for item in reversed(trace.requirements)}.values()
         )[::-1]
         yield from (self._requirement(item) for item in requirements if not _symbols(item.lower, item.upper) & late)
-        for name, value in tensors.items():
-            stretching = sum(bool(item.sources) for item in value.explicit)
-            sizes = [size_text(item.size) for item in value.explicit] + [f"stretching={stretching}"] * bool(stretching)
-            yield from [f"{self.names[name]}.cover({', '.join(sizes)})"] if sizes else []
+        # A size that counts leading dimensions is known only once it is clear which those are.
+        waiting = [name for name, value in tensors.items() if _symbols(*(item.size for item in value.explicit)) & late]
+        yield from (f"{self.names[name]}.sizes = {(1,) * len(tensors[name].explicit)}" for name in waiting)
+        yield from (self._cover(name) for name, value in tensors.items() if value.explicit and name not in waiting)
         for members, symbols in trace.groups.items():
             items = [python_tuple(map(dumps, symbols)), *self._listed(name for name, _ in members)]
             yield from wrapped("call.lead(", items + ["in_any_order=True"] * self.variant.is_elementwise, ")")
+        yield from map(self._cover, waiting)
         yield from (f"size.{name} = {self._measure(item)}" for name, item in measures.items() if name in late)
         yield from (self._requirement(item) for item in requirements if _symbols(item.lower, item.upper) & late)
         for result in self.variant.results:
             items = self._result(result)
             yield from (*self.host.lines, *wrapped("call.give(", items, ")"))
             self.host.lines.clear()
+
+    def _cover(self, name: str) -> str:
+        dimensions = self.variant.tensors[name].explicit
+        stretching = sum(bool(item.sources) for item in dimensions)
+        sizes = [size_text(item.size) for item in dimensions] + [f"stretching={stretching}"] * bool(stretching)
+        return f"{self.names[name]}.cover({', '.join(sizes)})"
 
     def _listed(self, names: Iterator[str] | frozenset[str]) -> list[str]:
         wanted = set(names)

@@ -256,7 +256,9 @@ def add_rows(
     key = sum(
         (at * prod(buffer.sizes[place + 1 : count], start=ONE) for place, at in enumerate(places[:count])), index(0)
     )
-    keys = trace.stored(where(mask & within(places, buffer.sizes), position(key), -1), outer, "keys").detail
+    keys = trace.stored(
+        where(mask & within(places[:count], buffer.sizes[:count]), position(key), -1), outer, "keys"
+    ).detail
     source = values.operands[0] if values.operation == "cast" and values.dtype is FLOAT32 else values
     is_there = source.is_load and not source.detail.stretches
     if not (is_there and [at.atom for at in source.positions] == [*outer, *row] and _spans(source)):

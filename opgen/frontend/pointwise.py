@@ -240,6 +240,8 @@ def to(input: object, dtype: object) -> Value:
         raise FormulaError("this takes a dtype, such as `int8`, `torch.float32` or `x.dtype`")
     if dtype is FLOAT64:
         raise FormulaError("kernels hold floating values in float32, so write `.float()`")
+    if value.is_differentiable and dtype.rule == "argument" and dtype is not value.dtype:
+        current().narrow(replace(value, dtype=dtype), Kind.FLOAT)  # or only a call would show if a gradient passes
     node = converted(value, FLOAT32) if dtype is FLOAT32 else rounded_to(value, dtype)
     differs = not dtype.kind & value.dtype.kind or (dtype.rule == value.dtype.rule == "fixed" and dtype != value.dtype)
     same = copied(value, may_alias=not differs)

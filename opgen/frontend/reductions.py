@@ -9,12 +9,12 @@ from opgen.frontend import indexing, shapes
 from opgen.frontend.numbers import as_size, lift, number, place_of, tensor
 from opgen.frontend.pointwise import as_floating, condition, converted, operate, to
 from opgen.frontend.pointwise import where as choose
-from opgen.frontend.trace import current, new_dimensions
+from opgen.frontend.trace import current
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value
 from opgen.frontend.views import copied, derived, whole_rows
 from opgen.ir import dtypes
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64
-from opgen.ir.index import ONE, Axis, Index
+from opgen.ir.index import ONE, Axis, Index, fresh_axis
 from opgen.ir.node import Node, Ranking, apply, cast, equal, is_nan, make, position, reduction, where
 from opgen.ir.program import Sort, whole
 
@@ -213,16 +213,17 @@ def topk(input: object, k: object, dim: object = -1, largest: object = True, sor
     trace, value, count = current(), whole_rows(tensor(input)), as_size(k)
     along = value.dimensions[place := place_of(value, dim)]
     trace.require(count, along.size)
-    if count == along.size or count == ONE or not along.axis:
-        operation = "amax" if _flag(largest, "largest") else "amin"
-        ranked = greatest_or_least(operation, value, dim, True) if count == ONE else sort(value, dim, largest)
+    trace.require_rank(value, 1)
+    # A minimum is NaN if any value is, whereas NaN ranks last among the smallest.
+    if count == along.size or not along.axis or (count == ONE and largest is True):
+        ranked = greatest_or_least("amax", value, dim, True) if count == ONE else sort(value, dim, largest)
         assert isinstance(ranked, Ranked)
         return Ranked(*(shapes.narrow(item, dim, 0, k) for item in ranked))
-    dimensions = new_dimensions([*value.dimensions, count])
-    assert dimensions[-1].axis
-    node = make("top", [_keys(value)], INT64, Ranking(along.axis, dimensions[-1].axis, _flag(largest, "largest")))
-    shape = (*dimensions[:place], dimensions[-1], *dimensions[place + 1 : -1])
+    rank = fresh_axis(count, value.axes)
+    node = make("top", [_keys(value)], INT64, Ranking(along.axis, rank, _flag(largest, "largest")))
+    shape = (*value.dimensions[:place], Dimension(count, rank), *value.dimensions[place + 1 :])
     picks = derived(node, shape, INT64, [(value, None)], Strength.TENSOR)
+    picks = shapes.narrow(picks, dim, 0, 1) if count == ONE else picks
     return Ranked(indexing.fresh(indexing.along(value, dim, picks, "few")), picks)
 
 

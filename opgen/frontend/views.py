@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 from opgen.frontend.trace import current
 from opgen.frontend.value import (
@@ -105,7 +106,7 @@ def spread(value: Value, dimensions: tuple[Dimension, ...]) -> Value:
     """The value on `dimensions`, which line up with its own from the end."""
     if value.dimensions == dimensions or value.strength is Strength.NUMBER:
         return value
-    pairs = [(old.axis, new.axis) for old, new in zip(value.dimensions[::-1], dimensions[::-1], strict=False)]
+    pairs = [(old.axis, new.axis) for old, new in zip_longest(value.dimensions[::-1], dimensions[::-1], fillvalue=UNIT)]
     positions = {old: index(new or 0) for old, new in pairs if old}
     inverse = {new: index(old) for old, new in pairs if old and new}
     return viewed(value, View(dimensions, positions, inverse, TRUE))

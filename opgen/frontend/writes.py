@@ -6,15 +6,16 @@ write at positions that data decides has to happen before anything can read its 
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import reduce
 
 from opgen.frontend import indexing
 from opgen.frontend.numbers import lift, tensor
 from opgen.frontend.pointwise import converted, operate, rounded_to
 from opgen.frontend.trace import IndexUse, current
-from opgen.frontend.value import Adjoint, FormulaError, Storage, Value, axes_of
+from opgen.frontend.value import UNIT, Adjoint, FormulaError, Storage, Value, axes_of
 from opgen.frontend.views import aligned, derived, refreshed, spread, whole_rows
 from opgen.ir.dtypes import FLOAT32, Kind
-from opgen.ir.index import Axis, Index, Loaded, index
+from opgen.ir.index import ONE, Axis, Index, Loaded, index
 from opgen.ir.node import TRUE, Buffer, Node, before, constant, load, position, walk, where
 from opgen.ir.program import Store, whole
 
@@ -45,14 +46,17 @@ def write(target: Value, source: object, adds: bool = False) -> None:
 
 def _fitted(value: Value, target: Value) -> Value:
     """The source may stretch to the target, and not the target to the source."""
-    dimensions, _, _ = aligned([target, value])
-    if len(dimensions) != len(target.dimensions) or any(
-        wide.axis and not own.axis for own, wide in zip(target.dimensions, dimensions, strict=False)
-    ):
-        raise FormulaError("the values do not fit where they are written")
+    trace, (dimensions, _, _) = current(), aligned([target, value])
+    if len(dimensions) - len(target.dimensions) > (value.hidden if not target.hidden else 0):
+        raise FormulaError("the values have more dimensions than where they are written")
     if value.selection and not target.selection:
         whole_rows(value)
-    current().match(target.dimensions, dimensions)
+    padded = (*[UNIT] * (len(dimensions) - len(target.dimensions)), *target.dimensions)
+    for own, wide in zip(padded, dimensions, strict=True):
+        if not own.axis:
+            trace.require(trace.own_size(wide), ONE, is_equality=True)
+            trace.pin(wide)
+    trace.match(padded, dimensions)
     return spread(value, target.dimensions)
 
 
@@ -123,6 +127,9 @@ def _scattered(
         indexing.add_rows(buffer, places, axes, addends, mask, accumulates=True)
     else:
         _expect_distinct(places)
+        if mask is TRUE:  # along an axis that the places leave out, a store would add up
+            repeats = (axis for axis in axes if axis not in load(buffer, places).axes)
+            mask = reduce(Node.__and__, (before(axis, 1) for axis in repeats), TRUE)
         trace.effects.append(Store(load(buffer, places), value.node, axes, mask))
     positions = {axis: at for axis, at in zip(own, places, strict=True) if axis}
 

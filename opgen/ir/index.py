@@ -214,12 +214,13 @@ def is_nonnegative(value: Index) -> bool:
     if not all(map(_has_no_sign, value.atoms)):
         return False
     negative = [term for term in value.terms if term[1] < 0]
-    for monomial, factor in negative:
-        for place, atom in enumerate(monomial):
+    places = [(term, place) for term in negative for place in range(len(term[0]))]
+    # An axis goes first, since its size may cancel what else is negative.
+    for (monomial, factor), place in sorted(places, key=lambda item: not index(item[0][0][item[1]]).axes):
+        if ceilings := list(_ceilings(monomial[place], -factor)):
             others = Index(((monomial[:place] + monomial[place + 1 :], 1),))
             rest = value - Index(((monomial, factor),))
-            if ceilings := list(_ceilings(atom, -factor)):
-                return any(is_nonnegative(rest - others * ceiling) for ceiling in ceilings)
+            return any(is_nonnegative(rest - others * ceiling) for ceiling in ceilings)
     return not negative
 
 

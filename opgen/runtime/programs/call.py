@@ -79,7 +79,7 @@ class Shaped:
 
     @property
     def is_stretched(self) -> bool:
-        return math.prod(self.operand.shape) != math.prod(self.full_shape)
+        return (1,) * (len(self.full_shape) - self.ndim) + tuple(self.operand.shape) != self.full_shape
 
     def size(self, place: int) -> int:
         """Counted from the end. A dimension that it lacks is 1."""

@@ -210,12 +210,13 @@ def backward_frame(
     for index, (output, fields) in enumerate(
         zip([*call.results, *(call.arguments[at] for at in call.written)], incoming, strict=True)
     ):
-        if output is None or not output.dtype.is_floating_point:
+        if output is None:
             given.append(None)
             continue
         operand = Operand(*fields) if fields else Operand((), (), torch.float32, call.device)
-        if not fields:
-            conversions[index] = lambda _: torch.zeros((), dtype=torch.float32, device=call.device)
+        if not fields:  # what an integer gets reaches only integers, so it needs no launch
+            make = torch.zeros if output.dtype.is_floating_point else torch.empty
+            conversions[index] = partial(_absent, make, call.device)
         elif output.is_stretched:  # each of its copies takes a share
             share = math.prod(operand.shape) / max(math.prod(output.full_shape), 1)
             operand = Operand(
@@ -231,6 +232,10 @@ def backward_frame(
     for index, first in conversions.items():
         frame.copies[index] = partial(_both, first, frame.copies[index]) if index in frame.copies else first
     return frame
+
+
+def _absent(make: Callable[..., torch.Tensor], device: torch.device, _: None) -> torch.Tensor:
+    return make((), dtype=torch.float32, device=device)
 
 
 def _scaled(tensor: torch.Tensor, room: Operand, factor: float) -> torch.Tensor:
