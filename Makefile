@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint
+.PHONY: demo library test lint
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -13,6 +13,10 @@ demo: $(VENV)/installed
 test: lint
 	"$(BIN)/opgen" generate --check
 	"$(BIN)/pytest" -n auto
+
+# Every ready-made spec of the library, with every check, on every platform that it lists.
+library: $(VENV)/installed
+	cd "$$(mktemp -d)" && pwd && cp -R "$(CURDIR)/specs/library" specs && "$(BIN)/opgen" generate && "$(BIN)/opgen" verify
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check .

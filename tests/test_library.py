@@ -48,6 +48,7 @@ FORMS = {
         None,
         None,
     ),
+    "whole": ("x.round().to(int8)", None, None),
     "fake_half": ("x.bfloat16().float() * y.float()", None, None),
     "limited": ("x.clamp(min=finfo(x.dtype).eps)", None, None),
     "read_back": ("x += y\nx.float() * 3", None, None),

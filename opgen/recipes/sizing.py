@@ -7,7 +7,8 @@ from itertools import chain
 
 from opgen.frontend.trace import Measure, Requirement
 from opgen.frontend.variant import Variant
-from opgen.ir.index import Atom, Index, Symbol, index
+from opgen.ir.index import Atom, Derived, Index, Symbol, index
+from opgen.ir.node import Node
 
 LEADING = "..."  # as a size, the number of elements in the leading dimensions
 
@@ -38,9 +39,8 @@ class Sizing:
             for item in self.trace.requirements
         )
         self.requirements = [item for item in dict.fromkeys(found) if item.lower != item.upper]
-        self._extents = {
-            self.plain(math.prod((axis.size for axis in node.axes), start=index(1))) for node in variant.forward.nodes
-        } | {self.elements(name) for name in tensors}
+        spans = {math.prod((axis.size for axis in node.axes), start=index(1)) for node in _unflattened(variant)}
+        self._extents = {*map(self.plain, spans), *map(self.elements, tensors)}
 
     def plain(self, size: Index) -> Index:
         """In nothing but `names` and the leading dimensions."""
@@ -82,6 +82,15 @@ class Sizing:
         given = ", ".join(f"{name} = {wishes[name]}" for name in self.names if name in fixed)
         need = f"`{item.subject}` needs {item.lower} {'==' if item.is_equality else '<='} {item.upper}"
         raise ValueError(need + f", which no case with {given} can meet" * bool(given))
+
+
+def _unflattened(variant: Variant) -> list[Node]:
+    """A flattened value seems to reduce its group again for each element, which neither torch nor a kernel does."""
+    flattened = set[Node]()
+    for node in variant.forward.nodes:
+        divides = node.operation == "index" and any(isinstance(atom, Derived) for atom in node.detail.atoms)
+        flattened.update([node] if (divides and node.axes) or not flattened.isdisjoint(node.operands) else [])
+    return [node for node in variant.forward.nodes if node not in flattened]
 
 
 def _excess(item: Requirement, sizes: Sizes) -> float:

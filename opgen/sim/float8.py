@@ -1,4 +1,4 @@
-"""Float8 in Triton's interpreter, as torch converts it. The stock one rounds ties up, and knows no NaN in e4m3."""
+"""Float8 in Triton's interpreter, as torch converts it. The stock one is wrong about rounding and NaN."""
 
 from typing import Any
 

@@ -17,6 +17,7 @@ from triton.runtime import interpreter
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, TensorHandle
 
 from opgen.sim.accesses import Accesses
+from opgen.sim.float8 import mend_float8
 from opgen.sim.shortcuts import hasten
 
 # The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
@@ -24,7 +25,8 @@ _ONE_LAUNCH = threading.RLock()
 
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
-    _mend_narrow_floats()
+    _mend_bfloat16()
+    mend_float8()
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
     accesses = Accesses()
@@ -94,19 +96,8 @@ def _rounded(values: Any) -> Any:
     return TensorHandle(numpy.where(numpy.isnan(wide), 0x7FC0, nearest).astype(numpy.uint16), tl.bfloat16)
 
 
-def _float8_values(handle: Any) -> Any:
-    bits = handle.data.view(numpy.uint8).astype(numpy.uint16)
-    if handle.dtype.scalar.is_fp8e5():
-        return (bits << 8).view(numpy.float16)
-    values = (bits >> 7 << 15 | (bits & 0x7F) << 7).view(numpy.float16) * numpy.float16(256)
-    return numpy.where(bits & 0x7F == 0x7F, numpy.float16("nan"), values)
-
-
-def _mend_narrow_floats() -> None:
-    """The stock interpreter truncates when it casts to bfloat16, and does arithmetic on its bits as integers.
-
-    It also reads a float8 NaN or infinity as a number.
-    """
+def _mend_bfloat16() -> None:
+    """The stock interpreter truncates when it casts to bfloat16, and does arithmetic on its bits as integers."""
     builder = InterpreterBuilder
     cast, convert, binary, dot = builder.cast_impl, builder.create_fp_to_fp, builder.binary_op, builder.create_dot
 
@@ -114,8 +105,6 @@ def _mend_narrow_floats() -> None:
         return _rounded(_widened(source).data) if dtype.scalar == tl.bfloat16 else cast(self, _widened(source), dtype)
 
     def create_fp_to_fp(self: Any, source: Any, dtype: Any, rounding: Any) -> Any:
-        if (source.dtype.scalar.is_fp8e5() or source.dtype.scalar.is_fp8e4nv()) and not dtype.scalar.is_fp8():
-            return cast_impl(self, TensorHandle(_float8_values(source).astype(numpy.float32), tl.float32), dtype)
         if dtype.scalar == tl.bfloat16 and "RTZ" not in str(rounding):
             return _rounded(_widened(source).data)
         return convert(self, source, dtype, rounding)

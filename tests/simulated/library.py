@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-FOLDERS = {path.parent.name: path.parent for path in sorted(Path().glob("generated/*/*/reference.py"))}
+FOLDERS = {path.parent.name: path.parent for path in sorted(Path().glob("generated/*/*/goldendata"))}
 (RUNTIME,) = (path.parent.name for path in Path().glob("generated/*/checks"))
 Subject = importlib.import_module(f"{RUNTIME}.checks.subject").Subject
 check_case = importlib.import_module(f"{RUNTIME}.checks.kernel_level").check_case
@@ -82,7 +82,7 @@ RIGHT = {
 }
 WRONG = {
     "truncation": ("per_token_quant", lambda x: to_int8(x, torch.trunc), X),
-    "ties upwards": ("per_token_quant", lambda x: to_int8(x, lambda y: (y + 0.5).floor()), TIES),
+    "ties upwards": ("whole", lambda x: (x + 0.5).floor().to(torch.int8), TIES),
     "one int8 step": ("per_token_quant", lambda x: one_step_down(to_int8(x)), SINGLES),
     "a scale rounded to 16 bits": ("per_token_quant", lambda x: (to_int8(x)[0], to_int8(x, dtype=x.dtype)[1]), X),
     "float8 through float16": ("group_quant", lambda x, size: to_float8(x, torch.float16), SINGLES, 128),
