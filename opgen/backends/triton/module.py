@@ -8,7 +8,8 @@ from json import dumps
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.triton.centring import with_rare_shifts
-from opgen.backends.triton.kernel import Dialect, KernelWriter, skips, suits_threads
+from opgen.backends.triton.dialect import Dialect, skips
+from opgen.backends.triton.kernel import KernelWriter
 from opgen.backends.triton.parameters import Parameters, key_of
 from opgen.backends.triton.values import AVAILABLE
 from opgen.frontend.formula import Formula
@@ -191,7 +192,7 @@ class _PlanWriter:
     def _nest(self, nest: Nest, suffix: str, only_looped: bool) -> list[str]:
         dialect, summable = self.dialect, [store for store in nest.stores if nest.may_sum(store)]
         sums = [store for store in summable if not (dialect.avoids_masked_sums and (nest.binders or is_summed(store)))]
-        by_thread = dialect.has_warps and not dialect.avoids_masked_sums and suits_threads(nest)
+        by_thread = dialect.deals_by_thread(nest)
         whole = at_once(nest, loads_first=by_thread)
         schedules = [] if nest.binders and (only_looped or dialect.avoids_masked_sums) else [whole]
         schedules += [in_passes(nest)] if nest.binders and not sums else []

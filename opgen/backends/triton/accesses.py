@@ -1,0 +1,161 @@
+"""A kernel's loads, stores and checks in Triton, each with the mask that keeps it inside its tensor."""
+
+from collections.abc import Sequence
+
+from opgen.backends.host import indented
+from opgen.backends.triton.dialect import Dialect, reaches_back, skips
+from opgen.backends.triton.parameters import Tensor, key_of
+from opgen.backends.triton.values import Values, conjunction
+from opgen.ir.dtypes import BOOL, FLOAT32, Kind
+from opgen.ir.index import Axis, Loaded, index
+from opgen.ir.node import TRUE, Node, within
+from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
+from opgen.ir.program import Check, Store
+from opgen.schedule.loops import Tiled
+from opgen.schedule.nests import is_summed
+
+_EVICT_FIRST = ', eviction_policy="evict_first"'
+
+
+class Accesses:
+    def __init__(self, tiled: Tiled, values: Values, dialect: Dialect) -> None:
+        self.tiled, self.nest, self.values, self.dialect = tiled, tiled.nest, values, dialect
+        self.parameters, self.namer = values.parameters, values.namer
+        self.is_looped = tiled.schedule == "looped"
+        self.is_folded = dialect.deals_by_thread(self.nest) and not self.is_looped
+        self.row, self.inner = self.parameters.outer[-1], frozenset(self.nest.lanes)
+        self.sums = {store: self.namer.scope.claim(f"{self._tensor(store).stem}_sum") for store in self.parameters.sums}
+        # Tiles of a looped kernel overlap, which does no harm unless a store depends on having been made once.
+        scans = any(node.operation == "cumsum" for node in self.nest.nodes)
+        self.is_exact = scans or any(store.buffer.role == "argument" for store in self.nest.stores)
+        self.guards: set[Node] = set()
+        self.serial: list[Axis] = []  # of the serial loops that the text is inside
+        self.is_last_pass = False
+        self._read_before: set[Node] = set()
+
+    def row_test(self) -> Code:
+        return infix(Code(self.values.axes[self.row]), "<", COMPARISON, self.values.position(self.row.size))
+
+    def inside(self, axis: Axis) -> Code:
+        """The lanes that are no padding."""
+        lane = self.parameters.lanes[axis]
+        if self.is_folded or axis not in self.tiled.whole_lanes:
+            return Code(lane.inside)
+        return infix(Code(lane.column), "<", COMPARISON, self.values.position(axis.size))
+
+    def _tile_mask(self, axes: frozenset[Axis]) -> list[Code]:
+        """What keeps an access along these axes inside the call."""
+        lanes = [axis for axis in self.tiled.whole_lanes if axis in axes and axis not in self.serial]
+        if self.is_looped or self.row not in axes:
+            return list(map(self.inside, lanes))
+        return [Code(self.parameters.lanes[lanes[0]].mask)] if lanes else [self.row_test()]
+
+    def _guard(self, place: Node) -> list[str]:
+        """Names the test of each position that comes from data, since several accesses and a check may share it."""
+        lines = []
+        for at, size in zip(place.positions, place.detail.sizes, strict=True):
+            if isinstance(at.atom, Loaded) and (test := within([at], [size])) not in self.namer.codes:
+                self.guards.add(test)
+                self.namer.labels[test] = "in_range"
+                lines += self.namer.define(test, conjunction(self.values.limits(at, size)), is_shared=True)
+        return lines
+
+    def load(self, node: Node) -> tuple[list[str], Code]:
+        """With the statements that come before it."""
+        values, lines = self.values, self._guard(node)
+        lines += [] if self.serial or values.moving else values.row_pointer(node, self.inner)
+        tests = [*self._tile_mask(node.axes), *values.bounds(node)]
+        hint = _EVICT_FIRST if self.is_last_pass and node in self._read_before else ""
+        self._read_before.add(node)
+        address = values.address(node, self.inner.union(self.serial)) + self.dialect.hiding(reaches_back(node))
+        text = f"tl.load({address}{_masked(tests)}{hint})"
+        # Triton 3.0 loads a bool as int8.
+        return lines, Code(f"{text} != 0", COMPARISON) if node.dtype is BOOL else Code(text)
+
+    def check(self, check: Check) -> list[str]:
+        """Padding has loaded anything."""
+        any_row = Code(f"{self.values.axes[self.row]} >= 0", COMPARISON)
+        tests = self._tile_mask(frozenset(check.axes) | {self.row}) or [any_row]
+        is_valid = f"{self.values.tensor(check.condition).within(ATOM)} | ~{conjunction(tests).within(ATOM)}"
+        return [f"maths.require({is_valid}, fault_pointer)"]
+
+    def store(self, store: Store) -> list[str]:
+        if store not in self.sums:
+            return self._write(store)
+        mask = self._tile_mask(frozenset(store.axes) | {self.row})[0].text
+        lines = _under(self._sum_test(store), [f"{self.sums[store]} += tl.where({mask}, {self._stored(store)}, 0.0)"])
+        if is_summed(store):
+            return lines
+        test, *written = self._write(store)
+        return [*lines, f"el{test}", *written]
+
+    def _write(self, store: Store) -> list[str]:
+        values, place, lines = self.values, store.place, list[str]()
+        tests = self._tile_mask(frozenset(store.axes) | {self.row})
+        tests += [] if store.mask is TRUE else [values.tensor(store.mask)]
+        if is_summed(store):  # the host adds the rows up
+            address = f"{self._tensor(store).pointer} + {values.place_along(store.axes)}"
+        else:
+            lines += self._guard(place)
+            lines += [] if values.moving or self._presence(store) else values.row_pointer(place, self.inner)
+            terms = [values.address(place, self.inner), *(f"0 * {text}" for text in self._lacking(store))]
+            address = " + ".join(terms) + self.dialect.hiding(skips(place, self.nest.lanes) or reaches_back(place))
+            tests += values.bounds(place)
+        if self.is_looped and self.is_exact:
+            tests.append(Code(f"{values.axes[self.row]} >= first_row", COMPARISON))
+            tests += [self.inside(values.moving)] if values.moving else []
+        hint = _EVICT_FIRST if self.is_last_pass else ""
+        written = f"tl.store({address}, {self._stored(store)}{_masked(tests)}{hint})"
+        return [*lines, *_under(self._presence(store), [written])]
+
+    def column_sums(self, grid_axis: int) -> tuple[list[str], list[str]]:
+        """The statements before and after the loop over rows, for the stores that add those up."""
+        before, after = [], []
+        for store, total in self.sums.items():
+            lane = self.parameters.lanes[store.axes[-1]]
+            size = self.values.position(lane.axis.size)
+            own = f"{self._tensor(store).pointer} + tl.program_id({grid_axis}).to(INDEX) * {size.within(PRODUCT + 1)}"
+            if self.is_folded:
+                shape = f"[FOLDS * ROWS, {lane.width} // FOLDS]"
+                last = f"threads.store_column_sums({own}, {total}, {size.text}, FOLDS)"
+            else:
+                shape, inside = f"[ROWS, {lane.width}]", self.inside(lane.axis).text
+                last = f"tl.store({own} + {lane.column}, tl.sum({total}, axis=0)[None, :], mask={inside})"
+            before.append(f"{total} = tl.zeros({shape}, tl.float32)")
+            after += _under(self._sum_test(store), [last])
+        return before, after
+
+    def _tensor(self, store: Store) -> Tensor:
+        return self.parameters.writes[key_of(store.buffer)]
+
+    def _presence(self, store: Store) -> str:
+        """The test for a tensor that a call may do without."""
+        return f"{self._tensor(store).pointer} is not None" if store.buffer.role in ("gradient", "saved") else ""
+
+    def _sum_test(self, store: Store) -> str:
+        return self.parameters.flags.get(store.buffer) or self._presence(store)
+
+    def _lacking(self, store: Store) -> list[str]:
+        """The positions that an address has to be spread along, to have the shape of its mask."""
+        rows = [self.row] if self.nest.outer or not store.place.axes & self.inner else []
+        axes = [*rows, *(axis for axis in self.nest.lanes if axis in store.axes)]
+        return [self.values.position(index(axis)).text for axis in axes if axis not in store.place.axes]
+
+    def _stored(self, store: Store) -> str:
+        """A store itself rounds to the floating dtypes that a spec may list, and converts between integers."""
+        source, target = store.value.dtype, store.buffer.dtype
+        is_usual = target is FLOAT32 or (target.rule != "fixed" and store.buffer.role != "argument")
+        rounds = is_usual and (source is FLOAT32 or source.rule == "held")
+        is_whole = source.kind | target.kind is Kind.INTEGER and target.name not in ("int8", "uint8")
+        if source is target or rounds or is_whole:
+            return self.values.code(store.value).text if source is FLOAT32 else self.values.tensor(store.value).text
+        dtype = f"{self._tensor(store).pointer}.dtype.element_ty"
+        return f"maths.converted({self.values.tensor(store.value).text}, {dtype}, CASTS)"
+
+
+def _masked(tests: Sequence[Code]) -> str:
+    return f", mask={conjunction(tests).text}" if tests else ""
+
+
+def _under(test: str, lines: Sequence[str]) -> list[str]:
+    return [f"if {test}:", *indented(lines)] if test else list(lines)

@@ -1,0 +1,41 @@
+"""What a chip asks of Triton's text, and the traits of a launch that this turns on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from opgen.ir.index import Axis, is_nonnegative
+from opgen.ir.node import Node
+from opgen.schedule.nests import Nest
+
+
+@dataclass(frozen=True)
+class Dialect:
+    has_warps: bool = False
+    avoids_masked_sums: bool = False
+    hides_offsets: bool = False  # whether its compiler must not see a negative offset, or that two stores take turns
+
+    def deals_by_thread(self, nest: Nest) -> bool:
+        """Whether tiles are dealt out by thread. That takes one lane, whose elements meet only in reductions."""
+        if not self.has_warps or self.avoids_masked_sums or len(nest.lanes) != 1 or not nest.binders:
+            return False
+        for node in nest.nodes:
+            is_gathered = node.operation == "index" and node.operands and nest.lanes[0] in node.axes
+            is_ordered = node.bound and (not node.is_reduction or nest.is_serial(node))
+            if is_gathered or is_ordered or node.operation in ("prod", "random"):
+                return False
+        return True
+
+    def hiding(self, is_needed: bool) -> str:
+        """A term of an address that is 0, since no grid has a third axis."""
+        return " + tl.program_id(2)" if is_needed and self.hides_offsets else ""
+
+
+def reaches_back(place: Node) -> bool:
+    """Whether a tile may start before the tensor does, as in a shift or the second part of a `cat`."""
+    return any(any(factor < 0 for _, factor in at.terms) and not is_nonnegative(at) for at in place.positions)
+
+
+def skips(place: Node, lanes: Sequence[Axis]) -> bool:
+    """Whether a load or a store leaves gaps along a lane, as `x[..., ::2]` does."""
+    terms = [term for at in place.positions[-1:] for term in at.terms] if place.is_load else []
+    return any(factor > 1 and atoms == (lane,) for atoms, factor in terms for lane in lanes)
