@@ -93,7 +93,7 @@ def _next_version(storage: Storage) -> Buffer:
 
 def _defer(old: Value, new: Value, store: Store) -> None:
     pending = old.storage.pending
-    if all(_are_apart(store, other) for other in pending):
+    if store.place.axes >= set(store.axes) and all(_are_apart(store, other) for other in pending):
         pending.append(store)
     else:
         pending[:] = [Store(whole(store.buffer, [item.axis for item in old.dimensions]), new.node, old.axes)]
