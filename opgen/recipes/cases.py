@@ -170,7 +170,8 @@ class _Filler:
         if included := [self._included(argument, text, dtype) for text in texts]:
             extras["include"] = included
         if extras.get("distinct"):
-            _check_distinct(argument.name, math.prod(shape), range(int(low), int(high)), included, extras.get("layout"))
+            count = math.prod(self.names.get(f"{argument.name}.rivals", shape))
+            _check_distinct(argument.name, count, range(int(low), int(high)), included, extras.get("layout"))
         return {"shape": shape, "dtype": dtype, "range": [low, high], **extras}
 
     def _included(self, argument: Argument, text: str, dtype: str) -> float:

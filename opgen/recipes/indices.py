@@ -48,6 +48,18 @@ class Indices:
     def is_distinct(self) -> bool:
         return bool(self.use and self.use.is_distinct)
 
+    @property
+    def rivals(self) -> Index:
+        """How many of its elements in a row must differ. Under `scatter_`, each row has places of its own."""
+        places = [store.place for store in self.sizing.variant.forward.stores]
+        whole, last = self.sizing.elements(self.name), self.sizing.dimensions[self.name][-1:]
+        for place in places:
+            loads = [node for node in walk(place.operands, _computed_from) if node.is_load and self._is_own(node)]
+            kept = {at.atom for at in place.positions}
+            if any(at.axes and at.atom not in kept for node in loads for at in node.positions[:-1]):
+                return whole
+        return last[0] if last else whole
+
     def _is_own(self, node: Node) -> bool:
         return uncast(node).is_load and uncast(node).detail.name == self.name
 

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import cycle
 
@@ -98,6 +98,7 @@ class ShapedCases(FormulaCases):
             if not (markers or use.is_distinct) and use.use and use.is_valid(-1, sizes, scalars):
                 markers = [-1]  # which counts from the end
             names |= {f"{name}.low": [low], f"{name}.high": [high], f"{name}.markers": markers * is_tested}
+            names |= {f"{name}.rivals": [use.rivals.evaluate(sizes)]} if use.is_distinct else {}
         shape = names[f"{sizing.main}.shape"]
         return names | {"leading": shape[:-1], "last": shape[-1:]}
 
@@ -117,21 +118,25 @@ class ShapedCases(FormulaCases):
         wishes |= {**sketch.usual, **sketch.sizes}
         fixed = fixed if sketch.is_wish else defaults | dict(sketch.sizes) | fixed
         leading, more = self._leading(sizing, sketch)
-        for name in sizing.variant.tensors.keys() & self.bounded:
-            if use := self._indices(sizing, name).use:
-                size, count = sizing.plain(use.size), sizing.elements(name)
-                more.append(Requirement(ONE, size, False, name, "require"))
-                if use.is_distinct and (sketch.is_wish or not set(symbols_of(size)) <= fixed.keys()):
-                    more.append(Requirement(count, size, False, name, "require"))
+        more += self._room_for_indices(sizing, () if sketch.is_wish else fixed)
         wishes |= fixed | {LEADING: math.prod(leading)}
-        sizes = sizing.solved(wishes, fixed, sorted(more, key=repr))
-        while sketch.is_wish and sizing.work(sizes) > (_MOST_BENCH_WORK if sketch.group == "bench" else _MOST_WORK):
-            name = max((name for name in sizing.names if name not in fixed), key=wishes.__getitem__, default=None)
-            if name is None or wishes[name] < 3:
+        sizes = sizing.solved(wishes, fixed, more)
+        most = _MOST_BENCH_WORK if sketch.group == "bench" else _MOST_WORK
+        while sketch.is_wish and sizing.work(sizes) > most:
+            largest = max((name for name in sizing.names if name in self.free), key=wishes.__getitem__, default=None)
+            if largest is None or wishes[largest] < 3:
                 break
-            wishes[name] = wishes[name] // 2 | wishes[name] % 2
-            sizes = sizing.solved(wishes, fixed, sorted(more, key=repr))
+            wishes[largest] = wishes[largest] // 2 | wishes[largest] % 2
+            sizes = sizing.solved(wishes, fixed, more)
         return leading, sizes
+
+    def _room_for_indices(self, sizing: Sizing, fixed: Collection[str]) -> Iterator[Requirement]:
+        """A size that the spec gives stands, since the formula may reach more places than it shows."""
+        for name in (name for name in sizing.variant.tensors if name in sizing.trace.index_uses):
+            indices, size = self._indices(sizing, name), sizing.plain(sizing.trace.index_uses[name].size)
+            if not set(symbols_of(size)).issubset(fixed):
+                needed = [ONE, indices.rivals] if indices.is_distinct else [ONE]
+                yield from (Requirement(count, size, False, name, "require") for count in needed)
 
     def _leading(self, sizing: Sizing, sketch: Sketch) -> tuple[Sequence[int], list[Requirement]]:
         """And what the case's shape asks of the sizes."""
