@@ -14,7 +14,9 @@ from opgen.translation import Phrase
 
 GAPS = {
     "bfloat16_casts": Phrase("A Triton store that narrows to bfloat16 is wrong, so torch narrows a float32 result."),
-    "byte_casts": Phrase("A cast to 8 bits takes the memory of 32 rows, so the tile is reshaped to that many."),
+    "byte_casts": Phrase(
+        "A cast to 8 bits takes the memory of 32 rows, so a wide tile is one row, and is flattened for it."
+    ),
     "channels_last": Phrase("The chip has no channels-last layout, so the native kernel answers a call for one."),
     "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
     "known_offsets": Phrase(

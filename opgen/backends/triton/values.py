@@ -143,9 +143,9 @@ class Values:
     def cast(self, operand: Node, dtype: Dtype) -> Code:
         code = self.tensor(operand)
         is_wide = dtype in (FLOAT32, INT32, INT64) or dtype.rule == "held"
-        if (
-            is_wide and not (operand.dtype.name.startswith("float8") and dtype is not FLOAT32)
-        ) or Kind.FLOAT not in operand.dtype.kind | dtype.kind:
+        if (is_wide and not (operand.dtype.name.startswith("float8") and dtype is not FLOAT32)) or (
+            Kind.FLOAT not in operand.dtype.kind | dtype.kind and dtype.name not in ("int8", "uint8")
+        ):
             return Code(f"{code.within(ATOM)}.to({self.dtype(dtype)})")
         return Code(f"maths.converted({code.text}, {self.dtype(dtype)}, CASTS)")
 

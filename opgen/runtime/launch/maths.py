@@ -13,7 +13,7 @@ from ..target import Target
 
 
 def cast_gaps(target: Target) -> int:
-    """A kernel's CASTS: 1 if the chip's casts to bfloat16 are wrong, plus 2 if those to bytes need 32 rows."""
+    """A kernel's CASTS: 1 if the chip's casts to bfloat16 are wrong, plus 2 if those to bytes need a flat tile."""
     return target.lacks("bfloat16_casts") + 2 * target.lacks("byte_casts")
 
 
@@ -41,9 +41,9 @@ def converted(values, dtype: tl.constexpr, CASTS: tl.constexpr):
 
 @triton.jit
 def _to_bytes(values, dtype: tl.constexpr):
-    """The compiler pads a tile to 32 rows to narrow it."""
-    if values.numel > 32:
-        values = tl.reshape(tl.reshape(values, [32, values.numel // 32]).to(dtype), values.shape)
+    """The compiler pads a tile to 32 rows to narrow it, unless it has one dimension."""
+    if values.numel > 128 and values.shape[0] == 1:
+        values = tl.reshape(tl.reshape(values, [values.numel]).to(dtype), values.shape)
     return values
 
 

@@ -149,7 +149,7 @@ class Plan:
             self.tiling,
             geometry,
             any(self._summed(kernels, writes).values()),
-            self.target.lacks("one_row_gathers"),
+            self.target,
         )
 
     def _launch(

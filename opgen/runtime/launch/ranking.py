@@ -89,7 +89,7 @@ def order_runs(
 
 @triton.jit
 def merge_runs(
-    keys_pointer, places_pointer, new_keys_pointer, new_places_pointer, run, count, columns, turns,
+    keys_pointer, places_pointer, new_keys_pointer, new_places_pointer, run, halvings, count, columns, turns,
     BLOCK: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """Each pair of ordered runs as one. An element moves up by the number that beat it in the other run."""
@@ -101,7 +101,7 @@ def merge_runs(
         length = tl.where(inside, tl.minimum(columns - start, run), 0)
         key = tl.load(keys_pointer + element, mask=inside)
         ahead, step = tl.zeros([BLOCK], INDEX), tl.full([], run, INDEX)
-        while step > 0:
+        for _ in range(halvings):
             exists = ahead + step <= length
             other = tl.load(keys_pointer + element - column + start + ahead + step - 1, mask=exists)
             ahead += tl.where(exists & ((other > key) | ((other == key) & is_second)), step, 0)
@@ -119,7 +119,7 @@ def plan_sort(
     run, runs = min(_FIRST_RUN, power_of_two(columns), tiling.block), list[int]()
     while run << len(runs) < columns:
         runs.append(run << len(runs))
-    height = min(max(block // run, 1), power_of_two(count))
+    height = max(min(block // run, power_of_two(count)), 2)  # some compilers gather into no single row
     grid, turns, index = flat_grid(tiling, count, height)
     constants = {"turns": turns, "DESCENDING": descending, "ROWS": height, "COLUMNS": run, "INDEX": index}
     start = Launch(order_runs, tiling, device, grid, (count, columns), constants)
@@ -134,6 +134,8 @@ def plan_sort(
         places = [order, torch.empty_like(order)] if len(runs) % 2 == 0 else [torch.empty_like(order), order]
         start(values, keys[0], places[0])
         for turn, length in enumerate(runs):
-            merge(keys[turn % 2], places[turn % 2], keys[1 - turn % 2], places[1 - turn % 2], length)
+            merge(
+                keys[turn % 2], places[turn % 2], keys[1 - turn % 2], places[1 - turn % 2], length, length.bit_length()
+            )
 
     return sort

@@ -10,10 +10,11 @@ import torch
 
 from ..programs.frame import Slot
 from ..recipes.strides import Shape, reach
-from ..target import Tiling, Unsupported
+from ..target import Target, Tiling, Unsupported
 from .launcher import Launch, grid_of, index_type, power_of_two, power_within, tile_shape, tiles, vector_length
 
 _TRANSPOSED_SIDE = 256  # bytes; shorter runs waste some of each visit to memory
+_WIDEST_BYTE_CAST = 128  # columns, where the compiler pads the tile to 32 rows for it
 _PARTIAL_SUMS = 512  # enough programs to fill a chip whose size is not known
 _CHUNK_BLOCKS = 4  # a large chunk keeps few rows in flight, so a later pass finds more of them in the cache
 
@@ -101,7 +102,7 @@ class Geometry:
 
 
 class RowTiles:
-    def __init__(self, kernels: Kernels, tiling: Tiling, geometry: Geometry, sums: bool, needs_two_rows: bool) -> None:
+    def __init__(self, kernels: Kernels, tiling: Tiling, geometry: Geometry, sums: bool, target: Target) -> None:
         """With `sums`, the kernel also adds something up over the rows."""
         steps = [column for _, _, column in geometry.strides] + [2] * kernels.skips
         tiling = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
@@ -109,8 +110,14 @@ class RowTiles:
         self.reduces = kernels.pointwise is None
         self.in_passes = self.reduces and (kernels.resident is None or not self._suits_sweep())
         self.height, self.width = self._tile_shape()
-        if needs_two_rows and kernels.gathers and geometry.outer and self.height == 1 and not self.reduces:
+        needs_two_rows = target.lacks("one_row_gathers") and kernels.gathers and geometry.outer and not self.reduces
+        if needs_two_rows and self.height == 1:
             self.height, self.width = 2, max(min(self.width, tiling.block // 2), 1)
+        narrows = target.lacks("byte_casts") and any(
+            slot.stored in (torch.int8, torch.uint8) for slot in geometry.writes
+        )
+        if narrows and self.width > _WIDEST_BYTE_CAST:  # `maths.converted` can flatten a single row
+            self.height, self.width = (self.height, _WIDEST_BYTE_CAST) if needs_two_rows else (1, self.width)
         self.tile = self.height * self.width
         self.row_tiles, self.column_tiles = (
             tiles(geometry.rows, self.height),
