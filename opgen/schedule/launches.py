@@ -198,9 +198,9 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
     if space is None or not isinstance(effect, Store | Check):
         launches.append(effect)  # type: ignore[arg-type]
         return
-    for nest in launches[first:]:
+    for place, nest in enumerate(launches[first:], first):
         if isinstance(nest, Nest) and _suits(nest, effect, space, mixes):
-            nest.effects.append(effect)
+            launches[place] = Nest(nest.outer, [*nest.effects, effect])
             return
     # A check that comes late must not find an argument changed.
     writers = [

@@ -6,7 +6,7 @@ goes through memory, from a launch of its own.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opgen.ir.index import Axis
@@ -26,14 +26,14 @@ class Space:
         return frozenset(self.outer)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Nest:
     """Effects that share a launch."""
 
     outer: tuple[Axis, ...]
-    effects: list[Fusable] = field(default_factory=list)
+    effects: Sequence[Fusable]
 
-    @property
+    @cached_property
     def nodes(self) -> list[Node]:
         return walk(node for effect in self.effects for node in effect.nodes)
 
@@ -47,12 +47,12 @@ class Nest:
     def is_serial(self, node: Node) -> bool:
         return node.is_reduction and not node.axes <= set(self.outer)
 
-    @property
+    @cached_property
     def binders(self) -> list[Node]:
         """What reads a row along a whole lane."""
         return [node for node in self.nodes if node.bound and not self.is_serial(node)]
 
-    @property
+    @cached_property
     def lanes(self) -> tuple[Axis, ...]:
         places = [node.detail.place for node in self.binders if node.operation == "top"]
         found = [*(node.bound for node in self.binders), *places, *map(self.lane_of, self.effects)]

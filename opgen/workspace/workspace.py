@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -65,6 +65,7 @@ def yaml_files(folder: Path) -> dict[str, Path]:
 class Workspace:
     root: Path
     settings: Settings
+    _last: list[tuple[SpecSource, Package]] = field(default_factory=list, compare=False, init=False)
 
     @classmethod
     def find(cls, start: Path) -> "Workspace":
@@ -158,8 +159,12 @@ class Workspace:
             raise InputError(*problems)
 
     def package(self, source: SpecSource) -> Package:
-        previous_kernel = partial(self._generated_kernel, source.name)
-        return Loading(source.document, source.files, self.profiles, self.settings.namespace, previous_kernel).package()
+        """The last is kept, since a command that has written a spec then describes it."""
+        if not (self._last and self._last[0][0] is source):
+            previous = partial(self._generated_kernel, source.name)
+            loading = Loading(source.document, source.files, self.profiles, self.settings.namespace, previous)
+            self._last[:] = [(source, loading.package())]
+        return self._last[0][1]
 
     def _generated_kernel(self, operator: str, platform: str) -> str:
         backend = self.package_folder(operator) / backend_file(platform)
