@@ -256,12 +256,9 @@ class Interpreter:
     def _comparison(self, node: ast.Compare) -> object:
         written = [node.left, *node.comparators]
         for side in written:
-            if (
-                isinstance(side, ast.BinOp)
-                and isinstance(side.op, ast.BitAnd | ast.BitOr)
-                and self._is_bare(side, node)
-            ):
-                message = "`&` and `|` bind tighter than a comparison: write `(a > b) & (c < d)`"
+            is_joined = isinstance(side, ast.BinOp) and isinstance(side.op, ast.BitAnd | ast.BitOr)
+            if is_joined and not self._in_prelude and not self._text.is_bracketed(side):
+                message = "`&` and `|` bind tighter than a comparison: write `(a > b) & (c < d)`, or `(a & b) == c`"
                 raise self._text.error(message, side)
         sides = list(map(self._evaluate, written))
         match node.ops, sides:
@@ -272,11 +269,6 @@ class Interpreter:
         if not set(map(type, node.ops)) <= set(_COMPARISONS):
             raise FormulaError("the comparisons are `< <= > >= == !=` and `is None`")
         return pointwise.comparison([_COMPARISONS[type(symbol)] for symbol in node.ops], sides)
-
-    def _is_bare(self, side: ast.expr, comparison: ast.Compare) -> bool:
-        """`bits & 1 == 0` compares what it seems to, and `x > -1 & x < 1` does not."""
-        is_between = any(side is item for item in comparison.comparators)
-        return is_between and not self._in_prelude and not self._text.is_bracketed(side)
 
     def _call(self, call: ast.Call) -> object:
         function, name, positional = self._callee(call)

@@ -59,7 +59,7 @@ class Substitution:
         changing = frozenset(positions).union(*(at.axes for at in positions.values()))
 
         def is_special(node: Node) -> bool:
-            return node.bound in changing or (node.operation == "top" and node.detail.place in positions)
+            return node.bound in changing or (node.operation == "top" and node.detail.place in changing)
 
         def follow(node: Node) -> Sequence[Node]:
             return () if node in known or node.axes.isdisjoint(positions) or is_special(node) else node.operands

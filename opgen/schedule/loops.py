@@ -155,7 +155,8 @@ class _Builder:
         waiting = set(maxima)
         waiting.update(node for node in early if not waiting.isdisjoint(node.operands))
         self.compute(node.operands[0] for node in nodes if node not in late)
-        self.compute(node for node in early if node not in waiting and axis in node.axes)
+        outside = walk((node.operands[0] for node in late), lambda node: () if node.bound else node.operands)
+        self.compute(node for node in outside if node not in waiting and axis in node.axes)
         for node in [*(node for node in nodes if node not in late), *late]:
             self.compute(node.operands)
             level.steps.append(Accumulate(node))
