@@ -68,6 +68,7 @@ def test_neither_locale_nor_folder_changes_the_output(tmp_path, clean):
     ("old", "new", "message"),
     [
         ("name: ", "name：", r":1:5: .*fullwidth colon"),
+        ("name: ", "```yaml\nname: ", r":1:1: .*Markdown's fence"),
         ("formula: ", "formula:\xa0", r":3:9: .*no-break space"),
         ("  cambricon", "\u3000cambricon", r":6:1: .*ideographic space"),
         ("  cambricon", "\tcambricon", r":6:1: .*not tabs"),

@@ -21,6 +21,7 @@ _NULLS = ("", "~", "null", "Null", "NULL")
 _LOOKALIKE = re.compile(r" *(?:[\w-]+:?)?([\xa0\u3000\uff1a])", re.ASCII)
 _HINTS = {
     r"\t": "; indent with spaces, not tabs",
+    r"^```": "; delete the lines of Markdown's fence",
     r"\{.*\w\[": "; inside `{}`, put a value with `[` in quotes",
     r"^ *\w+: +([-*`@%!\"']|[^\[{].*: )": "; put the value in quotes",
 }
