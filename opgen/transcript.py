@@ -39,6 +39,7 @@ _ARITHMETIC = {
     ast.FloorDiv: "floor_divide",
     ast.Mod: "remainder",
 }
+_LONG_INDICES = {"index_copy": 2, "index_copy_": 2, "one_hot": 0, "take_along_dim": 1}  # their places
 _LARGEST_HALF = 65504
 HELPERS = ("_as_source", "_meet", "_on_numbers", "_topk")
 
@@ -278,6 +279,7 @@ class _Writer:
         return _joined(code, [*parts, self.returned[name]], self.returned[name].sort)
 
     def _method(self, owner: _Term, name: str, arguments: Sequence[_Term], options: Mapping[str, _Term]) -> _Term:
+        owner, *arguments = _with_long_index(name, [owner, *arguments])
         given = [*arguments, *options.values()]
         if name == "masked_fill" and len(arguments) == 2 and _is_large(arguments[1]):
             return self._library("where", [*arguments, owner], options, is_bare=False)
@@ -291,6 +293,7 @@ class _Writer:
         return _joined(code, [owner, *given], _result_sort(name, [owner, *arguments]))
 
     def _library(self, name: str, arguments: Sequence[_Term], options: Mapping[str, _Term], is_bare: bool) -> _Term:
+        arguments = _with_long_index(name, arguments)
         parts = [*arguments, *options.values()]
         codes, keywords = [item.code for item in arguments], {key: item.code for key, item in options.items()}
         function = f"torch.nn.functional.{name}" if name in _FUNCTIONAL else f"torch.{name}"
@@ -345,6 +348,14 @@ class _Writer:
         call = self._helper("_on_numbers", _code(function), *codes)
         call.keywords = [ast.keyword(key, value) for key, value in keywords.items()]
         return call
+
+
+def _with_long_index(name: str, arguments: Sequence[_Term]) -> list[_Term]:
+    """A formula takes int32 indices everywhere."""
+    return [
+        _joined(ast.Call(ast.Attribute(item.code, "long"), [], []), [item]) if at == _LONG_INDICES.get(name) else item
+        for at, item in enumerate(arguments)
+    ]
 
 
 def _is_code(item: object) -> bool:

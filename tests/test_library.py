@@ -48,6 +48,9 @@ FORMS = {
         None,
         None,
     ),
+    "hot": ("one_hot(ids, n) * x", None, {"ids": "int[t]", "x": "float[t, n]"}),
+    "spread": ("x.scatter(-1, ids, y)", None, {"x": "float[t, n]", "ids": "int[t, k]", "y": "float[t, k]"}),
+    "normed": ("F.layer_norm(x, x.shape[-1:], weight, bias).lerp(x, 0.75)", None, None),
     "whole": ("x.round().to(int8)", None, None),
     "fake_half": ("x.bfloat16().float() * y.float()", None, None),
     "limited": ("x.clamp(min=finfo(x.dtype).eps)", None, None),
@@ -118,6 +121,12 @@ def test_indices_include_the_values_that_the_formula_looks_for_except_when_timed
     assert all(item["distinct"] and item["include"] == [-1] for item in slots)
     assert {item["dtype"] for item in slots} == {"int32", "int64"}
     assert not any("include" in case["slots"] for case in cases_of(project, "kv_cache_write", "bench"))
+
+
+def test_the_rows_of_a_scatter_may_share_their_places(project, opgen):
+    project.write("specs/spread.yaml", spec("spread", ["cpu"], bench={"sizes": {"t": 4096, "n": 64, "k": 8}}))
+    opgen("generate")
+    assert cases_of(project, "spread", "bench")[0]["ids"]["range"] == [0, 64]
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,8 @@ def isinf(input): return abs(input) == float("inf")
 def isfinite(input): return abs(input) < float("inf")
 def add(input, other, *, alpha=1): return input + other * alpha
 def sub(input, other, *, alpha=1): return input - other * alpha
-def lerp(input, end, weight): return input + weight * (end - input)
+def lerp(input, end, weight):
+    return where(abs(weight) < 0.5, input + weight * (end - input), end + (weight - 1) * (end - input))
 def addcmul(input, tensor1, tensor2, *, value=1): return input + value * tensor1 * tensor2
 def addcdiv(input, tensor1, tensor2, *, value=1): return input + value * tensor1 / tensor2
 def masked_fill(input, mask, value): return _typed_as(where(mask, value, input), input)

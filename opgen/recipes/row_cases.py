@@ -10,12 +10,15 @@ from opgen.ir.dtypes import BOOL, Kind
 from opgen.ir.index import ONE, Axis
 from opgen.ir.node import Node, walk
 from opgen.recipes.formula_cases import LONG_ROW, FormulaCases
+from opgen.recipes.strictness import takes_one_dtype
 from opgen.spec.cases import CaseGroup
 
 
 def is_of_rows(formula: Formula) -> bool:
     asks_for_size = re.search(r"\.(shape|size)\b|\[", formula.text)  # of a tensor that may have no dimensions
-    return not (formula.declared or formula.written or asks_for_size) and all(map(_is_of_rows, formula.variants))
+    return not (formula.declared or formula.written or asks_for_size or takes_one_dtype(formula.text)) and all(
+        map(_is_of_rows, formula.variants)
+    )
 
 
 def _is_of_rows(variant: Variant) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import cycle
 
 from opgen.errors import SpecError, unknown
@@ -16,6 +16,7 @@ from opgen.recipes.formula_cases import LONG_ROW, FormulaCases
 from opgen.recipes.indices import Indices
 from opgen.recipes.recipe import Names, Sketch, Wishes
 from opgen.recipes.sizing import LEADING, Sizes, Sizing, symbols_of
+from opgen.recipes.strictness import norm_weights, takes_one_dtype
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
@@ -32,7 +33,7 @@ class ShapedCases(FormulaCases):
 
     def __init__(self, spec: Spec, schema: Schema, formula: Formula) -> None:
         super().__init__(spec, schema, formula)
-        self._sizing, self._indices = cache(Sizing), cache(Indices)
+        self._sizing, self._indices = cache(partial(Sizing, weights=norm_weights(formula.text))), cache(Indices)
         self.sizing = self._sizing(self.variant)
         sizings = [self.sizing, *map(self._sizing, formula.variants)]
         self.sizes = list(dict.fromkeys(name for sizing in sizings for name in sizing.names))
@@ -224,7 +225,9 @@ class ShapedCases(FormulaCases):
         scatters = any(isinstance(effect, Scatter) for effect in program.effects) or any(
             at.operands for store in program.stores for at in store.place.operands
         )
-        is_possible = floats[1:] and "float32" in self.spec.dtypes[1:] and not scatters
+        is_possible = (
+            floats[1:] and "float32" in self.spec.dtypes[1:] and not (scatters or takes_one_dtype(self.formula.text))
+        )
         return {floats[-1]: {"dtype": "float32"}} if is_possible else {}
 
     def bench_groups(self) -> Sequence[CaseGroup]:

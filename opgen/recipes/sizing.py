@@ -25,13 +25,14 @@ def symbols_of(*sizes: Index) -> list[str]:
 class Sizing:
     """Of the calls of one variant in which no tensor is stretched, and all have the same leading dimensions."""
 
-    def __init__(self, variant: Variant) -> None:
-        self.variant, self.trace = variant, variant.trace
+    def __init__(self, variant: Variant, weights: Collection[str] = ()) -> None:
+        """`weights` get no leading dimensions."""
+        self.variant, self.trace, self._weights = variant, variant.trace, weights
         tensors = variant.tensors
         self.dimensions = {name: [item.size for item in value.explicit] for name, value in tensors.items()}
         # The tensor whose shape is that of a case.
-        self.main = next((name for name, value in tensors.items() if value.hidden), next(iter(tensors)))
-        self.has_leading = bool(tensors[self.main].hidden)
+        self.main = next(filter(self.leads, tensors), next(iter(tensors)))
+        self.has_leading = self.leads(self.main)
         sizes = chain(self.dimensions[self.main], *self.dimensions.values())
         self.names = list(dict.fromkeys([*symbols_of(*sizes), *variant.size_parameters]))
         found = (
@@ -63,7 +64,7 @@ class Sizing:
         return math.prod(self.dimensions[tensor], start=index(Symbol(LEADING) if self.leads(tensor) else 1))
 
     def leads(self, tensor: str) -> bool:
-        return bool(self.variant.tensors[tensor].hidden)
+        return bool(self.variant.tensors[tensor].hidden) and tensor not in self._weights
 
     def work(self, sizes: Sizes) -> int:
         """The elements of the largest value on the way."""

@@ -11,7 +11,7 @@ _NAN, _SIGN = 0x7F, 0x80
 
 
 class _Format:
-    """Its tables come from torch once. After that it needs only NumPy, since a call of torch could reach an override."""
+    """Its tables come from torch once. After that it uses NumPy, since a call of torch could reach an override."""
 
     def __init__(self, dtype: torch.dtype) -> None:
         self.values = torch.arange(256, dtype=torch.uint8).view(dtype).float().numpy()
