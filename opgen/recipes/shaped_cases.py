@@ -93,7 +93,7 @@ class ShapedCases(FormulaCases):
         for name in sizing.variant.tensors.keys() & self.bounded:
             use = self._indices(sizing, name)
             low, high = use.bounds(sizes, scalars) if use.is_bounded else (0, 2)
-            if low == high and math.prod(names[f"{name}.shape"]):
+            if low == high and 0 not in names[f"{name}.shape"]:
                 raise ValueError(f"no value in `{name}` is a valid index, with these sizes")
             markers = [value for value in use.markers(sizes, scalars) if not low <= value < high]
             if not (markers or use.is_distinct) and use.use and use.is_valid(-1, sizes, scalars):

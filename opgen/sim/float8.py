@@ -22,7 +22,7 @@ class _Format:
 
     def codes(self, values: Any) -> Any:
         """To the nearest, and at a tie to the even one."""
-        below, above = (numpy.searchsorted(self._midpoints, numpy.abs(values), side) for side in ("left", "right"))  # type: ignore[call-overload]
+        below, above = (numpy.searchsorted(self._midpoints, numpy.abs(values), side) for side in ("left", "right"))
         nearest = numpy.where(below % 2, above, below)
         nearest = numpy.where(nearest == len(self._midpoints), self._overflow, nearest)
         return (numpy.where(numpy.isnan(values), _NAN, nearest) | _SIGN * numpy.signbit(values)).astype(numpy.uint8)

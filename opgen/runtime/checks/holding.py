@@ -51,7 +51,8 @@ class Held:
     @cached_property
     def asked_dtypes(self) -> list[torch.dtype]:
         """Each that the text asks a tensor for. No data decides what a formula runs, so they come in one order."""
-        with torch.no_grad(), _Asking() as asking:
+        asking = _Asking()
+        with torch.no_grad(), asking:
             self.reference(*map_tensors(torch.clone, self.values))
         return asking.dtypes
 
