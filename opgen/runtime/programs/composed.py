@@ -9,7 +9,7 @@ import torch
 from ..gradients import unpacked
 from .call import Call, describe
 from .dtypes import limit
-from .frame import Frame, backward_frame, forward_frame
+from .frame import Frame, backward_frame, forward_frame, scalar_on
 
 
 def wide_dtype(call: Call) -> torch.dtype:
@@ -48,11 +48,8 @@ def converted(values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 def number(value: float, dtype: torch.dtype, frame: Frame) -> torch.Tensor:
     """`torch.full` refuses one that the dtype cannot hold, where a kernel takes it as infinity or wraps it."""
-    return (
-        torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
-        .to(dtype)
-        .to(frame.device)
-    )
+    exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
+    return scalar_on(frame.device, exact.to(dtype))
 
 
 def positions(size: int, place: int, rank: int, frame: Frame) -> torch.Tensor:

@@ -73,7 +73,7 @@ class Frame:
         dtype = stored(operand.dtype) if operand.dtype == torch.float64 else operand.dtype
         if operand.shape or (operand.device, operand.dtype) == (self.device, dtype):
             return item
-        self.copies[index] = lambda tensor: tensor.to(self.device, dtype)
+        self.copies[index] = lambda tensor: scalar_on(self.device, tensor.to(dtype))
         return replace(item, operand=Operand((), (), dtype, self.device))
 
     def _fold(self, group: Group, shared: Sequence[Shaped], written: Sequence[int]) -> None:
@@ -173,6 +173,11 @@ class Frame:
             return values, [
                 slot.view(value) if slot.is_wanted else None for slot, value in zip(self.slots, values, strict=True)
             ]
+
+
+def scalar_on(device: torch.device, scalar: torch.Tensor) -> torch.Tensor:
+    """By a fill, since a copy from the host would wait for the device, and no CUDA graph could capture it."""
+    return scalar if scalar.device == device else torch.full((), scalar.item(), dtype=scalar.dtype, device=device)
 
 
 def _stretched(item: Shaped) -> Shape:
