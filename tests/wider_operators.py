@@ -32,6 +32,11 @@ SPECS = {
         "no_gradient": ["average"],
         "cases": ROWS,
     },
+    "centre": {
+        "formula": "average.copy_(0.75 * average + 0.25 * mean(x))\nx - mean(x)",
+        "tensors": {"x": "float[rows, columns]", "average": "float[rows, 1]"},
+        "no_gradient": ["average"],
+    },
     "roots": {"formula": "x * 2, sqrt(x) * y, x.argmax(-1), y > 0, round(x)"},
     "own_pair": {"formula": "x * 2, x * y"},
     "affine": {
@@ -53,7 +58,7 @@ KERNELS = {
 
         def backward(target, needs, grad_result, grad_x, x, factor):
             grad = grad_result + grad_x
-            return grad * factor, grad * x
+            return grad * factor, (grad * x).sum_to_size(factor.shape)
     """,
     "own_pair": """
         def forward(target, x, y):

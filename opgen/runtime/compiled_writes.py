@@ -43,7 +43,8 @@ def _copies_a_shifted_view(tensor: Any) -> bool:
 
     mode = get_proxy_mode()
     slot = mode and get_proxy_slot(tensor.from_functional(), mode.tracer, None)
-    node, is_copy = slot and slot.proxy.node, False
+    node: Any = slot and slot.proxy.node
+    is_copy = False
     while node and (name := str(node.target).partition(".")[2].partition(".")[0]) in _COPIES:
         source = node.args[_COPIES[name]]
         node, is_copy = source[0] if isinstance(source, list) else source, True

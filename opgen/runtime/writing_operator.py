@@ -33,7 +33,7 @@ class WritingOperator(NewOperator):
         self._opaque_copy = define_copy(self._backward_library, f"{name}_copy")
 
     def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
-        return self._opaque_copy(tensor) if is_compiled(tensor) else tensor.clone()  # type: ignore[no-any-return]
+        return self._opaque_copy(tensor) if is_compiled(tensor) else tensor.clone()
 
     def outputs(self, *arguments: Any) -> Arguments:
         def outputs_of(*copies: Any) -> Arguments:

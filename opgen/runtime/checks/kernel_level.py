@@ -197,5 +197,7 @@ def _kernel_gradients(
     for index, position in enumerate(operator.written, len(operator.schema.returns)):
         if arguments[position] is None:
             grads.insert(index, None)
+        elif position in operator.constants and grads[index] is not None:
+            grads[index] = torch.zeros_like(grads[index])  # its final value has no history
     returned = dict(zip(operator.tensor_positions, guarded(label, backward, (needs, *grads, *arguments)), strict=True))
     return {len(floating_in(arguments[:position])): returned[position] for position in wanted}

@@ -100,9 +100,26 @@ def put(table: torch.Tensor, indices: Sequence[Any], values: torch.Tensor, mask:
     """A place outside the table is skipped."""
     tensors = [torch.as_tensor(index, device=table.device).long() for index in indices]
     for index, size in zip(tensors, table.shape, strict=True):
-        mask = mask & (index >= 0) & (index < size)
-    *tensors, values, mask = torch.broadcast_tensors(*tensors, _bytes(values.to(table.dtype)), torch.as_tensor(mask))
-    _bytes(table).index_put_(tuple(index[mask] for index in tensors), values[mask])
+        if not (is_inside := (index >= 0) & (index < size)).all():
+            mask = mask & is_inside
+    *tensors, values = _selected(torch.as_tensor(mask), [*tensors, _bytes(values.to(table.dtype))])
+    _bytes(table).index_put_(tuple(tensors), values)
+
+
+def _selected(mask: torch.Tensor, tensors: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
+    """Their elements where it holds, in one shape. Whole slices are far quicker to pick than single elements."""
+    varying = [place - mask.dim() for place, size in enumerate(mask.shape) if size != 1]
+    if mask.numel() and mask.all():
+        return torch.broadcast_tensors(*tensors)
+    if len(varying) == 1 and len(kept := mask.flatten().nonzero()[:, 0]):
+        place = varying[0]
+        cut = [
+            item.index_select(place, kept) if item.dim() >= -place and item.shape[place] > 1 else item
+            for item in tensors
+        ]
+        return torch.broadcast_tensors(*cut)
+    mask, *tensors = torch.broadcast_tensors(mask, *tensors)
+    return [item[mask] for item in tensors]
 
 
 def require(condition: torch.Tensor) -> None:
