@@ -15,7 +15,6 @@ LEADING = "..."  # as a size, the number of elements in the leading dimensions
 Sizes = dict[str, int]
 
 _NEARBY = 520  # how far a size is moved to find a multiple
-_MOST_MOVES = 4
 
 
 def symbols_of(*sizes: Index) -> list[str]:
@@ -76,10 +75,10 @@ class Sizing:
         movable = [name for name in self.names if name not in fixed]
         dimensions = [name for name in movable if name not in self.variant.size_parameters]
         for names in (dimensions, movable):  # an argument keeps its value if it can
-            if found := _repaired(wishes, names, requirements, _MOST_MOVES):
+            if found := _repaired(wishes, names, requirements):
                 return found
-        unmet = _unmet(requirements, wishes)
-        item = next((item for item in unmet if set(symbols_of(item.lower, item.upper)).isdisjoint(movable)), unmet[0])
+        firsts = (requirements[:count] for count in range(1, len(requirements) + 1))
+        item = next(some[-1] for some in firsts if not _repaired(wishes, movable, some))
         given = ", ".join(f"{name} = {wishes[name]}" for name in self.names if name in fixed)
         need = f"`{item.subject}` needs {item.lower} {'==' if item.is_equality else '<='} {item.upper}"
         raise ValueError(need + f", which no case with {given} can meet" * bool(given))
@@ -105,11 +104,11 @@ def _unmet(requirements: Sequence[Requirement], sizes: Sizes) -> list[Requiremen
     return [item for item in requirements if (excess := _excess(item, sizes)) > 0 or (excess and item.is_equality)]
 
 
-def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requirement], moves: int) -> Sizes | None:
+def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requirement]) -> Sizes | None:
     """Each move changes one size, for good, to meet the first requirement that is unmet."""
     unmet = _unmet(requirements, sizes)
-    if not unmet or not moves:
-        return None if unmet else sizes
+    if not unmet:
+        return sizes
     first, later = unmet[0], list[tuple[str, Sizes]]()
     for name in (name for name in symbols_of(first.upper, first.lower) if name in movable):
         best: tuple[int, Sizes] | None = None
@@ -120,7 +119,7 @@ def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requi
                     break
         later += [(name, best[1])] if best else []
     for name, moved in later:
-        if found := _repaired(moved, [other for other in movable if other != name], requirements, moves - 1):
+        if found := _repaired(moved, [other for other in movable if other != name], requirements):
             return found
     return None
 
