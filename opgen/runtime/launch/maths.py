@@ -42,8 +42,9 @@ def converted(values, dtype: tl.constexpr, CASTS: tl.constexpr):
 @triton.jit
 def _to_bytes(values, dtype: tl.constexpr):
     """The compiler pads a tile to 32 rows to narrow it, unless it has one dimension."""
-    if values.numel > 128 and values.shape[0] == 1:
-        values = tl.reshape(tl.reshape(values, [values.numel]).to(dtype), values.shape)
+    if values.numel > 1:  # noqa: SIM102 - a scalar has no first size, and `and` may look at both sides
+        if values.shape[0] == 1:
+            values = tl.reshape(tl.reshape(values, [values.numel]).to(dtype), values.shape)
     return values
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -105,7 +105,9 @@ class RowTiles:
     def __init__(self, kernels: Kernels, tiling: Tiling, geometry: Geometry, sums: bool, target: Target) -> None:
         """With `sums`, the kernel also adds something up over the rows."""
         steps = [column for _, _, column in geometry.strides] + [2] * kernels.skips
-        tiling = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
+        padded = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
+        # A padded gather is masked in a second tile.
+        tiling = replace(padded, block=max(padded.block // 2, 1)) if kernels.gathers and padded != tiling else padded
         self.kernels, self.tiling, self.rows, self.sums = kernels, tiling, geometry, sums
         self.reduces = kernels.pointwise is None
         self.in_passes = self.reduces and (kernels.resident is None or not self._suits_sweep())
