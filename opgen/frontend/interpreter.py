@@ -312,7 +312,7 @@ class Interpreter:
                     known = {key: _on_numbers(key, known[key]) for key in _MATH} if owner.name == "math" else known
                 else:
                     owners, known = [tensor(owner)], {**_without(functions, library.NO_METHODS), **library.METHODS}
-                    known |= {f"{item}_": known[item] for item in library.IN_PLACE}
+                    known |= {f"{item}_": functions[item] for item in library.IN_PLACE}
             case _:
                 raise FormulaError("only a function's name can be called")
         if name not in known:

@@ -164,9 +164,9 @@ METHODS: dict[str, Function] = {
 # Of the prelude's functions, torch has these only as methods, and of all functions, the others only as functions.
 ONLY_METHODS = words("expand_as fill new_full new_ones new_zeros reshape_as type_as view_as zero")
 NO_METHODS = words("""
-    arange cat concat cross_entropy elu embedding empty_like finfo full full_like gelu glu hardsigmoid hardswish
+    arange cat concat cross_entropy elu embedding empty_like fill finfo full full_like gelu glu hardsigmoid hardswish
     hardtanh iinfo layer_norm leaky_relu logsigmoid mish normalize one_hot ones ones_like pad relu6 rms_norm silu
-    softplus softsign stack zeros zeros_like
+    softplus softsign stack zero zeros zeros_like
 """)
 # These also have a method that writes its result in place, with `_` after the name.
 IN_PLACE = words("""

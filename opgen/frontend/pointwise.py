@@ -188,6 +188,8 @@ def bitwise(operation: str, input: object, other: object) -> Operand:
 
 def inverted(input: object) -> Operand:
     value = lift(input)
+    if value.strength is Strength.NUMBER and value.dtype is BOOL:
+        raise FormulaError("to Python, `~True` is -2; write `not`")
     current().narrow(value, Kind.BOOL)
     return logical("opposite", value) if value.dtype is BOOL else bitwise("bitwise_xor", value, -1)
 

@@ -14,7 +14,7 @@ from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strengt
 from opgen.frontend.views import copied, derived, whole_rows
 from opgen.ir import dtypes
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64
-from opgen.ir.index import ONE, Axis, Index, fresh_axis
+from opgen.ir.index import ONE, ZERO, Axis, Index, fresh_axis
 from opgen.ir.node import Node, Ranking, apply, cast, equal, is_nan, make, position, reduction, where
 from opgen.ir.program import Sort, whole
 
@@ -212,6 +212,7 @@ def _keys(value: Value) -> Node:
 def topk(input: object, k: object, dim: object = -1, largest: object = True, sorted: object = True) -> Ranked:
     trace, value, count = current(), whole_rows(tensor(input)), as_size(k)
     along = value.dimensions[place := place_of(value, dim)]
+    trace.require(ZERO, count)
     trace.require(count, along.size)
     trace.require_rank(value, 1)
     # A minimum is NaN if any value is, whereas NaN ranks last among the smallest.

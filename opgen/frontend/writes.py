@@ -14,7 +14,7 @@ from opgen.frontend.pointwise import converted, operate, rounded_to
 from opgen.frontend.trace import IndexUse, current
 from opgen.frontend.value import UNIT, Adjoint, FormulaError, Storage, Value, axes_of
 from opgen.frontend.views import aligned, derived, refreshed, spread, whole_rows
-from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import ONE, Axis, Index, Loaded, index
 from opgen.ir.node import TRUE, Buffer, Node, before, constant, load, position, walk, where
 from opgen.ir.program import Store, whole
@@ -161,8 +161,12 @@ def _expect_distinct(places: Sequence[Index]) -> None:
 
 def update(target: Value, result: object) -> Value:
     """`x.add_(y)`, once `x + y` is known."""
-    if Kind.FLOAT not in target.dtype.kind and lift(result).dtype.is_floating:
-        raise FormulaError("a floating result cannot be written to an integer tensor in place")
+    trace, dtype = current(), lift(result).dtype
+    own, given = target.dtype.levels, dtype.levels
+    if min(given) > max(own):
+        raise FormulaError("in place, an integer tensor takes no floating result, and a bool tensor no number")
+    if max(given) > min(own) and dtype is not target.dtype:
+        trace.updates.setdefault((dtype, target.dtype), trace.subject)
     return copy_(target, result)
 
 

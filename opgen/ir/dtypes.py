@@ -40,6 +40,11 @@ class Dtype:
         return Kind.FLOAT in self.kind and not self.is_floating
 
     @property
+    def levels(self) -> list[int]:
+        """The value of each kind that it may be of. In promotion, the higher one wins."""
+        return [kind.value for kind in (Kind.BOOL, Kind.INTEGER, Kind.FLOAT) if kind in self.kind]
+
+    @property
     def arguments(self) -> frozenset[str]:
         return _arguments(self)
 
@@ -75,7 +80,7 @@ def _derived(rule: str, kind: Kind, *operands: Dtype, ranks: tuple[Rank, ...] = 
 
 def promote(left: Dtype, right: Dtype, left_rank: Rank = True, right_rank: Rank = True) -> Dtype:
     """What two tensors meet in."""
-    lowest, highest = ([kind.value for kind in _KINDS if kind in side.kind] for side in (left, right))
+    lowest, highest = (side.levels for side in (left, right))
     if left is right or min(lowest) > max(highest):
         return left
     if min(highest) > max(lowest):
@@ -89,9 +94,6 @@ def promote(left: Dtype, right: Dtype, left_rank: Rank = True, right_rank: Rank 
             return outer
     kind = Kind(sum({max(first, second) for first in lowest for second in highest}))
     return _derived("promote", kind, left, right, ranks=(left_rank, right_rank))
-
-
-_KINDS = (Kind.BOOL, Kind.INTEGER, Kind.FLOAT)
 
 
 def either(*ranks: Rank) -> Rank:

@@ -113,7 +113,7 @@ class Plan:
         def plan() -> None:
             if math.prod(table.sizes):
                 self.steps.append(
-                    _Step(self._scatter(table, values, rank, accumulates), (table, keys, values, averages))
+                    _Step(self._scatter(table, keys, values, rank, accumulates), (table, keys, values, averages))
                 )
 
         self._waiting.append((plan, [keys, values], [table]))
@@ -212,8 +212,9 @@ class Plan:
                 del self.frame.finishers[place]
         return plan_total(self.target, self.tiling, self.frame.device, *sums.sizes)
 
-    def _scatter(self, table: Slot, values: Slot, rank: int, accumulates: bool) -> Callable[..., object]:
-        (table_matrix, is_direct), (values_matrix, is_readable) = (self._matrix(slot, rank) for slot in (table, values))
+    def _scatter(self, table: Slot, keys: Slot, values: Slot, rank: int, accumulates: bool) -> Callable[..., object]:
+        table_matrix, is_direct = self._matrix(table, len(table.sizes) - rank)
+        values_matrix, is_readable = self._matrix(values, len(keys.sizes))  # which lack the row's dimensions of 1
         scatter = plan_scatter(self.target, self.tiling, table_matrix, values_matrix, accumulates)
 
         def run(rows: torch.Tensor, keys: torch.Tensor, addends: torch.Tensor, averages: bool) -> None:
@@ -224,9 +225,8 @@ class Plan:
 
         return run
 
-    def _matrix(self, slot: Slot, rank: int) -> tuple[Operand, bool]:
-        """As rows by columns; and whether it lies so already, or else has to be made contiguous."""
-        cut = len(slot.sizes) - rank
+    def _matrix(self, slot: Slot, cut: int) -> tuple[Operand, bool]:
+        """With the dimensions before `cut` as rows; and whether it lies so already, or has to be made contiguous."""
         shape = math.prod(slot.sizes[:cut]), math.prod(slot.sizes[cut:])
         sides = [merge(slot.sizes, axes, [slot.strides]) for axes in (range(cut), range(cut, len(slot.sizes)))]
         is_direct = all(len(side) <= 1 for side in sides)
