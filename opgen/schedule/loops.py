@@ -74,7 +74,7 @@ def _peak(steps: Sequence[Step], lanes: frozenset[Axis], after: set[Node]) -> in
         inputs = {node for node in inputs_of(step) if node.axes & lanes}
         if isinstance(step, Loop):
             # Its accumulators, and what it reads from outside, last through every turn.
-            live |= inputs - {inner.node for inner in flattened(step.body) if not isinstance(inner, Write)}
+            live |= inputs - {inner.node for inner in flattened(step.body) if isinstance(inner, Compute | Accumulate)}
             peak = max(peak, _peak(step.body, lanes, live.union(step.accumulated)))
             live -= set(step.accumulated)
             continue
