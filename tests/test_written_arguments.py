@@ -10,7 +10,13 @@ def workspace(shared_project):
 
 
 @pytest.mark.parametrize(
-    ("platform", "topic"), [("cpu", "written_arguments"), ("cpu", "wider_calls"), ("cpu", "sharded_writes")]
+    ("platform", "topic"),
+    [
+        ("cpu", "written_arguments"),
+        ("cambricon", "written_arguments"),
+        ("cpu", "wider_calls"),
+        ("cpu", "sharded_writes"),
+    ],
 )
 def test_behaviour(workspace, platform, topic):
     workspace.run_tests(platform, topic)

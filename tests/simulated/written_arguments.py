@@ -1,14 +1,18 @@
 """Operators that change their arguments, beside torch executing the same text."""
 
 import importlib
+import random
 
 import pytest
 import torch
 import torch.nn.functional as F
+from opgen_runtime.overlap import require_apart
 from standin import DEVICE, MODES, PLATFORM, assert_close, assert_equal, draw, only_on, tensor
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from opgen_runtime.target import Unfused
 
 
 class Torchs:
@@ -300,6 +304,38 @@ def test_arguments_that_share_memory_give_torchs_result(kind, is_compiled):
     step(Torchs.descend, expected)
     assert_close(observed, expected)
     assert counter.get("n", 0) == (not falls_back)
+
+
+def test_views_that_are_taken_to_lie_apart_share_no_byte():
+    choices, memory, apart = random.Random(0), torch.zeros(3, 4, 16, dtype=torch.uint8), 0
+
+    def view():
+        whole = memory.view(choices.choice([torch.uint8, torch.int16]))
+        cuts = [slice(*sorted(choices.sample(range(size + 1), 2)), choices.randint(1, 2)) for size in whole.shape]
+        return whole[tuple(cuts)].permute(choices.sample(range(3), 3))
+
+    for _ in range(3000):
+        first, second = view(), view()
+        try:
+            require_apart([first, second], written=[0])
+        except Unfused:
+            continue
+        memory.zero_()
+        first.fill_(-1 if first.dtype.is_signed else 255)
+        assert not second.any()
+        apart += 1
+    assert apart > 1000
+
+
+def test_a_call_that_no_kernel_takes_runs_the_reference_and_counts_once():
+    """The six dimensions do not merge, and a written tensor is never copied to make them."""
+    observed, expected = (draw(3, 3, 3, 3, 3, 3)[::2, ::2, ::2, ::2, ::2, ::2] for _ in range(2))
+    factor, before, counter = draw(2), observed._version, {}
+    with importlib.import_module("ops.scale_").register_a1(counter=counter, platform=PLATFORM):
+        ours("scale_")(observed, factor)
+    Torchs.scale_(expected, factor)
+    assert_close(observed._base, expected._base)
+    assert (observed._version, counter["fallback"]) == (before + 1, 1)
 
 
 def test_a_custom_kernel_is_spared_arguments_that_overlap():

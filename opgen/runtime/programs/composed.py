@@ -110,14 +110,14 @@ def _selected(mask: torch.Tensor, tensors: Sequence[torch.Tensor]) -> Sequence[t
     """Their elements where it holds, in one shape. Whole slices are far quicker to pick than single elements."""
     varying = [place - mask.dim() for place, size in enumerate(mask.shape) if size != 1]
     if mask.numel() and mask.all():
-        return torch.broadcast_tensors(*tensors)
+        return list(torch.broadcast_tensors(*tensors))
     if len(varying) == 1 and len(kept := mask.flatten().nonzero()[:, 0]):
         place = varying[0]
         cut = [
             item.index_select(place, kept) if item.dim() >= -place and item.shape[place] > 1 else item
             for item in tensors
         ]
-        return torch.broadcast_tensors(*cut)
+        return list(torch.broadcast_tensors(*cut))
     mask, *tensors = torch.broadcast_tensors(mask, *tensors)
     return [item[mask] for item in tensors]
 
