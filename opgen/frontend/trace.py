@@ -21,7 +21,7 @@ from opgen.ir.dtypes import FLOAT32, Dtype, Kind, Rank
 from opgen.ir.index import ONE, Atom, Axis, Index, Symbol, fresh_axis, index, is_nonnegative
 from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.program import Effect, Store, memory_order, sizes_of, whole
-from opgen.ir.rewriting import Substitution
+from opgen.ir.rewriting import LONGEST_INDEX, Substitution
 from opgen.naming import Scope
 
 TRACE: ContextVar[Trace] = ContextVar("trace")
@@ -322,6 +322,10 @@ def new_dimensions(sizes: Iterable[Index | Dimension]) -> tuple[Dimension, ...]:
     dimensions = []
     for item in items:
         if isinstance(item, Index):
+            if item.length > LONGEST_INDEX // 2:
+                raise FormulaError(
+                    "this size is past the limit of nested cuts; declare it as a multiple, as in `8*part`"
+                )
             item = UNIT if item == ONE else Dimension(item, fresh_axis(item, taken))
             taken.append(item.axis)
         dimensions.append(item)

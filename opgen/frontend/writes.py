@@ -102,7 +102,7 @@ def _defer(old: Value, new: Value, store: Store) -> None:
 def _are_apart(first: Store, second: Store) -> bool:
     """Whether, along some dimension, all that one writes comes before all that the other does."""
     others = {axis: index(Axis(axis.size, axis.ordinal + len(first.axes) + len(second.axes))) for axis in second.axes}
-    theirs = current().substitute(second.place, others).positions
+    theirs = [current().substitute(at, others).detail for at in second.place.operands]
     return any(TRUE in (before(a, b), before(b, a)) for a, b in zip(first.place.positions, theirs, strict=True))
 
 

@@ -69,6 +69,12 @@ class Index:
         return tuple(dict.fromkeys(found))
 
     @cached_property
+    def length(self) -> int:
+        """How many atoms it takes to spell."""
+        atoms = [atom for monomial, _ in self.terms for atom in monomial]
+        return sum(atom.left.length + atom.right.length + 1 if isinstance(atom, Derived) else 1 for atom in atoms)
+
+    @cached_property
     def axes(self) -> frozenset[Axis]:
         own = frozenset(atom for atom in self.atoms if isinstance(atom, Axis))
         return own.union(*(atom.node.axes for atom in self.atoms if isinstance(atom, Loaded)))
@@ -155,7 +161,14 @@ def index(value: Whole) -> Index:
 def least(left: Index, right: Index) -> Index:
     if is_nonnegative(right - left):
         return left
-    return right if is_nonnegative(left - right) else index(Derived("min", *sorted([left, right], key=str)))
+    if is_nonnegative(left - right):
+        return right
+    for bound, rest in ((left, right), (right, left)):
+        for atom in (atom for atom in rest.atoms if isinstance(atom, Derived) and atom.operation == "min"):
+            # What is left of a size once some of it is cut off. Cutting it again needs no minimum inside another.
+            if (whole := rest + atom) in (atom.left, atom.right) and is_nonnegative(bound):
+                return least(bound + atom.left + atom.right - whole, whole) - atom
+    return index(Derived("min", *sorted([left, right], key=str)))
 
 
 def fresh_axis(size: Index, taken: Iterable[Axis | None]) -> Axis:

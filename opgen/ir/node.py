@@ -72,6 +72,7 @@ class Node:
     detail: Any
     axes: frozenset[Axis]
     is_host: bool  # whether it is known before a launch
+    loads: frozenset[Node]  # that it depends on
 
     @property
     def is_constant(self) -> bool:
@@ -170,7 +171,16 @@ def make(operation: str, operands: Sequence[Node], dtype: Dtype, detail: Any = N
         axes |= detail if operation == "random" else {detail}
     is_host = not axes and all(operand.is_host for operand in operands) and _suits_host(operation, dtype)
     is_host = is_host and not (operation == "index" and operands)  # the host spells only the sizes in a position
-    return _INTERNED.setdefault(key, Node(operation, tuple(operands), dtype, detail, axes, is_host))
+    return _INTERNED.setdefault(key, Node(operation, tuple(operands), dtype, detail, axes, is_host, loads_of(operands)))
+
+
+def loads_of(roots: Iterable[Node]) -> frozenset[Node]:
+    """Those among the roots too. Most nodes share the set of an operand."""
+    found = frozenset[Node]()
+    for root in roots:
+        own = root.loads | {root} if root.is_load else root.loads
+        found = found if own <= found else own if found <= own else found | own
+    return found
 
 
 def _suits_host(operation: str, dtype: Dtype) -> bool:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Index, Loaded
-from opgen.ir.node import TRUE, Buffer, Labels, Node, load, walk
+from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, walk
 from opgen.ir.rewriting import rewrite
 
 
@@ -96,7 +96,9 @@ Effect = Store | Check | Sort | Scatter
 def reads_of(effect: Effect) -> list[Buffer]:
     if isinstance(effect, Sort | Scatter):
         return list(effect.reads)
-    return list(dict.fromkeys(node.detail for node in walk(effect.nodes) if node.is_load))
+    return sorted(
+        {node.detail for node in loads_of(effect.nodes)}, key=lambda item: (item.name, item.role, item.version)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +154,7 @@ class Program:
 def memory_order(axes: Iterable[Axis], roots: Sequence[Node]) -> tuple[Axis, ...]:
     """The axes from outermost to innermost, going by the buffers that these values read."""
     depths: dict[Axis, list[float]] = {axis: [] for axis in axes}
-    for node in (node for node in walk(roots) if node.is_load):
+    for node in loads_of(roots):
         for depth, at in enumerate(reversed(node.positions)):
             for axis in at.axes.intersection(depths):
                 is_loaded = any(isinstance(atom, Loaded) for atom in at.atoms)

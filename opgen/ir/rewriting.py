@@ -6,6 +6,8 @@ from opgen.ir.index import Atom, Axis, Index, Loaded, fresh_axis, index
 from opgen.ir.node import Labels, Node, Ranking, apply, cast, make, position, walk
 
 Positions = Mapping[Axis, Index]
+LONGEST_INDEX = 48  # atoms
+_MOST_COPIED = 160  # nodes
 
 
 def rebuild(node: Node, operands: Sequence[Node], positions: Positions | None = None) -> Node:
@@ -44,11 +46,21 @@ def _inherit(labels: Labels | None, old: Node, new: Node) -> None:
         labels.setdefault(new, labels[old])
 
 
+def _is_unwieldy(root: Node, reached: Sequence[Node], positions: Positions) -> bool:
+    """Each reading copies a value's graph, or nests its positions, so a chain of them would double at every step."""
+    moved = [node for node in reached if not node.axes.isdisjoint(positions)]
+    longest = max((node.detail.length for node in moved if node.operation == "index"), default=0)
+    return longest > LONGEST_INDEX or (len(moved) > _MOST_COPIED and not root.is_load)
+
+
 class Substitution:
     """Reads values at other positions: each axis in `positions` stands for that expression."""
 
     def __init__(self, labels: Labels, spill: Callable[[Node], Node] | None = None) -> None:
-        """A scan or a ranking can be read only in its own order, so `spill` puts it in memory and gives a load."""
+        """A scan or a ranking can be read only in its own order, so `spill` puts it in memory and gives a load.
+
+        So it does with a value that is too large to be worked out again.
+        """
         self._labels = labels
         self._spill = spill
         self._known: dict[object, dict[Node, Node]] = {}
@@ -64,7 +76,10 @@ class Substitution:
         def follow(node: Node) -> Sequence[Node]:
             return () if node in known or node.axes.isdisjoint(positions) or is_special(node) else node.operands
 
-        for node in walk([root], follow):
+        reached = walk([root], follow)
+        if self._spill and root.operation != "index" and root not in known and _is_unwieldy(root, reached, positions):
+            return self(self._spill(root), positions)
+        for node in reached:
             if node in known:
                 continue
             if node.axes.isdisjoint(positions):

@@ -143,7 +143,7 @@ def _writes(item: Effect | Nest) -> list[Buffer]:
 
 
 def _reads(item: Effect | Nest) -> list[Buffer]:
-    return [node.detail for node in item.nodes if node.is_load] if isinstance(item, Nest) else reads_of(item)
+    return [read for effect in (item.effects if isinstance(item, Nest) else [item]) for read in reads_of(effect)]
 
 
 def _has_binders(effect: Effect) -> bool:
@@ -166,8 +166,9 @@ def _is_scattered(effect: Effect) -> bool:
 
 
 def _waits_for(effect: Effect, earlier: Effect | Nest) -> bool:
+    reads = reads_of(effect)
     for written in _writes(earlier):
-        if any(_is_same(written, read) and written.version <= read.version for read in reads_of(effect)):
+        if any(_is_same(written, read) and written.version <= read.version for read in reads):
             return True
         for own in _writes(effect):
             if _is_same(own, written) and (own.version != written.version or _is_scattered(effect)):
@@ -191,7 +192,7 @@ def writes_last(effects: Iterable[Effect]) -> Iterator[Effect]:
 
 def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bool) -> None:
     """With `mixes`, what reads whole rows may share a launch with what does not."""
-    first = max((place for place, item in enumerate(launches, 1) if _waits_for(effect, item)), default=0)
+    first = next((place for place in range(len(launches), 0, -1) if _waits_for(effect, launches[place - 1])), 0)
     for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
         readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
         first = max([first, *readers])
