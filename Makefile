@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo library test lint
+.PHONY: demo fuzz library test lint
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -17,6 +17,13 @@ test: lint
 # Every ready-made spec of the library, with every check, on every platform that it lists.
 library: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd && cp -R "$(CURDIR)/specs/library" specs && "$(BIN)/opgen" generate && "$(BIN)/opgen" verify
+
+# The table of forms in every dialect of Triton, and then random programs from the seed FIRST on.
+FIRST ?= 1000
+COUNT ?= 5000
+fuzz: $(VENV)/installed
+	EVERY_DIALECT=1 "$(BIN)/pytest" --noconftest tests/language/against_torch.py
+	"$(BIN)/python" tests/language/sweep.py $(FIRST) $(COUNT)
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check .

@@ -3,8 +3,9 @@
 import json
 
 import pytest
-from random_formulas import POSITIVE, UNARY
 
+UNARY = ["abs", "exp", "expm1", "sin", "cos", "erf", "tanh", "sigmoid", "relu", "silu", "gelu", "softplus"]
+POSITIVE = ["log", "log1p", "sqrt", "rsqrt", "reciprocal"]
 ONE_TENSOR = [
     *(f"{name}(x)" for name in UNARY + POSITIVE),
     "gelu(x, approximate='tanh')",

@@ -1,0 +1,178 @@
+"""Calls that compilers and kernels are known to get wrong, each with its right value."""
+
+from math import inf, nan
+
+import pytest
+from kernels import Compiled  # first, since it sets torch and the runtime up
+
+# isort: split
+import torch
+from comparison import as_list, device_of
+from torch import bfloat16, float16, tensor
+
+from opgen_runtime import Unsupported
+
+CROSS_ENTROPY = """
+kept = target != -100
+x = logits.float()
+picked = x.gather(-1, where(kept, target, 0)[:, None])[:, 0]
+losses = where(kept, x.logsumexp(-1) - picked, 0.0)
+losses, losses.sum() / kept.sum()
+"""
+ROWS = {"table": "float[entries, width]", "ids": "int[tokens]", "rows": "float[tokens, width]"}
+
+
+class Function:
+    """A formula's kernel, called with tensors on the host. The arguments of its first call give its schema."""
+
+    def __init__(self, dialect, text, **declared):
+        self.dialect, self.text, self.declared, self.kernel = dialect, text, declared, None
+
+    def _moved(self, values):
+        return [item.to(device_of(self.kernel), copy=True) if torch.is_tensor(item) else item for item in values]
+
+    def __call__(self, **arguments):
+        types = {float: "float", int: "int", torch.Tensor: "Tensor"}
+        parameters = ", ".join(f"{types[type(item)]} {name}" for name, item in arguments.items())
+        declared = {name: text for name, text in self.declared.items() if name in arguments}
+        self.kernel = self.kernel or Compiled(self.text, declared, parameters).kernel(*self.dialect)
+        self.given, moved = list(arguments.values()), self._moved(arguments.values())
+        self.after = dict(zip(arguments, moved, strict=True))
+        results = [item.cpu() for item in as_list(self.kernel.forward(*moved))]
+        return results[0] if len(results) == 1 else results
+
+    def gradients(self, *incoming):
+        needs = tuple(item.is_floating_point() for item in self.given if torch.is_tensor(item))
+        found = self.kernel.backward(needs, *self._moved([*incoming, *self.given]))
+        return [item if item is None else item.cpu() for item in found]
+
+
+@pytest.fixture(params=[("torch", 0), ("plain", 0), ("warps", 0), ("unmasked", 0)], ids=lambda item: item[0])
+def formula(request):
+    return lambda text, block=0, **declared: Function((request.param[0], block), text.strip(), **declared)
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(actual.cpu().double(), tensor(expected).double(), rtol=0, atol=tolerance, equal_nan=True)
+
+
+def test_integers_are_exact(formula):
+    times = {"t": tensor([1800000050]), "u": tensor([1800000000])}
+    assert_close(formula("x * exp(-(t - u) / 60)")(x=torch.ones(1), **times), [0.4346])
+    assert_close(formula("where(ids == p, 0.0, x)")(ids=tensor([2**24 + 1]), x=tensor([5.0]), p=2**24), [5])
+    assert formula("n * 3 + 1, n // 7, sum(n)")(n=tensor([2**60 + 1]))[1].item() == (2**60 + 1) // 7
+
+
+def test_number_is_rounded_to_the_tensor_that_it_is_compared_with(formula):
+    assert_close(formula("where(x == -10000.0, 0.0, x)")(x=tensor([-10000.0], dtype=bfloat16)), [0])
+
+
+def test_arithmetic_on_numbers_is_in_double(formula):
+    assert_close(formula("x / (1 - beta ** step)")(x=torch.ones(1), beta=0.9999, step=1), [10000], 1e-2)
+
+
+def test_promotion(formula):
+    results = formula("n * -0.5, s + (1 - n) * -10000.0, s * (n * 2) + 2.0")(n=tensor([1]), s=torch.ones(1).half())
+    assert [result.dtype for result in results] == [torch.float32, torch.float32, float16]
+
+
+def test_unused_result_gives_no_gradient(formula):
+    (function := formula("x * w, x + 1"))(x=torch.ones(2), w=torch.full((2,), inf))
+    of_x, of_w = function.gradients(None, torch.ones(2))
+    assert of_x.tolist() == [1, 1] and of_w is None
+
+
+def test_clamp_between_equal_bounds(formula):
+    (function := formula("clamp(x, lo, hi)"))(x=tensor([0.0]), lo=tensor([1.0]), hi=tensor([1.0]))
+    assert function.gradients(torch.ones(1))[1].item() == 0
+
+
+def test_power_of_a_half_is_a_root(formula):
+    result = formula("x ** p")(x=tensor([-inf, -0.0]), p=0.5)
+    assert result[0].isnan() and result[1] == 0 and result[1].signbit()
+
+
+def test_layer_norm_of_equal_values(formula):
+    assert not formula("layer_norm(x, x.shape[-1:])")(x=torch.full((768,), 3000.7)).any()
+
+
+def test_rope_of_part_of_a_head(formula):
+    text = "a, b, rest = x.split([half, half, width - 2 * half], -1)\ncat([a * c - b * s, b * c + a * s, rest], -1)"
+    angles = tensor([1, 0.1, 0.01])
+    rope = formula(text, x="float[..., width]", c="float[half]", s="float[half]")
+    expected = [-2.8256, 1.4908, 2.9399, 3.0027, 5.1747, 6.0297, 7, 8]
+    assert_close(rope(x=torch.arange(1.0, 9), c=angles.cos(), s=angles.sin()), expected)
+
+
+def test_cross_entropy_ignores_rows(formula):
+    function = formula(CROSS_ENTROPY, logits="float[tokens, classes]", target="int64[tokens]")
+    logits = tensor([[1.0, 2, 3], [1, 0, -1], [0, 0, 0]])
+    assert_close(function(logits=logits, target=tensor([-100, 0, 2]))[0], [0, 0.4076, 1.0986])
+    assert_close(function.gradients(tensor([0.0, 2, 3]), None)[0], [[0, 0, 0], [-0.6695, 0.4895, 0.1801], [1, 1, -2]])
+    assert function(logits=logits, target=torch.full((3,), -100))[1].isnan()
+    assert not function.gradients(None, tensor(1.0))[0].any()
+
+
+def test_quantisation_rounds_once_and_to_even(formula):
+    x = tensor([0.5, 1.5, 2.5, -1.5, 126.7, 127.6, -200])
+    assert formula("x.round().clamp(-127, 127).to(int8)")(x=x).tolist() == [0, 2, 2, -2, 127, 127, -127]
+    assert formula("x.to(float8_e4m3fn)")(x=tensor([400.2, 272.16, 136.002])).float().tolist() == [416, 288, 144]
+    scaled = formula("scale = amax(abs(x)).clamp(min=1e-10) / 127\n(x / scale).round().to(int8), scale")
+    values, scale = scaled(x=torch.zeros(2, 5))
+    assert not values.any() and scale.isfinite().all()
+
+
+def test_padding_slot_is_not_written(formula):
+    function = formula("used = ids >= 0\ntable[ids[used]] = rows[used]", **ROWS)
+    function(table=torch.zeros(4, 2), ids=tensor([2, -1, 0]), rows=tensor([[1.0, 1], [2, 2], [3, 3]]))
+    assert function.after["table"].tolist() == [[3, 3], [0, 0], [1, 1], [0, 0]]
+
+
+@pytest.mark.parametrize("block", [0, 4])
+def test_topk_of_what_is_no_number(formula, block):
+    values, indices = formula("x.topk(3)", block)(x=tensor([[-inf] * 5, [1, nan, 3, nan, inf]]))
+    assert indices.tolist() == [[0, 1, 2], [1, 3, 4]]
+    assert_close(values, [[-inf] * 3, [nan, nan, inf]])
+    assert formula("x.topk(1, largest=False).indices", block)(x=tensor([nan, 2, 1, nan, inf])).item() == 2
+
+
+@pytest.mark.parametrize("width", [24, 300])
+def test_row_does_not_depend_on_its_batch(formula, width):
+    x = torch.randn(13, width, generator=torch.Generator().manual_seed(0))
+    function = formula("x.softmax(-1), x * rsqrt(mean(x * x))", block=128)
+    for alone, among in zip(function(x=x[5:6]), function(x=x), strict=True):
+        assert torch.equal(alone[0], among[5]) or device_of(function.kernel) == "cpu"  # torch's own depends on it
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "table[ids] * rows",
+        "rows.gather(0, ids.long()[:, None]) + table[0]",
+        "table[ids] = rows",
+        "table.index_add_(0, ids, rows)",
+        "table.scatter_(0, ids.long()[:, None], rows)",
+    ],
+)
+def test_bad_index_is_an_error_and_no_stray_access(formula, text):
+    function = formula(text, **ROWS)
+    for bad in (4, -5, 2**32, -(2**63)):  # the simulator words a stray access otherwise
+        with pytest.raises(IndexError, match=r"^index out of range"):
+            function(table=torch.zeros(4, 2), ids=tensor([0, bad, 1]), rows=torch.ones(3, 2))
+
+
+def test_sums_into_one_place_are_float32_and_repeat(formula):
+    """In bfloat16, a running sum of ones stops at 256."""
+    table, ids, rows = torch.zeros(3, 2, dtype=bfloat16), torch.ones(384).long(), torch.ones(384, 2, dtype=bfloat16)
+    (function := formula("table.index_add_(0, ids, rows)", **ROWS))(table=table, ids=ids, rows=rows)
+    assert function.after["table"][1].tolist() == [384, 384]
+    (function := formula("table[ids] + table[0]", **ROWS))(table=table, ids=ids)
+    assert function.gradients(rows)[0].tolist() == [[384, 384], [384, 384], [0, 0]]
+    function(table=table.float(), ids=torch.arange(384) % 3)
+    noise = torch.randn(384, 2)
+    assert torch.equal(function.gradients(noise)[0], function.gradients(noise)[0])
+
+
+def test_floating_result_is_not_written_to_an_integer_tensor(formula):
+    with pytest.raises(Unsupported, match="does not fit"):
+        formula("x += y")(x=tensor([1]), y=tensor([0.5]))
