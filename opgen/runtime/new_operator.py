@@ -109,7 +109,9 @@ class NewOperator(Operator):
             return self.composed(*arguments)
 
         def below_autograd(*values: Any) -> Any:
-            by_position, by_name = self.split(values)
+            # Inductor cannot write through the alias that `bind` makes of a tensor without a gradient.
+            given = dict(zip(map(id, arguments), positional, strict=False))
+            by_position, by_name = self.split(tuple(given.get(id(value), value) for value in values))
             with torch._C._AutoDispatchBelowAutograd():
                 return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *by_position, **by_name)
 

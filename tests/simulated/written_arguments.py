@@ -366,7 +366,7 @@ def test_opcheck(call):
 @EACH_CALL
 @pytest.mark.parametrize("backend", ["aot_eager", INDUCTOR])
 def test_compiled_calls_and_gradients(call, backend):
-    if backend == "inductor" and PLATFORM == "cpu" and call != "scale_":
+    if backend == "inductor" and PLATFORM == "cpu" and call not in ("scale_", "track"):
         pytest.skip("Inductor's C++ takes seconds to build")
     operator = ours(call)
     function = torch.compile(lambda *arguments: operator(*arguments), backend=backend, fullgraph=True)
