@@ -197,6 +197,8 @@ class _Writer:
 
     def _number(self, term: _Term) -> _Term:
         """A condition is 1 or 0 in arithmetic."""
+        if term.sort is Sort.NUMBER and (isinstance(term.code, ast.Compare) or _is_truth(term.code)):
+            return _Term(_call("int", term.code))
         if term.sort is not Sort.CONDITION:
             return term
         return _Term(ast.Call(ast.Attribute(term.code, "long"), [], []), Sort.BARE, term.sources)
@@ -214,6 +216,8 @@ class _Writer:
         return [ast.Starred(self._helper("_meet", left.code, right.code, ast.Constant(int(right.sort is lower))))]
 
     def _binary(self, symbol: ast.operator, left: _Term, right: _Term) -> _Term:
+        if type(symbol) in _ARITHMETIC:
+            left, right = (self._number(side) if side.sort is Sort.NUMBER else side for side in (left, right))
         sides = [left, right]
         if type(symbol) not in _ARITHMETIC:
             is_logic = Sort.CONDITION in (left.sort, right.sort) and isinstance(symbol, ast.BitAnd | ast.BitOr)
@@ -294,6 +298,11 @@ class _Writer:
 
     def _library(self, name: str, arguments: Sequence[_Term], options: Mapping[str, _Term], is_bare: bool) -> _Term:
         arguments = _with_long_index(name, arguments)
+        if "input" in options and not arguments:
+            arguments, options = [options["input"]], {key: item for key, item in options.items() if key != "input"}
+        if name in (*_ONLY_TENSORS, "pow", "clamp"):
+            arguments = list(map(self._number, arguments))
+            options = {key: self._number(item) for key, item in options.items()}
         parts = [*arguments, *options.values()]
         codes, keywords = [item.code for item in arguments], {key: item.code for key, item in options.items()}
         function = f"torch.nn.functional.{name}" if name in _FUNCTIONAL else f"torch.{name}"
@@ -333,7 +342,9 @@ class _Writer:
         for side, bound in given.items():
             if not (isinstance(bound.code, ast.Constant) and bound.code.value is None):
                 operands = self._operands([value, bound], as_tensors=value.sort is Sort.NUMBER or _is_large(bound))
-                value = _joined(_call(f"torch.clamp_{side}", *operands), [value, bound])
+                on_numbers = value.sort is bound.sort is Sort.NUMBER
+                function = {"min": "max", "max": "min"}[side] if on_numbers else f"torch.clamp_{side}"
+                value = _joined(_call(function, *operands), [value, bound])
         return value
 
     def _on_numbers(
@@ -360,6 +371,10 @@ def _with_long_index(name: str, arguments: Sequence[_Term]) -> list[_Term]:
 
 def _is_code(item: object) -> bool:
     return isinstance(item, ast.expr)
+
+
+def _is_truth(code: ast.expr) -> bool:
+    return isinstance(code, ast.Constant) and isinstance(code.value, bool)
 
 
 def _mixes_bounds(parts: Sequence[_Term]) -> bool:

@@ -5,6 +5,8 @@ It runs with its tensors declared, and undeclared too unless the line ends in `!
 torch, where the language is more lenient.
 """
 
+# ruff: noqa: E501
+
 import re
 from dataclasses import replace
 
@@ -80,6 +82,11 @@ x * a / k, x * (1 - a ** k), x / math.sqrt(k), x + k // 2 + k % 2, x * max(a, 0)
 
 x: float[..., n]; i: int[..., n]
 x * i, i * -0.5, x + i / 2, where(i > 0, x, i), exp(i / 4), x * (i * 2) + 2.0, (1 - i) * -100.0 + x
+
+x: float[..., n]; a = 0.5, -2.0
+x - (a > 0), clamp(a, -1, x), x * exp(input=a), x + pow(x > 0, x > 1), x * clamp(0.5, max=x > 0)
+== p, q = (x > 0).to(x.dtype), (x > 1).to(x.dtype)
+== x - int(a > 0), x.clamp(max=max(a, -1)), x * math.exp(a), x + p ** q, x * p / 2
 
 x: float[..., n]
 where(x > 0, 1.0, 0.5) * x, x - (x > 1), (x > 0) * 0.5, ((x > 0) + (x > 1)) * x, maximum(0, x), where(x, x, 2)

@@ -46,9 +46,8 @@ def test_ascend_c_agrees_with_torch(project):
                     break
     project.opgen("generate")
 
-    counts = json.loads(
-        project.opgen("simulate", "ascend950", Path(__file__).with_name("in_packages.py"), "ascend950").stdout
-    )
+    script = Path(__file__).with_name("in_packages.py")
+    counts = json.loads(project.opgen("simulate", "ascend950", script, "ascend950").stdout)
 
     assert counts["ascendc forwards"] > 3 * count and counts["ascendc backwards"] > count
 

@@ -144,6 +144,11 @@ def add_rows(
     table[places] = (totals[kept] + table[places]).to(table.dtype)
 
 
+def gelu(values: torch.Tensor, approximate: str) -> torch.Tensor:
+    """On the CPU, torch's gives rubbish for a tensor of six dimensions or more."""
+    return torch.nn.functional.gelu(values.reshape(-1), approximate=approximate).view(values.shape)
+
+
 def exact_divide(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     return left / right if left.is_floating_point() else left // right
 
