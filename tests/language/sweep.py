@@ -17,7 +17,7 @@ from programs import draw_program
 from pydantic import ValidationError
 
 # What torch takes and a formula does not: its meaning depends on the call, or it names a dimension of a scalar.
-_REFUSED = "in some calls|on the rank of|expanded tensor|among 0|takes one dimension|no item -2|more dimensions than"
+_REFUSED = "in some calls|declare (it|both)|expanded tensor|among 0|takes one dimension|no item -2|more dimensions than"
 TRITON = [(dialect, block) for block in (8, 0, 16) for dialect in ("plain", "warps", "unmasked")]
 
 

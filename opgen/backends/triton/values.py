@@ -169,7 +169,8 @@ class Values:
             return []  # a position in it is yet to be loaded
         tensor = self.parameters.tensors[key_of(place.detail)]
         start, rest = self._parts(tensor, place.positions, inner)
-        if start == tensor.pointer or not rest or start in self._row_pointers or tensor.buffer.role == "gradient":
+        may_be_none = tensor.buffer.role in ("gradient", "saved")
+        if start == tensor.pointer or not rest or start in self._row_pointers or may_be_none:
             return []
         self._row_pointers[start] = self.namer.scope.claim(f"{tensor.stem}_row")
         return [f"{self._row_pointers[start]} = {start}"]
