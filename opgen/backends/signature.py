@@ -8,7 +8,7 @@ from opgen.recipes.operator import Operator
 from opgen.spec.schema import Schema
 
 # What generated Python calls its own variables, imports and builtins. An argument with such a name is renamed.
-TEMPLATE_WORDS = MODULE_WORDS | words("as_tuple gather infer")
+TEMPLATE_WORDS = MODULE_WORDS | words("as_tuple gather infer without_gradient")
 
 
 @dataclass(frozen=True)
