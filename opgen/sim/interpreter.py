@@ -1,4 +1,4 @@
-"""Triton's interpreter, made fit to stand for a chip: right bfloat16, checked bounds, and the profile's limits.
+"""Triton's interpreter, made fit to stand for a chip: right bfloat16 and float8, checked bounds, and the profile's limits.
 
 This replaces private methods, so the `sim` extra bounds Triton's version. It also assumes that device memory is host
 memory, and must never be installed beside a real chip.
@@ -25,6 +25,7 @@ _ONE_LAUNCH = threading.RLock()
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     _mend_bfloat16()
+    _mend_float8()
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
     accesses = Accesses()
@@ -121,3 +122,31 @@ def _mend_bfloat16() -> None:
     builder.get_bf16 = lambda self, value: _rounded([value])
     if negate := getattr(builder, "create_fneg", None):
         builder.create_fneg = lambda self, x: _rounded(-_widened(x).data) if _is_bfloat16(x) else negate(self, x)
+
+
+def _mend_float8() -> None:
+    """The stock interpreter rounds a tie away from zero, loses the carry into the exponent, and knows no NaN."""
+    convert = InterpreterBuilder.create_fp_to_fp
+    codes = torch.arange(256, dtype=torch.uint8)
+    kinds = {tl.float8e4nv.name: torch.float8_e4m3fn, tl.float8e5.name: torch.float8_e5m2}
+    values_of = {name: codes.view(dtype).float().numpy() for name, dtype in kinds.items()}
+
+    def create_fp_to_fp(self: Any, source: Any, dtype: Any, rounding: Any) -> Any:
+        if (values := values_of.get(source.dtype.scalar.name)) is not None:
+            source = TensorHandle(values[source.data], tl.float32)
+            if dtype.scalar.name not in values_of:
+                return self.cast_impl(source, dtype)
+        if (values := values_of.get(dtype.scalar.name)) is not None and "RTZ" not in str(rounding):
+            return TensorHandle(_nearest_codes(_widened(source).data, values), dtype.scalar)
+        return convert(self, source, dtype, rounding)
+
+    InterpreterBuilder.create_fp_to_fp = create_fp_to_fp
+
+
+def _nearest_codes(numbers: Any, values: Any) -> Any:
+    """Ties go to the even code, and what is too large to the largest finite one, as on NVIDIA's chips."""
+    ladder = values[:128][numpy.isfinite(values[:128])].astype(numpy.float64)
+    middles, size = (ladder[1:] + ladder[:-1]) / 2, numpy.abs(numbers.astype(numpy.float64))
+    below, above = (numpy.searchsorted(middles, size, side) for side in ("left", "right"))
+    codes = numpy.where(numpy.isnan(size), 0x7F, numpy.where(below % 2, above, below))
+    return (codes | numpy.signbit(numbers) << 7).astype(numpy.uint8)

@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from standin import DEVICE, assert_close, assert_equal, draw, tensor
+from triton.runtime.errors import InterpreterError
 
 SIZE = 256
 
@@ -91,3 +92,30 @@ def test_a_model_with_tied_weights_trains_copies_and_saves_as_on_the_host():
     torch.save(model.state_dict(), saved := io.BytesIO())
     saved.seek(0)
     assert_equal(torch.load(saved)["0.weight"], host[0].weight)
+
+
+@triton.jit
+def through(source, destination, size: tl.constexpr, dtype: tl.constexpr):
+    offsets = tl.arange(0, size)
+    tl.store(destination + offsets, tl.load(source + offsets).to(dtype).to(tl.float32))
+
+
+@pytest.mark.parametrize(("ours", "torchs"), [(tl.float8e4nv, torch.float8_e4m3fn), (tl.float8e5, torch.float8_e5m2)])
+def test_a_cast_to_float8_has_the_values_of_torchs_and_saturates(ours, torchs):
+    edges = torch.tensor([torch.nan, -0.0, 1e9, -torch.inf])
+    values = torch.cat([edges, torch.arange(124) / 16, -torch.arange(64) / 2**11, 100 * draw(64).cpu()])
+    through[(1,)](values.to(DEVICE), out := draw(SIZE), SIZE, ours)
+    largest = torch.finfo(torchs).max
+    assert_equal(out, values.clamp(-largest, largest).to(torchs).float())
+
+
+def test_a_load_or_store_outside_the_tensors_is_refused():
+    with pytest.raises(
+        InterpreterError, match=r"cast reads out of bounds: at offset 3 of the 3 elements under `source`"
+    ):
+        cast[(1,)](draw(3), draw(4), 4)
+    with pytest.raises(InterpreterError, match="writes out of bounds"):
+        cast[(1,)](draw(4), draw(3), 4)
+    whole = draw(4)
+    cast[(1,)](whole[:1], out := draw(4, seed=1), 4)  # a view may stand for the address that it starts at
+    assert_equal(out, whole)
