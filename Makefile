@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint mutations
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -13,6 +13,9 @@ demo: $(VENV)/installed
 test: lint
 	"$(BIN)/opgen" generate --check
 	"$(BIN)/pytest" -n auto
+
+mutations: $(VENV)/installed
+	"$(BIN)/python" benchmarks/mutation/score.py
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check .
