@@ -1,4 +1,4 @@
-"""Triton's interpreter, made fit to stand for a chip: right bfloat16 and float8, checked bounds, and the profile's limits.
+"""Triton's interpreter, made fit to stand for a chip: right narrow floats, checked bounds and the profile's limits.
 
 This replaces private methods, so the `sim` extra bounds Triton's version. It also assumes that device memory is host
 memory, and must never be installed beside a real chip.

@@ -57,7 +57,7 @@ class Base:
                 values = case.values()
                 with Observer() as seen:
                     results = as_tuple(self.subject.operator.reference(*values))
-            except Exception:  # a reference refuses a call with errors of every type
+            except Exception:  # noqa: BLE001  # a reference refuses a call with errors of every type
                 return None
             has_drawn = not torch.equal(state, torch.get_rng_state())
         return None if has_drawn and not self.subject.operator.recipe.is_random else Run(results, seen)
@@ -67,9 +67,15 @@ class Base:
         return self.run(self.case) or Run((), Observer())
 
     @cached_property
+    def leading_shape(self) -> list[int]:
+        """That of the widest tensor of values. Indices may be wider, and have no rows to speak of."""
+        shapes: list[list[int]] = [self.case.tensors[name]["shape"] for name in self.case.floating]
+        return max(shapes, key=lambda shape: (len(shape), math.prod(shape)), default=self.case.shape)
+
+    @cached_property
     def axes(self) -> list[Axis]:
-        """Those of the widest tensor come first, from its last dimension to its first."""
-        shapes = [self.case.shape, *(tensor["shape"] for tensor in self.case.tensors.values())]
+        """Those of the leading tensor come first, from its last dimension to its first."""
+        shapes = [self.leading_shape, *(tensor["shape"] for tensor in self.case.tensors.values())]
         sizes = list(dict.fromkeys(size for shape in shapes for size in reversed(shape) if size > 1))
         return list(filter(None, (next(self._axes_of(size, sizes), None) for size in sizes)))
 

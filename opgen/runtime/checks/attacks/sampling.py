@@ -44,7 +44,7 @@ def _samples(subject: "Subject", attack: Attack) -> list[Any]:
             if subject.backend.backward is not None:
                 needs = tuple(is_floating(arguments[position]) for position in subject.operator.tensor_positions)
                 run_inside(subject.backend.backward, (needs, *results, *arguments))
-        except Exception:  # later launches meet the garbage of earlier ones; a fault shows when a case runs whole
+        except Exception:  # noqa: BLE001  # later launches meet earlier ones' garbage; a fault shows in a whole run
             return list(samples[:-1])
     return list(samples)
 
