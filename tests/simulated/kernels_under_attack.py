@@ -288,6 +288,7 @@ WRONG = {
     "ignores_strides": ("rope", [("*x.stride()", "heads * 2 * half, 2 * half, 1")], "views-"),
     "ignores_the_offset": ("rope", [("(x, cos.", "(x.as_strided(x.shape, x.stride(), 0), cos.")], "views-"),
     "reads_out_of_bounds": ("rope", [("column, mask=column < half)", "column)")], "reads out of bounds.*`cos`"),
+    "takes_one_tile_of_a_head": ("rope", [("next_power_of_2(half)", "next_power_of_2(min(half, 128))")], "width-"),
     "skips_ignore_index": ("loss", [("label == ignored", "label == 1 << 20")], "markers_labels-"),
     "forgets_the_maximum": ("loss", [("tl.max(x, 0)", "0.0")], "elements are wrong"),
     "takes_the_scale_as_positive": ("gelu", [("* scale", "* abs(scale)")], "scalar_scale-"),

@@ -93,6 +93,6 @@ def many_rows(base: Base) -> Attack:
     if not base.axes:
         return base.case
     last, *others = base.axes
-    apart = {axis: size for axis, size in base.compact.items() if axis.size not in base.leading_shape}
+    apart = {axis: size for axis, size in base.compact.items() if set(axis.sizes).isdisjoint(base.leading_shape)}
     sizes = {**base.thin, **apart, last: 20, others[0]: 61} if others else {last: 509}
     return attack if base.run(attack := base.resized(sizes)) else base.case

@@ -33,6 +33,10 @@ class Axis:
     step: int = 1  # what each size must be a multiple of
     power: int = 1  # of the size, by which the reference's memory grows
 
+    @property
+    def sizes(self) -> list[int]:
+        return [factor * self.size for factor in (1, *self.multiples)]
+
 
 Sizes = Mapping[Axis, int]
 
@@ -77,7 +81,8 @@ class Base:
         """Those of the leading tensor come first, from its last dimension to its first."""
         shapes = [self.leading_shape, *(tensor["shape"] for tensor in self.case.tensors.values())]
         sizes = list(dict.fromkeys(size for shape in shapes for size in reversed(shape) if size > 1))
-        return list(filter(None, (next(self._axes_of(size, sizes), None) for size in sizes)))
+        found = filter(None, (next(self._axes_of(size, sizes), None) for size in sizes))
+        return sorted(found, key=lambda axis: min(map(sizes.index, axis.sizes)))
 
     @cached_property
     def specified(self) -> list[Case]:
