@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo fuzz library test lint
+.PHONY: demo fuzz library lint mutations test
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -24,6 +24,9 @@ COUNT ?= 5000
 fuzz: $(VENV)/installed
 	EVERY_DIALECT=1 "$(BIN)/pytest" --noconftest tests/language/against_torch.py
 	"$(BIN)/python" tests/language/sweep.py $(FIRST) $(COUNT)
+
+mutations: $(VENV)/installed
+	"$(BIN)/python" benchmarks/mutation/score.py
 
 lint: $(VENV)/installed
 	"$(BIN)/ruff" check .

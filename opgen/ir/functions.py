@@ -40,7 +40,7 @@ def _derive_gelu(grad: Node, result: Node, x: Node) -> list[Node]:
 def _derive_gelu_tanh(grad: Node, result: Node, x: Node) -> list[Node]:
     gate, scale = expansions.gelu_tanh_gate(x), expansions.GELU_TANH_SCALE
     slope = expansions.polynomial(x * x, [scale, 3 * scale * expansions.GELU_TANH_CUBIC])
-    return [grad * gate * (1 + x * (1 - gate) * slope)]
+    return [grad * (gate + gate * (1 - gate) * x * slope)]  # in this order, a gate of 0 meets no overflow
 
 
 def _derive_maximum(grad: Node, result: Node, left: Node, right: Node) -> list[Node]:

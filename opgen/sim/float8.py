@@ -1,4 +1,4 @@
-"""Float8 in Triton's interpreter, as torch converts it. The stock one is wrong about rounding and NaN."""
+"""Float8 in Triton's interpreter. The stock one is wrong about rounding and NaN."""
 
 from typing import Any
 
@@ -16,15 +16,12 @@ class _Format:
     def __init__(self, dtype: torch.dtype) -> None:
         self.values = torch.arange(256, dtype=torch.uint8).view(dtype).float().numpy()
         sizes = self.values[:_SIGN][numpy.isfinite(self.values[:_SIGN])]
-        steps = numpy.append(sizes, 2 * sizes[-1] - sizes[-2])
-        self._midpoints = (steps[:-1] + steps[1:]) / 2
-        self._overflow = int(torch.tensor(torch.inf).to(dtype).view(torch.uint8))
+        self._midpoints = (sizes[:-1] + sizes[1:]) / 2
 
     def codes(self, values: Any) -> Any:
-        """To the nearest, and at a tie to the even one."""
+        """To the nearest, and at a tie to the even one. What is too large saturates, as on NVIDIA's chips."""
         below, above = (numpy.searchsorted(self._midpoints, numpy.abs(values), side) for side in ("left", "right"))
         nearest = numpy.where(below % 2, above, below)
-        nearest = numpy.where(nearest == len(self._midpoints), self._overflow, nearest)
         return (numpy.where(numpy.isnan(values), _NAN, nearest) | _SIGN * numpy.signbit(values)).astype(numpy.uint8)
 
 

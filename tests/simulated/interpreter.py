@@ -10,6 +10,7 @@ import torch
 import triton
 import triton.language as tl
 from standin import DEVICE, assert_close, assert_equal, draw, tensor
+from triton.runtime.errors import InterpreterError
 
 SIZE = 256
 
@@ -91,3 +92,15 @@ def test_a_model_with_tied_weights_trains_copies_and_saves_as_on_the_host():
     torch.save(model.state_dict(), saved := io.BytesIO())
     saved.seek(0)
     assert_equal(torch.load(saved)["0.weight"], host[0].weight)
+
+
+def test_a_load_or_store_outside_the_tensors_is_refused():
+    with pytest.raises(
+        InterpreterError, match=r"cast reads out of bounds: at offset 3 of the 3 elements under `source`"
+    ):
+        cast[(1,)](draw(3), draw(4), 4)
+    with pytest.raises(InterpreterError, match="writes out of bounds"):
+        cast[(1,)](draw(4), draw(3), 4)
+    whole = draw(4)
+    cast[(1,)](whole[:1], out := draw(4, seed=1), 4)  # a view may stand for the address that it starts at
+    assert_equal(out, whole)

@@ -122,7 +122,7 @@ def cast(source, destination, size: tl.constexpr):
 
 @pytest.mark.parametrize("narrow", FLOAT8)
 @pytest.mark.parametrize("wide", [torch.float32, torch.float16, torch.bfloat16])
-def test_the_interpreter_converts_float8_as_torch_does(narrow, wide):
+def test_the_interpreter_converts_float8_as_torch_does_but_saturates(narrow, wide):
     device = Subject.at(FOLDERS["group_quant"], "cuda").device
     codes = torch.arange(256, dtype=torch.uint8).view(narrow)
     halves = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(torch.float16).float()
@@ -130,4 +130,6 @@ def test_the_interpreter_converts_float8_as_torch_does(narrow, wide):
     for source, dtype in ((codes, wide), (torch.cat([halves, *beside, halves * 1000]).to(wide), narrow)):
         out = torch.empty(source.shape, dtype=dtype, device=device)
         cast[(1,)](source.to(device), out, source.numel())
-        torch.testing.assert_close(out.cpu().float(), source.to(dtype).float(), rtol=0, atol=0, equal_nan=True)
+        largest = torch.finfo(narrow).max if dtype == narrow else math.inf
+        expected = source.float().clamp(-largest, largest).to(dtype)
+        torch.testing.assert_close(out.cpu().float(), expected.float(), rtol=0, atol=0, equal_nan=True)
