@@ -48,8 +48,8 @@ class _Inference:
             if not any(other == rank and more > least for other, more in trace.ranks):
                 message = dumps(f"`{subject}` needs a rank of at least {least}")
                 yield f"call.require({self.host.rank(rank)} >= {least}, {message})"
-        for pair, subject in trace.updates.items():
-            test, message = ", ".join(map(self.host.dtype, pair)), f"the dtype of `{subject}` does not fit its tensor"
+        for pair, message in trace.casts.items():
+            test = ", ".join(map(self.host.dtype, pair))
             yield from (*self.host.lines, f"call.require(torch.can_cast({test}), {dumps(message)})")
             self.host.lines.clear()
         for name in self.variant.size_parameters:

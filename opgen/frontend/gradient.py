@@ -8,6 +8,7 @@ from opgen.frontend.trace import current
 from opgen.frontend.value import Value
 from opgen.ir.dtypes import BOOL
 from opgen.ir.node import FALSE, Node, constant, parameter, reduction, uncast, where
+from opgen.ir.program import Store
 from opgen.ir.shifts import cancels
 
 
@@ -24,7 +25,10 @@ def is_given(output: int) -> Node:
 
 def differentiate(outputs: Mapping[int, tuple[Value, Node]]) -> dict[Value, Gradient]:
     """From each output and its incoming gradient, to the gradient of each value."""
-    labels, roots = current().labels, [value.node for value, _ in outputs.values()]
+    trace, labels = current(), current().labels
+    # A shift may also reach an output through memory, or by a way that no gradient takes back.
+    stored = [effect.value for effect in trace.effects if isinstance(effect, Store)]
+    roots = [*(value.node for value, _ in outputs.values()), *stored, *trace.detached]
     incoming = {node for _, node in outputs.values()}
     shares: dict[Value, list[Gradient]] = {}
     for number, (value, node) in outputs.items():

@@ -81,6 +81,9 @@ def operate(operation: str, *operands: object) -> Operand:
     elif operation in _COUNT:
         if operation == "add" and dtype is BOOL and all(value.strength is Strength.TENSOR for value in values):
             return bitwise("bitwise_or", *values)
+        if operation == "add" and Kind.BOOL in dtype.kind and all(item.strength is Strength.TENSOR for item in values):
+            message = f"`{trace.subject}` adds bool tensors, so they must be declared under `tensors`"
+            trace.casts.setdefault((INT64, dtype), message)  # their sum is no count, but true if either is
         if operation in ("subtract", "negate") and any(_is_mask(value) for value in values):
             raise FormulaError("torch subtracts no bool tensor; write `~mask`, or `mask.int()`")
         dtype = dtypes.numeric(dtype) if Kind.FLOAT not in dtype.kind or len(values) > 1 else dtype
@@ -267,6 +270,7 @@ def typed_as(input: object, other: object) -> Value:
 
 
 def detach(input: object) -> Value:
+    current().detached.append(tensor(input).node)
     return replace(copied(tensor(input), may_alias=True), operands=())
 
 

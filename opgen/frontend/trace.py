@@ -89,7 +89,8 @@ class Trace:
         self.effects: list[Effect] = []
         self.requirements: list[Requirement] = []
         self.ranks: dict[tuple[Rank, int], str] = {}  # the least that each must be, and the text that needs it
-        self.updates: dict[tuple[Dtype, Dtype], str] = {}  # results in place, which must be of no higher kind
+        self.casts: dict[tuple[Dtype, Dtype], str] = {}  # that must not lower a kind, and the error if one does
+        self.detached: list[Node] = []
         self.measures: dict[str, Measure] = {}
         self.groups: dict[frozenset[Source], tuple[str, ...]] = {}
         self.parameters: list[str] = []  # the whole-number arguments that are sizes

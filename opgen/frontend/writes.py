@@ -166,7 +166,7 @@ def update(target: Value, result: object) -> Value:
     if min(given) > max(own):
         raise FormulaError("in place, an integer tensor takes no floating result, and a bool tensor no number")
     if max(given) > min(own) and dtype is not target.dtype:
-        trace.updates.setdefault((dtype, target.dtype), trace.subject)
+        trace.casts.setdefault((dtype, target.dtype), f"the dtype of `{trace.subject}` does not fit its tensor")
     return copy_(target, result)
 
 

@@ -167,6 +167,7 @@ class Comparison:
             return
         if expected.error:
             is_excused = any(words in str(expected.error) for words in _EXCUSES)
+            is_excused |= "too many indices" in str(expected.error) and "bool[..." in str(self.program)  # a mask
             assert is_excused, f"there is no error, and torch's is {expected.error}"
             self.counts["calls that only torch refuses"] += 1
             return

@@ -173,6 +173,8 @@ def test_sums_into_one_place_are_float32_and_repeat(formula):
     assert torch.equal(function.gradients(noise)[0], function.gradients(noise)[0])
 
 
-def test_floating_result_is_not_written_to_an_integer_tensor(formula):
+def test_dtypes_that_would_give_another_value_than_torch(formula):
+    with pytest.raises(Unsupported, match="must be declared"):
+        formula("(p + q) * 2")(p=tensor([True]), q=tensor([True]))
     with pytest.raises(Unsupported, match="does not fit"):
         formula("x += y")(x=tensor([1]), y=tensor([0.5]))

@@ -44,7 +44,8 @@ POINTWISE = """
 3 n  {x} <+|-|*> <2|-3|0.5|-1.25|scale|count>
 1 n  <1 - |-|2 * |count - >{x}
 2 f~ {x} / ({y} * {y} + <1|0.5|scale>)
-4 f~ <sin|cos|erf|tanh|sigmoid|silu|F.gelu|F.softplus|torch.tanh>({x})
+1 fe~ <sin|cos>({x})
+3 f~ <erf|tanh|sigmoid|silu|F.gelu|F.softplus|torch.tanh>({x})
 2 f~ <exp|expm1|exp2|cosh>(tanh({x}))
 2 n~ <log|log1p|sqrt|rsqrt|reciprocal|log2>({x} * {x} + scale)
 1 f~ ({x} * {x} + 0.5) ** <-1|0.5|1.5|scale|tanh({y})>
@@ -117,7 +118,8 @@ STORES = """
 2 n= {x}[{at}{distinct}{rest}] <=|+=> <3|{y}.index_select({d}, {distinct}.flip(0)) * 2>
 1 n= {x}[{p}] <= 0|*= 2|= {y}[{p}]>
 2 n= {x}.index_add_({d}, {list}, {y}.index_select({d}, {list}.flip(0)))
-1 n= {x}.<scatter_({d}, {apart}, {y}.gather({d}, {apart}.flip({d})))|scatter_add_({d}, {along}, {y}.gather({d}, {along}))>
+1 n= {x}.scatter_({d}, {apart}, {y}.gather({d}, {apart}.flip({d})))
+1 n= {x}.scatter_add_({d}, {along}, {y}.gather({d}, {along}))
 """
 STRUCTURE = """
 1 n  mixed({x}, <{y}|{y}, by=scale>)
@@ -174,7 +176,9 @@ class _Statement(dict):
         self.writer, self.random, self.letters, self.operands = writer, writer.random, letters, []
         self.x = self._operand(lambda value: True, prefers_last=True)
         places = self.random.sample(range(-self.x.rank, 0), self.x.rank)
-        self.places = [-1, *(place for place in places if place != -1)] if self.random.random() < 0.3 else places
+        self.places = (
+            [-1, *(place for place in places if place != -1)] if places and self.random.random() < 0.3 else places
+        )
         self["x"] = self.x.name
 
     def _operand(self, suits, prefers_last=False):

@@ -43,6 +43,12 @@ x // y, x % y, x // -y, x % -0.75, x // 0.5, torch.div(x, y, rounding_mode="floo
 p: bool[..., n]; q: bool[..., n]
 p & q, p | q, p ^ q, ~p, p + q, p * q, p == q, p.sum(-1), p.any(-1), p.all(-1), p.float(), where(p, q, ~q), p * 2, p / 2
 
+p: bool[..., n]; q: bool[..., n]; x: float[..., n]
+p * q, x * p, p + 1, p.amax(-1), p.cumsum(-1), cat([p, q], -1), where(p, q, p), maximum(p, q), p & q, p > q, exp(p)
+
+i: int8[..., n]; j: uint8[..., n]; k: int64[..., n]
+(i * 30).amax(-1), j.argmax(-1), (i * 30 + j).sum(-1), where(i > j, i, j), cat([i, j], -1), (i * 30).sort()[0], k ** (j % 3)
+
 x: float[..., n]
 round(x), floor(x), ceil(x), trunc(x), sign(x), frac(x), x.round(), square(x), x.neg(), abs(x), relu(x)
 
@@ -83,10 +89,10 @@ x * a / k, x * (1 - a ** k), x / math.sqrt(k), x + k // 2 + k % 2, x * max(a, 0)
 x: float[..., n]; i: int[..., n]
 x * i, i * -0.5, x + i / 2, where(i > 0, x, i), exp(i / 4), x * (i * 2) + 2.0, (1 - i) * -100.0 + x
 
-x: float[..., n]; a = 0.5, -2.0
-x - (a > 0), clamp(a, -1, x), x * exp(input=a), x + pow(x > 0, x > 1), x * clamp(0.5, max=x > 0)
+x: float[..., n]; a = 0.6, -2.0
+x - (a > 0), clamp(a, -1.1, x), x * exp(input=a), x + pow(x > 0, x > 1), x * clamp(0.5, max=x > 0)
 == p, q = (x > 0).to(x.dtype), (x > 1).to(x.dtype)
-== x - int(a > 0), x.clamp(max=max(a, -1)), x * math.exp(a), x + p ** q, x * p / 2
+== x - int(a > 0), x.clamp(max=max(a, -1.1)), x * math.exp(a), x + p ** q, x * p / 2
 
 x: float[..., n]
 where(x > 0, 1.0, 0.5) * x, x - (x > 1), (x > 0) * 0.5, ((x > 0) + (x > 1)) * x, maximum(0, x), where(x, x, 2)
@@ -404,6 +410,37 @@ F.normalize(x, dim=-1), x.norm(dim=-1), x.norm(p=1, dim=-1, keepdim=True), x.nor
 x: float[m, n] !
 x - x.mean(0) - x.mean(1, keepdim=True) + x.mean(), (x / (x.abs().amax() + 1)).sum(0)
 
+x: float[a, b, c, d, e] !
+F.gelu(x[..., None] * x[..., None, :]).sum((1, 3))
+
+x: float[m, 16] !
+def butterfly(h, width):
+    a, b = h.view(m, -1, 2, width).unbind(2)
+    return stack([a + b, a - b], 2).view(m, 16)
+butterfly(butterfly(butterfly(butterfly(butterfly(butterfly(x, 1), 2), 4), 8), 2), 1)
+
+x: float[..., n]
+def smoothed(h): return tanh(h[..., 1:] + h[..., :-1]) * sigmoid(h[..., 1:])
+def thrice(h): return smoothed(smoothed(smoothed(h)))
+thrice(thrice(cat([x, x, x], -1)))
+
+x: float[..., n]; y: float[n]
+def step(h): return (h * y).softmax(-1) + mean(h)
+def twice(h): return step(step(h))
+twice(twice(twice(x)))
+
+x: float[..., n]
+e = exp(x - amax(x))
+e / sum(e).detach()
+
+x: float[m, n] !
+x.log_softmax(-1), x.amax(-1).sort().values, x.amax(-1).cumsum(0).flip(0)
+
+x: float[m, n]; at: int64[k] < m distinct !
+largest = x.amax(-1)
+largest[at] = 0
+x.softmax(-1), largest
+
 x: float[m, k]; y: float[k, n] !
 (x[..., None] * y).sum(-2)
 
@@ -446,6 +483,12 @@ x: float[b, t, n] !
 *leading, width = x.shape
 y: torch.Tensor = x.view(-1, width)
 (y - mean(y)).view(*leading, width)
+
+out: float[rows, columns]; grad: float[columns]; place: int[turns] < rows; dtype: float[start, tile]; number = 2.0 !
+column = out[place] * grad * number
+row = dtype.sum() + columns * start / tile
+index = column.softmax(-1) + row
+index, arange(turns)
 
 x: float[..., n]
 torch = x * 2; values = exp(torch); size = values + 1; column = size * x; mask = column > 1
