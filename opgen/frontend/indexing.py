@@ -166,6 +166,7 @@ def along(input: object, dim: object, picks: object, form: str = "", is_written:
     trace.deepen(value, len(chosen.explicit))
     if (bool(value.hidden), len(value.explicit)) != (bool(chosen.hidden), len(chosen.explicit)):
         raise FormulaError("the index needs as many dimensions as the tensor, so declare both or neither")
+    trace.require_rank(chosen, int(not form))
     value = cut_to(value, chosen, but=place)
     trace.pin(old := value.dimensions[place])
     beside = [replace(item, dimensions=shapes.without(item.dimensions, place)) for item in (value, chosen)]

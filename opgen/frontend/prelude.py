@@ -81,7 +81,8 @@ def div(input, other, *, rounding_mode=None):
         return input // other
     if rounding_mode != "trunc":
         return _refuse('`rounding_mode` is None, "floor" or "trunc"')
-    return sign(other) * where(isinf(input), input.detach(), sign(input) * (abs(input) // abs(other)))
+    size = where(isinf(input) & isfinite(other), abs(input).detach(), abs(input) // abs(other))
+    return where((input < 0) != (1 / other < 0), -size, size)
 
 def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
     largest = finfo(input.dtype).max if posinf is None else posinf

@@ -222,7 +222,15 @@ def transpose(input: object, dim0: object, dim1: object) -> Value:
 def _sizes(items: Sequence[object]) -> list[Index | Dimension]:
     if any(isinstance(item, Leading) for item in items[1:]):
         raise FormulaError("the leading dimensions come first")
-    return [size for item in items for size in (item.dimensions if isinstance(item, Leading) else [as_size(item)])]
+    sizes: list[Index | Dimension] = []
+    for item in items:
+        # After the leading dimensions, one that a call may lack has to stay what it is.
+        follows = bool(sizes) and all(isinstance(size, Dimension) and size != item for size in sizes)
+        if isinstance(item, Dimension) and item.is_optional and follows:
+            sizes.append(item)
+        else:
+            sizes += item.dimensions if isinstance(item, Leading) else [as_size(item)]
+    return sizes
 
 
 def _size(item: Index | Dimension) -> Index:
@@ -301,6 +309,7 @@ def flatten(input: object, start_dim: object = 0, end_dim: object = -1) -> Value
 def unflatten(input: object, dim: object, sizes: object) -> Value:
     value = whole_rows(tensor(input))
     place = place_of(value, dim)
+    current().require_rank(value, 1)
     return _reshaped(
         value, [*value.dimensions[:place], *_unambiguous(_sizes(_listed([sizes]))), *value.dimensions[place + 1 :]]
     )

@@ -10,7 +10,7 @@ from table import TABLE
 _EXOTIC = "do not merge"  # a written tensor whose leading dimensions lie in a random order
 
 
-@pytest.mark.parametrize(("place", "name"), enumerate(TABLE), ids=list(TABLE))
+@pytest.mark.parametrize(("place", "name"), list(enumerate(TABLE)), ids=list(TABLE))
 def test_table(place, name):
     in_turn = [TRITON[place // 2 % 6]] * (place % 2)
     comparison = check(TABLE[name], name, TRITON[:6] if os.environ.get("EVERY_DIALECT") else in_turn)

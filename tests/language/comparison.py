@@ -17,8 +17,14 @@ _REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError,
 _EXCUSES = (
     *("dtype", "scalar type", "not implemented for", "without overflow", "and stride"),
     *("same number of dimensions", "at least 1-dimensional"),  # a tensor lacks a dimension of 1
+    *("to be equal size", "must match self tensor shape"),  # or has one that `stack` or `index_add_` would not stretch
     "non-zero size",  # `amax(x)` of empty rows
+    "ZeroDivisionError",
 )
+
+
+# Torch takes these, and a kernel says why not: uneven pieces, a dimension of a scalar, an empty index that is too wide.
+_DECLINED = r"equal pieces|chunk\(|a rank of at least 1|(gather|scatter).* = 0"
 
 
 def as_list(results):
@@ -160,10 +166,9 @@ class Comparison:
             self.counts["errors" if expected.error else "unfused calls"] += 1
             return
         except (Unsupported, IndexError) as error:
-            is_uneven = re.search(r"equal pieces|chunk\(", str(error))  # too few pieces, or uneven and undeclared
-            if not (expected.error or is_uneven) or "out of bounds" in str(error):
+            if not (expected.error or re.search(_DECLINED, str(error))) or "out of bounds" in str(error):
                 raise
-            self.counts["errors"] += 1
+            self.counts["errors" if expected.error else "calls that only a kernel refuses"] += 1
             return
         if expected.error:
             is_excused = any(words in str(expected.error) for words in _EXCUSES)

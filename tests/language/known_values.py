@@ -173,6 +173,19 @@ def test_sums_into_one_place_are_float32_and_repeat(formula):
     assert torch.equal(function.gradients(noise)[0], function.gradients(noise)[0])
 
 
+def test_empty_tensors_whose_dimensions_do_not_merge(formula):
+    x = torch.ones(2, 0, 7, 7)
+    assert formula("x.topk(2).indices | i, x.sum(-1) - y")(x=x, i=x[..., :2].int(), y=torch.ones(7))[1].shape == (
+        2,
+        0,
+        7,
+    )
+
+
+def test_shape_has_no_dimension_that_the_tensor_lacks(formula):
+    assert formula("x.sum(-1).cumsum(-1)[..., None] + (x * 2).view(*x.shape)")(x=torch.ones(4)).shape == (4,)
+
+
 def test_dtypes_that_would_give_another_value_than_torch(formula):
     with pytest.raises(Unsupported, match="must be declared"):
         formula("(p + q) * 2")(p=tensor([True]), q=tensor([True]))

@@ -16,8 +16,10 @@ from comparison import Comparison
 from programs import draw_program
 from pydantic import ValidationError
 
-# What torch takes and a formula does not: its meaning depends on the call, or it names a dimension of a scalar.
-_REFUSED = "in some calls|declare (it|both)|expanded tensor|among 0|takes one dimension|no item -2|more dimensions than"
+# What torch takes and a formula does not: its meaning depends on the call, or on a rank that is open or 0.
+_REFUSED = (
+    "in some calls|declare (it|both)|expanded tensor|in rank|among [01]|one dimension|dimensions than|indices for"
+)
 TRITON = [(dialect, block) for block in (8, 0, 16) for dialect in ("plain", "warps", "unmasked")]
 
 

@@ -26,7 +26,7 @@ x: float8_e4m3fn[m, n]; scale: float32[m, 1] !
 x.float() * scale, x.to(bfloat16), x[:, ::2], x.t()
 
 a: int[..., n]; b: int[..., n] positive
-a // b, a % b, -a // b, a % -b, a // 3, a % 3, 7 // b, a / b, a * b - 3, a ** 2, b ** b
+a // b, a % b, -a // b, a % -b, a // 3, a % 3, 7 // b, a / b, a * b - 3, a ** 2, b ** b, div(a, -b, rounding_mode="trunc")
 
 a: int[..., n]; b: int[..., n] positive
 a & b, a | b, a ^ b, a << b, a >> b, 1 << b, a & 3, (a >> 1) & 0xF, ~a
@@ -328,7 +328,7 @@ out.index_add_(0, ids, x, alpha=2)
 out: float[n, v]; ids: int[t] < v; x: float[n, t] !
 out.index_add(1, ids, x), zeros_like(out).index_add_(1, ids, x) * out
 
-x: float[..., n]; at: int64[..., k] < n distinct; y: float[..., k]
+x: float[..., n]; at: int64[..., k] < n distinct; y: float[..., k] !
 x.scatter_(-1, at, y)
 
 x: float[..., n]; at: int64[..., k] < n distinct; y: float[..., k]

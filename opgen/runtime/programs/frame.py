@@ -81,6 +81,8 @@ class Frame:
         members = {index: item for index, item in enumerate(self._inputs) if item and item.group is group}
 
         def merged(items: Sequence[Shaped]) -> list[tuple[int, Shape]]:
+            if 0 in group.shape:  # no copy would make its dimensions merge
+                return [(0, (0,) * len(items))]
             return merge(group.shape, group.order, [_stretched(item)[: len(group.shape)] for item in items])
 
         # A gradient can be summed over rows in a kernel only if no folded dimension is part shared and part not.
