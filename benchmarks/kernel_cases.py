@@ -97,6 +97,8 @@ def moe_gate(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
 
 
 def gems_moe_gate(logits: torch.Tensor) -> list[torch.Tensor]:
+    if logits.requires_grad:
+        raise NotImplementedError("it has no backward")
     outputs = [logits.new_empty(len(logits), EXPERTS, dtype=dtype) for dtype in (torch.float32, torch.int, torch.int)]
     gems.topk_softmax(*outputs, logits, True)
     return outputs[:2]

@@ -247,6 +247,10 @@ class Interpreter:
     def _operator(self, symbol: ast.operator, left: object, right: object) -> object:
         if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Add):
             return left + right
+        if isinstance(left, tuple) and isinstance(right, int) and isinstance(symbol, ast.Mult):
+            if len(left) * right > MOST_STEPS:
+                raise FormulaError(f"the limit is {MOST_STEPS} items")
+            return left * right
         if type(symbol) in _BITWISE:
             return pointwise.bitwise(_BITWISE[type(symbol)], left, right)
         if type(symbol) not in _ARITHMETIC:
