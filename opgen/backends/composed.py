@@ -10,7 +10,7 @@ from opgen.ir.dtypes import FLOAT32, INT64, Dtype
 from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
 from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
-from opgen.ir.program import Check, Effect, Scatter, Sort, Store
+from opgen.ir.program import Check, Effect, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
 from opgen.schedule.launches import writes_last
 from opgen.schedule.pieces import first_as_sample, in_pieces
@@ -66,8 +66,8 @@ class _Writer:
     def lines(self) -> list[str]:
         direction, effects = self.direction, list(writes_last(self.program.effects))
         for place, effect in enumerate(effects):
-            if getattr(effect, "buffer", None) and effect.buffer.role == "argument":  # type: ignore[union-attr]
-                self._read_ahead(effect.buffer, effects[place:])  # type: ignore[union-attr]
+            if not isinstance(effect, Check) and effect.buffer.role == "argument":
+                self._read_ahead(effect.buffer, effects[place:])
             self._effect(effect)
         inputs = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
         frame = (
@@ -88,55 +88,34 @@ class _Writer:
 
     def _read_ahead(self, written: Buffer, effects: Sequence[Effect]) -> None:
         """A load is a view, so what is still to come of the old values is computed, or copied, before the write."""
-        ready = [effect for effect in effects if isinstance(effect, Store) and effect.buffer.role == "argument"]
-        ready = [
-            store
-            for store in ready
-            if all(
-                node.detail.role != "temporary" or self._key(node.detail) in self.slots
-                for node in walk(store.nodes)
-                if node.is_load
-            )
-        ]
-        ready = [
-            store
-            for store in ready
-            if not any(
-                node.is_load and node.detail.version >= written.version > 0 and node.detail.version
-                for node in walk(store.nodes)
-            )
-        ]
-        for node in (node for store in ready for node in store.nodes if not node.is_host and node.operation != "index"):
+
+        def is_there(buffer: Buffer) -> bool:
+            is_allocated = buffer.role != "temporary" or buffer.key in self.slots
+            return is_allocated and not buffer.version >= written.version > 0
+
+        def is_named(node: Node) -> bool:
+            return node in self.namer.codes and self.namer.codes[node].text.isidentifier()
+
+        writes = [effect for effect in effects if isinstance(effect, Store) and effect.buffer.role == "argument"]
+        ready = [store for store in writes if all(map(is_there, reads_of(store)))]
+        for node in (node for node in roots_of(ready) if not node.is_host and node.operation != "index"):
             self._compute([node])
-            if not self.namer.codes[node].text.isidentifier():
+            if not is_named(node):
                 text = self.namer.codes[node].text
                 self.body.append(f"{self.namer.name(node)} = {text}")
-        roots = [node for effect in effects for node in effect.nodes]
-        for node in walk(
-            roots,
-            lambda node: (
-                () if node in self.namer.codes and self.namer.codes[node].text.isidentifier() else node.operands
-            ),
-        ):
+        for node in walk(roots_of(effects), lambda node: () if is_named(node) else node.operands):
             source = uncast(node)
-            if (
-                source.is_load
-                and self._key(source.detail) == self._key(written)
-                and source.detail.version < written.version
-            ):
+            if source.is_load and source.detail.key == written.key and source.detail.version < written.version:
                 self._compute([node])
                 text = self.namer.codes[node].within(ATOM)
                 self.body.append(f"{self.namer.name(node)} = {text}.clone()")
 
-    def _key(self, buffer: Buffer) -> tuple[str, str]:
-        return buffer.name, buffer.role
-
     def _slot(self, buffer: Buffer) -> str:
-        if self._key(buffer) not in self.slots:
-            name = self.slots[self._key(buffer)] = self.direction.scope.claim(buffer.name)
+        if buffer.key not in self.slots:
+            name = self.slots[buffer.key] = self.direction.scope.claim(buffer.name)
             sizes = python_tuple(map(size_text, buffer.sizes))
             self.body.append(f"{name} = torch.empty({sizes}, dtype={self._dtype(buffer.dtype)}, device=frame.device)")
-        return self.slots[self._key(buffer)]
+        return self.slots[buffer.key]
 
     def _dtype(self, dtype: Dtype) -> str:
         """Worked out before the arguments turn into their views."""
@@ -195,7 +174,8 @@ class _Writer:
     def _position(self, value: Index) -> Code:
         def atom(item: Symbol | Axis | Loaded) -> str:
             if isinstance(item, Loaded):
-                return self._tensor(item.node).within(ATOM) + ".long()" * (item.node.dtype is not INT64)
+                text = self._tensor(item.node).within(ATOM)
+                return text if item.node.dtype is INT64 else f"{text}.long()"
             if isinstance(item, Axis) and item not in self._counters:
                 self._counters[item] = self.direction.scope.claim("place")
                 where = f"{size_text(item.size)}, {self.axes.index(item)}, {len(self.axes)}"
@@ -233,7 +213,8 @@ class _Writer:
             return Code(f"composed.top({values.text}, {place}, {ranks}, {node.detail.largest})")
         if node.operation in ("amax", "amin"):
             return Code(f"composed.extreme({values.text}, {place}, {node.operation == 'amax'})")
-        return Code(f"{values.within(ATOM)}.{node.operation}({place}{', keepdim=True' * node.is_reduction})")
+        arguments = f"{place}, keepdim=True" if node.is_reduction else place
+        return Code(f"{values.within(ATOM)}.{node.operation}({arguments})")
 
     def _load(self, node: Node) -> Code:
         if view := self._view(node):
@@ -272,8 +253,11 @@ class _Writer:
             parts.append(":".join(bounds + [str(step)] * (step > 1)))
         text = self._slot(place.detail) + (f"[{', '.join(parts)}]" if set(parts) - {":"} else "")
         ordered = [axis for axis in self.axes if axis in found]
-        text += f".permute({', '.join(str(found.index(axis)) for axis in ordered)})" * (ordered != found)
-        return text + f"[{', '.join(':' if axis in found else 'None' for axis in self.axes)}]" * (ordered != self.axes)
+        if ordered != found:
+            text += f".permute({', '.join(str(found.index(axis)) for axis in ordered)})"
+        if ordered != self.axes:
+            text += f"[{', '.join(':' if axis in found else 'None' for axis in self.axes)}]"
+        return text
 
 
 def _is_huge(node: Node) -> bool:

@@ -53,10 +53,8 @@ def _in_python(
     module, place = packaged_name(platform_module(platform.name)), f"{operator.name}/{name}"
     sources: tuple[Source, ...]
     if start:
-        sources, has_backward = (
-            (replace(start.sources[0], path=f"kernel/{module}.py", starts=name),),
-            start.has_backward,
-        )
+        sources = (replace(start.sources[0], path=f"kernel/{module}.py", starts=name),)
+        has_backward = start.has_backward
     else:
         modules = Modules(operator.recipe.files)
         sources, defined = modules.sources(name), modules.definitions(name)

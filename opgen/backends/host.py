@@ -130,15 +130,15 @@ def branches(formula: Formula, names: Mapping[str, str], bodies: Sequence[Sequen
         return list(bodies[0])
     lines = []
     for place, (variant, body) in enumerate(zip(formula.variants, bodies, strict=True)):
-        lines += [f"{'el' * bool(place)}if {_test(variant, names)}:", *indented(body)]
+        lines += [f"{'elif' if place else 'if'} {_test(variant, names)}:", *indented(body)]
     return lines
 
 
 def _test(variant: Variant, names: Mapping[str, str]) -> str:
     def test(name: str, is_true: bool) -> str:
         if name.endswith("?"):
-            return f"{names[name[:-1]]} is {'not ' * is_true}None"
-        return "not " * (not is_true) + names[name]
+            return f"{names[name[:-1]]} is {'not None' if is_true else 'None'}"
+        return names[name] if is_true else f"not {names[name]}"
 
     return " and ".join(test(*choice) for choice in variant.choices.items())
 

@@ -9,7 +9,7 @@ from opgen.frontend.trace import Measure, Requirement
 from opgen.frontend.value import Dimension, Value
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import Kind
-from opgen.ir.index import Index, Symbol
+from opgen.ir.index import Index, symbols_of
 from opgen.naming import Scope
 
 _KINDS = {
@@ -24,15 +24,9 @@ def infer_lines(formula: Formula, names: Mapping[str, str]) -> list[str]:
     bodies = [list(_Inference(formula, variant, names).lines()) for variant in formula.variants]
     lines = branches(formula, names, bodies)
     covered = sum(2 ** -len(variant.choices) for variant in formula.variants)
-    return (
-        lines
-        if covered >= 1
-        else [*lines, "else:", '    call.require(False, "the formula needs its optional tensors")']
-    )
-
-
-def _symbols(*sizes: Index) -> set[str]:
-    return {atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)}
+    if covered < 1:
+        lines += ["else:", '    call.require(False, "the formula needs its optional tensors")']
+    return lines
 
 
 class _Inference:
@@ -57,18 +51,10 @@ class _Inference:
                 f"size.{name} = {self.names[name]}",
                 f'call.assume(size.{name} >= 0, "`{name}` needs it not to be negative")',
             )
-        for name, (tensor, place, rest, factor) in self.formula.solved(self.variant).items():
-            found = f"{self.names[tensor]}.size({place})"
-            found = (
-                found
-                if rest.constant == 0
-                else f"({found} - {size_text(rest)})"
-                if len(rest.terms) == 1
-                else f"({found} - ({size_text(rest)}))"
-            )
-            divisor = size_text(factor) if factor.constant else f"max({size_text(factor)}, 1)"
-            yield f"size.{name} = {found}" + f" // {divisor}" * (factor.constant != 1)
-            if rest.constant != 0:
+        for name, solution in self.formula.solved(self.variant).items():
+            tensor = solution.tensor
+            yield f"size.{name} = " + solution.source(f"{self.names[tensor]}.size({solution.place})", size_text)
+            if solution.rest.constant != 0:
                 message = dumps(f"`{tensor}` must be {self.formula.declared[tensor].text}")
                 yield f"call.require(size.{name} >= 0, {message})"
         measures = {name: item for name, item in trace.measures.items() if name not in trace.assumptions.bound}
@@ -76,13 +62,17 @@ class _Inference:
             name for name, item in measures.items() if item.whole or any(place is None for _, place in item.sources)
         }
         late.update(*trace.groups.values())
+
+        def is_late(*sizes: Index) -> bool:
+            return not late.isdisjoint(symbols_of(sizes))
+
         yield from (f"size.{name} = {self._measure(item)}" for name, item in measures.items() if name not in late)
         requirements = list(
             {(item.lower, item.upper, item.is_equality): item for item in reversed(trace.requirements)}.values()
         )[::-1]
-        yield from (self._requirement(item) for item in requirements if not _symbols(item.lower, item.upper) & late)
+        yield from (self._requirement(item) for item in requirements if not is_late(item.lower, item.upper))
         # A size that counts leading dimensions is known only once it is clear which those are.
-        waiting = [name for name, value in tensors.items() if _symbols(*(item.size for item in value.explicit)) & late]
+        waiting = [name for name, value in tensors.items() if is_late(*(item.size for item in value.explicit))]
         yield from (f"{self.names[name]}.sizes = {(1,) * len(tensors[name].explicit)}" for name in waiting)
         yield from (self._cover(name) for name, value in tensors.items() if value.explicit and name not in waiting)
         for members, symbols in trace.groups.items():
@@ -90,7 +80,7 @@ class _Inference:
             yield from wrapped("call.lead(", items + ["in_any_order=True"] * self.variant.is_elementwise, ")")
         yield from map(self._cover, waiting)
         yield from (f"size.{name} = {self._measure(item)}" for name, item in measures.items() if name in late)
-        yield from (self._requirement(item) for item in requirements if _symbols(item.lower, item.upper) & late)
+        yield from (self._requirement(item) for item in requirements if is_late(item.lower, item.upper))
         for result in self.variant.results:
             items = self._result(result)
             yield from (*self.host.lines, *wrapped("call.give(", items, ")"))

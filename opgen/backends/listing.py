@@ -29,7 +29,9 @@ def listing(operator: Operator, port: Port) -> Iterator[str]:
 
 
 def _choice(name: str, holds: bool) -> str:
-    return f"{name[:-1]} is {'not ' * holds}None" if name.endswith("?") else f"{name} is {holds}"
+    if name.endswith("?"):
+        return f"{name[:-1]} is {'not None' if holds else 'None'}"
+    return f"{name} is {holds}"
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:

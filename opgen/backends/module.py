@@ -9,7 +9,7 @@ from opgen.backends.host import python_tuple
 from opgen.frontend.formula import Formula
 from opgen.frontend.gradient import is_given
 from opgen.frontend.variant import Variant
-from opgen.ir.node import Buffer
+from opgen.ir.node import Key
 from opgen.ir.program import Program
 from opgen.naming import Scope, words
 
@@ -39,7 +39,8 @@ class Direction:
     @property
     def name(self) -> str:
         number = self.formula.variants.index(self.variant) + 1
-        return ("backward" if self.is_backward else "forward") + f"_{number}" * (len(self.formula.variants) > 1)
+        word = "backward" if self.is_backward else "forward"
+        return f"{word}_{number}" if len(self.formula.variants) > 1 else word
 
     @property
     def program(self) -> Program:
@@ -50,19 +51,16 @@ class Direction:
         return Scope([*MODULE_WORDS, *self.arguments.values()])
 
     @cached_property
-    def incoming(self) -> dict[tuple[str, str], str]:
+    def incoming(self) -> dict[Key, str]:
         return {(name, "incoming"): self.scope.claim(name) for name in self.variant.incoming_names if self.is_backward}
 
     @cached_property
-    def slots(self) -> dict[tuple[str, str], str]:
+    def slots(self) -> dict[Key, str]:
         """The name of each input and output, by its buffer's name and role, in the order of the runtime's frame."""
         inputs = self.incoming | {(name, "argument"): self.arguments[name] for name in self.formula.tensors}
         if self.is_backward:
             return inputs | {(name, "gradient"): self.scope.claim(f"grad_{name}") for name in self.formula.tensors}
         return inputs | {(name, "result"): self.scope.claim(name) for name in self.variant.result_names}
-
-    def slot(self, buffer: Buffer) -> str:
-        return self.slots[buffer.name, buffer.role]
 
     @property
     def names(self) -> dict[str, str]:

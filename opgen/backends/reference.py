@@ -6,7 +6,7 @@ from opgen.backends.kernel import Kernel, Platform, Source
 from opgen.backends.signature import role_values, signature_of
 from opgen.frontend.declarations import solve
 from opgen.frontend.formula import Formula
-from opgen.ir.index import ONE, ZERO, Index, Symbol, spell
+from opgen.ir.index import Index, Symbol, spell
 from opgen.naming import kernel_module, reference_function
 from opgen.recipes.operator import Operator
 from opgen.recipes.reference import REFERENCE_FILE, ReferenceRecipe
@@ -54,14 +54,9 @@ def _sizes(formula: Formula, names: Mapping[str, str]) -> dict[str, str]:
     def text(size: Index) -> str:
         return spell(size, lambda atom: sizes[atom.name] if isinstance(atom, Symbol) else "")
 
-    for name, (tensor, place, rest, factor) in solve({name: formula.declared[name] for name in by_need}, sizes).items():
-        found = f"{names[tensor]}.shape[{place}]" + f" - ({text(rest)})" * (rest != ZERO)
-        found = (
-            found
-            if factor == ONE
-            else f"({found}) // " + (text(factor) if factor.constant else f"max({text(factor)}, 1)")
-        )
-        sizes[name] = (
-            f"({found}" + f" if {names[tensor]} is not None else 0" * formula.parameters[tensor].is_optional + ")"
-        )
+    for name, solution in solve({name: formula.declared[name] for name in by_need}, sizes).items():
+        tensor = names[solution.tensor]
+        found = solution.source(f"{tensor}.shape[{solution.place}]", text)
+        is_optional = formula.parameters[solution.tensor].is_optional
+        sizes[name] = f"({found} if {tensor} is not None else 0)" if is_optional else f"({found})"
     return {name: source for name, source in sizes.items() if name not in formula.scalars}

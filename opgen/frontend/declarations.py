@@ -2,12 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 from unicodedata import normalize
 
 from opgen.errors import TextError, unknown
 from opgen.ir.dtypes import Dtype, Kind, fixed, of_argument
-from opgen.ir.index import Index, Symbol, index
+from opgen.ir.index import Index, Symbol, index, symbols_of
 from opgen.naming import DTYPE_ALIASES, DTYPES, check_argument_name
 
 HIGHEST_RANK = 8
@@ -26,7 +27,7 @@ class Declaration:
 
     @property
     def symbols(self) -> list[str]:
-        return [atom.name for size in self.sizes for atom in size.atoms if isinstance(atom, Symbol)]
+        return symbols_of(self.sizes)
 
 
 def parse_declaration(text: str) -> Declaration:
@@ -89,8 +90,27 @@ def parse_size(text: str) -> Index:
         ) from None
 
 
-def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str, tuple[str, int, Index, Index]]:
-    """How a call finds each size: a tensor, its dimension from the end, what to subtract, and what to divide by."""
+class Solution(NamedTuple):
+    """A dimension of `tensor` is `factor` times a size, plus `rest`."""
+
+    tensor: str
+    place: int  # from the end
+    rest: Index
+    factor: Index
+
+    def source(self, dimension: str, spelt: Callable[[Index], str]) -> str:
+        """The size as Python, given the source of that dimension."""
+        if self.rest.constant != 0:
+            rest = spelt(self.rest) if len(self.rest.terms) == 1 else f"({spelt(self.rest)})"
+            dimension = f"({dimension} - {rest})"
+        if self.factor.constant == 1:
+            return dimension
+        divisor = spelt(self.factor) if self.factor.constant else f"max({spelt(self.factor)}, 1)"
+        return f"{dimension} // {divisor}"
+
+
+def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str, Solution]:
+    """How a call finds each size."""
     known, solved = set(given), {}
     dimensions = [
         (name, place, size)
@@ -100,8 +120,8 @@ def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str
     for name, place, size in sorted(dimensions, key=lambda item: item[2].atom is None) * 2:
         unknowns = [atom for atom in size.atoms if isinstance(atom, Symbol) and atom.name not in known]
         if len(unknowns) == 1 and not any(monomial.count(unknowns[0]) > 1 for monomial, _ in size.terms):
-            rest = size.replace(lambda atom, unknown=unknowns[0]: index(0) if atom == unknown else None)  # type: ignore[misc]
-            solved[unknowns[0].name] = name, place, rest, (size - rest) // unknowns[0]
+            rest = Index(tuple(term for term in size.terms if unknowns[0] not in term[0]))
+            solved[unknowns[0].name] = Solution(name, place, rest, (size - rest) // unknowns[0])
             known.add(unknowns[0].name)
     if missing := [name for item in declared.values() for name in item.symbols if name not in known]:
         raise ValueError(f"no dimension in `tensors` shows the size `{missing[0]}`; give it one, or an `int` argument")

@@ -5,16 +5,16 @@ from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 
 from opgen.errors import TextError, unknown
-from opgen.frontend.declarations import Declaration, parse_declaration, solve
+from opgen.frontend.declarations import Declaration, Solution, parse_declaration, solve
 from opgen.frontend.interpreter import Interpreter
 from opgen.frontend.numbers import describe, number
 from opgen.frontend.source import Text
 from opgen.frontend.trace import Assumptions, Restart, Trace
 from opgen.frontend.value import FormulaError, Strength, Value
-from opgen.frontend.variant import Run, Variant, tracing
+from opgen.frontend.variant import Reading, Variant, tracing
 from opgen.frontend.views import refreshed, whole_rows
 from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Kind, fixed
-from opgen.ir.index import Index, Symbol
+from opgen.ir.index import Symbol
 from opgen.ir.node import parameter, position
 from opgen.naming import DTYPES, check_argument_name
 
@@ -86,14 +86,14 @@ class Formula:
         inside = {node.dtype.name for node in casts if node.dtype.rule == "fixed" and not node.is_host}
         return sorted(inside.union(self.named_dtypes))
 
-    def solved(self, variant: Variant) -> dict[str, tuple[str, int, Index, Index]]:
+    def solved(self, variant: Variant) -> dict[str, Solution]:
         return solve(
             {name: self.declared[name] for name in variant.tensors if name in self.declared}, variant.size_parameters
         )
 
 
 @dataclass(frozen=True)
-class Options:
+class ReadingOptions:
     is_partial: bool = False  # whether it may leave out the calls that lack an optional argument
     is_trusted: bool = False  # whether it is opgen's own text
     folds: int = 3
@@ -109,13 +109,13 @@ class _Reader:
     text: Text
     parameters: Mapping[str, Parameter] | None
     declared: Mapping[str, Declaration]
-    options: Options
+    options: ReadingOptions
     sizes: set[str] = field(init=False)
 
     def __post_init__(self) -> None:
         self.sizes = {name for item in self.declared.values() for name in item.symbols}
 
-    def settle(self, choices: dict[str, bool]) -> Run:
+    def settle(self, choices: dict[str, bool]) -> Reading:
         given = self.parameters or dict.fromkeys(self.declared, Parameter("tensor"))
         present = [name for name, item in given.items() if item.kind == "tensor" and choices.get(f"{name}?", True)]
         used = [name for name in present if name in self.text.names or name in self.declared]
@@ -126,7 +126,7 @@ class _Reader:
             except Restart:
                 continue
 
-    def run(self, assumptions: Assumptions, is_functional: bool = False) -> Run:
+    def run(self, assumptions: Assumptions, is_functional: bool = False) -> Reading:
         trace = Trace(
             assumptions, self.declared, self.text, [*(self.parameters or ()), *self.sizes], self.options.folds
         )
@@ -142,7 +142,7 @@ class _Reader:
                     results.append(_result(item))
                 except FormulaError as error:
                     raise self.text.error(str(error), place) from None
-        run = Run(trace, tuple(results))
+        run = Reading(trace, tuple(results))
         if not results and not run.written:
             raise self.text.error("a formula ends with its result, an expression", interpreter.last)
         return run
@@ -198,12 +198,12 @@ def parse_formula(
     text: str,
     parameters: Mapping[str, Parameter] | None = None,
     declared: Mapping[str, Declaration] | None = None,
-    options: Options | None = None,
+    options: ReadingOptions | None = None,
 ) -> Formula:
     """Without `parameters`, the declared names and then the free ones are tensors, in order of first use."""
-    reader = _Reader(Text(text), parameters, declared or {}, options or Options())
+    reader = _Reader(Text(text), parameters, declared or {}, options or ReadingOptions())
     optional = [name for name, item in (parameters or {}).items() if item.is_optional and name in reader.text.names]
-    runs, waiting = list[Run](), [dict[str, bool]()]
+    runs, waiting = list[Reading](), [dict[str, bool]()]
     while waiting:
         choices = waiting.pop()
         try:
@@ -229,10 +229,10 @@ def own_formula(text: str, folds: int = 3, **kinds: str) -> Formula:
     """One of opgen's, with the kind of each number and the declaration of each tensor."""
     declared = {name: parse_declaration(kind) for name, kind in kinds.items() if kind not in _NUMBERS}
     parameters = {name: Parameter("tensor" if name in declared else kind) for name, kind in kinds.items()}
-    return parse_formula(text.strip(), parameters, declared, Options(is_trusted=True, folds=folds))
+    return parse_formula(text.strip(), parameters, declared, ReadingOptions(is_trusted=True, folds=folds))
 
 
-def _formula(text: str, reader: _Reader, runs: list[Run]) -> Formula:
+def _formula(text: str, reader: _Reader, runs: list[Reading]) -> Formula:
     last = reader.text.statements[-1]
     if len({len(run.results) for run in runs}) > 1:
         raise reader.text.error("every branch must give as many results", last)

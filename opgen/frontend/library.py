@@ -65,7 +65,7 @@ def _to_number(dtype: Dtype, x: object) -> Operand:
 
 
 @dataclass(frozen=True)
-class Limits:
+class DtypeLimits:
     """What `finfo` and `iinfo` give."""
 
     dtype: Dtype
@@ -76,10 +76,10 @@ class Limits:
         return number(make("limit", (), FLOAT64 if self.dtype.kind is not INT64.kind else INT64, (self.dtype, name)))
 
 
-def _limits(dtype: object) -> Limits:
+def _limits(dtype: object) -> DtypeLimits:
     if not isinstance(dtype, Dtype):
         raise FormulaError("this takes a dtype, such as `int8` or `x.dtype`")
-    return Limits(dtype)
+    return DtypeLimits(dtype)
 
 
 def _refuse(message: str) -> None:

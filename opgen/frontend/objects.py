@@ -76,7 +76,7 @@ def attribute_of(owner: object, name: str) -> object:
             return fixed(DTYPE_WORDS.get(name, name))
         case Namespace() if name in _CONSTANTS:
             return _CONSTANTS[name]
-        case library.Limits():
+        case library.DtypeLimits():
             return owner.attribute(name)
         case tuple() if name in getattr(owner, "_fields", ()):
             return getattr(owner, name)

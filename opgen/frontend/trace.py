@@ -33,9 +33,8 @@ class Restart(Exception):
 
 @dataclass
 class Assumptions:
-    choices: dict[
-        str, bool
-    ]  # of each `bool` that the text branches on and, as `name?`, whether each optional one is given
+    # Of each `bool` that the text branches on and, as `name?`, whether each optional argument is given.
+    choices: dict[str, bool]
     kinds: dict[str, Kind] = field(default_factory=dict)  # of each tensor so far
     floats: set[Dtype] = field(default_factory=set)  # that torch would refuse if they were integers
     depths: dict[str, int] = field(default_factory=dict)  # how many of its leading dimensions are told apart

@@ -19,7 +19,7 @@ _LEAVES = ("constant", "index", "load")
 
 
 @dataclass(frozen=True)
-class Run:
+class Reading:
     """What the interpreter leaves behind."""
 
     trace: Trace
@@ -40,7 +40,7 @@ def tracing(trace: Trace) -> Iterator[None]:
 
 
 class Variant:
-    def __init__(self, run: Run, rerun: Callable[[], Run], written: Sequence[str] = ()) -> None:
+    def __init__(self, run: Reading, rerun: Callable[[], Reading], written: Sequence[str] = ()) -> None:
         """`rerun` interprets the text again, with writes that leave the arguments as they are."""
         self._run, self._rerun = run, rerun
         self.trace = run.trace

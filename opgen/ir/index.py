@@ -158,6 +158,11 @@ def index(value: Whole) -> Index:
     return (Index((((), value),)) if value else ZERO) if isinstance(value, int) else Index((((value,), 1),))
 
 
+def symbols_of(sizes: Iterable[Index]) -> list[str]:
+    """The names in them, each once, in order."""
+    return list(dict.fromkeys(atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)))
+
+
 def least(left: Index, right: Index) -> Index:
     if is_nonnegative(right - left):
         return left
@@ -292,8 +297,14 @@ def spell(value: Index, name_of: Callable[[Symbol | Axis | Loaded], str], minimu
     text = ""
     for monomial, factor in sorted(value.terms, key=lambda term: term[1] < 0):
         is_alone = len(monomial) == 1 and (factor == 1 or (factor == -1 and bool(text)))
-        factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [of_atom(a, is_alone) for a in monomial]
-        text += ((" - " if text else "-") if factor < 0 else " + " * bool(text)) + " * ".join(factors)
+        factors = [of_atom(atom, is_alone) for atom in monomial]
+        if abs(factor) != 1 or not factors:
+            factors.insert(0, str(abs(factor)))
+        if factor < 0:
+            text += " - " if text else "-"
+        elif text:
+            text += " + "
+        text += " * ".join(factors)
     return text or "0"
 
 

@@ -19,6 +19,8 @@ REDUCTIONS = ("sum", "prod", "amax", "amin", "sample")  # `sample` is any one of
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGIC = ("both", "either", "opposite")
 
+Key = tuple[str, str]  # a buffer's name and role
+
 
 @dataclass(frozen=True)
 class Buffer:
@@ -33,6 +35,11 @@ class Buffer:
     def word(self) -> str:
         """A gradient has the name of its tensor."""
         return f"grad_{self.name}" if self.role == "gradient" else self.name
+
+    @property
+    def key(self) -> Key:
+        """What all the versions of one tensor share."""
+        return self.name, self.role
 
     @property
     def is_dense(self) -> bool:
@@ -89,9 +96,16 @@ class Node:
     @property
     def bound(self) -> Axis | None:
         """The axis along which it reads its operand as a whole."""
-        if self.operation == "top":
-            return self.detail.axis  # type: ignore[no-any-return]
+        if isinstance(self.detail, Ranking):
+            return self.detail.axis
         return self.detail if self.is_reduction or self.operation == "cumsum" else None
+
+    @property
+    def order(self) -> Axis | None:
+        """The axis along which a scan or a ranking gives its values."""
+        if isinstance(self.detail, Ranking):
+            return self.detail.place
+        return self.detail if self.operation == "cumsum" else None
 
     @property
     def positions(self) -> tuple[Index, ...]:
@@ -300,6 +314,14 @@ def random_bits(key: Node, axes: Iterable[Axis]) -> Node:
     return make("random", [key], INT32, frozenset(axes))
 
 
+def depths_of(roots: Iterable[Node]) -> dict[Node, int]:
+    """For each node, how many reductions, scans and rankings have to end one after another to give it."""
+    depths: dict[Node, int] = {}
+    for node in walk(roots):
+        depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node.bound is not None)
+    return depths
+
+
 def walk(roots: Iterable[Node], follow: Callable[[Node], Sequence[Node]] = lambda node: node.operands) -> list[Node]:
     """Each node that `follow` reaches from `roots`, once, and after its operands."""
     ordered: dict[Node, None] = {}
@@ -314,3 +336,8 @@ def walk(roots: Iterable[Node], follow: Callable[[Node], Sequence[Node]] = lambd
         if node is not None:
             ordered[node] = None
     return list(ordered)
+
+
+def walk_along(roots: Iterable[Node], axis: Axis) -> list[Node]:
+    """As `walk`, but not into a value that is the same all along the axis."""
+    return walk(roots, lambda node: node.operands if axis in node.axes else ())

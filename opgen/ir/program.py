@@ -93,6 +93,10 @@ class Scatter:
 Effect = Store | Check | Sort | Scatter
 
 
+def roots_of(effects: Iterable[Effect]) -> list[Node]:
+    return [node for effect in effects for node in effect.nodes]
+
+
 def reads_of(effect: Effect) -> list[Buffer]:
     if isinstance(effect, Sort | Scatter):
         return list(effect.reads)
@@ -108,7 +112,7 @@ class Program:
 
     @property
     def roots(self) -> list[Node]:
-        return [node for effect in self.effects for node in effect.nodes]
+        return roots_of(self.effects)
 
     @cached_property
     def nodes(self) -> list[Node]:

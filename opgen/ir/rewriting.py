@@ -71,7 +71,7 @@ class Substitution:
         changing = frozenset(positions).union(*(at.axes for at in positions.values()))
 
         def is_special(node: Node) -> bool:
-            return node.bound in changing or (node.operation == "top" and node.detail.place in changing)
+            return node.bound in changing or node.order in changing
 
         def follow(node: Node) -> Sequence[Node]:
             return () if node in known or node.axes.isdisjoint(positions) or is_special(node) else node.operands
@@ -94,7 +94,7 @@ class Substitution:
     def _rebound(self, node: Node, positions: Positions) -> Node:
         """The axis that the node runs along is its own, and may need a name that the new positions do not use."""
         assert node.bound
-        order = {"cumsum": node.bound, "top": getattr(node.detail, "place", None)}.get(node.operation)
+        order = node.order
         inner = {axis: positions.get(axis, index(axis)) for axis in node.axes - {order}}
         taken = frozenset().union(*(at.axes for at in inner.values()))
         renamed = positions.get(order, index(order)).atom if order else None

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, apply, constant, reduction, walk
+from opgen.ir.node import Node, apply, constant, reduction, walk, walk_along
 
 _DEEPEST_SPLIT = 6  # products share their factors, so the paths through them double at every level
 _KEEPS_NAN = frozenset({"add", "subtract", "multiply", "divide", "negate", "exp", "log", "sqrt", "rsqrt", "sum"})
@@ -129,7 +129,7 @@ def running_maximum(total: Node) -> Node | None:
     """The maximum, if there is one, while whose growth this sum can be kept up to date by rescaling."""
     if total.operation != "sum":
         return None
-    reached = walk(total.operands, lambda item: item.operands if total.detail in item.axes else ())
+    reached = walk_along(total.operands, total.detail)
     of_row = [item for item in reached if total.detail not in item.axes and any(node.bound for node in walk([item]))]
     if len(of_row) != 1 or (maximum := of_row[0]).operation != "amax" or maximum.detail != total.detail:
         return None

@@ -10,7 +10,7 @@ from typing import Any
 
 from opgen.errors import KeyPath, SpecError, unknown
 from opgen.naming import FLOAT8_DTYPES, FLOATING_DTYPES
-from opgen.recipes.recipe import Names, Recipe, Sketch, Wishes
+from opgen.recipes.recipe import CaseSketch, Names, Recipe, Wishes
 from opgen.spec.cases import ArgumentCase, CaseGroup, TensorCase
 from opgen.spec.schema import Argument
 from opgen.spec.values import dtype_name, one_of
@@ -86,7 +86,7 @@ class _Expander:
         for dtype, shape, seed, *rest in product(*axes):
             chosen = list(zip(arguments, rest[len(sizes) :], strict=True))
             texts = {item.name: settings["value"] for item, settings in chosen if "value" in settings}
-            sketch = Sketch(group.name, is_wish, shape, dict(zip(sizes, rest, strict=False)), self.sizes, texts)
+            sketch = CaseSketch(group.name, is_wish, shape, dict(zip(sizes, rest, strict=False)), self.sizes, texts)
             if (names := self.recipe.names(sketch)) is None:
                 continue
             filler = _Filler(dtype, names, self.pieces)

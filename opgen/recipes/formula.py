@@ -7,7 +7,7 @@ from opgen.errors import SpecError
 from opgen.frontend.formula import Formula
 from opgen.naming import FLOATING_DTYPES
 from opgen.recipes.formula_cases import FormulaCases
-from opgen.recipes.recipe import Names, Recipe, Sketch
+from opgen.recipes.recipe import CaseSketch, Names, Recipe
 from opgen.recipes.row_cases import RowCases, is_of_rows
 from opgen.recipes.shaped_cases import ShapedCases
 from opgen.spec.cases import CaseGroup
@@ -57,7 +57,7 @@ class FormulaRecipe(Recipe):
     def argument_defaults(self) -> Mapping[str, object]:
         return self.cases.argument_defaults()
 
-    def names(self, sketch: Sketch) -> Names | None:
+    def names(self, sketch: CaseSketch) -> Names | None:
         return self.cases.names(sketch)
 
     def case_groups(self) -> Sequence[CaseGroup]:

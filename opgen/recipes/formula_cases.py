@@ -9,7 +9,7 @@ from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import Kind
 from opgen.recipes.domain import Range, is_safe, safe_ranges
-from opgen.recipes.recipe import Names, Sketch
+from opgen.recipes.recipe import CaseSketch, Names
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
@@ -50,7 +50,7 @@ class FormulaCases(ABC):
     @abstractmethod
     def bench_groups(self) -> Sequence[CaseGroup]: ...
 
-    def names(self, sketch: Sketch) -> Names | None:
+    def names(self, sketch: CaseSketch) -> Names | None:
         return sketch.names
 
     def argument_defaults(self) -> Mapping[str, object]:

@@ -25,7 +25,7 @@ class Wishes(CaseGroup):
 
 
 @dataclass(frozen=True)
-class Sketch:
+class CaseSketch:
     """What a group says of one case."""
 
     group: str
@@ -79,7 +79,7 @@ class Recipe(ABC):
         """How to fill the arguments that a group of cases says nothing about, in the form of `cases.arguments`."""
         return {}
 
-    def names(self, sketch: Sketch) -> Names | None:
+    def names(self, sketch: CaseSketch) -> Names | None:
         """What each name in a case's shapes, ranges and values stands for. None leaves the case out."""
         return sketch.names
 

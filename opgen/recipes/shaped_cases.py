@@ -10,12 +10,12 @@ from opgen.errors import SpecError, unknown
 from opgen.frontend.formula import Formula
 from opgen.frontend.trace import Requirement
 from opgen.frontend.variant import Variant
-from opgen.ir.index import ONE, index
+from opgen.ir.index import ONE, index, symbols_of
 from opgen.ir.program import Scatter
 from opgen.recipes.formula_cases import LONG_ROW, FormulaCases
 from opgen.recipes.indices import Indices
-from opgen.recipes.recipe import Names, Sketch, Wishes
-from opgen.recipes.sizing import LEADING, Sizes, Sizing, symbols_of
+from opgen.recipes.recipe import CaseSketch, Names, Wishes
+from opgen.recipes.sizing import LEADING, Sizes, Sizing
 from opgen.recipes.strictness import norm_weights, takes_one_dtype
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
@@ -39,7 +39,7 @@ class ShapedCases(FormulaCases):
         self.sizes = list(dict.fromkeys(name for sizing in sizings for name in sizing.names))
         self.parameters = [name for name in self.sizes if name in formula.scalars]
         self.free = [name for name in self.sizes if name not in self.parameters]
-        last = symbols_of(*self.sizing.dimensions[self.sizing.main][-1:])
+        last = symbols_of(self.sizing.dimensions[self.sizing.main][-1:])
         self.width = next((name for name in last if name in self.free), None)
         uses = [self._indices(sizing, name) for sizing in sizings for name in sizing.variant.tensors]
         self.bounded = {use.name: use for use in reversed(uses) if use.is_bounded and use.name in self.integers}
@@ -68,7 +68,7 @@ class ShapedCases(FormulaCases):
     def argument_defaults(self) -> Mapping[str, object]:
         return {**super().argument_defaults(), **{name: name for name in self.parameters}}
 
-    def names(self, sketch: Sketch) -> Names | None:
+    def names(self, sketch: CaseSketch) -> Names | None:
         if (key := repr(sketch)) not in self._named:  # each dtype and layout asks again
             try:
                 self._named[key] = self._names(sketch)
@@ -78,7 +78,7 @@ class ShapedCases(FormulaCases):
                 self._named[key] = None
         return self._named[key]
 
-    def _names(self, sketch: Sketch) -> Names:
+    def _names(self, sketch: CaseSketch) -> Names:
         sizing = self._sizing(self._variant_of(sketch.values))
         leading, sizes = self._solved(sizing, sketch)
         names = {name: [size] for name, size in sizes.items()}
@@ -111,7 +111,7 @@ class ShapedCases(FormulaCases):
         variants = (item for item in self.formula.variants if all(holds(*pair) for pair in item.choices.items()))
         return next(variants, self.variant)
 
-    def _solved(self, sizing: Sizing, sketch: Sketch) -> tuple[Sequence[int], Sizes]:
+    def _solved(self, sizing: Sizing, sketch: CaseSketch) -> tuple[Sequence[int], Sizes]:
         given = {name: _number(sketch.values.get(name), {}) for name in self.parameters}
         fixed = {name: int(number) for name, number in given.items() if number is not None}
         defaults = {name: int(self.usual_scalars[name]) for name in self.parameters if name in self.defaulted}
@@ -135,11 +135,11 @@ class ShapedCases(FormulaCases):
         """A size that the spec gives stands, since the formula may reach more places than it shows."""
         for name in (name for name in sizing.variant.tensors if name in sizing.trace.index_uses):
             indices, size = self._indices(sizing, name), sizing.plain(sizing.trace.index_uses[name].size)
-            if not set(symbols_of(size)).issubset(fixed):
+            if not set(symbols_of([size])).issubset(fixed):
                 needed = [ONE, indices.rivals] if indices.is_distinct else [ONE]
                 yield from (Requirement(count, size, False, name, "require") for count in needed)
 
-    def _leading(self, sizing: Sizing, sketch: Sketch) -> tuple[Sequence[int], list[Requirement]]:
+    def _leading(self, sizing: Sizing, sketch: CaseSketch) -> tuple[Sequence[int], list[Requirement]]:
         """And what the case's shape asks of the sizes."""
         if sketch.is_wish or sketch.shape is None:
             usual = sketch.shape if sketch.shape is not None else _ODD[:1]
@@ -233,7 +233,7 @@ class ShapedCases(FormulaCases):
     def bench_groups(self) -> Sequence[CaseGroup]:
         sizing = self.sizing
         first = [] if sizing.has_leading else [name for name in self.free if name != self.width][:1]
-        tables = symbols_of(*(sizing.plain(item.use.size) for item in self.bounded.values() if item.use))
+        tables = symbols_of(sizing.plain(item.use.size) for item in self.bounded.values() if item.use)
         wishes = (
             self._wishes([8], 1024) | dict.fromkeys(first, 512) | {name: 1024 for name in tables if name in self.free}
         )

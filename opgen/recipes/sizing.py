@@ -7,7 +7,7 @@ from itertools import chain
 
 from opgen.frontend.trace import Measure, Requirement
 from opgen.frontend.variant import Variant
-from opgen.ir.index import Atom, Derived, Index, Symbol, index
+from opgen.ir.index import Atom, Derived, Index, Symbol, index, symbols_of
 from opgen.ir.node import Node
 
 LEADING = "..."  # as a size, the number of elements in the leading dimensions
@@ -15,10 +15,6 @@ LEADING = "..."  # as a size, the number of elements in the leading dimensions
 Sizes = dict[str, int]
 
 _NEARBY = 520  # how far a size is moved to find a multiple
-
-
-def symbols_of(*sizes: Index) -> list[str]:
-    return list(dict.fromkeys(atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)))
 
 
 class Sizing:
@@ -33,7 +29,7 @@ class Sizing:
         self.main = next(filter(self.leads, tensors), next(iter(tensors)))
         self.has_leading = self.leads(self.main)
         sizes = chain(self.dimensions[self.main], *self.dimensions.values())
-        self.names = list(dict.fromkeys([*symbols_of(*sizes), *variant.size_parameters]))
+        self.names = list(dict.fromkeys([*symbols_of(sizes), *variant.size_parameters]))
         found = (
             replace(item, lower=self.plain(item.lower), upper=self.plain(item.upper))
             for item in self.trace.requirements
@@ -110,7 +106,7 @@ def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requi
     if not unmet:
         return sizes
     first, later = unmet[0], list[tuple[str, Sizes]]()
-    for name in (name for name in symbols_of(first.upper, first.lower) if name in movable):
+    for name in (name for name in symbols_of([first.upper, first.lower]) if name in movable):
         best: tuple[int, Sizes] | None = None
         for moved in (sizes | {name: size} for size in _candidates(first, sizes, name)):
             if not _unmet([first], moved) and (count := len(_unmet(requirements, moved))) < (best or [math.inf])[0]:

@@ -68,7 +68,6 @@ FILTERS: dict[str, Callable[..., str]] = {
     "literal": literal,
     "markdown": markdown,
     "prefixed": lambda text, prefix: prefix + text,
-    "targets": lambda names: python_tuple(names) if len(names) == 1 else ", ".join(names),
     "tuple": python_tuple,
     "camel_case": naming.camel_case,
     "platform_module": naming.platform_module,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from opgen.ir.index import Axis, Loaded
-from opgen.ir.node import Buffer, Labels, Node, load, walk
+from opgen.ir.node import Buffer, Labels, Node, depths_of, load, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole
 from opgen.ir.rewriting import rebuild
@@ -49,8 +49,7 @@ class Scheduler:
                 and not nest.is_serial(node)
             )
 
-        roots = [node for effect in nest.effects for node in effect.nodes]
-        kept = filter(is_kept, walk(roots, lambda node: () if is_kept(node) else node.operands))
+        kept = filter(is_kept, walk(nest.roots, lambda node: () if is_kept(node) else node.operands))
         return self._grouped(nest.effects, set(kept), is_shallow=True)
 
     def _grouped(self, effects: Iterable[Effect], apart: set[Node], is_shallow: bool = False) -> list[Launch]:
@@ -127,11 +126,9 @@ def replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusabl
 
 
 def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
-    depths: dict[Node, int] = {}
-    cuts: set[Node] = set()
-    for node in walk(roots):
-        depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node.bound is not None)
-        stage = max(depths[node] - 1, 0) // _DEEPEST_NEST
+    depths, cuts = depths_of(roots), set[Node]()
+    for node, depth in depths.items():
+        stage = max(depth - 1, 0) // _DEEPEST_NEST
         cuts.update(item for item in node.operands if depths[item] and (depths[item] - 1) // _DEEPEST_NEST < stage)
     return {node for node in cuts if node.operation != "index"}
 
@@ -150,12 +147,8 @@ def _has_binders(effect: Effect) -> bool:
     return any(node.bound for node in walk(effect.nodes))
 
 
-def _is_same(first: Buffer, second: Buffer) -> bool:
-    return (first.name, first.role) == (second.name, second.role)
-
-
 def _overwrites(written: Buffer, read: Buffer) -> bool:
-    return _is_same(written, read) and written.version > read.version
+    return written.key == read.key and written.version > read.version
 
 
 def _is_scattered(effect: Effect) -> bool:
@@ -168,10 +161,10 @@ def _is_scattered(effect: Effect) -> bool:
 def _waits_for(effect: Effect, earlier: Effect | Nest) -> bool:
     reads = reads_of(effect)
     for written in _writes(earlier):
-        if any(_is_same(written, read) and written.version <= read.version for read in reads):
+        if any(written.key == read.key and written.version <= read.version for read in reads):
             return True
         for own in _writes(effect):
-            if _is_same(own, written) and (own.version != written.version or _is_scattered(effect)):
+            if own.key == written.key and (own.version != written.version or _is_scattered(effect)):
                 return True
     return False
 
@@ -196,9 +189,10 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
     for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
         readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
         first = max([first, *readers])
-    if space is None or not isinstance(effect, Store | Check):
-        launches.append(effect)  # type: ignore[arg-type]
+    if isinstance(effect, Sort | Scatter):
+        launches.append(effect)
         return
+    assert space
     for place, nest in enumerate(launches[first:], first):
         if isinstance(nest, Nest) and _suits(nest, effect, space, mixes):
             launches[place] = Nest(nest.outer, [*nest.effects, effect])
@@ -233,8 +227,8 @@ def _racing(nest: Nest) -> Iterator[Node]:
     in_place = [store for store in nest.stores if store.buffer.role == "argument"]
     if not in_place:
         return
-    roots, row = [node for effect in nest.effects for node in effect.nodes], set(nest.outer)
-    late = set(walk(roots, lambda node: () if node.is_reduction and not nest.is_serial(node) else node.operands))
+    row = set(nest.outer)
+    late = set(walk(nest.roots, lambda node: () if node.is_reduction and not nest.is_serial(node) else node.operands))
     has_serial = any(map(nest.is_serial, nest.nodes))
     for node in (node for node in nest.nodes if node.is_load):
         stores = [store for store in in_place if _overwrites(store.buffer, node.detail)]

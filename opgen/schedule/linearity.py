@@ -6,7 +6,7 @@ That moves a rounding, and can turn an infinity into NaN, so it is done only to 
 from functools import reduce
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Labels, Node, constant, reduction, walk
+from opgen.ir.node import Labels, Node, constant, depths_of, reduction
 from opgen.ir.rewriting import rewrite
 from opgen.schedule.nests import Nest
 
@@ -18,7 +18,7 @@ _LINEAR = ("add", "negate", "multiply")
 def with_early_sums(nest: Nest, labels: Labels) -> Nest:
     if any(store.buffer.role != "gradient" for store in nest.stores):
         return nest
-    found = rewrite((node for effect in nest.effects for node in effect.nodes), _early, labels)
+    found = rewrite(nest.roots, _early, labels)
     return Nest(nest.outer, [effect.mapped(found.__getitem__) for effect in nest.effects])
 
 
@@ -47,7 +47,4 @@ def _terms(node: Node, axis: Axis, passes: int, depth: int) -> list[tuple[Node, 
 
 
 def _passes(root: Node) -> int:
-    depths: dict[Node, int] = {}
-    for node in walk([root]):
-        depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node.bound is not None)
-    return depths[root]
+    return depths_of([root])[root]

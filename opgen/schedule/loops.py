@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, uncast, walk
-from opgen.ir.program import Check
+from opgen.ir.program import Check, roots_of
 from opgen.ir.shifts import running_maximum
 from opgen.schedule.nests import Fusable, Nest
 
@@ -167,7 +167,7 @@ class _Builder:
 
     def write(self, effects: Sequence[Fusable]) -> None:
         """Everything is read before anything is written. A check is also a barrier, so it comes last."""
-        self.compute(node for effect in effects for node in effect.nodes)
+        self.compute(roots_of(effects))
         self.levels[-1].steps += map(Write, sorted(effects, key=lambda effect: isinstance(effect, Check)))
 
     def finish(self, schedule: str, lanes: Iterable[Axis]) -> Tiled:
@@ -179,7 +179,7 @@ def at_once(nest: Nest, loads_first: bool = False) -> Tiled:
     """With `loads_first`, no load waits for a reduction, during which threads stand still."""
     builder = _Builder(nest, nest.lanes)
     if loads_first and nest.binders:
-        roots = [*(node.operands[0] for node in nest.binders), *(node for item in nest.effects for node in item.nodes)]
+        roots = [*(node.operands[0] for node in nest.binders), *nest.roots]
         reached = walk(roots, lambda node: () if nest.is_serial(node) else node.operands)
         builder.compute(node for node in reached if is_direct_load(node))
     builder.write(nest.effects)
@@ -206,7 +206,7 @@ def in_passes(nest: Nest, rescales: bool = True) -> Tiled:
         assert axis
         builder.accumulate(axis, [node for node in looped if (depths[node], node.bound) == (depth, axis)], running)
     rest = [effect for effect in nest.effects if nest.lane_of(effect) in (None, *whole)]
-    builder.compute(node for effect in rest for node in effect.nodes)
+    builder.compute(roots_of(rest))
     for lane in (lane for lane in nest.lanes if lane not in whole):
         if effects := [effect for effect in nest.effects if nest.lane_of(effect) == lane]:
             builder.levels.append(_Level(frozenset([lane])))

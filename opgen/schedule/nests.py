@@ -11,7 +11,7 @@ from functools import cached_property
 
 from opgen.ir.index import Axis
 from opgen.ir.node import TRUE, Node, walk
-from opgen.ir.program import Check, Store, memory_order
+from opgen.ir.program import Check, Store, memory_order, roots_of
 
 Fusable = Store | Check
 
@@ -33,9 +33,13 @@ class Nest:
     outer: tuple[Axis, ...]
     effects: Sequence[Fusable]
 
+    @property
+    def roots(self) -> list[Node]:
+        return roots_of(self.effects)
+
     @cached_property
     def nodes(self) -> list[Node]:
-        return walk(node for effect in self.effects for node in effect.nodes)
+        return walk(self.roots)
 
     @property
     def stores(self) -> list[Store]:
@@ -54,7 +58,7 @@ class Nest:
 
     @cached_property
     def lanes(self) -> tuple[Axis, ...]:
-        places = [node.detail.place for node in self.binders if node.operation == "top"]
+        places = [node.order for node in self.binders]
         found = [*(node.bound for node in self.binders), *places, *map(self.lane_of, self.effects)]
         return tuple(dict.fromkeys(filter(None, found)))
 
@@ -116,7 +120,7 @@ def space_of(effect: Fusable, apart: set[Node]) -> Space:
     binders = [node for node in _outermost(effect.nodes) if node not in apart and not _column_sum(node)]
     for node in binders:
         if not node.is_reduction and node.axes == set(axes):
-            return along(node.detail if node.operation == "cumsum" else node.detail.place)
+            return along(node.order)
     reductions = [node for node in binders if node.is_reduction]
     if any(node.axes == set(axes) and (len(axes) < 2 or _runs_along_memory(node)) for node in reductions):
         return along(None)
@@ -145,8 +149,7 @@ def misfits(effect: Fusable, space: Space, apart: set[Node]) -> Iterator[Node]:
         elif node.is_reduction:
             fits, in_serial = fits_tile and not _column_sum(node) and not _runs_along_memory(node), True
         elif node.bound:
-            order = node.detail if node.operation == "cumsum" else node.detail.place
-            fits, lane = fits_tile and order == lane, node.bound
+            fits, lane = fits_tile and node.order == lane, node.bound
         else:
             fits = True
         if not fits:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import ONE, ZERO, Axis, Derived, Index, fresh_axis, index, is_within
-from opgen.ir.node import FALSE, Node, apply, cast, constant, reduction, uncast, walk
+from opgen.ir.node import FALSE, Node, apply, cast, constant, reduction, uncast, walk, walk_along
 from opgen.ir.program import Effect, Program, Store
 from opgen.ir.rewriting import Substitution
 
@@ -32,8 +33,7 @@ def first_as_sample(node: Node) -> Node:
 
 def _ordered_axes(roots: Sequence[Node]) -> set[Axis]:
     """Those along which a scan or a ranking gives its values, which no piece can take a part of."""
-    found = (node for node in walk(roots) if node.operation in ("cumsum", "top"))
-    return {node.detail if node.operation == "cumsum" else node.detail.place for node in found}
+    return {node.order for node in walk(roots) if node.order}
 
 
 def _cut(store: Store, substitute: Substitution) -> list[Store]:
@@ -45,7 +45,7 @@ def _cut(store: Store, substitute: Substitution) -> list[Store]:
             done += [] if _changes_nothing(store) else [store]
             continue
         for axis, at, axes in reversed(parts):
-            moved = store.mapped(lambda node, axis=axis, at=at: substitute(node, {axis: at}))  # type: ignore[misc]
+            moved = store.mapped(partial(substitute, positions={axis: at}))
             place = store.axes.index(axis)
             waiting.append(replace(moved, axes=(*store.axes[:place], *axes, *store.axes[place + 1 :])))
     return done
@@ -61,7 +61,7 @@ def _ways(store: Store) -> Iterator[list[tuple[Axis, Index, list[Axis]]]]:
     """Each part replaces an axis by an expression in new axes."""
     for axis in (axis for axis in store.axes if axis not in _ordered_axes(store.nodes)):
         others = [other for other in store.axes if other != axis]
-        nodes = walk(store.nodes, lambda node, axis=axis: node.operands if axis in node.axes else ())  # type: ignore[misc]
+        nodes = walk_along(store.nodes, axis)
         for inner in _factors(axis, nodes):
             outer = fresh_axis(axis.size // inner, others)
             axes = [item for item in (outer, fresh_axis(inner, [*others, outer])) if item.size != ONE]

@@ -13,8 +13,10 @@ def show(tiled: Tiled, labels: Labels) -> list[str]:
     sketch = Sketch(labels, [*nest.outer, *nest.lanes])
     sketch.namer.scope.reserve(["tile", "chunk"])
     is_pointwise = tiled.schedule == "pointwise"
-    head = f"for each tile of {_ranges(sketch, [*nest.outer, *tiled.whole_lanes * is_pointwise]) or 'one row'}"
-    head += f", with all {_ranges(sketch, tiled.whole_lanes)}" * bool(tiled.whole_lanes and not is_pointwise)
+    cut = [*nest.outer, *tiled.whole_lanes] if is_pointwise else nest.outer
+    head = f"for each tile of {_ranges(sketch, cut) or 'one row'}"
+    if tiled.whole_lanes and not is_pointwise:
+        head += f", with all {_ranges(sketch, tiled.whole_lanes)}"
     return [*_steps(sketch, tiled.prologue), f"{head}:", *_indented(_steps(sketch, tiled.body))]
 
 

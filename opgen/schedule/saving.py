@@ -6,8 +6,7 @@ A backward that has a reduction of its own reads each row anyway, so it computes
 
 from dataclasses import dataclass
 
-from opgen.ir.index import Axis
-from opgen.ir.node import Buffer, Node, load, walk
+from opgen.ir.node import Buffer, load, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import Check, Program, Store, memory_order, sizes_of, whole
 from opgen.naming import Scope
@@ -32,7 +31,7 @@ def find_saving(forward: Program, backward: Program) -> Saving | None:
     scope, stores = Scope(), list[Store]()
     for node in nodes:
         axes = memory_order(node.axes, [node])
-        axes = (*(axis for axis in axes if axis != _place(node)), *filter(None, [_place(node)]))
+        axes = (*(axis for axis in axes if axis != node.order), *filter(None, [node.order]))
         buffer = Buffer(scope.claim(noun(node, forward.labels)), node.dtype, sizes_of(axes), "saved")
         stores.append(Store(whole(buffer, axes), node, axes))
     saving = Saving(
@@ -41,10 +40,6 @@ def find_saving(forward: Program, backward: Program) -> Saving | None:
         _loading(backward, stores),
     )
     return saving if _cost(saving.backward) < _cost(backward) and _cost(saving.forward) == _cost(forward) else None
-
-
-def _place(node: Node) -> Axis | None:
-    return node.detail.place if node.operation == "top" else None
 
 
 def _loading(backward: Program, stores: list[Store]) -> Program:

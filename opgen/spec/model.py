@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from opgen.errors import TextError, unknown
 from opgen.frontend.declarations import Declaration, parse_declaration
-from opgen.frontend.formula import Formula, Options, Parameter, parse_formula
+from opgen.frontend.formula import Formula, Parameter, ReadingOptions, parse_formula
 from opgen.naming import check_argument_name, check_operator_name
 from opgen.spec.author import Author, parse_author
 from opgen.spec.base import Model
@@ -62,7 +62,7 @@ def _formula(value: Any, info: ValidationInfo) -> Formula | None:
         return None
     parameters = {argument.name: _parameter(argument) for argument in schema.arguments} if schema else None
     return parse_formula(
-        text, parameters, info.data["tensors"], Options(is_partial=bool(schema and schema.is_override))
+        text, parameters, info.data["tensors"], ReadingOptions(is_partial=bool(schema and schema.is_override))
     )
 
 

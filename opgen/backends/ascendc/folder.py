@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from opgen.backends.ascendc.interface import ARCHITECTURES, Architecture, CannOperator
-from opgen.backends.ascendc.memory import Settings, chip_of, settings_of
+from opgen.backends.ascendc.memory import TilingSettings, chip_of, settings_of
 from opgen.backends.ascendc.samples import samples
 from opgen.backends.kernel import Platform, Source
 from opgen.recipes.operator import Operator
@@ -20,7 +20,7 @@ _CATEGORIES = {"formula": "activation", "gather": "index"}
 @dataclass(frozen=True)
 class Soc:
     chip: AscendChip
-    settings: Settings
+    settings: TilingSettings
     dtypes: tuple[str, ...]
     reported_ub: int
 

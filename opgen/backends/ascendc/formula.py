@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from opgen.backends.ascendc.code import Block, Level, allocate, declarations, statements
 from opgen.backends.ascendc.emitter import Members, instructions
 from opgen.backends.ascendc.functions import lowered
-from opgen.backends.ascendc.interface import Attribute, CannOperator, Tensor
+from opgen.backends.ascendc.interface import Attribute, CannOperator, CannTensor
 from opgen.backends.ascendc.matrices import ROW, as_matrices, piece_of
 from opgen.backends.ascendc.memory import SCRATCH_FLOATS, Footprint
 from opgen.backends.ascendc.names import CppScope, braced, entry_name, float_literal
@@ -26,7 +26,7 @@ _HOST_HEADERS = ("op_host/common/formula_shapes.h", "op_host/common/formula_laun
 
 
 @dataclass(frozen=True)
-class Operand:
+class Member:
     """A member of the kernel's class: a tensor, or one piece of it."""
 
     tensor: str
@@ -67,10 +67,10 @@ class _Direction:
         self.parameters = CppScope(self.entry)
         self.names = {name: self.parameters.claim(name) for name in (*self.formula.tensors, *self.formula.scalars)}
         self.has_sums = is_backward and len(self.formula.tensors) > 1
-        self.inputs: list[Tensor] = []
-        self.outputs: list[Tensor] = []
-        self.loads: list[Operand] = []
-        self.stores: list[Operand] = []
+        self.inputs: list[CannTensor] = []
+        self.outputs: list[CannTensor] = []
+        self.loads: list[Member] = []
+        self.stores: list[Member] = []
 
     def build(self) -> CannOperator:
         self._list_inputs()
@@ -124,24 +124,28 @@ class _Direction:
     def _numbered(self, stem: str, index: int) -> str:
         return self.parameters.claim(stem if self.formula.result_count == 1 else f"{stem}_{index}")
 
-    def _add_input(self, tensor: Tensor, source: tuple[str, str]) -> None:
-        loads = [node for node in self.program.nodes if node.is_load and (node.detail.name, node.detail.role) == source]
-        self.loads += [Operand(tensor.name, len(self.inputs), node) for node in sorted(loads, key=piece_of)]
+    def _add_input(self, tensor: CannTensor, source: tuple[str, str]) -> None:
+        loads = [node for node in self.program.nodes if node.is_load and node.detail.key == source]
+        self.loads += [Member(tensor.name, len(self.inputs), node) for node in sorted(loads, key=piece_of)]
         self.inputs.append(tensor)
 
     def _list_inputs(self) -> None:
         for index, name in enumerate(self.formula.variants[0].incoming_names if self.is_backward else ()):
             meaning = Phrase("The gradient of a result, in its shape.")
-            self._add_input(Tensor(self._numbered("grad", index), meaning), (name, "incoming"))
+            self._add_input(CannTensor(self._numbered("grad", index), meaning), (name, "incoming"))
         for name in self.formula.tensors:
-            self._add_input(Tensor(self.names[name], Phrase("The formula's `{name}`.", name=name)), (name, "argument"))
+            self._add_input(
+                CannTensor(self.names[name], Phrase("The formula's `{name}`.", name=name)), (name, "argument")
+            )
 
     def _list_results(self) -> None:
         for index, (store, is_per_row) in enumerate(zip(self.program.stores, self.matrices.per_row, strict=True)):
             name = self._numbered("out", index)
-            self.stores.append(Operand(name, len(self.inputs) + index, store.place))
+            self.stores.append(Member(name, len(self.inputs) + index, store.place))
             per_row = Phrase("A result, in the broadcast shape with a last dimension of 1.")
-            self.outputs.append(Tensor(name, per_row if is_per_row else Phrase("A result, in the broadcast shape.")))
+            self.outputs.append(
+                CannTensor(name, per_row if is_per_row else Phrase("A result, in the broadcast shape."))
+            )
 
     def _list_gradients(self) -> None:
         stacks = []
@@ -149,11 +153,11 @@ class _Direction:
             name = self.parameters.claim(f"grad_{self.names[tensor]}")
             sums = self.parameters.claim(f"{name}_sums") if self.has_sums else ""
             places = [store.place for store in self.program.stores if store.buffer.name == tensor]
-            self.stores += [Operand(name, position, place, sums) for place in places]
+            self.stores += [Member(name, position, place, sums) for place in places]
             meaning = Phrase("The gradient of `{name}`. Empty if it is broadcast or not wanted.", name=tensor)
-            self.outputs.append(Tensor(name, meaning))
+            self.outputs.append(CannTensor(name, meaning))
             meaning = Phrase("If `{name}` is broadcast, rows of zeros that get partial sums. Else empty.", name=tensor)
-            stacks += [Tensor(sums, meaning, ("float32",))] if sums else []
+            stacks += [CannTensor(sums, meaning, ("float32",))] if sums else []
         self.outputs += stacks
 
     def _members(self, attributes: Mapping[str, Attribute]) -> Members:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from opgen.backends.ascendc.interface import CannOperator, Tensor
+from opgen.backends.ascendc.interface import CannOperator, CannTensor
 from opgen.backends.ascendc.memory import Footprint
 from opgen.backends.ascendc.names import entry_name
 from opgen.frontend.formula import Formula
@@ -54,9 +54,9 @@ def _is_plain(node: Node, indices: Node) -> bool:
 
 
 def operators(operator: Operator) -> list[CannOperator]:
-    table = Tensor("table", Phrase("Two dimensions."))
-    indices = Tensor("indices", Phrase("Rows of the table. Any other value stops the kernel."), ("int64", "int32"))
-    out = Tensor("out", Phrase("The shape of the indices, and then the table's width."))
+    table = CannTensor("table", Phrase("Two dimensions."))
+    indices = CannTensor("indices", Phrase("Rows of the table. Any other value stops the kernel."), ("int64", "int32"))
+    out = CannTensor("out", Phrase("The shape of the indices, and then the table's width."))
     gather = CannOperator(
         folder="ascendc",
         stem=operator.name,

@@ -13,7 +13,7 @@ from opgen.schedule.loops import Tiled
 
 
 @dataclass(frozen=True)
-class Tensor:
+class CannTensor:
     name: str
     meaning: str
     dtypes: tuple[str, ...] = ()  # its own choices; without any it has the operator's dtype
@@ -37,8 +37,8 @@ class CannOperator:
     stem: str  # of its files, and its folder's name in ops-nn
     entry: str
     recipe: str  # names the functions in `op_host/common` that serve it
-    inputs: Sequence[Tensor]
-    outputs: Sequence[Tensor]
+    inputs: Sequence[CannTensor]
+    outputs: Sequence[CannTensor]
     footprint: Footprint
     kernel: Mapping[str, Any]  # the context of its kernel's template
     attributes: Sequence[Attribute] = ()
@@ -53,7 +53,7 @@ class CannOperator:
         return camel_case(self.entry)
 
     @property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[CannTensor]:
         return [*self.inputs, *self.outputs]
 
     @property

@@ -6,7 +6,7 @@ it stands in each tensor, and a formula is served if no axis stands in two place
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from opgen.backends.ascendc.obstacles import ON_MASKS, Obstacle, check_program, check_signature
 from opgen.frontend.formula import Formula
@@ -14,7 +14,7 @@ from opgen.frontend.trace import Requirement
 from opgen.frontend.value import Value
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, Dtype
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, index
-from opgen.ir.node import Buffer, Labels, Node, apply, cast, constant, load, parameter, reduction, walk
+from opgen.ir.node import Buffer, Labels, Node, apply, cast, constant, load, parameter, reduction, walk, walk_along
 from opgen.ir.printer import noun
 from opgen.ir.program import Program, Store
 from opgen.ir.rewriting import Substitution
@@ -120,15 +120,14 @@ class _Flattener:
                 *outer, whole = store.axes
                 part = fresh_axis(whole.size // count, outer)
                 for piece in range(count):
-                    at = {whole: part.size * piece + part}
-                    yield store.mapped(lambda node, at=at: substitute(node, at))  # type: ignore[misc]
+                    yield store.mapped(partial(substitute, positions={whole: part.size * piece + part}))
 
     def spanning(self, forward: Program) -> list[tuple[str, ...]]:
         """A narrower reduction or result would count its elements several times."""
         whole = [store.value for store in forward.stores if COLUMN in store.axes]
         found = []
         for root in [*(node.operands[0] for node in forward.nodes if node.is_reduction), *whole]:
-            nodes = walk([root], lambda node: node.operands if COLUMN in node.axes else ())
+            nodes = walk_along([root], COLUMN)
             found.append({node.detail.name for node in nodes if node.is_load and COLUMN in node.axes})
         found += [{name} for name, count in self.pieces.items() if count > 1]
         found += [names for names in self._counted if not any(other <= names for other in found)]

@@ -77,7 +77,7 @@ def _region(name: Phrase, *factors: int) -> tuple[Phrase, int]:
 
 
 @dataclass(frozen=True)
-class Settings:
+class TilingSettings:
     """The spec's `ub` and `tiling`, as the host's tiling gets them. A zero means that it asks the platform."""
 
     ub_size: int
@@ -103,7 +103,7 @@ def budget_of(platform: Platform) -> Budget:
     return Budget(budget.name, min(budget.size, memory.size - chip_of(platform).withheld), budget.reserve)
 
 
-def settings_of(platform: Platform) -> Settings:
+def settings_of(platform: Platform) -> TilingSettings:
     defaults, wanted = platform.tiling_defaults, platform.entry.tiling
     if wanted.block and wanted.block % LANES:
         raise platform.error(f"an Ascend C block is a multiple of {LANES}, not {wanted.block}", "tiling", "block")
@@ -111,7 +111,9 @@ def settings_of(platform: Platform) -> Settings:
     if buffers > _MOST_BUFFERS:
         raise platform.error(f"a queue has {_MOST_BUFFERS} buffers at most, not {buffers}", "tiling", "buffers")
     block = wanted.block or min(max(defaults.block // LANES, 1) * LANES, LARGEST_BLOCK)
-    return Settings(platform.entry.ub.size or 0, budget_of(platform).reserve, buffers, block, wanted.programs or 0)
+    return TilingSettings(
+        platform.entry.ub.size or 0, budget_of(platform).reserve, buffers, block, wanted.programs or 0
+    )
 
 
 def fit_block(platform: Platform, footprint: Footprint, width: int, may_shrink: bool) -> int:

@@ -24,7 +24,7 @@ _MAY_BE_BUILT_IN = re.compile(
 
 
 @dataclass(frozen=True)
-class Dtype:
+class CannDtype:
     size: int
     graph: str  # in `ge::`
     kernel: str
@@ -33,15 +33,15 @@ class Dtype:
 
 
 DTYPES = {
-    "float16": Dtype(2, "DT_FLOAT16", "half", "ACL_FLOAT16", "aclFloat16"),
-    "bfloat16": Dtype(2, "DT_BF16", "bfloat16_t", "ACL_BF16", "uint16_t"),
-    "float32": Dtype(4, "DT_FLOAT", "float", "ACL_FLOAT", "float"),
-    "int8": Dtype(1, "DT_INT8", "int8_t", "ACL_INT8", "int8_t"),
-    "uint8": Dtype(1, "DT_UINT8", "uint8_t", "ACL_UINT8", "uint8_t"),
-    "int16": Dtype(2, "DT_INT16", "int16_t", "ACL_INT16", "int16_t"),
-    "int32": Dtype(4, "DT_INT32", "int32_t", "ACL_INT32", "int32_t"),
-    "int64": Dtype(8, "DT_INT64", "int64_t", "ACL_INT64", "int64_t"),
-    "bool": Dtype(1, "DT_BOOL", "bool", "ACL_BOOL", "uint8_t"),
+    "float16": CannDtype(2, "DT_FLOAT16", "half", "ACL_FLOAT16", "aclFloat16"),
+    "bfloat16": CannDtype(2, "DT_BF16", "bfloat16_t", "ACL_BF16", "uint16_t"),
+    "float32": CannDtype(4, "DT_FLOAT", "float", "ACL_FLOAT", "float"),
+    "int8": CannDtype(1, "DT_INT8", "int8_t", "ACL_INT8", "int8_t"),
+    "uint8": CannDtype(1, "DT_UINT8", "uint8_t", "ACL_UINT8", "uint8_t"),
+    "int16": CannDtype(2, "DT_INT16", "int16_t", "ACL_INT16", "int16_t"),
+    "int32": CannDtype(4, "DT_INT32", "int32_t", "ACL_INT32", "int32_t"),
+    "int64": CannDtype(8, "DT_INT64", "int64_t", "ACL_INT64", "int64_t"),
+    "bool": CannDtype(1, "DT_BOOL", "bool", "ACL_BOOL", "uint8_t"),
 }
 
 
@@ -83,6 +83,6 @@ def float_literal(value: float) -> str:
     """The shortest text of the nearest float32."""
     value = as_float32(value)
     if not math.isfinite(value):
-        return '__builtin_nanf("")' if math.isnan(value) else f"{'-' * (value < 0)}__builtin_inff()"
+        return {math.inf: "__builtin_inff()", -math.inf: "-__builtin_inff()"}.get(value, '__builtin_nanf("")')
     candidates = (float(f"{value:.{digits}g}") for digits in range(1, 10))
     return f"{next(short for short in candidates if as_float32(short) == value)!r}f"

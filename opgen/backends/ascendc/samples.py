@@ -9,7 +9,7 @@ from typing import Any
 
 from opgen.backends.ascendc.interface import CannOperator
 from opgen.backends.ascendc.matrices import COLUMN, WIDTH, as_matrices, piece_of
-from opgen.backends.ascendc.names import DTYPES, Dtype, braced, float_literal
+from opgen.backends.ascendc.names import DTYPES, CannDtype, braced, float_literal
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import INT64
 from opgen.ir.functions import FUNCTIONS, REDUCERS
@@ -22,9 +22,9 @@ _TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2}
 
 
 @dataclass(frozen=True)
-class Values:
+class SampleTensor:
     name: str
-    dtype: Dtype
+    dtype: CannDtype
     shape: tuple[int, ...]
     numbers: Sequence[float]  # NaN for a result outside the formula's domain, where anything goes
     any_shape: str  # its shape in a call of any `rows` and `columns`
@@ -50,9 +50,9 @@ class Values:
 
 
 @dataclass(frozen=True)
-class Sample:
-    inputs: Sequence[Values]
-    outputs: Sequence[Values]
+class SampleCall:
+    inputs: Sequence[SampleTensor]
+    outputs: Sequence[SampleTensor]
     attributes: Sequence[str]
     rows: int
     columns: int
@@ -60,11 +60,11 @@ class Sample:
     settings: Mapping[str, str]  # the fields of the tiling data that are not the plan's
 
     @property
-    def tensors(self) -> list[Values]:
+    def tensors(self) -> list[SampleTensor]:
         return [*self.inputs, *self.outputs]
 
 
-def samples(operator: Operator, operators: Sequence[CannOperator], dtype: str) -> list[Sample]:
+def samples(operator: Operator, operators: Sequence[CannOperator], dtype: str) -> list[SampleCall]:
     if operators[0].recipe == "gather":
         return [_of_gather(dtype)]
     assert operator.recipe.formula
@@ -73,20 +73,22 @@ def samples(operator: Operator, operators: Sequence[CannOperator], dtype: str) -
     ]
 
 
-def _of_gather(dtype: str) -> Sample:
+def _of_gather(dtype: str) -> SampleCall:
     picks = [3, 0, 4, 3]
     table = [
         [index % 3 == 0 if dtype == "bool" else index for index in range(row * 4, row * 4 + 4)] for row in range(5)
     ]
     inputs = [
-        Values("table", DTYPES[dtype], (5, 4), [number for row in table for number in row], "5, columns"),
-        Values("indices", DTYPES["int64"], (4,), picks, "rows"),
+        SampleTensor("table", DTYPES[dtype], (5, 4), [number for row in table for number in row], "5, columns"),
+        SampleTensor("indices", DTYPES["int64"], (4,), picks, "rows"),
     ]
-    out = Values("out", DTYPES[dtype], (4, 4), [number for pick in picks for number in table[pick]], "rows, columns")
-    return Sample(inputs, [out], [], 4, 4, "0.0f", {"tableRows": "5"})
+    out = SampleTensor(
+        "out", DTYPES[dtype], (4, 4), [number for pick in picks for number in table[pick]], "rows, columns"
+    )
+    return SampleCall(inputs, [out], [], 4, 4, "0.0f", {"tableRows": "5"})
 
 
-def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperator, dtype: str) -> Sample:
+def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperator, dtype: str) -> SampleCall:
     matrices = as_matrices(formula)
     program = matrices.backward if cann.is_backward else matrices.forward
     incoming = formula.variants[0].incoming_names if cann.is_backward else []
@@ -105,7 +107,7 @@ def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperato
     def leaf(row: int, node: Node) -> Sequence[float]:
         if not node.is_load:
             return [_COLUMNS if node is WIDTH else scalars[node]] * _COLUMNS
-        values = inputs[sources.index((node.detail.name, node.detail.role))]
+        values = inputs[sources.index(node.detail.key)]
         start = row * values.shape[1] + piece_of(node)[0] * _COLUMNS
         return [values.numbers[start + column % _width(node)] for column in range(_COLUMNS)]
 
@@ -122,18 +124,20 @@ def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperato
     layouts = ["kHasRows" if values.shape[1] == 1 else "kDense" for values in (*inputs, *outputs)]
     settings = {f"layouts[{index}]": f"opgen::{layout}" for index, layout in enumerate(layouts)}
     settings |= {f"scalars[{index}]": float_literal(value) for index, value in enumerate(scalars.values())}
-    outputs += [Values(tensor.name, DTYPES["float32"], (0,), [], "0") for tensor in cann.outputs[len(groups) :]]
+    outputs += [SampleTensor(tensor.name, DTYPES["float32"], (0,), [], "0") for tensor in cann.outputs[len(groups) :]]
     attributes = [
         str(int(value)) if attribute.is_integer else float_literal(value)
         for attribute, value in zip(cann.attributes, scalars.values(), strict=True)
     ]
-    return Sample(inputs, outputs, attributes, _ROWS, _COLUMNS, float_literal(_TOLERANCES.get(dtype, 1e-4)), settings)
+    return SampleCall(
+        inputs, outputs, attributes, _ROWS, _COLUMNS, float_literal(_TOLERANCES.get(dtype, 1e-4)), settings
+    )
 
 
-def _matrix(name: str, dtype: str, numbers: Sequence[float]) -> Values:
+def _matrix(name: str, dtype: str, numbers: Sequence[float]) -> SampleTensor:
     width = len(numbers) // _ROWS
     columns = {1: "1", _COLUMNS: "columns"}.get(width, f"{width // _COLUMNS} * columns")
-    return Values(name, DTYPES[dtype], (_ROWS, width), numbers, f"rows, {columns}")
+    return SampleTensor(name, DTYPES[dtype], (_ROWS, width), numbers, f"rows, {columns}")
 
 
 def _width(node: Node) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgen.backends.host import indented
 from opgen.backends.triton.dialect import Dialect, reaches_back, skips
-from opgen.backends.triton.parameters import Tensor, key_of
+from opgen.backends.triton.parameters import Tensor
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
 from opgen.ir.index import Axis, Loaded, index
@@ -17,7 +17,7 @@ from opgen.schedule.nests import is_summed
 _EVICT_FIRST = ', eviction_policy="evict_first"'
 
 
-class Accesses:
+class AccessWriter:
     def __init__(self, tiled: Tiled, values: Values, dialect: Dialect) -> None:
         self.tiled, self.nest, self.values, self.dialect = tiled, tiled.nest, values, dialect
         self.parameters, self.namer = values.parameters, values.namer
@@ -126,7 +126,7 @@ class Accesses:
         return before, after
 
     def _tensor(self, store: Store) -> Tensor:
-        return self.parameters.writes[key_of(store.buffer)]
+        return self.parameters.writes[store.buffer.key]
 
     def _presence(self, store: Store) -> str:
         """The test for a tensor that a call may do without."""

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Sequence
 
 from opgen.backends.host import indented
-from opgen.backends.triton.accesses import Accesses
+from opgen.backends.triton.accesses import AccessWriter
 from opgen.backends.triton.dialect import Dialect
-from opgen.backends.triton.parameters import Lane, Parameters, key_of
+from opgen.backends.triton.parameters import Lane, Parameters
 from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.node import Labels, Node, uncast, walk
@@ -23,9 +23,8 @@ class KernelWriter:
         self.values = Values(parameters, labels)
         self.namer = self.values.namer
         self.by_thread = dialect.deals_by_thread(self.nest)
-        self.accesses = Accesses(tiled, self.values, dialect)
-        roots = [node for effect in self.nest.effects for node in effect.nodes]
-        self.reductions = Reductions(self.values, roots, self.by_thread)
+        self.accesses = AccessWriter(tiled, self.values, dialect)
+        self.reductions = Reductions(self.values, self.nest.roots, self.by_thread)
         self._is_dealing = False
         self._passes = 0
         if self.by_thread:
@@ -133,7 +132,7 @@ class KernelWriter:
 
     def _fence(self, writes: Sequence[Write]) -> list[str]:
         """Several threads may hold one element, and all must have read it before one overwrites it."""
-        written = {key_of(item.effect.buffer) for item in writes if isinstance(item.effect, Store)}
+        written = {item.effect.buffer.key for item in writes if isinstance(item.effect, Store)}
         return [_BARRIER] if self.dialect.has_warps and written & set(self.parameters.reads) else []
 
     def _compute(self, node: Node, is_shared: bool, feeds_cast: bool) -> list[str]:

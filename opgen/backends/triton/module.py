@@ -10,7 +10,7 @@ from opgen.backends.module import Direction, Module
 from opgen.backends.triton.centring import with_rare_shifts
 from opgen.backends.triton.dialect import Dialect, skips
 from opgen.backends.triton.kernel import KernelWriter
-from opgen.backends.triton.parameters import Parameters, key_of
+from opgen.backends.triton.parameters import Parameters
 from opgen.backends.triton.values import AVAILABLE
 from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
@@ -54,18 +54,15 @@ class Facts:
 
 @lru_cache(maxsize=64)
 def lowered(program: Program, dialect: Dialect) -> Program:
-    program, available = (
-        (with_rare_shifts(program), AVAILABLE) if dialect.has_warps else (program, AVAILABLE - {"round"})
-    )
+    available = AVAILABLE if dialect.has_warps else AVAILABLE - {"round"}
+    program = with_rare_shifts(program) if dialect.has_warps else program
     return expand(in_pieces(program.rewritten(first_as_sample)), available).rewritten(hoist_normalisers)
 
 
 def _saving(variant: Variant, dialect: Dialect) -> Saving | None:
-    return (
-        None
-        if variant.all_written
-        else find_saving(lowered(variant.forward, dialect), lowered(variant.backward, dialect))
-    )
+    if variant.all_written:
+        return None
+    return find_saving(lowered(variant.forward, dialect), lowered(variant.backward, dialect))
 
 
 def write_module(
@@ -128,7 +125,7 @@ class _PlanWriter:
         self._scheduler = Scheduler(program)
         launches = self._scheduler.launches()
         self.facts |= Facts(launches=len(launches))
-        suffixes = [suffix + f"_{place}" * (len(launches) > 1) for place in range(1, len(launches) + 1)]
+        suffixes = [suffix] if len(launches) == 1 else [f"{suffix}_{place + 1}" for place in range(len(launches))]
         return [line for pair in zip(launches, suffixes, strict=True) for line in self._launch(*pair)]
 
     def call(self) -> list[str]:
@@ -153,11 +150,11 @@ class _PlanWriter:
         ]
 
     def _slot(self, buffer: Buffer) -> str:
-        if key_of(buffer) not in self._slots:
-            name = self._slots[key_of(buffer)] = self.direction.scope.claim(buffer.name)
+        if buffer.key not in self._slots:
+            name = self._slots[buffer.key] = self.direction.scope.claim(buffer.name)
             dtype = self._host.dtype(buffer.dtype)
             self._host.lines += wrapped(f"{name} = plan.{buffer.role}(", [dtype, *map(size_text, buffer.sizes)], ")")
-        return self._slots[key_of(buffer)]
+        return self._slots[buffer.key]
 
     def _number(self, node: Node, word: str) -> str:
         if node not in self._numbers:
@@ -247,16 +244,15 @@ class _PlanWriter:
         self, nest: Nest, parameters: Parameters, schedules: Sequence[Tiled], live_values: int, by_thread: bool
     ) -> dict[str, str]:
         writes, lanes = [tensor.buffer for tensor in parameters.writes.values()], nest.lanes
-        loaded = [key_of(node.detail) for node in nest.nodes if node.is_load]
+        loaded = [node.detail.key for node in nest.nodes if node.is_load]
+        loads = list(map(loaded.count, parameters.reads))
         summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
         settings = {
             "sizes": list(parameters.sizes),
             "vectors": list(parameters.vectors),
             "reductions": len(nest.binders),
             "live_values": live_values,
-            "loads": list(map(loaded.count, parameters.reads))
-            if len(loaded) > len(parameters.reads) and parameters.sums
-            else [],
+            "loads": loads if len(loaded) > len(loads) and parameters.sums else [],
             "whole_lanes": [
                 lanes.index(axis) for item in schedules if item.schedule == "looped" for axis in item.whole_lanes
             ],
@@ -274,7 +270,8 @@ class _PlanWriter:
         return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
 
     def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
-        name = self.direction.scope.claim(self._stem + suffix + "_in_passes" * (tiled.schedule == "looped"))
+        ending = "_in_passes" if tiled.schedule == "looped" else ""
+        name = self.direction.scope.claim(self._stem + suffix + ending)
         self.tiled[name] = tiled, self._scheduler.labels
         vectors = [f"{parameters.sizes[symbol]} = {count} * VECTOR" for symbol, count in parameters.vectors.items()]
         body = [*vectors, *body]
@@ -302,4 +299,4 @@ def _lines_of(group: Sequence[str]) -> list[str]:
 
 def _part_name(parts: Sequence[Launch], place: int) -> str:
     kinds = ["_rows" if isinstance(part, Nest) and part.binders else "_columns" for part in parts]
-    return kinds[place] + f"_{place + 1}" * (kinds.count(kinds[place]) > 1)
+    return f"{kinds[place]}_{place + 1}" if kinds.count(kinds[place]) > 1 else kinds[place]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from opgen.ir.dtypes import FLOAT32, INT64, Dtype
-from opgen.ir.index import ONE, Axis, Index, Symbol
-from opgen.ir.node import Buffer, Labels, Node, cast, constant, make
+from opgen.ir.index import ONE, Axis, Symbol, symbols_of
+from opgen.ir.node import Buffer, Key, Labels, Node, cast, constant, make
 from opgen.ir.printer import noun
 from opgen.ir.program import Check, Store
 from opgen.naming import Scope, words
@@ -19,12 +19,6 @@ _KERNEL_WORDS = words("""
 """)
 _NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
 _LIMITS = {"float32": float("inf"), "int64": 2**63}
-
-Key = tuple[str, str]
-
-
-def key_of(buffer: Buffer) -> Key:
-    return buffer.name, buffer.role
 
 
 def neutral(node: Node) -> Node:
@@ -66,32 +60,25 @@ class Parameters:
         self.outer = nest.outer or (Axis(ONE),)
         nodes = [*nest.nodes, *(store.place for store in nest.stores)]
         buffers = [node.detail for node in nodes if node.is_load]
-        sizes = [
-            *(axis.size for axis in (*nest.outer, *nest.lanes)),
-            *(node.bound.size for node in nodes if node.bound),
-        ]
-        sizes += [
-            *(size for buffer in buffers for size in buffer.sizes),
-            *(n.detail for n in nest.nodes if n.operation == "index"),
-        ]
-        self.sizes = {name: scope.claim(name) for name in _symbols(sizes)}
+        sizes = [axis.size for axis in (*nest.outer, *nest.lanes)]
+        sizes += [node.bound.size for node in nodes if node.bound]
+        sizes += [size for buffer in buffers for size in buffer.sizes]
+        sizes += [node.detail for node in nest.nodes if node.operation == "index"]
+        self.sizes = {name: scope.claim(name) for name in symbols_of(sizes)}
         self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
         self.rows = {
             axis: scope.claim(_singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
         }
         self.vectors = {
-            name: scope.claim("vectors") for name in _symbols(axis.size for axis in nest.lanes if axis.size.atom)
+            name: scope.claim("vectors") for name in symbols_of(axis.size for axis in nest.lanes if axis.size.atom)
         }
-        self.reads = self._tensors(node for node in nest.nodes if node.is_load)
-        self.writes = self._tensors(store.place for store in nest.stores)
+        self.reads = self._tensors((node for node in nest.nodes if node.is_load), known={})
+        self.writes = self._tensors((store.place for store in nest.stores), known=self.reads)
         self.flags = {
             store.buffer: scope.claim(f"SUM_{store.buffer.name.upper()}") for store in sums if not is_summed(store)
         }
-        numbers = [*(operand for node in nest.nodes if not node.is_host for operand in node.operands)]
-        numbers += [
-            *(node for effect in nest.effects for node in effect.nodes),
-            *(neutral(n) for n in nest.nodes if n.operation in _NEUTRALS),
-        ]
+        numbers = [operand for node in nest.nodes if not node.is_host for operand in node.operands]
+        numbers += [*nest.roots, *(neutral(node) for node in nest.nodes if node.operation in _NEUTRALS)]
         self.numbers = {
             node: scope.claim(noun(node, labels))
             for node in dict.fromkeys(numbers)
@@ -103,7 +90,7 @@ class Parameters:
         }
 
     def _lane(self, place: int, axis: Axis) -> Lane:
-        suffix = f"_{place + 1}" * bool(place)
+        suffix = f"_{place + 1}" if place else ""
         names = [f"{word}{suffix}" for word in ("column", "COLUMNS", "column_turns", "mask", "inside", "lane")]
         self.scope.reserve(names[1:3])
         return Lane(axis, self.scope.claim(names[0]), names[1], names[2], *map(self.scope.claim, names[3:]))
@@ -112,17 +99,17 @@ class Parameters:
     def _places(self) -> dict[Key, list[Node]]:
         places: dict[Key, list[Node]] = {}
         for node in (*(node for node in self.nest.nodes if node.is_load), *(store.place for store in self.nest.stores)):
-            places.setdefault(key_of(node.detail), []).append(node)
+            places.setdefault(node.detail.key, []).append(node)
         return places
 
-    def _tensors(self, nodes: Iterable[Node]) -> dict[Key, Tensor]:
-        known, found = getattr(self, "reads", {}), {key_of(node.detail): node.detail for node in nodes}
+    def _tensors(self, nodes: Iterable[Node], known: dict[Key, Tensor]) -> dict[Key, Tensor]:
+        found = {node.detail.key: node.detail for node in nodes}
         return {key: known.get(key) or self._tensor(buffer) for key, buffer in found.items()}
 
     def _tensor(self, buffer: Buffer) -> Tensor:
         stem = buffer.word
         walk, strides = "", []
-        for positions in zip(*(node.positions for node in self._places[key_of(buffer)]), strict=True):
+        for positions in zip(*(node.positions for node in self._places[buffer.key]), strict=True):
             axes = frozenset[Axis]().union(*(at.axes for at in positions))
             letter = "c" if axes & set(self.lanes) else "r" if self.outer[-1] in axes else "b"
             walk += "-" if all(at.constant == 0 for at in positions) else letter
@@ -172,10 +159,6 @@ def is_inline(node: Node) -> bool:
     return node.operation in ("constant", "index") or (
         node.operation == "cast" and node.operands[0].operation == "index"
     )
-
-
-def _symbols(sizes: Iterable[Index]) -> list[str]:
-    return list(dict.fromkeys(atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)))
 
 
 def _singular(axis: Axis, otherwise: str) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import reduce
 
-from opgen.backends.triton.parameters import Parameters, Tensor, key_of
+from opgen.backends.triton.parameters import Parameters, Tensor
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
 from opgen.ir.index import ZERO, Axis, Index, Loaded, Symbol, index, is_nonnegative, spell
 from opgen.ir.node import COMPARISONS, Labels, Node, within
@@ -46,12 +46,13 @@ class Values:
     def position(self, value: Index, in_address: bool = False) -> Code:
         def atom(item: Symbol | Axis | Loaded) -> str:
             if isinstance(item, Loaded):
-                return self.tensor(item.node).within(ATOM) + ".to(INDEX)" * in_address
+                text = self.tensor(item.node).within(ATOM)
+                return f"{text}.to(INDEX)" if in_address else text
             if isinstance(item, Symbol):
                 return self.parameters.sizes[item.name]
             return f"(start + {self.parameters.lanes[item].lane})" if item == self.moving else self.axes[item]
 
-        is_atom = isinstance(value.atom, Symbol | Axis | Loaded) or (value.constant or 0) >= 0 == len(value.atoms)
+        is_atom = isinstance(value.atom, Symbol | Axis | Loaded) or (value.constant is not None and value.constant >= 0)
         return Code(
             spell(value, atom, "tl.minimum"),
             ATOM if is_atom else PRODUCT if len(value.terms) == 1 and value.terms[0][1] > 0 else SUM,
@@ -69,14 +70,11 @@ class Values:
         # Triton would make a constant outside float32's normal range float64, and with it everything that it meets.
         if node.dtype.is_floating and abs(value) > FLOAT32_LARGEST:
             return literal(value * math.inf)
-        is_plain = node.dtype in (INT32, INT64) or 0 <= value < 128
-        if (
-            (0 < abs(value) < _FLOAT32_SMALLEST_NORMAL)
-            if node.dtype.is_floating
-            else not is_plain or abs(value) >= 2**31
-        ):
-            return self._typed(node)
-        return literal(value)
+        if node.dtype.is_floating:
+            is_plain = not 0 < abs(value) < _FLOAT32_SMALLEST_NORMAL
+        else:
+            is_plain = abs(value) < 2**31 if node.dtype in (INT32, INT64) else 0 <= value < 128
+        return literal(value) if is_plain else self._typed(node)
 
     def tensor(self, node: Node) -> Code:
         """For a function that takes no plain number."""
@@ -167,7 +165,7 @@ class Values:
         """Names the part of an address that all of a row shares, unless it has a name."""
         if not all(node in self.namer.codes or node.is_host for at in place.operands for node in at.operands):
             return []  # a position in it is yet to be loaded
-        tensor = self.parameters.tensors[key_of(place.detail)]
+        tensor = self.parameters.tensors[place.detail.key]
         start, rest = self._parts(tensor, place.positions, inner)
         may_be_none = tensor.buffer.role in ("gradient", "saved")
         if start == tensor.pointer or not rest or start in self._row_pointers or may_be_none:
@@ -176,7 +174,7 @@ class Values:
         return [f"{self._row_pointers[start]} = {start}"]
 
     def address(self, place: Node, inner: frozenset[Axis]) -> str:
-        start, rest = self._parts(self.parameters.tensors[key_of(place.detail)], place.positions, inner)
+        start, rest = self._parts(self.parameters.tensors[place.detail.key], place.positions, inner)
         return " + ".join([self._row_pointers.get(start, start), *rest])
 
     def _parts(self, tensor: Tensor, positions: Sequence[Index], inner: frozenset[Axis]) -> tuple[str, list[str]]:
@@ -232,7 +230,7 @@ class Values:
             start = (
                 Code("start") if rest == ZERO else infix(self.position(rest, in_address=True), "+", SUM, Code("start"))
             )
-            times = f" * {stride}" * bool(stride)
+            times = f" * {stride}" if stride else ""
             return [start.within(PRODUCT) + times, self.parameters.lanes[self.moving].lane + times]
         return [] if at == ZERO else [self._term(at, stride)]
 

@@ -54,17 +54,8 @@ class Plan:
 
     def temporary(self, dtype: torch.dtype, *sizes: int) -> Slot:
         stored = stored_dtype(self.target, dtype)
-        self.temporaries.append(
-            Slot(
-                len(self.frame.slots) + len(self.temporaries),
-                dtype,
-                len(sizes),
-                stored,
-                sizes,
-                dense_strides(sizes),
-                is_wanted=False,
-            )
-        )
+        index = len(self.frame.slots) + len(self.temporaries)
+        self.temporaries.append(Slot(index, dtype, len(sizes), stored, sizes, dense_strides(sizes), is_wanted=False))
         return self.temporaries[-1]
 
     def saved(self, dtype: torch.dtype, *sizes: int) -> Slot:
@@ -144,13 +135,7 @@ class Plan:
             self.frame.device, outer, lanes, reads, writes, [getattr(self.size, name) for name in kernels.vectors]
         )
         kind = WarpTiles if self.tiling.elements_per_warp else RowTiles
-        return kind(
-            kernels,
-            self.tiling,
-            geometry,
-            any(self._summed(kernels, writes).values()),
-            self.target,
-        )
+        return kind(kernels, self.tiling, geometry, any(self._summed(kernels, writes).values()), self.target)
 
     def _launch(
         self,
@@ -164,7 +149,8 @@ class Plan:
     ) -> None:
         tiled, summed = self._tiles(kernels, outer, lanes, reads, writes), self._summed(kernels, writes)
         constants: dict[str, Any] = {
-            name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype)[6:]) for name, dtype in self._mixed(dtypes).items()
+            name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
+            for name, dtype in self._mixed(dtypes).items()
         }
         constants |= {flag: summed[list(writes)[at]] for at, flag in kernels.sums.items() if flag}
         constants["CASTS"] = cast_gaps(self.target)

@@ -95,10 +95,8 @@ class Geometry:
     def itemsizes(self) -> list[int]:
         """Of the floating tensors that a lane walks, or else of them all."""
         dtypes = [slot.dtype for slot, walk in self.walks.items() if "c" in walk and slot.is_wanted]
-        return [
-            dtype.itemsize
-            for dtype in [item for item in dtypes if item.is_floating_point and item.itemsize > 1] or dtypes
-        ] or [4]
+        floats = [dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1]
+        return [dtype.itemsize for dtype in floats or dtypes] or [4]
 
 
 class RowTiles:
@@ -150,7 +148,7 @@ class RowTiles:
         offered: dict[str, Any] = {"turns": turns, **constants, **self._constants(), "VECTOR": vector}
         farthest = [turns * self.row_programs * self.height, *(reach(slot.sizes, slot.strides) for slot in rows.walks)]
         for place, (size, width) in enumerate(zip(rows.lanes, self._widths(), strict=True)):
-            suffix, programs = f"_{place + 1}" * bool(place), self.column_programs
+            suffix, programs = f"_{place + 1}" if place else "", self.column_programs
             column_turns = max(tiles(tiles(size, width), programs), int(not self.reduces))
             offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
             farthest.append(max(column_turns * programs * width, rows.batches * rows.rows * size))
