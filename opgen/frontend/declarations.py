@@ -117,7 +117,7 @@ def solve(declared: Mapping[str, Declaration], given: Iterable[str]) -> dict[str
         for name, item in declared.items()
         for place, size in enumerate(item.sizes, -len(item.sizes))
     ]
-    for name, place, size in sorted(dimensions, key=lambda item: item[2].atom is None) * 2:
+    for name, place, size in sorted(dimensions, key=lambda item: (item[2].atom is None, len(item[2].atoms))) * 2:
         unknowns = [atom for atom in size.atoms if isinstance(atom, Symbol) and atom.name not in known]
         if len(unknowns) == 1 and not any(monomial.count(unknowns[0]) > 1 for monomial, _ in size.terms):
             rest = Index(tuple(term for term in size.terms if unknowns[0] not in term[0]))

@@ -61,6 +61,16 @@ class _Return(Exception):
     value: object
 
 
+_UNASSIGNED = object()
+
+
+def _assigned(definition: ast.FunctionDef) -> list[str]:
+    """The names that Python makes local to it."""
+    statements = (item for item in definition.body if not isinstance(item, ast.FunctionDef))
+    names = (node for item in statements for node in ast.walk(item) if isinstance(node, ast.Name))
+    return [node.id for node in names if isinstance(node.ctx, ast.Store)]
+
+
 @cache
 def _prelude() -> dict[str, _Local]:
     definitions = [item for item in ast.parse(PRELUDE).body if isinstance(item, ast.FunctionDef)]
@@ -235,6 +245,8 @@ class Interpreter:
                 raise FormulaError("`*` takes a tuple or a shape")
 
     def _name(self, name: str) -> object:
+        if self.names.get(name) is _UNASSIGNED:
+            raise FormulaError(f"this `def` assigns to `{name}`, so it cannot read the outer one; use another name")
         return self.names[name] if name in self.names else self._argument(name)
 
     def _owner(self, node: ast.expr) -> object:
@@ -339,7 +351,8 @@ class Interpreter:
         if not isinstance(function, _Local):
             return function(*positional, **named)
         bound.apply_defaults()
-        outer, self.names = self.names, ChainMap(dict(bound.arguments), function.names)
+        own: dict[str, Any] = dict.fromkeys(_assigned(function.definition), _UNASSIGNED) | bound.arguments
+        outer, self.names = self.names, ChainMap(own, function.names)
         was_in_prelude, self._in_prelude = self._in_prelude, not function.is_users
         try:
             self._block(function.definition.body)

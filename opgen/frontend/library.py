@@ -11,7 +11,7 @@ from opgen.frontend.numbers import lift, number, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.value import FormulaError, Operand, Strength, Value
 from opgen.frontend.views import copied
-from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Dtype, fixed
+from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Dtype, Kind, fixed
 from opgen.ir.node import apply, cast, make
 from opgen.ir.simplify import fold
 from opgen.naming import words
@@ -71,14 +71,14 @@ class DtypeLimits:
     dtype: Dtype
 
     def attribute(self, name: str) -> Operand:
-        if name not in ("max", "min", "eps", "tiny"):
-            raise FormulaError("a dtype's limits are `max`, `min`, `eps` and `tiny`")
+        if name not in ("max", "min", *("eps", "tiny") * (Kind.FLOAT in self.dtype.kind)):
+            raise FormulaError("a dtype's limits are `max` and `min`, and a floating one's also `eps` and `tiny`")
         return number(make("limit", (), FLOAT64 if self.dtype.kind is not INT64.kind else INT64, (self.dtype, name)))
 
 
-def _limits(dtype: object) -> DtypeLimits:
-    if not isinstance(dtype, Dtype):
-        raise FormulaError("this takes a dtype, such as `int8` or `x.dtype`")
+def _limits(kind: Kind, dtype: object) -> DtypeLimits:
+    if not isinstance(dtype, Dtype) or kind not in dtype.kind:
+        raise FormulaError("`finfo` takes a floating dtype, such as `x.dtype`, and `iinfo` one such as `int8`")
     return DtypeLimits(dtype)
 
 
@@ -130,9 +130,9 @@ FUNCTIONS: dict[str, Function] = {
     "clip": pointwise.clamp,
     "clone": _copy,
     "concat": shapes.cat,
-    "finfo": _limits,
+    "finfo": partial(_limits, Kind.FLOAT),
     "flatten": lambda input, start_dim=0, end_dim=-1: _may_copy(shapes.flatten, input, start_dim, end_dim),
-    "iinfo": _limits,
+    "iinfo": partial(_limits, Kind.INTEGER),
     "logical_not": lambda input: pointwise.logical("opposite", input),
     "logical_xor": partial(_logical, "not_equal"),
     "neg": partial(_unary, "negate"),
@@ -188,6 +188,7 @@ PRIVATE: dict[str, Function] = {
     "_embedding": indexing.embedding,
     "_floating": pointwise.as_floating,
     "_is": lambda item, other: item == other,
+    "_is_whole": lambda input: Kind.FLOAT not in tensor(input).dtype.kind,
     "_largest": lambda input, dim: replace(reductions.reduce("amax", input, dim, True), operands=()),
     "_last": reductions.last_dimensions,
     "_random_bits": pointwise.random_bits_like,

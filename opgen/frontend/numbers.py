@@ -1,5 +1,6 @@
 """Python's numbers, and the sizes of tensors, as values; and values as sizes."""
 
+import sys
 from collections.abc import Callable
 
 from opgen.frontend.trace import advice, current
@@ -36,6 +37,8 @@ def lift(item: object) -> Value:
     if not isinstance(item, int | float):
         raise FormulaError(f"this takes a tensor or a number, not {describe(item)}")
     if isinstance(item, int) and not -(2**63) <= item < 2**63:
+        if abs(item) > sys.float_info.max:
+            raise FormulaError('this number is too large; write `float("inf")`')
         item = float(item)
     node = constant(item, BOOL if isinstance(item, bool) else INT64 if isinstance(item, int) else FLOAT64)
     return Value(node, (), node.dtype, Strength.NUMBER)

@@ -38,6 +38,8 @@ def unpacked(value: object, targets: Sequence[ast.expr]) -> Sequence[object]:
     if not isinstance(value, tuple):
         raise FormulaError(f"{describe(value)} cannot be unpacked; `unbind` cuts a tensor up")
     stars = [place for place, target in enumerate(targets) if isinstance(target, ast.Starred)]
+    if len(stars) > 1:
+        raise FormulaError("only one name can have a `*`")
     if value and isinstance(value[0], shapes.Leading):
         if stars != [0]:
             raise FormulaError(f"this depends on a rank; {advice(min(value[0].value.leading))}")

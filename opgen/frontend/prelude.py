@@ -85,6 +85,8 @@ def div(input, other, *, rounding_mode=None):
     return where((input < 0) != (1 / other < 0), -size, size)
 
 def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
+    if _is_whole(input):
+        return input.clone()
     largest = finfo(input.dtype).max if posinf is None else posinf
     least = finfo(input.dtype).min if neginf is None else neginf
     return where(isnan(input), nan, where(isinf(input), where(input > 0, largest, least), input))

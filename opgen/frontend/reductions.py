@@ -172,6 +172,8 @@ def place_of_extreme(operation: str, input: object, dim: object = None, keepdim:
 def greatest_or_least(operation: str, input: object, dim: object = None, keepdim: object = False) -> object:
     """`max` and `min`, of two values, of everything, or along a dimension."""
     if isinstance(dim, Value | float) or lift(input).strength is Strength.NUMBER:
+        if keepdim is not False:
+            raise FormulaError("this compares two values; for more, write `max(max(a, b), c)`")
         return operate({"amax": "maximum", "amin": "minimum"}[operation], input, dim)
     if dim is None:
         return extreme(operation, input)

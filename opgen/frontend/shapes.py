@@ -129,6 +129,7 @@ def narrow(input: object, dim: object, start: object, length: object) -> Value:
     place, first, count = place_of(value, dim), as_size(start), as_size(length)
     first += value.dimensions[place].size if is_nonnegative(-first - 1) else 0
     current().require(ZERO, first)
+    current().require(ZERO, count)
     current().require(first + count, value.dimensions[place].size)
     return sliced(value, place, first, count)
 

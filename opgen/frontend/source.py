@@ -2,6 +2,7 @@
 
 import ast
 import warnings
+from io import StringIO
 
 from opgen.errors import TextError
 
@@ -37,8 +38,8 @@ class Text:
         return statements
 
     def _line_start(self, line: int) -> int:
-        before = self._source.split("\n")[: line - 1]
-        return len(self._text) - len(self._source) + sum(len(text) + 1 for text in before)
+        before = StringIO(self._source, newline="").readlines()[: line - 1]
+        return len(self._text) - len(self._source) + sum(map(len, before))
 
     def _offset(self, line: int, column: int) -> int:
         start = self._line_start(line)

@@ -41,7 +41,7 @@ def write(target: Value, source: object, adds: bool = False) -> None:
             _defer(old, new, Store(load(_next_version(storage), places), value.node, target.axes, mask))
     else:
         new = _scattered(old, places, target.axes, value, mask, adds)
-    storage.current = replace(new, strength=old.strength, storage=storage)
+    storage.current = replace(new, strength=old.strength, selection=old.selection, storage=storage)
 
 
 def _fitted(value: Value, target: Value) -> Value:
@@ -130,12 +130,12 @@ def _scattered(
         if mask is TRUE:  # along an axis that the places leave out, a store would add up
             repeats = (axis for axis in axes if axis not in load(buffer, places).axes)
             mask = reduce(Node.__and__, (before(axis, 1) for axis in repeats), TRUE)
-        trace.effects.append(Store(load(buffer, places), value.node, axes, mask))
+        trace.effects.append(Store(load(buffer, places), value.node, axes, mask, overwrites=True))
     positions = {axis: at for axis, at in zip(own, places, strict=True) if axis}
 
     def to_old(gradient: Node) -> Node:
         rest = _copy_of(gradient, own, old, "unwritten")
-        trace.effects.append(Store(load(rest, places), constant(0), axes, mask))
+        trace.effects.append(Store(load(rest, places), constant(0), axes, mask, overwrites=True))
         return whole(rest, own)
 
     operands: list[tuple[Value, Adjoint | None]] = [

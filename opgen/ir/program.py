@@ -23,6 +23,7 @@ class Store:
     value: Node
     axes: tuple[Axis, ...]
     mask: Node = TRUE
+    overwrites: bool = False  # whether an earlier store may have set the same elements of this version
 
     @property
     def buffer(self) -> Buffer:

@@ -164,7 +164,9 @@ def _waits_for(effect: Effect, earlier: Effect | Nest) -> bool:
         if any(written.key == read.key and written.version <= read.version for read in reads):
             return True
         for own in _writes(effect):
-            if own.key == written.key and (own.version != written.version or _is_scattered(effect)):
+            if own.key == written.key and (
+                own.version != written.version or not isinstance(effect, Store) or effect.overwrites
+            ):
                 return True
     return False
 

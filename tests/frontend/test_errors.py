@@ -69,6 +69,13 @@ def parse(text):
         ("m.t_()", "m.t_", "unknown method"),
         ("ids += 0.5", "ids", "integer tensor"),
         ("def again(a): return again(a)\nagain(x)", "a)\n", "limit"),
+        ("def f(a):\n    y = y * a\n    return y\nf(x)", "y * a", "use another name"),
+        ("x * max(1, 2, 3)", "max", "max(max(a, b), c)"),
+        ("x * finfo(int8).max", "finfo", "`iinfo`"),
+        ("x * 1" + "0" * 400, "x *", "too large"),
+        ("h = x\rh * nope", "nope", "unknown name"),
+        ("*a, *b = x, y\nx", "*a", "only one name"),
+        ("h = m[keep]\nh += 1\nh", "h", "use `where(mask, ...)`"),
         ("y + x.norm(3, -1)", "x.norm", "(abs(x) ** p).sum(dim)"),
     ],
 )

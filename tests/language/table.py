@@ -340,6 +340,18 @@ x.scatter_add_(0, at, y)
 counts: int64[v]; ids: int64[t] < v !
 counts.scatter_add_(0, ids, ones_like(ids))
 
+x: float[m, n]; y: float[n] !
+h = x * x
+h[arange(m) // 1, 0] = 1
+z = x * 2
+z[:, arange(0, n, 2)] = y[::2]
+z * x.sum(0), h
+
+x: float[m, n]; at: int[1] < n; only: int64[1] < 1 !
+column = x[:, at]
+column[:, only] += 2
+column * cat([x, column], -1)
+
 x: float[m, n]; at: int64[k] < n !
 y = x.clone()
 y[..., at] = 2.0
@@ -387,6 +399,9 @@ values, indices, x.topk(2, largest=False).values.sum(-1), torch.topk(x, k=1, dim
 
 x: float[m, n]; k = 0, 1, 2, 3; m = 3, 4; n = 3, 9 !
 x.topk(k).values, x.topk(k, 0).indices
+
+x: float[..., n]; k = 2, 3; n = 5, 8, 19
+x.topk(k).values.var(-1)
 
 x: float[..., n]
 x.cumsum(-1), cumsum(x, dim=-1) - x, x.flip(-1).cumsum(-1).flip(-1), x.cumsum(-1).cumsum(-1), x.cumsum(-1)[..., -1]

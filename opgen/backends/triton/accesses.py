@@ -52,9 +52,11 @@ class AccessWriter:
 
     def _guard(self, place: Node) -> list[str]:
         """Names the test of each position that comes from data, since several accesses and a check may share it."""
-        lines = []
+        # A serial loop may walk an axis that is also a lane, and then the tile's test is not its own.
+        lines, codes = [], self.namer.codes
         for at, size in zip(place.positions, place.detail.sizes, strict=True):
-            if isinstance(at.atom, Loaded) and (test := within([at], [size])) not in self.namer.codes:
+            known = codes if at.axes.isdisjoint(self.serial) else codes.maps[0]
+            if isinstance(at.atom, Loaded) and (test := within([at], [size])) not in known:
                 self.guards.add(test)
                 self.namer.labels[test] = "in_range"
                 lines += self.namer.define(test, conjunction(self.values.limits(at, size)), is_shared=True)
