@@ -44,7 +44,7 @@ _LARGEST_HALF = 65504
 HELPERS = ("_as_source", "_meet", "_on_numbers", "_topk")
 
 
-class Sort(IntEnum):
+class TermSort(IntEnum):
     """What the text alone shows of a value."""
 
     NUMBER = 0  # or anything else that is no tensor
@@ -56,7 +56,7 @@ class Sort(IntEnum):
 @dataclass(frozen=True)
 class _Term:
     code: ast.expr
-    sort: Sort = Sort.NUMBER
+    sort: TermSort = TermSort.NUMBER
     sources: frozenset[str] = frozenset()  # the tensor arguments that it depends on
 
 
@@ -88,14 +88,14 @@ def _call(function: str, *arguments: ast.expr, **options: ast.expr) -> ast.Call:
     return ast.Call(_code(function), list(arguments), [ast.keyword(name, value) for name, value in options.items()])
 
 
-def _joined(code: ast.expr, parts: Sequence[_Term], sort: Sort | None = None) -> _Term:
-    widest = max((part.sort for part in parts), default=Sort.NUMBER)
+def _joined(code: ast.expr, parts: Sequence[_Term], sort: TermSort | None = None) -> _Term:
+    widest = max((part.sort for part in parts), default=TermSort.NUMBER)
     return _Term(code, widest if sort is None else sort, frozenset().union(*(part.sources for part in parts)))
 
 
-def _arithmetic_sort(parts: Sequence[_Term]) -> Sort:
-    widest = max((part.sort for part in parts), default=Sort.NUMBER)
-    return Sort.BARE if widest is Sort.CONDITION else widest
+def _arithmetic_sort(parts: Sequence[_Term]) -> TermSort:
+    widest = max((part.sort for part in parts), default=TermSort.NUMBER)
+    return TermSort.BARE if widest is TermSort.CONDITION else widest
 
 
 class _Writer:
@@ -104,7 +104,7 @@ class _Writer:
         self.scope = Scope()
         self.tensors = [names[name] for name in tensors]
         self.known = {name: _Term(_code(spelt)) for name, spelt in names.items()}
-        self.known |= {name: _Term(_code(names[name]), Sort.TENSOR, frozenset([names[name]])) for name in tensors}
+        self.known |= {name: _Term(_code(names[name]), TermSort.TENSOR, frozenset([names[name]])) for name in tensors}
         self.spellings = dict(names)
         self.functions: dict[str, tuple[ast.FunctionDef, ast.FunctionDef]] = {}  # as written, and as printed
         self.returned: dict[str, _Term] = {}
@@ -125,7 +125,7 @@ class _Writer:
                 return self._statement(ast.Assign([target], value), is_last)
             case ast.AugAssign(target=target, op=symbol, value=value):
                 old, new = self._term(target), self._term(value)
-                if isinstance(target, ast.Name) and old.sort is not Sort.TENSOR:
+                if isinstance(target, ast.Name) and old.sort is not TermSort.TENSOR:
                     return self._statement(ast.Assign([target], ast.BinOp(target, symbol, value)), is_last)
                 return ast.AugAssign(old.code, symbol, new.code)  # type: ignore[arg-type]
             case ast.If(test=test, body=body, orelse=otherwise):
@@ -145,7 +145,7 @@ class _Writer:
         if isinstance(value, ast.Tuple):
             return ast.Tuple([self._result(item) for item in value.elts])
         self.results.append(term := self._term(value))
-        if term.sort is not Sort.BARE or self.depth:
+        if term.sort is not TermSort.BARE or self.depth:
             return term.code
         return self._helper("_as_source", term.code, *map(_code, sorted(term.sources)))
 
@@ -197,35 +197,35 @@ class _Writer:
 
     def _number(self, term: _Term) -> _Term:
         """A condition is 1 or 0 in arithmetic."""
-        if term.sort is Sort.NUMBER and (isinstance(term.code, ast.Compare) or _is_truth(term.code)):
+        if term.sort is TermSort.NUMBER and (isinstance(term.code, ast.Compare) or _is_truth(term.code)):
             return _Term(_call("int", term.code))
-        if term.sort is not Sort.CONDITION:
+        if term.sort is not TermSort.CONDITION:
             return term
-        return _Term(ast.Call(ast.Attribute(term.code, "long"), [], []), Sort.BARE, term.sources)
+        return _Term(ast.Call(ast.Attribute(term.code, "long"), [], []), TermSort.BARE, term.sources)
 
     def _condition(self, term: _Term) -> ast.expr:
-        if term.sort is Sort.NUMBER:
+        if term.sort is TermSort.NUMBER:
             return _call("torch.tensor", _call("bool", term.code), device=_code(f"{self.tensors[0]}.device"))
-        return term.code if term.sort is Sort.CONDITION else ast.Call(ast.Attribute(term.code, "bool"), [], [])
+        return term.code if term.sort is TermSort.CONDITION else ast.Call(ast.Attribute(term.code, "bool"), [], [])
 
     def _operands(self, sides: Sequence[_Term], as_tensors: bool = False) -> list[ast.expr]:
         left, right = sides
         lower, higher = sorted([left.sort, right.sort])
-        if lower is higher or not (as_tensors if lower is Sort.NUMBER else higher is Sort.TENSOR):
+        if lower is higher or not (as_tensors if lower is TermSort.NUMBER else higher is TermSort.TENSOR):
             return [left.code, right.code]
         return [ast.Starred(self._helper("_meet", left.code, right.code, ast.Constant(int(right.sort is lower))))]
 
     def _binary(self, symbol: ast.operator, left: _Term, right: _Term) -> _Term:
         if type(symbol) in _ARITHMETIC:
-            left, right = (self._number(side) if side.sort is Sort.NUMBER else side for side in (left, right))
+            left, right = (self._number(side) if side.sort is TermSort.NUMBER else side for side in (left, right))
         sides = [left, right]
         if type(symbol) not in _ARITHMETIC:
-            is_logic = Sort.CONDITION in (left.sort, right.sort) and isinstance(symbol, ast.BitAnd | ast.BitOr)
+            is_logic = TermSort.CONDITION in (left.sort, right.sort) and isinstance(symbol, ast.BitAnd | ast.BitOr)
             first, second = (self._condition(side) if is_logic else side.code for side in sides)
-            return _joined(ast.BinOp(first, symbol, second), sides, Sort.CONDITION if is_logic else None)
-        if isinstance(symbol, ast.Mult) and Sort.BARE not in (left.sort, right.sort):
+            return _joined(ast.BinOp(first, symbol, second), sides, TermSort.CONDITION if is_logic else None)
+        if isinstance(symbol, ast.Mult) and TermSort.BARE not in (left.sort, right.sort):
             operands = [left.code, right.code]
-        elif Sort.TENSOR in (left.sort, right.sort):
+        elif TermSort.TENSOR in (left.sort, right.sort):
             operands = self._operands(sides)
         else:
             operands = [self._number(side).code for side in sides]
@@ -234,12 +234,12 @@ class _Writer:
         return _joined(ast.BinOp(operands[0], symbol, operands[1]), sides, _arithmetic_sort(sides))
 
     def _comparison(self, symbols: Sequence[ast.cmpop], sides: Sequence[_Term]) -> _Term:
-        if all(side.sort is Sort.NUMBER for side in sides) or isinstance(symbols[0], ast.Is | ast.IsNot):
+        if all(side.sort is TermSort.NUMBER for side in sides) or isinstance(symbols[0], ast.Is | ast.IsNot):
             return _Term(ast.Compare(sides[0].code, list(symbols), [side.code for side in sides[1:]]))
         code: ast.expr = ast.Compare(sides[0].code, [symbols[0]], [sides[1].code])
         for symbol, left, right in zip(symbols[1:], sides[1:], sides[2:], strict=False):
             code = ast.BinOp(code, ast.BitAnd(), ast.Compare(left.code, [symbol], [right.code]))
-        return _joined(code, sides, Sort.CONDITION)
+        return _joined(code, sides, TermSort.CONDITION)
 
     def _function(self, call: ast.Call) -> _Term:
         arguments = [self._term(item) for item in call.args]
@@ -309,7 +309,7 @@ class _Writer:
         sort = _result_sort(name, parts)
         if name in _FACTORIES:
             keywords["device"] = _code(f"{self.tensors[0]}.device")
-        elif all(part.sort is Sort.NUMBER for part in parts):
+        elif all(part.sort is TermSort.NUMBER for part in parts):
             return _Term(self._on_numbers(name, function, codes, keywords, is_bare))
         elif is_bare and name in _SHORT_REDUCTIONS and len(parts) == 1:
             values = self._number(parts[0]).code if name != "mean" else self._floating(parts[0])
@@ -328,12 +328,12 @@ class _Writer:
             codes = codes[:1]
         elif name == "topk":
             self.transcript.helpers.add(function := "_topk")
-        elif parts[0].sort is Sort.CONDITION and name in ("abs", "relu", *_FUNCTIONAL):
+        elif parts[0].sort is TermSort.CONDITION and name in ("abs", "relu", *_FUNCTIONAL):
             codes[:1] = [self._floating(parts[0])]
         return _joined(_call(function, *codes, **keywords), parts, sort)
 
     def _floating(self, term: _Term) -> ast.expr:
-        return term.code if term.sort is Sort.TENSOR else ast.BinOp(term.code, ast.Mult(), ast.Constant(1.0))
+        return term.code if term.sort is TermSort.TENSOR else ast.BinOp(term.code, ast.Mult(), ast.Constant(1.0))
 
     def _clamp(self, arguments: Sequence[_Term], options: Mapping[str, _Term]) -> _Term:
         """Torch's takes numbers or tensors as its bounds, and not one of each."""
@@ -341,8 +341,8 @@ class _Writer:
         value = given.pop("input")
         for side, bound in given.items():
             if not (isinstance(bound.code, ast.Constant) and bound.code.value is None):
-                operands = self._operands([value, bound], as_tensors=value.sort is Sort.NUMBER or _is_large(bound))
-                on_numbers = value.sort is bound.sort is Sort.NUMBER
+                operands = self._operands([value, bound], as_tensors=value.sort is TermSort.NUMBER or _is_large(bound))
+                on_numbers = value.sort is bound.sort is TermSort.NUMBER
                 function = {"min": "max", "max": "min"}[side] if on_numbers else f"torch.clamp_{side}"
                 value = _joined(_call(function, *operands), [value, bound])
         return value
@@ -378,23 +378,27 @@ def _is_truth(code: ast.expr) -> bool:
 
 
 def _mixes_bounds(parts: Sequence[_Term]) -> bool:
-    return any(part.sort is Sort.NUMBER for part in parts) and any(part.sort is not Sort.NUMBER for part in parts[1:])
+    return any(part.sort is TermSort.NUMBER for part in parts) and any(
+        part.sort is not TermSort.NUMBER for part in parts[1:]
+    )
 
 
 def _is_large(term: _Term) -> bool:
     """Torch refuses to choose a number that the dtype cannot hold, where a formula holds it in float32."""
     numbers = (node.value for node in ast.walk(term.code) if isinstance(node, ast.Constant))
-    return term.sort is Sort.NUMBER and any(isinstance(item, int | float) and item > _LARGEST_HALF for item in numbers)
+    return term.sort is TermSort.NUMBER and any(
+        isinstance(item, int | float) and item > _LARGEST_HALF for item in numbers
+    )
 
 
-def _choice_sort(choices: Sequence[_Term]) -> Sort:
+def _choice_sort(choices: Sequence[_Term]) -> TermSort:
     sorts = {choice.sort for choice in choices}
-    return sorts.pop() if sorts == {Sort.CONDITION} else max(Sort.BARE, *sorts)
+    return sorts.pop() if sorts == {TermSort.CONDITION} else max(TermSort.BARE, *sorts)
 
 
-def _result_sort(name: str, parts: Sequence[_Term]) -> Sort:
+def _result_sort(name: str, parts: Sequence[_Term]) -> TermSort:
     if name in _PREDICATES or name in ("all", "any", "bool"):
-        return Sort.CONDITION
+        return TermSort.CONDITION
     if name in _NEW_TENSORS:
-        return Sort.TENSOR
+        return TermSort.TENSOR
     return parts[0].sort if name in _KEEP_CONDITIONS else _arithmetic_sort(parts)

@@ -154,6 +154,10 @@ class _Writer:
     def _number(self, node: Node) -> Code:
         if node.is_constant:
             return literal(node.detail)
+        if node.operation == "index" and node.detail.constant is not None:
+            return literal(node.detail.constant)
+        if node.operation == "index" and isinstance(node.detail.atom, Symbol):
+            return Code(size_text(node.detail))
         return Code(self.host.named(self.host.numbers([node])[0], "number"))
 
     def _code(self, node: Node) -> Code:

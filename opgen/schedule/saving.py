@@ -29,10 +29,12 @@ def find_saving(forward: Program, backward: Program) -> Saving | None:
     if not nodes:
         return None
     scope, stores = Scope(), list[Store]()
+    # In the forward's order, so that its kernel stores `total_2` to a buffer of that name.
+    names = {node: scope.claim(noun(node, forward.labels)) for node in forward.nodes if node in nodes}
     for node in nodes:
         axes = memory_order(node.axes, [node])
         axes = (*(axis for axis in axes if axis != node.order), *filter(None, [node.order]))
-        buffer = Buffer(scope.claim(noun(node, forward.labels)), node.dtype, sizes_of(axes), "saved")
+        buffer = Buffer(names[node], node.dtype, sizes_of(axes), "saved")
         stores.append(Store(whole(buffer, axes), node, axes))
     saving = Saving(
         tuple(store.buffer for store in stores),
