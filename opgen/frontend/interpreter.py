@@ -35,7 +35,7 @@ _MODULES = ("torch", "nn", "F", "math")
 _MATH = ("ceil", "cos", "erf", "exp", "floor", "log", "log1p", "log2", "log10", "pow", "sin", "sqrt", "tanh")
 _ADVICE: dict[type[ast.AST], str] = {
     ast.Assert: "a formula asserts nothing; declare its tensors under `tensors`, and each call is checked",
-    ast.BinOp: library.INSTEAD["matmul"],
+    ast.BinOp: f"a formula has no `@`: {library.INSTEAD['matmul']}",
     ast.For: "a formula has no loops; write the steps out, or reduce over a dimension",
     ast.While: "a formula has no loops; write the steps out, or reduce over a dimension",
     ast.ListComp: "a formula has no loops; write the items out",

@@ -84,6 +84,8 @@ def attribute_of(owner: object, name: str) -> object:
             return getattr(owner, name)
         case Value() if name in _PROPERTIES:
             return _PROPERTIES[name](tensor(owner))
+        case Value() if owner.storage.argument == "self":
+            raise FormulaError(f"a formula belongs to no module; write `{name}`, and pass it in as an argument")
     raise FormulaError(unknown("attribute", name, _PROPERTIES if isinstance(owner, Value) else [*DTYPES, *_CONSTANTS]))
 
 

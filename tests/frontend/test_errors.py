@@ -192,3 +192,8 @@ def test_unused_scalar_is_an_error(project):
 )
 def test_error_points_at_the_option_while_there_is_no_spec(opgen, options, start):
     assert opgen("new-op", "f", *options, status=2).startswith(start)
+
+
+def test_a_line_from_a_module_is_told_to_pass_its_parameter_in():
+    with pytest.raises(TextError, match="write `weight`, and pass it in"):
+        parse_formula("self.weight * x")

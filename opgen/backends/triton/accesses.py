@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgen.backends.host import indented
 from opgen.backends.triton.dialect import Dialect, reaches_back, skips
-from opgen.backends.triton.parameters import Tensor
+from opgen.backends.triton.parameters import TensorParameter
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
 from opgen.ir.index import Axis, Loaded, index
@@ -127,7 +127,7 @@ class AccessWriter:
             after += _under(self._sum_test(store), [last])
         return before, after
 
-    def _tensor(self, store: Store) -> Tensor:
+    def _tensor(self, store: Store) -> TensorParameter:
         return self.parameters.writes[store.buffer.key]
 
     def _presence(self, store: Store) -> str:

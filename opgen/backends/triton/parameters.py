@@ -45,7 +45,7 @@ class Lane:
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorParameter:
     buffer: Buffer
     stem: str
     pointer: str
@@ -102,11 +102,11 @@ class Parameters:
             places.setdefault(node.detail.key, []).append(node)
         return places
 
-    def _tensors(self, nodes: Iterable[Node], known: dict[Key, Tensor]) -> dict[Key, Tensor]:
+    def _tensors(self, nodes: Iterable[Node], known: dict[Key, TensorParameter]) -> dict[Key, TensorParameter]:
         found = {node.detail.key: node.detail for node in nodes}
         return {key: known.get(key) or self._tensor(buffer) for key, buffer in found.items()}
 
-    def _tensor(self, buffer: Buffer) -> Tensor:
+    def _tensor(self, buffer: Buffer) -> TensorParameter:
         stem = buffer.word
         walk, strides = "", []
         for positions in zip(*(node.positions for node in self._places[buffer.key]), strict=True):
@@ -116,10 +116,10 @@ class Parameters:
             named = [self.rows[at.atom] for at in positions if at.atom in self.rows]
             word = "column" if letter == "c" and len(walk) == len(buffer.sizes) else next(iter(named), "outer")
             strides.append("" if buffer.is_dense or walk[-1] == "-" else self.scope.claim(f"{stem}_{word}_stride"))
-        return Tensor(buffer, stem, self.scope.claim(f"{stem}_pointer"), walk, tuple(strides))
+        return TensorParameter(buffer, stem, self.scope.claim(f"{stem}_pointer"), walk, tuple(strides))
 
     @property
-    def tensors(self) -> dict[Key, Tensor]:
+    def tensors(self) -> dict[Key, TensorParameter]:
         return self.reads | self.writes
 
     @property

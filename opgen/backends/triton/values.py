@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import reduce
 
-from opgen.backends.triton.parameters import Parameters, Tensor
+from opgen.backends.triton.parameters import Parameters, TensorParameter
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
 from opgen.ir.index import ZERO, Axis, Index, Loaded, Symbol, index, is_nonnegative, spell
 from opgen.ir.node import COMPARISONS, Labels, Node, within
@@ -177,7 +177,9 @@ class Values:
         start, rest = self._parts(self.parameters.tensors[place.detail.key], place.positions, inner)
         return " + ".join([self._row_pointers.get(start, start), *rest])
 
-    def _parts(self, tensor: Tensor, positions: Sequence[Index], inner: frozenset[Axis]) -> tuple[str, list[str]]:
+    def _parts(
+        self, tensor: TensorParameter, positions: Sequence[Index], inner: frozenset[Axis]
+    ) -> tuple[str, list[str]]:
         """The pointer with the dimensions that no inner axis walks, and the terms of the others."""
         cut = next((place for place, at in enumerate(positions) if at.axes & inner), len(positions))
         if tensor.buffer.is_dense:
