@@ -146,7 +146,8 @@ def fresh(value: Value) -> Value:
     """What indexing by data reads is a copy."""
     if all(view.inverse is not None for view in value.views) and not value.selection:
         return value
-    is_single = not value.selection and not any(at.axes for at in value.views[-1].positions.values())
+    is_lower = len(value.dimensions) < len((value.base or value).dimensions)
+    is_single = is_lower and not any(at.axes for at in value.views[-1].positions.values())
     return copied(value, may_alias=is_single)  # torch takes one index for a number
 
 

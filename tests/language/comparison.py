@@ -17,7 +17,7 @@ _REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError,
 _EXCUSES = (
     *("dtype", "scalar type", "not implemented for", "without overflow", "and stride"),
     *("same number of dimensions", "at least 1-dimensional"),  # a tensor lacks a dimension of 1
-    *("to be equal size", "must match self tensor shape"),  # or has one that `stack` or `index_add_` would not stretch
+    *("to be equal size", "must match self", "size than src"),  # or has one that torch would not stretch there
     "non-zero size",  # `amax(x)` of empty rows
     "ZeroDivisionError",
 )

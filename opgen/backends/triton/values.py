@@ -149,14 +149,14 @@ class Values:
 
     def bounds(self, place: Node) -> list[Code]:
         """The tests that keep an access inside its tensor."""
-        return [
-            test for at, size in zip(place.positions, place.detail.sizes, strict=True) for test in self.limits(at, size)
-        ]
+        tests = []
+        for at, size in zip(place.positions, place.detail.sizes, strict=True):
+            named = self.namer.codes.get(within([at], [size])) if isinstance(at.atom, Loaded) else None
+            tests += [named] if named else self.limits(at, size)
+        return tests
 
     def limits(self, at: Index, size: Index) -> list[Code]:
         """Less those that are sure to hold."""
-        if named := isinstance(at.atom, Loaded) and self.namer.codes.get(within([at], [size])):
-            return [named]
         code = self.position(at)
         tests = [] if is_nonnegative(at) else [infix(code, ">=", COMPARISON, Code("0"))]
         return tests if is_nonnegative(size - 1 - at) else [*tests, infix(code, "<", COMPARISON, self.position(size))]
