@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from ..target import Target, Tiling
-from .launcher import Launch, index_type, tile_shape, tiles
+from .launcher import Launch, index_type, power_of_two, tile_shape, tiles
 
 _WIDTH = 16  # narrow, so that even a short row is shared among several programs
 
@@ -34,7 +34,10 @@ def plan_total(
     if target.lacks("masked_sum") or not rows * columns:
         return lambda sums, total: total.detach().view(-1).copy_(sums.sum(0))
     # A wide row keeps the chip busy even with wide tiles, which read longer runs.
-    height, width = tile_shape(tiling.block, rows, columns, _WIDTH if columns < _WIDTH * 1024 else 8 * _WIDTH)
+    widest = _WIDTH if columns < _WIDTH * 1024 else 8 * _WIDTH
+    if not tiling.elements_per_warp:  # a few large cores gain nothing from many tiles that are mostly empty
+        widest = max(widest, tiling.block // power_of_two(rows))
+    height, width = tile_shape(tiling.block, rows, columns, widest)
     constants = {"ROWS": height, "COLUMNS": width, "INDEX": index_type((rows + height) * columns, width)}
     return Launch(
         add_partial_sums, tiling, device, (min(tiles(columns, width), tiling.programs),), (rows, columns), constants
