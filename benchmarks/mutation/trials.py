@@ -17,7 +17,7 @@ import torch
 from mutants import mutants_of
 
 CALLS = 80
-MOST_STEPS = 1200  # lines that one of them may run
+MOST_STEPS = 1200  # lines of Triton that one of them may run; planning takes more, and no time
 ORACLE_SECONDS, VERIFY_SECONDS = 4, 60  # of the processor's time
 MOST_MEMORY = 12 << 30
 SLOW = "too slow"
@@ -45,26 +45,27 @@ def forked(seconds, function, *arguments):
 class Trials:
     def __init__(self, output, name, platform):
         self.output, self.folder, self.platform = output, output / "ops" / name, platform
+        self.mutable = str(self.folder / "kernel"), str(output / "opgen_runtime/launch")
 
     def subject(self):
         return importlib.import_module("opgen_runtime.checks.subject").Subject.at(self.folder, self.platform)
 
-    def is_mutable(self, file):
-        return file.startswith((str(self.folder / "kernel"), str(self.output / "opgen_runtime/launch")))
-
     def record(self, seed):
         """The oracle's calls, each with what the unchanged kernel gives, and the lines that it runs."""
-        subject, records, lines = self.subject(), [], []
+        subject, records, lines, steps = self.subject(), [], set(), 0
 
         def trace(frame, event, _):
-            if self.is_mutable(frame.f_code.co_filename):
-                lines.append((frame.f_code.co_filename, frame.f_lineno))
-                if len(lines) > MOST_STEPS:
+            nonlocal steps
+            if frame.f_code.co_filename.startswith(self.mutable):
+                lines.add((frame.f_code.co_filename, frame.f_lineno))
+                steps += "tl" in frame.f_code.co_names
+                if steps > MOST_STEPS:
                     raise TimeoutError
                 return trace
 
         for call in oracle.calls_of(self.folder, subject.backend.TARGET.dtypes, seed):
             lines.clear()
+            steps = 0
             sys.settrace(trace)
             with suppress(Exception):
                 if outputs := call.run(subject.backend, subject.device, subject.operator.written):
