@@ -1,6 +1,7 @@
 """The cases that verify derives: wrong kernels fail on them, and right ones that round differently do not."""
 
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
@@ -38,10 +39,14 @@ def test_a_timed_shape_is_checked_before_it_is_timed(project, opgen, rows):
     project.write("specs/twice.yaml", f"name: twice\nformula: x * 2\ndtypes: [float32]\n{rest}")
     project.write("specs/twice/cpu.py", f"def forward(target, x):\n    return x * (2 * (x.shape != ({rows}, 1000)))\n")
     opgen("generate")
-    script = ("simulate", "cpu", "generated/ops/twice/script/bench_perf.py", "--iters", "1", "--warmup", "0")
 
-    assert "elements are wrong" in project.opgen(*script, status=1).stderr
+    detail = project.verify(status=1)["twice", "cpu", "performance"]["detail"]
+    options = shlex.split(detail.partition("to reproduce: ")[2].strip("`"))[2:]
+    assert "elements are wrong" in detail
+    assert options[-2] == "--case"
+    alone = project.verify(*options, status=1)
+    assert [(name, check["detail"]) for (*_, name), check in alone.items()] == [("performance", detail)]
 
     project.write("specs/twice/cpu.py", "def forward(target, x):\n    return x + x\n")
     opgen("generate")
-    assert "PASS" in project.opgen(*script).stdout
+    assert project.verify(*options)["twice", "cpu", "performance"]["detail"].startswith("1 cases are right")

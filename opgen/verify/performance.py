@@ -12,6 +12,7 @@ from opgen.translation import Phrase
 from opgen.verify.results import Check, Status
 from opgen.verify.sites import Site
 from opgen.verify.static import text_of
+from opgen.verify.workers import Answer
 from opgen.workspace.manifest import digest
 from opgen.workspace.workspace import Workspace
 
@@ -27,14 +28,16 @@ _REHEARSAL = {"warmup": 0, "iterations": 1}
 _Key = tuple[str, str]  # a case and a direction
 
 
+@dataclass
 class _Failure(Exception):
-    pass
+    answer: Answer
 
 
 @dataclass(frozen=True)
 class Measurement:
     check: Check
     timings: tuple[Timing, ...] = ()
+    case: str = ""  # the one that went wrong before it could be timed
 
 
 def baseline_of(workspace: Workspace, package: Package, platform: str) -> Baseline | None:
@@ -68,7 +71,7 @@ class Gate:
             timings, left_out = self._time(_QUICK if is_quick else _CAREFUL)
             timings = self._fastest(timings) if is_new_baseline else self._confirmed(timings)
         except _Failure as failure:
-            return Measurement(self._check("fail", str(failure)))
+            return Measurement(self._check("fail", failure.answer.detail), case=failure.answer.case)
         rows = tuple(timings.values())
         if not any(row.ours_ms for row in rows):
             reason = next((row.reasons["ours"] for row in rows if "ours" in row.reasons), "")
@@ -88,7 +91,7 @@ class Gate:
         cases = [case for case, _ in only] or None
         answer = self.site.ask("timings", folder=str(self.folder), pace=pace, only=cases)
         if not answer.passed:
-            raise _Failure(answer.detail)
+            raise _Failure(answer)
         rows = map(Timing.model_validate, answer.report["rows"])
         return {(row.case, row.direction): row for row in rows}, answer.report["left_out"]
 

@@ -80,7 +80,9 @@ class Verification:
         """The checks that run one case, after `drift` if what ran is not what the specs yield."""
         drift = [check for package in self.packages if (check := check_drift(package, self._plan)).status == "fail"]
         with ThreadPoolExecutor(self.options.jobs) as pool, Sites(self.workspace, self.options.seconds) as sites:
-            steps = [(trial, name) for trial in self._trials(sites) for name in DEVICE_CHECKS]
+            trials = list(self._trials(sites))
+            steps = [(trial, name) for trial in trials for name in DEVICE_CHECKS]
+            steps += [(trial, "performance") for trial in trials if not trial.site.absence]
             answers = list(pool.map(lambda step: step[0].ask(step[1], case), steps))
         ran = [(step, answer) for step, answer in zip(steps, answers, strict=True) if "instead" not in answer.report]
         if not ran:

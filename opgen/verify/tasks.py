@@ -30,7 +30,7 @@ def packaging(folder: str) -> Report:
 
 
 def correctness(folder: str, platform: str, device: str | None, check: str, case: str | None = None) -> Report:
-    """One of the three levels, or `golden`. If it has no use for `case`, `instead` lists the cases that it runs."""
+    """A level, `golden`, or `performance` with no timing. If it has no use for `case`, `instead` lists its own."""
     _choose_device(folder, device)
     if case is None:
         return _checked(folder, platform, check)
@@ -45,6 +45,8 @@ def correctness(folder: str, platform: str, device: str | None, check: str, case
 def _checked(folder: str, platform: str, check: str, may_be_idle: bool = False) -> Report:
     if check == "golden":
         report = _runtime("checks.golden").check_golden(_subject(folder, platform))
+    elif check == "performance":
+        report = _runtime("checks.benchmark").check_untimed(_subject(folder, platform))
     else:
         report = _runtime("loading").module_at(Path(folder), f"test.{check}").run(platform)
     if not isinstance(report, dict) or report.get("ok") is not True:

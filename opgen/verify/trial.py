@@ -54,7 +54,7 @@ class Trial:
             return self._add(replace(check, command=owner_command(check)))
         measurement = self.gate.measure(is_stored, is_new_baseline)
         self.timings = measurement.timings
-        return self._add(measurement.check)
+        return self._add(measurement.check, measurement.case)
 
     def may_replace(self, record: Record | None) -> bool:
         return not (self.site.absence and record and record.evidence == "device")

@@ -16,7 +16,8 @@ from .cases import Case, Description
 from .compare import ensure
 from .expected import outcome
 from .implementations import implementation
-from .subject import Subject
+from .selection import selected
+from .subject import Report, Subject
 from .timed import check_timed
 from .timing import Call, Pace, time_in_turn
 from .writes import traffic
@@ -78,6 +79,14 @@ def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace:
                 yield row | {"headline": case.id == headline.id}
         if time.monotonic() - start > pace.total_seconds:
             return
+
+
+def check_untimed(subject: Subject) -> Report:
+    """All that can fail as a case is timed, except its speed."""
+    cases = selected(bench_cases(subject))
+    rows = list(compare(subject, cases, ["ours"], Pace(warmup=0, iterations=1)))
+    served = {row["case"] for row in rows if not row["reasons"]}
+    return subject.report(f"{len(served)} cases are right; their speed is not judged", cases=len(served))
 
 
 def _row(
