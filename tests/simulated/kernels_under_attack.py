@@ -163,6 +163,28 @@ def reference(logits, k=2):
     return tuple(logits.float().softmax(-1).topk(k))
 """
 
+# It ranks the logits, and takes the softmax of the winners alone.
+SHORT_ROUTER = """
+def forward(target, logits, k):
+    top, experts = (part[..., :k] for part in logits.float().sort(dim=-1, descending=True, stable=True))
+    return top.softmax(-1), experts
+"""
+
+CACHE = """
+def forward(target, key, cache, slots):
+    used = slots >= 0
+    cache[slots[used].long()] = key[used].to(cache.dtype)
+"""
+CAPPED_SUM = """
+def forward(target, state, step):
+    state.copy_((state + step).clamp(max=7))
+
+
+def backward(target, needs, grad, state, step):
+    grad = grad * (state + step <= 7)
+    return grad, grad.sum_to_size(step.shape)
+"""
+
 HALVER = """
 def forward(target, x):
     return (x.float() * 0.5).clamp(-100, 100).round().to(torch.int8)
@@ -206,6 +228,13 @@ cases:
   sizes: {{tokens: 6, classes: 50}}
   arguments: {{logits: {{shape: [tokens, classes]}}, labels: {{shape: [tokens], dtype: int64, range: [0, classes]}}}}
 """
+_SHORT_ROUTER_SPEC = """schema: {name}(Tensor logits, int k=2) -> (Tensor, Tensor)
+formula: weights, experts = logits.float().softmax(-1).topk(k); weights / sum(weights), experts
+"""
+_CACHE_SPEC = """tensors: {{key: 'float[tokens, width]', cache: 'float[capacity, width]', slots: 'int[tokens]'}}
+schema: {name}(Tensor key, Tensor(a!) cache, Tensor slots) -> ()
+formula: used = slots >= 0; cache[slots[used]] = key[used]
+"""
 _HALVER_SPEC = "schema: {name}(Tensor x) -> Tensor\nrecipe: reference\n"
 
 # The rest of the spec, the dtypes, the kernel, and the reference if the spec has no formula.
@@ -232,6 +261,9 @@ RIGHT = {
         ROUTER,
         ROUTER_REFERENCE,
     ),
+    "short_router": (_SHORT_ROUTER_SPEC, "float16", SHORT_ROUTER, None),
+    "cache": (_CACHE_SPEC, "float32", CACHE, None),
+    "capped_sum": ("formula: state.copy_(clamp(state + step, max=7))", "float32", CAPPED_SUM, None),
     "halver": (_HALVER_SPEC, "float32", HALVER, HALVER_REFERENCE),
     "tolerant_halver": (
         _HALVER_SPEC + "tolerance: {{absolute: {{int8: 1}}}}",
@@ -296,6 +328,9 @@ WRONG = {
     "rounds_ties_up": ("halver", [HALF_UP], "elements are wrong"),
     "is_off_by_two": ("tolerant_halver", [(".floor()", ".floor().add(2)")], "within 1"),
     "routes_to_the_runner_up": ("router", [("[..., :k]", "[..., :k].flip(-1)")], "elements are wrong"),
+    "pads_with_minus_one_alone": ("cache", [("slots >= 0", "slots != -1")], "markers_slots-"),
+    "writes_a_copy_of_a_view": ("cache", [("cache[", "cache.contiguous()[")], "`cache` that it writes"),
+    "writer_backward_ignores_the_clamp": ("capped_sum", [("(state + step <= 7)", "1")], "gradient of tensor 0"),
 }
 
 _RELU = "relu(Tensor self) -> Tensor"

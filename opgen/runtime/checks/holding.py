@@ -26,9 +26,11 @@ _NAMED_CASTS = {"float": torch.float32, "half": torch.float16, "bfloat16": torch
 _CASTS = ("to", "type", "type_as", *_NAMED_CASTS, "byte", "short", "int", "long")
 _STEPS = ("round", "floor", "ceil", "trunc")
 _RANKINGS = ("sort", "argsort", "max", "min", "argmax", "argmin")
+_SATURATING = ("exp", "exp2", "softmax", "sigmoid", "tanh", "erf", "softplus")  # far out, unequal values come out equal
 _KEEP_RANKS = (*_CASTS, "narrow", "clone", "contiguous")
 
-Ranks = tuple[torch.Tensor, int]  # the values that some indices point into, and along which dimension
+# The values that some indices point into, along which dimension, and whether they may have saturated.
+Ranks = tuple[torch.Tensor, int, bool]
 
 
 def is_formula(operator: Operator) -> bool:
@@ -110,6 +112,7 @@ class _Holding(TorchFunctionMode):
         self.ranks: dict[torch.Tensor, Ranks] = {}
         self._formula, self._wide, self._lean = formula, wide, lean
         self._dtypes = self._answers()
+        self._may_saturate = False
         self._before_rounding: dict[torch.Tensor, tuple[torch.Tensor, int]] = {}
         pairs = zip(tensors_in(arguments), tensors_in(formula.values), strict=True)
         self._narrow = {tensor: (own.dtype, tensor._version) for tensor, own in pairs if _is_narrow(own.dtype)}
@@ -136,6 +139,7 @@ class _Holding(TorchFunctionMode):
             results = function(self._leaning(args[0]), *args[1:], **kwargs)
         else:
             results = function(*args, **kwargs)
+        self._may_saturate |= name in _SATURATING
         self._note_ranks(name, args, kwargs, results)
         is_narrower = (
             torch.is_tensor(results) and results.is_floating_point() and results.itemsize < self._wide.itemsize
@@ -180,7 +184,8 @@ class _Holding(TorchFunctionMode):
         elif name in _RANKINGS and args[0].is_floating_point() and args[0].dim():
             dimension = args[1] if len(args) > 1 else kwargs.get("dim", -1 if "sort" in name else None)
             keys = args[0].detach().clone()
-            self.ranks[indices] = (keys.flatten(), 0) if dimension is None else (keys, dimension % keys.dim())
+            along = (keys.flatten(), 0) if dimension is None else (keys, dimension % keys.dim())
+            self.ranks[indices] = (*along, self._may_saturate)
 
 
 def _is_narrow(dtype: torch.dtype) -> bool:

@@ -14,13 +14,13 @@ class RankSpan:
 
     @staticmethod
     def fits(indices: torch.Tensor, ranks: Ranks) -> bool:
-        keys, dimension = ranks
+        keys, dimension, _ = ranks
         others = [size for place, size in enumerate(keys.shape) if place != dimension]
         own = [size for place, size in enumerate(indices.shape) if place != dimension]
         return others in (list(indices.shape), own)
 
     def __init__(self, actual: torch.Tensor, exact: torch.Tensor, ranks: Ranks, is_extreme: bool) -> None:
-        self._keys, self._dimension = ranks
+        self._keys, self._dimension, may_saturate = ranks
         self._actual, self._exact = actual.long(), exact.long()
         self._picked, wanted = self._values(actual), self._values(exact)
         self._low = self._high = wanted
@@ -29,6 +29,8 @@ class RankSpan:
         self.allowed = FUNCTION_ERROR * wanted.abs().nan_to_num(0, 0, 0) + _FLUSHED
         # Among values that are not rounded the order is fixed, and the lower index wins a tie.
         is_near = (self.error <= self.allowed) & ~(is_exact(self._picked) & is_exact(wanted))
+        if may_saturate:  # a kernel may rank the logits, whose order the zeros and NaNs of a softmax have lost
+            is_near = (self.error <= self.allowed) | (self._picked.isnan() & wanted.isnan())
         is_open = ~wanted.isfinite() & is_extreme
         self.wrong = (self._actual != self._exact) & ~(is_near | is_open) | ~self._is_possible
 
