@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from opgen.backends.package import Port
 from opgen.ir import printer as programs
+from opgen.ir.functions import FUNCTIONS
+from opgen.ir.simplify import expand
 from opgen.recipes.operator import Operator
 from opgen.schedule import printer as tiles
 from opgen.schedule.verifier import verify
@@ -16,9 +18,9 @@ def listing(operator: Operator, port: Port) -> Iterator[str]:
         return
     for variant in formula.variants:
         case = "".join(f", {_choice(name, holds)}" for name, holds in variant.choices.items())
-        yield from _section(f"Forward program{case}", programs.show(variant.forward))
+        yield from _section(f"Forward program{case}", programs.show(expand(variant.forward, FUNCTIONS)))
         if operator.recipe.has_backward and variant.backward.effects:
-            yield from _section(f"Backward program{case}", programs.show(variant.backward))
+            yield from _section(f"Backward program{case}", programs.show(expand(variant.backward, FUNCTIONS)))
     for name, (tiled, labels) in port.kernel.tiled.items():
         verify(tiled)
         yield from _section(

@@ -25,6 +25,7 @@ class Scheduler:
         names = [buffer.name for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
         self._scope = Scope(names)
         self._loads: dict[Node, Node] = {}
+        self._saved = {store.value: store for store in program.stores if store.buffer.role == "saved"}
 
     def launches(self) -> list[Launch]:
         effects = list(self._program.effects)
@@ -57,10 +58,10 @@ class Scheduler:
         self._loads = {}
         placed: list[tuple[Effect, Space | None]] = []
         for effect in writes_last(effects):
-            if isinstance(effect, Store | Check):
-                self._place(effect, apart, placed, is_shallow)
-            else:
+            if not isinstance(effect, Store | Check):
                 placed.append((effect, None))
+            elif not any(self._saved.get(node) is effect for node in self._loads):
+                self._place(effect, apart, placed, is_shallow)
         launches: list[Launch] = []
         checks = [item for item in placed if isinstance(item[0], Check) and not _has_binders(item[0])]
         for effect, space in [*(item for item in placed if item not in checks), *checks]:
@@ -84,6 +85,10 @@ class Scheduler:
             placed.append((replaced(effect, {node: self._loads[node] for node in found}, self.labels), space))
 
     def _temporary(self, node: Node) -> Store:
+        """What is saved for the backward is in memory anyway."""
+        if store := self._saved.get(node):
+            self._loads[node] = store.place
+            return store
         axes = memory_order(node.axes, [node])
         buffer = Buffer(self._scope.claim(noun(node, self.labels)), node.dtype, sizes_of(axes))
         self._loads[node] = whole(buffer, axes)

@@ -22,8 +22,9 @@ from opgen.ir.printer import show
 from opgen.ir.program import Program, Scatter, Sort
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
+from opgen.schedule.choice import choose
 from opgen.schedule.launches import Launch, Scheduler
-from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
+from opgen.schedule.loops import Tiled
 from opgen.schedule.nests import Nest, is_summed
 from opgen.schedule.pieces import first_as_sample, in_pieces
 from opgen.schedule.saving import Saving, find_saving
@@ -170,7 +171,7 @@ class _PlanWriter:
         earlier, self._host.lines = self._host.lines, []
         return [*earlier, *lines]
 
-    def _launch(self, launch: Launch, suffix: str, only_looped: bool = False) -> list[str]:
+    def _launch(self, launch: Launch, suffix: str, is_long: bool = False) -> list[str]:
         if isinstance(launch, Sort):
             return self._after_host(
                 [f"plan.sort({self._slot(launch.buffer)}, {self._slot(launch.keys)}, descending={launch.descending})"]
@@ -184,32 +185,24 @@ class _PlanWriter:
             return self._after_host(
                 wrapped("plan.scatter(", [*operands, f"rank={launch.rank}", f"accumulates={launch.accumulates}"], ")")
             )
-        return self._nest(launch, suffix, only_looped)
+        return self._nest(launch, suffix, is_long)
 
-    def _nest(self, nest: Nest, suffix: str, only_looped: bool) -> list[str]:
-        dialect, summable = self.dialect, [store for store in nest.stores if nest.may_sum(store)]
-        sums = [store for store in summable if not (dialect.avoids_masked_sums and (nest.binders or is_summed(store)))]
-        by_thread = dialect.deals_by_thread(nest)
-        whole = at_once(nest, loads_first=by_thread)
-        schedules = [] if nest.binders and (only_looped or dialect.avoids_masked_sums) else [whole]
-        schedules += [in_passes(nest)] if nest.binders and not sums else []
-        parameters = Parameters(nest, self._scheduler.labels, sums)
+    def _nest(self, nest: Nest, suffix: str, is_long: bool) -> list[str]:
+        dialect, by_thread = self.dialect, self.dialect.deals_by_thread(nest)
+        choice = choose(nest, by_thread, not dialect.avoids_masked_sums, is_long)
+        schedules = choice.schedules
+        parameters = Parameters(nest, self._scheduler.labels, choice.sums)
         bodies = [KernelWriter(tiled, parameters, self._scheduler.labels, dialect).lines() for tiled in schedules]
         parameters.keep_used(bodies)
         names = {
             tiled.schedule: self._define(tiled, parameters, body, suffix)
             for tiled, body in zip(schedules, bodies, strict=True)
         }
-        extra = 2 * bool(sums) if by_thread else bool(nest.binders) + bool(sums)  # a padded copy is one more tile
-        passes = max(
-            (sum(isinstance(step, Loop) for step in item.body) for item in schedules if item.schedule == "looped"),
-            default=0,
-        )
         is_wide = any(
             node.dtype is INT64 and node.operation != "index" and node.axes & set(nest.lanes) for node in nest.nodes
         )
-        self.facts |= Facts(whole.live_values + extra, 0, passes, parameters.checks, is_wide)
-        settings = self._settings(nest, parameters, schedules, whole.live_values + extra, by_thread)
+        self.facts |= Facts(choice.live_values, 0, choice.passes, parameters.checks, is_wide)
+        settings = self._settings(nest, parameters, schedules, choice.live_values, by_thread)
         kernels = wrapped("kernels = Kernels(", [f"{key}={value}" for key, value in (names | settings).items()], ")")
         sizes = [python_tuple(size_text(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
         walks = [
@@ -222,7 +215,7 @@ class _PlanWriter:
             *(f"{name}={self._host.dtype(dtype)}" for dtype, name in parameters.dtypes.items()),
         ]
         lines = self._after_host(kernels)
-        if not (nest.binders and sums):
+        if not choice.is_split_if_long:
             return [*lines, *wrapped("plan.launch(", ["kernels", *sizes, *walks, *rest], ")")]
         known, parts = dict(self._slots), self._scheduler.in_two(nest)
         apart = [
