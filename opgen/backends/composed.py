@@ -126,7 +126,9 @@ class _Writer:
     def _effect(self, effect: Effect) -> None:
         self._compute(effect.nodes)
         if isinstance(effect, Check):
-            self.body.append(f"composed.require({self._tensor(effect.condition).text})")
+            line = f"composed.require({self._tensor(effect.condition).text})"
+            unseen = [size_text(axis.size) for axis in effect.axes if axis not in effect.condition.axes]
+            self.body += [f"if {' and '.join(unseen)}:", *indented([line])] if unseen else [line]  # none may be empty
             return
         target = self._slot(effect.buffer)
         if isinstance(effect, Sort):
