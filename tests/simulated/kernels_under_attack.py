@@ -176,8 +176,19 @@ def forward(target, key, cache, slots):
     cache[slots[used].long()] = key[used].to(cache.dtype)
 """
 CAPPED_SUM = """
+@triton.jit
+def add(total, step, count, BLOCK: tl.constexpr):
+    for start in range(tl.program_id(0) * BLOCK, count, tl.num_programs(0) * BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        value = tl.load(total + at, mask=at < count) + tl.load(step + at, mask=at < count)
+        tl.store(total + at, tl.where(value > 7, 7.0, value), mask=at < count)
+
+
 def forward(target, state, step):
-    state.copy_((state + step).clamp(max=7))
+    total = state.contiguous()
+    if count := total.numel():
+        add[(min(triton.cdiv(count, 1024), 4096),)](total, step.expand(state.shape).contiguous(), count, 1024)
+    state.copy_(total)
 
 
 def backward(target, needs, grad, state, step):
@@ -330,6 +341,7 @@ WRONG = {
     "routes_to_the_runner_up": ("router", [("[..., :k]", "[..., :k].flip(-1)")], "elements are wrong"),
     "pads_with_minus_one_alone": ("cache", [("slots >= 0", "slots != -1")], "markers_slots-"),
     "writes_a_copy_of_a_view": ("cache", [("cache[", "cache.contiguous()[")], "`cache` that it writes"),
+    "writer_caps_its_grid": ("capped_sum", [(TILE_LOOP, ONE_TILE), ("4096", "1024")], "capped-"),
     "writer_backward_ignores_the_clamp": ("capped_sum", [("(state + step <= 7)", "1")], "gradient of tensor 0"),
 }
 

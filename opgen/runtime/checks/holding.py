@@ -184,8 +184,8 @@ class _Holding(TorchFunctionMode):
         elif name in _RANKINGS and args[0].is_floating_point() and args[0].dim():
             dimension = args[1] if len(args) > 1 else kwargs.get("dim", -1 if "sort" in name else None)
             keys = args[0].detach().clone()
-            along = (keys.flatten(), 0) if dimension is None else (keys, dimension % keys.dim())
-            self.ranks[indices] = (*along, self._may_saturate)
+            keys, along = (keys.flatten(), 0) if dimension is None else (keys, dimension % keys.dim())
+            self.ranks[indices] = keys, along, self._may_saturate
 
 
 def _is_narrow(dtype: torch.dtype) -> bool:
