@@ -359,6 +359,7 @@ on that chip: 在该芯片上运行
 a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts: 公式用于归约、切分或索引的大小为 0、为负数，或是被广播的 1
 tensors that do not all broadcast together, or of which only some are empty: 各张量不能一起广播，或只有部分张量为空
 a written tensor that shares memory, or whose leading dimensions do not merge: 被写入的张量共享内存，或其前导维度无法合并
+'undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions': 未声明的整数：int8 与 uint8 相遇，或张量与更宽的零维张量相遇
 in Ascend C, arithmetic on integers alone, results that differ in shape, and empty or narrow rows: 在 Ascend C 中，纯整数运算、各结果形状不同，以及空行或较窄的行
 a dtype or a shape that differs from the spec's `tensors`: 数据类型或形状与规格的 `tensors` 不符
 tensors of mixed or integer dtypes, and a result that the native operator lays out differently: 张量的数据类型不一致或为整数，或原生算子的结果布局不同

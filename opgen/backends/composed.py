@@ -1,6 +1,7 @@
 """A formula as torch's own operators. Each value is a tensor with a dimension for every axis of the program."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
@@ -40,7 +41,8 @@ def write_bodies(
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
         lines = [_Writer(direction, "wide" if is_wide else "").lines() for direction in directions]
-        wide = ["wide = composed.wide_dtype(call)"] * is_wide
+        is_used = any(re.search(r"\bwide\b", line) for body in lines for line in body)
+        wide = ["wide = composed.wide_dtype(call)"] if is_used and is_wide else []
         bodies[is_backward] = [*directions[0].opening, *wide, *branches(formula, arguments, lines)]
     return bodies
 

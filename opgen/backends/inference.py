@@ -38,6 +38,8 @@ class _Inference:
         trace, tensors = self.trace, self.variant.tensors
         for name, value in tensors.items():
             yield from self._expectation(name, value)
+        if loose := self._listed(frozenset(self.variant.loosely_promoted)):
+            yield f"call.meet({', '.join(loose)})"
         for (rank, least), subject in trace.ranks.items():
             if not any(other == rank and more > least for other, more in trace.ranks):
                 message = dumps(f"`{subject}` needs a rank of at least {least}")

@@ -79,6 +79,14 @@ class Variant:
         )
         return not counts and plain and all(not value.explicit for value in values) and len(hidden) == 1
 
+    @cached_property
+    def loosely_promoted(self) -> list[str]:
+        """The tensors that may be integers, and that meet another such with no cast, and so promote as in C."""
+        meeting = (node.operands for node in self.forward.nodes if not node.is_load and node.operation != "index")
+        loose = ({operand.dtype for operand in operands if operand.dtype.is_either} for operands in meeting)
+        found = {name for met in loose if len(met) > 1 for dtype in met for name in dtype.arguments}
+        return [name for name in self.tensors if name in found]
+
     def _buffer(self, name: str, value: Value, role: str) -> Buffer:
         stretches = role != "result" and any(map(self.trace.is_stretched, value.dimensions))
         return Buffer(name, value.dtype, tuple(item.size for item in value.dimensions), role, stretches)

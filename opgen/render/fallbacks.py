@@ -53,6 +53,8 @@ def _unfused(package: Package, formula: Formula) -> Iterator[str]:
         )
     if formula.result_count > 1 and any(len(members) > 1 for trace in traces for members in trace.groups):
         yield Phrase("tensors that do not all broadcast together, or of which only some are empty")
+    if any(variant.loosely_promoted for variant in formula.variants):
+        yield Phrase("undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions")
     if formula.written:
         yield Phrase("a written tensor that shares memory, or whose leading dimensions do not merge")
     if any(port.is_compiled for port in package.ports):

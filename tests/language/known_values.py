@@ -191,3 +191,11 @@ def test_dtypes_that_would_give_another_value_than_torch(formula):
         formula("(p + q) * 2")(p=tensor([True]), q=tensor([True]))
     with pytest.raises(Unsupported, match="does not fit"):
         formula("x += y")(x=tensor([1]), y=tensor([0.5]))
+
+
+@pytest.mark.parametrize(
+    "other", [tensor([200], dtype=torch.uint8), tensor(100, dtype=torch.uint8), tensor(100)], ids=str
+)
+def test_undeclared_integers_that_would_wrap_elsewhere_are_left_to_torch(formula, other):
+    with pytest.raises(Unsupported, match="declared under `tensors`"):
+        formula("(x * y) // 3")(x=tensor([100], dtype=torch.int8), y=other)

@@ -31,7 +31,7 @@ a // b, a % b, -a // b, a % -b, a // 3, a % 3, 7 // b, a / b, a * b - 3, a ** 2,
 a: int[..., n]; b: int[..., n] positive
 a & b, a | b, a ^ b, a << b, a >> b, 1 << b, a & 3, (a >> 1) & 0xF, ~a
 
-a: int8[..., n]; b: uint8[..., n]
+a: int8[..., n]; b: uint8[..., n] !
 a + b, a * 100, b - 5, a * a * a, b * 200, a < b, maximum(a, b), b // 3, b >> 1, abs(a), -b, a + 0.5
 
 a: int16[..., n]; c: int64[]
@@ -46,7 +46,7 @@ p & q, p | q, p ^ q, ~p, p + q, p * q, p == q, p.sum(-1), p.any(-1), p.all(-1), 
 p: bool[..., n]; q: bool[..., n]; x: float[..., n]
 p * q, x * p, p + 1, p.amax(-1), p.cumsum(-1), cat([p, q], -1), where(p, q, p), maximum(p, q), p & q, p > q, exp(p)
 
-i: int8[..., n]; j: uint8[..., n]; k: int64[..., n]
+i: int8[..., n]; j: uint8[..., n]; k: int64[..., n] !
 (i * 30).amax(-1), j.argmax(-1), (i * 30 + j).sum(-1), where(i > j, i, j), cat([i, j], -1), (i * 30).sort()[0], k ** (j % 3)
 
 x: float[..., n]

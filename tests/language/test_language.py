@@ -13,7 +13,7 @@ import pytest
 from programs import draw_program
 
 from opgen.backends.composed import write_bodies
-from opgen.backends.triton.kernel import Dialect
+from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.module import write_module
 from opgen.errors import InputError
 from opgen.frontend import source

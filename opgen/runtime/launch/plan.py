@@ -150,7 +150,7 @@ class Plan:
         tiled, summed = self._tiles(kernels, outer, lanes, reads, writes), self._summed(kernels, writes)
         constants: dict[str, Any] = {
             name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
-            for name, dtype in self._mixed(dtypes).items()
+            for name, dtype in dtypes.items()
         }
         constants |= {flag: summed[list(writes)[at]] for at, flag in kernels.sums.items() if flag}
         constants["CASTS"] = cast_gaps(self.target)
@@ -178,13 +178,6 @@ class Plan:
             sizes = [getattr(self.size, name) for name in kernels.sizes]
             self.steps.append(_Step(tiled.launch(sizes, constants, options), (*operands, *numbers)))
         self.steps += totals
-
-    def _mixed(self, dtypes: Mapping[str, torch.dtype]) -> Mapping[str, torch.dtype]:
-        """Triton promotes int8 with uint8 to uint8, and torch to int16."""
-        held = {name: dtype for name, dtype in dtypes.items() if name.endswith("_TYPE")}
-        if {torch.int8, torch.uint8} <= set(held.values()):
-            return {**dtypes, **{name: torch.int16 for name, dtype in held.items() if dtype == torch.uint8}}
-        return dtypes
 
     def _total(self, sums: Slot, slot: Slot) -> Callable[..., object]:
         place = slot.index - len(self.frame.slots) + len(self.frame.rooms)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ import torch
 from ..recipes.strides import Shape, broadcast, broadcast_strides, dense_strides, memory_order
 from ..sizes import assume, known
 from ..target import Unfused, Unsupported
+from .dtypes import promote
 
 _KINDS = {
     "float": lambda dtype: dtype.is_floating_point,
@@ -159,6 +161,16 @@ class Call:
     def assume(self, condition: bool, message: str) -> None:
         if not assume(condition):
             raise Unfused(f"a kernel for {message}{self._sizes()}")
+
+    def meet(self, *tensors: Shaped) -> None:
+        """A kernel computes in the wider of two integers. Torch may not, and then values wrap in other places."""
+        whole = [item for item in tensors if _KINDS["int"](item.dtype)]
+        for first, second in combinations(whole, 2):
+            promoted = promote(first.dtype, second.dtype, first.ndim, second.ndim)
+            is_wider = promoted.itemsize == max(first.dtype.itemsize, second.dtype.itemsize)
+            if not is_wider or {first.dtype, second.dtype} == {torch.int8, torch.uint8}:
+                pair = f"`{first.name}` and `{second.name}`"
+                raise Unfused(f"a kernel needs these integer dtypes of {pair} to be declared under `tensors`")
 
     def unless_empty(self, condition: bool, message: str) -> None:
         self._unless_empty += [] if assume(condition) else [message]
