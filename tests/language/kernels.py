@@ -52,8 +52,8 @@ def _with_every_dtype(platform):
 _install()
 
 import torch  # noqa: E402
-from opgen_runtime.programs.call import Operand  # noqa: E402
 
+from opgen_runtime.programs.call import Operand  # noqa: E402
 from opgen_runtime.target import Target, Tiling  # noqa: E402
 
 DIALECTS = {"torch": "cpu", "plain": "cambricon", "warps": "cuda", "unmasked": "p800-kunlunxin"}

@@ -1,5 +1,6 @@
 """One kernel in Triton, printed from its tile IR."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -66,7 +67,8 @@ class KernelWriter:
         body += self._rows()
         steps = self._block(self.tiled.body)
         for axis in () if accesses.is_looped else self.tiled.whole_lanes:
-            if any((mask := self.parameters.lanes[axis].mask) in line for line in steps):
+            mask = self.parameters.lanes[axis].mask
+            if any(re.search(rf"\b{mask}\b(?!=)", line) for line in steps):
                 body.append(f"{mask} = {conjunction([accesses.row_test(), accesses.inside(axis)]).text}")
         turns = "tl.range(0, turns, num_stages=STAGES)" if before else "range(turns)"
         return [*before, f"for turn in {turns}:", *indented([*body, *steps]), *after]

@@ -159,7 +159,9 @@ class Values:
         """Less those that are sure to hold."""
         code = self.position(at)
         tests = [] if is_nonnegative(at) else [infix(code, ">=", COMPARISON, Code("0"))]
-        return tests if is_nonnegative(size - 1 - at) else [*tests, infix(code, "<", COMPARISON, self.position(size))]
+        end = self.position(size)
+        below = infix(code, "<", COMPARISON, end) if at.atoms else infix(end, ">", COMPARISON, code)
+        return tests if is_nonnegative(size - 1 - at) else [*tests, below]
 
     def row_pointer(self, place: Node, inner: frozenset[Axis]) -> list[str]:
         """Names the part of an address that all of a row shares, unless it has a name."""
