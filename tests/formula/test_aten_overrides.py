@@ -89,13 +89,14 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
 
 
 def test_operators_with_an_out_or_a_list_verify_untouched(project, opgen):
-    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cambricon", "--dtype", "float32")
+    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cambricon", "-p", "cpu", "--dtype", "float32")
     opgen("new-op", "join", "--aten", "cat", "-p", "cambricon", "--dtype", "float32")
 
     checks = project.verify()
 
     levels = ("kernel_level", "op_level", "framework_level", "golden")
     assert {checks[name, "cambricon", level]["status"] for name in ("add_into", "join") for level in levels} == {"pass"}
+    assert checks["add_into", "cpu", "performance"]["status"] == "pass"
 
 
 def test_a_kernel_must_write_the_argument_that_it_is_given_to_write(project, opgen):
@@ -107,4 +108,4 @@ def test_a_kernel_must_write_the_argument_that_it_is_given_to_write(project, opg
     opgen("generate")
     script = "from ops.add_into.test.kernel_level import run; run('cpu')"
 
-    assert "the argument that it writes" in project.simulate("cpu", script, status=1).stderr
+    assert "the argument `out` that it writes" in project.simulate("cpu", script, status=1).stderr

@@ -153,6 +153,8 @@ def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
 
 def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
     """The backward alone, from a graph that is built once. None if there is nothing to differentiate."""
+    if not subject.is_differentiable:
+        return None
     written = subject.operator.written
     arguments = tuple(
         item if not isinstance(item, torch.Tensor) else item.clone() if position in written else item.detach()
