@@ -14,10 +14,11 @@ from collections import Counter
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-# Between them, these have every kind of generated Triton kernel, and run all of the launch code.
+# Between them, these have every schedule, and run all of the launch code but that of `sort`.
 PORTS = (
     *("rms_norm:cambricon", "swiglu:cambricon", "silu_mul:cuda", "softmax:cuda", "layer_norm:p800-kunlunxin"),
     *("embedding:cuda", "copy_:cambricon", "dropout:cambricon"),
+    *("moe_gate:cuda", "cross_entropy:cambricon", "kv_cache_write:cuda"),
 )
 TARGET = 0.98
 
