@@ -340,6 +340,7 @@ WRONG = {
     "is_off_by_two": ("tolerant_halver", [(".floor()", ".floor().add(2)")], "within 1"),
     "routes_to_the_runner_up": ("router", [("[..., :k]", "[..., :k].flip(-1)")], "elements are wrong"),
     "pads_with_minus_one_alone": ("cache", [("slots >= 0", "slots != -1")], "markers_slots-"),
+    "narrows_its_slots": ("cache", [("cache[slots", "cache[slots.short().long()")], "table-"),
     "writes_a_copy_of_a_view": ("cache", [("cache[", "cache.contiguous()[")], "`cache` that it writes"),
     "writer_caps_its_grid": ("capped_sum", [(TILE_LOOP, ONE_TILE), ("4096", "1024")], "capped-"),
     "writer_backward_ignores_the_clamp": ("capped_sum", [("(state + step <= 7)", "1")], "gradient of tensor 0"),

@@ -15,6 +15,7 @@ _SHORTEST_LONG_ROW = 1 << 14
 _WIDTHS = (1, 2, 12, 64, 96, 256, 257, 1030, 1536)
 _HEIGHTS = (1, 67, 130)
 _LARGE = 1 << 17  # elements
+_TALL = 200_003
 _MOST_WORK = 1 << 19
 
 
@@ -66,6 +67,18 @@ def of_heights(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
             yield grown(base, others, axis, height).named("height")
     past_the_grid = limits.programs * limits.tiles[-1] * 9 // 8
     yield _filled(bases[-1], 515, past_the_grid if _LARGE < past_the_grid < _MOST_WORK else _LARGE + 999).named("large")
+
+
+def of_tables(base: Base) -> Iterator[Attack]:
+    """Indices that 16 bits cannot hold."""
+    integers = [item for name, item in base.case.tensors.items() if name not in base.case.floating]
+    for axis in base.axes:
+        if any(item["range"][1] == axis.size for item in integers):
+            others = base.shrunk(base.thin | dict.fromkeys(base.axes[:1], 2))
+            picks = [size for item in integers for size in item["shape"]]
+            yield grown(base, {key: size for key, size in others.items() if key.size not in picks}, axis, _TALL).named(
+                "table"
+            )
 
 
 def of_turns(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
