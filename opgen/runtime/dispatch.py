@@ -52,8 +52,8 @@ def needs_gradient(arguments: Arguments) -> bool:
 
 
 def without_gradient(tensor: torch.Tensor | None) -> torch.Tensor | None:
-    """The tensor itself where that will do. Inductor retraces a call that writes, and fails if that adds an alias."""
-    if tensor is None or not (needs_gradient((tensor,)) or in_forward_mode()):
+    """Inductor retraces a call that writes, under `no_grad`, and fails if that adds an alias."""
+    if tensor is None or not (torch.is_grad_enabled() or in_forward_mode()):
         return tensor
     return tensor.detach()
 

@@ -34,7 +34,7 @@ a & b, a | b, a ^ b, a << b, a >> b, 1 << b, a & 3, (a >> 1) & 0xF, ~a
 a: int8[..., n]; b: uint8[..., n] !
 a + b, a * 100, b - 5, a * a * a, b * 200, a < b, maximum(a, b), b // 3, b >> 1, abs(a), -b, a + 0.5
 
-a: int16[..., n]; c: int64[]
+a: int16[..., n]; c: int64[] !
 a * c, a * 5000, a.sum(-1), (a * 5000).float(), a.clamp(-3, 4), a.clamp(min=0.5), a > 1000000, sign(a)
 
 x: float[..., n]; y: float[..., n] positive

@@ -89,8 +89,13 @@ def of_turns(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
         attack = _filled(base, width, elements, index) if elements else long_rows(base, limits)
         yield replace(attack, programs=FEW_PROGRAMS if limits.is_planned else None).named("turns")
     base = bases[-1]
-    attack = grown(base, base.thin | dict.fromkeys(base.axes[1:2], 2), base.axes[0], (FEW_PROGRAMS + 1) * widest + 5)
-    yield replace(attack, programs=FEW_PROGRAMS if limits.is_planned else None).named("turns")
+    # Even half of the first row needs more turns. In the second, programs to spare share its rows out unevenly.
+    for rows, width, programs in (
+        (2, (2 * FEW_PROGRAMS + 1) * widest + 5, FEW_PROGRAMS),
+        (7, widest + 9, 2 * (widest // tile + 1)),
+    ):
+        attack = grown(base, base.thin | dict.fromkeys(base.axes[1:2], rows), base.axes[0], width)
+        yield replace(attack, programs=programs if limits.is_planned else None).named("turns")
 
 
 def long_rows(base: Base, limits: Limits) -> Attack:
