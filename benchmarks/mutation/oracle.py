@@ -96,6 +96,9 @@ def _argument(dice, item, sizes, device, may_repeat):
         return getattr(torch, item["constant"]) if "constant" in item else device
     shape = [1 if may_repeat and dice.random() < 0.06 else sizes.get(size, size) for size in item["shape"]]
     dtype, (low, high) = getattr(torch, item["dtype"]), item["range"]
+    if item.get("distinct"):  # of two writes to one place, either may win
+        places = torch.randperm(int(sizes.get(high, high) - low))[: math.prod(shape)] + int(low)
+        return _viewed(dice, places.view(shape).to(dtype), device, may_repeat=False)
     if not dtype.is_floating_point:
         return _viewed(dice, torch.randint(int(low), int(sizes.get(high, high)), shape).to(dtype), device, may_repeat)
     values = torch.randn(shape) * dice.choice([1, 1, 1, 0.01, 10, 300]) + dice.choice([0, 0, 0, 5, -40])
