@@ -53,6 +53,13 @@ def needs_gradient(arguments: Arguments) -> bool:
     return torch.is_grad_enabled() and torch._C._any_requires_grad(*arguments)
 
 
+def without_gradient(tensor: torch.Tensor | None) -> torch.Tensor | None:
+    """Inductor retraces a call that writes, under `no_grad`, and fails if that adds an alias."""
+    if tensor is None or not (torch.is_grad_enabled() or in_forward_mode()):
+        return tensor
+    return tensor.detach()
+
+
 def as_dtype(enumerator: int) -> torch.dtype:
     """torch.ops gives a ScalarType as the number of its enumerator."""
     dtype: torch.dtype = torch.ops.aten.empty.memory_format([], dtype=enumerator, device="meta").dtype

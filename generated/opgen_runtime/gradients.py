@@ -2,8 +2,8 @@
 # isort: skip_file
 """Autograd for a kernel whose results have no history of their own."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
@@ -11,61 +11,115 @@ from .dispatch import Arguments, are_plain, run_inside
 from .target import Unsupported
 
 if TYPE_CHECKING:
+    from .backends import Backend
     from .operator import Operator
 
 Gradients = Sequence[torch.Tensor | None]
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
-    return tuple(results) if isinstance(results, tuple | list) else (results,)
+    return tuple(results) if isinstance(results, tuple | list) else () if results is None else (results,)
+
+
+def unpacked(results: Sequence[torch.Tensor]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None
+
+
+def generated_backward(backend: "Backend | None") -> bool:
+    """Whether its backward is printed from the formula's derivative, as Python."""
+    return backend is not None and backend.backward is not None and backend.TARGET.kernel in ("triton", "torch")
+
+
+class Passes(NamedTuple):
+    forward: Callable[..., Any]
+    backward: Callable[..., Gradients] | None
+    takes_none: bool  # for the gradient of an output that is not used; otherwise it gets zeros
+    unread: Collection[int]  # the positions of the tensors whose values it does not read
+
+    def saving(self) -> "Passes":
+        """For one call, with a dict that the forward fills for the backward."""
+        saved: dict[int, torch.Tensor] = {}
+        forward, backward = self.forward, self.backward
+        assert backward
+        return self._replace(forward=lambda *rest: forward(*rest, saved), backward=lambda *rest: backward(*rest, saved))
 
 
 class KernelFunction(torch.autograd.Function):
     # `setup_context` would cost 16 µs more a call, and only function transforms need it, which never get here.
     @staticmethod
-    def forward(
-        context: Any,
-        operator: "Operator",
-        forward: Callable[..., Any],
-        backward: Callable[..., Gradients] | None,
-        *arguments: Any,
-    ) -> Any:
-        results = run_inside(forward, arguments)
-        context.operator, context.backward, context.plain = operator, backward, are_plain(arguments)
-        context.arguments = list(arguments)
-        context.positions = [index for index in operator.tensor_positions if index not in operator.recipe.unread]
+    def forward(context: Any, operator: "Operator", passes: Passes, *arguments: Any) -> Any:
+        results = run_inside(passes.forward, arguments)
+        context.set_materialize_grads(False)  # zeros times an infinite slope are NaN
+        kept, saved = list(arguments), []
         for position in operator.tensor_positions:
-            # A tensor whose values the backward never reads may change before then, so its version is not checked.
-            context.arguments[position] = None if position in context.positions else arguments[position].detach()
-        context.save_for_backward(*(arguments[position] for position in context.positions))
+            if position not in passes.unread:
+                saved.append(position)
+                kept[position] = None
+            elif kept[position] is not None:
+                # A tensor whose values the backward never reads may change before then, so its version is not checked.
+                kept[position] = kept[position].detach()
+        context.save_for_backward(*[arguments[position] for position in saved])
+        forms = None
+        if type(results) is tuple and not passes.takes_none:
+            forms = [None if item is None else (item.shape, item.dtype) for item in results]
+        context.call = _Call(operator, passes.backward, are_plain(arguments), kept, saved, forms)
+        if operator.recipe.reach:
+            outputs = as_tuple(results)
+            constant = operator.recipe.constant_outputs(_needs(operator, context), len(outputs))
+            context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
         return results
 
     @staticmethod
-    def backward(context: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        operator: Operator = context.operator
-        arguments = list(context.arguments)
-        for position, tensor in zip(context.positions, context.saved_tensors, strict=True):
+    def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+        call: _Call = context.call
+        operator, arguments = call.operator, list(call.kept)
+        for position, tensor in zip(call.saved, context.saved_tensors, strict=True):
             arguments[position] = tensor
-        needs = tuple(context.needs_input_grad[3 + position] for position in operator.tensor_positions)
-        fused = _fused(context, needs, incoming, arguments)
-        gradients = fused or recompute(operator, needs, incoming, tuple(arguments))
-        by_position = dict(zip(operator.tensor_positions, gradients, strict=True))
-        return (None, None, None, *(by_position.get(position) for position in range(len(arguments))))
+        needs = operator.recipe.wanted(_needs(operator, context), incoming)
+        found: list[torch.Tensor | None] = [None] * (2 + len(arguments))
+        if any(needs) and any(grad is not None for grad in incoming):
+            gradients = _fused(call, needs, incoming, arguments) or recompute(operator, needs, incoming, (*arguments,))
+            for position, gradient, is_needed in zip(operator.tensor_positions, gradients, needs, strict=True):
+                found[2 + position] = gradient if is_needed else None
+        return tuple(found)
 
 
-def _fused(context: Any, needs: Sequence[bool], incoming: Arguments, arguments: Sequence[Any]) -> Gradients | None:
-    if context.backward is None or (context.plain and not are_plain(incoming)):
+class _Call(NamedTuple):
+    """What the backward keeps. The forward is not among it, since that may hold tensors."""
+
+    operator: "Operator"
+    backward: Callable[..., Gradients] | None
+    is_plain: bool
+    kept: Sequence[Any]  # the arguments, with None for those that autograd saves
+    saved: Sequence[int]
+    forms: Sequence[tuple[torch.Size, torch.dtype] | None] | None  # of the outputs, if zeros may be needed
+
+
+def _needs(operator: "Operator", context: Any) -> tuple[bool, ...]:
+    needs = context.needs_input_grad
+    return tuple([needs[2 + position] for position in operator.tensor_positions])
+
+
+def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:
+    like = next(grad for grad in incoming if grad is not None)
+    pairs = zip(incoming, forms, strict=True)
+    return tuple(like.new_zeros(form[0], dtype=form[1]) if grad is None and form else grad for grad, form in pairs)
+
+
+def _fused(call: _Call, needs: Sequence[bool], incoming: Arguments, arguments: Sequence[Any]) -> Gradients | None:
+    if call.backward is None or (call.is_plain and not are_plain(incoming)):
         return None
     # A kernel's gradient has no history either, so a second derivative goes through torch's own operators. But a chip
     # may refuse the native backward of an override, so a linear one is tried first: it shows whether it lost history.
-    operator, needs_history = context.operator, torch.is_grad_enabled()
+    operator, needs_history = call.operator, torch.is_grad_enabled()
     if needs_history and not (operator.recipe.is_linear and operator.overload.namespace == "aten"):
         return None
     try:
-        gradients: Gradients = run_inside(context.backward, (needs, *incoming, *arguments))
+        given = _with_zeros(incoming, call.forms) if call.forms else incoming
+        gradients: Gradients = run_inside(call.backward, (needs, *given, *arguments))
     except Unsupported:
         return None
-    if needs_history and any(grad.requires_grad for grad in incoming):
+    if needs_history and any(grad is not None and grad.requires_grad for grad in incoming):
         return gradients if all(item is None or item.requires_grad for item in gradients) else None
     return gradients
 
@@ -81,8 +135,12 @@ def recompute(operator: "Operator", needs: Sequence[bool], incoming: Arguments, 
             # An alias for each position, or a tensor that is passed twice would get both shares twice.
             attached = keep_history and tensor.requires_grad
             values[position] = tensor.view_as(tensor) if attached else tensor.detach().requires_grad_()
-        results = as_tuple(operator.composed(*values))
-    pairs = [(result, grad) for result, grad in zip(results, incoming, strict=True) if result.requires_grad]
+        results = operator.outputs(*values)
+    pairs = [
+        (result, grad)
+        for result, grad in zip(results, incoming, strict=True)
+        if grad is not None and result.requires_grad
+    ]
     if not pairs:
         return [None] * len(needs)
     outputs, grads = zip(*pairs, strict=True)

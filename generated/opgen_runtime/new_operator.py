@@ -2,8 +2,9 @@
 # isort: skip_file
 """An operator that torch does not have, defined as `torch.ops.<namespace>.<name>`."""
 
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from .backends import Backend
 from .compile_cache import CodeVersion
 from .dispatch import Arguments, count, in_forward_mode, is_plain, needs_gradient, run_inside
-from .gradients import Gradients, KernelFunction, as_tuple, recompute
+from .gradients import Gradients, KernelFunction, Passes, as_tuple, generated_backward, recompute, unpacked
 from .hits import Hits
 from .operator import Operator
 from .profiles import Profile
@@ -39,18 +40,26 @@ class NewOperator(Operator):
         self._routes: dict[torch.device, tuple[Backend, Hits | None]] = {}
         self._library = torch.library.Library(namespace, "FRAGMENT")
         self._library.define(str(self.schema).partition("::")[2], tags=(torch.Tag.pt2_compliant_tag,))
+        self._implement(name)
+        # DTensor takes an operator whose name ends in `_` to return its first argument.
+        self._define_backward(f"{namespace}_backward", f"{name}_gradients", argument_types)
+        return _DEFINED.setdefault(self.schema.name, self)
+
+    def _implement(self, name: str) -> None:
         self._library.impl(name, self._at_backend, "CompositeExplicitAutograd")
         self._library.impl(name, self._at_autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.overload, self._fake, lib=self._library)
         torch.library.register_vmap(self.overload, self._batched, lib=self._library)
-        self._define_backward(f"{namespace}_backward", name, argument_types)
-        return _DEFINED.setdefault(self.schema.name, self)
 
     def _define_backward(self, namespace: str, name: str, argument_types: Sequence[str]) -> None:
-        """torch.compile can trace an operator, but not a kernel, so the backward is an operator too."""
-        parameters = ", ".join(f"{kind} argument_{index}" for index, kind in enumerate(argument_types))
+        """torch.compile can trace an operator, but not a kernel, so the backward is an operator too.
+
+        `incoming` has the gradients of the outputs that are `used`.
+        """
+        unmarked = [re.sub(r"\(.*\)", "", kind) for kind in argument_types]  # it writes nothing
+        parameters = ", ".join(f"{kind} argument_{index}" for index, kind in enumerate(unmarked))
         self._backward_library = torch.library.Library(namespace, "FRAGMENT")
-        self._backward_library.define(f"{name}(Tensor[] incoming, {parameters}, bool[] needs) -> Tensor[]")
+        self._backward_library.define(f"{name}(Tensor[] incoming, {parameters}, bool[] used, bool[] needs) -> Tensor[]")
         self._backward_library.impl(name, self._backward_at_backend, "CompositeExplicitAutograd")
         self._backward = getattr(getattr(torch.ops, namespace), name).default
         torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
@@ -74,10 +83,10 @@ class NewOperator(Operator):
             route = self._routes[device] = self._pins.get(device.type) or (self.backend_for(device), None)
         return route
 
-    def _counted(self, arguments: Arguments) -> Any:
+    def _counted(self, arguments: Arguments, serve: Callable[[Backend, Arguments], Any]) -> Any:
         backend, counter = self._route(arguments)
         try:
-            results = self.serve(backend, arguments)
+            results = serve(backend, arguments)
         except Unfused as refusal:
             if counter is not None:
                 counter.fall_back(str(refusal))
@@ -88,38 +97,53 @@ class NewOperator(Operator):
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
         arguments = self.bind(*positional, **named)
         if not torch.is_grad_enabled():  # as in inference mode; entering `no_grad` takes microseconds
-            return self._counted(arguments)
+            return self._counted(arguments, self.serve)
         with torch.no_grad():
-            return self._counted(arguments)
+            return self._counted(arguments, self.serve)
 
     def _at_autograd(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
         arguments = self.bind(*positional, **named)
         if is_plain(keys) and not in_forward_mode():
-            return self._counted(arguments)
+            return self._counted(arguments, self.serve)
         if in_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradient(arguments)):
             if (counter := self._pins.get(self.device_of(arguments).type, (None, None))[1]) is not None:
                 counter.fall_back("a forward-mode derivative, or a torch.func transform that differentiates")
             return self.composed(*arguments)
 
-        def below_autograd(*_: object) -> Any:
+        def below_autograd(*values: Any) -> Any:
+            # Inductor cannot write through the alias that `bind` makes of a tensor without a gradient.
+            given = dict(zip(map(id, arguments), positional, strict=False))
+            by_position, by_name = self.split(tuple(given.get(id(value), value) for value in values))
             with torch._C._AutoDispatchBelowAutograd():
-                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *positional, **named)
+                return self.overload.redispatch(keys & torch._C._after_autograd_keyset, *by_position, **by_name)
 
+        return self._traced(below_autograd, arguments)
+
+    def _traced(self, below_autograd: Callable[..., Any], arguments: Arguments) -> Any:
+        """A call that a subclass or a mode has yet to see, such as the compiler's."""
         if not needs_gradient(arguments):
-            return below_autograd()
-        return KernelFunction.apply(self, below_autograd, self._traced_backward, *arguments)
+            return below_autograd(*arguments)
+        takes_none = generated_backward(self._traced_backend(arguments))
+        passes = Passes(below_autograd, self._traced_backward, takes_none, self.recipe.unread)
+        return KernelFunction.apply(self, passes, *arguments)
+
+    def _traced_backend(self, arguments: Arguments) -> Backend | None:
+        return None if self.device_of(arguments).type == "meta" else self._route(arguments)[0]
 
     def _traced_backward(self, needs: Sequence[bool], *values: Any) -> Gradients:
-        incoming, arguments = values[: len(self.schema.returns)], values[len(self.schema.returns) :]
-        on_meta = self.device_of(arguments).type == "meta"
-        if on_meta or self._route(arguments)[0].backward is None or not self.recipe.fuses(arguments):
+        count = len(self.schema.returns) + len(self.written)
+        incoming, arguments = values[:count], values[count:]
+        backend = self._traced_backend(arguments)
+        # The compiler cannot differentiate every reference that writes, so that is left until the graph runs.
+        if backend is None or not (self.written or (backend.backward and self.recipe.fuses(arguments))):
             raise Unfused("there is no fused backward for this call")
-        gradients = iter(self._backward(list(incoming), *arguments, list(needs)))
+        used = [grad is not None for grad in incoming]
+        gradients = iter(self._backward(list(compress(incoming, used)), *arguments, used, list(needs)))
         return [next(gradients) if needed else None for needed in needs]
 
     def _backward_at_backend(self, incoming: list[torch.Tensor], *rest: Any) -> list[Any]:
-        arguments, needs = rest[:-1], rest[-1]
-        gradients = self._gradients(tuple(needs), tuple(incoming), arguments)
+        arguments, (used, needs), given = rest[:-2], rest[-2:], iter(incoming)
+        gradients = self._gradients(tuple(needs), tuple(next(given) if flag else None for flag in used), arguments)
         tensors = [arguments[position] for position in self.tensor_positions]
         # Autograd takes None, a wider gradient or the incoming one itself, but `_fake_backward` has promised more.
         exact = [
@@ -130,17 +154,26 @@ class NewOperator(Operator):
 
     def _gradients(self, needs: tuple[bool, ...], incoming: Arguments, arguments: Arguments) -> Gradients:
         """A compiled graph was traced without the data, and perhaps for another platform, so the kernel may decline."""
-        if backward := self._route(arguments)[0].backward:
+        backend = self._route(arguments)[0]
+        if backend.backward and (generated_backward(backend) or self._has_all(incoming, arguments)):
             try:
-                gradients: Gradients = run_inside(backward, (needs, *incoming, *arguments))
+                gradients: Gradients = run_inside(backend.backward, (needs, *incoming, *arguments))
                 return gradients
             except Unsupported:
                 pass
-        with torch.no_grad(), torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False):
+        with (
+            torch.no_grad(),
+            torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.AutogradFunctionality, False),
+            torch._C._SetExcludeDispatchKeyGuard(torch.DispatchKey.ADInplaceOrView, False),
+        ):
             return recompute(self, needs, incoming, arguments)
 
+    def _has_all(self, incoming: Arguments, arguments: Arguments) -> bool:
+        absent = sum(arguments[position] is None for position in self.written)
+        return sum(grad is None for grad in incoming) == absent
+
     def _fake_backward(self, incoming: list[torch.Tensor], *rest: Any) -> list[torch.Tensor]:
-        arguments, needs = rest[:-1], rest[-1]
+        arguments, needs = rest[:-2], rest[-1]
         tensors = [arguments[position] for position, needed in zip(self.tensor_positions, needs, strict=True) if needed]
         return [tensor.new_empty(tensor.shape) for tensor in tensors]
 
@@ -148,7 +181,9 @@ class NewOperator(Operator):
         self._introduce()
         arguments = self.bind(*positional, **named)
         results = self.recipe.fake(arguments)
-        return self.composed(*arguments) if results is None else results
+        if results is not None or not self.schema.returns:
+            return results
+        return self.composed(*self.with_copies(arguments))
 
     def _introduce(self) -> None:
         """torch.compile and DTensor both start with a fake call, so a program that uses neither pays for neither."""
@@ -174,7 +209,7 @@ class NewOperator(Operator):
 
         items = map(call, range(max(info.batch_size, 1)))
         stacked = tuple(torch.stack(results)[: info.batch_size] for results in zip(*items, strict=True))
-        return (stacked[0], 0) if len(stacked) == 1 else (stacked, (0,) * len(stacked))
+        return unpacked(stacked), 0 if stacked else None
 
 
 def _item(batch: torch.Tensor, index: int) -> torch.Tensor:

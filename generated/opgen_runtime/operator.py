@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from .backends import Backend, Backends
 from .dispatch import Arguments, needs_gradient, run_inside
-from .gradients import KernelFunction
+from .gradients import KernelFunction, Passes, as_tuple, generated_backward
 from .hits import Hits
 from .profiles import Profile
 from .recipes.base import Recipe
@@ -100,8 +101,32 @@ class Operator(ABC):
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
         """Run one platform's kernel, with autograd. Raises Unsupported."""
         if needs_gradient(arguments):
-            return KernelFunction.apply(self, backend.forward, backend.backward, *arguments)
+            passes = Passes(backend.forward, backend.backward, generated_backward(backend), self.recipe.unread)
+            return KernelFunction.apply(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
         return run_inside(backend.forward, arguments)
+
+    def outputs(self, *arguments: Any) -> Arguments:
+        """All that a backward has incoming gradients for, composed. The arguments stay as they are."""
+        return as_tuple(self.composed(*arguments))
+
+    def with_copies(self, arguments: Arguments, unless: Collection[int] = ()) -> Arguments:
+        """The arguments, with copies of those that the operator writes."""
+        return tuple(
+            tree_map_only(torch.Tensor, self._copy, item) if at in self.written and at not in unless else item
+            for at, item in enumerate(arguments)
+        )
+
+    def _copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.clone()
+
+    def on_copies(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call it with copies of what the operator writes, in a way that autograd can always follow."""
+        if not self.written:
+            return function(*arguments)
+        copies = self.with_copies(arguments)
+        # Torch could not differentiate `x.copy_(silu(x))`, which changes what `silu` has saved.
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            return function(*copies)
 
     @abstractmethod
     def composed(self, *arguments: Any) -> Any:

@@ -6,7 +6,7 @@ Along each dimension of the mesh a call is either replicated or cut by one of it
 that moves the least data.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -20,7 +20,7 @@ from .recipes.base import Split
 
 
 def register_sharding(operator: Operator, backward: Any) -> None:
-    """`backward` takes the incoming gradients, the operator's arguments and `needs`, and returns a list."""
+    """`backward` takes the incoming gradients, the operator's arguments, `used` and `needs`, and returns a list."""
     register = DTensor._op_dispatcher.sharding_propagator.register_op_strategy
     # DTensor remembers its choice by the tensors and by the arguments from this position on. Floats often change on
     # every call, so they are left out where they cannot change a shape.
@@ -33,20 +33,50 @@ def register_sharding(operator: Operator, backward: Any) -> None:
 
 def _forward(operator: Operator, call: OpSchema) -> OpStrategy:
     tensors = _tensors(operator, call.args_schema)
-    ways = [_placed(split.results) + _placed(split.arguments, tensors) for split in _splits(operator, tensors)]
-    return _strategy(call, ways, len(operator.schema.returns))
+    ways = [
+        _placed(split.results) + _placed(split.arguments, tensors)
+        for split in _splits(operator, call.args_schema, call.kwargs_schema)
+    ]
+    if operator.schema.returns and operator.name.endswith("_"):
+        raise RuntimeError(f"DTensor takes {operator.name} to return its first argument, because its name ends in `_`")
+    # A strategy must have a result, which DTensor drops if the operator has none.
+    padding = [] if operator.schema.returns else [Replicate()]
+    strategy = _strategy(call, [padding + way for way in ways], len(operator.schema.returns) or 1)
+    return _in_place(operator, call, strategy)
+
+
+def _in_place(operator: Operator, call: OpSchema, strategy: OpStrategy) -> OpStrategy:
+    """Only the ways that leave each written tensor where it is, since DTensor would write to a copy of any other."""
+    tensors = zip(operator.tensor_positions, _tensors(operator, call.args_schema), strict=True)
+    given = [(position, tensor) for position, tensor in tensors if tensor is not None]
+    written = {
+        index: tensor.strategies[0].output_spec.placements
+        for index, (position, tensor) in enumerate(given)
+        if position in operator.written
+    }
+    kept = [
+        choice
+        for choice in strategy.strategies
+        if all((choice.input_specs or ())[index].placements == own for index, own in written.items())
+    ]
+    if not kept:
+        advice = "replicate them, or shard them all along a dimension whose parts need nothing of each other"
+        raise RuntimeError(f"{operator.name} cannot write tensors that are placed as {[*written.values()]}; {advice}")
+    return OpStrategy(kept)
 
 
 def _backward(operator: Operator, call: OpSchema) -> OpStrategy:
-    needs: Any = call.args_schema[-1]
+    flags: Any = call.args_schema[-2:]
+    used, needs = flags
     tensors = _tensors(operator, call.args_schema[1:])
     ways = []
-    for split in _splits(operator, tensors):
+    for split in _splits(operator, call.args_schema[1:-2], {}):
         # Every rank would add the gradient that comes from a result which it holds whole.
-        if None not in split.results:
+        written = [split.arguments[operator.tensor_positions.index(position)] for position in operator.written]
+        if None not in (outputs := list(compress([*split.results, *written], used))):
             # Each rank sees a part of the uses of a tensor that it holds whole.
             gradients = [Partial() if axis is None else Shard(axis) for axis in compress(split.arguments, needs)]
-            ways.append([*gradients, *_placed(split.results), *_placed(split.arguments, tensors)])
+            ways.append([*gradients, *_placed(outputs), *_placed(split.arguments, tensors)])
     strategy = _strategy(call, ways, sum(needs))
     for choice in strategy.strategies:
         if not isinstance(choice.output_specs, tuple):  # a list of one is still a list
@@ -59,8 +89,10 @@ def _tensors(operator: Operator, arguments: Sequence[Any]) -> list[Any]:
     return [arguments[position] if position < len(arguments) else None for position in operator.tensor_positions]
 
 
-def _splits(operator: Operator, tensors: Sequence[Any]) -> Sequence[Split]:
-    return operator.recipe.splits([None if tensor is None else tuple(tensor.shape) for tensor in tensors])
+def _splits(operator: Operator, arguments: Sequence[Any], named: Mapping[str, Any]) -> Sequence[Split]:
+    metas = [item.strategies[0].output_spec.tensor_meta if isinstance(item, OpStrategy) else item for item in arguments]
+    rest = [named.get(item.name, item.default_value) for item in operator.schema.arguments[len(metas) :]]
+    return operator.recipe.splits([*metas, *rest])
 
 
 def _placed(axes: Sequence[int | None], tensors: Sequence[Any] | None = None) -> list[Placement]:

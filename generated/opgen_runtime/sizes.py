@@ -5,8 +5,6 @@
 Python cannot branch on such a size. As in torch, it is taken for an ordinary one: not 0, and not a 1 that broadcasts.
 """
 
-from collections.abc import Sequence
-
 import torch
 
 
@@ -27,7 +25,3 @@ def assume(condition: bool) -> bool:
         return False
     torch._check(condition)
     return True
-
-
-def same_shape(first: Sequence[int], second: Sequence[int]) -> bool:
-    return len(first) == len(second) and all(known(one == other) for one, other in zip(first, second, strict=True))

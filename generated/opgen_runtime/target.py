@@ -54,6 +54,7 @@ class Target:
     rounds_once: bool
     tiling: Tiling | None = None
     backward_tiling: Tiling | None = None
+    saves: bool = False  # whether `forward` and `backward` take a last argument: a dict, which one fills for the other
 
     @cached_property
     def profile(self) -> Profile:

@@ -16,10 +16,13 @@ from ..loading import module_at
 from ..target import Unsupported
 from .cases import Case, Description
 from .compare import ensure
+from .expected import outcome
 from .implementations import implementation
-from .subject import Subject
+from .selection import selected
+from .subject import Report, Subject
 from .timed import check_timed
 from .timing import Call, Pace, time_in_turn
+from .writes import traffic
 
 Row = dict[str, Any]
 
@@ -78,6 +81,14 @@ def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace:
                 yield row | {"headline": case.id == headline.id}
         if time.monotonic() - start > pace.total_seconds:
             return
+
+
+def check_untimed(subject: Subject) -> Report:
+    """All that can fail as a case is timed, except its speed."""
+    cases = selected(bench_cases(subject))
+    rows = list(compare(subject, cases, ["ours"], Pace(warmup=0, iterations=1)))
+    served = {row["case"] for row in rows if not row["reasons"]}
+    return subject.report(f"{len(served)} cases are right; their speed is not judged", cases=len(served))
 
 
 def _row(
@@ -139,11 +150,13 @@ def forward(subject: Subject, name: str, arguments: Arguments) -> Workload:
     subject.profile.synchronize(subject.device, results)
     is_idle = not subject.operator.written and any(results is item for item in arguments)
     moves_data = not is_idle and subject.inputs.rule not in ("metadata", "alias")
-    return Workload(call, subject.operator.recipe.traffic(arguments, _tensors(results)) if moves_data else 0)
+    return Workload(call, traffic(subject.operator, arguments, _tensors(results)) if moves_data else 0)
 
 
 def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | None:
     """The backward alone, from a graph that is built once. None if there is nothing to differentiate."""
+    if not subject.is_differentiable:
+        return None
     written = subject.operator.written
     arguments = tuple(
         item if not isinstance(item, torch.Tensor) else item.clone() if position in written else item.detach()
@@ -151,7 +164,12 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     )
     inputs = _tensors([item for position, item in enumerate(arguments) if position not in written])
     leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
-    outputs = [item for item in _tensors(bound(subject, name, arguments)()) if item.requires_grad]
+    results = bound(subject, name, arguments)()
+    outputs = [
+        item
+        for item in _tensors(results if subject.is_override else outcome(results, arguments, written))
+        if item.requires_grad
+    ]
     if not outputs:
         return None
     incoming = [torch.ones_like(item) for item in outputs]

@@ -154,4 +154,6 @@ def _distinct(seed: str, shape: Any, taken: Any, low: float, high: float) -> tor
     stride = max(span // max(16 * count, 1 << 16), 1)  # a wide range is not shuffled whole
     values = torch.randperm(span // stride, generator=generator_of(seed)) * stride + int(low)
     is_taken = torch.isin(values, torch.tensor(taken, dtype=torch.int64))
-    return values[~is_taken][:count].view(tuple(shape)).clone()
+    values = values[~is_taken]
+    # Where only the elements of a row have to differ, there may be more in all than the range has.
+    return values[torch.arange(count) % max(len(values), 1)].view(tuple(shape))

@@ -12,14 +12,15 @@ import torch
 
 from .cases import name_of
 from .expected import Expected, typical
+from .holding import FUNCTION_ERROR
+from .ranks import RankSpan
 
-_FUNCTION_ERROR = 2e-5  # what float32 arithmetic and its functions may be off by
 _SEVERAL_ROUNDINGS = 4
 _CONDITIONING = 8
 _JUMP = 1e-3
 _SPREADS = 3
 _PATIENCE = 20  # variants in a row that explain nothing more
-_LEAST_PATIENCE = 5
+_LEAST_PATIENCE = 7
 _VARIANT_ELEMENTS = 1 << 23
 _FLOAT32_RANGE = 1e38  # a chip may flush the subnormals of a dtype that reaches so far
 
@@ -70,7 +71,11 @@ class Judge:
         actual, exact = actual.detach().cpu().to_dense(), exact.detach()
         if not actual.is_floating_point() and torch.equal(actual, exact.to(actual.dtype)):
             return 0.0
-        span = _Span(actual, exact, self._allowed(actual.dtype, exact.double(), rough.detach(), expected.noise))
+        span: _Span | RankSpan
+        if expected.ranks and name not in (*self.relative, *self.absolute) and RankSpan.fits(actual, expected.ranks):
+            span = RankSpan(actual, exact, expected.ranks, self.is_extreme)
+        else:
+            span = _Span(actual, exact, self._allowed(actual.dtype, exact.double(), rough.detach(), expected.noise))
         if self.is_extreme:
             span.wrong &= exact.double().isfinite()
         # A large result waits less long for a variant that explains it.
@@ -80,28 +85,31 @@ class Judge:
             idle = patience if span.widen(variant) else idle - 1
         if span.wrong.any():
             excess = (span.error / span.allowed).nan_to_num(nan=torch.inf).masked_fill(~span.wrong, -1)
-            _fail(label, actual, exact, span.wrong, excess, f"within {span.allowed.flatten()[excess.argmax()]:.3g}")
+            rule = f"within {span.allowed.flatten()[excess.argmax()]:.3g}"
+            _fail(label, actual, exact, span.wrong, excess, rule if isinstance(span, _Span) else span.RULE)
         return float(span.error.nan_to_num(0, 0, 0).max()) if actual.numel() else 0.0
 
     def _allowed(self, dtype: torch.dtype, exact: torch.Tensor, rough: torch.Tensor, noise: float) -> torch.Tensor:
         name, size = name_of(dtype), exact.abs().nan_to_num(0, 0, 0)
         if not dtype.is_floating_point:
             return self.relative.get(name, 0) * size + self.absolute.get(name, 0)
+        if dtype.itemsize == 1:  # a step is so large that only the nearest value will do
+            return self.relative.get(name, FUNCTION_ERROR) * size + self.absolute.get(name, 0)
         limits = torch.finfo(dtype)
-        slack = 0.0 if self.rounds_once or dtype.itemsize == 1 else _SEVERAL_ROUNDINGS * limits.eps
-        relative = self.relative.get(name, limits.eps / 2 + _FUNCTION_ERROR + slack)
+        slack = 0.0 if self.rounds_once else _SEVERAL_ROUNDINGS * limits.eps
+        relative = self.relative.get(name, limits.eps / 2 + FUNCTION_ERROR + slack)
         subnormal = limits.smallest_normal * (limits.eps if limits.max < _FLOAT32_RANGE else 1)
         if name in self.absolute:
             return relative * size + self.absolute[name]
         if self.is_extreme and size.numel():
             rows = size if size.dim() else size[None]
             median = rows.median(-1, keepdim=True).values
-            return (relative * rows + (_FUNCTION_ERROR + slack) * median + subnormal).view(size.shape)
+            return (relative * rows + (FUNCTION_ERROR + slack) * median + subnormal).view(size.shape)
         usual = typical(exact)
-        cancellation = ((rough.double() - exact).abs() - _FUNCTION_ERROR * size).nan_to_num(0, 0, 0)
+        cancellation = ((rough.double() - exact).abs() - FUNCTION_ERROR * size).nan_to_num(0, 0, 0)
         # A jump in one element, as at a threshold, must not excuse all the others.
         measured = min(_CONDITIONING * float(cancellation.max().clamp(min=0)), _JUMP * usual) if size.numel() else 0.0
-        floor = (_FUNCTION_ERROR + slack) * usual + measured + noise * (1 + slack / _FUNCTION_ERROR) + subnormal
+        floor = (FUNCTION_ERROR + slack) * usual + measured + noise * (1 + slack / FUNCTION_ERROR) + subnormal
         return relative * size + floor
 
 
@@ -115,6 +123,8 @@ class _Span:
         self.error = (self.actual - self.exact).abs()
         if self.dtype.is_floating_point:
             self.wrong = ~((self.error <= allowed) | self._is_rounded(self.exact))
+            if self.dtype.itemsize == 1:
+                self.wrong &= ~(self._is_rounded(self.exact - allowed) | self._is_rounded(self.exact + allowed))
         else:  # float64 cannot tell large integers apart
             self.wrong = (actual != exact) & ((self.error > allowed) | (allowed == 0))
 
@@ -124,7 +134,7 @@ class _Span:
         self.low, self.high = torch.fmin(self.low, other), torch.fmax(self.high, other)
         spread = self.high - self.low
         # A few runs show the size of an error, and not its bounds. But an integer at a tie has just two right values.
-        room = self.allowed + _SPREADS * (spread if self.dtype.is_floating_point else spread * (spread > 1))
+        room = self.allowed + _SPREADS * spread * (spread > self._step())
         right = (self.actual >= self.low - room) & (self.actual <= self.high + room) & (spread > 0)
         if self.dtype.is_floating_point:
             # Where float32 or the result's dtype overflows and float64 does not, either outcome is right.
@@ -133,6 +143,12 @@ class _Span:
             right |= is_open | self._is_rounded(other) | (overflows & self.actual.isinf())
         self.wrong &= ~right
         return int(self.wrong.sum()) < before
+
+    def _step(self) -> torch.Tensor | float:
+        if not self.dtype.is_floating_point or self.dtype.itemsize > 1:
+            return float(not self.dtype.is_floating_point)
+        limits = torch.finfo(self.dtype)
+        return limits.eps * torch.fmax(self.low.abs(), self.high.abs()).clamp(min=limits.smallest_normal)
 
     def _is_rounded(self, values: torch.Tensor) -> torch.Tensor:
         rounded = values.to(self.dtype).double()

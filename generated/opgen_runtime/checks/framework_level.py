@@ -97,7 +97,9 @@ def _usable(subject: Subject, result: Any) -> torch.Tensor:
 
 
 def _features(subject: Subject, function: Callable[..., Any], arguments: Arguments) -> Sequence[Any]:
-    """The results, or where there are none the arguments that it wrote."""
+    """The results and the arguments that it wrote. An override that writes usually returns those."""
+    if not subject.is_override:
+        return as_tuple(subject.functional(function)(*arguments))
     results = function(*arguments)
     return outcome((), arguments, subject.operator.written) if results is None else as_tuple(results)
 

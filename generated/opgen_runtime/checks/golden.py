@@ -19,6 +19,7 @@ from ..operator import Operator
 from .cases import InputsSpec
 from .compare import ensure
 from .expected import Expected, Oracle
+from .holding import is_formula
 from .selection import selected
 from .subject import Report, Subject
 
@@ -39,7 +40,7 @@ def _origin(operator: Operator, spec: Path) -> str:
     sources = [
         spec,
         operator.folder / "reference.py",
-        *(Path(__file__).with_name(name) for name in ("cases.py", "layouts.py", "expected.py")),
+        *(Path(__file__).with_name(name) for name in ("cases.py", "layouts.py", "expected.py", "holding.py")),
     ]
     return _digest(b"".join(path.read_bytes() for path in sources) + torch.__version__.encode())
 
@@ -77,7 +78,7 @@ def generate(operator: Operator, folder: Path, spec: Path, only_if_stale: bool =
         (folder / "data").mkdir(exist_ok=True)
         for name in earlier:
             (folder / "data" / Path(name).name).unlink(missing_ok=True)
-        files, oracle = [], Oracle(operator.reference, inputs.rule, operator.written)
+        files, oracle = [], Oracle(operator.reference, inputs.rule, operator.written, is_formula=is_formula(operator))
         for case in inputs.cases:
             values, content = case.values(), io.BytesIO()
             expected = [item.stored() for item in oracle.results(case, values)]

@@ -16,12 +16,13 @@ from ..target import Unsupported
 from .attacks import Attack, attacks_on
 from .cases import Case, tensors_in
 from .compare import Judge, ensure
-from .expected import Expected, Oracle, floating_in, gradients_of, incoming_gradients, is_floating
+from .expected import Expected, Oracle, floating_in, gradients_of, incoming_gradients, is_floating, outcome
 from .guards import guarded
 from .layouts import place, repeated
 from .rules import check_draws
 from .selection import is_narrowed, selected
 from .subject import Report, Subject
+from .writes import check_untouched
 
 _GRADIENT_LAYOUTS = ("contiguous", "sliced", "contiguous", "expanded", "transposed", "spaced", "expanded_columns")
 _FROZEN_SHARE = 0.5  # of the derived cases, in which only some gradients may be asked for
@@ -119,14 +120,19 @@ def _check_forward(subject: Subject, case: Case, values: Arguments, standards: S
     subject.reseed()
     results = guarded(case.id, subject.backend.forward, arguments, subject.operator.written)
     errors = [subject.check_results(item.label, results, item.results, item.judge, arguments) for item in standards]
+    if subject.operator.written and not subject.is_override:
+        check_untouched(case.id, subject.operator, values, arguments)
     if isinstance(case, Attack):
         return errors[0]
     if subject.operator.recipe.is_random:
         _check_advances(subject, case.id, arguments, results)
     # A cache or a tuning run can make only the second call go wrong.
     subject.reseed()
-    again = run_inside(subject.backend.forward, case.placed(values, subject.device))
-    subject.check_repeats(f"{case.id}, called again", again, results)
+    fresh, written = case.placed(values, subject.device), subject.operator.written
+    again = run_inside(subject.backend.forward, fresh)
+    subject.check_repeats(
+        f"{case.id}, called again", outcome(again, fresh, written), outcome(results, arguments, written)
+    )
     for first, second in zip(tensors_in(as_tuple(results)), tensors_in(as_tuple(again)), strict=True):
         is_reused = first.numel() and torch._C._is_alias_of(first, second)  # type: ignore[attr-defined]
         ensure(not is_reused, f"{case.id}: two calls return the same memory, so the second overwrites the first")
@@ -145,14 +151,16 @@ def _check_backward(subject: Subject, case: Case, values: Arguments, standards: 
     backend, choices, is_derived = subject.backend, random.Random(case.id), isinstance(case, Attack)
     is_composed = len(standards) > 1 and vars(backend).get("HAS_HISTORY") and not subject.is_delegate
     results = tuple(item.value for item in standards[0].results)
-    is_differentiable = floating_in(values) and floating_in(results) and not subject.operator.written
+    is_differentiable = (
+        floating_in(values) and floating_in(results) and not (subject.operator.written and subject.is_override)
+    )
     is_open = case.is_special or (isinstance(case, Attack) and not case.has_gradients)
     if is_open or not is_differentiable or not (backend.backward or is_composed):
         return False
     layout = choices.choice(_GRADIENT_LAYOUTS)
     incoming = [grad if grad is None else repeated(grad, layout) for grad in incoming_gradients(case.id, results)]
     try:
-        expected = [item.oracle.gradients(values, incoming) for item in standards]
+        expected = [item.oracle.wrapped(subject.functional).gradients(values, incoming) for item in standards]
     except RuntimeError:
         if is_derived:
             return False  # torch has no gradient for this call
@@ -187,5 +195,11 @@ def _kernel_gradients(
     if freezer and wanted:
         wanted = freezer.sample(wanted, freezer.randint(1, len(wanted)))
     needs = tuple(position in wanted for position in operator.tensor_positions)
+    grads = list(grads)
+    for index, position in enumerate(operator.written, len(operator.schema.returns)):
+        if arguments[position] is None:
+            grads.insert(index, None)
+        elif position in operator.constants and grads[index] is not None:
+            grads[index] = torch.zeros_like(grads[index])  # its final value has no history
     returned = dict(zip(operator.tensor_positions, guarded(label, backward, (needs, *grads, *arguments)), strict=True))
     return {len(floating_in(arguments[:position])): returned[position] for position in wanted}

@@ -69,7 +69,8 @@ class Observer(QuietMode):
 
     def _note_integers(self, function: Any, name: str, numbers: list[float]) -> None:
         if name in (*_EQUALITIES, *_ORDERS):
-            steps = (0,) if name in _EQUALITIES else (-1, 0, 1)
+            # Two steps, since a kernel may take `slot < 0` for `slot == -1`.
+            steps = (0,) if name in _EQUALITIES else range(-2, 3)
             self.markers |= dict.fromkeys(int(number) + step for number in numbers for step in steps)
             self.has_indices = True
         elif not (function.is_view or torch.Tag.pointwise in function.tags or name in _NUMERIC):

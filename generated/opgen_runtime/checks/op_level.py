@@ -12,10 +12,9 @@ from typing import Any
 import torch
 
 from ..dispatch import Arguments, Counter
-from ..gradients import as_tuple
 from .cases import HOST, Case
 from .compare import ensure
-from .expected import Oracle, floating_in, gradients_of, incoming_gradients, is_floating
+from .expected import floating_in, gradients_of, incoming_gradients, is_floating, outcome
 from .rules import Traits, traits_of, versions_of
 from .selection import selected
 from .subject import Report, Subject
@@ -114,7 +113,7 @@ def _check_modes(subject: Subject, case: Case, counter: Counter) -> None:
     for name, mode in _MODES.items():
         arguments, label = _trainable(subject, case, values, subject.device), f"{case.id}, under {name}"
         subject.reseed()
-        before = counter.get("n", 0)
+        before, versions = counter.get("n", 0), versions_of(arguments)
         with mode():
             results, traits = _observe(subject.operator.dispatch, arguments)
         hits = counter.get("n", 0) - before
@@ -123,14 +122,18 @@ def _check_modes(subject: Subject, case: Case, counter: Counter) -> None:
         subject.check_repeats(f"{label}, registered beside direct", results, direct)
         if subject.is_override and mode is torch.enable_grad:
             _check_traits(subject, label, case, values, traits)
+        elif not subject.is_override:
+            added = [after - before for after, before in zip(versions_of(arguments), versions, strict=True)]
+            wanted = [int(at in subject.operator.written) for at, item in enumerate(arguments) if torch.is_tensor(item)]
+            ensure(added == wanted, f"{label}: the tensors' versions rose by {added}, and not by {wanted}")
 
 
 def _check_gradients(subject: Subject, case: Case) -> None:
     values = case.values()
     subject.reseed()
     results = subject.direct(*case.placed(values, subject.device))
-    incoming = incoming_gradients(case.id, as_tuple(results))
-    expected = _wrapped(subject.oracle_for(results), subject.functional).gradients(values, incoming)
+    incoming = incoming_gradients(case.id, outcome(results, values, subject.operator.written))
+    expected = subject.oracle_for(results).wrapped(subject.functional).gradients(values, incoming)
     for name, function in (("registered", subject.operator.dispatch), ("direct", subject.direct)):
         subject.reseed()
         gradients = gradients_of(subject.functional(function), case.placed(values, subject.device), incoming)
@@ -141,12 +144,14 @@ def _check_frozen(subject: Subject, case: Case) -> None:
     """A backward that is asked for only some gradients, as with a frozen weight, must still give those."""
     values = case.values()
     positions = [position for position, value in enumerate(values) if is_floating(value)]
-    if len(positions) < 2 or subject.operator.written:
+    if len(positions) < 2 or (subject.operator.written and subject.is_override):
         return
     incoming = incoming_gradients(case.id, [item.value for item in subject.expected(case, values)])
     for position in (positions[0], positions[-1]):
-        expected = _wrapped(subject.oracle, partial(_frozen, position)).gradients(values, incoming)
-        ours = _frozen(position, subject.operator.dispatch)
+        expected = (
+            subject.oracle.wrapped(subject.functional).wrapped(partial(_frozen, position)).gradients(values, incoming)
+        )
+        ours = _frozen(position, subject.functional(subject.operator.dispatch))
         gradients = gradients_of(ours, case.placed(values, subject.device), incoming)
         subject.check_gradients(f"{case.id}, with argument {position} frozen", gradients, expected)
 
@@ -155,10 +160,6 @@ def _frozen(position: int, function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *values: function(
         *(item.detach() if index == position else item for index, item in enumerate(values))
     )
-
-
-def _wrapped(oracle: Oracle, wrap: Callable[[Any], Callable[..., Any]]) -> Oracle:
-    return replace(oracle, function=wrap(oracle.function), peers=list(map(wrap, oracle.peers)))
 
 
 def _check_close(subject: Subject, case: Case, replaced: Counter) -> None:

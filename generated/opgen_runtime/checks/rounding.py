@@ -112,6 +112,8 @@ class Jitter(QuietMode):
         # A kernel may multiply by the inverse. A function that has saturated only seems exact.
         if (name == "div" and not _is_power_of_two(args[1])) or name in (*_CANCELLING, "sigmoid"):
             is_inexact |= size > 0
+        if name == "gelu":  # far below 0, torch's form cancels to 0 even in float64, and a better one does not
+            is_inexact |= args[0] != 0
         is_inexact |= name.endswith("_backward")
         error = size * (STEP_ERROR + allowed.relative * (name not in _ARITHMETIC))
         if name in _CANCELLING or name.endswith("_backward"):

@@ -4,7 +4,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from ..override import Override
 from ..profiles import Profile, require_present
 from ..recipes.reference import Reference
 from ..target import Unfused, Unsupported
-from .cases import Case, InputsSpec, map_tensors
+from .cases import Case, InputsSpec, tensors_in
 from .compare import Judge, check_identical, ensure
 from .expected import Expected, Oracle, copied, outcome
+from .holding import is_formula
 from .observing import work_of
 from .rounding import Arithmetic
 from .rules import check_alias, check_draws, check_layout
@@ -61,7 +62,8 @@ class Subject:
 
     def takes(self, case: Case) -> bool:
         named = [getattr(torch, tensor["dtype"]) for tensor in case.tensors.values()]
-        floating = [dtype for dtype in named if dtype.is_floating_point]
+        fixed = getattr(self.operator.recipe, "fixed_dtypes", ())
+        floating = [dtype for dtype in named if dtype.is_floating_point and dtype not in fixed]
         return all(dtype in self.backend.TARGET.dtypes for dtype in (case.dtype, *floating))
 
     @cached_property
@@ -103,15 +105,14 @@ class Subject:
         peers = [operator.reference] * self.is_as_written + [operator.composed] * (
             self.is_override and self.is_delegate
         )
-        return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers)
+        return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers, is_formula(operator))
 
     @cached_property
     def native(self) -> Oracle:
         """An override must mean what the operator that it replaces means, whatever its own reference says."""
         arithmetic = replace(self.oracle.arithmetic, rounds_once=False)
-        return replace(
-            self.oracle, function=self.operator.composed, arithmetic=arithmetic, peers=[self.operator.composed]
-        )
+        composed = self.operator.composed
+        return replace(self.oracle, function=composed, arithmetic=arithmetic, peers=[composed], is_formula=False)
 
     def direct(self, *arguments: Any) -> Any:
         """The package's own function."""
@@ -160,11 +161,9 @@ class Subject:
         return replace(self.oracle, function=recipe.replay(results)) if recipe.is_random else self.oracle
 
     def functional(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        """`function` on copies of the arguments that it changes, which autograd does not allow to be leaves."""
+        """All that `function` leaves, on copies of the arguments that it changes, which may then be leaves."""
         written = self.operator.written
-        return lambda *arguments: function(
-            *(map_tensors(torch.clone, [item])[0] if index in written else item for index, item in enumerate(arguments))
-        )
+        return partial(self.operator.on_copies, lambda *copies: outcome(function(*copies), copies, written))
 
     def check_results(
         self,
@@ -179,7 +178,11 @@ class Subject:
         ensure(len(actual) == len(expected), f"{label}: got {len(actual)} results, expected {len(expected)}")
         count = len(as_tuple(results))
         labels = [label if count == 1 else f"{label}, result {index}" for index in range(count)]
-        labels += [f"{label}, the argument that it writes"] * (len(actual) - count)
+        labels += [
+            f"{label}, the argument `{self.operator.schema.arguments[position].name}` that it writes"
+            for position in self.operator.written
+            for _ in tensors_in([arguments[position]])
+        ]
         for name, result, wanted in zip(labels, actual, expected, strict=True):
             if rule in ("metadata", "alias") and wanted.strides is not None:
                 check_layout(name, result, wanted)

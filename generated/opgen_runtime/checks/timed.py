@@ -31,10 +31,13 @@ def check_timed(subject: Subject, case: Case) -> None:
     with torch.no_grad():
         results = outcome(subject.direct(*ours), ours, written)
         _check_roughly(subject, case.id, results, outcome(native(*theirs), theirs, written))
-    if subject.backend.backward is not None and not written:
+    if subject.backend.backward is not None and not (written and subject.is_override):
         incoming = incoming_gradients(case.id, results)
-        gradients = gradients_of(subject.direct, ours, incoming)
-        _check_roughly(subject, f"{case.id}, backward", gradients, gradients_of(native, theirs, incoming))
+        if written:
+            ours, theirs = case.placed(values, subject.device), case.placed(values, subject.device)
+        gradients = gradients_of(subject.functional(subject.direct), ours, incoming)
+        expected = gradients_of(subject.functional(native), theirs, incoming)
+        _check_roughly(subject, f"{case.id}, backward", gradients, expected)
 
 
 def _in_float32(subject: Subject) -> Any:

@@ -14,6 +14,7 @@ from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
+_NO_TENSORS = frozenset([bool, float, int, type(None)])
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 
@@ -58,7 +59,8 @@ def index_type(reach: int, tile: int) -> Any:
 
 def stored_dtype(target: Target, dtype: torch.dtype) -> torch.dtype:
     """What a kernel that computes in float32 should store, for a result of `dtype`."""
-    return torch.float32 if dtype == torch.bfloat16 and target.lacks("bfloat16_casts") else dtype
+    is_wide = dtype == torch.float64 and dtype not in target.dtypes  # the gradient of a scalar on the host
+    return torch.float32 if is_wide or (dtype == torch.bfloat16 and target.lacks("bfloat16_casts")) else dtype
 
 
 def vector_length(*sizes: int) -> int:
@@ -70,11 +72,6 @@ def vector_length(*sizes: int) -> int:
 def warps_for(tiling: Tiling, tile: int) -> int:
     """0 leaves the choice to Triton."""
     return min(power_of_two(tile // tiling.elements_per_warp), _MOST_WARPS) if tiling.elements_per_warp else 0
-
-
-def mixed_width_warps(tiling: Tiling, tile: int) -> int:
-    """Elements that change width move between lanes, which costs least when each lane holds a single vector."""
-    return warps_for(tiling, 2 * tile)
 
 
 class Launch:
@@ -98,7 +95,9 @@ class Launch:
         self.grid = (*grid, 1, 1)[:3]
         self.sizes = tuple(sizes)
         self.options = dict(constants)
-        if warps := warps or warps_for(tiling, constants.get("BLOCK") or constants["ROWS"] * constants["COLUMNS"]):
+        if warps := warps or warps_for(
+            tiling, constants.get("BLOCK") or constants["ROWS"] * constants.get("COLUMNS", 1)
+        ):
             self.options.setdefault("num_warps", warps)
         self.device = device.index
         self._on_device = getattr(torch, device.type).device
@@ -106,29 +105,29 @@ class Launch:
         self._is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
         if self._is_fast:
             self._compiled: dict[tuple[Any, ...], Any] = {}
-            self._driver = triton.runtime.driver.active
+            driver = triton.runtime.driver.active
+            self._current_device, self._current_stream = driver.get_current_device, driver.get_current_stream
             self._trailing = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
 
     def __call__(self, *operands: Any) -> None:
         if not self._is_fast:
             self._through_triton(operands)
             return
-        # What Triton specialises a kernel on. The sizes are fixed, so only the operands can change it.
+        # What Triton specialises a kernel on. A plan has fixed the sizes and the dtypes.
         traits: list[Any] = []
         values = []
         for operand in operands:
-            if isinstance(operand, torch.Tensor):
-                address = operand.data_ptr()
-                traits += operand.dtype, address % ALIGNMENT == 0
-                values.append(address)
-            else:
-                traits.append(_integer_traits(operand) if type(operand) is int else type(operand))
+            if (kind := type(operand)) in _NO_TENSORS:
+                traits.append(_integer_traits(operand) if kind is int else kind)
                 values.append(operand)
+            else:
+                values.append(address := operand.data_ptr())
+                traits.append(not address % ALIGNMENT)
         compiled = self._compiled.get(key := tuple(traits))
-        if compiled is None or self._driver.get_current_device() != self.device:
+        if compiled is None or self._current_device() != self.device:
             self._compiled[key] = self._through_triton(operands)
             return
-        stream, no_hooks = self._driver.get_current_stream(self.device), (None, None, None)
+        stream, no_hooks = self._current_stream(self.device), (None, None, None)
         compiled.run(
             *self.grid, stream, compiled.function, compiled.packed_metadata, *no_hooks, *values, *self._trailing
         )

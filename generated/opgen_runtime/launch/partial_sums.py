@@ -8,10 +8,8 @@ import torch
 import triton
 import triton.language as tl
 
-from ..recipes.formula import Operand
-from ..recipes.strides import dense_strides
 from ..target import Target, Tiling
-from .launcher import Launch, index_type, stored_dtype, tile_shape, tiles
+from .launcher import Launch, index_type, power_of_two, tile_shape, tiles
 
 _WIDTH = 16  # narrow, so that even a short row is shared among several programs
 
@@ -31,21 +29,18 @@ def add_partial_sums(  # type: ignore[no-untyped-def]
         tl.store(out_pointer + column, tl.sum(lanes, axis=0)[None, :], mask=column < columns)
 
 
-def plan_total(target: Target, tiling: Tiling, sums: Operand, like: Operand) -> Callable[[torch.Tensor], torch.Tensor]:
-    """A function from the partial `sums` to their total, in the shape of `like`."""
-    if target.lacks("masked_sum"):
-        return lambda tensor: tensor.sum(0).view(like.shape)
-    rows, columns = sums.shape
-    dtype = torch.float32 if like.dtype == torch.float64 else stored_dtype(target, like.dtype)
-    out = Operand(like.shape, dense_strides(like.shape), dtype, sums.device)
+def plan_total(
+    target: Target, tiling: Tiling, device: torch.device, rows: int, columns: int
+) -> Callable[[torch.Tensor, torch.Tensor], object]:
+    """A function that adds the rows of its first argument into its second. Both are dense."""
+    if target.lacks("masked_sum") or not rows * columns:
+        return lambda sums, total: total.detach().view(-1).copy_(sums.sum(0))
     # A wide row keeps the chip busy even with wide tiles, which read longer runs.
-    height, width = tile_shape(tiling.block, rows, columns, _WIDTH if columns < _WIDTH * 1024 else 8 * _WIDTH)
+    widest = _WIDTH if columns < _WIDTH * 1024 else 8 * _WIDTH
+    if not tiling.elements_per_warp:  # a few large cores gain nothing from many tiles that are mostly empty
+        widest = max(widest, tiling.block // power_of_two(rows))
+    height, width = tile_shape(tiling.block, rows, columns, widest)
     constants = {"ROWS": height, "COLUMNS": width, "INDEX": index_type((rows + height) * columns, width)}
-    grid = (min(tiles(columns, width), tiling.programs),)
-    launch = Launch(add_partial_sums, tiling, sums.device, grid, (rows, columns), constants)
-
-    def total(tensor: torch.Tensor) -> torch.Tensor:
-        launch(tensor, result := out.empty())
-        return result
-
-    return total
+    return Launch(
+        add_partial_sums, tiling, device, (min(tiles(columns, width), tiling.programs),), (rows, columns), constants
+    )

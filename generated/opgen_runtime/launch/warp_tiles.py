@@ -20,6 +20,7 @@ _SHORTEST_STRIP = 64  # bytes
 _HOT_ROW = 1024  # bytes
 _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple of the row
 _TRANSPOSED_ROWS = 8  # of a tile, where neighbouring rows share their cache lines
+_RANKED_ROWS = 2  # of a tile
 _LENGTHS = 8  # that a sweep's tile may be cut to, each of which is compiled apart
 _STAGES = 3
 _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
@@ -27,14 +28,18 @@ _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for e
 
 class WarpTiles(RowTiles):
     def _suits_sweep(self) -> bool:
-        return super()._suits_sweep() and (self.sums or self.rows.columns <= self.tiling.longest_sweep)
+        return super()._suits_sweep() and (
+            self.sums or self.rows.columns <= self.tiling.longest_sweep or not self.rows.lanes
+        )
 
     def _block(self) -> int:
         if self.in_passes:
             return self._chunk()
         whole, half = self.tiling.block, max(self.tiling.block // 2, 1)
         if not self.reduces:
-            return half if self._is_light() else whole
+            return half if self._is_light() or self._is_ragged_lookup() else whole
+        if self._ranks_by_warp():
+            return _RANKED_ROWS * max(power_of_two(self.rows.columns), _NARROW_ROW // 2)
         if self.sums or self._suits_folds():
             return whole
         tall = _TRANSPOSED_ROWS * power_of_two(self.rows.columns) if self._is_transposed() else 0
@@ -53,13 +58,28 @@ class WarpTiles(RowTiles):
         """Whether many small programs hide latency best: their warps never meet, and their loads are short."""
         return not self.reduces and self._run() == 1 and not self._is_transposed()
 
+    def _is_move(self) -> bool:
+        return self.kernels.live_values <= 1 and len(set(self.rows.itemsizes)) == 1
+
+    def _is_ragged_lookup(self) -> bool:
+        """Whether it moves short rows that do not fill their tile. Then one warp with many loads does best."""
+        columns = self.rows.columns
+        return self.kernels.gathers and self._is_move() and power_of_two(columns) != columns < _NARROW_ROW
+
+    def _ranks_by_warp(self) -> bool:
+        """A warp that has a row to itself finds its greatest integer in one instruction."""
+        return self.kernels.ranks and not self.in_passes and self.rows.columns <= self.tiling.elements_per_warp
+
     def _suits_folds(self) -> bool:
-        return self.reduces and self.rows.columns <= _NARROW_ROW and not self._is_transposed()
+        return self.kernels.by_thread and self.rows.columns <= _NARROW_ROW and not self._is_transposed()
 
     def _warps(self) -> int:
         tiling, tile, columns = self.tiling, self.tile, self.rows.columns
         if not self.reduces:
-            return warps_for(tiling, 2 * tile)
+            size = tile if self._is_move() or tile > tiling.block else 2 * tile
+            return 1 if self._is_ragged_lookup() else warps_for(tiling, size)
+        if self._ranks_by_warp():
+            return _RANKED_ROWS
         if self.in_passes and self._run() == 1:  # only many threads keep enough of such short loads in flight
             return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 2 * tile)
         if self.in_passes:  # a longer row gets more, so that fewer rows share the cache
@@ -68,7 +88,7 @@ class WarpTiles(RowTiles):
 
     def _sweep_warps(self) -> int:
         """Each warp adds to the cost of every reduction. With wide loads, half as many still keep the memory busy."""
-        tiling, used = self.tiling, self.height * self.rows.columns
+        tiling, used = self.tiling, self.height * max(self.rows.columns, 1)
         # Running sums take registers, so there the size rounds to the nearest power instead of down.
         size = max(power_within(4 * used // 3), min(self.tile, tiling.block)) if self.sums else power_within(used)
         fewer = warps_for(tiling, size // 2)
@@ -77,17 +97,22 @@ class WarpTiles(RowTiles):
 
     def _residence(self) -> tuple[int, int]:
         """As many programs as the chip runs at once, since more would only make more partial sums."""
-        tiling, device = self.tiling, self.call.device
+        tiling, device = self.tiling, self.rows.device
         if not (tiling.resident_warps and device.type == "cuda"):
             return super()._residence()
         chip: Any = torch.cuda.get_device_properties(device)
         resident = tiling.resident_warps * tiling.elements_per_warp * (2 if self._is_light() else 1)
         # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
-        loaded = sum(size for index, size in enumerate(self.rows.loaded_bytes) if index not in self.kernels.unread)
+        counts = self.kernels.loads or [1] * len(self.rows.reads)
+        loaded = sum(
+            count * slot.stored.itemsize
+            for count, slot in zip(counts, self.rows.reads, strict=True)
+            if "c" in self.rows.reads[slot]
+        )
         ahead, room = (_STAGES - 1) * loaded, chip.shared_memory_per_block_optin // self.tile
         if not (ahead and self._suits_prefetch()) or ahead + _SCRATCH > room:
             return chip.multi_processor_count * max(resident // self.tile, 1), 1
-        used = self.height * self._dealing()["LONGEST"] if self.reduces else self.tile
+        used = max(self.height * self._dealing()["LONGEST"], 1) if self.reduces else self.tile
         on_each = min(round(resident / used), tiling.prefetch // (ahead * used), room // ahead)
         return chip.multi_processor_count * max(on_each, 1), _STAGES
 
@@ -131,7 +156,7 @@ class WarpTiles(RowTiles):
         """The most elements of a row that one load can take."""
         starts = [stride for *strides, column in self.rows.strides if column == 1 for stride in strides]
         is_aligned = math.gcd(self.rows.columns, *starts) % ALIGNMENT == 0  # Triton sees that, whatever VECTOR is
-        return math.gcd(_WIDEST_LOAD // self._itemsize(), *([] if is_aligned else self._row_sizes()))
+        return math.gcd(_WIDEST_LOAD // self._itemsize(), *([] if is_aligned else self.rows.row_sizes))
 
     def _itemsize(self) -> int:
-        return min(result.dtype.itemsize for result in self.call.results)
+        return min(self.rows.itemsizes)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from ..dispatch import Arguments
-from ..gradients import as_tuple
+from ..gradients import as_tuple, unpacked
 from ..target import Unfused
 from .strides import Shape, dense_strides
 
@@ -25,6 +25,7 @@ class Split(NamedTuple):
 
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
+    reach: Mapping[str, Sequence[int]] = {}  # the outputs that a tensor's gradient comes from, unless that is all
     is_linear = False  # if so, the gradients depend on no floating-point argument
     is_random = False  # if so, the recipe has `draws` and `replay`
     floats_set_shapes = False  # whether a result's shape may depend on a `float` argument
@@ -37,12 +38,28 @@ class Recipe:
         """Whether the shapes are ones that a kernel serves."""
         return True
 
+    def wanted(self, needs: Sequence[bool], incoming: Sequence[Any]) -> tuple[bool, ...]:
+        """The gradients that are needed, and that some incoming one reaches."""
+        return tuple(needs)
+
+    def constant_outputs(self, needs: tuple[bool, ...], count: int) -> Sequence[int]:
+        """Those of the results, and then of the written arguments, that no tensor which needs a gradient reaches."""
+        return ()
+
+    def unread_for(self, needs: tuple[bool, ...]) -> Sequence[int]:
+        """The positions of the tensors whose values these gradients do not depend on."""
+        return self.unread
+
+    def widened(self, arguments: Arguments) -> Arguments:
+        """In the dtypes that a kernel computes in."""
+        return arguments
+
     def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
         """The arguments of one call that serves a whole vmap batch, which is their first dimension, if there is one."""
         return None
 
-    def splits(self, shapes: Sequence[Any]) -> Sequence[Split]:
-        """The ways to cut a call whose tensors have these shapes. A tensor that is left out has None."""
+    def splits(self, arguments: Sequence[Any]) -> Sequence[Split]:
+        """The ways to cut a call. Of each tensor, there is only the `shape` and the `dtype`."""
         return []
 
     def traffic(self, arguments: Arguments, results: Sequence[torch.Tensor]) -> int:
@@ -74,15 +91,14 @@ class Recipe:
             shared = result._is_view() or shares_memory(result, taken)
             fresh.append(result.clone(memory_format=torch.contiguous_format) if shared else result.contiguous())
             taken.append(fresh[-1])
-        return tuple(fresh) if isinstance(results, tuple | list) else fresh[0]
+        return unpacked(fresh)
 
     def settle(self, results: Any, arguments: Arguments) -> Any:
         """`conform` for a custom kernel. Its results have no history, so they are copied only where they must be."""
         values = as_tuple(results)
         if not all(isinstance(value, torch.Tensor) for value in values):
             raise TypeError(f"the custom kernel's `forward` must return tensors, and returned {results!r}")
-        fresh = unshared(values, arguments, self.result_strides(arguments))
-        return fresh[0] if len(fresh) == 1 else tuple(fresh)
+        return unpacked(unshared(values, arguments, self.result_strides(arguments)))
 
     def result_strides(self, arguments: Arguments) -> Mapping[Shape, Shape]:
         """The strides that `fake` gives a result of each shape. Any other is contiguous."""

@@ -10,8 +10,9 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
+from ..programs.call import Operand, describe
 from ..target import Unsupported
-from .formula import Formula, Operand, describe
+from .formula import Formula
 from .strides import significant_strides
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ class CoveredFormula(Formula):
         tensors = [arguments[position] for position in self.positions]
         if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
             raise Unsupported("the formula needs a tensor where the call has none")
-        if not all(type(arguments[position]) in (int, float) for position in self.scalars):
+        if not all(type(arguments[position]) in (int, float, bool) for position in self.scalars):
             raise Unsupported("the formula needs a real number where the call has none")
         if not all(_holds(arguments[position], value, tensors[0]) for position, value in self.required.items()):
             raise Unsupported("the formula does not cover these arguments")

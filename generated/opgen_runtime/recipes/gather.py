@@ -15,10 +15,44 @@ from .base import Recipe
 class Gather(Recipe):
     is_linear = True
 
-    def __init__(self, table: int, indices: int) -> None:
-        self.table = table
-        self.indices = indices
+    def __init__(
+        self,
+        table: int,
+        indices: int,
+        padding_index: int | None = None,
+        scale_by_frequency: int | None = None,
+        sparse: int | None = None,
+    ) -> None:
+        """Built from the position of the argument that plays each role."""
+        self.table, self.indices = table, indices
+        self.padding_index, self.scale_by_frequency, self.sparse = padding_index, scale_by_frequency, sparse
         self.unread = (table,)
+
+    def _operands(self, arguments: Arguments) -> tuple[torch.Tensor, torch.Tensor, int, bool]:
+        padding_index = -1 if self.padding_index is None else arguments[self.padding_index]
+        scales = self.scale_by_frequency is not None and arguments[self.scale_by_frequency]
+        return arguments[self.table], arguments[self.indices], padding_index, scales
+
+    def forward(self, target: Target, compute: Callable[..., Any], arguments: Arguments) -> Any:
+        table, indices = arguments[self.table], arguments[self.indices]
+        if not (table.dtype in target.dtypes and table.nbytes and indices.ndim):  # a formula takes more than ATen
+            require(target, table, indices)
+            check_indices(table, indices)
+        return compute(target, table, indices, -1, False)  # only the gradient depends on the options
+
+    def backward(
+        self,
+        target: Target,
+        differentiate: Callable[..., Any],
+        needs: Sequence[bool],
+        grad: torch.Tensor,
+        arguments: Arguments,
+    ) -> tuple[Any, Any]:
+        if self.sparse is not None and arguments[self.sparse]:
+            gradient = sparse_gradient(target, grad, *self._operands(arguments))
+        else:
+            gradient = differentiate(target, (True, False), grad, *self._operands(arguments))[0]
+        return (gradient, None) if self.table < self.indices else (None, gradient)
 
     def fake(self, arguments: Arguments) -> Any:
         table = arguments[self.table]
@@ -58,14 +92,6 @@ def shares(table: torch.Tensor, indices: torch.Tensor, padding_index: int, scale
         counts = share.new_zeros(table.shape[0]).index_add_(0, flat, torch.ones_like(share))
         share = share / counts.index_select(0, flat)
     return share.unsqueeze(1)
-
-
-def dense_gradient(
-    grad: torch.Tensor, table: torch.Tensor, indices: torch.Tensor, padding_index: int, scale_by_frequency: bool
-) -> torch.Tensor:
-    share = shares(table, indices, padding_index, scale_by_frequency)
-    rows = torch.where(share > 0, grad.reshape(indices.numel(), table.shape[1]) * share, 0)
-    return rows.new_zeros(table.shape).index_add_(0, indices.reshape(-1), rows).to(table.dtype)
 
 
 def accumulator(dtype: torch.dtype) -> torch.dtype:

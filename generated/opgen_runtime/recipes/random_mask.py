@@ -11,6 +11,8 @@ from ..dispatch import Arguments
 from ..target import Target, Unsupported
 from .base import Recipe, require_usual_version
 
+_LEVELS = 1 << 31  # of the random number that each element gets
+
 
 class RandomMask(Recipe):
     is_random = True
@@ -33,10 +35,16 @@ class RandomMask(Recipe):
 
         return masked
 
-
-def require(target: Target, source: torch.Tensor, probability: float, training: bool | None) -> None:
-    target.require_dtype(source.dtype)
-    require_usual_version(source)
-    # ATen's kernels disagree on what these give for NaN, on whether they advance the generator, and on their errors.
-    if training is False or not 0 <= probability < 1 or not source.numel() or not source.is_floating_point():
-        raise Unsupported("there is no mask to draw")
+    def forward(self, target: Target, compute: Callable[..., Any], arguments: Arguments) -> Any:
+        source, probability = arguments[self.source], arguments[self.probability]
+        target.require_dtype(source.dtype)
+        require_usual_version(source)
+        # ATen's kernels disagree on what these give for NaN, on advancing the generator, and on their errors.
+        is_training = self.training is None or arguments[self.training] is not False
+        if not (is_training and 0 <= probability < 1 and source.numel() and source.is_floating_point()):
+            raise Unsupported("there is no mask to draw")
+        if source.dtype == torch.float64 and target.kernel == "triton":
+            raise Unsupported("the kernel computes in float32")
+        # A key drawn on the device follows and advances any vendor's generator, with no wait, under graph capture too.
+        key = source.new_empty((), dtype=torch.int64).random_()
+        return compute(target, source, key, min(round(probability * _LEVELS), _LEVELS - 1), 1 / (1 - probability))

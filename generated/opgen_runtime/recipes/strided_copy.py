@@ -4,18 +4,21 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import torch
 
 from ..dispatch import Arguments, run_inside
+from ..programs.call import describe
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe, require_usual_version
-from .strides import Shape, reach
+from .strides import Shape, broadcast_strides, merge, reach
 
 # Writes the source, broadcast and cast, into a destination that has elements. It may raise Unsupported first.
 Write = Callable[[Target, torch.Tensor, torch.Tensor], object]
 
+_FOLDS = 5  # the dimensions of the kernel
 _CHANNELS_LAST = (torch.channels_last, torch.channels_last_3d)
 
 
@@ -39,7 +42,7 @@ class StridedCopy(Recipe):
         self.memory_format = memory_format
         self.reuses = reuses
 
-    def run(self, target: Target, write: Write, arguments: Arguments) -> torch.Tensor:
+    def forward(self, target: Target, write: Write, arguments: Arguments) -> torch.Tensor:
         source = arguments[self.source]
         if self.destination is not None:
             destination: torch.Tensor = arguments[self.destination]
@@ -52,7 +55,11 @@ class StridedCopy(Recipe):
         target.require_dtype(source.dtype)
         target.require_dtype(destination.dtype)
         if destination.numel():
-            write(target, destination, source)
+            for place in _places(target, describe((destination, source))):
+                write(
+                    target,
+                    *((destination[place], source.expand_as(destination)[place]) if place else (destination, source)),
+                )
         return destination
 
     def fake(self, arguments: Arguments) -> Any:
@@ -108,6 +115,26 @@ class _Copy(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *incoming: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         return incoming[0], None, None
+
+
+@lru_cache(maxsize=1024)
+def _places(target: Target, described: tuple[Any, ...]) -> list[tuple[Any, ...]]:
+    """The index of each part that takes a launch: one, unless more dimensions than a kernel has do not merge."""
+    (shape, strides, dtype, _), (source_shape, source_strides, source_dtype, _) = described
+    order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
+    steps = strides, broadcast_strides(source_shape, source_strides, len(shape))
+    if target.kernel != "torch":
+        _require_exact(target, dtype, source_dtype, all(step == (1, 1) for _, step in merge(shape, order, steps)))
+    outer = order[: next(count for count in range(len(order) + 1) if len(merge(shape, order[count:], steps)) <= _FOLDS)]
+    ranges = [range(size) if axis in outer else [slice(None)] for axis, size in enumerate(shape)]
+    return list(product(*ranges)) if outer else [()]
+
+
+def _require_exact(target: Target, dtype: torch.dtype, source_dtype: torch.dtype, is_flat: bool) -> None:
+    if source_dtype.is_floating_point and not dtype.is_floating_point and dtype != torch.bool:
+        raise Unfused("what NaN, or a value out of range, becomes as an integer differs between compilers")
+    if not is_flat and dtype.itemsize > source_dtype.itemsize and target.lacks("strided_widening"):
+        raise Unfused(f"Triton cannot widen strided elements on {target.platform}")
 
 
 def _require_independent(destination: torch.Tensor, source: torch.Tensor) -> None:

@@ -2,18 +2,41 @@
 # isort: skip_file
 """What add_rms_norm is: its schema, its recipe, its reference and its platforms."""
 
+import torch
+
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
+from opgen_runtime.programs.call import common
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import add_rms_norm_reference
 
-RECIPE = Formula(
-    tensors={"x": 1, "residual": 1, "weight": 1},
-    positions=(0, 1, 2),
-    results=[{"per_row": False, "floating": True, "sources": ("x", "residual", "weight"), "dtype_sources": ("x", "residual", "weight"), "floated": (("x", "residual"),)}, {"per_row": False, "floating": False, "sources": ("x", "residual"), "dtype_sources": ("x", "residual"), "floated": ()}],
-    reduces=True,
-    spanning=(("x", "residual"), ("x", "residual", "weight")),
+
+def infer(call, size, x, residual, weight):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    call.require(torch.can_cast(torch.int64, dtypes.promote(x.dtype, residual.dtype, x.ndim, residual.ndim)), "`x + residual` adds bool tensors, so they must be declared under `tensors`")
+    size.columns = common(x.size(-1), residual.size(-1), weight.size(-1))
+    size.own_size = common(x.size(-1), residual.size(-1))
+    call.assume(size.own_size <= size.columns, "`mean(h * h)` needs own_size <= columns")
+    x.cover(size.columns, stretching=1)
+    residual.cover(size.columns, stretching=1)
+    weight.cover(size.columns, stretching=1)
+    call.lead(("batches", "rows"), x, residual, weight)
+    dtype = dtypes.numeric(dtypes.promote(x.dtype, residual.dtype, x.ndim, residual.ndim))
+    dtype_2 = dtypes.promote(dtype, dtypes.floating(dtype), max(residual.ndim, x.ndim), max(residual.ndim, x.ndim))
+    dtype_3 = dtypes.promote(dtype_2, weight.dtype, max(residual.ndim, x.ndim), weight.ndim)
+    call.give(dtype_3, size.columns, leading=(x, residual, weight), optional=1)
+    call.give(
+        dtype, size.columns, leading=(x, residual), own=(common(x.size(-1), residual.size(-1)),), optional=1,
+    )
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0, "residual": 1, "weight": 2},
+    reach={"weight": [0]},
+    independent=[((-2, -2, -2), (-2, -2), True)],
 )
 
 

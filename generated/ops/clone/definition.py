@@ -3,15 +3,30 @@
 """What clone is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.override import Override
+from opgen_runtime.programs.call import count
+from opgen_runtime.recipes.formula import Formula
 from opgen_runtime.recipes.strided_copy import StridedCopy
 
 from .kernel.platform import BACKENDS
 from .reference import clone_reference
 
-RECIPE = StridedCopy(
-    source=0,
-    memory_format=1,
+
+def infer(call, size, destination, source):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    destination.expect(None, "any[...]", 0)
+    source.expect(None, "any[...]", 0)
+    call.lead(("batches", "batches_2", "batches_3", "rows", "columns"), destination, source, in_any_order=True)
+    size.own_size = count(destination)
+    call.assume(size.own_size == size.batches * size.batches_2 * size.batches_3 * size.columns * size.rows, "`destination.copy_(source)` needs own_size == batches * batches_2 * batches_3 * columns * rows")
+
+
+FORMULA = Formula(
+    infer=infer,
+    tensors={"destination": 0, "source": 1},
+    written=[0],
+    reach={"destination": []},
 )
+RECIPE = StridedCopy(source=0, memory_format=1)
 
 
 def bind(self, *, memory_format=None):

@@ -2,17 +2,31 @@
 # isort: skip_file
 """What dropout is: its schema, its recipe, its reference and its platforms."""
 
+import torch
+
 from opgen_runtime.override import Override
+from opgen_runtime.recipes.formula import Formula
 from opgen_runtime.recipes.random_mask import RandomMask
 
 from .kernel.platform import BACKENDS
 from .reference import dropout_reference
 
-RECIPE = RandomMask(
-    source=0,
-    probability=1,
-    training=2,
+
+def infer(call, size, source, key):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    source.expect("float", "float[...]", 0)
+    key.expect(torch.int64, "int64[]", 0, is_exact=True)
+    call.lead(("batches", "rows", "columns"), source, in_any_order=True)
+    call.give(source.dtype, leading=(source,))
+    call.give(torch.bool, leading=(source,))
+
+
+FORMULA = Formula(
+    infer=infer,
+    tensors={"source": 0, "key": 1},
+    reach={"source": [0]},
 )
+RECIPE = RandomMask(source=0, probability=1, training=2)
 
 
 def bind(input, p, train):

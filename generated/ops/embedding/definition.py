@@ -3,15 +3,29 @@
 """What embedding is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.override import Override
+from opgen_runtime.recipes.formula import Formula
 from opgen_runtime.recipes.gather import Gather
 
 from .kernel.platform import BACKENDS
 from .reference import embedding_reference
 
-RECIPE = Gather(
-    table=0,
-    indices=1,
+
+def infer(call, size, table, indices):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    table.expect(None, "any[entries, width]", 2, is_exact=True)
+    indices.expect("int32 or int64", "int[...]", 0)
+    size.entries = table.size(-2)
+    size.width = table.size(-1)
+    table.cover(size.entries, size.width)
+    call.lead(("batches", "rows"), indices)
+    call.give(table.dtype, size.width, leading=(indices,))
+
+
+FORMULA = Formula(
+    infer=infer,
+    tensors={"table": 0, "indices": 1},
 )
+RECIPE = Gather(table=0, indices=1, padding_index=2, scale_by_frequency=3, sparse=4)
 
 
 def bind(weight, indices, padding_idx=-1, scale_grad_by_freq=False, sparse=False):

@@ -3,17 +3,34 @@
 """What layer_norm is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
+from opgen_runtime.programs.call import common
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import layer_norm_reference
 
-RECIPE = Formula(
-    tensors={"x": 1, "weight": 1, "bias": 1},
-    positions=(0, 1, 2),
-    results=[{"per_row": False, "floating": True, "sources": ("x", "weight", "bias"), "dtype_sources": ("x", "weight", "bias"), "floated": (("x",),)}],
-    reduces=True,
-    spanning=(("x",), ("x", "weight", "bias")),
+
+def infer(call, size, x, weight, bias):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    size.columns = common(x.size(-1), weight.size(-1), bias.size(-1))
+    size.own_size = x.size(-1)
+    call.assume(size.own_size <= size.columns, "`F.layer_norm(x, x.shape[-1:], eps=eps)` needs own_size <= columns")
+    x.cover(size.columns, stretching=1)
+    weight.cover(size.columns, stretching=1)
+    bias.cover(size.columns, stretching=1)
+    call.lead(("batches", "rows"), x, weight, bias)
+    dtype = dtypes.promote(dtypes.floating(x.dtype), weight.dtype, x.ndim, weight.ndim)
+    call.give(
+        dtypes.promote(dtype, bias.dtype, max(weight.ndim, x.ndim), bias.ndim), size.columns,
+        leading=(x, weight, bias), optional=1,
+    )
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0, "weight": 1, "bias": 2},
+    independent=[((-2, -2, -2), (-2,), True)],
 )
 
 

@@ -7,5 +7,4 @@ import torch
 
 
 def layer_norm_reference(x, weight, bias, eps=1e-05):
-    c = x - torch.mean(x, -1, keepdim=True)
-    return c * torch.rsqrt(torch.mean(c * c, -1, keepdim=True) + eps) * weight + bias
+    return torch.nn.functional.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias

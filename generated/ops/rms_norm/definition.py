@@ -3,17 +3,30 @@
 """What rms_norm is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
+from opgen_runtime.programs.call import common
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import rms_norm_reference
 
-RECIPE = Formula(
-    tensors={"x": 1, "weight": 1},
-    positions=(0, 1),
-    results=[{"per_row": False, "floating": True, "sources": ("x", "weight"), "dtype_sources": ("x", "weight"), "floated": (("x",),)}],
-    reduces=True,
-    spanning=(("x",), ("x", "weight")),
+
+def infer(call, size, x, weight):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    size.columns = common(x.size(-1), weight.size(-1))
+    size.own_size = x.size(-1)
+    call.assume(size.own_size <= size.columns, "`mean(x * x)` needs own_size <= columns")
+    x.cover(size.columns, stretching=1)
+    weight.cover(size.columns, stretching=1)
+    call.lead(("batches", "rows"), x, weight)
+    dtype = dtypes.promote(dtypes.promote(x.dtype, dtypes.floating(x.dtype), x.ndim, x.ndim), weight.dtype, x.ndim, weight.ndim)
+    call.give(dtype, size.columns, leading=(x, weight), optional=1)
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0, "weight": 1},
+    independent=[((-2, -2), (-2,), True)],
 )
 
 

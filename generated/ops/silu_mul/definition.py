@@ -3,17 +3,24 @@
 """What silu_mul is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import silu_mul_reference
 
-RECIPE = Formula(
-    tensors={"x": 1, "y": 1},
-    positions=(0, 1),
-    results=[{"per_row": False, "floating": True, "sources": ("x", "y"), "dtype_sources": ("x", "y"), "floated": (("x",),)}],
-    reduces=False,
-    spanning=(("x", "y"),),
+
+def infer(call, size, x, y):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    call.lead(("batches", "rows", "columns"), x, y, in_any_order=True)
+    dtype = dtypes.promote(dtypes.promote(x.dtype, dtypes.floating(x.dtype), x.ndim, x.ndim), y.dtype, x.ndim, y.ndim)
+    call.give(dtype, leading=(x, y))
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0, "y": 1},
+    independent=[((-1, -1), (-1,), True)],
 )
 
 

@@ -3,17 +3,26 @@
 """What softmax is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import softmax_reference
 
-RECIPE = Formula(
-    tensors={"x": 1},
-    positions=(0,),
-    results=[{"per_row": False, "floating": True, "sources": ("x",), "dtype_sources": ("x",), "floated": ()}],
-    reduces=True,
-    spanning=(("x",),),
+
+def infer(call, size, x):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    size.columns = x.size(-1)
+    call.unless_empty(size.columns >= 1, "`amax(x)` needs columns >= 1")
+    x.cover(size.columns, stretching=1)
+    call.lead(("batches", "rows"), x)
+    call.give(dtypes.floating(dtypes.numeric(x.dtype)), size.columns, leading=(x,), optional=1)
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0},
+    independent=[((-2,), (-2,), True)],
 )
 
 

@@ -3,17 +3,27 @@
 """What swiglu is: its schema, its recipe, its reference and its platforms."""
 
 from opgen_runtime.new_operator import NewOperator
+from opgen_runtime.programs import dtypes
+from opgen_runtime.programs.call import split
 from opgen_runtime.recipes.formula import Formula
 
 from .kernel.platform import BACKENDS
 from .reference import swiglu_reference
 
-RECIPE = Formula(
-    tensors={"x": 2},
-    positions=(0,),
-    results=[{"per_row": False, "floating": True, "sources": ("x",), "dtype_sources": ("x",), "floated": ()}],
-    reduces=False,
-    spanning=(("x",),),
+
+def infer(call, size, x):
+    """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
+    call.require(x.ndim >= 1, "`chunk(x, 2)` needs a rank of at least 1")
+    size.columns = split(x.size(-1), 2, "x")
+    x.cover(2 * size.columns, stretching=1)
+    call.lead(("batches", "rows"), x)
+    call.give(dtypes.promote(dtypes.floating(x.dtype), x.dtype), size.columns, leading=(x,))
+
+
+RECIPE = FORMULA = Formula(
+    infer=infer,
+    tensors={"x": 0},
+    independent=[((-2,), (-2,), True)],
 )
 
 

@@ -65,6 +65,7 @@ def _of_forms(bases: Sequence[Base]) -> Iterator[Attack]:
 def _of_sizes(subject: "Subject", bases: Sequence[Base], limits: sizes.Limits) -> Iterator[Attack]:
     yield from sizes.of_widths(bases, limits)
     yield from sizes.of_heights(bases, limits)
+    yield from sizes.of_tables(bases[0])
     yield from sizes.of_turns(bases, limits)
     # Views and broadcasts keep dimensions from merging, which changes how a large call is cut into tiles.
     valid = [index for _, index in forms.of_broadcasts(bases[:1])]

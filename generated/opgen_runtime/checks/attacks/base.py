@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ...gradients import as_tuple
 from ..cases import Case, Description, name_of
+from ..expected import outcome
 from ..layouts import is_repeating
 from ..observing import Observer
 from .attack import Attack, dtype_of
@@ -62,7 +62,7 @@ class Base:
             try:
                 values = case.values()
                 with Observer() as seen:
-                    results = as_tuple(self.subject.operator.reference(*values))
+                    results = outcome(self.subject.operator.reference(*values), values, self.subject.operator.written)
             except Exception:  # noqa: BLE001  # a reference refuses a call with errors of every type
                 return None
             has_drawn = not torch.equal(state, torch.get_rng_state())

@@ -87,9 +87,16 @@ def of_broadcasts(bases: Sequence[Base]) -> Iterator[tuple[Base, int]]:
         alike = [base for base in bases if tuple(base.case.tensors) == names]
         for turn, base in enumerate(alike):
             for index, attack in islice(enumerate(broadcasts(base, base.case)), turn, None, len(alike)):
-                run = attack != base.case and base.run(attack)
+                run = attack != base.case and _limits(attack) >= _limits(base.case) and base.run(attack)
                 if run and _shapes(run.results) == _shapes(base.own_run.results):
                     yield base, index
+
+
+def _limits(attack: Attack) -> set[int]:
+    """The sizes that indices reach up to. They must stay, since not every reference refuses an index past the end."""
+    tensors = attack.tensors.values()
+    ends = {tensor["range"][1] for tensor in tensors if tensor["dtype"] in ("int32", "int64")}
+    return ends.intersection(size for tensor in tensors for size in tensor["shape"])
 
 
 def _shapes(results: Sequence[Any]) -> list[Any]:

@@ -45,7 +45,8 @@ def _samples(subject: "Subject", attack: Attack) -> list[Any]:
             results = as_tuple(run_inside(subject.backend.forward, arguments))
             if subject.backend.backward is not None:
                 needs = tuple(is_floating(arguments[position]) for position in subject.operator.tensor_positions)
-                run_inside(subject.backend.backward, (needs, *results, *arguments))
+                written = (arguments[position] for position in subject.operator.written)  # each has a gradient too
+                run_inside(subject.backend.backward, (needs, *results, *written, *arguments))
         except Exception:  # noqa: BLE001  # later launches meet earlier ones' garbage; a fault shows in a whole run
             return list(samples[:-1])
     return list(samples)

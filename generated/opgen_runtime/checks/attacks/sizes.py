@@ -17,6 +17,7 @@ _SHORTEST_LONG_ROW = 1 << 14
 _WIDTHS = (1, 2, 12, 64, 96, 256, 257, 1030, 1536)
 _HEIGHTS = (1, 67, 130)
 _LARGE = 1 << 17  # elements
+_TALL = 200_003
 _MOST_WORK = 1 << 19
 
 
@@ -70,6 +71,18 @@ def of_heights(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
     yield _filled(bases[-1], 515, past_the_grid if _LARGE < past_the_grid < _MOST_WORK else _LARGE + 999).named("large")
 
 
+def of_tables(base: Base) -> Iterator[Attack]:
+    """Indices that 16 bits cannot hold."""
+    integers = [item for name, item in base.case.tensors.items() if name not in base.case.floating]
+    for axis in base.axes:
+        if any(item["range"][1] == axis.size for item in integers):
+            others = base.shrunk(base.thin | dict.fromkeys(base.axes[:1], 2))
+            picks = [size for item in integers for size in item["shape"]]
+            yield grown(base, {key: size for key, size in others.items() if key.size not in picks}, axis, _TALL).named(
+                "table"
+            )
+
+
 def of_turns(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
     """More tiles than programs, along the rows and along the columns, with some left over for the last turn."""
     tile, widest = limits.tiles[0], limits.tiles[-1]
@@ -78,8 +91,13 @@ def of_turns(bases: Sequence[Base], limits: Limits) -> Iterator[Attack]:
         attack = _filled(base, width, elements, index) if elements else long_rows(base, limits)
         yield replace(attack, programs=FEW_PROGRAMS if limits.is_planned else None).named("turns")
     base = bases[-1]
-    attack = grown(base, base.thin | dict.fromkeys(base.axes[1:2], 2), base.axes[0], (FEW_PROGRAMS + 1) * widest + 5)
-    yield replace(attack, programs=FEW_PROGRAMS if limits.is_planned else None).named("turns")
+    # Even half of the first row needs more turns. In the second, programs to spare share its rows out unevenly.
+    for rows, width, programs in (
+        (2, (2 * FEW_PROGRAMS + 1) * widest + 5, FEW_PROGRAMS),
+        (7, widest + 9, 2 * (widest // tile + 1)),
+    ):
+        attack = grown(base, base.thin | dict.fromkeys(base.axes[1:2], rows), base.axes[0], width)
+        yield replace(attack, programs=programs if limits.is_planned else None).named("turns")
 
 
 def long_rows(base: Base, limits: Limits) -> Attack:

@@ -7,19 +7,29 @@ from pathlib import Path
 from opgen_runtime.ascendc.built import Built
 from opgen_runtime.ascendc.formula import FormulaOperators
 
-from ..definition import RECIPE
+from ..definition import FORMULA
+
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    RECIPE,
     Built(FOLDER / "ascendc", "opgen_ascendc::opgen_add_rms_norm"),
     Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_add_rms_norm_grad"),
+    pieces=[1, 1, 1],
+    per_row=[False, False],
+    reduces=True,
+    spanning=[[0, 1], [0, 1, 2]],
+    floating=[[0, 1]],
 )
 
 
 def forward(target, x, residual, weight, eps):
-    return KERNELS.forward(target, (x, residual, weight), [float(eps)])
+    call = FORMULA.call(target, (x, residual, weight))
+    return KERNELS.forward(target, call, (x, residual, weight), [float(eps)])
 
 
 def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
-    return KERNELS.backward(target, needs, (grad_0, grad_1), (x, residual, weight), [float(eps)])
+    call = FORMULA.call(target, (x, residual, weight))
+    needs = FORMULA.wanted(needs, (grad_0, grad_1))
+    return KERNELS.backward(
+        target, call, needs, (grad_0, grad_1), (x, residual, weight), [float(eps), int(grad_0 is not None)],
+    )

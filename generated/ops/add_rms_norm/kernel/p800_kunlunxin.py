@@ -17,7 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     tiling=Tiling(block=4096, programs=4096, capacity=8192),
-    backward_tiling=Tiling(block=4096, programs=4096, capacity=4096),
+    backward_tiling=Tiling(block=4096, programs=4096, capacity=8192),
 )
 
 

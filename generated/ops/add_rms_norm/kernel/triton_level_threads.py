@@ -2,39 +2,32 @@
 # isort: skip_file
 """add_rms_norm in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
-
-In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
-again. Every second pass runs backwards, so that it starts on what is still in the cache.
-
-A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
-It serves rows of SHORTEST to LONGEST elements, which lets the compiler drop the tile's padding.
-In passes, THREADS of them share a row, and meet only when it ends.
-Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
+import torch
 import triton
 import triton.language as tl
 
 from opgen_runtime.launch import threads
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
 def add_rms_norm_forward(
-    x_pointer, residual_pointer, weight_pointer, out_pointer, out_pointer_2,
-    eps,
+    x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    batches, rows, vectors, turns, column_turns,
+    batches, rows, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
+    # h = x + residual; h * rsqrt(mean(h * h) + eps) * weight, h
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
@@ -45,28 +38,25 @@ def add_rms_norm_forward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
         tl.debug_barrier()  # so that all loads are under way at once
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        residual = tl.load(residual_row + column * residual_column_stride, mask=mask).to(tl.float32)
         h = x + residual
-        product = h * h
-        total_lanes = tl.where(inside, product, 0.0)
-        total = threads.row_sum(total_lanes, FOLDS)
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_2 = h * rsqrt
-        out_0 = product_2 * weight
-        offset = (batch * rows + row) * columns
-        tl.store(out_pointer + offset + column, out_0, mask=mask)
-        tl.store(out_pointer_2 + offset + column, h, mask=mask)
+        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS)
+        out_0 = h * tl.rsqrt(sum_of_squares / columns + eps) * weight
+        out_0_row = out_0_pointer + (batch * rows + row) * columns
+        tl.store(out_0_row + column, out_0, mask=mask)
+        out_1_row = out_1_pointer + (batch * rows + row) * columns
+        tl.store(out_1_row + column, h, mask=mask)
 
 
 @triton.jit
 def add_rms_norm_forward_in_passes(
-    x_pointer, residual_pointer, weight_pointer, out_pointer, out_pointer_2,
-    eps,
+    x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
@@ -79,60 +69,76 @@ def add_rms_norm_forward_in_passes(
     lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
-        total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
             residual = threads.by_thread(residual, THREADS, RUN)
             h = x + residual
-            product = h * h
-            total_lanes = tl.where(inside, product, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=0)
-            total_threads = total_threads + total_chunk
-        total = tl.sum(total_threads, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
+            sum_of_squares_threads += tl.sum(tl.where(inside, h * h, 0.0), axis=0)
+        sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        out_0_row = out_0_pointer + (batch * rows + row) * columns
+        out_1_row = out_1_pointer + (batch * rows + row) * columns
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride, eviction_policy="evict_first").to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride, eviction_policy="evict_first").to(tl.float32)
             h = x + residual
-            product_2 = h * rsqrt
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            out_0 = product_2 * weight
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + start + lane, out_0, eviction_policy="evict_first")
-            tl.store(out_pointer_2 + offset + start + lane, h, eviction_policy="evict_first")
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            out_0 = h * inverse_rms * weight
+            tl.store(out_0_row + start + lane, out_0, eviction_policy="evict_first")
+            tl.store(out_1_row + start + lane, h, eviction_policy="evict_first")
+
+
+def plan_forward(plan, x, residual, weight, out_0, out_1, eps):
+    size = plan.size
+    kernels = Kernels(
+        resident=add_rms_norm_forward, looped=add_rms_norm_forward_in_passes,
+        sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=1, live_values=4, by_thread=True,
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
+        {out_0: "brc", out_1: "brc"}, [eps],
+    )
 
 
 @triton.jit
 def add_rms_norm_backward(
-    grad_0_pointer, grad_1_pointer, x_pointer, residual_pointer, weight_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer,
-    eps,
-    grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
+    grad_1_pointer, grad_0_pointer, weight_pointer, x_pointer, residual_pointer, grad_x_pointer,
+    grad_residual_pointer, grad_weight_pointer, eps, has_grad_0,
     grad_1_batch_stride, grad_1_row_stride, grad_1_column_stride,
+    grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
-    weight_batch_stride, weight_row_stride, weight_column_stride,
-    batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_RESIDUAL: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    batches, rows, vectors, turns,
+    SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
+    # product = grad_0 * weight
+    # h = x + residual
+    # inverse_rms = rsqrt(sum(h * h) / columns + eps)
+    # product_2 = -0.5 * sum(product * h) * inverse_rms * inverse_rms * inverse_rms
+    # selected = where(has_grad_0, product * inverse_rms + 2.0 * (product_2 / columns) * h, 0.0)
+    # grad_residual = grad_1 + selected
+    # grad_x = grad_residual
+    # grad_weight = grad_0 * (h * inverse_rms)
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
+    has_grad_0 = tl.full([], has_grad_0, tl.int1)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
     inside = threads.inside(line, lane, columns, SHORTEST, LONGEST)
@@ -144,47 +150,37 @@ def add_rms_norm_backward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
-        grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + column * grad_0_column_stride, mask=mask).to(tl.float32)
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-        grad_1 = tl.load(grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR + column * grad_1_column_stride, mask=mask).to(tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        residual = tl.load(residual_row + column * residual_column_stride, mask=mask).to(tl.float32)
+        grad_0_row = grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR
+        grad_0 = tl.load(grad_0_row + column * grad_0_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        grad_1_row = grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR
+        grad_1 = tl.load(grad_1_row + column * grad_1_column_stride, mask=mask).to(tl.float32)
         product = grad_0 * weight
         h = x + residual
-        product_2 = h * h
-        total_lanes = tl.where(inside, product_2, 0.0)
-        total = threads.row_sum(total_lanes, FOLDS)
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_3 = product * rsqrt
-        plus_2 = grad_1 + product_3
-        product_4 = product * h
-        total_2_lanes = tl.where(inside, product_4, 0.0)
-        total_2 = threads.row_sum(total_2_lanes, FOLDS)
-        product_5 = -0.5 * total_2
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        product_9 = quotient * h
-        plus_3 = plus_2 + product_9
-        grad_residual = plus_3 + product_9
-        product_10 = h * rsqrt
-        grad_weight = grad_0 * product_10
-        offset = (batch * rows + row) * columns
-        if STORE_X:
-            tl.store(grad_x_pointer + offset + column, grad_residual, mask=mask)
-        if STORE_RESIDUAL:
-            tl.store(grad_residual_pointer + offset + column, grad_residual, mask=mask)
-        if STORE_WEIGHT:
-            tl.store(grad_weight_pointer + offset + column, grad_weight, mask=mask)
+        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS)
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        dot = threads.row_sum(tl.where(inside, product * h, 0.0), FOLDS)
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        selected = tl.where(has_grad_0, product * inverse_rms + 2.0 * quotient * h, 0.0)
+        grad_residual = grad_1 + selected
+        grad_weight = grad_0 * (h * inverse_rms)
         if SUM_X:
             grad_x_sum += tl.where(mask, grad_residual, 0.0)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
         if SUM_RESIDUAL:
             grad_residual_sum += tl.where(mask, grad_residual, 0.0)
+        elif grad_residual_pointer is not None:
+            tl.store(grad_residual_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
         if SUM_WEIGHT:
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
     if SUM_X:
         threads.store_column_sums(grad_x_pointer + tl.program_id(0).to(INDEX) * columns, grad_x_sum, columns, FOLDS)
     if SUM_RESIDUAL:
@@ -194,19 +190,13 @@ def add_rms_norm_backward(
 
 
 @triton.jit
-def add_rms_norm_backward_in_passes(
-    grad_0_pointer, grad_1_pointer, x_pointer, residual_pointer, weight_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer,
-    eps,
-    kept_pointer,
+def add_rms_norm_backward_rows_in_passes(
+    grad_0_pointer, weight_pointer, x_pointer, residual_pointer, product_pointer, inverse_rms_pointer, eps,
     grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
-    grad_1_batch_stride, grad_1_row_stride, grad_1_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
-    weight_batch_stride, weight_row_stride, weight_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr,
-    STORE_RESIDUAL: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     RUN: tl.constexpr, THREADS: tl.constexpr,
 ):
@@ -215,92 +205,54 @@ def add_rms_norm_backward_in_passes(
     lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
-        total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        grad_0_row = grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            grad_0 = tl.load(grad_0_row + start * grad_0_column_stride + lane * grad_0_column_stride).to(tl.float32)
+            grad_0 = threads.by_thread(grad_0, THREADS, RUN)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(tl.float32)
             residual = threads.by_thread(residual, THREADS, RUN)
             h = x + residual
-            product_2 = h * h
-            grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + start * grad_0_column_stride + lane * grad_0_column_stride).to(tl.float32)
-            grad_0 = threads.by_thread(grad_0, THREADS, RUN)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            weight = threads.by_thread(weight, THREADS, RUN)
-            product = grad_0 * weight
-            product_4 = product * h
-            total_lanes = tl.where(inside, product_2, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=0)
-            total_threads = total_threads + total_chunk
-            total_2_lanes = tl.where(inside, product_4, 0.0)
-            total_2_chunk = tl.sum(total_2_lanes, axis=0)
-            total_2_threads = total_2_threads + total_2_chunk
-        total = tl.sum(total_threads, axis=1)[:, None]
-        total_2 = tl.sum(total_2_threads, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_5 = -0.5 * total_2
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        if kept_pointer is not None:
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 2 + 0, rsqrt)
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 2 + 1, quotient)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, columns - COLUMNS)
-            grad_1 = tl.load(grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR + start * grad_1_column_stride + lane * grad_1_column_stride).to(tl.float32)
-            grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + start * grad_0_column_stride + lane * grad_0_column_stride, eviction_policy="evict_first").to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product = grad_0 * weight
-            product_3 = product * rsqrt
-            plus_2 = grad_1 + product_3
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + start * residual_column_stride + lane * residual_column_stride, eviction_policy="evict_first").to(tl.float32)
-            h = x + residual
-            product_9 = quotient * h
-            plus_3 = plus_2 + product_9
-            grad_residual = plus_3 + product_9
-            product_10 = h * rsqrt
-            grad_weight = grad_0 * product_10
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + start + lane, grad_residual, eviction_policy="evict_first")
-            if STORE_RESIDUAL:
-                tl.store(grad_residual_pointer + offset + start + lane, grad_residual, eviction_policy="evict_first")
-            if STORE_WEIGHT:
-                tl.store(grad_weight_pointer + offset + start + lane, grad_weight, eviction_policy="evict_first")
+            dot_threads += tl.sum(tl.where(inside, grad_0 * weight * h, 0.0), axis=0)
+            sum_of_squares_threads += tl.sum(tl.where(inside, h * h, 0.0), axis=0)
+        dot = tl.sum(dot_threads, axis=1)[:, None]
+        sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        tl.store(product_pointer + (batch * rows + row), 2.0 * quotient)
+        tl.store(inverse_rms_pointer + (batch * rows + row), inverse_rms)
 
 
 @triton.jit
-def add_rms_norm_backward_last_pass(
-    grad_0_pointer, grad_1_pointer, x_pointer, residual_pointer, weight_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer,
-    eps,
-    kept_pointer,
-    grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
+def add_rms_norm_backward_columns(
+    grad_1_pointer, grad_0_pointer, weight_pointer, inverse_rms_pointer, product_pointer, x_pointer,
+    residual_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer, has_grad_0,
     grad_1_batch_stride, grad_1_row_stride, grad_1_column_stride,
+    grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
-    weight_batch_stride, weight_row_stride, weight_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_RESIDUAL: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr,
+    SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    eps = tl.full([], eps, tl.float32)
+    has_grad_0 = tl.full([], has_grad_0, tl.int1)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN])
@@ -312,35 +264,34 @@ def add_rms_norm_backward_last_pass(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            rsqrt = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 2 + 0, mask=row < rows)
-            quotient = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 2 + 1, mask=row < rows)
-            grad_1 = tl.load(grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR + column * grad_1_column_stride, mask=mask).to(tl.float32)
-            grad_0 = tl.load(grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR + column * grad_0_column_stride, mask=mask).to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-            product = grad_0 * weight
-            product_3 = product * rsqrt
-            plus_2 = grad_1 + product_3
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            residual = tl.load(residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR + column * residual_column_stride, mask=mask).to(tl.float32)
+            grad_1_row = grad_1_pointer + (batch * grad_1_batch_stride + row * grad_1_row_stride) * VECTOR
+            grad_1 = tl.load(grad_1_row + column * grad_1_column_stride, mask=mask).to(tl.float32)
+            grad_0_row = grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR
+            grad_0 = tl.load(grad_0_row + column * grad_0_column_stride, mask=mask).to(tl.float32)
+            weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+            weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+            inverse_rms = tl.load(inverse_rms_pointer + (batch * rows + row), mask=row < rows)
+            product = tl.load(product_pointer + (batch * rows + row), mask=row < rows)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+            residual = tl.load(residual_row + column * residual_column_stride, mask=mask).to(tl.float32)
             h = x + residual
-            product_9 = quotient * h
-            plus_3 = plus_2 + product_9
-            grad_residual = plus_3 + product_9
-            product_10 = h * rsqrt
-            grad_weight = grad_0 * product_10
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + column, grad_residual, mask=mask)
-            if STORE_RESIDUAL:
-                tl.store(grad_residual_pointer + offset + column, grad_residual, mask=mask)
-            if STORE_WEIGHT:
-                tl.store(grad_weight_pointer + offset + column, grad_weight, mask=mask)
+            selected = tl.where(has_grad_0, grad_0 * weight * inverse_rms + product * h, 0.0)
+            grad_residual = grad_1 + selected
+            grad_weight = grad_0 * (h * inverse_rms)
             if SUM_X:
                 grad_x_sum += tl.where(mask, grad_residual, 0.0)
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
             if SUM_RESIDUAL:
                 grad_residual_sum += tl.where(mask, grad_residual, 0.0)
+            elif grad_residual_pointer is not None:
+                tl.store(grad_residual_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
             if SUM_WEIGHT:
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+            elif grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
         if SUM_X:
             tl.store(grad_x_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_RESIDUAL:
@@ -349,16 +300,56 @@ def add_rms_norm_backward_last_pass(
             tl.store(grad_weight_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(add_rms_norm_forward, add_rms_norm_forward_in_passes, reductions=1, live_values=4),
-    backward=Kernels(add_rms_norm_backward, add_rms_norm_backward_in_passes, add_rms_norm_backward_last_pass, reductions=2, live_values=8, kept=2, flags=[("STORE_X", "SUM_X"), ("STORE_RESIDUAL", "SUM_RESIDUAL"), ("STORE_WEIGHT", "SUM_WEIGHT")], twins={1: 0}),
-)
+def plan_backward(
+    plan, grad_0, grad_1, x, residual, weight, grad_x, grad_residual, grad_weight, eps, has_grad_0,
+):
+    size = plan.size
+    plan.share(grad_residual, grad_x)
+    kernels = Kernels(
+        resident=add_rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=2,
+        live_values=8, by_thread=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+    )
+    tensors = (
+        (size.batches, size.rows), (size.columns,),
+        {grad_1: "brc", grad_0: "brc", weight: "brc", x: "brc", residual: "brc"},
+        {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"},
+    )
+    if plan.fits(kernels, *tensors):
+        plan.launch(kernels, *tensors, [eps, has_grad_0])
+    else:  # a long row's values are kept, so that the programs which sum can share a column instead
+        product = plan.temporary(torch.float32, size.batches, size.rows)
+        inverse_rms = plan.temporary(torch.float32, size.batches, size.rows)
+        kernels = Kernels(
+            looped=add_rms_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            reductions=2, live_values=5, by_thread=True,
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad_0: "brc", weight: "brc", x: "brc", residual: "brc"}, {product: "br", inverse_rms: "br"}, [eps],
+        )
+        kernels = Kernels(
+            pointwise=add_rms_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            live_values=7, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad_1: "brc", grad_0: "brc", weight: "brc", inverse_rms: "br", product: "br", x: "brc", residual: "brc"},
+            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_0],
+        )
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x, residual, weight, eps):
-    return KERNELS.forward(target, (x, residual, weight), (eps,))
+    call = FORMULA.call(target, (x, residual, weight))
+    numbers = [float(eps)]
+    return FORWARD.forward(target, call, (x, residual, weight), numbers)
 
 
 def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
-    return KERNELS.backward(target, needs, (grad_0, grad_1), (x, residual, weight), (eps,))
+    call = FORMULA.call(target, (x, residual, weight))
+    needs = FORMULA.wanted(needs, (grad_0, grad_1))
+    numbers = [float(eps), int(grad_0 is not None)]
+    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (x, residual, weight), numbers)

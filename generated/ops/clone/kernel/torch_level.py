@@ -2,15 +2,18 @@
 # isort: skip_file
 """clone composed from torch operators."""
 
-import torch
+from opgen_runtime.programs import composed
 
-from ..definition import RECIPE
+from ..definition import FORMULA, RECIPE
 
 
-def write_elements(target, destination, source):
-    with torch._C._AutoDispatchBelowADInplaceOrView():  # versions are counted above a kernel
-        destination.copy_(source)
+def compute(target, destination, source):
+    call = FORMULA.call(target, (destination, source))
+    frame = composed.forward(call)
+    values, (destination, source) = frame.open(destination, source)
+    destination.copy_(source)
+    return composed.results(frame, values)
 
 
 def forward(target, self, memory_format):
-    return RECIPE.run(target, write_elements, (self, memory_format))
+    return RECIPE.forward(target, compute, (self, memory_format))

@@ -4,11 +4,25 @@
 
 import torch
 
-from opgen_runtime.recipes import random_mask
+from opgen_runtime.programs import composed
+
+from ..definition import FORMULA, RECIPE
+
+
+def compute(target, source, key, threshold, scale):
+    call = FORMULA.call(target, (source, key))
+    frame = composed.forward(call)
+    size = frame.size
+    number = float(scale)
+    values, (source, _, out_0, out_1) = frame.open(source, key)
+    random = composed.random_bits((size.batches, size.rows, size.columns), frame)
+    kept = random - composed.number(threshold, torch.int32, frame) >= 0
+    selected = torch.where(kept, composed.number(number, torch.float32, frame), composed.number(0.0, torch.float32, frame))
+    out_0_2 = composed.converted(source, torch.float32) * selected
+    out_0.copy_(out_0_2)
+    out_1.copy_(kept)
+    return composed.results(frame, values)
 
 
 def forward(target, input, p, train):
-    random_mask.require(target, input, p, train)
-    with torch._C._AutoDispatchBelowADInplaceOrView():  # versions are counted above a kernel
-        mask = torch.empty_like(input, dtype=torch.bool).bernoulli_(1 - p)
-        return (input * mask).mul_(1 / (1 - p)), mask
+    return RECIPE.forward(target, compute, (input, p, train))

@@ -6,6 +6,8 @@ import torch
 
 from opgen_runtime.recipes import gather
 
+from ..definition import RECIPE
+
 
 def forward(target, weight, indices, padding_idx, scale_grad_by_freq, sparse):
     gather.require(target, weight, indices)
@@ -13,7 +15,9 @@ def forward(target, weight, indices, padding_idx, scale_grad_by_freq, sparse):
     return gather.shaped(rows, indices)
 
 
+def differentiate(target, needs, *operands):
+    return gather.delegated_gradient(target, torch.ops.aten.embedding_backward, *operands), None
+
+
 def backward(target, needs, grad, weight, indices, padding_idx, scale_grad_by_freq, sparse):
-    if sparse:
-        return gather.sparse_gradient(target, grad, weight, indices, padding_idx, scale_grad_by_freq), None
-    return gather.delegated_gradient(target, torch.ops.aten.embedding_backward, grad, weight, indices, padding_idx, scale_grad_by_freq), None
+    return RECIPE.backward(target, differentiate, needs, grad, (weight, indices, padding_idx, scale_grad_by_freq, sparse))

@@ -4,16 +4,42 @@
 
 import torch
 
-from opgen_runtime.recipes import gather
+from opgen_runtime.programs import composed
+
+from ..definition import FORMULA, RECIPE
+
+
+def compute(target, table, indices, padding_index, scale_by_frequency):
+    call = FORMULA.call(target, (table, indices))
+    frame = composed.forward(call)
+    size = frame.size
+    values, (table, indices, out) = frame.open(table, indices)
+    is_less = composed.number(-1, torch.int64, frame) < indices[:, :, None].long()
+    is_less_2 = indices[:, :, None].long() < composed.number(size.entries, torch.int64, frame)
+    composed.require(is_less & is_less_2)
+    out.copy_(composed.pick_rows(table, indices[:, :, None].long(), 3))
+    return composed.results(frame, values)
+
+
+def differentiate(target, needs, grad, table, indices, padding_index, scale_by_frequency):
+    call = FORMULA.call(target, (table, indices))
+    frame = composed.backward(call, needs, (grad,))
+    size = frame.size
+    values, (grad, table, indices, grad_table, _) = frame.open(grad, table, indices)
+    is_equal = indices.long() == composed.number(padding_index, torch.int64, frame)
+    is_less = indices.long() < composed.number(size.entries, torch.int64, frame)
+    is_both = (composed.number(-1, torch.int64, frame) < indices.long()) & is_less
+    selected = torch.where(~is_equal & is_both, indices.long(), composed.number(-1, torch.int64, frame))
+    keys = torch.empty((size.batches, size.rows), dtype=torch.int64, device=frame.device)
+    keys.copy_(selected)
+    if grad_table is not None:
+        composed.add_rows(grad_table, keys, grad, 1, False, scale_by_frequency)
+    return frame.finish(values)
 
 
 def forward(target, weight, indices, padding_idx, scale_grad_by_freq, sparse):
-    gather.require(target, weight, indices)
-    rows = torch.index_select(weight, 0, indices.reshape(-1))
-    return gather.shaped(rows, indices)
+    return RECIPE.forward(target, compute, (weight, indices, padding_idx, scale_grad_by_freq, sparse))
 
 
 def backward(target, needs, grad, weight, indices, padding_idx, scale_grad_by_freq, sparse):
-    if sparse:
-        return gather.sparse_gradient(target, grad, weight, indices, padding_idx, scale_grad_by_freq), None
-    return gather.dense_gradient(grad, weight, indices, padding_idx, scale_grad_by_freq), None
+    return RECIPE.backward(target, differentiate, needs, grad, (weight, indices, padding_idx, scale_grad_by_freq, sparse))

@@ -20,8 +20,8 @@ TARGET = Target(
 )
 
 
-def forward(size, dtype, layout, device, pin_memory, memory_format):
-    return implementation.forward(TARGET, size, dtype, layout, device, pin_memory, memory_format)
+def forward(size_2, dtype, layout, device, pin_memory, memory_format):
+    return implementation.forward(TARGET, size_2, dtype, layout, device, pin_memory, memory_format)
 
 
 backward = None  # autograd differentiates the native operator

@@ -8,8 +8,8 @@ from ..definition import OPERATOR
 from ..reference import supports
 
 
-def forward(target, size, dtype, layout, device, pin_memory, memory_format):
-    target.require(size, dtype, layout, device, pin_memory, memory_format)
-    if not supports(size, dtype=dtype, layout=layout, device=device, pin_memory=pin_memory, memory_format=memory_format):
+def forward(target, size_2, dtype, layout, device, pin_memory, memory_format):
+    target.require(size_2, dtype, layout, device, pin_memory, memory_format)
+    if not supports(size_2, dtype=dtype, layout=layout, device=device, pin_memory=pin_memory, memory_format=memory_format):
         raise Unsupported("the reference does not cover this call")
-    return OPERATOR.reference(size, dtype, layout, device, pin_memory, memory_format)
+    return OPERATOR.reference(size_2, dtype, layout, device, pin_memory, memory_format)

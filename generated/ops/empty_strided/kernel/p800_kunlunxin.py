@@ -20,8 +20,8 @@ TARGET = Target(
 )
 
 
-def forward(size, stride, dtype, layout, device, pin_memory):
-    return implementation.forward(TARGET, size, stride, dtype, layout, device, pin_memory)
+def forward(size_2, stride, dtype, layout, device, pin_memory):
+    return implementation.forward(TARGET, size_2, stride, dtype, layout, device, pin_memory)
 
 
 backward = None  # autograd differentiates the native operator

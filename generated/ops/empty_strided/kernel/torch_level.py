@@ -8,8 +8,8 @@ from ..definition import OPERATOR
 from ..reference import supports
 
 
-def forward(target, size, stride, dtype, layout, device, pin_memory):
-    target.require(size, stride, dtype, layout, device, pin_memory)
-    if not supports(size, stride, dtype=dtype, layout=layout, device=device, pin_memory=pin_memory):
+def forward(target, size_2, stride, dtype, layout, device, pin_memory):
+    target.require(size_2, stride, dtype, layout, device, pin_memory)
+    if not supports(size_2, stride, dtype=dtype, layout=layout, device=device, pin_memory=pin_memory):
         raise Unsupported("the reference does not cover this call")
-    return OPERATOR.reference(size, stride, dtype, layout, device, pin_memory)
+    return OPERATOR.reference(size_2, stride, dtype, layout, device, pin_memory)

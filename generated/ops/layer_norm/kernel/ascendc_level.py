@@ -7,19 +7,25 @@ from pathlib import Path
 from opgen_runtime.ascendc.built import Built
 from opgen_runtime.ascendc.formula import FormulaOperators
 
-from ..definition import RECIPE
+from ..definition import FORMULA
+
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    RECIPE,
     Built(FOLDER / "ascendc", "opgen_ascendc::opgen_layer_norm"),
     Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_layer_norm_grad"),
+    pieces=[1, 1, 1],
+    per_row=[False],
+    reduces=True,
+    spanning=[[0], [0, 1, 2]],
 )
 
 
 def forward(target, x, weight, bias, eps):
-    return KERNELS.forward(target, (x, weight, bias), [float(eps)])
+    call = FORMULA.call(target, (x, weight, bias))
+    return KERNELS.forward(target, call, (x, weight, bias), [float(eps)])
 
 
 def backward(target, needs, grad, x, weight, bias, eps):
-    return KERNELS.backward(target, needs, (grad,), (x, weight, bias), [float(eps)])
+    call = FORMULA.call(target, (x, weight, bias))
+    return KERNELS.backward(target, call, needs, (grad,), (x, weight, bias), [float(eps)])

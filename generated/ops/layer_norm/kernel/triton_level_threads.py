@@ -2,40 +2,35 @@
 # isort: skip_file
 """layer_norm in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
-
-In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
-again. Every second pass runs backwards, so that it starts on what is still in the cache.
-
-A thread loads RUN elements at a time. A sweep may cut short rows into FOLDS strips, so that fewer threads share one.
-It serves rows of SHORTEST to LONGEST elements, which lets the compiler drop the tile's padding.
-In passes, THREADS of them share a row, and meet only when it ends.
-Where a gradient is summed over long rows, the passes only keep each row's values, and the last pass is a kernel apart.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
+import torch
 import triton
 import triton.language as tl
 
 from opgen_runtime.launch import threads
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.programs import dtypes
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
 def layer_norm_forward(
-    x_pointer, weight_pointer, bias_pointer, out_pointer,
-    eps,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, sums_exactly, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
-    batches, rows, vectors, turns, column_turns,
+    batches, rows, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
+    # F.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias
     columns = vectors * VECTOR
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
@@ -45,31 +40,30 @@ def layer_norm_forward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-        bias = tl.load(bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR + column * bias_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        bias_row = bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR
+        bias = tl.load(bias_row + column * bias_column_stride, mask=mask).to(tl.float32)
         tl.debug_barrier()  # so that all loads are under way at once
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        total_lanes = tl.where(inside, x, 0.0)
-        total = threads.row_sum(total_lanes, FOLDS)
-        mean = total / columns
-        c = x - mean
-        product = c * c
-        total_2_lanes = tl.where(inside, product, 0.0)
-        total_2 = threads.row_sum(total_2_lanes, FOLDS)
-        mean_2 = total_2 / columns
-        plus = mean_2 + eps
-        rsqrt = tl.rsqrt(plus)
-        product_2 = c * rsqrt
-        product_3 = product_2 * weight
-        out = product_3 + bias
-        offset = (batch * rows + row) * columns
-        tl.store(out_pointer + offset + column, out, mask=mask)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        first = tl.load(x_row, mask=(row < rows) & (columns > 0)).to(tl.float32)
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        shifted = x - first_2
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
+        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        centred = shifted - mean
+        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS)
+        inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        normalised = centred * inverse_deviation
+        out = normalised * weight + bias
+        out_row = out_pointer + (batch * rows + row) * columns
+        tl.store(out_row + column, out, mask=mask)
 
 
 @triton.jit
 def layer_norm_forward_in_passes(
-    x_pointer, weight_pointer, bias_pointer, out_pointer,
-    eps,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, sums_exactly, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
@@ -78,72 +72,95 @@ def layer_norm_forward_in_passes(
     RUN: tl.constexpr, THREADS: tl.constexpr,
 ):
     columns = vectors * VECTOR
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        first = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR, mask=columns > 0).to(tl.float32)
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            total_lanes = tl.where(inside, x, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=0)
-            total_threads = total_threads + total_chunk
+            shifted = x - first_2
+            total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
         total = tl.sum(total_threads, axis=1)[:, None]
-        mean = total / columns
-        total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            c = x - mean
-            product = c * c
-            total_2_lanes = tl.where(inside, product, 0.0)
-            total_2_chunk = tl.sum(total_2_lanes, axis=0)
-            total_2_threads = total_2_threads + total_2_chunk
-        total_2 = tl.sum(total_2_threads, axis=1)[:, None]
-        mean_2 = total_2 / columns
-        plus = mean_2 + eps
-        rsqrt = tl.rsqrt(plus)
+            shifted = x - first_2
+            centred = shifted - mean
+            sum_of_squares_threads += tl.sum(tl.where(inside, centred * centred, 0.0), axis=0)
+        sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
+        inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        bias_row = bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR
+        out_row = out_pointer + (batch * rows + row) * columns
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            c = x - mean
-            product_2 = c * rsqrt
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            product_3 = product_2 * weight
-            bias = tl.load(bias_pointer + (batch * bias_batch_stride + row * bias_row_stride) * VECTOR + start * bias_column_stride + lane * bias_column_stride).to(tl.float32)
-            out = product_3 + bias
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + start + lane, out, eviction_policy="evict_first")
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
+            shifted = x - first_2
+            centred = shifted - mean
+            normalised = centred * inverse_deviation
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            bias = tl.load(bias_row + start * bias_column_stride + lane * bias_column_stride).to(tl.float32)
+            out = normalised * weight + bias
+            tl.store(out_row + start + lane, out, eviction_policy="evict_first")
+
+
+def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
+    size = plan.size
+    kernels = Kernels(
+        resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["batches", "rows", "columns"],
+        vectors=["columns"], reductions=2, live_values=4, by_thread=True,
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc", bias: "brc"},
+        {out: "brc"}, [sums_exactly, eps],
+    )
 
 
 @triton.jit
 def layer_norm_backward(
-    grad_pointer, x_pointer, weight_pointer, bias_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
-    eps,
+    grad_pointer, weight_pointer, x_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
+    sums_exactly, eps,
     grad_batch_stride, grad_row_stride, grad_column_stride,
-    x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    bias_batch_stride, bias_row_stride, bias_column_stride,
-    batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
-    STORE_BIAS: tl.constexpr, SUM_BIAS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
 ):
+    # grad_normalised = grad * weight
+    # first = sample(x)
+    # shifted = x - first
+    # mean = sum(shifted) / columns
+    # centred = shifted - mean
+    # inverse_deviation = rsqrt(sum(centred * centred) / columns + eps)
+    # grad_inverse_deviation = sum(grad_normalised * centred)
+    # product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+    # grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
+    # grad_x = grad_centred - sum(grad_centred) / columns
+    # normalised = centred * inverse_deviation
+    # grad_weight = grad * normalised
+    # grad_bias = grad
     columns = vectors * VECTOR
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
@@ -156,52 +173,40 @@ def layer_norm_backward(
         batch = tile % batches
         row = tile // batches * ROWS + line
         mask = (row < rows) & inside
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-        product = grad * weight
-        total_lanes = tl.where(inside, x, 0.0)
-        total = threads.row_sum(total_lanes, FOLDS)
-        mean = total / columns
-        c = x - mean
-        product_2 = c * c
-        total_2_lanes = tl.where(inside, product_2, 0.0)
-        total_2 = threads.row_sum(total_2_lanes, FOLDS)
-        mean_2 = total_2 / columns
-        plus = mean_2 + eps
-        rsqrt = tl.rsqrt(plus)
-        product_3 = product * rsqrt
-        product_4 = product * c
-        total_3_lanes = tl.where(inside, product_4, 0.0)
-        total_3 = threads.row_sum(total_3_lanes, FOLDS)
-        product_5 = -0.5 * total_3
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        product_9 = quotient * c
-        plus_2 = product_3 + product_9
-        plus_3 = plus_2 + product_9
-        negated = -1.0 * plus_3
-        total_4_lanes = tl.where(inside, negated, 0.0)
-        total_4 = threads.row_sum(total_4_lanes, FOLDS)
-        quotient_2 = total_4 / columns
-        grad_x = plus_3 + quotient_2
-        product_10 = c * rsqrt
-        grad_weight = grad * product_10
-        offset = (batch * rows + row) * columns
-        if STORE_X:
-            tl.store(grad_x_pointer + offset + column, grad_x, mask=mask)
-        if STORE_WEIGHT:
-            tl.store(grad_weight_pointer + offset + column, grad_weight, mask=mask)
-        if STORE_BIAS:
-            tl.store(grad_bias_pointer + offset + column, grad, mask=mask)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        first = tl.load(x_row, mask=(row < rows) & (columns > 0)).to(tl.float32)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        grad_normalised = grad * weight
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        shifted = x - first_2
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
+        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        centred = shifted - mean
+        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS)
+        inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS)
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
+        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS)
+        grad_x = grad_centred - total_2 / columns
+        normalised = centred * inverse_deviation
+        grad_weight = grad * normalised
         if SUM_X:
             grad_x_sum += tl.where(mask, grad_x, 0.0)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
         if SUM_WEIGHT:
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
         if SUM_BIAS:
             grad_bias_sum += tl.where(mask, grad, 0.0)
+        elif grad_bias_pointer is not None:
+            tl.store(grad_bias_pointer + (batch * rows + row) * columns + column, grad, mask=mask)
     if SUM_X:
         threads.store_column_sums(grad_x_pointer + tl.program_id(0).to(INDEX) * columns, grad_x_sum, columns, FOLDS)
     if SUM_WEIGHT:
@@ -211,144 +216,95 @@ def layer_norm_backward(
 
 
 @triton.jit
-def layer_norm_backward_in_passes(
-    grad_pointer, x_pointer, weight_pointer, bias_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
-    eps,
-    kept_pointer,
-    grad_batch_stride, grad_row_stride, grad_column_stride,
+def layer_norm_backward_rows_in_passes(
+    x_pointer, grad_pointer, weight_pointer, quotient_pointer, mean_pointer, product_pointer,
+    inverse_deviation_pointer, sums_exactly, eps,
     x_batch_stride, x_row_stride, x_column_stride,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    bias_batch_stride, bias_row_stride, bias_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr,
-    STORE_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
     RUN: tl.constexpr, THREADS: tl.constexpr,
 ):
     columns = vectors * VECTOR
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     lane = tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN]).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        first = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR, mask=columns > 0).to(tl.float32)
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            total_lanes = tl.where(inside, x, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=0)
-            total_threads = total_threads + total_chunk
+            shifted = x - first_2
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            grad = threads.by_thread(grad, THREADS, RUN)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            grad_normalised = grad * weight
+            total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
+            dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
         total = tl.sum(total_threads, axis=1)[:, None]
-        mean = total / columns
+        dot = tl.sum(dot_threads, axis=1)[:, None]
+        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        grad_inverse_deviation_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        total_3_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            c = x - mean
-            product_2 = c * c
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            shifted = x - first_2
+            centred = shifted - mean
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
-            product = grad * weight
-            product_4 = product * c
-            total_2_lanes = tl.where(inside, product_2, 0.0)
-            total_2_chunk = tl.sum(total_2_lanes, axis=0)
-            total_2_threads = total_2_threads + total_2_chunk
-            total_3_lanes = tl.where(inside, product_4, 0.0)
-            total_3_chunk = tl.sum(total_3_lanes, axis=0)
-            total_3_threads = total_3_threads + total_3_chunk
+            grad_normalised = grad * weight
+            sum_of_squares_threads += tl.sum(tl.where(inside, centred * centred, 0.0), axis=0)
+            grad_inverse_deviation_threads += tl.sum(tl.where(inside, grad_normalised * centred, 0.0), axis=0)
+            total_2_threads += tl.sum(tl.where(inside, centred, 0.0), axis=0)
+        sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
+        grad_inverse_deviation = tl.sum(grad_inverse_deviation_threads, axis=1)[:, None]
         total_2 = tl.sum(total_2_threads, axis=1)[:, None]
-        total_3 = tl.sum(total_3_threads, axis=1)[:, None]
-        mean_2 = total_2 / columns
-        plus = mean_2 + eps
-        rsqrt = tl.rsqrt(plus)
-        product_5 = -0.5 * total_3
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        total_4_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, columns - COLUMNS)
-            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            grad = threads.by_thread(grad, THREADS, RUN)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            weight = threads.by_thread(weight, THREADS, RUN)
-            product = grad * weight
-            product_3 = product * rsqrt
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            x = threads.by_thread(x, THREADS, RUN)
-            c = x - mean
-            product_9 = quotient * c
-            plus_2 = product_3 + product_9
-            plus_3 = plus_2 + product_9
-            negated = -1.0 * plus_3
-            total_4_lanes = tl.where(inside, negated, 0.0)
-            total_4_chunk = tl.sum(total_4_lanes, axis=0)
-            total_4_threads = total_4_threads + total_4_chunk
-        total_4 = tl.sum(total_4_threads, axis=1)[:, None]
-        quotient_2 = total_4 / columns
-        if kept_pointer is not None:
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 0, rsqrt)
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 1, mean)
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 2, quotient)
-            tl.store(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 3, quotient_2)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, columns - COLUMNS)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride, eviction_policy="evict_first").to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product = grad * weight
-            product_3 = product * rsqrt
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            c = x - mean
-            product_9 = quotient * c
-            plus_2 = product_3 + product_9
-            plus_3 = plus_2 + product_9
-            grad_x = plus_3 + quotient_2
-            product_10 = c * rsqrt
-            grad_weight = grad * product_10
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + start + lane, grad_x, eviction_policy="evict_first")
-            if STORE_WEIGHT:
-                tl.store(grad_weight_pointer + offset + start + lane, grad_weight, eviction_policy="evict_first")
-            if STORE_BIAS:
-                tl.store(grad_bias_pointer + offset + start + lane, grad, eviction_policy="evict_first")
+        inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        product_2 = 2.0 * (product * inverse_deviation / columns)
+        quotient = (inverse_deviation * dot + product_2 * total_2) / columns
+        tl.store(quotient_pointer + (batch * rows + row), quotient)
+        tl.store(mean_pointer + (batch * rows + row), mean)
+        tl.store(product_pointer + (batch * rows + row), product_2)
+        tl.store(inverse_deviation_pointer + (batch * rows + row), inverse_deviation)
 
 
 @triton.jit
-def layer_norm_backward_last_pass(
-    grad_pointer, x_pointer, weight_pointer, bias_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
-    eps,
-    kept_pointer,
+def layer_norm_backward_columns(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, product_pointer, x_pointer, mean_pointer,
+    quotient_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer, sums_exactly,
     grad_batch_stride, grad_row_stride, grad_column_stride,
-    x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    bias_batch_stride, bias_row_stride, bias_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
-    STORE_BIAS: tl.constexpr, SUM_BIAS: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
-    RUN: tl.constexpr,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr,
 ):
     columns = vectors * VECTOR
-    eps = tl.full([], eps, tl.float32)
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.max_contiguous(tl.arange(0, COLUMNS)[None, :], [1, RUN])
@@ -360,35 +316,37 @@ def layer_norm_backward_last_pass(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            rsqrt = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 0, mask=row < rows)
-            mean = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 1, mask=row < rows)
-            quotient = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 2, mask=row < rows)
-            quotient_2 = tl.load(kept_pointer + (batch * rows + row).to(tl.int64) * 4 + 3, mask=row < rows)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-            product = grad * weight
-            product_3 = product * rsqrt
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            c = x - mean
-            product_9 = quotient * c
-            plus_2 = product_3 + product_9
-            plus_3 = plus_2 + product_9
-            grad_x = plus_3 + quotient_2
-            product_10 = c * rsqrt
-            grad_weight = grad * product_10
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + column, grad_x, mask=mask)
-            if STORE_WEIGHT:
-                tl.store(grad_weight_pointer + offset + column, grad_weight, mask=mask)
-            if STORE_BIAS:
-                tl.store(grad_bias_pointer + offset + column, grad, mask=mask)
+            grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+            grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+            weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+            weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+            grad_normalised = grad * weight
+            inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row), mask=row < rows)
+            product = tl.load(product_pointer + (batch * rows + row), mask=row < rows)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            first = tl.load(x_row, mask=(row < rows) & (columns > 0)).to(tl.float32)
+            first_2 = tl.where(sums_exactly, 0.0, first)
+            shifted = x - first_2
+            mean = tl.load(mean_pointer + (batch * rows + row), mask=row < rows)
+            centred = shifted - mean
+            grad_centred = grad_normalised * inverse_deviation + product * centred
+            quotient = tl.load(quotient_pointer + (batch * rows + row), mask=row < rows)
+            grad_x = grad_centred - quotient
+            normalised = centred * inverse_deviation
+            grad_weight = grad * normalised
             if SUM_X:
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
             if SUM_WEIGHT:
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+            elif grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
             if SUM_BIAS:
                 grad_bias_sum += tl.where(mask, grad, 0.0)
+            elif grad_bias_pointer is not None:
+                tl.store(grad_bias_pointer + (batch * rows + row) * columns + column, grad, mask=mask)
         if SUM_X:
             tl.store(grad_x_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_WEIGHT:
@@ -397,16 +355,59 @@ def layer_norm_backward_last_pass(
             tl.store(grad_bias_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(layer_norm_forward, layer_norm_forward_in_passes, reductions=2, live_values=4),
-    backward=Kernels(layer_norm_backward, layer_norm_backward_in_passes, layer_norm_backward_last_pass, reductions=4, live_values=7, kept=4, unread=[3], flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT"), ("STORE_BIAS", "SUM_BIAS")]),
-)
+def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, sums_exactly, eps):
+    size = plan.size
+    kernels = Kernels(
+        resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=4,
+        live_values=7, loads=[1, 1, 2], by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+    )
+    tensors = (
+        (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
+        {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
+    )
+    if plan.fits(kernels, *tensors):
+        plan.launch(kernels, *tensors, [sums_exactly, eps])
+    else:  # a long row's values are kept, so that the programs which sum can share a column instead
+        quotient = plan.temporary(torch.float32, size.batches, size.rows)
+        mean = plan.temporary(torch.float32, size.batches, size.rows)
+        product = plan.temporary(torch.float32, size.batches, size.rows)
+        inverse_deviation = plan.temporary(torch.float32, size.batches, size.rows)
+        kernels = Kernels(
+            looped=layer_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            reductions=5, live_values=4, by_thread=True,
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,), {x: "brc", grad: "brc", weight: "brc"},
+            {quotient: "br", mean: "br", product: "br", inverse_deviation: "br"}, [sums_exactly, eps],
+        )
+        kernels = Kernels(
+            pointwise=layer_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            live_values=6, loads=[1, 1, 1, 1, 2, 1, 1], sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad: "brc", weight: "brc", inverse_deviation: "br", product: "br", x: "brc", mean: "br", quotient: "br"},
+            {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"}, [sums_exactly],
+        )
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x, weight, bias, eps):
-    return KERNELS.forward(target, (x, weight, bias), (eps,))
+    call = FORMULA.call(target, (x, weight, bias))
+    size = call.size
+    product = dtypes.limit(dtypes.floating(x.dtype), "eps") * 8388608.0
+    sums_exactly_2 = float(size.columns) <= product
+    numbers = [int(sums_exactly_2), float(eps)]
+    return FORWARD.forward(target, call, (x, weight, bias), numbers)
 
 
 def backward(target, needs, grad, x, weight, bias, eps):
-    return KERNELS.backward(target, needs, (grad,), (x, weight, bias), (eps,))
+    call = FORMULA.call(target, (x, weight, bias))
+    size = call.size
+    product_2 = dtypes.limit(dtypes.floating(x.dtype), "eps") * 8388608.0
+    sums_exactly_2 = float(size.columns) <= product_2
+    numbers = [int(sums_exactly_2), float(eps)]
+    return BACKWARD.backward(target, call, needs, (grad,), (x, weight, bias), numbers)

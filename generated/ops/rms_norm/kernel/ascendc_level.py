@@ -7,19 +7,25 @@ from pathlib import Path
 from opgen_runtime.ascendc.built import Built
 from opgen_runtime.ascendc.formula import FormulaOperators
 
-from ..definition import RECIPE
+from ..definition import FORMULA
+
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    RECIPE,
     Built(FOLDER / "ascendc", "opgen_ascendc::opgen_rms_norm"),
     Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_rms_norm_grad"),
+    pieces=[1, 1],
+    per_row=[False],
+    reduces=True,
+    spanning=[[0], [0, 1]],
 )
 
 
 def forward(target, x, weight, eps):
-    return KERNELS.forward(target, (x, weight), [float(eps)])
+    call = FORMULA.call(target, (x, weight))
+    return KERNELS.forward(target, call, (x, weight), [float(eps)])
 
 
 def backward(target, needs, grad, x, weight, eps):
-    return KERNELS.backward(target, needs, (grad,), (x, weight), [float(eps)])
+    call = FORMULA.call(target, (x, weight))
+    return KERNELS.backward(target, call, needs, (grad,), (x, weight), [float(eps)])

@@ -2,31 +2,29 @@
 # isort: skip_file
 """rms_norm in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
-
-In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
-again. Every second pass runs backwards, so that it starts on what is still in the cache.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
+import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
 def rms_norm_forward(
-    x_pointer, weight_pointer, out_pointer,
-    eps,
+    x_pointer, weight_pointer, out_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    batches, rows, vectors, turns, column_turns,
+    batches, rows, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # x * rsqrt(mean(x * x) + eps) * weight
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
@@ -35,24 +33,19 @@ def rms_norm_forward(
         batch = tile % batches
         row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < columns)
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        product = x * x
-        total_lanes = tl.where(mask, product, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_2 = x * rsqrt
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
-        out = product_2 * weight
-        offset = (batch * rows + row) * columns
-        tl.store(out_pointer + offset + column, out, mask=mask)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        sum_of_squares = tl.sum(tl.where(mask, x * x, 0.0), axis=1)[:, None]
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        out = x * tl.rsqrt(sum_of_squares / columns + eps) * weight
+        out_row = out_pointer + (batch * rows + row) * columns
+        tl.store(out_row + column, out, mask=mask)
 
 
 @triton.jit
 def rms_norm_forward_in_passes(
-    x_pointer, weight_pointer, out_pointer,
-    eps,
+    x_pointer, weight_pointer, out_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     batches, rows, vectors, turns, column_turns,
@@ -63,46 +56,57 @@ def rms_norm_forward_in_passes(
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
-        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        sum_of_squares_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = lane >= first_column - start
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            product = x * x
-            total_chunk = tl.where(mask, product, 0.0)
-            total_lanes = total_lanes + total_chunk
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            sum_of_squares_lanes += tl.where(inside, x * x, 0.0)
+        sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        out_row = out_pointer + (batch * rows + row) * columns
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product_2 = x * rsqrt
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            out = product_2 * weight
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + start + lane, out, eviction_policy="evict_first")
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            out = x * inverse_rms * weight
+            tl.store(out_row + start + lane, out, eviction_policy="evict_first")
+
+
+def plan_forward(plan, x, weight, out, eps):
+    size = plan.size
+    kernels = Kernels(
+        resident=rms_norm_forward, looped=rms_norm_forward_in_passes, sizes=["batches", "rows", "columns"],
+        vectors=["columns"], reductions=1, live_values=4,
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc"}, {out: "brc"}, [eps],
+    )
 
 
 @triton.jit
 def rms_norm_backward(
-    grad_pointer, x_pointer, weight_pointer, grad_x_pointer, grad_weight_pointer,
-    eps,
+    grad_pointer, weight_pointer, x_pointer, grad_x_pointer, grad_weight_pointer, eps,
     grad_batch_stride, grad_row_stride, grad_column_stride,
-    x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
-    batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
+    # product = grad * weight
+    # inverse_rms = rsqrt(sum(x * x) / columns + eps)
+    # product_2 = -0.5 * sum(product * x) * inverse_rms * inverse_rms * inverse_rms
+    # grad_x = product * inverse_rms + 2.0 * (product_2 / columns) * x
+    # grad_weight = grad * (x * inverse_rms)
     columns = vectors * VECTOR
     eps = tl.full([], eps, tl.float32)
     column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
@@ -113,39 +117,27 @@ def rms_norm_backward(
         batch = tile % batches
         row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < columns)
-        grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-        weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + column * weight_column_stride, mask=mask).to(tl.float32)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
         product = grad * weight
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        product_2 = x * x
-        total_lanes = tl.where(mask, product_2, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_3 = product * rsqrt
-        product_4 = product * x
-        total_2_lanes = tl.where(mask, product_4, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
-        product_5 = -0.5 * total_2
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        product_9 = quotient * x
-        plus_2 = product_3 + product_9
-        grad_x = plus_2 + product_9
-        product_10 = x * rsqrt
-        grad_weight = grad * product_10
-        offset = (batch * rows + row) * columns
-        if STORE_X:
-            tl.store(grad_x_pointer + offset + column, grad_x, mask=mask)
-        if STORE_WEIGHT:
-            tl.store(grad_weight_pointer + offset + column, grad_weight, mask=mask)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        sum_of_squares = tl.sum(tl.where(mask, x * x, 0.0), axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        dot = tl.sum(tl.where(mask, product * x, 0.0), axis=1)[:, None]
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        grad_x = product * inverse_rms + 2.0 * quotient * x
+        grad_weight = grad * (x * inverse_rms)
         if SUM_X:
             grad_x_sum += tl.where(mask, grad_x, 0.0)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
         if SUM_WEIGHT:
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
     if SUM_X:
         tl.store(grad_x_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
     if SUM_WEIGHT:
@@ -153,15 +145,12 @@ def rms_norm_backward(
 
 
 @triton.jit
-def rms_norm_backward_in_passes(
-    grad_pointer, x_pointer, weight_pointer, grad_x_pointer, grad_weight_pointer,
-    eps,
+def rms_norm_backward_rows_in_passes(
+    grad_pointer, weight_pointer, x_pointer, product_pointer, inverse_rms_pointer, eps,
     grad_batch_stride, grad_row_stride, grad_column_stride,
-    x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_WEIGHT: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
@@ -169,72 +158,123 @@ def rms_norm_backward_in_passes(
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
-        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        sum_of_squares_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = lane >= first_column - start
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            product_2 = x * x
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
-            product = grad * weight
-            product_4 = product * x
-            total_chunk = tl.where(mask, product_2, 0.0)
-            total_lanes = total_lanes + total_chunk
-            total_2_chunk = tl.where(mask, product_4, 0.0)
-            total_2_lanes = total_2_lanes + total_2_chunk
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
-        mean = total / columns
-        plus = mean + eps
-        rsqrt = tl.rsqrt(plus)
-        product_5 = -0.5 * total_2
-        product_6 = product_5 * rsqrt
-        product_7 = product_6 * rsqrt
-        product_8 = product_7 * rsqrt
-        quotient = product_8 / columns
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, columns - COLUMNS)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride, eviction_policy="evict_first").to(tl.float32)
-            weight = tl.load(weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR + start * weight_column_stride + lane * weight_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product = grad * weight
-            product_3 = product * rsqrt
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product_9 = quotient * x
-            plus_2 = product_3 + product_9
-            grad_x = plus_2 + product_9
-            product_10 = x * rsqrt
-            grad_weight = grad * product_10
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + start + lane, grad_x, eviction_policy="evict_first")
-            if STORE_WEIGHT:
-                tl.store(grad_weight_pointer + offset + start + lane, grad_weight, eviction_policy="evict_first")
+            inside = lane >= first_column - start
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            dot_lanes += tl.where(inside, grad * weight * x, 0.0)
+            sum_of_squares_lanes += tl.where(inside, x * x, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        tl.store(product_pointer + (batch * rows + row), 2.0 * quotient)
+        tl.store(inverse_rms_pointer + (batch * rows + row), inverse_rms)
+
+
+@triton.jit
+def rms_norm_backward_columns(
+    grad_pointer, weight_pointer, inverse_rms_pointer, product_pointer, x_pointer, grad_x_pointer,
+    grad_weight_pointer,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns, column_turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    for column_turn in range(column_turns):
+        column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for turn in tl.range(0, turns, num_stages=STAGES):
+            tile = tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)
+            batch = tile % batches
+            row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+            mask = (row < rows) & (column < columns)
+            grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+            grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+            weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+            weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+            inverse_rms = tl.load(inverse_rms_pointer + (batch * rows + row), mask=row < rows)
+            product = tl.load(product_pointer + (batch * rows + row), mask=row < rows)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            grad_x = grad * weight * inverse_rms + product * x
+            grad_weight = grad * (x * inverse_rms)
             if SUM_X:
-                grad_x_sum = tl.where(row >= first_row, grad_x, tl.zeros([ROWS, COLUMNS], tl.float32))
-                tl.store(grad_x_pointer + tile * columns + start + lane, tl.sum(grad_x_sum, axis=0)[None, :])
+                grad_x_sum += tl.where(mask, grad_x, 0.0)
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
             if SUM_WEIGHT:
-                grad_weight_sum = tl.where(row >= first_row, grad_weight, tl.zeros([ROWS, COLUMNS], tl.float32))
-                tl.store(grad_weight_pointer + tile * columns + start + lane, tl.sum(grad_weight_sum, axis=0)[None, :])
+                grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+            elif grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
+        if SUM_X:
+            tl.store(grad_x_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_WEIGHT:
+            tl.store(grad_weight_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(rms_norm_forward, rms_norm_forward_in_passes, reductions=1, live_values=4),
-    backward=Kernels(rms_norm_backward, rms_norm_backward_in_passes, reductions=2, live_values=7, flags=[("STORE_X", "SUM_X"), ("STORE_WEIGHT", "SUM_WEIGHT")]),
-)
+def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
+    size = plan.size
+    kernels = Kernels(
+        resident=rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=2,
+        live_values=7, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+    )
+    tensors = (
+        (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
+        {grad_x: "brc", grad_weight: "brc"},
+    )
+    if plan.fits(kernels, *tensors):
+        plan.launch(kernels, *tensors, [eps])
+    else:  # a long row's values are kept, so that the programs which sum can share a column instead
+        product = plan.temporary(torch.float32, size.batches, size.rows)
+        inverse_rms = plan.temporary(torch.float32, size.batches, size.rows)
+        kernels = Kernels(
+            looped=rms_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            reductions=2, live_values=4,
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
+            {product: "br", inverse_rms: "br"}, [eps],
+        )
+        kernels = Kernels(
+            pointwise=rms_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            live_values=6, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad: "brc", weight: "brc", inverse_rms: "br", product: "br", x: "brc"},
+            {grad_x: "brc", grad_weight: "brc"},
+        )
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x, weight, eps):
-    return KERNELS.forward(target, (x, weight), (eps,))
+    call = FORMULA.call(target, (x, weight))
+    numbers = [float(eps)]
+    return FORWARD.forward(target, call, (x, weight), numbers)
 
 
 def backward(target, needs, grad, x, weight, eps):
-    return KERNELS.backward(target, needs, (grad,), (x, weight), (eps,))
+    call = FORMULA.call(target, (x, weight))
+    numbers = [float(eps)]
+    return BACKWARD.backward(target, call, needs, (grad,), (x, weight), numbers)

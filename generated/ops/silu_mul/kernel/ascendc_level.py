@@ -7,19 +7,25 @@ from pathlib import Path
 from opgen_runtime.ascendc.built import Built
 from opgen_runtime.ascendc.formula import FormulaOperators
 
-from ..definition import RECIPE
+from ..definition import FORMULA
+
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    RECIPE,
     Built(FOLDER / "ascendc", "opgen_ascendc::silu_mul"),
     Built(FOLDER / "ascendc_grad", "opgen_ascendc::silu_mul_grad"),
+    pieces=[1, 1],
+    per_row=[False],
+    reduces=False,
+    spanning=[[0, 1]],
 )
 
 
 def forward(target, x, y):
-    return KERNELS.forward(target, (x, y))
+    call = FORMULA.call(target, (x, y))
+    return KERNELS.forward(target, call, (x, y))
 
 
 def backward(target, needs, grad, x, y):
-    return KERNELS.backward(target, needs, (grad,), (x, y))
+    call = FORMULA.call(target, (x, y))
+    return KERNELS.backward(target, call, needs, (grad,), (x, y))

@@ -2,17 +2,17 @@
 # isort: skip_file
 """silu_mul in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
@@ -23,6 +23,7 @@ def silu_mul_forward(
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # x * sigmoid(x) * y
     columns = vectors * VECTOR
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -32,29 +33,39 @@ def silu_mul_forward(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            negated = -1.0 * x
-            exp = tl.exp(negated)
-            plus = 1.0 + exp
-            sigmoid = 1.0 / plus
-            product = x * sigmoid
-            y = tl.load(y_pointer + (batch * y_batch_stride + row * y_row_stride) * VECTOR + column * y_column_stride, mask=mask).to(tl.float32)
-            out = product * y
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + column, out, mask=mask)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            sigmoid = 1.0 / (1.0 + tl.exp(-1.0 * x))
+            y_row = y_pointer + (batch * y_batch_stride + row * y_row_stride) * VECTOR
+            y = tl.load(y_row + column * y_column_stride, mask=mask).to(tl.float32)
+            out = x * sigmoid * y
+            out_row = out_pointer + (batch * rows + row) * columns
+            tl.store(out_row + column, out, mask=mask)
+
+
+def plan_forward(plan, x, y, out):
+    size = plan.size
+    kernels = Kernels(
+        pointwise=silu_mul_forward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=3,
+    )
+    plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc", y: "brc"}, {out: "brc"})
 
 
 @triton.jit
 def silu_mul_backward(
-    grad_pointer, x_pointer, y_pointer, grad_x_pointer, grad_y_pointer,
+    grad_pointer, y_pointer, x_pointer, grad_x_pointer, grad_y_pointer,
     grad_batch_stride, grad_row_stride, grad_column_stride,
-    x_batch_stride, x_row_stride, x_column_stride,
     y_batch_stride, y_row_stride, y_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr, SUM_X: tl.constexpr,
-    STORE_Y: tl.constexpr, SUM_Y: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr, STAGES: tl.constexpr,
+    SUM_X: tl.constexpr, SUM_Y: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
 ):
+    # product = grad * y
+    # sigmoid = sigmoid(x)
+    # grad_x = product * sigmoid + product * x * sigmoid * (1.0 - sigmoid)
+    # grad_y = grad * (x * sigmoid)
     columns = vectors * VECTOR
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -66,47 +77,51 @@ def silu_mul_backward(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-            y = tl.load(y_pointer + (batch * y_batch_stride + row * y_row_stride) * VECTOR + column * y_column_stride, mask=mask).to(tl.float32)
+            grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+            grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+            y_row = y_pointer + (batch * y_batch_stride + row * y_row_stride) * VECTOR
+            y = tl.load(y_row + column * y_column_stride, mask=mask).to(tl.float32)
             product = grad * y
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            negated = -1.0 * x
-            exp = tl.exp(negated)
-            plus = 1.0 + exp
-            sigmoid = 1.0 / plus
-            product_2 = product * sigmoid
-            product_3 = product * x
-            product_4 = product_3 * sigmoid
-            difference = 1.0 - sigmoid
-            product_5 = product_4 * difference
-            grad_x = product_2 + product_5
-            product_6 = x * sigmoid
-            grad_y = grad * product_6
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + column, grad_x, mask=mask)
-            if STORE_Y:
-                tl.store(grad_y_pointer + offset + column, grad_y, mask=mask)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            sigmoid = 1.0 / (1.0 + tl.exp(-1.0 * x))
+            grad_x = product * sigmoid + product * x * sigmoid * (1.0 - sigmoid)
+            grad_y = grad * (x * sigmoid)
             if SUM_X:
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
             if SUM_Y:
                 grad_y_sum += tl.where(mask, grad_y, 0.0)
+            elif grad_y_pointer is not None:
+                tl.store(grad_y_pointer + (batch * rows + row) * columns + column, grad_y, mask=mask)
         if SUM_X:
             tl.store(grad_x_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_Y:
             tl.store(grad_y_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_y_sum, axis=0)[None, :], mask=column < columns)
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(silu_mul_forward),
-    backward=Kernels(silu_mul_backward, flags=[("STORE_X", "SUM_X"), ("STORE_Y", "SUM_Y")]),
-)
+def plan_backward(plan, grad, x, y, grad_x, grad_y):
+    size = plan.size
+    kernels = Kernels(
+        pointwise=silu_mul_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=8,
+        sums={0: "SUM_X", 1: "SUM_Y"},
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", y: "brc", x: "brc"},
+        {grad_x: "brc", grad_y: "brc"},
+    )
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x, y):
-    return KERNELS.forward(target, (x, y))
+    call = FORMULA.call(target, (x, y))
+    return FORWARD.forward(target, call, (x, y))
 
 
 def backward(target, needs, grad, x, y):
-    return KERNELS.backward(target, needs, (grad,), (x, y))
+    call = FORMULA.call(target, (x, y))
+    return BACKWARD.backward(target, call, needs, (grad,), (x, y))

@@ -3,29 +3,27 @@
 # ruff: noqa: PLR0124
 """softmax in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
-
-In passes, no load has a mask. The last tile moves back until it ends at the edge, and sums leave out what it reads
-again. Every second pass runs backwards, so that it starts on what is still in the cache.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
 def softmax_forward(
     x_pointer, out_pointer,
     x_batch_stride, x_row_stride, x_column_stride,
-    batches, rows, vectors, turns, column_turns,
+    batches, rows, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # e = exp(x - amax(x)); e / sum(e)
     columns = vectors * VECTOR
     column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
@@ -33,17 +31,14 @@ def softmax_forward(
         batch = tile % batches
         row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < columns)
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        largest_lanes = tl.where(mask, x, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None]
-        difference = x - largest
-        e = tl.exp(difference)
-        total_lanes = tl.where(mask, e, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        quotient = 1.0 / total
-        out = e * quotient
-        offset = (batch * rows + row) * columns
-        tl.store(out_pointer + offset + column, out, mask=mask)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        largest = tl.max(tl.where(mask, x, float("-inf")), axis=1)[:, None]
+        e = tl.exp(x - largest)
+        total = tl.sum(tl.where(mask, e, 0.0), axis=1)[:, None]
+        out = e * (1.0 / total)
+        out_row = out_pointer + (batch * rows + row) * columns
+        tl.store(out_row + column, out, mask=mask)
 
 
 @triton.jit
@@ -57,40 +52,44 @@ def softmax_forward_in_passes(
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS, 1], tl.float32)
+        total = tl.full([ROWS, 1], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = lane >= first_column - start
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            largest_lanes = tl.where(mask, x, float("-inf"))
-            largest_chunk = tl.max(largest_lanes, axis=1)[:, None]
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            largest_chunk = tl.max(tl.where(inside, x, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
-            difference = x - largest
-            e = tl.exp(difference)
-            total_lanes = tl.where(mask, e, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=1)[:, None]
-            total = total * largest_rescale + total_chunk
+            e = tl.exp(x - largest)
+            total = total * largest_rescale + tl.sum(tl.where(inside, e, 0.0), axis=1)[:, None]
         largest = largest_so_far
         total = tl.where(largest == float("-inf"), float("nan"), total)
         quotient = 1.0 / total
+        out_row = out_pointer + (batch * rows + row) * columns
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            difference = x - largest
-            e = tl.exp(difference)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
+            e = tl.exp(x - largest)
             out = e * quotient
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + start + lane, out, eviction_policy="evict_first")
+            tl.store(out_row + start + lane, out, eviction_policy="evict_first")
+
+
+def plan_forward(plan, x, out):
+    size = plan.size
+    kernels = Kernels(
+        resident=softmax_forward, looped=softmax_forward_in_passes, sizes=["batches", "rows", "columns"],
+        vectors=["columns"], reductions=2, live_values=3,
+    )
+    plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc"}, {out: "brc"})
 
 
 @triton.jit
@@ -98,10 +97,13 @@ def softmax_backward(
     grad_pointer, x_pointer, grad_x_pointer,
     grad_batch_stride, grad_row_stride, grad_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
-    batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr,
+    batches, rows, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # e = exp(x - amax(x))
+    # total = sum(e)
+    # grad_e = grad / total - sum(grad * (e / total) / total)
+    # grad_x = grad_e * e
     columns = vectors * VECTOR
     column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
@@ -109,27 +111,19 @@ def softmax_backward(
         batch = tile % batches
         row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (row < rows) & (column < columns)
-        grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-        x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-        largest_lanes = tl.where(mask, x, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None]
-        difference = x - largest
-        e = tl.exp(difference)
-        total_lanes = tl.where(mask, e, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        largest = tl.max(tl.where(mask, x, float("-inf")), axis=1)[:, None]
+        e = tl.exp(x - largest)
+        total = tl.sum(tl.where(mask, e, 0.0), axis=1)[:, None]
         quotient = 1.0 / total
-        product = grad * quotient
-        product_2 = grad * e
-        total_2_lanes = tl.where(mask, product_2, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
-        negated = -1.0 * quotient
-        product_3 = total_2 * negated
-        product_4 = product_3 * quotient
-        plus = product + product_4
-        grad_x = plus * e
-        offset = (batch * rows + row) * columns
-        if STORE_X:
-            tl.store(grad_x_pointer + offset + column, grad_x, mask=mask)
+        dot = tl.sum(tl.where(mask, grad * e, 0.0), axis=1)[:, None]
+        grad_e = grad * quotient - dot * quotient * quotient
+        grad_x = grad_e * e
+        if grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
 
 
 @triton.jit
@@ -138,73 +132,69 @@ def softmax_backward_in_passes(
     grad_batch_stride, grad_row_stride, grad_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     columns = vectors * VECTOR
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        tile = tl.minimum(tile, batches * tl.cdiv(rows, ROWS) - 1)
         batch = tile % batches
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS, 1], tl.float32)
-        total_2 = tl.zeros([ROWS, 1], tl.float32)
+        total = tl.full([ROWS, 1], 0.0, tl.float32)
+        dot = tl.full([ROWS, 1], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            mask = lane >= first_column - start
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            largest_lanes = tl.where(mask, x, float("-inf"))
-            largest_chunk = tl.max(largest_lanes, axis=1)[:, None]
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            largest_chunk = tl.max(tl.where(inside, x, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
-            difference = x - largest
-            e = tl.exp(difference)
-            product_2 = grad * e
-            total_lanes = tl.where(mask, e, 0.0)
-            total_chunk = tl.sum(total_lanes, axis=1)[:, None]
-            total = total * largest_rescale + total_chunk
-            total_2_lanes = tl.where(mask, product_2, 0.0)
-            total_2_chunk = tl.sum(total_2_lanes, axis=1)[:, None]
-            total_2 = total_2 * largest_rescale + total_2_chunk
+            e = tl.exp(x - largest)
+            total = total * largest_rescale + tl.sum(tl.where(inside, e, 0.0), axis=1)[:, None]
+            dot = dot * largest_rescale + tl.sum(tl.where(inside, grad * e, 0.0), axis=1)[:, None]
         largest = largest_so_far
         total = tl.where(largest == float("-inf"), float("nan"), total)
-        total_2 = tl.where(largest == float("-inf"), float("nan"), total_2)
+        dot = tl.where(largest == float("-inf"), float("nan"), dot)
         quotient = 1.0 / total
-        negated = -1.0 * quotient
-        product_3 = total_2 * negated
-        product_4 = product_3 * quotient
+        product = dot * quotient * quotient
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + start * grad_column_stride + lane * grad_column_stride, eviction_policy="evict_first").to(tl.float32)
-            product = grad * quotient
-            plus = product + product_4
-            x = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
-            difference = x - largest
-            e = tl.exp(difference)
-            grad_x = plus * e
-            offset = (batch * rows + row) * columns
-            if STORE_X:
-                tl.store(grad_x_pointer + offset + start + lane, grad_x, eviction_policy="evict_first")
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride, eviction_policy="evict_first").to(tl.float32)
+            grad_e = grad * quotient - product
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride, eviction_policy="evict_first").to(tl.float32)
+            e = tl.exp(x - largest)
+            grad_x = grad_e * e
+            if grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + start + lane, grad_x, eviction_policy="evict_first")
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(softmax_forward, softmax_forward_in_passes, reductions=2, live_values=3),
-    backward=Kernels(softmax_backward, softmax_backward_in_passes, reductions=3, live_values=5, flags=[("STORE_X", None)]),
-)
+def plan_backward(plan, grad, x, grad_x):
+    size = plan.size
+    kernels = Kernels(
+        resident=softmax_backward, looped=softmax_backward_in_passes, sizes=["batches", "rows", "columns"],
+        vectors=["columns"], reductions=3, live_values=5,
+    )
+    plan.launch(kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", x: "brc"}, {grad_x: "brc"})
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x):
-    return KERNELS.forward(target, (x,))
+    call = FORMULA.call(target, (x,))
+    return FORWARD.forward(target, call, (x,))
 
 
 def backward(target, needs, grad, x):
-    return KERNELS.backward(target, needs, (grad,), (x,))
+    call = FORMULA.call(target, (x,))
+    return BACKWARD.backward(target, call, needs, (grad,), (x,))

@@ -7,19 +7,25 @@ from pathlib import Path
 from opgen_runtime.ascendc.built import Built
 from opgen_runtime.ascendc.formula import FormulaOperators
 
-from ..definition import RECIPE
+from ..definition import FORMULA
+
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    RECIPE,
     Built(FOLDER / "ascendc", "opgen_ascendc::opgen_swiglu"),
     Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_swiglu_grad"),
+    pieces=[2],
+    per_row=[False],
+    reduces=False,
+    spanning=[[0]],
 )
 
 
 def forward(target, x):
-    return KERNELS.forward(target, (x,))
+    call = FORMULA.call(target, (x,))
+    return KERNELS.forward(target, call, (x,))
 
 
 def backward(target, needs, grad, x):
-    return KERNELS.backward(target, needs, (grad,), (x,))
+    call = FORMULA.call(target, (x,))
+    return KERNELS.backward(target, call, needs, (grad,), (x,))

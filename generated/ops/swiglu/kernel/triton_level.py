@@ -2,17 +2,17 @@
 # isort: skip_file
 """swiglu in Triton.
 
-A call is batches of rows of columns. In each turn a program takes a tile of ROWS by COLUMNS, computes in float32 and
-rounds once, when it stores. Inputs have any strides, results are dense, and offsets have the type INDEX. Widths, and
-the strides of batches and rows, count vectors of VECTOR elements, which shows Triton how wide a load can be.
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
+vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
+geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.formula import FormulaKernels, Kernels
+from opgen_runtime.launch.plan import Kernels, Program
 
-from ..definition import RECIPE
+from ..definition import FORMULA
 
 
 @triton.jit
@@ -22,6 +22,7 @@ def swiglu_forward(
     batches, rows, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # a, b = chunk(x, 2); silu(a) * b
     columns = vectors * VECTOR
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -31,16 +32,22 @@ def swiglu_forward(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            a = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            negated = -1.0 * a
-            exp = tl.exp(negated)
-            plus = 1.0 + exp
-            quotient = 1.0 / plus
-            silu = a * quotient
-            b = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + columns * x_column_stride + column * x_column_stride, mask=mask).to(tl.float32)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            a = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            sigmoid = 1.0 / (1.0 + tl.exp(-1.0 * a))
+            silu = a * sigmoid
+            b = tl.load(x_row + (columns + column) * x_column_stride, mask=mask).to(tl.float32)
             out = silu * b
-            offset = (batch * rows + row) * columns
-            tl.store(out_pointer + offset + column, out, mask=mask)
+            out_row = out_pointer + (batch * rows + row) * columns
+            tl.store(out_row + column, out, mask=mask)
+
+
+def plan_forward(plan, x, out):
+    size = plan.size
+    kernels = Kernels(
+        pointwise=swiglu_forward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=3,
+    )
+    plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc"}, {out: "brc"})
 
 
 @triton.jit
@@ -49,9 +56,15 @@ def swiglu_backward(
     grad_batch_stride, grad_row_stride, grad_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
     batches, rows, vectors, turns, column_turns,
-    STORE_X: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
+    # b = x[i, j, columns + k]
+    # a = x[i, j, k]
+    # sigmoid = sigmoid(a)
+    # grad_a = grad * b * sigmoid * (1.0 + a * (1.0 - sigmoid))
+    # grad_x[i, j, k] = grad_a
+    # grad_b = grad * silu(a)
+    # grad_x[i, j, columns + k] = grad_b
     columns = vectors * VECTOR
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -61,36 +74,38 @@ def swiglu_backward(
             batch = tile % batches
             row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            grad = tl.load(grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR + column * grad_column_stride, mask=mask).to(tl.float32)
-            b = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + columns * x_column_stride + column * x_column_stride, mask=mask).to(tl.float32)
-            product = grad * b
-            a = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR + column * x_column_stride, mask=mask).to(tl.float32)
-            negated = -1.0 * a
-            exp = tl.exp(negated)
-            plus = 1.0 + exp
-            sigmoid = 1.0 / plus
-            product_2 = product * sigmoid
-            difference = 1.0 - sigmoid
-            product_3 = a * difference
-            plus_2 = 1.0 + product_3
-            grad_a = product_2 * plus_2
+            grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+            grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            b = tl.load(x_row + (columns + column) * x_column_stride, mask=mask).to(tl.float32)
+            a = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            sigmoid = 1.0 / (1.0 + tl.exp(-1.0 * a))
+            grad_a = grad * b * sigmoid * (1.0 + a * (1.0 - sigmoid))
             silu = a * sigmoid
             grad_b = grad * silu
-            if STORE_X:
-                tl.store(grad_x_pointer + ((batch * rows + row) * 2 + 0) * columns + column, grad_a, mask=mask)
-                tl.store(grad_x_pointer + ((batch * rows + row) * 2 + 1) * columns + column, grad_b, mask=mask)
+            if grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * (2 * columns) + column, grad_a, mask=mask)
+            if grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * (2 * columns) + columns + column, grad_b, mask=mask)
 
 
-KERNELS = FormulaKernels(
-    RECIPE,
-    forward=Kernels(swiglu_forward),
-    backward=Kernels(swiglu_backward, flags=[("STORE_X", None)]),
-)
+def plan_backward(plan, grad, x, grad_x):
+    size = plan.size
+    kernels = Kernels(
+        pointwise=swiglu_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=6,
+    )
+    plan.launch(kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", x: "brc"}, {grad_x: "brc"})
+
+
+FORWARD = Program(plan_forward)
+BACKWARD = Program(plan_backward)
 
 
 def forward(target, x):
-    return KERNELS.forward(target, (x,))
+    call = FORMULA.call(target, (x,))
+    return FORWARD.forward(target, call, (x,))
 
 
 def backward(target, needs, grad, x):
-    return KERNELS.backward(target, needs, (grad,), (x,))
+    call = FORMULA.call(target, (x,))
+    return BACKWARD.backward(target, call, needs, (grad,), (x,))

@@ -16,7 +16,7 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=2147483647, capacity=8192, elements_per_warp=512, resident_warps=16, prefetch=131072, fast_launch=True),
+    tiling=Tiling(block=2048, programs=2147483647, capacity=32768, elements_per_warp=512, resident_warps=16, prefetch=131072, fast_launch=True, longest_sweep=16384),
 )
 
 

@@ -16,10 +16,11 @@ void LaunchOpgenAddRmsNorm(at::TensorList inputs, at::ArrayRef<at::Scalar> attri
 
 void LaunchOpgenAddRmsNormGrad(at::TensorList inputs, at::ArrayRef<at::Scalar> attributes, at::TensorList outputs)
 {
-    TORCH_CHECK(inputs.size() == 5 && attributes.size() == 1 && outputs.size() == 6, "wrong number of arguments");
+    TORCH_CHECK(inputs.size() == 5 && attributes.size() == 2 && outputs.size() == 6, "wrong number of arguments");
     const c10::OptionalDeviceGuard guard(at::device_of(inputs[0]));
     double attribute0 = attributes[0].toDouble();
-    EXEC_NPU_CMD_EXT(aclnnOpgenAddRmsNormGrad, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], attribute0, outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]);
+    int64_t attribute1 = attributes[1].toLong();
+    EXEC_NPU_CMD_EXT(aclnnOpgenAddRmsNormGrad, inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], attribute0, attribute1, outputs[0], outputs[1], outputs[2], outputs[3], outputs[4], outputs[5]);
 }
 
 } // namespace

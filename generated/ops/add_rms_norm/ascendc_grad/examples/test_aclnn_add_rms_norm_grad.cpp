@@ -79,7 +79,7 @@ static bool Run(aclrtStream stream)
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenAddRmsNormGradGetWorkspaceSize(
-        grad_0Gm.tensor, grad_1Gm.tensor, xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, grad_xGm.tensor, grad_residualGm.tensor, grad_weightGm.tensor, grad_x_sumsGm.tensor, grad_residual_sumsGm.tensor, grad_weight_sumsGm.tensor, &workspaceSize, &executor));
+        grad_0Gm.tensor, grad_1Gm.tensor, xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, 1, grad_xGm.tensor, grad_residualGm.tensor, grad_weightGm.tensor, grad_x_sumsGm.tensor, grad_residual_sumsGm.tensor, grad_weight_sumsGm.tensor, &workspaceSize, &executor));
     void* workspace = nullptr;
     if (workspaceSize > 0) {
         CHECK(aclrtMalloc(&workspace, workspaceSize, ACL_MEM_MALLOC_HUGE_FIRST));

@@ -19,6 +19,7 @@ REG_OP(OpgenAddRmsNormGrad)
     .OUTPUT(grad_residual_sums, TensorType({DT_FLOAT}))
     .OUTPUT(grad_weight_sums, TensorType({DT_FLOAT}))
     .ATTR(eps, Float, 1e-06f)
+    .ATTR(has_grad_0, Int, 1)
     .OP_END_FACTORY_REG(OpgenAddRmsNormGrad)
 
 } // namespace ge

@@ -68,6 +68,7 @@ public:
             .Format({ge::FORMAT_ND, ge::FORMAT_ND, ge::FORMAT_ND})
             .UnknownShapeFormat({ge::FORMAT_ND, ge::FORMAT_ND, ge::FORMAT_ND});
         this->Attr("eps").AttrType(OPTIONAL).Float(1e-06f);
+        this->Attr("has_grad_0").AttrType(OPTIONAL).Int(1);
 
         OpAICoreConfig ascend910_93Config;
         ascend910_93Config.DynamicCompileStaticFlag(true).DynamicRankSupportFlag(true).DynamicShapeSupportFlag(true);

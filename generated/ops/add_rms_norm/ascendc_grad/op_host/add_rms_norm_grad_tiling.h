@@ -26,6 +26,10 @@ ge::graphStatus TileOpgenAddRmsNormGradWith(gert::TilingContext* context, const 
         return opgen::Refuse(context, "the attribute eps is missing");
     }
     tiling.scalars[0] = static_cast<float>(*attributes->GetFloat(0));
+    if (attributes == nullptr || attributes->GetInt(1) == nullptr) {
+        return opgen::Refuse(context, "the attribute has_grad_0 is missing");
+    }
+    tiling.scalars[1] = static_cast<float>(*attributes->GetInt(1));
     return opgen::TileFormula(context, tiling, kOpgenAddRmsNormGradFacts, settings);
 }
 

@@ -42,18 +42,21 @@ public:
 private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total, &total_2 = total,
-            &product_6 = total, &product_8 = total;
-        const Values filled = core.Rows(1), &sqrt = filled, &product_5 = filled, &product_7 = filled,
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+            &dot = sum_of_squares, &product_6 = sum_of_squares, &product_8 = sum_of_squares,
+            &product_9 = sum_of_squares;
+        const Values filled = core.Rows(1), &root = filled, &product_5 = filled, &product_7 = filled,
             &filled_3 = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean, &quotient = mean;
-        const Values plus_2 = core.Elements(0), &plus_3 = plus_2, &grad_residual = plus_2, &product_10 = plus_2,
-            &grad_weight = plus_2;
-        const Values product = core.Elements(2), &product_4 = product, &quotient_spread = product,
-            &product_9 = product;
+        const Values mean = core.Rows(2), &inverse_rms = mean, &quotient = mean;
+        const Values grad_residual = core.Elements(0), &product_11 = grad_residual,
+            &grad_weight = grad_residual;
+        const Values product = core.Elements(2), &product_4 = product, &product_9_spread = product,
+            &product_10 = product, &plus_2 = product, &selected = product;
         const Values h = core.Elements(3);
-        const Values product_2 = core.Elements(4), &rsqrt_spread = product_2;
+        const Values product_2 = core.Elements(4), &inverse_rms_spread = product_2;
         const Values product_3 = core.Elements(5);
+        const float has_grad_0 = tiling_->scalars[1];
+        const bool is_greater = has_grad_0 > 0.0f;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         core.Fetch(tile, grad_1Gm, grad_0Gm, weightGm, xGm, residualGm);
@@ -67,51 +70,54 @@ private:
         PipeBarrier<PIPE_V>();
         Mul(product_2, h, h, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total, product_2, tile);
+        core.RowSum(sum_of_squares, product_2, tile);
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(rsqrt_spread, rsqrt, tile);
-        Mul(product_3, product, rsqrt_spread, tile.count);
+        core.Spread(inverse_rms_spread, inverse_rms, tile);
+        Mul(product_3, product, inverse_rms_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Add(plus_2, grad_1, product_3, tile.count);
         Mul(product_4, product, h, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_2, product_4, tile);
-        Muls(product_5, total_2, -0.5f, kMostRows);
+        core.RowSum(dot, product_4, tile);
+        Muls(product_5, dot, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_7, product_6, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_8, product_7, rsqrt, kMostRows);
+        Mul(product_8, product_7, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(quotient, product_8, filled_3, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(quotient_spread, quotient, tile);
-        Mul(product_9, quotient_spread, h, tile.count);
+        Muls(product_9, quotient, 2.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Add(plus_3, plus_2, product_9, tile.count);
+        core.Spread(product_9_spread, product_9, tile);
+        Mul(product_10, product_9_spread, h, tile.count);
         PipeBarrier<PIPE_V>();
-        Add(grad_residual, plus_3, product_9, tile.count);
+        Add(plus_2, product_3, product_10, tile.count);
+        PipeBarrier<PIPE_V>();
+        if (is_greater) { Muls(selected, plus_2, 1.0f, tile.count); } else { Duplicate(selected, 0.0f, tile.count); }
+        PipeBarrier<PIPE_V>();
+        Add(grad_residual, grad_1, selected, tile.count);
         core.Reserve();
         PipeBarrier<PIPE_V>();
         core.Store(grad_xGm, grad_residual, tile);
         core.Store(grad_residualGm, grad_residual, tile);
-        Mul(product_10, h, rsqrt_spread, tile.count);
+        Mul(product_11, h, inverse_rms_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(grad_weight, grad_0, product_10, tile.count);
+        Mul(grad_weight, grad_0, product_11, tile.count);
         PipeBarrier<PIPE_V>();
         core.Store(grad_weightGm, grad_weight, tile);
         core.Release();
@@ -121,11 +127,14 @@ private:
     // A row that is wider than a tile is read once for each level of nested reductions.
     __aicore__ inline void Passes(Tile tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total, &product_4 = total,
-            &product_6 = total, &filled_3 = total;
-        const Values total_2 = core.Rows(1), &product_5 = total_2, &product_7 = total_2;
-        const Values filled = core.Rows(2), &sqrt = filled, &quotient = filled;
-        const Values mean = core.Rows(3), &rsqrt = mean;
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+            &product_4 = sum_of_squares, &product_6 = sum_of_squares, &filled_3 = sum_of_squares,
+            &product_8 = sum_of_squares;
+        const Values dot = core.Rows(1), &product_5 = dot, &product_7 = dot;
+        const Values filled = core.Rows(2), &root = filled, &quotient = filled;
+        const Values mean = core.Rows(3), &inverse_rms = mean;
+        const float has_grad_0 = tiling_->scalars[1];
+        const bool is_greater = has_grad_0 > 0.0f;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
@@ -144,70 +153,73 @@ private:
             Mul(product_2, grad_0, weight, tile.count);
             PipeBarrier<PIPE_V>();
             Mul(product_3, product_2, h, tile.count);
-            core.RowSum(total, product, tile);
+            core.RowSum(sum_of_squares, product, tile);
             PipeBarrier<PIPE_V>();
-            core.RowSum(total_2, product_3, tile);
+            core.RowSum(dot, product_3, tile);
             core.Release();
         }
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        Muls(product_4, total_2, -0.5f, kMostRows);
+        Muls(product_4, dot, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_5, product_4, rsqrt, kMostRows);
+        Mul(product_5, product_4, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_7, product_6, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(quotient, product_7, filled_3, kMostRows);
         PipeBarrier<PIPE_V>();
+        Muls(product_8, quotient, 2.0f, kMostRows);
+        PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values plus_2 = core.Elements(0), &plus_3 = plus_2, &grad_residual = plus_2, &product_10 = plus_2,
-                &grad_weight = plus_2;
-            const Values product_2 = core.Elements(2), &product_8 = product_2, &h = product_2;
-            const Values rsqrt_spread = core.Elements(3);
-            const Values quotient_spread = core.Elements(4), &product_9 = quotient_spread;
+            const Values grad_residual = core.Elements(0), &product_11 = grad_residual,
+                &grad_weight = grad_residual;
+            const Values product_2 = core.Elements(2), &product_9 = product_2, &plus_2 = product_2,
+                &selected = product_2;
+            const Values inverse_rms_spread = core.Elements(3);
+            const Values h = core.Elements(4);
+            const Values product_8_spread = core.Elements(5), &product_10 = product_8_spread;
             core.Fetch(tile, grad_1Gm, grad_0Gm, weightGm, xGm, residualGm);
             const Values grad_1 = core.Load(core.Elements(0), grad_1Gm, tile);
             const Values grad_0 = core.Load(core.Elements(1), grad_0Gm, tile);
             const Values weight = core.Load(core.Elements(2), weightGm, tile);
             Mul(product_2, grad_0, weight, tile.count);
-            core.Spread(rsqrt_spread, rsqrt, tile);
+            core.Spread(inverse_rms_spread, inverse_rms, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product_8, product_2, rsqrt_spread, tile.count);
-            PipeBarrier<PIPE_V>();
-            Add(plus_2, grad_1, product_8, tile.count);
-            PipeBarrier<PIPE_V>();
-            const Values x = core.Load(core.Elements(2), xGm, tile);
-            const Values residual = core.Load(core.Elements(4), residualGm, tile);
+            Mul(product_9, product_2, inverse_rms_spread, tile.count);
+            const Values x = core.Load(core.Elements(4), xGm, tile);
+            const Values residual = core.Load(core.Elements(5), residualGm, tile);
             Add(h, x, residual, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(quotient_spread, quotient, tile);
-            Mul(product_9, quotient_spread, h, tile.count);
+            core.Spread(product_8_spread, product_8, tile);
+            Mul(product_10, product_8_spread, h, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_3, plus_2, product_9, tile.count);
+            Add(plus_2, product_9, product_10, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(grad_residual, plus_3, product_9, tile.count);
+            if (is_greater) { Muls(selected, plus_2, 1.0f, tile.count); } else { Duplicate(selected, 0.0f, tile.count); }
+            PipeBarrier<PIPE_V>();
+            Add(grad_residual, grad_1, selected, tile.count);
             core.Reserve();
             PipeBarrier<PIPE_V>();
             core.Store(grad_xGm, grad_residual, tile);
             core.Store(grad_residualGm, grad_residual, tile);
-            Mul(product_10, h, rsqrt_spread, tile.count);
+            Mul(product_11, h, inverse_rms_spread, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(grad_weight, grad_0, product_10, tile.count);
+            Mul(grad_weight, grad_0, product_11, tile.count);
             PipeBarrier<PIPE_V>();
             core.Store(grad_weightGm, grad_weight, tile);
             core.Release();

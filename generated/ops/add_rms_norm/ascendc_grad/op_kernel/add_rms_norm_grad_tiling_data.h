@@ -19,5 +19,5 @@ struct OpgenAddRmsNormGradTilingData {
     uint32_t resultSlotBytes;
     uint32_t workBytes;
     uint32_t layouts[8];  // which of rows and columns each input, and then each result, has
-    float scalars[1];
+    float scalars[2];
 };

@@ -14,7 +14,7 @@ const opgen::Formula kOpgenLayerNormFacts{
     {{0}, {0, 1, 2}},  // spanning
     true,  // reduces
     false,  // isBackward
-    {3, 1, 2, 0, 4, 512, false},  // inputs, results, element values, element masks, row values, scratch, sums
+    {3, 1, 2, 0, 5, 512, false},  // inputs, results, element values, element masks, row values, scratch, sums
 };
 
 template <typename TilingData>

@@ -35,46 +35,53 @@ public:
 private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
-        const Values total = core.Rows(0), &total_2 = total, &plus = total, &filled_3 = total;
-        const Values filled = core.Rows(1), &filled_2 = filled, &sqrt = filled;
-        const Values mean = core.Rows(2), &mean_2 = mean, &rsqrt = mean;
-        const Values c = core.Elements(0), &product_2 = c, &product_3 = c, &out = c;
-        const Values mean_spread = core.Elements(1), &product = mean_spread, &rsqrt_spread = mean_spread;
+        const Values first = core.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
+            &filled_3 = first;
+        const Values filled = core.Rows(1), &filled_2 = filled, &root = filled;
+        const Values mean = core.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
+        const Values shifted = core.Elements(0), &centred = shifted, &normalised = shifted,
+            &product_2 = shifted, &out = shifted;
+        const Values first_spread = core.Elements(1), &mean_spread = first_spread, &product = first_spread,
+            &inverse_deviation_spread = first_spread;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         core.Fetch(tile, xGm, weightGm, biasGm);
         const Values x = core.Load(core.Elements(0), xGm, tile);
-        core.RowSum(total, x, tile);
+        core.RowMax(first, x, tile);
+        core.Spread(first_spread, first, tile);
+        Sub(shifted, x, first_spread, tile.count);
+        PipeBarrier<PIPE_V>();
+        core.RowSum(total, shifted, tile);
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(mean, total, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         core.Spread(mean_spread, mean, tile);
-        Sub(c, x, mean_spread, tile.count);
+        Sub(centred, shifted, mean_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(product, c, c, tile.count);
+        Mul(product, centred, centred, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_2, product, tile);
+        core.RowSum(sum_of_squares, product, tile);
         Duplicate(filled_2, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean_2, total_2, filled_2, kMostRows);
+        Div(mean_2, sum_of_squares, filled_2, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean_2, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_3, sqrt, kMostRows);
+        Div(inverse_deviation, filled_3, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(rsqrt_spread, rsqrt, tile);
-        Mul(product_2, c, rsqrt_spread, tile.count);
+        core.Spread(inverse_deviation_spread, inverse_deviation, tile);
+        Mul(normalised, centred, inverse_deviation_spread, tile.count);
         PipeBarrier<PIPE_V>();
         const Values weight = core.Load(core.Elements(1), weightGm, tile);
-        Mul(product_3, product_2, weight, tile.count);
+        Mul(product_2, normalised, weight, tile.count);
         PipeBarrier<PIPE_V>();
         const Values bias = core.Load(core.Elements(1), biasGm, tile);
-        Add(out, product_3, bias, tile.count);
+        Add(out, product_2, bias, tile.count);
         core.Reserve();
         PipeBarrier<PIPE_V>();
         core.Store(outGm, out, tile);
@@ -85,17 +92,30 @@ private:
     // A row that is wider than a tile is read once for each level of nested reductions.
     __aicore__ inline void Passes(Tile tile)
     {
-        const Values total = core.Rows(0), &total_2 = total, &plus = total, &filled_3 = total;
-        const Values filled = core.Rows(1), &filled_2 = filled, &sqrt = filled;
-        const Values mean = core.Rows(2);
-        const Values mean_2 = core.Rows(3), &rsqrt = mean_2;
+        const Values first = core.Rows(0);
+        const Values total = core.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total;
+        const Values filled = core.Rows(2), &filled_2 = filled, &root = filled;
+        const Values mean = core.Rows(3);
+        const Values mean_2 = core.Rows(4), &inverse_deviation = mean_2;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
             core.Fetch(tile, xGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
-            core.RowSum(total, x, tile);
+            core.RowMax(first, x, tile);
+            core.Release();
+        }
+        for (int64_t column = 0; column < core.endColumn; column += core.block) {
+            tile = core.At(tile.row, column);
+            const Values shifted = core.Elements(0);
+            const Values first_spread = core.Elements(1);
+            core.Fetch(tile, xGm);
+            const Values x = core.Load(core.Elements(0), xGm, tile);
+            core.Spread(first_spread, first, tile);
+            Sub(shifted, x, first_spread, tile.count);
+            PipeBarrier<PIPE_V>();
+            core.RowSum(total, shifted, tile);
             core.Release();
         }
         Duplicate(filled, columns, kMostRows);
@@ -104,47 +124,55 @@ private:
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values c = core.Elements(0), &product = c;
-            const Values mean_spread = core.Elements(1);
+            const Values shifted = core.Elements(0), &centred = shifted, &product = shifted;
+            const Values first_spread_2 = core.Elements(1), &mean_spread = first_spread_2;
             core.Fetch(tile, xGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
+            core.Spread(first_spread_2, first, tile);
+            Sub(shifted, x, first_spread_2, tile.count);
+            PipeBarrier<PIPE_V>();
             core.Spread(mean_spread, mean, tile);
-            Sub(c, x, mean_spread, tile.count);
+            Sub(centred, shifted, mean_spread, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(product, c, c, tile.count);
+            Mul(product, centred, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            core.RowSum(total_2, product, tile);
+            core.RowSum(sum_of_squares, product, tile);
             core.Release();
         }
         Duplicate(filled_2, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean_2, total_2, filled_2, kMostRows);
+        Div(mean_2, sum_of_squares, filled_2, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean_2, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_3, sqrt, kMostRows);
+        Div(inverse_deviation, filled_3, root, kMostRows);
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values c = core.Elements(0), &product_2 = c, &product_3 = c, &out = c;
-            const Values mean_spread_2 = core.Elements(1), &rsqrt_spread = mean_spread_2;
+            const Values shifted = core.Elements(0), &centred = shifted, &normalised = shifted,
+                &product_2 = shifted, &out = shifted;
+            const Values first_spread_3 = core.Elements(1), &mean_spread_2 = first_spread_3,
+                &inverse_deviation_spread = first_spread_3;
             core.Fetch(tile, xGm, weightGm, biasGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
-            core.Spread(mean_spread_2, mean, tile);
-            Sub(c, x, mean_spread_2, tile.count);
+            core.Spread(first_spread_3, first, tile);
+            Sub(shifted, x, first_spread_3, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(rsqrt_spread, rsqrt, tile);
-            Mul(product_2, c, rsqrt_spread, tile.count);
+            core.Spread(mean_spread_2, mean, tile);
+            Sub(centred, shifted, mean_spread_2, tile.count);
+            PipeBarrier<PIPE_V>();
+            core.Spread(inverse_deviation_spread, inverse_deviation, tile);
+            Mul(normalised, centred, inverse_deviation_spread, tile.count);
             PipeBarrier<PIPE_V>();
             const Values weight = core.Load(core.Elements(1), weightGm, tile);
-            Mul(product_3, product_2, weight, tile.count);
+            Mul(product_2, normalised, weight, tile.count);
             PipeBarrier<PIPE_V>();
             const Values bias = core.Load(core.Elements(1), biasGm, tile);
-            Add(out, product_3, bias, tile.count);
+            Add(out, product_2, bias, tile.count);
             core.Reserve();
             PipeBarrier<PIPE_V>();
             core.Store(outGm, out, tile);
@@ -154,7 +182,7 @@ private:
     }
 
     const OpgenLayerNormTilingData* tiling_;
-    FormulaCore<T, 2, 4> core;
+    FormulaCore<T, 2, 5> core;
     Operand<T> xGm, weightGm, biasGm, outGm;
 };
 

@@ -14,7 +14,7 @@ const opgen::Formula kOpgenLayerNormGradFacts{
     {{0}, {0, 1, 2}},  // spanning
     true,  // reduces
     true,  // isBackward
-    {3, 3, 5, 0, 6, 512, true},  // inputs, results, element values, element masks, row values, scratch, sums
+    {3, 3, 5, 0, 7, 512, true},  // inputs, results, element values, element masks, row values, scratch, sums
 };
 
 template <typename TilingData>

@@ -34,32 +34,32 @@ public:
 private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total;
-        const Values filled = core.Rows(1), &sqrt = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean;
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values filled = core.Rows(1), &root = filled;
+        const Values mean = core.Rows(2), &inverse_rms = mean;
         const Values product_2 = core.Elements(0), &out = product_2;
-        const Values product = core.Elements(1), &rsqrt_spread = product;
+        const Values product = core.Elements(1), &inverse_rms_spread = product;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         core.Fetch(tile, xGm, weightGm);
         const Values x = core.Load(core.Elements(0), xGm, tile);
         Mul(product, x, x, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total, product, tile);
+        core.RowSum(sum_of_squares, product, tile);
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(rsqrt_spread, rsqrt, tile);
-        Mul(product_2, x, rsqrt_spread, tile.count);
+        core.Spread(inverse_rms_spread, inverse_rms, tile);
+        Mul(product_2, x, inverse_rms_spread, tile.count);
         PipeBarrier<PIPE_V>();
         const Values weight = core.Load(core.Elements(1), weightGm, tile);
         Mul(out, product_2, weight, tile.count);
@@ -73,9 +73,9 @@ private:
     // A row that is wider than a tile is read once for each level of nested reductions.
     __aicore__ inline void Passes(Tile tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total;
-        const Values filled = core.Rows(1), &sqrt = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean;
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values filled = core.Rows(1), &root = filled;
+        const Values mean = core.Rows(2), &inverse_rms = mean;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
@@ -85,29 +85,29 @@ private:
             const Values x = core.Load(core.Elements(0), xGm, tile);
             Mul(product, x, x, tile.count);
             PipeBarrier<PIPE_V>();
-            core.RowSum(total, product, tile);
+            core.RowSum(sum_of_squares, product, tile);
             core.Release();
         }
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
             const Values product_2 = core.Elements(0), &out = product_2;
-            const Values rsqrt_spread = core.Elements(1);
+            const Values inverse_rms_spread = core.Elements(1);
             core.Fetch(tile, xGm, weightGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
-            core.Spread(rsqrt_spread, rsqrt, tile);
-            Mul(product_2, x, rsqrt_spread, tile.count);
+            core.Spread(inverse_rms_spread, inverse_rms, tile);
+            Mul(product_2, x, inverse_rms_spread, tile.count);
             PipeBarrier<PIPE_V>();
             const Values weight = core.Load(core.Elements(1), weightGm, tile);
             Mul(out, product_2, weight, tile.count);

@@ -33,15 +33,15 @@ private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
         const Values product = core.Elements(0), &out = product;
-        const Values negated = core.Elements(1), &exp = negated, &plus = negated, &sigmoid = negated;
+        const Values negated = core.Elements(1), &exponential = negated, &plus = negated, &sigmoid = negated;
         const Values filled = core.Elements(2);
         core.Fetch(tile, xGm, yGm);
         const Values x = core.Load(core.Elements(0), xGm, tile);
         Muls(negated, x, -1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        Exp(exp, negated, tile.count);
+        Exp(exponential, negated, tile.count);
         PipeBarrier<PIPE_V>();
-        Adds(plus, exp, 1.0f, tile.count);
+        Adds(plus, exponential, 1.0f, tile.count);
         Duplicate(filled, 1.0f, tile.count);
         PipeBarrier<PIPE_V>();
         Div(sigmoid, filled, plus, tile.count);

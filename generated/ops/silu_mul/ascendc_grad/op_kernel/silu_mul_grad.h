@@ -39,7 +39,7 @@ private:
         const Values grad_y = core.Elements(0);
         const Values product = core.Elements(1), &product_3 = product, &product_4 = product,
             &product_5 = product, &grad_x = product, &product_6 = product;
-        const Values negated = core.Elements(3), &exp = negated, &plus = negated, &sigmoid = negated;
+        const Values negated = core.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
         const Values filled = core.Elements(4), &product_2 = filled;
         const Values difference = core.Elements(5);
         core.Fetch(tile, gradGm, yGm, xGm);
@@ -49,9 +49,9 @@ private:
         const Values x = core.Load(core.Elements(2), xGm, tile);
         Muls(negated, x, -1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        Exp(exp, negated, tile.count);
+        Exp(exponential, negated, tile.count);
         PipeBarrier<PIPE_V>();
-        Adds(plus, exp, 1.0f, tile.count);
+        Adds(plus, exponential, 1.0f, tile.count);
         Duplicate(filled, 1.0f, tile.count);
         PipeBarrier<PIPE_V>();
         Div(sigmoid, filled, plus, tile.count);

@@ -40,18 +40,21 @@ public:
 private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
-        const Values total = core.Rows(0), &total_2 = total, &plus = total, &filled_3 = total, &total_3 = total,
-            &product_6 = total, &product_8 = total, &total_4 = total;
-        const Values filled = core.Rows(1), &filled_2 = filled, &sqrt = filled, &product_5 = filled,
-            &product_7 = filled, &filled_4 = filled, &filled_5 = filled;
-        const Values mean = core.Rows(2), &mean_2 = mean, &rsqrt = mean, &quotient = mean, &quotient_2 = mean;
+        const Values first = core.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
+            &filled_3 = first, &grad_inverse_deviation = first, &product_5 = first, &product_7 = first,
+            &product_8 = first, &grad_mean = first;
+        const Values filled = core.Rows(1), &filled_2 = filled, &root = filled, &product_4 = filled,
+            &product_6 = filled, &filled_4 = filled, &filled_5 = filled;
+        const Values mean = core.Rows(2), &mean_2 = mean, &inverse_deviation = mean, &quotient = mean,
+            &grad_shifted = mean;
         const Values grad_weight = core.Elements(0);
-        const Values product = core.Elements(1), &product_4 = product, &quotient_spread = product,
-            &product_9 = product, &plus_3 = product, &grad_x = product, &product_10 = product;
-        const Values c = core.Elements(2);
-        const Values mean_spread = core.Elements(3), &product_2 = mean_spread, &rsqrt_spread = mean_spread;
-        const Values product_3 = core.Elements(4), &plus_2 = product_3, &negated = product_3,
-            &quotient_2_spread = product_3;
+        const Values grad_normalised = core.Elements(1), &product_3 = grad_normalised,
+            &product_8_spread = grad_normalised, &product_9 = grad_normalised, &grad_centred = grad_normalised,
+            &grad_x = grad_normalised, &normalised = grad_normalised;
+        const Values shifted = core.Elements(2), &centred = shifted;
+        const Values first_spread = core.Elements(3), &mean_spread = first_spread, &product = first_spread,
+            &inverse_deviation_spread = first_spread;
+        const Values product_2 = core.Elements(4), &negated = product_2, &grad_shifted_spread = product_2;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         core.Fetch(tile, gradGm, weightGm, xGm);
@@ -59,70 +62,74 @@ private:
         core.Reserve();
         core.Store(grad_biasGm, grad, tile);
         const Values weight = core.Load(core.Elements(1), weightGm, tile);
-        Mul(product, grad, weight, tile.count);
+        Mul(grad_normalised, grad, weight, tile.count);
         const Values x = core.Load(core.Elements(2), xGm, tile);
-        core.RowSum(total, x, tile);
+        core.RowMax(first, x, tile);
+        core.Spread(first_spread, first, tile);
+        Sub(shifted, x, first_spread, tile.count);
+        PipeBarrier<PIPE_V>();
+        core.RowSum(total, shifted, tile);
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(mean, total, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         core.Spread(mean_spread, mean, tile);
-        Sub(c, x, mean_spread, tile.count);
+        Sub(centred, shifted, mean_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(product_2, c, c, tile.count);
+        Mul(product, centred, centred, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_2, product_2, tile);
+        core.RowSum(sum_of_squares, product, tile);
         Duplicate(filled_2, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean_2, total_2, filled_2, kMostRows);
+        Div(mean_2, sum_of_squares, filled_2, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean_2, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_3, sqrt, kMostRows);
+        Div(inverse_deviation, filled_3, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(rsqrt_spread, rsqrt, tile);
-        Mul(product_3, product, rsqrt_spread, tile.count);
+        core.Spread(inverse_deviation_spread, inverse_deviation, tile);
+        Mul(product_2, grad_normalised, inverse_deviation_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(product_4, product, c, tile.count);
+        Mul(product_3, grad_normalised, centred, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_3, product_4, tile);
-        Muls(product_5, total_3, -0.5f, kMostRows);
+        core.RowSum(grad_inverse_deviation, product_3, tile);
+        Muls(product_4, grad_inverse_deviation, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_5, product_4, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_8, product_7, rsqrt, kMostRows);
+        Mul(product_7, product_6, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_4, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(quotient, product_8, filled_4, kMostRows);
+        Div(quotient, product_7, filled_4, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(quotient_spread, quotient, tile);
-        Mul(product_9, quotient_spread, c, tile.count);
+        Muls(product_8, quotient, 2.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Add(plus_2, product_3, product_9, tile.count);
+        core.Spread(product_8_spread, product_8, tile);
+        Mul(product_9, product_8_spread, centred, tile.count);
         PipeBarrier<PIPE_V>();
-        Add(plus_3, plus_2, product_9, tile.count);
+        Add(grad_centred, product_2, product_9, tile.count);
         PipeBarrier<PIPE_V>();
-        Muls(negated, plus_3, -1.0f, tile.count);
+        Muls(negated, grad_centred, -1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_4, negated, tile);
+        core.RowSum(grad_mean, negated, tile);
         Duplicate(filled_5, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(quotient_2, total_4, filled_5, kMostRows);
+        Div(grad_shifted, grad_mean, filled_5, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(quotient_2_spread, quotient_2, tile);
-        Add(grad_x, plus_3, quotient_2_spread, tile.count);
+        core.Spread(grad_shifted_spread, grad_shifted, tile);
+        Add(grad_x, grad_centred, grad_shifted_spread, tile.count);
         PipeBarrier<PIPE_V>();
         core.Store(grad_xGm, grad_x, tile);
-        Mul(product_10, c, rsqrt_spread, tile.count);
+        Mul(normalised, centred, inverse_deviation_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(grad_weight, grad, product_10, tile.count);
+        Mul(grad_weight, grad, normalised, tile.count);
         PipeBarrier<PIPE_V>();
         core.Store(grad_weightGm, grad_weight, tile);
         core.Release();
@@ -132,21 +139,34 @@ private:
     // A row that is wider than a tile is read once for each level of nested reductions.
     __aicore__ inline void Passes(Tile tile)
     {
-        const Values total = core.Rows(0), &total_2 = total, &plus = total, &filled_3 = total,
-            &product_4 = total, &product_6 = total, &filled_4 = total, &total_4 = total;
-        const Values filled = core.Rows(1), &total_3 = filled, &product_5 = filled, &product_7 = filled,
-            &filled_5 = filled;
-        const Values mean = core.Rows(2);
-        const Values filled_2 = core.Rows(3), &sqrt = filled_2, &quotient = filled_2;
-        const Values mean_2 = core.Rows(4), &rsqrt = mean_2;
-        const Values quotient_2 = core.Rows(5);
+        const Values first = core.Rows(0);
+        const Values total = core.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total,
+            &product_3 = total, &product_5 = total, &filled_4 = total, &product_7 = total;
+        const Values filled = core.Rows(2), &grad_inverse_deviation = filled, &product_4 = filled,
+            &product_6 = filled, &grad_mean = filled;
+        const Values mean = core.Rows(3);
+        const Values filled_2 = core.Rows(4), &root = filled_2, &quotient = filled_2, &filled_5 = filled_2;
+        const Values mean_2 = core.Rows(5), &inverse_deviation = mean_2;
+        const Values grad_shifted = core.Rows(6);
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
             core.Fetch(tile, xGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
-            core.RowSum(total, x, tile);
+            core.RowMax(first, x, tile);
+            core.Release();
+        }
+        for (int64_t column = 0; column < core.endColumn; column += core.block) {
+            tile = core.At(tile.row, column);
+            const Values shifted = core.Elements(0);
+            const Values first_spread = core.Elements(1);
+            core.Fetch(tile, xGm);
+            const Values x = core.Load(core.Elements(0), xGm, tile);
+            core.Spread(first_spread, first, tile);
+            Sub(shifted, x, first_spread, tile.count);
+            PipeBarrier<PIPE_V>();
+            core.RowSum(total, shifted, tile);
             core.Release();
         }
         Duplicate(filled, columns, kMostRows);
@@ -155,119 +175,130 @@ private:
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values c = core.Elements(0), &product_3 = c;
-            const Values mean_spread = core.Elements(1), &product = mean_spread;
-            const Values product_2 = core.Elements(2);
+            const Values shifted = core.Elements(0), &centred = shifted, &product_2 = shifted;
+            const Values first_spread_2 = core.Elements(1), &mean_spread = first_spread_2,
+                &product = first_spread_2;
+            const Values grad_normalised = core.Elements(2);
             core.Fetch(tile, xGm, gradGm, weightGm);
             const Values x = core.Load(core.Elements(0), xGm, tile);
-            core.Spread(mean_spread, mean, tile);
-            Sub(c, x, mean_spread, tile.count);
+            core.Spread(first_spread_2, first, tile);
+            Sub(shifted, x, first_spread_2, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(product, c, c, tile.count);
+            core.Spread(mean_spread, mean, tile);
+            Sub(centred, shifted, mean_spread, tile.count);
+            PipeBarrier<PIPE_V>();
+            Mul(product, centred, centred, tile.count);
             const Values grad = core.Load(core.Elements(2), gradGm, tile);
             const Values weight = core.Load(core.Elements(3), weightGm, tile);
-            Mul(product_2, grad, weight, tile.count);
+            Mul(grad_normalised, grad, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(product_3, product_2, c, tile.count);
-            core.RowSum(total_2, product, tile);
+            Mul(product_2, grad_normalised, centred, tile.count);
+            core.RowSum(sum_of_squares, product, tile);
             PipeBarrier<PIPE_V>();
-            core.RowSum(total_3, product_3, tile);
+            core.RowSum(grad_inverse_deviation, product_2, tile);
             core.Release();
         }
         Duplicate(filled_2, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean_2, total_2, filled_2, kMostRows);
+        Div(mean_2, sum_of_squares, filled_2, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean_2, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_3, sqrt, kMostRows);
+        Div(inverse_deviation, filled_3, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        Muls(product_4, total_3, -0.5f, kMostRows);
+        Muls(product_3, grad_inverse_deviation, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_5, product_4, rsqrt, kMostRows);
+        Mul(product_4, product_3, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_5, product_4, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_deviation, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_4, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(quotient, product_7, filled_4, kMostRows);
+        Div(quotient, product_6, filled_4, kMostRows);
+        PipeBarrier<PIPE_V>();
+        Muls(product_7, quotient, 2.0f, kMostRows);
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values product_2 = core.Elements(0), &product_8 = product_2, &plus_2 = product_2,
-                &plus_3 = product_2, &negated = product_2;
-            const Values rsqrt_spread = core.Elements(1), &c = rsqrt_spread, &product_9 = rsqrt_spread;
-            const Values mean_spread_2 = core.Elements(2), &quotient_spread = mean_spread_2;
+            const Values grad_normalised = core.Elements(0), &product_8 = grad_normalised,
+                &grad_centred = grad_normalised, &negated = grad_normalised;
+            const Values inverse_deviation_spread = core.Elements(1), &shifted = inverse_deviation_spread,
+                &centred = inverse_deviation_spread, &product_9 = inverse_deviation_spread;
+            const Values first_spread_3 = core.Elements(2), &mean_spread_2 = first_spread_3,
+                &product_7_spread = first_spread_3;
             core.Fetch(tile, gradGm, weightGm, xGm);
             const Values grad = core.Load(core.Elements(0), gradGm, tile);
             const Values weight = core.Load(core.Elements(1), weightGm, tile);
-            Mul(product_2, grad, weight, tile.count);
+            Mul(grad_normalised, grad, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(rsqrt_spread, rsqrt, tile);
-            Mul(product_8, product_2, rsqrt_spread, tile.count);
+            core.Spread(inverse_deviation_spread, inverse_deviation, tile);
+            Mul(product_8, grad_normalised, inverse_deviation_spread, tile.count);
             PipeBarrier<PIPE_V>();
             const Values x = core.Load(core.Elements(1), xGm, tile);
+            core.Spread(first_spread_3, first, tile);
+            Sub(shifted, x, first_spread_3, tile.count);
+            PipeBarrier<PIPE_V>();
             core.Spread(mean_spread_2, mean, tile);
-            Sub(c, x, mean_spread_2, tile.count);
+            Sub(centred, shifted, mean_spread_2, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(quotient_spread, quotient, tile);
-            Mul(product_9, quotient_spread, c, tile.count);
+            core.Spread(product_7_spread, product_7, tile);
+            Mul(product_9, product_7_spread, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_2, product_8, product_9, tile.count);
+            Add(grad_centred, product_8, product_9, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_3, plus_2, product_9, tile.count);
+            Muls(negated, grad_centred, -1.0f, tile.count);
             PipeBarrier<PIPE_V>();
-            Muls(negated, plus_3, -1.0f, tile.count);
-            PipeBarrier<PIPE_V>();
-            core.RowSum(total_4, negated, tile);
+            core.RowSum(grad_mean, negated, tile);
             core.Release();
         }
         Duplicate(filled_5, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(quotient_2, total_4, filled_5, kMostRows);
+        Div(grad_shifted, grad_mean, filled_5, kMostRows);
         PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
             const Values grad_weight = core.Elements(0);
-            const Values product_2 = core.Elements(1), &product_8 = product_2, &plus_2 = product_2,
-                &plus_3 = product_2, &grad_x = product_2, &product_10 = product_2;
-            const Values rsqrt_spread_2 = core.Elements(2);
-            const Values c = core.Elements(3);
-            const Values mean_spread_3 = core.Elements(4), &quotient_spread_2 = mean_spread_3,
-                &product_9 = mean_spread_3, &quotient_2_spread = mean_spread_3;
+            const Values grad_normalised = core.Elements(1), &product_8 = grad_normalised,
+                &grad_centred = grad_normalised, &grad_x = grad_normalised, &normalised = grad_normalised;
+            const Values inverse_deviation_spread_2 = core.Elements(2);
+            const Values shifted = core.Elements(3), &centred = shifted;
+            const Values first_spread_4 = core.Elements(4), &mean_spread_3 = first_spread_4,
+                &product_7_spread_2 = first_spread_4, &product_9 = first_spread_4,
+                &grad_shifted_spread = first_spread_4;
             core.Fetch(tile, gradGm, weightGm, xGm);
             const Values grad = core.Load(core.Elements(0), gradGm, tile);
             core.Reserve();
             core.Store(grad_biasGm, grad, tile);
             const Values weight = core.Load(core.Elements(1), weightGm, tile);
-            Mul(product_2, grad, weight, tile.count);
-            core.Spread(rsqrt_spread_2, rsqrt, tile);
+            Mul(grad_normalised, grad, weight, tile.count);
+            core.Spread(inverse_deviation_spread_2, inverse_deviation, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product_8, product_2, rsqrt_spread_2, tile.count);
+            Mul(product_8, grad_normalised, inverse_deviation_spread_2, tile.count);
             const Values x = core.Load(core.Elements(3), xGm, tile);
+            core.Spread(first_spread_4, first, tile);
+            Sub(shifted, x, first_spread_4, tile.count);
+            PipeBarrier<PIPE_V>();
             core.Spread(mean_spread_3, mean, tile);
-            Sub(c, x, mean_spread_3, tile.count);
+            Sub(centred, shifted, mean_spread_3, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(quotient_spread_2, quotient, tile);
-            Mul(product_9, quotient_spread_2, c, tile.count);
+            core.Spread(product_7_spread_2, product_7, tile);
+            Mul(product_9, product_7_spread_2, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_2, product_8, product_9, tile.count);
+            Add(grad_centred, product_8, product_9, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_3, plus_2, product_9, tile.count);
-            PipeBarrier<PIPE_V>();
-            core.Spread(quotient_2_spread, quotient_2, tile);
-            Add(grad_x, plus_3, quotient_2_spread, tile.count);
+            core.Spread(grad_shifted_spread, grad_shifted, tile);
+            Add(grad_x, grad_centred, grad_shifted_spread, tile.count);
             PipeBarrier<PIPE_V>();
             core.Store(grad_xGm, grad_x, tile);
-            Mul(product_10, c, rsqrt_spread_2, tile.count);
+            Mul(normalised, centred, inverse_deviation_spread_2, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(grad_weight, grad, product_10, tile.count);
+            Mul(grad_weight, grad, normalised, tile.count);
             PipeBarrier<PIPE_V>();
             core.Store(grad_weightGm, grad_weight, tile);
             core.Release();
@@ -276,7 +307,7 @@ private:
     }
 
     const OpgenLayerNormGradArch35TilingData* tiling_;
-    FormulaCore<T, 5, 6> core;
+    FormulaCore<T, 5, 7> core;
     Operand<T> gradGm, xGm, weightGm, grad_xGm, grad_weightGm, grad_biasGm;
 };
 

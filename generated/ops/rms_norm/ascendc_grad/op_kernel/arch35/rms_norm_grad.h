@@ -38,16 +38,17 @@ public:
 private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total, &total_2 = total,
-            &product_6 = total, &product_8 = total;
-        const Values filled = core.Rows(1), &sqrt = filled, &product_5 = filled, &product_7 = filled,
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+            &dot = sum_of_squares, &product_6 = sum_of_squares, &product_8 = sum_of_squares,
+            &product_9 = sum_of_squares;
+        const Values filled = core.Rows(1), &root = filled, &product_5 = filled, &product_7 = filled,
             &filled_3 = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean, &quotient = mean;
+        const Values mean = core.Rows(2), &inverse_rms = mean, &quotient = mean;
         const Values grad_weight = core.Elements(0);
-        const Values product = core.Elements(1), &product_4 = product, &quotient_spread = product,
-            &product_9 = product, &grad_x = product, &product_10 = product;
-        const Values product_2 = core.Elements(3), &rsqrt_spread = product_2;
-        const Values product_3 = core.Elements(4), &plus_2 = product_3;
+        const Values product = core.Elements(1), &product_4 = product, &product_9_spread = product,
+            &product_10 = product, &grad_x = product, &product_11 = product;
+        const Values product_2 = core.Elements(3), &inverse_rms_spread = product_2;
+        const Values product_3 = core.Elements(4);
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         core.Fetch(tile, gradGm, weightGm, xGm);
@@ -57,49 +58,49 @@ private:
         const Values x = core.Load(core.Elements(2), xGm, tile);
         Mul(product_2, x, x, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total, product_2, tile);
+        core.RowSum(sum_of_squares, product_2, tile);
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(rsqrt_spread, rsqrt, tile);
-        Mul(product_3, product, rsqrt_spread, tile.count);
+        core.Spread(inverse_rms_spread, inverse_rms, tile);
+        Mul(product_3, product, inverse_rms_spread, tile.count);
         PipeBarrier<PIPE_V>();
         Mul(product_4, product, x, tile.count);
         PipeBarrier<PIPE_V>();
-        core.RowSum(total_2, product_4, tile);
-        Muls(product_5, total_2, -0.5f, kMostRows);
+        core.RowSum(dot, product_4, tile);
+        Muls(product_5, dot, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_7, product_6, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_8, product_7, rsqrt, kMostRows);
+        Mul(product_8, product_7, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(quotient, product_8, filled_3, kMostRows);
         PipeBarrier<PIPE_V>();
-        core.Spread(quotient_spread, quotient, tile);
-        Mul(product_9, quotient_spread, x, tile.count);
+        Muls(product_9, quotient, 2.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Add(plus_2, product_3, product_9, tile.count);
+        core.Spread(product_9_spread, product_9, tile);
+        Mul(product_10, product_9_spread, x, tile.count);
         PipeBarrier<PIPE_V>();
-        Add(grad_x, plus_2, product_9, tile.count);
+        Add(grad_x, product_3, product_10, tile.count);
         core.Reserve();
         PipeBarrier<PIPE_V>();
         core.Store(grad_xGm, grad_x, tile);
-        Mul(product_10, x, rsqrt_spread, tile.count);
+        Mul(product_11, x, inverse_rms_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(grad_weight, grad, product_10, tile.count);
+        Mul(grad_weight, grad, product_11, tile.count);
         PipeBarrier<PIPE_V>();
         core.Store(grad_weightGm, grad_weight, tile);
         core.Release();
@@ -109,11 +110,12 @@ private:
     // A row that is wider than a tile is read once for each level of nested reductions.
     __aicore__ inline void Passes(Tile tile)
     {
-        const Values total = core.Rows(0), &plus = total, &filled_2 = total, &product_4 = total,
-            &product_6 = total, &filled_3 = total;
-        const Values total_2 = core.Rows(1), &product_5 = total_2, &product_7 = total_2;
-        const Values filled = core.Rows(2), &sqrt = filled, &quotient = filled;
-        const Values mean = core.Rows(3), &rsqrt = mean;
+        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+            &product_4 = sum_of_squares, &product_6 = sum_of_squares, &filled_3 = sum_of_squares,
+            &product_8 = sum_of_squares;
+        const Values dot = core.Rows(1), &product_5 = dot, &product_7 = dot;
+        const Values filled = core.Rows(2), &root = filled, &quotient = filled;
+        const Values mean = core.Rows(3), &inverse_rms = mean;
         const float columns = static_cast<float>(tiling_->columns);
         const float eps = tiling_->scalars[0];
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
@@ -129,62 +131,62 @@ private:
             Mul(product_2, grad, weight, tile.count);
             PipeBarrier<PIPE_V>();
             Mul(product_3, product_2, x, tile.count);
-            core.RowSum(total, product, tile);
+            core.RowSum(sum_of_squares, product, tile);
             PipeBarrier<PIPE_V>();
-            core.RowSum(total_2, product_3, tile);
+            core.RowSum(dot, product_3, tile);
             core.Release();
         }
         Duplicate(filled, columns, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(mean, total, filled, kMostRows);
+        Div(mean, sum_of_squares, filled, kMostRows);
         PipeBarrier<PIPE_V>();
         Adds(plus, mean, eps, kMostRows);
         PipeBarrier<PIPE_V>();
-        Sqrt(sqrt, plus, kMostRows);
+        Sqrt(root, plus, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_2, 1.0f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Div(rsqrt, filled_2, sqrt, kMostRows);
+        Div(inverse_rms, filled_2, root, kMostRows);
         PipeBarrier<PIPE_V>();
-        Muls(product_4, total_2, -0.5f, kMostRows);
+        Muls(product_4, dot, -0.5f, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_5, product_4, rsqrt, kMostRows);
+        Mul(product_5, product_4, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_6, product_5, rsqrt, kMostRows);
+        Mul(product_6, product_5, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
-        Mul(product_7, product_6, rsqrt, kMostRows);
+        Mul(product_7, product_6, inverse_rms, kMostRows);
         PipeBarrier<PIPE_V>();
         Duplicate(filled_3, columns, kMostRows);
         PipeBarrier<PIPE_V>();
         Div(quotient, product_7, filled_3, kMostRows);
         PipeBarrier<PIPE_V>();
+        Muls(product_8, quotient, 2.0f, kMostRows);
+        PipeBarrier<PIPE_V>();
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
             const Values grad_weight = core.Elements(0);
-            const Values product_2 = core.Elements(1), &product_8 = product_2, &plus_2 = product_2,
-                &grad_x = product_2, &product_10 = product_2;
-            const Values rsqrt_spread = core.Elements(2);
-            const Values quotient_spread = core.Elements(4), &product_9 = quotient_spread;
+            const Values product_2 = core.Elements(1), &product_9 = product_2, &grad_x = product_2,
+                &product_11 = product_2;
+            const Values inverse_rms_spread = core.Elements(2);
+            const Values product_8_spread = core.Elements(4), &product_10 = product_8_spread;
             core.Fetch(tile, gradGm, weightGm, xGm);
             const Values grad = core.Load(core.Elements(0), gradGm, tile);
             const Values weight = core.Load(core.Elements(1), weightGm, tile);
             Mul(product_2, grad, weight, tile.count);
-            core.Spread(rsqrt_spread, rsqrt, tile);
+            core.Spread(inverse_rms_spread, inverse_rms, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product_8, product_2, rsqrt_spread, tile.count);
+            Mul(product_9, product_2, inverse_rms_spread, tile.count);
             const Values x = core.Load(core.Elements(3), xGm, tile);
-            core.Spread(quotient_spread, quotient, tile);
-            Mul(product_9, quotient_spread, x, tile.count);
+            core.Spread(product_8_spread, product_8, tile);
+            Mul(product_10, product_8_spread, x, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(plus_2, product_8, product_9, tile.count);
-            PipeBarrier<PIPE_V>();
-            Add(grad_x, plus_2, product_9, tile.count);
+            Add(grad_x, product_9, product_10, tile.count);
             core.Reserve();
             PipeBarrier<PIPE_V>();
             core.Store(grad_xGm, grad_x, tile);
-            Mul(product_10, x, rsqrt_spread, tile.count);
+            Mul(product_11, x, inverse_rms_spread, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(grad_weight, grad, product_10, tile.count);
+            Mul(grad_weight, grad, product_11, tile.count);
             PipeBarrier<PIPE_V>();
             core.Store(grad_weightGm, grad_weight, tile);
             core.Release();

@@ -36,7 +36,7 @@ private:
     {
         const Values largest = core.Rows(0), &total = largest, &total_2 = largest;
         const Values product = core.Elements(0), &negated = product, &quotient_3 = product,
-            &total_2_spread = product, &plus = product, &grad_x = product;
+            &total_2_spread = product, &grad_e = product, &grad_x = product;
         const Values difference = core.Elements(1), &e = difference;
         const Values largest_spread = core.Elements(2), &total_spread = largest_spread;
         const Values quotient = core.Elements(3);
@@ -63,9 +63,9 @@ private:
         PipeBarrier<PIPE_V>();
         core.RowSum(total_2, quotient_3, tile);
         core.Spread(total_2_spread, total_2, tile);
-        Add(plus, quotient, total_2_spread, tile.count);
+        Add(grad_e, quotient, total_2_spread, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(grad_x, plus, e, tile.count);
+        Mul(grad_x, grad_e, e, tile.count);
         core.Reserve();
         PipeBarrier<PIPE_V>();
         core.Store(grad_xGm, grad_x, tile);
@@ -127,7 +127,7 @@ private:
         }
         for (int64_t column = 0; column < core.endColumn; column += core.block) {
             tile = core.At(tile.row, column);
-            const Values quotient_3 = core.Elements(0), &plus = quotient_3, &grad_x = quotient_3;
+            const Values quotient_3 = core.Elements(0), &grad_e = quotient_3, &grad_x = quotient_3;
             const Values total_spread_2 = core.Elements(1), &total_2_spread = total_spread_2,
                 &difference = total_spread_2, &e = total_spread_2;
             const Values largest_spread_3 = core.Elements(2);
@@ -137,7 +137,7 @@ private:
             Div(quotient_3, grad, total_spread_2, tile.count);
             PipeBarrier<PIPE_V>();
             core.Spread(total_2_spread, total_2, tile);
-            Add(plus, quotient_3, total_2_spread, tile.count);
+            Add(grad_e, quotient_3, total_2_spread, tile.count);
             PipeBarrier<PIPE_V>();
             const Values x = core.Load(core.Elements(1), xGm, tile);
             core.Spread(largest_spread_3, largest, tile);
@@ -145,7 +145,7 @@ private:
             PipeBarrier<PIPE_V>();
             Exp(e, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            Mul(grad_x, plus, e, tile.count);
+            Mul(grad_x, grad_e, e, tile.count);
             core.Reserve();
             PipeBarrier<PIPE_V>();
             core.Store(grad_xGm, grad_x, tile);

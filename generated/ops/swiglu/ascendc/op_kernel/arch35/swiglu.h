@@ -33,20 +33,20 @@ private:
     __aicore__ inline void Sweep(const Tile& tile)
     {
         const Values silu = core.Elements(0), &out = silu;
-        const Values negated = core.Elements(1), &exp = negated, &plus = negated, &quotient = negated;
+        const Values negated = core.Elements(1), &exponential = negated, &plus = negated, &sigmoid = negated;
         const Values filled = core.Elements(2);
         core.Fetch(tile, xGm0, xGm1);
         const Values a = core.Load(core.Elements(0), xGm0, tile);
         Muls(negated, a, -1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        Exp(exp, negated, tile.count);
+        Exp(exponential, negated, tile.count);
         PipeBarrier<PIPE_V>();
-        Adds(plus, exp, 1.0f, tile.count);
+        Adds(plus, exponential, 1.0f, tile.count);
         Duplicate(filled, 1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        Div(quotient, filled, plus, tile.count);
+        Div(sigmoid, filled, plus, tile.count);
         PipeBarrier<PIPE_V>();
-        Mul(silu, a, quotient, tile.count);
+        Mul(silu, a, sigmoid, tile.count);
         PipeBarrier<PIPE_V>();
         const Values b = core.Load(core.Elements(1), xGm1, tile);
         Mul(out, silu, b, tile.count);

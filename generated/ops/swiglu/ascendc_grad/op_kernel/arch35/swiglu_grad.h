@@ -36,7 +36,7 @@ private:
     {
         const Values grad_x_2 = core.Elements(0);
         const Values product = core.Elements(1), &product_2 = product, &grad_x = product, &silu = product;
-        const Values negated = core.Elements(3), &exp = negated, &plus = negated, &sigmoid = negated;
+        const Values negated = core.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
         const Values filled = core.Elements(4), &difference = filled, &product_3 = filled, &plus_2 = filled;
         core.Fetch(tile, gradGm, xGm1, xGm0);
         const Values grad = core.Load(core.Elements(0), gradGm, tile);
@@ -45,9 +45,9 @@ private:
         const Values a = core.Load(core.Elements(2), xGm0, tile);
         Muls(negated, a, -1.0f, tile.count);
         PipeBarrier<PIPE_V>();
-        Exp(exp, negated, tile.count);
+        Exp(exponential, negated, tile.count);
         PipeBarrier<PIPE_V>();
-        Adds(plus, exp, 1.0f, tile.count);
+        Adds(plus, exponential, 1.0f, tile.count);
         Duplicate(filled, 1.0f, tile.count);
         PipeBarrier<PIPE_V>();
         Div(sigmoid, filled, plus, tile.count);

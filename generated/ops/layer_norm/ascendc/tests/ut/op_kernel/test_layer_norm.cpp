@@ -52,7 +52,7 @@ TEST(OpgenLayerNormKernelTest, GivesTheRightValues)
 
     OpgenLayerNormTilingData tiling{};
     const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 1, 2, 0, 4, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
+    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 1, 2, 0, 5, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
     tiling.layouts[0] = opgen::kDense;
     tiling.layouts[1] = opgen::kDense;
     tiling.layouts[2] = opgen::kDense;

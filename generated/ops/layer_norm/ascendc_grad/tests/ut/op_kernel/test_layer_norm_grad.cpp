@@ -58,7 +58,7 @@ TEST(OpgenLayerNormGradKernelTest, GivesTheRightValues)
 
     OpgenLayerNormGradTilingData tiling{};
     const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 3, 5, 0, 6, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
+    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 3, 5, 0, 7, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
     tiling.layouts[0] = opgen::kDense;
     tiling.layouts[1] = opgen::kDense;
     tiling.layouts[2] = opgen::kDense;

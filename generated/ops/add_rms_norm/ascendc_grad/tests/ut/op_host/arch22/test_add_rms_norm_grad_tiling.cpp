@@ -26,6 +26,7 @@ static bool RunOpgenAddRmsNormGradTiling(int64_t rows, int64_t columns, uint64_t
     };
     std::vector<gert::TilingContextPara::OpAttr> attributes;
     attributes.push_back({"eps", Ops::NN::AnyValue::CreateFrom<float>(1e-06f)});
+    attributes.push_back({"has_grad_0", Ops::NN::AnyValue::CreateFrom<int64_t>(1)});
     optiling::OpgenAddRmsNormGradCompileInfo compileInfo;
     return ExecuteTiling({"OpgenAddRmsNormGrad", inputs, outputs, attributes, &compileInfo, 40, ubSize}, info);
 }

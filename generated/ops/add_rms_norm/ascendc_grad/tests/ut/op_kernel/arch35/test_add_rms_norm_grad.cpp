@@ -69,6 +69,7 @@ TEST(OpgenAddRmsNormGradArch35KernelTest, GivesTheRightValues)
     tiling.layouts[6] = opgen::kDense;
     tiling.layouts[7] = opgen::kDense;
     tiling.scalars[0] = 1e-06f;
+    tiling.scalars[1] = 1.0f;
     const Arch35DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
