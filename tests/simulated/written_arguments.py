@@ -6,12 +6,12 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
-from opgen_runtime.overlap import require_apart
 from standin import DEVICE, MODES, PLATFORM, assert_close, assert_equal, draw, only_on, tensor
 from torch._subclasses import FakeTensorMode
 from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opgen_runtime.overlap import require_apart
 from opgen_runtime.target import Unfused
 
 
