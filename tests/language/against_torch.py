@@ -1,13 +1,15 @@
 """The table, and the first random programs. `test_language.py` runs these in a process of their own."""
 
 import os
+import re
 from collections import Counter
 
 import pytest
 from sweep import TRITON, check, check_seed
 from table import TABLE
 
-_EXOTIC = "do not merge"  # a written tensor whose leading dimensions lie in a random order
+# The documented fallbacks: a written tensor whose leading dimensions lie in a random order, and a size of 0.
+_EXOTIC = r"do not merge|[\[ ]0[,\]]"
 
 
 @pytest.mark.parametrize(("place", "name"), list(enumerate(TABLE)), ids=list(TABLE))
@@ -15,7 +17,7 @@ def test_table(place, name):
     in_turn = [TRITON[place // 2 % 6]] * (place % 2)
     comparison = check(TABLE[name], name, TRITON[:6] if os.environ.get("EVERY_DIALECT") else in_turn)
     assert comparison.counts["torch forwards"]
-    assert not [reason for reason in comparison.unfused if _EXOTIC not in reason]
+    assert not [reason for reason in comparison.unfused if not re.search(_EXOTIC, reason)]
 
 
 def test_random_programs():
