@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
+import numpy
 import triton.language as tl
 from triton.runtime import interpreter
 
@@ -14,6 +15,7 @@ def hasten() -> set[int]:
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)
     _remember_types()
+    _remember_broadcasts()
     patch, patched = interpreter._patch_lang, set[int]()
 
     def patch_once(function: Any) -> Any:
@@ -46,6 +48,31 @@ def _remember_types() -> None:
         return numpy_dtypes[dtype.name]
 
     tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, known_numpy_dtype
+
+
+def _remember_broadcasts() -> None:
+    """Two types are checked and lined up once. After that only their values are spread."""
+    semantic = interpreter.interpreter_semantic
+    broadcast, known = semantic.broadcast_impl_value, dict[tuple[str, str], list[Any]]()
+
+    def spread(value: Any, form: Any) -> Any:
+        if form is None:
+            return value
+        handle, (kind, shape) = value.handle, form
+        dtype = handle.data.dtype if value.type.is_block() else interpreter._get_np_dtype(handle.dtype)
+        data = numpy.empty(shape, dtype)
+        data[...] = handle.data
+        return tl.tensor(interpreter.TensorHandle(data, handle.dtype.scalar), kind)
+
+    def remembered(left: Any, right: Any) -> Any:
+        if forms := known.get(key := (left.type.name, right.type.name)):
+            return spread(left, forms[0]), spread(right, forms[1])
+        results = broadcast(left, right)
+        pairs = zip(results, (left, right), strict=True)
+        known[key] = [None if new is old else (new.type, new.handle.data.shape) for new, old in pairs]
+        return results
+
+    semantic.broadcast_impl_value = remembered
 
 
 def _remembered(initialise: Callable[..., None]) -> Callable[..., None]:
