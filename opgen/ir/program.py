@@ -106,10 +106,10 @@ def reads_of(effect: Effect) -> list[Buffer]:
     )
 
 
-@dataclass(frozen=True, eq=False)
-class Program:
-    effects: tuple[Effect, ...]
-    labels: Labels
+class HasEffects:
+    """A program, or a part of one."""
+
+    effects: Sequence[Effect]
 
     @property
     def roots(self) -> list[Node]:
@@ -122,6 +122,12 @@ class Program:
     @property
     def stores(self) -> list[Store]:
         return [effect for effect in self.effects if isinstance(effect, Store)]
+
+
+@dataclass(frozen=True, eq=False)
+class Program(HasEffects):
+    effects: tuple[Effect, ...]
+    labels: Labels
 
     def rewritten(self, rule: Callable[[Node], Node]) -> Program:
         labels = dict(self.labels)

@@ -11,7 +11,7 @@ from functools import cached_property
 
 from opgen.ir.index import Axis
 from opgen.ir.node import TRUE, Node, walk
-from opgen.ir.program import Check, Store, memory_order, roots_of
+from opgen.ir.program import Check, HasEffects, Store, memory_order
 
 Fusable = Store | Check
 
@@ -27,23 +27,11 @@ class Space:
 
 
 @dataclass(frozen=True)
-class Nest:
+class Nest(HasEffects):
     """Effects that share a launch."""
 
     outer: tuple[Axis, ...]
     effects: Sequence[Fusable]
-
-    @property
-    def roots(self) -> list[Node]:
-        return roots_of(self.effects)
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        return walk(self.roots)
-
-    @property
-    def stores(self) -> list[Store]:
-        return [effect for effect in self.effects if isinstance(effect, Store)]
 
     def lane_of(self, effect: Fusable) -> Axis | None:
         return next((axis for axis in effect.axes if axis not in self.outer), None)
