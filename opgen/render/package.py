@@ -1,5 +1,6 @@
 """The files of one operator's package."""
 
+import json
 from collections.abc import Iterable, Mapping
 from itertools import filterfalse
 
@@ -55,6 +56,8 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
         (package.shared, _kernel_context(package)),
     ):
         files |= _rendered(renderer, package, filter(_is_document, sources), context)
+    if replaces := package.operator.spec.replaces:
+        files["replaces.json"] = json.dumps(replaces) + "\n"
     return files | dict(performance_files(package, standings))
 
 

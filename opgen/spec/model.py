@@ -153,6 +153,9 @@ class Spec(Model):
     no_gradient: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="The tensor arguments of a new operator that are constants to autograd."
     )
+    replaces: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        (), description="The layers that `patch` may put it in: names of classes, or places such as `gated_mlp`."
+    )
     differences: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
         (), description="The ways in which an override differs from the native operator. Its README lists them."
     )

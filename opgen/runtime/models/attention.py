@@ -1,0 +1,181 @@
+"""The places in an attention layer: its rotary embedding, alone or with the norms of q and k before it.
+
+The layer's own forward always runs, with its cache, masks and choice of attention. Only what it calls changes.
+"""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import torch
+from torch import nn
+
+from .fused import Fused
+from .layers import attribute_for
+from .miniature import Draw
+from .place import Misfit, Place, Swap, names_in_forward, replaced_forward
+
+_HOOK = "rotary_pos_emb"  # transformers gives each attention layer a module of this name, for the function below
+_FUNCTION = "apply_rotary_pos_emb"
+
+
+class _InAttention(Place):
+    def is_in(self, layer: nn.Module) -> bool:
+        return hasattr(layer, "config") and any(name.startswith(_FUNCTION) for name in names_in_forward(layer))
+
+    def obstacle(self, layer: nn.Module) -> str:
+        hook = _hook(layer)
+        return "its rotary embedding has been replaced already" if hook and replaced_forward(hook) else ""
+
+    def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
+        config = layer.config = copy.copy(layer.config)
+        config._attn_implementation_internal = "eager"
+        share = (getattr(config, "rope_parameters", None) or {}).get("partial_rotary_factor", 1)
+        width = getattr(layer, "qk_rope_head_dim", None) or int(layer.head_dim * share)
+        tokens = draw.tokens(config.hidden_size, (1, 1e-3, 0.5))
+        angles = tuple(draw.normal(1, tokens.shape[1], width).sin().to(draw.parameters) for _ in range(2))
+        # As in training with float32 weights: the products are in the dtype of the inputs.
+        with torch.autocast("cpu", draw.inputs, enabled=draw.inputs != draw.parameters):
+            return layer(hidden_states=tokens, position_embeddings=angles, attention_mask=None)[0]
+
+
+class HookedRotary(_InAttention):
+    name = "rotary"
+
+    def is_in(self, layer: nn.Module) -> bool:
+        return super().is_in(layer) and _hook(layer) is not None
+
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap:
+        hook = _hook(layer)
+        return Swap(hook, "forward", MethodType(partial(_hooked_rotary, fused), hook))
+
+
+def _hook(layer: nn.Module) -> Any:
+    return vars(layer).get("_kernel_funcs", {}).get(_HOOK)
+
+
+def _hooked_rotary(fused: Fused, hook: Any, /, *arguments: Any, **named: Any) -> Any:
+    # With no instance to look up, the hook's class calls the function that it was made from.
+    return _rotated(fused, (), *arguments, **named) or type(hook).forward(None, *arguments, **named)
+
+
+def _rotated(fused: Fused, extra: tuple[Any, ...], /, *tensors: Any, unsqueeze_dim: int = 1, **unknown: Any) -> Any:
+    """Operators take heads after tokens, as the projections lay them out, and attention takes them before."""
+    if len(tensors) != 4 or unknown or unsqueeze_dim not in (1, 2):
+        return None
+    q, k, cos, sin = tensors
+    if q.ndim != 4 or cos.ndim != 3 or cos.requires_grad or sin.requires_grad:
+        return None
+    if unsqueeze_dim == 2:
+        return fused(q, k, cos, sin, *extra)
+    turned = fused(q.transpose(1, 2), k.transpose(1, 2), cos, sin, *extra)
+    return turned and (turned[0].transpose(1, 2), turned[1].transpose(1, 2))
+
+
+class CalledRotary(_InAttention):
+    """A function that has no hook, such as DeepSeek's `apply_rotary_pos_emb_interleave`."""
+
+    name = "rotary"
+
+    def is_in(self, layer: nn.Module) -> bool:
+        return super().is_in(layer) and bool(_plain_functions(layer))
+
+    def obstacle(self, layer: nn.Module) -> str:
+        return replaced_forward(layer)
+
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap:
+        return Swap(layer, "forward", _ReboundForward(layer, fused))
+
+
+def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+    names = inspect.unwrap(type(layer).forward).__globals__
+    called = [name for name in names_in_forward(layer) if name.startswith(_FUNCTION)]
+    return {name: names[name] for name in called if inspect.isfunction(names.get(name))}
+
+
+class _ReboundForward:
+    """The forward of the layer's class, with other values for some of its globals."""
+
+    def __init__(self, layer: nn.Module, fused: Fused) -> None:
+        self._layer, self._fused = layer, fused
+        ours = {name: partial(_called_rotary, fused, function) for name, function in _plain_functions(layer).items()}
+        self._forward = _rebound(type(layer).forward, ours)
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        # The compiler looks globals up in their module.
+        forward = type(self._layer).forward if torch.compiler.is_compiling() else self._forward
+        return forward(self._layer, *arguments, **named)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._layer, self._fused)
+
+
+def _called_rotary(fused: Fused, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
+    return _rotated(fused, (), *arguments, **named) or original(*arguments, **named)
+
+
+def _rebound(function: Any, names: Mapping[str, Any]) -> Callable[..., Any]:
+    """A copy of the function that sees `names`, inside copies of its decorators."""
+    scope, cells = function.__globals__, function.__closure__
+    if inner := getattr(function, "__wrapped__", None):
+        cells = tuple(CellType(_rebound(inner, names)) if cell.cell_contents is inner else cell for cell in cells)
+    else:
+        scope = {**scope, **names}
+    twin = FunctionType(function.__code__, scope, function.__name__, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    return twin
+
+
+class NormAndRotary(_InAttention):
+    """The forward runs on a view of the layer whose norms do nothing, and whose rotary hook does their work too."""
+
+    name = "norm_and_rotary"
+
+    def is_in(self, layer: nn.Module) -> bool:
+        norms = [layer._modules.get(name) for name in ("q_norm", "k_norm")]
+        return all(hasattr(norm, "weight") for norm in norms) and super().is_in(layer) and _hook(layer) is not None
+
+    def obstacle(self, layer: Any) -> str:
+        replaced = map(replaced_forward, (layer, layer.q_norm, layer.k_norm))
+        return super().obstacle(layer) or next(filter(None, replaced), "")
+
+    def swap(self, layer: Any, fused: Fused) -> Swap:
+        eps = attribute_for(layer.q_norm, "eps")
+        if not eps or getattr(layer.q_norm, eps) != getattr(layer.k_norm, eps, None):
+            raise Misfit("its two norms do not share an epsilon")
+        return Swap(layer, "forward", partial(_with_late_norms, layer, fused, eps))
+
+
+def _with_late_norms(layer: Any, fused: Fused, eps: str, /, *arguments: Any, **named: Any) -> Any:
+    q_norm, k_norm = layer._modules["q_norm"], layer._modules["k_norm"]
+    is_as_tried = named.get("position_embeddings") is not None and not (_is_watched(q_norm) or _is_watched(k_norm))
+    if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
+        return type(layer).forward(layer, *arguments, **named)
+    view = object.__new__(type(layer))
+    hooks = layer._kernel_funcs | {_HOOK: _LateNorms(fused, q_norm, k_norm, eps, layer._kernel_funcs[_HOOK])}
+    vars(view).update(vars(layer), q_norm=_unchanged, k_norm=_unchanged, _kernel_funcs=hooks)
+    return type(layer).forward(view, *arguments, **named)
+
+
+def _is_watched(norm: nn.Module) -> bool:
+    """A hook, as of a sharded model, must see the norm run."""
+    return bool(norm._forward_hooks or norm._forward_pre_hooks or norm._backward_hooks or norm._backward_pre_hooks)
+
+
+def _unchanged(x: torch.Tensor) -> torch.Tensor:
+    return x
+
+
+class _LateNorms:
+    def __init__(self, fused: Fused, q_norm: Any, k_norm: Any, eps: str, rotary: Any) -> None:
+        self._parts = fused, q_norm, k_norm, eps, rotary
+
+    def forward(self, q: torch.Tensor, k: torch.Tensor, *rest: Any, **named: Any) -> Any:
+        fused, q_norm, k_norm, eps, rotary = self._parts
+        turned = _rotated(fused, (q_norm.weight, k_norm.weight, getattr(q_norm, eps)), q, k, *rest, **named)
+        return turned or rotary(q_norm(q), k_norm(k), *rest, **named)
+
+    __call__ = forward

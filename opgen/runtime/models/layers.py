@@ -1,0 +1,156 @@
+"""The places that are a whole layer, the gate of an MLP, or the loss."""
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from .claims import ATTRIBUTES
+from .fused import Fused
+from .miniature import Draw
+from .place import Misfit, Place, Swap, is_named, names_in_forward
+
+_WIDTH = 48  # of a trial's input, where the layer does not say
+
+
+class WholeLayer(Place):
+    """The operator takes the layer's inputs, and then the attributes that its other arguments are named for."""
+
+    name = "layer"
+
+    def is_claimed(self, layer: nn.Module, patterns: Collection[str]) -> bool:
+        return is_named(layer, patterns) and self.is_in(layer)
+
+    def is_in(self, layer: nn.Module) -> bool:
+        return not isinstance(layer, nn.RMSNorm)  # which is one kernel already
+
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap:
+        return Swap(layer, "forward", partial(_whole_layer, layer, fused, *self._arguments(layer, fused)))
+
+    def exercise(self, layer: nn.Module, fused: Fused, draw: Draw) -> Any:
+        width = next((item.shape[-1] for item in layer.parameters() if item.dim()), _WIDTH)
+        return layer(*(draw.tokens(width) for _ in range(self._arguments(layer, fused)[0])))
+
+    def _arguments(self, layer: nn.Module, fused: Fused) -> tuple[int, Sequence[str]]:
+        """The number of inputs, and the attributes."""
+        arguments = [*fused.required, *fused.optional]
+        found = [attribute_for(layer, name) for name in arguments]
+        inputs = next((place for place, name in enumerate(found) if place and name), len(fused.required))
+        while len(found) > max(len(fused.required), inputs) and not found[-1]:
+            found.pop()
+        if missing := [arguments[place] for place in range(inputs, len(found)) if not found[place]]:
+            raise Misfit(f"the layer has no attribute `{missing[0]}`")
+        return inputs, found[inputs:]
+
+
+def attribute_for(layer: nn.Module, argument: str) -> str:
+    return next((name for name in ATTRIBUTES.get(argument, [argument]) if getattr(layer, name, None) is not None), "")
+
+
+def _whole_layer(layer: Any, fused: Fused, count: int, attributes: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
+    if len(inputs) == count and not named:
+        result = fused(*inputs, *[getattr(layer, name) for name in attributes])
+        if result is not None:
+            return result
+    return type(layer).forward(layer, *inputs, **named)
+
+
+class GatedMlp(Place):
+    """The operator takes the results of the `projections`, and `down_proj` takes its own."""
+
+    def __init__(self, name: str, *projections: str) -> None:
+        self.name = name
+        self._projections = projections
+
+    def is_in(self, layer: nn.Module) -> bool:
+        return all(name in layer._modules for name in (*self._projections, "down_proj"))
+
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap:
+        return Swap(layer, "forward", partial(_gated_mlp, layer, fused, self._projections))
+
+    def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
+        return layer(draw.tokens(getattr(layer, self._projections[0]).in_features))
+
+
+def _gated_mlp(layer: Any, fused: Fused, projections: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
+    if len(inputs) == 1 and not named:
+        gated = fused(*[layer._modules[name](*inputs) for name in projections])
+        if gated is not None:
+            return layer.down_proj(gated)
+    return type(layer).forward(layer, *inputs, **named)
+
+
+class Experts(Place):
+    """`_apply_gate`, which transformers calls between the two grouped products of a mixture of experts."""
+
+    name = "gate_up"
+    members = ("act_fn",)
+
+    def is_in(self, layer: nn.Module) -> bool:
+        return hasattr(type(layer), "_apply_gate") and getattr(layer, "has_gate", True)
+
+    def obstacle(self, layer: Any) -> str:
+        if "_apply_gate" in vars(layer):
+            return "its gate has been replaced already"
+        is_eager = getattr(getattr(layer, "config", None), "_experts_implementation", None) in (None, "eager")
+        is_skipped = is_eager and "_apply_gate" not in names_in_forward(layer)
+        return "its `eager` implementation has no hook for the gate" if is_skipped else ""
+
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap:
+        return Swap(layer, "_apply_gate", partial(_gate, layer, fused))
+
+    def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
+        return layer._apply_gate(draw.tokens(_WIDTH))
+
+
+def _gate(layer: Any, fused: Fused, gate_up: torch.Tensor) -> Any:
+    gated = fused(gate_up)
+    return type(layer)._apply_gate(layer, gate_up) if gated is None else gated
+
+
+class CausalLoss(Place):
+    """`loss_function`. The operator takes logits of any dtype, targets and the one to ignore, and gives a mean."""
+
+    name = "causal_loss"
+    members = ()
+
+    def is_in(self, layer: Any) -> bool:
+        return "loss_function" in names_in_forward(layer) and hasattr(layer, "can_generate") and layer.can_generate()
+
+    def obstacle(self, layer: nn.Module) -> str:
+        return "its loss has been replaced already" if "_loss_function" in vars(layer) else ""
+
+    def swap(self, layer: Any, fused: Fused) -> Swap:
+        return Swap(layer, "_loss_function", partial(_causal_loss, layer.loss_function, fused))
+
+    def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
+        labels = torch.tensor([[3, 7, 11], [5, -100, 2]], device="cpu")
+        loss = partial(layer.loss_function, logits=draw.tokens(_WIDTH, (1, 3, 1)), labels=labels, vocab_size=_WIDTH)
+        return loss(), loss(num_items_in_batch=5)
+
+
+def _causal_loss(
+    original: Any,
+    fused: Fused,
+    /,
+    logits: torch.Tensor,
+    labels: torch.Tensor,
+    vocab_size: int,
+    num_items_in_batch: Any = None,
+    ignore_index: int = -100,
+    shift_labels: torch.Tensor | None = None,
+    **rest: Any,
+) -> Any:
+    # The labels are shifted instead of the logits, which are never copied.
+    shifted = nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index) if shift_labels is None else shift_labels
+    targets = shifted.reshape(-1).to(logits.device)
+    mean = fused(logits.reshape(-1, vocab_size), targets, ignore_index)
+    if mean is None:
+        return original(logits, labels, vocab_size, num_items_in_batch, ignore_index, shift_labels, **rest)
+    if num_items_in_batch is None:
+        return mean
+    # One of several accumulated batches may have no target at all, and then adds 0.
+    count = (targets != ignore_index).sum()
+    return torch.where(count > 0, mean * count, 0.0) / torch.as_tensor(num_items_in_batch, device=mean.device)

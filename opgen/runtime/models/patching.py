@@ -1,0 +1,95 @@
+"""`patch`: the workspace's fused operators, put into a model."""
+
+from collections import Counter
+from collections.abc import Iterable
+from functools import cache, partial
+from typing import TYPE_CHECKING
+
+import torch
+from torch import nn
+
+from ..profiles import present_profiles
+from .claims import claims_of
+from .fused import Fused
+from .packages import Packages
+from .survey import Absent, Finding, survey
+from .trial import Candidate
+
+if TYPE_CHECKING:
+    from typing import Self
+
+
+class Patch:
+    """What `patch` did. The model stays patched, even if this is dropped, until `close()` or the end of its `with`."""
+
+    def __init__(self, findings: Iterable[Finding]) -> None:
+        self._findings = list(findings)
+        self.replaced = {item.path: item.fused.name for item in self._findings if item.fused}
+        self.left = {item.path: item.reason for item in self._findings if not item.fused}
+        self._swaps = [item.place.swap(item.layer, item.fused) for item in self._findings if item.place and item.fused]
+        for swap in self._swaps:
+            swap.make()
+
+    @property
+    def fallbacks(self) -> dict[str, int]:
+        """For each operator, how many calls it has left to the layer's own code."""
+        counts: Counter[str] = Counter()
+        for fused in {id(item.fused): item.fused for item in self._findings if item.fused}.values():
+            counts[fused.name] += fused.declined
+        return dict(+counts)
+
+    def close(self) -> None:
+        for swap in self._swaps:
+            swap.undo()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        kinds = Counter(
+            (not item.fused, type(item.layer).__name__, item.fused.name if item.fused else item.reason)
+            for item in self._findings
+        )
+        lines = [
+            f"left {count} {layer}: {detail}" if is_left else f"replaced {count} {layer} with {detail}"
+            for (is_left, layer, detail), count in sorted(kinds.items())
+        ]
+        return "\n".join(lines) or "no operator claims a layer of this model"
+
+
+def patch(packages: Packages, model: nn.Module) -> Patch:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"patch takes a torch.nn.Module, and this is a {type(model).__name__}")
+    candidate_on = cache(partial(_candidate, packages, frozenset(packages.names())))
+
+    def candidate(name: str, layer: nn.Module) -> Candidate:
+        return candidate_on(name, next((item.device for item in layer.parameters()), None))
+
+    return Patch(survey(model, claims_of(packages), candidate))
+
+
+def _candidate(packages: Packages, names: frozenset[str], name: str, device: torch.device | None) -> Candidate:
+    """A model is often patched before it moves, so a layer on the host is tried on the chip, if there is a kernel."""
+    if name not in names:
+        raise Absent
+    operator = packages.operator(name)
+    profiles = [profile for profile in present_profiles() if profile.name in operator.backends.listings]
+    if (named := operator.backends.named()) and named.name in operator.backends.listings and not named.absence():
+        profiles.insert(0, named)
+    if profiles and (device is None or device.type in ("cpu", "meta")):
+        device = torch.device(profiles[0].device)
+    if device is None or all(profile.device != device.type for profile in profiles):
+        raise Absent
+    dtypes = {profile.device: operator.backends.load(profile).TARGET.dtypes for profile in reversed(profiles)}
+    arguments = operator.schema.arguments
+    fused = Fused(
+        name,
+        packages.function(name),
+        required=[item.name for item in arguments if not item.has_default_value()],
+        optional=[item.name for item in arguments if item.has_default_value() and not item.kwarg_only],
+        served=frozenset((kind, dtype) for kind, listed in dtypes.items() for dtype in listed),
+    )
+    return Candidate(fused, lambda *given: operator.composed(*operator.bind(*given)), device, dtypes[device.type])

@@ -1,0 +1,70 @@
+"""A kind of place in a model where a fused operator can go."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+from torch import nn
+
+from .fused import Fused
+from .miniature import Draw
+
+
+class Misfit(Exception):
+    """Why an operator cannot stand in for a layer."""
+
+
+@dataclass(frozen=True)
+class Swap:
+    """An attribute of one object, which hides that of its class. No class changes, and so no other model does."""
+
+    holder: object
+    attribute: str
+    value: Callable[..., Any]
+
+    def make(self) -> None:
+        vars(self.holder)[self.attribute] = self.value
+
+    def undo(self) -> None:
+        if vars(self.holder).get(self.attribute) is self.value:
+            del vars(self.holder)[self.attribute]
+
+
+class Place(ABC):
+    name: str  # by which an operator claims it
+    members: Collection[str] | None = None  # the parameters and children that a trial needs, if not all
+
+    def is_claimed(self, layer: nn.Module, patterns: Collection[str]) -> bool:
+        return self.name in patterns and self.is_in(layer)
+
+    @abstractmethod
+    def is_in(self, layer: nn.Module) -> bool: ...
+
+    def obstacle(self, layer: nn.Module) -> str:
+        """Why no operator can go here, if none can."""
+        return replaced_forward(layer)
+
+    @abstractmethod
+    def swap(self, layer: nn.Module, fused: Fused) -> Swap: ...
+
+    @abstractmethod
+    def exercise(self, layer: nn.Module, fused: Fused, draw: Draw) -> Any:
+        """Run a miniature of the layer on a small input."""
+
+
+def replaced_forward(layer: nn.Module) -> str:
+    return f"the forward of {type(layer).__name__} has been replaced already" if "forward" in vars(layer) else ""
+
+
+def names_in_forward(layer: nn.Module) -> Collection[str]:
+    """The globals and attributes that the forward of its class mentions."""
+    code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
+    return code.co_names if code else ()
+
+
+def is_named(layer: nn.Module, patterns: Collection[str]) -> bool:
+    names = (type(layer).__name__, getattr(type(layer), "kernel_layer_name", ""))
+    return any(fnmatchcase(name, pattern) for name in filter(None, names) for pattern in patterns)

@@ -1,0 +1,83 @@
+"""Finds the places in a model that operators claim, and holds a trial for each kind of layer."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from torch import nn
+
+from .attention import CalledRotary, HookedRotary, NormAndRotary
+from .claims import Claims
+from .fused import Fused
+from .layers import CausalLoss, Experts, GatedMlp, WholeLayer
+from .place import Misfit, Place
+from .trial import Candidate, tried
+
+# A layer gets the first of these that an operator fits.
+PLACES: tuple[Place, ...] = (
+    WholeLayer(),
+    GatedMlp("gated_mlp", "gate_proj", "up_proj"),
+    GatedMlp("gate_up", "gate_up_proj"),
+    Experts(),
+    NormAndRotary(),
+    HookedRotary(),
+    CalledRotary(),
+    CausalLoss(),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: str
+    layer: nn.Module
+    reason: str = ""  # why no operator fits
+    place: Place | None = None
+    fused: Fused | None = None
+
+
+class Absent(Misfit):
+    """The workspace has no kernel of the operator for the layer's device."""
+
+
+def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module], Candidate]) -> Iterator[Finding]:
+    kinds: dict[object, Finding] = {}
+    for path, layer in model.named_modules():
+        claimed = {
+            place: names
+            for place in PLACES
+            if (names := [name for name, patterns in claims.items() if place.is_claimed(layer, patterns)])
+        }
+        if claimed:
+            kind = _kind(layer)
+            if kind not in kinds:
+                kinds[kind] = _first_fit(layer, claimed, candidate)
+            yield replace(kinds[kind], path=path, layer=layer)
+
+
+def _first_fit(
+    layer: nn.Module, claimed: Mapping[Place, list[str]], candidate: Callable[[str, nn.Module], Candidate]
+) -> Finding:
+    reasons, absent = [], []
+    for place, names in claimed.items():
+        if obstacle := place.obstacle(layer):
+            return Finding("", layer, obstacle)
+        for name in names:
+            try:
+                return Finding("", layer, place=place, fused=tried(place, layer, candidate(name, layer)))
+            except Absent:
+                absent.append(name)
+            except Misfit as misfit:
+                reasons.append(f"{name}: {misfit}")
+    if absent:
+        reasons.append(f"no kernel of {' or '.join(dict.fromkeys(absent))} is here, which `opgen trace --add` adds")
+    return Finding("", layer, "; ".join(dict.fromkeys(reasons)))
+
+
+def _kind(layer: nn.Module) -> tuple[object, ...]:
+    """Layers of one kind run the same code with the same settings. A layer that knows its index is a kind alone."""
+    settings = tuple(
+        (name, value if isinstance(value, bool | int | float | str | None) else id(value))
+        for name, value in vars(layer).items()
+        if not name.startswith("_") or callable(value)
+    )
+    parameters = tuple((item.shape, item.device) for item in layer.parameters(recurse=False))
+    return type(layer), settings, parameters, tuple(map(_kind, layer.children()))
