@@ -4,17 +4,16 @@ What is left for the owner of an Ascend chip: 留给昇腾芯片持有者的工�
 opgen has run the Ascend C only on its own model. It has not met CANN's compiler or a chip.: opgen 只在自己的模型上运行过这些 Ascend C 代码，它们尚未经过 CANN 编译器，也未在芯片上运行。
 ? 'With the CANN toolkit alone, this builds and installs the package, looks for the aclnn symbols, and builds the PyTorch binding:'
 : 只需 CANN 工具包，下面的命令即可构建并安装算子包、查找 aclnn 符号，并构建 PyTorch 绑定：
-To contribute it to CANN ops-nn, take these steps for each operator folder.: 要贡献到 CANN ops-nn，请对每个算子目录执行以下步骤。
+To contribute it to CANN ops-nn, take these steps.: 要贡献到 CANN ops-nn，请执行以下步骤。
 To do: 要做的事
-In ops-nn: 在 ops-nn 中
-Copy the folder: 复制目录
-Build the package: 构建算子包
+Write the folders under `experimental/{1}`: 把算子目录写到 `experimental/{1}` 下
+Build the package, in ops-nn: 在 ops-nn 中构建算子包
 Install it: 安装
 Find both aclnn symbols: 确认两个 aclnn 符号都在
 Run the example: 运行示例
 Run the unit tests: 运行单元测试
 The backward of `{1}`.: '`{1}` 的反向。'
-This is an operator folder of CANN ops-nn. Copy it to `experimental/{1}/{2}` in that tree.: 这是 CANN ops-nn 的一个算子目录。请把它复制到该仓库的 `experimental/{1}/{2}`。
+'`opgen export {1} --to OPS_NN` writes this operator into CANN ops-nn, as `experimental/{2}/{3}`.': '`opgen export {1} --to OPS_NN` 会把这个算子写入 CANN ops-nn 的 `experimental/{2}/{3}`。'
 ? 'opgen runs this code on its own model of the Ascend C API. That is simulation: as generated, the code has not met CANN''s compiler or a chip.'
 : opgen 在自己的 Ascend C API 模型上运行这些代码。这只是模拟：生成的代码尚未经过 CANN 编译器，也未在芯片上运行。
 Product support: 产品支持情况
@@ -30,7 +29,6 @@ A call that checks its result: 一次会检查结果的调用
 The definition, shape inference and tiling: 算子定义、形状推导和 Tiling
 The kernels: 内核
 Unit tests of the host and the kernels: 主机侧和内核的单元测试
-A build against the toolkit alone, with the PyTorch binding. ops-nn ignores them.: 只依赖工具包的构建，含 PyTorch 绑定。ops-nn 会忽略它们。
 aclnn{1}: aclnn{1}
 Function: 功能说明
 Prototypes: 函数原型
@@ -354,7 +352,6 @@ forward-mode derivatives, and `torch.func` transforms that differentiate: 前向
 in a Triton kernel, a cast from floating point to an integer: 在 Triton 内核中，从浮点数到整数的转换
 in a `torch` kernel, what `supports` in [reference.py](reference.py) rejects: 在 `torch` 内核中，被 [reference.py](reference.py) 的 `supports` 拒绝的调用
 'nothing to draw: no training, a probability of 1 or out of range, or no element': 无需抽样：不在训练模式、概率为 1 或越界，或没有元素
-on that chip: 在该芯片上运行
 'on {platform}: {reason}': 在 {platform} 上：{reason}
 a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts: 公式用于归约、切分或索引的大小为 0、为负数，或是被广播的 1
 tensors that do not all broadcast together, or of which only some are empty: 各张量不能一起广播，或只有部分张量为空

@@ -199,20 +199,3 @@ def test_huaweis_compiler_accepts_shipped_kernels(ascend_sites, name):
     workspace, site = ascend_sites
     check = check_compile(workspace.load()[name].port("ascend910b"), workspace.package_folder(name), site)
     assert (check.status, check.notes) == ("pass", ()), check.detail
-
-
-def test_ascend_c_is_built_by_its_own_script_where_cann_is(project, monkeypatch):
-    project.opgen("new-op", "square", "--formula", "x * x", "-p", "ascend910b")
-    workspace = Workspace.find(project.root)
-    port, folder = workspace.load()["square"].port("ascend910b"), workspace.package_folder("square")
-    monkeypatch.delenv("ASCEND_HOME_PATH", raising=False)
-    check = check_compile(port, folder, None)
-    assert check.status == "not-run" and "CANN" in check.detail
-
-    monkeypatch.setenv("ASCEND_HOME_PATH", str(project.root))
-    project.write("generated/ops/square/ascendc/build.sh", 'mkdir build && echo "no core for $1" && exit 3\n')
-    check = check_compile(port, folder, None)
-    assert check.status == "fail" and "code 3: no core for ascend910b" in check.detail
-    project.edit("generated/ops/square/ascendc/build.sh", "exit 3", "exit 0")
-    assert check_compile(port, folder, None).status == "pass"
-    assert not (folder / "ascendc" / "build").exists()

@@ -127,12 +127,6 @@ def obstacle(operator: Operator, kind: str) -> str:
 
 def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:
     """The kernel files that several platforms make together."""
-    first_users: dict[str, Port] = {}
-    for port in ports:
-        for source in port.kernel.sources:
-            if source.is_body and (other := first_users.setdefault(source.path, port)).kind != port.kind:
-                message = f"{other.name} and {port.name} share {source.path}, so give both the same `kernel`"
-                raise port.platform.error(message, "kernel")
     groups = {
         port.kernel.shared: [item.platform for item in ports if item.kernel.shared is port.kernel.shared]
         for port in ports

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgen import __version__
-from opgen.cli import compiler, create, generate, init, inspect, port, run, tune, verify
+from opgen.cli import ascend, compiler, create, generate, init, inspect, port, run, tune, verify
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -22,6 +22,8 @@ app.command("generate")(generate.generate)
 app.command("verify")(verify.verify)
 app.command("simulate", context_settings={"allow_interspersed_args": False})(run.simulate)
 app.command("tune")(tune.tune)
+app.command("build")(ascend.build)
+app.command("export")(ascend.export)
 app.command("install-compiler")(compiler.install_compiler)
 app.command("explain")(inspect.explain)
 app.command("list")(inspect.list_operators)

@@ -36,6 +36,7 @@ class Operator:
     recipe: Recipe
     cases: list[Case]
     bench: list[Case]
+    namespace: str = "opgen"  # the workspace's, which an override's schema does not tell
 
     @property
     def name(self) -> str:
@@ -66,7 +67,7 @@ def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
         raise SpecError("`when` says which calls of an aten operator a formula covers; remove it here", "when")
     recipe = (CoveredFormulaRecipe if is_covered else RECIPES[name])(spec, schema, files)
     _check_promises(spec, schema, recipe)
-    return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe))
+    return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe), namespace)
 
 
 def _check_promises(spec: Spec, schema: Schema, recipe: Recipe) -> None:

@@ -12,7 +12,7 @@ from pathlib import PurePosixPath
 from opgen.backends.package import Port
 from opgen.naming import DEFAULT_RUNTIME
 from opgen.render.renderer import BANNER_MARK
-from opgen.render.shared import runtime_profile
+from opgen.render.shared import ascendc_files, runtime_profile
 from opgen.resources import RUNTIME
 from opgen.spec.python_files import parse_python
 
@@ -46,7 +46,9 @@ class PortCode:
         def inside(folder: str) -> dict[str, str]:
             return {path.partition("/")[2]: known[path] for path in reached if path.startswith(f"{folder}/")}
 
-        return cls(inside(_PACKAGE), inside(DEFAULT_RUNTIME) | {_PROFILES: json.dumps(runtime_profile(port.profile))})
+        compiled = {name: text for name, text in ascendc_files().items() if not _NOT_RUN.search(name)}
+        runtime = inside(DEFAULT_RUNTIME) | (compiled if port.is_compiled else {})
+        return cls(inside(_PACKAGE), runtime | {_PROFILES: json.dumps(runtime_profile(port.profile))})
 
     @property
     def fingerprint(self) -> str:

@@ -22,10 +22,10 @@ from opgen.spec.profile import GAPS
 def render_starters(renderer: Renderer, package: Package) -> dict[str, str]:
     """The first text of each file in `specs/<op>/` that the user is about to own."""
     sources = [source for port in package.ports for source in port.kernel.sources if source.starts]
-    return {source.starts: renderer.text(source, _kernel_context(package)) for source in sources}
+    return {source.starts: renderer.text(source, kernel_context(package)) for source in sources}
 
 
-def _kernel_context(package: Package) -> dict[str, object]:
+def kernel_context(package: Package) -> dict[str, object]:
     """Kernel sources never see the list of platforms, so adding one cannot change them."""
     return {"operator": package.operator, "signature": signature_of(package.operator)}
 
@@ -53,17 +53,17 @@ def render_package(renderer: Renderer, package: Package) -> dict[str, str]:
     reports = [Source(f"reports/{item.name}.md", "platform/report.md.jinja", {"standing": item}) for item in standings]
     for sources, context in (
         ([*renderer.folder("package"), *reports], described),
-        (package.shared, _kernel_context(package)),
+        (package.shared, kernel_context(package)),
     ):
-        files |= _rendered(renderer, package, filter(_is_document, sources), context)
+        files |= rendered(renderer, package, filter(_is_document, sources), context)
     if replaces := package.operator.spec.replaces:
         files["replaces.json"] = json.dumps(replaces) + "\n"
     return files | dict(performance_files(package, standings))
 
 
-def port_code(renderer: Renderer, package: Package, port: Port, rendered: Mapping[str, str] | None = None) -> PortCode:
-    """What the spec yields for one platform. `rendered` saves rendering the package's code again."""
-    return PortCode.of(port, _code_files(renderer, package.narrowed(port)), rendered or _code_files(renderer, package))
+def port_code(renderer: Renderer, package: Package, port: Port, files: Mapping[str, str] | None = None) -> PortCode:
+    """What the spec yields for one platform. `files` saves rendering the package's code again."""
+    return PortCode.of(port, _code_files(renderer, package.narrowed(port)), files or _code_files(renderer, package))
 
 
 def _code_files(renderer: Renderer, package: Package) -> dict[str, str]:
@@ -71,14 +71,14 @@ def _code_files(renderer: Renderer, package: Package) -> dict[str, str]:
     backends = [Source(backend_file(port.name), "platform/backend.py.jinja", {"port": port}) for port in package.ports]
     sources = [package.reference, *filterfalse(_is_document, package.shared), *kernels, *backends]
     common = filterfalse(_is_document, renderer.folder("package"))
-    files = _rendered(renderer, package, common, _package_context(package))
-    return files | _rendered(renderer, package, sources, _kernel_context(package))
+    files = rendered(renderer, package, common, _package_context(package))
+    return files | rendered(renderer, package, sources, kernel_context(package))
 
 
 def _package_context(package: Package) -> dict[str, object]:
     operator = package.operator
     return {
-        **_kernel_context(package),
+        **kernel_context(package),
         "package": package,
         "ports": package.ports,
         "operator_variable": Scope(argument.name for argument in operator.schema.arguments).claim("OPERATOR"),
@@ -96,7 +96,7 @@ def _is_document(source: Source) -> bool:
     return source.path.endswith(".md")
 
 
-def _rendered(
+def rendered(
     renderer: Renderer, package: Package, sources: Iterable[Source], context: Mapping[str, object]
 ) -> dict[str, str]:
     """Where platforms share a path, the first source has it."""

@@ -1,9 +1,10 @@
 """The files that all of a workspace's operators share: the runtime and the index."""
 
 import json
+from functools import cache
 
 from opgen.render.renderer import Renderer, with_banner
-from opgen.resources import RUNTIME
+from opgen.resources import RUNTIME, TEMPLATES
 from opgen.spec.json_schema import SCHEMA_FILE, spec_schema
 from opgen.spec.profile import Profile, Profiles
 
@@ -24,9 +25,19 @@ def runtime_profile(profile: Profile) -> dict[str, object]:
     }
 
 
+@cache
+def ascendc_files() -> dict[str, str]:
+    """The headers that every Ascend C operator includes, and the project that builds them, by their runtime paths."""
+    folder = TEMPLATES / "ascendc"
+    paths = [*folder.glob("*/common/*"), *(path for path in folder.glob("standalone/**/*.*") if path.suffix != ".pyc")]
+    return {path.relative_to(TEMPLATES).as_posix(): path.read_text("utf-8") for path in sorted(paths)}
+
+
 def render_runtime(profiles: Profiles) -> dict[str, str]:
-    paths = {path.relative_to(RUNTIME).as_posix(): path for path in RUNTIME.rglob("*.py")}
-    files = {name: with_banner(name, paths[name].read_text("utf-8"), "its own runtime") for name in sorted(paths)}
+    code = {path.relative_to(RUNTIME).as_posix(): path.read_text("utf-8") for path in RUNTIME.rglob("*.py")}
+    files = {
+        name: with_banner(name, text, "its own runtime") for name, text in sorted((code | ascendc_files()).items())
+    }
     # Every known platform is listed, so that a chip is never mistaken for a similar one that the specs do list.
     listed = [runtime_profile(profiles[name]) for name in sorted(profiles)]
     return files | {"profiles.json": json.dumps(listed, indent=2) + "\n", SCHEMA_FILE: spec_schema(profiles)}

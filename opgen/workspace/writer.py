@@ -17,7 +17,7 @@ from opgen.workspace.plan import MERGED, Plan
 from opgen.workspace.workspace import Track, Workspace
 
 BACKUPS = ".opgen-backups"
-_STAGED = ".opgen-staged"
+STAGED = ".opgen-staged"
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def write(plan: Plan, force: bool = False, track: Track = iter) -> Path | None:
     check(plan, force)
     backups = _back_up(plan) if plan.conflicts else None
     for folder in {path.parent for path in (*plan.unchanged, *(change.path for change in plan.changes))}:
-        for leftover in folder.glob(f".*{_STAGED}"):
+        for leftover in folder.glob(f".*{STAGED}"):
             leftover.unlink()
     _stage(plan, track)
     for change in plan.changes:
@@ -61,7 +61,7 @@ def write(plan: Plan, force: bool = False, track: Track = iter) -> Path | None:
 
 
 def _staged(path: Path) -> Path:
-    return path.with_name(f".{path.name}{_STAGED}")
+    return path.with_name(f".{path.name}{STAGED}")
 
 
 def _stage(plan: Plan, track: Track) -> None:

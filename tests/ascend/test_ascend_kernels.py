@@ -28,7 +28,7 @@ SPECS = {
 }
 # The SoCs of one kernel get different settings, so the tiling has to tell them apart.
 PLATFORMS = {"ascend910b": {}, "ascend910_93": {"tiling": {"buffers": 1, "block": 256}}, "ascend950": {}}
-HEADER = "generated/ops/scaled_add/ascendc/op_kernel/arch35/scaled_add.h"
+HEADER = "generated/ops/scaled_add/ascendc/op_kernel/scaled_add_kernel.h"
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_adding_the_950_to_embedding_verifies_through_its_gather(project):
 
     checks = project.verify("embedding", "--platform", "ascend950")
 
-    assert (project.root / "generated/ops/embedding/ascendc/op_kernel/arch35/embedding.h").is_file()
+    assert (project.root / "generated/ops/embedding/ascendc/op_kernel/arch35/embedding.cpp").is_file()
     for name in ("kernel_level", "op_level", "framework_level", "golden"):
         check = checks["embedding", "ascend950", name]
         assert (check["status"], check["evidence"]) == ("pass", "simulated")
@@ -72,11 +72,11 @@ def test_a_wrong_edit_to_a_header_fails_and_says_where(project):
         result = project.opgen(*level, status=1)
         return result.stdout + result.stderr
 
-    assert re.search(rf"scaled_add\.h:{line}:\d+: error", failure("Add(out", "Addd(out"))
+    assert re.search(rf"scaled_add_kernel\.h:{line}:\d+: error", failure("Add(out", "Addd(out"))
     assert re.search(r"\.h:\d+: \w+: no queue, flag or barrier", failure("PipeBarrier<PIPE_V>();", ""))
     assert "elements are wrong" in failure("Add(out", "Sub(out")
     unit_tests = project.opgen(
         "simulate", "ascend950", "-m", "opgen.sim.ascend", "generated/ops/scaled_add/ascendc", status=1
     )
-    assert "FAILED ScaledAddArch35KernelTest" in unit_tests.stdout
-    assert "passed ScaledAddArch35Tiling" in unit_tests.stdout
+    assert "FAILED OpgenScaledAddKernelTest" in unit_tests.stdout
+    assert "passed OpgenScaledAddTiling" in unit_tests.stdout

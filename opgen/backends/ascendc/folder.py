@@ -1,20 +1,24 @@
-"""The files that the SoCs of an operator folder share. They are written whole, from the list of platforms."""
+"""The files that the SoCs of an operator folder share. They are written whole, from the list of platforms.
+
+A package holds what is the operator's own, under its short name. In ops-nn the folder is whole, and the files that its
+build looks for are named after the operator's type.
+"""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
 
 from opgen.backends.ascendc.interface import ARCHITECTURES, Architecture, CannOperator
 from opgen.backends.ascendc.memory import TilingSettings, chip_of, settings_of
 from opgen.backends.ascendc.samples import samples
 from opgen.backends.kernel import Platform, Source
 from opgen.recipes.operator import Operator
-from opgen.resources import TEMPLATES
 from opgen.spec.profile import AscendChip
 
-_STANDALONE = ("CMakeLists.txt", "setup.py", "include/log/log.h", "include/op_host/tiling_util.h")
 _CATEGORIES = {"formula": "activation", "gather": "index"}
+_LISTINGS = ("op_kernel/", "tests/ut/op_kernel/")
+_LISTINGS_OF_OPS_NN = ("", "op_graph/", "op_host/", "tests/", "tests/ut/op_host/")  # the same for every operator
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class Soc:
 
 @dataclass(frozen=True)
 class Generation:
-    """The listed SoCs that share a kernel."""
+    """The listed SoCs that share an entry."""
 
     arch: Architecture
     socs: Sequence[Soc]
@@ -38,41 +42,75 @@ class Generation:
         return [soc for soc in self.socs if soc.settings != self.socs[0].settings]
 
 
-@cache
-def _text(name: str) -> str:
-    return (TEMPLATES / "ascendc" / name).read_text("utf-8")
+@dataclass(frozen=True)
+class ExportedFolder:
+    """One CANN operator as ops-nn wants it, but for the headers that all operators share."""
 
-
-def static_source(folder: str, name: str) -> Source:
-    return Source(f"{folder}/{name}", text=_text(name))
+    category: str
+    name: str
+    type: str
+    sources: Sequence[Source]  # with paths inside it
 
 
 def shared_sources(
     operator: Operator, operators: Sequence[CannOperator], platforms: Sequence[Platform]
 ) -> list[Source]:
+    return [
+        replace(source, path=f"{cann.folder}/{source.path}")
+        for cann, context in zip(operators, _contexts(operator, operators, platforms), strict=True)
+        for source in _folder(cann, context, cann.stem, _LISTINGS)
+    ]
+
+
+def exported_folders(
+    operator: Operator, operators: Sequence[CannOperator], platforms: Sequence[Platform], kernels: Sequence[Source]
+) -> list[ExportedFolder]:
+    """`kernels` are the sources of those platforms' ports."""
+    folders = []
+    for cann, context in zip(operators, _contexts(operator, operators, platforms), strict=True):
+        own = [
+            replace(source, path=source.path.partition("/")[2].replace(f"/{cann.stem}.cpp", f"/{cann.entry}.cpp"))
+            for source in kernels
+            if source.path.startswith(f"{cann.folder}/")
+        ]
+        shared = _folder(cann, context, cann.entry, (*_LISTINGS, *_LISTINGS_OF_OPS_NN))
+        graph = Source(f"op_graph/{cann.entry}_proto.h", "ascendc/op_host/proto.h.jinja", context)
+        folders.append(ExportedFolder(str(context["category"]), cann.entry, cann.type, [*own, *shared, graph]))
+    return folders
+
+
+def _contexts(
+    operator: Operator, operators: Sequence[CannOperator], platforms: Sequence[Platform]
+) -> list[dict[str, object]]:
+    _check_entries(platforms)
     socs = _socs(platforms)
     dtypes = [dtype for dtype in operator.spec.dtypes if any(dtype in soc.dtypes for soc in socs)]
     grouped = {regbase: [soc for soc in socs if soc.chip.regbase == regbase] for regbase in ARCHITECTURES}
     generations = {regbase: Generation(ARCHITECTURES[regbase], group) for regbase, group in grouped.items() if group}
     reduces = any("Passes" in cann.kernel.get("functions", ()) for cann in operators)
     context = {
-        "operators": operators,
         "socs": socs,
+        "smallest": min(socs, key=lambda soc: soc.reported_ub),
         "dtypes": dtypes,
         "generations": generations,
+        "arch": ARCHITECTURES[False],
         "category": operator.spec.category or ("norm" if reduces else _CATEGORIES[operators[0].recipe]),
     }
-    sources = [
-        Source("ascendc/build.sh", "ascendc/build.sh.jinja", context),
-        Source("ascendc/.gitignore", text="/build/\n"),
-        Source("ascendc/standalone/binding.cpp", "ascendc/standalone/binding.cpp.jinja", context),
-        *(static_source("ascendc", f"standalone/{name}") for name in _STANDALONE),
-    ]
     # The example must run on every SoC, and shows the most in float32.
     dtype = max(dtypes, key=lambda item: (sum(item in soc.dtypes for soc in socs), item == "float32"))
-    for cann, sample in zip(operators, samples(operator, operators, dtype), strict=True):
-        sources += _folder(cann, list(generations.values()), {**context, "cann": cann, "sample": sample})
-    return sources
+    return [
+        {**context, "cann": cann, "sample": sample}
+        for cann, sample in zip(operators, samples(operator, operators, dtype), strict=True)
+    ]
+
+
+def _check_entries(platforms: Sequence[Platform]) -> None:
+    firsts: dict[bool, Platform] = {}
+    for platform in platforms:
+        first = firsts.setdefault(chip_of(platform).regbase, platform)
+        if (first.entry.kernel == "custom") != (platform.entry.kernel == "custom"):
+            message = f"{first.name} and {platform.name} share the kernel's entry, so give both the same `kernel`"
+            raise platform.error(message, "kernel")
 
 
 def _socs(platforms: Sequence[Platform]) -> list[Soc]:
@@ -88,37 +126,34 @@ def _socs(platforms: Sequence[Platform]) -> list[Soc]:
     return [found[name][1] for name in sorted(found)]
 
 
-def _folder(cann: CannOperator, generations: Sequence[Generation], context: dict[str, object]) -> list[Source]:
-    def source(path: str, template: str, **more: object) -> Source:
-        return Source(f"{cann.folder}/{path}", f"ascendc/{template}.jinja", {**context, **more})
+def _folder(cann: CannOperator, context: Mapping[str, Any], unit: str, listings: Sequence[str]) -> list[Source]:
+    """`unit` names the files that no other includes."""
 
-    stem = cann.stem
+    def source(path: str, template: str, **more: object) -> Source:
+        return Source(path, f"ascendc/{template}.jinja", {**context, "unit": unit, **more})
+
     sources = [
         source("README.md", "docs/README.md"),
         source(f"docs/aclnn{cann.type}.md", "docs/aclnn.md"),
-        source(f"examples/test_aclnn_{stem}.cpp", "docs/example.cpp"),
-        source(f"op_graph/{stem}_proto.h", "op_host/proto.h"),
-        source(f"op_host/{stem}_def.cpp", "op_host/def.cpp"),
-        source(f"op_host/{stem}_infershape.cpp", "op_host/infershape.cpp"),
-        source(f"op_host/{stem}_tiling.h", "op_host/tiling.h"),
-        source(f"op_host/{stem}_tiling.cpp", "op_host/tiling.cpp", is_entry=True),
-        source(f"tests/ut/op_host/test_{stem}_infershape.cpp", "tests/infershape.cpp"),
+        source(f"examples/test_aclnn_{unit}.cpp", "examples/example.cpp"),
+        source(f"op_host/{unit}_def.cpp", "op_host/def.cpp"),
+        source(f"op_host/{unit}_infershape.cpp", "op_host/infershape.cpp"),
+        source(f"op_host/{cann.stem}_tiling.h", "op_host/tiling.h"),
+        source(f"op_host/{unit}_tiling.cpp", "op_host/tiling.cpp", is_entry=True),
+        source(f"tests/ut/op_host/test_{unit}_infershape.cpp", "tests/infershape.cpp"),
+        source(f"tests/ut/op_host/test_{unit}_tiling.cpp", "tests/tiling.cpp"),
+        source(f"tests/ut/op_kernel/test_{unit}.cpp", "tests/kernel.cpp"),
+        *(source(f"{place}CMakeLists.txt", "CMakeLists.txt", place=place) for place in listings),
     ]
-    for place in ("", "op_graph/", "op_host/", "op_kernel/", "tests/ut/op_host/", "tests/ut/op_kernel/"):
-        sources.append(source(f"{place}CMakeLists.txt", "CMakeLists.txt", place=place))
-    for generation in generations:
-        arch, own = generation.arch, {"arch": generation.arch, "generation": generation}
-        if arch.folder:
-            sources.append(source(f"op_host/{stem}_tiling_{arch.tests}.cpp", "op_host/tiling.cpp", is_entry=False))
-        sources.append(source(f"tests/ut/op_host/{arch.tests}/test_{stem}_tiling.cpp", "tests/tiling.cpp", **own))
-        sources.append(source(f"tests/ut/op_kernel/{arch.folder}test_{stem}.cpp", "tests/kernel.cpp", **own))
-        for soc in generation.socs:
-            path = f"{cann.folder}/op_host/config/{soc.chip.soc}/{stem}_binary.json"
-            sources.append(Source(path, text=_binaries(cann, soc.dtypes)))
-    return sources
+    if True in context["generations"]:
+        sources.append(source(f"op_host/{unit}_tiling_arch35.cpp", "op_host/tiling.cpp", is_entry=False))
+    return sources + [
+        Source(f"op_host/config/{soc.chip.soc}/{unit}_binary.json", text=_laid_out(_binaries(cann, soc.dtypes)) + "\n")
+        for soc in context["socs"]
+    ]
 
 
-def _binaries(cann: CannOperator, dtypes: Sequence[str]) -> str:
+def _binaries(cann: CannOperator, dtypes: Sequence[str]) -> dict[str, object]:
     attributes = [{"name": item.name, "dtype": item.kind.lower(), "value": None} for item in cann.attributes]
     varies = [index for _, index in cann.dtype_macros]
     binaries = []
@@ -131,4 +166,15 @@ def _binaries(cann: CannOperator, dtypes: Sequence[str]) -> str:
                 for index, tensor in enumerate(tensors)
             ]
         binaries.append(binary | ({"attrs": attributes} if attributes else {}))
-    return json.dumps({"op_type": cann.type, "op_list": binaries}, indent=2) + "\n"
+    return {"op_type": cann.type, "op_list": binaries}
+
+
+def _laid_out(value: object, indent: str = "") -> str:
+    """JSON with a line for each tensor. ops-nn reads `op_type` and `bin_filename` with grep, so each has its own."""
+    if isinstance(value, list):
+        separator = f",\n{indent}  "
+        return f"[{separator[1:] * (len(value) > 1)}{separator.join(_laid_out(item, indent + '  ') for item in value)}]"
+    if isinstance(value, dict) and "name" not in value:
+        items = (f'"{key}": {_laid_out(item, indent + " ")}' for key, item in value.items())
+        return "{" + f",\n{indent} ".join(items) + "}"
+    return json.dumps(value)

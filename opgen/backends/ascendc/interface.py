@@ -34,8 +34,8 @@ class Attribute:
 @dataclass(frozen=True)
 class CannOperator:
     folder: str  # in the package
-    stem: str  # of its files, and its folder's name in ops-nn
-    entry: str
+    stem: str  # of its files in the package
+    entry: str  # its kernel's function, and its folder in ops-nn
     recipe: str  # names the functions in `op_host/common` that serve it
     inputs: Sequence[CannTensor]
     outputs: Sequence[CannTensor]
@@ -64,8 +64,8 @@ class CannOperator:
 
     @property
     def binding(self) -> str:
-        """The torch operator that launches it."""
-        return f"opgen_ascendc::{self.entry}"
+        """The name under which a build lists it."""
+        return self.entry
 
     def dtypes(self, listed: Sequence[str]) -> list[str]:
         """A backward always has float32, in which a gradient that torch must still sum is computed."""
@@ -83,22 +83,23 @@ class CannOperator:
 
 @dataclass(frozen=True)
 class Architecture:
-    """Where the files of one generation of chips go, and what tells its names from the other's."""
+    """Where the entry of one generation of chips goes. They all have the same kernel and tiling data."""
 
     folder: str
-    suffix: str
-    data_header: str
-    tests: str
+    suffix: str = ""
+    data_header: str = "tiling_data"
+
+    @property
+    def up(self) -> str:
+        """From there to `op_kernel/`."""
+        return "../" if self.folder else ""
 
     def tiling_data(self, cann: CannOperator) -> str:
-        return f"{cann.type}{self.suffix}TilingData"
+        return f"{cann.type}TilingData"
 
     def data_path(self, cann: CannOperator) -> str:
-        return f"op_kernel/{self.folder}{cann.stem}_{self.data_header}.h"
+        return f"op_kernel/{cann.stem}_{self.data_header}.h"
 
 
 # By whether the chip is register-based.
-ARCHITECTURES = {
-    False: Architecture("", "", "tiling_data", "arch22"),
-    True: Architecture("arch35/", "Arch35", "tiling_struct", "arch35"),
-}
+ARCHITECTURES = {False: Architecture(""), True: Architecture("arch35/")}

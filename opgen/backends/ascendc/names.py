@@ -15,12 +15,9 @@ _TAKEN = CPP_KEYWORDS | words("""
     int32_t int64_t linux major math_errhandling minor opgen pipe row size_t std stderr stdin stdout stream tile tiling
     typeof uint8_t uint32_t uint64_t unix workspace workspace_size
 """)
-# CANN has well over a thousand operator types. Most are one word or belong to one of these families.
-_MAY_BE_BUILT_IN = re.compile(
-    r"[^_]+|.*(norm|grad|backward|loss|quant|softmax|elu|glu|_v\d+)(_.*)?"
-    r"|(hard|soft|log|logical|masked|reduce|real|floor|inplace|foreach|apply|fused|index|gather|scatter|is)_.*"
-    r"|(add|mul|clip|div|bias|square|squared|l2)_(add|mul|n|by_value|no_nan|sum|difference|normalize)"
-)
+_PREFIX = "opgen"
+# Where CANN's tools would disagree on the words of a type, as in `OpgenAB`, or take its ending for a variant's.
+_UNSAFE_BREAKS = re.compile(r"(?<=_[a-z])_(?=[a-z](?![a-z]))|_(?=apt$)")
 
 
 @dataclass(frozen=True)
@@ -57,14 +54,13 @@ class CppScope(Scope):
 
 
 def entry_name(operator: Operator) -> str:
-    """The kernel's function, and in camel case the operator's type.
+    """The kernel's function and its folder in ops-nn, and in camel case the operator's type.
 
-    An installed type hides CANN's own of that name from every program, so one that may be taken gets a prefix.
+    CANN knows a type by its name alone, and an installed one hides any other of that name from every program. So the
+    prefix keeps it apart from CANN's own, and the namespace from those of other workspaces.
     """
-    name = re.sub(r"(?<!^)(?=[A-Z])", "_", camel_case(operator.name)).lower()
-    if operator.schema.is_override:
-        return f"opgen_{name}"
-    return f"opgen_{name}" if _MAY_BE_BUILT_IN.fullmatch(name) else name
+    whole = "_".join(dict.fromkeys([_PREFIX, operator.namespace])) + "_" + camel_case(operator.name)
+    return _UNSAFE_BREAKS.sub("", re.sub(r"(?<!^)(?=[A-Z])", "_", camel_case(whole)).lower())
 
 
 def braced(items: Iterable[object]) -> str:

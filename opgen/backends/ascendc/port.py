@@ -1,12 +1,13 @@
 """What one platform adds to a package: its kernel sources and its plan. They depend on no other platform."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 
 from opgen.backends.ascendc import formula, gather
-from opgen.backends.ascendc.folder import shared_sources, static_source
-from opgen.backends.ascendc.interface import ARCHITECTURES, CannOperator
+from opgen.backends.ascendc.folder import ExportedFolder, exported_folders, shared_sources
+from opgen.backends.ascendc.interface import ARCHITECTURES, Architecture, CannOperator
 from opgen.backends.ascendc.matrices import as_matrices
 from opgen.backends.ascendc.memory import Footprint, budget_of, check_select_scratch, chip_of, fit_block, settings_of
 from opgen.backends.ascendc.module import write_module
@@ -19,12 +20,6 @@ from opgen.recipes.operator import Operator
 from opgen.translation import Phrase
 
 _MODULE = kernel_module("ascendc")
-_HEADERS = (
-    "op_kernel/common/tile_layout.h",
-    "op_kernel/common/tile_walk.h",
-    "op_host/common/tile_plan.h",
-    "op_host/common/tile_launch.h",
-)
 
 
 @lru_cache(maxsize=8)
@@ -57,6 +52,34 @@ def _shared(operator: Operator, platforms: Sequence[Platform]) -> Sequence[Sourc
     return shared_sources(operator, _operators(operator), platforms)
 
 
+def folders_of(operator: Operator, platforms: Sequence[Platform], kernels: Sequence[Source]) -> list[ExportedFolder]:
+    return exported_folders(operator, _operators(operator), platforms, kernels)
+
+
+def _kernel_sources(operator: Operator, cann: CannOperator, arch: Architecture, is_own: bool) -> list[Source]:
+    """Every generation's entry includes the one generated body. A body that the user owns lies beside its entry."""
+    place, data = f"{cann.folder}/op_kernel/", f"{cann.stem}_tiling_data.h"
+    body = f"{arch.folder}{cann.stem}.h" if is_own else f"{cann.stem}_kernel.h"
+    text = operator.recipe.files.get(place + body, "") if is_own else ""
+    # The user's header keeps the names that it started with, in whatever workspace it is now.
+    named = re.search(r"\b(\w+)TilingData&", text)
+    entry = {
+        "cann": cann,
+        "arch": arch,
+        "body": f"{cann.stem}.h" if is_own else arch.up + body,
+        "own_name": named[1] if named else cann.type,
+    }
+    context = {"cann": cann, "arch": arch if is_own else ARCHITECTURES[False], **cann.kernel}
+    sources = [
+        Source(place + body, f"ascendc/op_kernel/{cann.recipe}.h.jinja", context, is_body=True),
+        Source(f"{place}{arch.folder}{cann.stem}.cpp", "ascendc/op_kernel/entry.cpp.jinja", entry),
+        Source(place + data, "ascendc/op_kernel/tiling_data.h.jinja", context),
+    ]
+    if (beside := f"{cann.stem}_tiling_struct.h") in text:
+        sources.append(Source(f"{place}{arch.folder}{beside}", text=f'#include "{arch.up}{data}"\n'))
+    return sources
+
+
 def lower_port(operator: Operator, platform: Platform) -> Kernel:
     operators, architecture = _operators(operator), ARCHITECTURES[chip_of(platform).regbase]
     if lacking := [dtype for dtype in platform.dtypes if dtype not in DTYPES]:
@@ -70,16 +93,9 @@ def lower_port(operator: Operator, platform: Platform) -> Kernel:
     soc, tilings = chip_of(platform).soc, {}
     settings = {"soc": soc, "settings": settings_of(platform)}
     for cann in operators:
-        stem, own = f"{cann.folder}/op_kernel/{architecture.folder}{cann.stem}", {"cann": cann, "arch": architecture}
-        sources += [
-            Source(f"{stem}.h", f"ascendc/op_kernel/{recipe}.h.jinja", {**own, **cann.kernel}, is_body=True),
-            Source(f"{stem}.cpp", "ascendc/op_kernel/entry.cpp.jinja", own),
-            Source(f"{cann.folder}/{architecture.data_path(cann)}", "ascendc/op_kernel/tiling_data.h.jinja", own),
-            Source(
-                f"{cann.folder}/op_host/{cann.stem}_{soc}.h", "ascendc/op_host/settings.h.jinja", {**own, **settings}
-            ),
-            *(static_source(cann.folder, header) for header in (*_HEADERS, *cann.headers)),
-        ]
+        sources += _kernel_sources(operator, cann, architecture, is_own=platform.entry.kernel == "custom")
+        path = f"{cann.folder}/op_host/{cann.stem}_{soc}.h"
+        sources.append(Source(path, "ascendc/op_host/settings.h.jinja", {"cann": cann, **settings}))
         block, layouts = _plan(platform, cann)
         programs = platform.entry.tiling.programs or platform.tiling_defaults.programs
         tilings["backward_tiling" if cann.is_backward else "tiling"] = {"block": block, "programs": programs}

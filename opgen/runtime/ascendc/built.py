@@ -1,6 +1,6 @@
-"""A CANN operator of this package, once `ascendc/build.sh` has built it."""
+"""A CANN operator of this package, once `opgen build` has built it."""
 
-import hashlib
+import json
 import os
 from collections.abc import Sequence
 from functools import cache
@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from ..target import Target
+from .build import BINDING, RECORD, SHARED, source_digest
 
 
 class Built:
@@ -32,40 +33,25 @@ class Built:
     def _load(self, platform: str, device: str) -> Any:
         # A stand-in device brings a model, which compiles the folder itself.
         if model := getattr(getattr(torch, device, None), "ascendc_model", None):
-            return model.load(self._folder)
-        library = str(_binding(self._folder.parent, platform).resolve())
-        if torch._C._dispatch_has_kernel(self._name) and library not in torch.ops.loaded_libraries:
-            raise RuntimeError(
-                f"another package has loaded an Ascend C operator with the name of {self._folder}, "
-                "and CANN knows an operator by its name alone; rename one of them"
-            )
-        torch.ops.load_library(library)
-        namespace, name = self._name.split("::")
-        return getattr(getattr(torch.ops, namespace), name).default
+            return model.load(self._folder, SHARED)
+        installed, record = self._installed(platform)
+        torch.ops.load_library(str(installed / BINDING))
+        return getattr(getattr(torch.ops, record["namespace"]), self._name).default
 
-
-def _binding(package: Path, platform: str) -> Path:
-    build = package / "ascendc" / "build"
-    record = build / "sources.sha256"  # the last thing that a build writes
-    libraries = sorted(build.glob("binding/*.so"))
-    if not record.exists() or not libraries or not _is_current(package, record):
-        state = "was built from other sources" if record.exists() else "is not built"
-        raise RuntimeError(
-            f"the Ascend C kernel of {package.name} {state}. On the machine with the {platform} and CANN, run\n"
-            f"  bash {package / 'ascendc' / 'build.sh'}\n  source {build / 'set_env.sh'}\nand start Python again."
+    def _installed(self, platform: str) -> tuple[Path, Any]:
+        """The package that CANN will take the operator from, which is the first that has it, and its record."""
+        subject = f"the Ascend C kernel of {self._folder.parent.name}"
+        advice = (
+            f"On the machine with the {platform} and CANN, run `opgen build {platform}`, "
+            "source the set_env.sh that it names, and start Python again."
         )
-    paths = [Path(item).resolve() for item in os.environ.get("ASCEND_CUSTOM_OPP_PATH", "").split(os.pathsep) if item]
-    if not any(path.is_relative_to(build.resolve()) for path in paths):
-        raise RuntimeError(
-            f"CANN cannot find the kernel of {package.name}. Run\n"
-            f"  source {build / 'set_env.sh'}\nand start Python again."
-        )
-    return libraries[0]
-
-
-def _is_current(package: Path, record: Path) -> bool:
-    listed = [line.split(maxsplit=1) for line in record.read_text("utf-8").splitlines()]
-    return all(
-        (package / name).is_file() and hashlib.sha256((package / name).read_bytes()).hexdigest() == digest
-        for digest, name in listed
-    )
+        for installed in map(Path, filter(None, os.environ.get("ASCEND_CUSTOM_OPP_PATH", "").split(os.pathsep))):
+            record = json.loads((installed / RECORD).read_bytes()) if (installed / RECORD).is_file() else {}
+            if (digest := record.get("operators", {}).get(self._name)) == source_digest(self._folder):
+                return installed, record
+            if digest:
+                raise RuntimeError(
+                    f"{subject} in {installed} was built from other sources. {advice} "
+                    "If that build is another workspace's, give each workspace its own `namespace`."
+                )
+        raise RuntimeError(f"{subject} is not built, or ASCEND_CUSTOM_OPP_PATH does not list its build. {advice}")

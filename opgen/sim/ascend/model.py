@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opgen.sim.ascend.layout import layout_faults
 from opgen.sim.ascend.sources import DTYPES, OperatorFolder, model_library
 
 if TYPE_CHECKING:
@@ -63,9 +64,9 @@ class Model:
         assert self._library
         return ctypes.CDLL(str(library))
 
-    def load(self, folder: Path) -> Any:
+    def load(self, folder: Path, shared: Path | None = None) -> Any:
         """The operator in `folder`, as a function of its inputs, attributes and outputs."""
-        source = OperatorFolder(folder, self.chip["soc"])
+        source = OperatorFolder(folder, self.chip["soc"], shared)
         library = self.open(source.library())
         library.model_operator.restype = c_void_p
         binaries = enumerate(source.binaries)
@@ -78,8 +79,10 @@ class Model:
 
     def unit_tests(self, folder: Path) -> Iterator[tuple[str, str]]:
         """The name of each unit test in `folder`, and why it failed if it did."""
+        if (folder / "CMakeLists.txt").exists():  # a whole folder of ops-nn, such as `export` writes
+            yield "the folder's layout", "; ".join(layout_faults(folder, self.chip["soc"]))
         source = OperatorFolder(folder, self.chip["soc"])
-        library = self.open(source.test_library(self.chip["unit_test_soc"], self.chip["regbase"]))
+        library = self.open(source.test_library(self.chip["unit_test_soc"]))
         library.model_test.restype = POINTER(_Test)
         for index in count():
             if not (test := library.model_test(ctypes.c_size_t(index))):

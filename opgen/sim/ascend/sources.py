@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from functools import cache
 from pathlib import Path
 
 from opgen.errors import BlockedError
+from opgen.naming import runtime_name
 from opgen.sim.build import shared_library
 
 _MODEL = Path(__file__).parent
 _CODE = (".h", ".cpp")
+_SIDES = ("op_host", "op_kernel")
 # In the order of `ge::DataType` in include/model/host.h.
 DTYPES = {
     "float32": "float",
@@ -28,25 +31,36 @@ DTYPES = {
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
 
-def _contents(folder: Path, paths: Iterable[Path]) -> bytes:
-    files = sorted(path for path in paths if path.suffix in _CODE)
-    return b"\0".join(bytes(path.relative_to(folder)) + b"\0" + path.read_bytes() for path in files)
+def _code_in(folder: Path, parts: Sequence[str] = ("",)) -> dict[Path, Path]:
+    """Each file, by its path in the folder."""
+    paths = (path for part in parts for path in (folder / part).rglob("*") if path.suffix in _CODE)
+    return {path.relative_to(folder): path for path in sorted(paths)}
+
+
+def _contents(files: Mapping[Path, Path]) -> bytes:
+    return b"\0".join(bytes(name) + b"\0" + path.read_bytes() for name, path in files.items())
 
 
 @cache
 def _model_contents() -> bytes:
-    return _contents(_MODEL, _MODEL.rglob("*"))
+    return _contents(_code_in(_MODEL))
 
 
-def _compile(name: str, text: str, folder: Path, sources: Iterable[Path], options: Sequence[str]) -> Path:
-    """`text` includes its sources by their paths in `folder`. One unit compiles far faster than one for each file."""
-    fingerprint = b"\0".join([text.encode(), *map(str.encode, options), _contents(folder, sources), _model_contents()])
+def _compile(name: str, text: str, files: Mapping[Path, Path], options: Sequence[str]) -> Path:
+    """`text` includes the `files`, which are laid out for it. One unit compiles far faster than one for each file."""
+    fingerprint = b"\0".join([text.encode(), *map(str.encode, options), _contents(files), _model_contents()])
     with tempfile.TemporaryDirectory() as scratch:
-        unit = Path(scratch, "unit.cpp")
-        unit.write_text(text, "utf-8")
+        folder = Path(scratch, name)
+        for inside, path in files.items():
+            (folder / inside).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, folder / inside)
+        (unit := Path(scratch, "unit.cpp")).write_text(text, "utf-8")
         # Faults name files from the folder down, so one build serves every copy of it.
-        places = [f"-I{_MODEL / 'include'}", f"-iquote{folder}", f"-fmacro-prefix-map={folder.parent}/="]
-        return shared_library(name, fingerprint, ["-std=c++17", "-ffp-contract=off", *options, *places, str(unit)])
+        places = [f"-I{_MODEL / 'include'}", f"-iquote{folder}", f"-fmacro-prefix-map={scratch}/="]
+        try:
+            return shared_library(name, fingerprint, ["-std=c++17", "-ffp-contract=off", *options, *places, str(unit)])
+        except BlockedError as error:
+            raise BlockedError(str(error).replace(f"{scratch}/", "")) from None
 
 
 def _includes(folder: Path, paths: Iterable[Path]) -> list[str]:
@@ -54,18 +68,23 @@ def _includes(folder: Path, paths: Iterable[Path]) -> list[str]:
 
 
 def model_library() -> Path:
-    return _compile("ascend-model", "\n".join(_includes(_MODEL, _MODEL.glob("*.cpp"))), _MODEL, (), ["-O2"])
+    text = "\n".join(_includes(_MODEL, _MODEL.glob("*.cpp")))
+    files = {name: path for name, path in _code_in(_MODEL).items() if path.parent == _MODEL}
+    return _compile("ascend-model", text, files, ["-O2"])
 
 
-def folder_library(folder: Path, text: str, parts: Sequence[str] = ("",)) -> Path:
-    sources = [path for part in parts for path in (folder / part).rglob("*")]
-    return _compile(folder.name, text, folder, sources, ["-fvisibility=hidden", "-Werror=narrowing"])
+def folder_library(folder: Path, text: str, parts: Sequence[str] = ("",), shared: Path | None = None) -> Path:
+    """The headers that operators share come from `shared`, or from the runtime beside the folder's package."""
+    index = folder.parent.parent
+    files = _code_in(shared or index.parent / runtime_name(index.name) / "ascendc", _SIDES) | _code_in(folder, parts)
+    return _compile(folder.name, text, files, ["-fvisibility=hidden", "-Werror=narrowing"])
 
 
 @dataclass(frozen=True)
 class OperatorFolder:
     path: Path
     soc: str
+    shared: Path | None = None
 
     @property
     def kernel(self) -> Path:
@@ -100,22 +119,17 @@ class OperatorFolder:
             lines += _includes(self.path, [self.kernel])
             lines += [f"#undef {name}" for name in macros]
             lines.append(f"{_EXPORT} void model_kernel_{index}(uint8_t** parameters) {{ Entry{index}({parameters}); }}")
-        return folder_library(self.path, "\n".join(lines), ("op_host", "op_kernel"))
+        return folder_library(self.path, "\n".join(lines), _SIDES, self.shared)
 
-    def test_library(self, unit_test_soc: str, regbase: bool) -> Path:
+    def test_library(self, unit_test_soc: str) -> Path:
         """The unit tests that ops-nn would build for this SoC. Exports `model_test`."""
-        tests, own = self.path / "tests" / "ut", "arch35" if regbase else "arch22"
+        tests = self.path / "tests" / "ut"
         listing = tests / "op_kernel" / "CMakeLists.txt"
         found = re.search(rf'"{re.escape(unit_test_soc)}" "([^"]*)"', listing.read_text("utf-8"))
         if found is None:
             raise BlockedError(f"{listing} has no test case for {unit_test_soc}")
         lines = [f"#define {name} {value}" for name, value in re.findall(r"-D(\w+)=(\S+)", found[1])]
         lines.append(f'#define UT_SOC_VERSION "{unit_test_soc.replace("ascend", "Ascend")}"')
-        cases = [
-            path
-            for side in ("op_host", "op_kernel")
-            for place in ("", own)
-            for path in (tests / side / place).glob("*.cpp")
-        ]
+        cases = [path for side in _SIDES for path in (tests / side).glob("*.cpp")]
         lines += [*self._host(), *_includes(self.path, [self.kernel]), *_includes(self.path, cases)]
-        return folder_library(self.path, "\n".join(lines), ("op_host", "op_kernel", "tests"))
+        return folder_library(self.path, "\n".join(lines), (*_SIDES, "tests"), self.shared)

@@ -1,7 +1,6 @@
 """The verdict of `compile` for one operator on one platform."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from opgen.backends.package import Port
+from opgen.naming import runtime_name
 from opgen.verify.compiling.compilers import Compiler, Verdict
 from opgen.verify.compiling.launch import Launch
 from opgen.verify.results import Check, Evidence, Status
@@ -76,27 +76,24 @@ def _ascend_c(port: Port, folder: Path) -> Outcome:
     home = os.environ.get("ASCEND_HOME_PATH", "")
     if not (home and Path(home).is_dir()):
         return "not-run", "Ascend C compiles only with CANN; source its set_env.sh, which sets ASCEND_HOME_PATH", ""
-    if not (folder / "ascendc" / "build.sh").is_file():
-        return "fail", "ascendc/build.sh is missing; run `opgen generate`", ""
-    with tempfile.TemporaryDirectory() as scratch:
-        # A build writes beside its sources, and verify changes nothing.
-        for source in folder.glob("ascendc*"):
-            shutil.copytree(source, Path(scratch, source.name), ignore=shutil.ignore_patterns("build"))
-        command = ["bash", "build.sh", port.profile.ascendc.soc if port.profile.ascendc else port.name]
+    assert port.profile.ascendc
+    runtime = folder.parents[1] / runtime_name(folder.parent.name)
+    with tempfile.TemporaryDirectory() as scratch:  # verify changes nothing
         try:
             result = subprocess.run(
-                command,
-                cwd=Path(scratch, "ascendc"),
-                env={"PYTHON": sys.executable, **os.environ},
-                stdin=subprocess.DEVNULL,
+                build_command(runtime, port.profile.ascendc.soc, Path(scratch), [folder]),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 timeout=_BUILD_SECONDS,
                 check=False,
             )
         except subprocess.TimeoutExpired:
-            return "fail", f"ascendc/build.sh did not finish within {_BUILD_SECONDS} s", ""
+            return "fail", f"the build did not finish within {_BUILD_SECONDS} s", ""
     if result.returncode:
-        said = result.stdout[-1000:].decode(errors="replace").strip()
-        return "fail", f"ascendc/build.sh exits with code {result.returncode}: {said}", ""
-    return "pass", f"ascendc/build.sh builds it with the CANN in {home}", ""
+        return "fail", f"the build fails: {result.stdout[-1000:].decode(errors='replace').strip()}", ""
+    return "pass", f"it builds with the CANN in {home}", ""
+
+
+def build_command(runtime: Path, soc: str, output: Path, packages: Sequence[Path]) -> list[str]:
+    """The workspace's own runtime builds, so that a machine without opgen can do the same."""
+    return [sys.executable, "-I", str(runtime / "ascendc" / "build.py"), soc, *map(str, (output, *packages))]

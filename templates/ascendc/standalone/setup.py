@@ -1,4 +1,4 @@
-"""Builds the PyTorch binding. build.sh runs it."""
+"""Builds the PyTorch binding. build.py runs it."""
 
 from pathlib import Path
 

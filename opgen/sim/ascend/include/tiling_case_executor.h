@@ -43,7 +43,8 @@ inline bool ExecuteTiling(const gert::TilingContextPara& call, TilingInfo& info)
 {
     gert::TilingContext context{{call.inputs, call.outputs}, {model::CurrentChip()}};
     context.platform.chip.cores = call.cores;
-    context.platform.chip.queriedUbSize = call.ubSize;
+    // The platform takes what it withholds off the size that it is given, without a sign.
+    context.platform.chip.queriedUbSize = call.ubSize - (model::CurrentChip().ubSize - model::CurrentChip().queriedUbSize);
     for (const auto& attribute : call.attributes) {
         context.attributes.values.push_back(attribute.value.attribute);
     }
