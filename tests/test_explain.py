@@ -10,8 +10,8 @@ import pytest
 @pytest.mark.parametrize("platform", ["cuda", "p800"])
 @pytest.mark.parametrize("name", ["layer_norm", "dropout"])
 def test_it_lists_each_kernel_of_the_port(project, opgen, name, platform):
-    listing = opgen("explain", name, "-p", platform, "--ir")
-    assert listing.startswith(opgen("explain", name, "-p", platform)) and not project.snapshot()
+    listing = opgen("explain", name, "-p", platform, "--no-cost", "--ir")
+    assert listing.startswith(opgen("explain", name, "-p", platform, "--no-cost")) and not project.snapshot()
 
     opgen("add-platform", name, "-p", platform)
     (module,) = project.root.glob(f"generated/ops/{name}/kernel/triton_*.py")

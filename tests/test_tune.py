@@ -62,7 +62,7 @@ def test_noise_or_failure_changes_nothing(project, opgen, timed, outcome, status
     ("arguments", "status", "message"),
     [
         (["f", "-p", "cambricon"], 1, "`torch_mlu` is not installed"),
-        (["f", "-p", "cpu"], 2, "only a Triton kernel"),
+        (["f", "-p", "cpu"], 2, "only a Triton or Ascend C kernel"),
         (["f", "-p", "cuda"], 2, "add-platform"),
         (["g", "-p", "cpu"], 2, "`g`"),
         (["f", "-p", "cambricon", "--dtype", "int8"], 2, "float16"),

@@ -20,7 +20,7 @@ def test_ascend910_is_both_chips_on_the_command_line(project, opgen):
 
     assert platforms_of(project, "twice") == BOTH
     assert platforms_of(project, "half") == platforms_of(project, "other") == ["cpu", *BOTH]
-    assert opgen("explain", "twice", "-p", "ascend910").count("twice on Huawei") == 2
+    assert opgen("explain", "twice", "-p", "ascend910", "--no-cost").count("twice on Huawei") == 2
 
 
 def test_ascend910_is_the_910b_in_a_spec_and_in_the_settings(project, opgen, monkeypatch):

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from opgen.backends.package import Package, Port
 from opgen.cli.common import Platform, current_workspace, print_table
 from opgen.cli.completion import any_operator
+from opgen.errors import BlockedError
 from opgen.render.starters import kernel_labels, starter_notes
 from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
@@ -21,15 +23,16 @@ def explain(
     ir: Annotated[
         bool, typer.Option("--ir", help="Also show the programs, and each kernel's tiles and loops.")
     ] = False,
+    cost: Annotated[bool, typer.Option(help="Show an Ascend C kernel's modelled cost. It takes some seconds.")] = True,
 ) -> None:
     """Show the kernel, tiling and memory plan of an operator on a platform."""
     workspace = current_workspace()
     source = find_spec(workspace, operator)
     for name in workspace.platforms([platform]):
-        _explain(workspace, source, workspace.profiles[name], ir)
+        _explain(workspace, source, workspace.profiles[name], ir, cost)
 
 
-def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_ir: bool) -> None:
+def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_ir: bool, shows_cost: bool) -> None:
     draft = with_added_platform(workspace, source, profile.name, None)
     package = workspace.package(draft)
     port = package.port(profile.name)
@@ -40,10 +43,29 @@ def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_i
     print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:
         print(f"  - {GAPS[gap]}")
+    if shows_cost and port.is_compiled:
+        _print_costs(workspace, package, port)
     if shows_ir:
         from opgen.backends.listing import listing
 
         print(*listing(package.operator, port), sep="\n")
+
+
+def _print_costs(workspace: Workspace, package: Package, port: Port) -> None:
+    from opgen.verify.modelled import LABEL, bench_dtype, modelled_costs
+
+    dtype = bench_dtype(package, port)
+    print(f"\nCost in {dtype}, {LABEL}. Cycles and barriers are the busiest core's.", flush=True)
+    try:
+        costs = modelled_costs(workspace, package, port, dtype)
+    except BlockedError as error:
+        print(f"  Not modelled: {error}")
+        return
+    rows = [["", "modelled launch", "cores", "vector cycles", "bytes moved", "barriers", "cycles in all", "limited by"]]
+    for call, cost in costs:
+        figures = (cost.cores, cost.vector_cycles, cost.bytes, cost.barriers, cost.cycles)
+        rows.append(["", call, *map(str, figures), cost.limit])
+    print_table(rows)
 
 
 def list_operators() -> None:

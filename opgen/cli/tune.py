@@ -10,7 +10,7 @@ from opgen.cli.common import Platform, commit, current_workspace, print_table, s
 from opgen.cli.completion import own_operator
 from opgen.errors import BlockedError, InputError, unknown
 from opgen.spec.document import shown
-from opgen.workspace.workspace import SpecSource, check_operators, yaml_files
+from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
 from opgen.workspace.writer import locked
 
 if TYPE_CHECKING:
@@ -24,24 +24,38 @@ def tune(
     dtype: Annotated[str | None, typer.Option(help="Time this dtype; by default the platform's first.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the table, and leave the spec as it is.")] = False,
 ) -> None:
-    """Check and time each tiling that fits, on the chip and over the spec's `bench`, and write the fastest."""
+    """Try each tiling that fits over the spec's `bench`, and write the fastest.
+
+    Triton is checked and timed on the chip. Ascend C needs no chip: its cycles are modelled.
+    """
     from opgen.verify import tuning
+    from opgen.verify.modelled import LABEL, bench_dtype
     from opgen.verify.sites import Sites
     from opgen.verify.workers import SECONDS
 
     workspace = current_workspace()
     family, specs = [workspace.profiles[name] for name in workspace.platforms([platform])], yaml_files(workspace.specs)
-    profile = family[0]
+    check_operators([operator], specs)
+    source = SpecSource.read(specs[operator])
+    package = workspace.package(source)
+    profile = next((chip for chip in family if package.port(chip.name)), family[0])
     if len(family) > 1:  # only the chip that is present can be timed
         with Sites(workspace, SECONDS) as sites:
             profile = next((chip for chip in family if not sites.locate(chip, device).absence), profile)
-    check_operators([operator], specs)
-    source = SpecSource.read(specs[operator])
-    if (port := workspace.package(source).port(profile.name)) is None:
+    if (port := package.port(profile.name)) is None:
         raise InputError(f"{operator} does not list {profile.name}; run `opgen add-platform {operator} -p {platform}`")
     if dtype and dtype not in port.platform.dtypes:
         raise InputError(unknown(f"dtype of {operator} on {profile.name}:", dtype, port.platform.dtypes))
     candidates = tuning.candidates(workspace, source, port)
+    subject = f"{len(candidates)} tilings of {operator} on {profile.title}"
+    if port.is_compiled:
+        if device:
+            raise InputError("Ascend C is tuned on the model, so `--device` would do nothing; leave it out")
+        print(f"Running {subject}. Cycles are {LABEL}.", flush=True)
+        trials = list(tuning.modelled(workspace, port.name, candidates, dtype or bench_dtype(package, port)))
+        with locked(workspace):
+            _conclude(workspace, port.name, trials, dry_run)
+        return
     with locked(workspace), Sites(workspace, SECONDS) as sites:
         if not (folder := workspace.package_folder(operator)).exists():
             raise BlockedError(f"{shown(folder)} is missing; run `opgen generate`")
@@ -49,20 +63,30 @@ def tune(
             raise BlockedError(f"{profile.name} is not present: {site.absence}. Simulation gives no timings.")
         if not dry_run:
             commit(workspace, [source])  # what is timed must be what the spec yields
-        print(f"Checking and timing {len(candidates)} tilings of {operator} on {profile.title}.", file=sys.stderr)
+        print(f"Checking and timing {subject}.", file=sys.stderr)
         trials = tuning.measured(site, str(folder), candidates, dtype or port.platform.dtypes[0])
-        _print_trials(trials)
-        best = tuning.winner(trials)
-        if best is trials[0]:
-            print(f"No tiling is {tuning.NOISE:.0%} faster than the present one, so {shown(source.path)} is unchanged.")
-        elif dry_run:
-            print(f"The fastest is `tiling: {_spelled(best)}`.")
-        elif SpecSource.read(source.path).text != source.text:
-            raise BlockedError(f"{shown(source.path)} has changed meanwhile; add `tiling: {_spelled(best)}` yourself")
-        else:
-            print(summarise(commit(workspace, [best.source])))
-            print(f"{shown(source.path)} now has `tiling: {_spelled(best)}` for {profile.name}.")
-            print(f"Next: opgen verify {operator} --platform {profile.name}")
+        _conclude(workspace, port.name, trials, dry_run)
+
+
+def _conclude(workspace: Workspace, platform: str, trials: Sequence["Candidate"], dry_run: bool) -> None:
+    from opgen.verify import tuning
+
+    _print_trials(trials)
+    source, best = trials[0].source, tuning.winner(trials)
+    basis = " as modelled" if best.cycles else ""
+    if best is trials[0]:
+        print(
+            f"No tiling is {tuning.NOISE:.0%} faster{basis} than the present one, so {shown(source.path)} is unchanged."
+        )
+    elif dry_run:
+        print(f"The fastest{basis} is `tiling: {_spelled(best)}`.")
+    elif SpecSource.read(source.path).text != source.text:
+        raise BlockedError(f"{shown(source.path)} has changed meanwhile; add `tiling: {_spelled(best)}` yourself")
+    else:
+        print(summarise(commit(workspace, [best.source])))
+        why = f", the fastest{basis}" if basis else ""
+        print(f"{shown(source.path)} now has `tiling: {_spelled(best)}` for {platform}{why}.")
+        print(f"Next: opgen verify {source.name} --platform {platform}")
 
 
 def _spelled(candidate: "Candidate") -> str:
@@ -75,10 +99,9 @@ def _print_trials(trials: Sequence["Candidate"]) -> None:
 
     passed = sorted((trial for trial in trials if not trial.failure), key=lambda trial: trial.score)
     if passed:
-        rows = [
-            [name(trial), *(f"{time:.1f}" for time in (trial.score, *trial.microseconds.values()))] for trial in passed
-        ]
-        print_table([["tiling", "mean µs", *passed[0].microseconds], *rows])
+        unit, places = ("modelled cycles", 0) if passed[0].cycles else ("µs", 1)
+        rows = [[name(trial), *(f"{x:.{places}f}" for x in (trial.score, *trial.figures.values()))] for trial in passed]
+        print_table([["tiling", f"mean {unit}", *passed[0].figures], *rows])
     for trial in trials:
         if trial.failure:
             print(f"{name(trial)} fails: {trial.failure}")

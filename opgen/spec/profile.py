@@ -105,6 +105,7 @@ class AscendChip(Model):
     product: str = Field(description="Its row in a product support table.")
     regbase: bool = Field(False, description="Whether it takes the kernel in `arch35/`.")
     withheld: Bytes = Field(0, description="How much less than `memory.size` the platform reports.")
+    memory_rate: int = Field(16, gt=0, description="Bytes of global memory that one vector core moves in a cycle.")
 
 
 class Refusal(Model):

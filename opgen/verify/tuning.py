@@ -1,4 +1,4 @@
-"""Finding the fastest tiling of one operator on a chip that is present."""
+"""Finding the fastest tiling of one operator: on a chip that is present or, for Ascend C, by the cost model."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -7,6 +7,7 @@ from statistics import geometric_mean
 
 from opgen.backends.package import Port
 from opgen.errors import BlockedError, InputError
+from opgen.verify.modelled import modelled_costs
 from opgen.verify.sites import Site
 from opgen.workspace.drafts import with_settings
 from opgen.workspace.workspace import SpecSource, Workspace
@@ -21,26 +22,47 @@ class Candidate:
     source: SpecSource
     tilings: Mapping[str, Mapping[str, int]]
     microseconds: Mapping[str, float] = field(default_factory=dict)
+    cycles: Mapping[str, float] = field(default_factory=dict)  # modelled, in their place
     failure: str = ""
 
     @property
+    def figures(self) -> Mapping[str, float]:
+        return self.microseconds or self.cycles
+
+    @property
     def score(self) -> float:
-        return float("inf") if self.failure else geometric_mean(self.microseconds.values())
+        return float("inf") if self.failure else geometric_mean(self.figures.values())
 
 
 def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Candidate]:
     """The spec as it is, and then each other tiling that its plan accepts."""
-    if port.kind not in ("triton", "custom") or not port.kernel.tilings or port.profile.tiling is None:
-        raise InputError(f"only a Triton kernel can be tuned, and {source.name} has `{port.kind}` on {port.name}")
-    found = [Candidate({}, source, port.kernel.tilings)]
-    for settings in _settings(port):
+    if port.kind not in ("triton", "ascendc", "custom") or not port.kernel.tilings or port.profile.tiling is None:
+        kinds = "only a Triton or Ascend C kernel can be tuned"
+        raise InputError(f"{kinds}, and {source.name} has `{port.kind}` on {port.name}")
+    found, plans = [Candidate({}, source, port.kernel.tilings)], [_plan(port)]
+    for settings in _compiled_settings(port) if port.is_compiled else _settings(port):
         draft = with_settings(workspace, source, port.name, {"tiling": settings})
         with suppress(InputError):  # the tile does not fit
             planned = workspace.package(draft).port(port.name)
             assert planned
-            if all(planned.kernel.tilings != other.tilings for other in found):
+            if _plan(planned) not in plans:
                 found.append(Candidate(settings, draft, planned.kernel.tilings))
+                plans.append(_plan(planned))
     return found
+
+
+def _plan(port: Port) -> object:
+    """Ascend C's layout of UB shows only in its description."""
+    return port.kernel.bindings if port.is_compiled else port.kernel.tilings
+
+
+def _compiled_settings(port: Port) -> Iterator[dict[str, int]]:
+    """The model knows nothing that would make fewer cores faster, so it leaves their number alone."""
+    defaults = port.platform.tiling_defaults
+    for buffers in (1, 2, 3):
+        yield {"buffers": buffers}
+    for factor in _BLOCK_FACTORS[:4]:
+        yield from ({"block": int(defaults.block * factor), "buffers": buffers} for buffers in (1, 2))
 
 
 def _settings(port: Port) -> Iterator[dict[str, int]]:
@@ -59,6 +81,20 @@ def measured(site: Site, folder: str, listed: Sequence[Candidate], dtype: str) -
     if not answer.passed:
         raise BlockedError(f"tuning failed, and nothing was changed: {answer.detail}")
     return [replace(item, **trial) for item, trial in zip(listed, answer.report["trials"], strict=True)]
+
+
+def modelled(workspace: Workspace, platform: str, listed: Sequence[Candidate], dtype: str) -> Iterator[Candidate]:
+    """Each is compiled and run on the model, so one that breaks a rule of the chip fails."""
+    for candidate in listed:
+        package = workspace.package(candidate.source)
+        port = package.port(platform)
+        assert port
+        try:
+            costs = modelled_costs(workspace, package, port, dtype)
+        except BlockedError as error:
+            yield replace(candidate, failure=str(error))
+        else:
+            yield replace(candidate, cycles={call: max(cost.cycles, 1) for call, cost in costs})
 
 
 def winner(trials: Sequence[Candidate]) -> Candidate:

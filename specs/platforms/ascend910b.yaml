@@ -23,10 +23,11 @@ ascendc:
   unit_test_soc: ascend910B1
   product: Atlas A2 training and inference series
   withheld: 256
+  memory_rate: 16
 missing: [byte_casts, channels_last, device_assert, known_offsets, one_row_gathers, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. Ascend C keeps the last 8 KiB as its own scratch.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
   tiling: One program for each vector core of the largest model, from CANN's platform configuration files. The alignment is measured with ascendnpu-ir 1.2.
-  ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit.
+  ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit. The memory rate is half the `ddr_rate` of an AI core, which has two vector cores, in the platform configuration files.
   module: The source of torch_npu 2.10, and FlagOS-OP's known issues for Ascend.

@@ -22,10 +22,11 @@ ascendc:
   unit_test_soc: ascend950pr_9599
   product: Ascend 950PR and 950DT (Atlas A5)
   regbase: true
+  memory_rate: 16
 missing: [channels_last, device_assert, known_offsets, one_row_gathers, sparse_gradients, scale_grad_by_freq]
 sources:
   memory: CANN's platform configuration files. The ops-nn port of silu_mul leaves 8 KiB for the framework's stack.
   grid_limit: triton-ascend 3.2 refuses a grid whose axes multiply to more.
   tiling: One program for each vector core of the largest model, from CANN's platform configuration files.
-  ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit.
+  ascendc: The CMake of CANN ops-nn, and the platform queries in asc-devkit. The memory rate is the `ddr_rate` of a vector core in the platform configuration files.
   module: The source of torch_npu 2.10, and FlagOS-OP's known issues for Ascend.

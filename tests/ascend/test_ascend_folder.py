@@ -156,7 +156,7 @@ def test_explain_shows_the_plan_that_the_host_makes(project, opgen, platform, en
     write_spec(project, f"{platform}: {entry}")
     opgen("generate")
     shown = re.search(
-        r"Forward UB, float32 +(\d+) elements: .* = (\d+) B", opgen("explain", "silu_mul", "-p", platform)
+        r"Forward UB, float32 +(\d+) elements: .* = (\d+) B", opgen("explain", "silu_mul", "-p", platform, "--no-cost")
     )
 
     plan = host_plan(project, platform)

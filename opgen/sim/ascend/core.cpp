@@ -246,7 +246,11 @@ void Free(int queue, View view, Pipe reader, Pipe writer, Site site)
     line.free.push_back(view.buffer);
 }
 
-void Barrier(Pipe pipe) { Await(pipe, Signal(pipe)); }
+void Barrier(Pipe pipe)
+{
+    trace::Barrier(pipe);
+    Await(pipe, Signal(pipe));
+}
 
 void SetFlag(Pipe from, Pipe to, int event, Site site)
 {
@@ -269,6 +273,11 @@ void WaitFlag(Pipe from, Pipe to, int event, Site site)
 
 Instruction::Instruction(const char* name, Pipe pipe, Site site) : name_(name), pipe_(pipe), site_(site)
 {
+    Clock awaited = core.finished[pipe];
+    for (int other = 0; other < kPipes; ++other) {  // the scalar unit issues it, so its waits count too
+        awaited[other] = std::max(awaited[other], core.finished[kScalar][other]);
+    }
+    trace::Issue(name, pipe, awaited);
     ++core.issued[pipe];
 }
 
@@ -286,6 +295,7 @@ int64_t Instruction::Locate(View view, int64_t offset, int64_t bytes, int64_t al
     Require(state == State::kPlain || state == State::kHeld, "an operand is used after its EnQue or FreeTensor");
     Require(view.begin % alignment == 0, "an operand in UB is not aligned to 32 bytes");
     Require(bytes >= 0 && view.begin + offset + bytes <= view.end, "an operand runs past the end of its buffer");
+    trace::Touch(bytes);
     return view.begin + offset;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "model/machine.h"
+#include "trace.h"
 
 namespace model {
 

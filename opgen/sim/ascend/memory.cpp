@@ -23,6 +23,7 @@ bool addsAtomically = false;
 
 uint8_t* Reach(const Instruction& instruction, Address address, int64_t bytes, bool writes)
 {
+    trace::Move(bytes);
     bool isInside = false;
     for (const Region& tensor : tensors) {
         const int64_t begin = address.origin - tensor.data + address.offset;

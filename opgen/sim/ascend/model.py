@@ -3,12 +3,14 @@
 import ctypes
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from ctypes import POINTER, byref, c_bool, c_char_p, c_float, c_int64, c_uint32, c_void_p
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from opgen.sim.ascend.cost import Cost, Step, cost_of
 from opgen.sim.ascend.layout import layout_faults
 from opgen.sim.ascend.sources import DTYPES, OperatorFolder, model_library
 
@@ -45,6 +47,14 @@ class _Test(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("run", c_void_p))
 
 
+class _Step(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        *((name, c_int64) for name in ("core", "pipe", "repeats", "bytes")),
+        ("awaited", c_uint32 * 4),
+    )
+
+
 class Model:
     """One chip. `cores` and `ub_size` may be changed between calls, to try another model of the same SoC."""
 
@@ -52,11 +62,13 @@ class Model:
         self.chip = chip
         self.ub_size = ub_size
         self.cores = cores
+        self._costs: list[Cost] | None = None
 
     @cached_property
     def _library(self) -> ctypes.CDLL:
         library = ctypes.CDLL(str(model_library()), ctypes.RTLD_GLOBAL)
         library.model_launch.restype = library.model_run.restype = c_char_p
+        library.model_steps.restype = POINTER(_Step)
         return library
 
     def open(self, library: Path) -> ctypes.CDLL:
@@ -76,6 +88,15 @@ class Model:
     def run(self, function: Any) -> None:
         """Call a C++ function that takes nothing."""
         self._call(self._library.model_run, function)
+
+    @contextmanager
+    def costing(self) -> Iterator[list[Cost]]:
+        """A list that gets the modelled cost of each launch inside the block."""
+        self._costs = []
+        try:
+            yield self._costs
+        finally:
+            self._costs = None
 
     def unit_tests(self, folder: Path) -> Iterator[tuple[str, str]]:
         """The name of each unit test in `folder`, and why it failed if it did."""
@@ -98,9 +119,17 @@ class Model:
         names = self.chip["soc"].encode(), self.chip["short_name"].encode()
         chip = _Chip(*names, self.chip["regbase"], self.ub_size, self.ub_size - self.chip["withheld"], self.cores)
         with _ONE_CORE:
+            self._library.model_trace(c_bool(self._costs is not None))
             fault = function(byref(chip), *arguments)
+            if self._costs is not None and fault is None:
+                self._costs.append(cost_of(self._steps(), self.chip["regbase"], self.chip["memory_rate"]))
         if fault is not None:
             raise ModelFault(f"on the model of {self.chip['soc']}: {fault.decode()}")
+
+    def _steps(self) -> Iterator[Step]:
+        steps = self._library.model_steps(byref(length := ctypes.c_size_t()))
+        for step in steps[: length.value]:
+            yield Step((step.name or b"").decode(), step.core, step.pipe, step.repeats, step.bytes, step.awaited[:])
 
     def _launch(
         self,

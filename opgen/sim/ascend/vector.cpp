@@ -85,6 +85,7 @@ void RequireRepeats(const Instruction& instruction, int64_t lanes, int64_t repea
 {
     instruction.Require(lanes >= 1 && lanes <= kLanes, "the mask is from 1 to 64 floats");
     instruction.Require(repeats >= 1 && repeats <= kMostRepeats, "repeatTime is from 1 to 255");
+    trace::Repeat(repeats);
 }
 
 int64_t BlockAt(Strides strides, int64_t repeat, int64_t lane)
