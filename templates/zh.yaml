@@ -39,8 +39,6 @@ Meaning: 含义
 input{1}output: 输入{1}输出
 Constraints: 约束说明
 Tensors have the format ND, and outputs are contiguous.: 张量的格式为 ND，输出是连续的。
-Tensors have one dtype, partial sums aside. The kernel computes in float32 and rounds once.: 除部分和之外，各张量的数据类型相同。内核以 float32 计算，只舍入一次。
-A call is rows by columns. An input is whole, one row, one column or one value; expand any other broadcast first.: 每次调用按行 × 列处理。输入可以是完整的、一行、一列或单个值；其他广播须先展开。
 A call that does not fit gets a status other than `ACLNN_SUCCESS` from the first phase.: 不满足约束的调用，第一段接口返回的状态不是 `ACLNN_SUCCESS`。
 '[The example](../examples/test_aclnn_{1}.cpp) is a whole program.': '[示例](../examples/test_aclnn_{1}.cpp)是一个完整的程序。'
 Operators: 算子
@@ -187,15 +185,8 @@ runs the delivery checklist, simulating the chips that are absent: 运行交付�
 installs the operators: 安装算子
 imports one in Python: 在 Python 中导入一个算子
 Commit both `specs/` and `generated/`, and edit only `specs/`.: '`specs/` 和 `generated/` 都要提交，但只编辑 `specs/`。'
-A result, in the broadcast shape with a last dimension of 1.: 结果，形状为广播后的形状，最后一维为 1。
-The gradient of `{name}`. Empty if it is broadcast or not wanted.: '`{name}` 的梯度。若它被广播或不需要梯度，则为空。'
-If `{name}` is broadcast, rows of zeros that get partial sums. Else empty.: 若 `{name}` 被广播，则为用于累加部分和的若干全零行；否则为空。
-A result, in the broadcast shape.: 结果，形状为广播后的形状。
 The gradient of a result, in its shape.: 结果的梯度，形状与结果相同。
 The formula's `{name}`.: 公式中的 `{name}`。
-Two dimensions.: 二维。
-Rows of the table. Any other value stops the kernel.: 表的行号。其他取值会使内核停止。
-The shape of the indices, and then the table's width.: 索引的形状，后接表的宽度。
 '{block} elements: {parts} = {total} B': '{block} 个元素：{parts} = {total} B'
 input queue: 输入队列
 result queue: 结果队列
@@ -208,19 +199,26 @@ Backward: 反向
 Why not Ascend C: 未用 Ascend C 的原因
 the formula {reason}: 公式{reason}
 opgen writes none for the {name} recipe: opgen 不为 {name} 配方生成此类内核
-changes `{name}` in place: 原地修改了 `{name}`
-branches on `{name}`: 按 `{name}` 分支
 uses `{name}`: 用到了 `{name}`
-indexes with a tensor, or writes into a value: 以张量为索引，或写入了某个值
-takes `{name}`, which is neither a 16- or 32-bit float nor a mask: 的输入 `{name}` 既不是 16 或 32 位浮点数，也不是掩码
-converts to {dtype}: 转换到了 {dtype}
-rounds a value before its end: 在中途对值做了舍入
-gives integers that float32 may not hold: 给出的整数可能超出 float32 的精确范围
-moves, joins, drops or cuts dimensions, other than the last into equal chunks: 移动、拼接、去掉或切分了维度（只支持把最后一维等分）
-reduces along another dimension than the last: 沿最后一维以外的维度归约
-reduces, and declares `{name}` without columns: 含有归约，且 `{name}` 被声明为没有列
-depends on positions, as `cat` and `arange` do, or on the size of another dimension than the last: 依赖于位置（如 `cat`、`arange`），或最后一维以外的大小
-has a result whose shape is not the one that all its tensors broadcast to: 有结果的形状不是所有张量广播后的形状
+"Null for tensors in their own shapes. Otherwise each tensor is its bytes, as uint8, and this gives the sizes, dtypes and strides, as `BindBytes` in `call_binding.h` reads them.": "张量按自身形状传入时为空。否则每个张量以 uint8 字节传入，由它给出尺寸、数据类型和步长，格式见 `call_binding.h` 中的 `BindBytes`。"
+"Without `layoutOptional`, the tensors that follow the spec's dtypes have the same one. The kernel computes in float32 and rounds once.": "不传 `layoutOptional` 时，取规格数据类型的各张量须为同一类型。内核以 float32 计算，只舍入一次。"
+"The gradient of a broadcast tensor has the tensor's shape if that is one row, and otherwise the broadcast shape, for the caller to sum.": "被广播的张量若只有一行，其梯度与它同形；否则梯度为广播后的形状，由调用方求和。"
+"sums": "累加和"
+"adds up integers that float32 may not hold": "累加 float32 可能容纳不下的整数"
+"has a tensor of more than {count} dimensions": "含有超过 {count} 维的张量"
+"uses `{name}` on floats": "对浮点数使用了 `{name}`"
+"uses `{name}` on integers": "对整数使用了 `{name}`"
+"The gradient of `{name}`. Empty if it is not wanted.": "`{name}` 的梯度。不需要时为空。"
+"A result, with all the leading dimensions that the inputs broadcast to.": "一个结果，带有各输入广播后的全部前导维度。"
+"One zero, which becomes 1 if an index is out of range. If it is empty, the kernel stops instead.": "一个 0，索引越界时变为 1。若它为空，内核改为中止。"
+"The same tensor, which is changed in place.": "同一个张量，被原地修改。"
+"A dtype that the formula converts to, as `Dtype` in `tile_layout.h` counts.": "公式要转换到的数据类型，取 `tile_layout.h` 中 `Dtype` 的序号。"
+"0 if that tensor is not given. It is then empty.": "未给出该张量时为 0，此时它为空。"
+"the formula {reason}, which only the scalar unit can do": "公式{reason}，而这只能由标量单元完成"
+"Forward stages": "前向阶段数"
+"computes with integers that float32 may not hold": "用 float32 可能容纳不下的整数计算"
+"reduces or ranks integers that float32 may not hold": "对 float32 可能容纳不下的整数做归约或排名"
+"reads or writes `{name}` out of its order in memory": "不按内存顺序读写 `{name}`"
 0 if that result is unused. Its gradient is then zeros.: 该结果未被使用时为 0，此时其梯度为全零。
 '`{text}`, in double.': 以双精度计算的 `{text}`。
 '`{text}`, in double. `rounded` is to the dtype of the tensor that it is compared with.': 以双精度计算的 `{text}`。`rounded` 指舍入到与之比较的张量的数据类型。

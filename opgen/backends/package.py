@@ -79,7 +79,9 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     platform = replace(_platform(operator, profile, entry), previous_kernel=previous_kernel)
     own = _lowerings(operator, profile)
     lowerings: dict[str, Lowering] = {**own, "custom": partial(custom.lower, generated=own)}
-    kind = entry.kernel or _default_kind(operator, platform, list(lowerings))
+    slowness = ascendc.slowness(operator) if "ascendc" in own and entry.kernel in (None, "triton") else ""
+    kinds = [kind for kind in lowerings if not (kind == "ascendc" and slowness)]
+    kind = entry.kernel or _default_kind(operator, platform, kinds)
     if kind not in lowerings:
         message = f"the {operator.recipe.name} recipe has no `{kind}` kernel on {profile.name}"
         if kind in profile.kernels and (reason := obstacle(operator, kind)):
@@ -92,7 +94,7 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
     unusable = (kind,) if delegate.delegate_of(operator, platform) else (kind, "delegate")
     alternatives = tuple(other for other in lowerings if other not in unusable)
     reason = obstacle(operator, "ascendc") if "ascendc" in profile.kernels and operator.spec.formula else ""
-    if reason:
+    if reason := reason or slowness:
         kernel = replace(kernel, bindings={**kernel.bindings, Phrase("Why not Ascend C"): reason})
     return Port(platform, kind, alternatives, _dispatch_key(platform), kernel, reason)
 

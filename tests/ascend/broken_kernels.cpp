@@ -8,6 +8,7 @@ namespace {
 constexpr uint32_t kCount = 64, kBytes = kCount * sizeof(float);
 constexpr DataCopyExtParams kWhole{1, kBytes, 0, 0, 0};
 constexpr DataCopyPadExtParams<float> kNoPadding{false, 0, 0, 0};
+constexpr ReduceOrder kValue = ReduceOrder::ORDER_ONLY_VALUE;
 
 struct Bench {
     Bench()
@@ -31,7 +32,24 @@ struct Bench {
     }
     void FillUb(uint32_t spare) { pipe.InitBuffer(rest, model::CurrentChip().ubSize - 8 * kBytes - spare); }
 
-    float source[kCount] = {1, 2, 3}, result[kCount] = {};
+    // Each offset is the same.
+    LocalTensor<uint32_t> Offsets(int32_t bytes)
+    {
+        Duplicate(second.Get<int32_t>(), bytes, kCount);
+        PipeBarrier<PIPE_V>();
+        return second.Get<uint32_t>();
+    }
+    template <typename Function>
+    void OnTwoCores(bool isMixed, bool isBatch, Function function)
+    {
+        model::RunCores(2, isBatch, [&] {
+            KERNEL_TASK_TYPE_DEFAULT(isMixed);
+            function();
+        });
+    }
+    void CleanCache() { DataCacheCleanAndInvalid<float, CacheLine::ENTIRE_DATA_CACHE>(output); }
+
+    alignas(64) float source[kCount] = {1, 2, 3}, result[kCount] = {};
     GlobalTensor<float> input, output;
     TPipe pipe;
     TQue<TPosition::VECIN, 1> in, more;
@@ -102,7 +120,7 @@ KERNEL(sums_the_filler,
     DataCopyPad(x, input, {1, 12, 0, 0, 0}, kNoPadding);
     in.EnQue(x);
     x = in.DeQue<float>();
-    WholeReduceSum(b, x, 8, 1, 1, 1, 8);
+    ReduceRepeat<ReduceType::SUM>(b, x, 8, 1, 1, 1, 8, kValue);
     in.FreeTensor(x);
     Synchronize<HardEvent::V_S>();
     if (b.GetValue(0) != 6) Trap())
@@ -117,10 +135,49 @@ KERNEL(exp_of_bfloat16, Exp(first.Get<bfloat16_t>(), second.Get<bfloat16_t>(), k
 KERNEL(narrows_without_rounding, Cast(first.Get<bfloat16_t>(), b, RoundMode::CAST_NONE, kCount))
 KERNEL(widens_with_rounding, Cast(a, second.Get<half>(), RoundMode::CAST_RINT, kCount))
 KERNEL(compares_part_of_a_repeat, Compare(first.Get<uint8_t>(), b, b, CMPMODE::EQ, 40))
-KERNEL(too_many_repeats, WholeReduceSum(a, b, 8, 256, 0, 1, 0))
+KERNEL(too_many_repeats, ReduceRepeat<ReduceType::SUM>(a, b, 8, 256, 0, 1, 0, kValue))
 KERNEL(computes_before_the_copy, auto x = in.AllocTensor<float>(); DataCopyPad(x, input, kWhole, kNoPadding); Abs(a, x, kCount))
 KERNEL(copies_before_computing, Abs(a, b, kCount); DataCopyPad(output, a, kWhole))
 KERNEL(no_barrier, Abs(a, b, kCount); Exp(b, a, kCount))
 KERNEL(scalar_read_without_flag, Abs(a, b, kCount); PipeBarrier<PIPE_V>(); a.GetValue(0))
 KERNEL(overwrites_what_is_being_read, Abs(a, b, kCount); DataCopyPad(b, input, kWhole, kNoPadding))
 KERNEL(waits_for_nothing, WaitFlag<HardEvent::V_S>(0))
+KERNEL(maximum_into_an_odd_place, ReduceRepeat<ReduceType::MAX>(a[1], b, 64, 1, 1, 1, 8, kValue))
+KERNEL(sum_into_an_odd_place, ReduceRepeat<ReduceType::SUM>(a[1], b, 64, 1, 1, 1, 8, kValue))
+KERNEL(blocks_into_an_unaligned_place, ReduceDataBlock<ReduceType::SUM>(a[4], b, 64, 1, 1, 1, 8))
+KERNEL(counts_on_a_masked_block,
+    Duplicate(a, 5.0f, 8); Duplicate(b, 1.0f, kCount); PipeBarrier<PIPE_V>();
+    ReduceDataBlock<ReduceType::SUM>(a, b, 8, 1, 1, 1, 8); Synchronize<HardEvent::V_S>();
+    if (a.GetValue(0) != 8 || a.GetValue(1) != 5) Trap())
+KERNEL(maximum_passes_nan_on,
+    Duplicate(b, __builtin_nanf(""), 8); PipeBarrier<PIPE_V>(); Maxs(a, b, 1.0f, 8); Synchronize<HardEvent::V_S>();
+    if (a.GetValue(0) == a.GetValue(0)) Trap())
+KERNEL(too_many_lanes, Add(a, b, b, uint64_t{65}, 1, BinaryRepeatParams(1, 1, 1, 8, 8, 8)))
+KERNEL(destination_without_stride, Add(a, b, b, uint64_t{64}, 1, BinaryRepeatParams(0, 1, 1, 8, 8, 8)))
+KERNEL(repeat_reads_an_earlier_one, Add(a[64], a, b, uint64_t{64}, 2, BinaryRepeatParams(1, 1, 1, 0, 8, 0)))
+KERNEL(count_of_zero, Abs(a, b, 0))
+KERNEL(divides_integers, Div(first.Get<int32_t>(), second.Get<int32_t>(), second.Get<int32_t>(), kCount))
+KERNEL(numbers_in_bfloat16, CreateVecIndex(first.Get<bfloat16_t>(), bfloat16_t(0.0f), kCount))
+KERNEL(casts_float_to_int8, Cast(first.Get<int8_t>(), b, RoundMode::CAST_RINT, kCount))
+KERNEL(casts_to_int32_without_rounding, Cast(first.Get<int32_t>(), b, RoundMode::CAST_NONE, kCount))
+KERNEL(casts_int32_without_rounding, Cast(a, second.Get<int32_t>(), RoundMode::CAST_NONE, kCount))
+KERNEL(casts_to_float8, Cast(first.Get<fp8_e4m3fn_t>(), b, RoundMode::CAST_RINT, kCount))
+KERNEL(gathers_bytes, Gather(first.Get<uint8_t>(), second.Get<uint8_t>(), Offsets(0), 0, kCount))
+KERNEL(gathers_half_an_element, Gather(a, a[kCount], Offsets(2), 0, kCount))
+KERNEL(gathers_past_its_buffer, Gather(a, a[kCount], Offsets(kBytes), 0, kCount))
+KERNEL(gathers_in_place, Gather(a, a, Offsets(4), 0, kCount))
+KERNEL(gathers_halves_from_afar, pipe.InitBuffer(rest, 140 << 10); Gather(first.Get<half>(), rest.Get<half>(), Offsets(1 << 17), 0, kCount))
+KERNEL(pads_too_much, DataCopyPad(a, input, {1, 4, 0, 0, 0}, DataCopyPadExtParams<float>{false, 9, 0, 0}))
+KERNEL(scalar_write_without_flag, a.SetValue(0, 1.0f); Abs(b, a, kCount))
+KERNEL(scalar_write_overtakes, Abs(b, a, kCount); a.SetValue(0, 1.0f))
+KERNEL(uses_a_buffer_after_reset, pipe.Reset(); Abs(a, b, kCount))
+KERNEL(cores_meet,
+    OnTwoCores(true, true, [&] {
+        output.SetValue(16 * GetBlockIdx(), 7.0f); CleanCache(); SyncAll(); CleanCache();
+        if (output.GetValue(16 - 16 * GetBlockIdx()) != 7) Trap();
+    }))
+KERNEL(waits_in_a_vector_task, OnTwoCores(false, true, [] { SyncAll(); }))
+KERNEL(waits_outside_a_batch, OnTwoCores(true, false, [] { SyncAll(); }))
+KERNEL(waits_alone, OnTwoCores(true, true, [] { if (GetBlockIdx() == 1) SyncAll(); }))
+KERNEL(reads_a_stale_cache, OnTwoCores(true, true, [&] { SyncAll(); output.GetValue(0); }))
+KERNEL(shares_a_cache_line, OnTwoCores(false, false, [&] { output.SetValue(GetBlockIdx(), 1.0f); }))

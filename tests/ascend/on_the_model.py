@@ -132,7 +132,7 @@ def test_a_rank_above_aclnns_limit():
 
 
 def test_the_tile_follows_the_ub_that_the_chip_reports():
-    MODEL.ub_size = 16 << 10
+    MODEL.ub_size = 20 << 10
     check("silu_mul", [torch.rand(9, 5000), torch.rand(5000)], torch.float32)
     MODEL.ub_size = 9 << 10
     with pytest.raises(RuntimeError, match="too little UB"):
@@ -178,15 +178,16 @@ def test_a_bad_index_is_an_error_on_the_host_and_in_the_kernel(index):
     table, indices = torch.ones(3, 5).half(), torch.tensor([0, index])
     with pytest.raises(IndexError):
         kernel("pick").forward(table.to("npu"), indices.to("npu"))
+    outputs = [torch.empty(2, 5).half(), torch.empty(0, dtype=torch.int32)]
     with pytest.raises(RuntimeError, match="trapped"):
-        MODEL.load(Path("generated/ops/pick/ascendc").resolve())([table, indices], [], [torch.empty(2, 5).half()])
+        MODEL.load(Path("generated/ops/pick/ascendc").resolve())([table, indices], [], outputs)
 
 
 @pytest.mark.parametrize(
     ("shapes", "reason"),
     [
         ([(2, 3), (4,), (2, 3)], "do not broadcast"),
-        ([(2, 3, 4), (2, 1, 4), (2, 3, 4)], "expand it first"),
+        ([(2, 3, 4, 5), (2, 1, 4, 1), (2, 3, 4, 5)], "expand one first"),
         ([(2, 3), (2, 3), (2, 2)], "size of its result"),
     ],
 )

@@ -56,8 +56,8 @@ def test_each_soc_lists_a_binary_for_each_of_its_dtypes(project, opgen):
         listing = json.loads(project.read(f"{FOLDER}/op_host/config/{soc}/silu_mul_binary.json"))
         return [entry["bin_filename"] for entry in listing["op_list"]]
 
-    assert binaries("ascend910b") == ["OpgenSiluMul_float16"]
-    assert binaries("ascend950") == ["OpgenSiluMul_float16", "OpgenSiluMul_bfloat16", "OpgenSiluMul_float32"]
+    assert binaries("ascend910b") == ["OpgenSiluMul_float16_0", "OpgenSiluMul_uint8_1"]
+    assert [name.split("_")[1] for name in binaries("ascend950")] == ["float16", "bfloat16", "float32", "uint8"]
 
 
 def test_a_package_holds_only_what_is_its_own(project, opgen):
@@ -117,7 +117,7 @@ def test_the_category_says_where_the_folder_goes(project, opgen):
 @pytest.mark.parametrize(
     ("entry", "message"),
     [
-        ("ascend950: {tiling: {block: 16384}}", r"input queue 2 × 2 × 65536 B .* usable 245760 B .* fits is 6\d\d\d"),
+        ("ascend950: {tiling: {block: 16384}}", r"input queue 2 × 2 × 65536 B .* usable 245760 B .* fits is 7\d\d\d"),
         ("ascend950: {ub: {size: 2KiB}}", r"64 elements: .* usable 2048 B"),
         ("ascend910b: {ub: {size: 248KiB}}", "more than the 192 KiB"),
         ("ascend910b: {tiling: {block: 100}}", "multiple of 64"),
@@ -161,7 +161,8 @@ def test_explain_shows_the_plan_that_the_host_makes(project, opgen, platform, en
 
     plan = host_plan(project, platform)
 
-    assert (plan["block"], plan["used"], plan["usable"]) == (int(shown[1]), int(shown[2]), usable)
+    assert (plan["block"], plan["used"]) == (int(shown[1]), int(shown[2])) and plan["used"] <= usable
+    assert plan["used"] > 0.95 * usable or "block" in entry
     assert plan["cores"] == (5 if "programs" in entry else 40)
     assert plan["block"] == 1024 or "block" not in entry
 
@@ -174,17 +175,17 @@ def host_plan(project, platform):
     probe += """
         #pragma GCC visibility push(default)
         extern "C" {
-        int block, used, usable, cores;
+        int block, used, cores;
         void probe() {
             const model::Tensor tensor{{{}, {4096, 4096}}, ge::DT_FLOAT};
             gert::TilingContext context{{{tensor, tensor}, {tensor}}, {model::CurrentChip()}};
             model::registered.tiling(&context);
-            const auto& plan = *context.GetTilingData<OpgenSiluMulTilingData>();
-            block = plan.block, usable = plan.maxUbSize, cores = context.cores;
+            const auto& plan = context.GetTilingData<OpgenSiluMulTilingData>()->stages[0];
+            block = plan.block, cores = context.cores;
             used = plan.buffers * (plan.inputBytes + plan.resultBytes) + plan.workBytes;
         }
         }"""
     library = model.open(folder_library(folder, probe))
     model.cores = 40
     model.run(library.probe)
-    return {name: ctypes.c_int.in_dll(library, name).value for name in ("block", "used", "usable", "cores")}
+    return {name: ctypes.c_int.in_dll(library, name).value for name in ("block", "used", "cores")}

@@ -5,12 +5,10 @@ import re
 from pathlib import Path
 
 import pytest
+from conftest import REPOSITORY
 
-from opgen.backends.ascendc.gather import as_gather
-from opgen.backends.ascendc.matrices import as_matrices
-from opgen.backends.ascendc.obstacles import Obstacle
-from opgen.frontend.declarations import parse_declaration
-from opgen.frontend.formula import parse_formula
+from opgen.workspace.drafts import find_spec, with_added_platform
+from opgen.workspace.workspace import SpecSource, Workspace
 
 MATRIX = "float[tokens, width]"
 TABLE = {"table": MATRIX, "ids": "int[count]"}
@@ -28,8 +26,14 @@ SPECS = {
 }
 
 
-def parsed(text, declared):
-    return parse_formula(text, None, {name: parse_declaration(item) for name, item in declared.items()})
+def port_of(project, text, declared, kernel=None):
+    spec = {
+        "name": "f",
+        "formula": text,
+        "tensors": declared,
+        "platforms": {"ascend910b": {"kernel": kernel} if kernel else {}},
+    }
+    return Workspace.find(project.root).package(SpecSource(project.root / "f.yaml", json.dumps(spec), {})).ports[0]
 
 
 def test_they_match_torch_on_the_model(project, opgen):
@@ -45,54 +49,49 @@ def test_they_match_torch_on_the_model(project, opgen):
 
 
 @pytest.mark.parametrize(
-    ("text", "declared", "pieces", "per_row"),
+    ("text", "declared"),
     [
-        ("x.pow(2).mean(-1, keepdim=True)", {}, [1], [True]),
-        ("x.var(-1, keepdim=True), x.log_softmax(-1).half()", {}, [1], [True, False]),
-        ("x.sum(-1).unsqueeze(-1) * y", {}, [1, 1], [False]),
-        ("x * 2, y * 3", {}, [1, 1], [False, False]),
-        ("x[..., :half] * x[..., half:]", {"x": "float[..., 2*half]"}, [2], [False]),
-        ("x * scale", {"x": MATRIX, "scale": "float[]"}, [1, 1], [False]),
+        ("x += y", {}),
+        ("x.topk(2).values, x.argmax(-1), x.cumsum(-1)", {}),
+        ("(x.float() * 2).to(x.dtype) * y, x.to(int8)", {}),
+        ("x * n", {"x": MATRIX, "n": "int[tokens, width]"}),
+        ("x.sum(), x.softmax(0), x.amax(0)", {"x": "float[n, n]"}),
+        ("cat([x[..., ::2], y[..., 1:]], -1)", {}),
+        ("table[ids + 1] * 2", TABLE),
+        ("x.gather(-1, at)", {"x": MATRIX, "at": "int64[tokens, count]"}),
     ],
 )
-def test_a_spelling_does_not_matter(text, declared, pieces, per_row):
-    matrices = as_matrices(parsed(text, declared))
-    assert (list(matrices.pieces.values()), matrices.per_row) == (pieces, per_row)
+def test_a_form_gets_ascend_c(project, text, declared):
+    assert port_of(project, text, declared).kind == "ascendc"
 
 
 @pytest.mark.parametrize(
-    ("text", "declared", "reason"),
+    ("text", "declared", "reason", "is_possible"),
     [
-        ("x += y", {}, "changes `x` in place"),
-        ("x.topk(2).values", {}, "uses `topk`"),
-        ("x.sort(-1).values", {}, "uses `sort`"),
-        ("x // y", {}, "uses `//`"),
-        ("x.to(int8)", {}, "converts to int8"),
-        ("(x.float() * 2).to(x.dtype) * y", {}, "rounds a value before its end"),
-        ("x * n", {"x": MATRIX, "n": "int[tokens, width]"}, "takes `n`"),
-        ("sum(x > 0) * 100", {}, "integers that float32 may not hold"),
-        ("x.sum()", {}, "another dimension than the last"),
-        ("x.softmax(0)", {"x": "float[n, n]"}, "another dimension than the last"),
-        ("x * x.t()", {"x": "float[n, n]"}, "moves, joins"),
-        ("x.sum(-1)", {}, "drops"),
-        ("x[..., ::2]", {}, "cuts"),
-        ("cat([x, y], -1)", {}, "`cat`"),
-        ("x * tokens", {"x": MATRIX}, "size of another dimension"),
-        ("x * weight, weight * 2", {"x": MATRIX, "weight": "float[width]"}, "result whose shape"),
-        ("table[ids] * 2", TABLE, "indexes with a tensor"),
-        ("table[ids + 1]", TABLE, "indexes with a tensor"),
+        ("x.sort(-1).values", {}, "uses `sort`", False),
+        ("x // y", {}, "uses `//` on floats", False),
+        ("n.sum(-1)", {"n": "int[tokens, width]"}, "reduces or ranks integers", False),
+        ("n // 3", {"n": "int[tokens, width]"}, "computes with integers", True),
+        ("x * x.t()", {"x": "float[n, n]"}, "`x` out of its order in memory", True),
     ],
 )
-def test_a_newer_form_has_its_reason(text, declared, reason):
-    formula = parsed(text, declared)
-    assert as_gather(formula) is None
-    with pytest.raises(Obstacle, match=re.escape(reason)):
-        as_matrices(formula)
+def test_another_form_has_its_reason(project, text, declared, reason, is_possible):
+    port = port_of(project, text, declared)
+    assert port.kind == "triton" and reason in port.obstacle
+    assert ("ascendc" in port.alternatives) == is_possible
+
+
+def test_the_catalogue_gets_ascend_c(project):
+    library = [path.stem for path in (REPOSITORY / "specs" / "library").glob("*.yaml") if path.stem != "group_quant"]
+    workspace = Workspace.find(project.root)
+    for name in ["rope_cached", "cross_entropy", "add_rms_norm_quant", "kv_cache_write", "moe_gate", *library]:
+        source = with_added_platform(workspace, find_spec(workspace, name), "ascend910b", None)
+        assert workspace.package(source).port("ascend910b").kind == "ascendc", name
 
 
 def test_a_newer_form_gets_triton_and_everything_says_why(project, opgen):
-    reason = "the formula uses `cumsum`"
-    assert reason in opgen("new-op", "running", "--formula", "x.cumsum(-1)", "-p", "ascend910b")
+    reason = "the formula uses `sort`"
+    assert reason in opgen("new-op", "running", "--formula", "x.sort(-1).values", "-p", "ascend910b")
     added = opgen("add-platform", "running", "-p", "ascend950")
     assert "ascend950: triton kernel" in added and reason in added
     assert reason.replace("`", "") in opgen("explain", "running", "-p", "ascend950")
@@ -105,10 +104,18 @@ def test_the_plan_has_room_for_a_users_own_body(project, opgen):
     project.write("specs/own.yaml", "name: own\nformula: x * y\nplatforms:\n  ascend950: {kernel: custom}\n")
     opgen("generate")
     body = "specs/own/ascendc/op_kernel/arch35/own.h"
-    project.write(body, re.sub(r"FormulaCore<T, \d+, \d+>", "FormulaCore<T, 20, 0>", project.read(body)))
+    project.write(body, project.read(body).replace("Elements(1)", "Elements(19)"))
     opgen("generate")
 
     shown = opgen("explain", "own", "-p", "ascend950")
 
     block, used = map(int, re.search(r"Forward UB, float32 +(\d+) elements: .* = (\d+) B", shown).groups())
     assert used > 20 * 4 * block
+
+
+def test_a_body_for_the_released_headers_is_kept_and_explained(project, opgen):
+    project.write("specs/own.yaml", "name: own\nformula: x * y\nplatforms:\n  ascend910b: {kernel: custom}\n")
+    project.write(body := "specs/own/ascendc/op_kernel/own.h", text := '#include "common/formula_core.h"\n')
+
+    assert "move it aside" in opgen("generate", status=2)
+    assert project.read(body) == text

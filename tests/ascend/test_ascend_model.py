@@ -47,12 +47,49 @@ FAULTS = {
     "scalar_read_without_flag": f"GetValue: {UNORDERED} vector",
     "overwrites_what_is_being_read": "orders this write after the vector",
     "waits_for_nothing": "nothing has set the flag",
+    "maximum_into_an_odd_place": "not aligned to 8 bytes",
+    "blocks_into_an_unaligned_place": "ReduceDataBlock: .*not aligned to 32",
+    "too_many_lanes": "mask is from 1 to 64",
+    "destination_without_stride": "block stride cannot be 0",
+    "repeat_reads_an_earlier_one": f"Add: {UNORDERED} vector",
+    "divides_integers": "Div: .*dtype",
+    "numbers_in_bfloat16": "CreateVecIndex: .*dtype",
+    "casts_float_to_int8": "rounding mode",
+    "casts_to_int32_without_rounding": "rounding mode",
+    "gathers_half_an_element": "no multiple",
+    "gathers_past_its_buffer": "Gather: .*past the end",
+    "gathers_in_place": "Gather: .*overlap",
+    "pads_too_much": "leftPadding",
+    "scalar_write_without_flag": f"Abs: {UNORDERED} scalar",
+    "scalar_write_overtakes": "SetValue: .*after the vector",
+    "uses_a_buffer_after_reset": "has no buffer",
+    "waits_in_a_vector_task": "task type",
+    "waits_outside_a_batch": "schedule mode",
+    "waits_alone": "would hang",
+    "reads_a_stale_cache": "not cleaned",
+    "shares_a_cache_line": "cache line",
 }
 OLDER_CHIPS_ONLY = {
     "ub_of_the_950": "more than the 196608 of UB",
     "select_without_scratch": "last 8 KiB",
     "adds_bfloat16": "Add: .*dtype",
+    "casts_to_float8": "rounding mode",
+    "gathers_bytes": "Gather: .*dtype",
 }
+THE_950_ONLY = {
+    "count_of_zero": "count of 0",
+    "counts_on_a_masked_block": "trapped",
+    "casts_int32_without_rounding": "rounding mode",
+    "gathers_halves_from_afar": "too large for this dtype",
+}
+SOUND = [
+    "sound",
+    "flags_order_pipes",
+    "fills_ub_exactly",
+    "sum_into_an_odd_place",
+    "maximum_passes_nan_on",
+    "cores_meet",
+]
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +101,7 @@ def run():
 
 
 @pytest.mark.parametrize("soc", SOCS)
-@pytest.mark.parametrize("kernel", ["sound", "flags_order_pipes", "fills_ub_exactly"])
+@pytest.mark.parametrize("kernel", SOUND)
 def test_a_sound_kernel_runs(run, soc, kernel):
     assert run(soc, kernel) is None
 
@@ -82,6 +119,14 @@ def test_the_950_allows_what_the_older_chips_do_not(run, kernel):
     for soc in SOCS[:2]:
         with pytest.raises(ModelFault, match=OLDER_CHIPS_ONLY[kernel]):
             run(soc, kernel)
+
+
+@pytest.mark.parametrize("kernel", THE_950_ONLY)
+def test_the_older_chips_allow_what_the_950_does_not(run, kernel):
+    for soc in SOCS[:2]:
+        run(soc, kernel)
+    with pytest.raises(ModelFault, match=THE_950_ONLY[kernel]):
+        run("ascend950", kernel)
 
 
 def test_a_fault_names_the_kernels_own_line(run):
@@ -106,3 +151,19 @@ def test_conversions_round_as_torch_does(code, dtype):
     )
     narrowed = torch.tensor([narrow(code, ctypes.c_float(value)) for value in values.tolist()]).to(torch.int16)
     torch.testing.assert_close(narrowed.view(dtype), values.to(dtype), rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(3, torch.float8_e4m3fn), (4, torch.float8_e5m2)])
+def test_float8_rounds_as_torch_does(code, dtype):
+    library = ctypes.CDLL(str(model_library()))
+    widen, narrow = library._ZN5model5WidenENS_5DtypeEt, library._ZN5model6NarrowENS_5DtypeEf
+    widen.restype, narrow.restype = ctypes.c_float, ctypes.c_uint16
+    exact = torch.arange(256).to(torch.uint8).view(dtype).float()
+    torch.testing.assert_close(
+        torch.tensor([widen(code, bits) for bits in range(256)]), exact, rtol=0, atol=0, equal_nan=True
+    )
+
+    ties = exact[:-1] / 2 + exact[1:] / 2
+    values = torch.cat([ties, ties.nextafter(exact[1:]), ties.nextafter(exact[:-1])])
+    narrowed = torch.tensor([narrow(code, ctypes.c_float(value)) for value in values.tolist()]).to(torch.uint8)
+    torch.testing.assert_close(narrowed.view(dtype).float(), values.to(dtype).float(), rtol=0, atol=0, equal_nan=True)

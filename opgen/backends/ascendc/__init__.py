@@ -15,3 +15,10 @@ def obstacle(operator: Operator) -> str:
     from opgen.backends.ascendc.port import obstacle_of
 
     return obstacle_of(operator)
+
+
+def slowness(operator: Operator) -> str:
+    """Why the kernel that it has is no good default."""
+    from opgen.backends.ascendc.port import slowness_of
+
+    return slowness_of(operator)

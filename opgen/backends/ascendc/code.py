@@ -1,32 +1,25 @@
-"""Straight-line vector code and its loops: which buffer each value gets, and where barriers go."""
+"""A function's instructions: which buffer each value gets, and where barriers go."""
 
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from enum import IntEnum
+from dataclasses import dataclass
 from itertools import count
+
+from opgen.ir.index import Axis
 
 _BARRIER = "PipeBarrier<PIPE_V>();"
 _WIDTH = 104
 
 
-class Level(IntEnum):
-    """How many values something has."""
-
-    SCALAR = 0
-    ROW = 1
-    ELEMENT = 2
-
-
 @dataclass(eq=False)
 class Register:
-    """A value in UB."""
+    """A value in UB, for each element along a lane, or without one for each row."""
 
     name: str
-    level: Level
+    lane: Axis | None
     is_mask: bool = False
-    is_loaded: bool = False  # its load declares it, since a float32 input is read where it lies in the queue
+    is_loaded: bool = False  # its load declares it, since an input may be read where it lies
     index: int = -1
 
     def __str__(self) -> str:
@@ -35,46 +28,32 @@ class Register:
     @property
     def pool(self) -> str:
         """A row's mask takes a whole buffer of row values, and an element's has a smaller one of its own."""
-        return "Rows" if self.level is Level.ROW else "ElementMask" if self.is_mask else "Elements"
+        return "Rows" if self.lane is None else "ElementMask" if self.is_mask else "Elements"
 
     @property
     def place(self) -> str:
-        return f"core.{'RowMask' if self.is_mask and self.level is Level.ROW else self.pool}({self.index})"
+        return f"core.{'RowMask' if self.is_mask and self.lane is None else self.pool}({self.index})"
 
 
 @dataclass(frozen=True)
 class Instruction:
-    text: str  # `{place}` stands for the buffer of the first of `writes`
+    text: str  # in a load, `{place}` stands for its buffer and `{load}` for its function
     reads: Sequence[Register] = ()
     writes: Sequence[Register] = ()
-    is_routine: bool = False  # several instructions, which end in a barrier and may not write where they read
+    is_apart: bool = False  # whether it may not write where it reads
+    takes_scratch: bool = False
+    is_release: bool = False  # of the queues' buffers
+    depth: int = 0  # 1 opens a loop, and -1 closes it
 
 
-@dataclass
-class Block:
-    """Instructions that run once, or for each chunk of a long row."""
-
-    is_loop: bool = False
-    steps: list[Instruction] = field(default_factory=list)
-
-
-def allocate(blocks: Sequence[Block]) -> Counter[str]:
+def allocate(steps: Sequence[Instruction]) -> Counter[str]:
     """Give each value the lowest buffer that is free, and count the buffers of each pool."""
-    steps = [step for block in blocks for step in block.steps]
-    last_use: dict[Register, int] = {}
-    start = 0
-    for block in blocks:
-        end = start + len(block.steps)
-        for position, step in enumerate(block.steps, start):
-            for register in (*step.reads, *step.writes):
-                # What belongs to the row must survive into the next turn of a loop.
-                last_use[register] = end - 1 if block.is_loop and register.level is Level.ROW else position
-        start = end
+    last_use = _last_uses(steps)
     live: list[Register] = []
     sizes: Counter[str] = Counter()
     for position, step in enumerate(steps):
         # One instruction may write over an operand that it reads for the last time, unless that is of another type.
-        in_place = not step.is_routine and all(register.level is Level.ELEMENT for register in step.writes)
+        in_place = not step.is_apart and all(register.lane for register in step.writes)
         live = [register for register in live if last_use[register] >= position + in_place]
         for register in step.writes:
             if register.index < 0:
@@ -85,12 +64,28 @@ def allocate(blocks: Sequence[Block]) -> Counter[str]:
     return sizes
 
 
-def declarations(blocks: Sequence[Block], level: Level) -> list[str]:
+def _last_uses(steps: Sequence[Instruction]) -> dict[Register, int]:
+    """What a loop takes from outside must survive into its next turn."""
+    first_use: dict[Register, int] = {}
+    last_use: dict[Register, int] = {}
+    starts: list[int] = []
+    for position, step in enumerate(steps):
+        for register in (*step.reads, *step.writes):
+            first_use.setdefault(register, position)
+            last_use[register] = position
+        if step.depth > 0:
+            starts.append(position)
+        elif step.depth < 0:
+            start = starts.pop()
+            last_use |= {item: position for item, last in last_use.items() if first_use[item] < start < last}
+    return last_use
+
+
+def declarations(steps: Sequence[Instruction]) -> list[str]:
     """One statement for each buffer, which names the values that take turns in it."""
-    written = (register for block in blocks for step in block.steps for register in step.writes)
     sharing: dict[str, list[Register]] = defaultdict(list)
-    for register in dict.fromkeys(written):
-        if register.level is level and not register.is_loaded:
+    for register in dict.fromkeys(register for step in steps for register in step.writes):
+        if not register.is_loaded:
             sharing[register.place].append(register)
     lines = []
     for place, (first, *others) in sorted(sharing.items()):
@@ -100,18 +95,26 @@ def declarations(blocks: Sequence[Block], level: Level) -> list[str]:
     return [line.replace("\0", " ") for line in lines]
 
 
-def statements(block: Block) -> list[str]:
-    """With a barrier wherever an instruction meets a buffer that an unfinished one uses."""
-    lines: list[str] = []
+def statements(steps: Sequence[Instruction]) -> list[str]:
+    """With a barrier wherever an instruction meets a buffer that an unfinished one uses, and at the edges of loops."""
+    last_use = _last_uses(steps)
+    releases = [position for position, step in enumerate(steps) if step.is_release]
+    lines, indent = list[str](), ""
     reading: set[tuple[str, int]] = set()
     writing: set[tuple[str, int]] = set()
-    for step in block.steps:
+    for position, step in enumerate(steps):
         reads, writes = ({(register.pool, register.index) for register in side} for side in (step.reads, step.writes))
-        if (reads | writes) & writing or writes & reading:
-            lines.append(_BARRIER)
+        writes |= {("Scratch", 0)} if step.takes_scratch else set()
+        if (reads | writes) & writing or writes & reading or (step.depth and reading | writing):
+            lines.append(indent + _BARRIER)
             reading, writing = set(), set()
-        lines.append(step.text.replace("{place}", step.writes[0].place) if step.writes else step.text)
-        if not step.is_routine:
-            reading |= reads
-            writing |= writes
-    return [*lines, _BARRIER] if writing else lines
+        text = step.text
+        if step.writes and (loaded := step.writes[0]).is_loaded:
+            outlives = last_use[loaded] > next(release for release in releases if release > position)
+            text = text.replace("{place}", loaded.place).replace("{load}", "LoadInto" if outlives else "Load")
+        indent = indent[: -4 if step.depth < 0 else None]
+        lines += [indent + line for line in text.splitlines()]
+        indent += "    " * (step.depth > 0)
+        reading |= reads
+        writing |= writes
+    return lines

@@ -16,7 +16,6 @@ from opgen.backends.kernel import Platform, Source
 from opgen.recipes.operator import Operator
 from opgen.spec.profile import AscendChip
 
-_CATEGORIES = {"formula": "activation", "gather": "index"}
 _LISTINGS = ("op_kernel/", "tests/ut/op_kernel/")
 _LISTINGS_OF_OPS_NN = ("", "op_graph/", "op_host/", "tests/", "tests/ut/op_host/")  # the same for every operator
 
@@ -87,14 +86,12 @@ def _contexts(
     dtypes = [dtype for dtype in operator.spec.dtypes if any(dtype in soc.dtypes for soc in socs)]
     grouped = {regbase: [soc for soc in socs if soc.chip.regbase == regbase] for regbase in ARCHITECTURES}
     generations = {regbase: Generation(ARCHITECTURES[regbase], group) for regbase, group in grouped.items() if group}
-    reduces = any("Passes" in cann.kernel.get("functions", ()) for cann in operators)
     context = {
         "socs": socs,
         "smallest": min(socs, key=lambda soc: soc.reported_ub),
         "dtypes": dtypes,
         "generations": generations,
-        "arch": ARCHITECTURES[False],
-        "category": operator.spec.category or ("norm" if reduces else _CATEGORIES[operators[0].recipe]),
+        "category": operator.spec.category or _category(operators[0]),
     }
     # The example must run on every SoC, and shows the most in float32.
     dtype = max(dtypes, key=lambda item: (sum(item in soc.dtypes for soc in socs), item == "float32"))
@@ -102,6 +99,12 @@ def _contexts(
         {**context, "cann": cann, "sample": sample}
         for cann, sample in zip(operators, samples(operator, operators, dtype), strict=True)
     ]
+
+
+def _category(forward: CannOperator) -> str:
+    if any(tensor.is_flag for tensor in forward.outputs):
+        return "index"
+    return "norm" if any(name.startswith("Passes") for name in forward.kernel["functions"]) else "activation"
 
 
 def _check_entries(platforms: Sequence[Platform]) -> None:
@@ -138,7 +141,7 @@ def _folder(cann: CannOperator, context: Mapping[str, Any], unit: str, listings:
         source(f"examples/test_aclnn_{unit}.cpp", "examples/example.cpp"),
         source(f"op_host/{unit}_def.cpp", "op_host/def.cpp"),
         source(f"op_host/{unit}_infershape.cpp", "op_host/infershape.cpp"),
-        source(f"op_host/{cann.stem}_tiling.h", "op_host/tiling.h"),
+        source(f"op_host/{cann.stem}_plan.h", "op_host/plan.h", **cann.host),
         source(f"op_host/{unit}_tiling.cpp", "op_host/tiling.cpp", is_entry=True),
         source(f"tests/ut/op_host/test_{unit}_infershape.cpp", "tests/infershape.cpp"),
         source(f"tests/ut/op_host/test_{unit}_tiling.cpp", "tests/tiling.cpp"),
@@ -155,17 +158,19 @@ def _folder(cann: CannOperator, context: Mapping[str, Any], unit: str, listings:
 
 def _binaries(cann: CannOperator, dtypes: Sequence[str]) -> dict[str, object]:
     attributes = [{"name": item.name, "dtype": item.kind.lower(), "value": None} for item in cann.attributes]
-    varies = [index for _, index in cann.dtype_macros]
-    binaries = []
+    attributes.append({"name": "layout", "dtype": "list_int", "value": None})
+    binaries: list[dict[str, object]] = []
     for combination in cann.combinations(dtypes):
-        binary: dict[str, object] = {"bin_filename": "_".join([cann.type, *(combination[index] for index in varies)])}
+        binary: dict[str, object] = {
+            "bin_filename": "_".join([cann.type, *dict.fromkeys(combination), str(len(binaries))])
+        }
         for side, tensors, start in (("inputs", cann.inputs, 0), ("outputs", cann.outputs, len(cann.inputs))):
             binary[side] = [
                 {"name": tensor.name, "index": index, "dtype": combination[start + index]}
                 | {"format": "ND", "paramType": "required", "shape": [-2]}
                 for index, tensor in enumerate(tensors)
             ]
-        binaries.append(binary | ({"attrs": attributes} if attributes else {}))
+        binaries.append(binary | {"attrs": attributes})
     return {"op_type": cann.type, "op_list": binaries}
 
 

@@ -1,7 +1,6 @@
 """The UB plan. `op_host/common/tile_plan.h` does the same arithmetic on the chip, with the size that it is told."""
 
 import math
-import re
 from dataclasses import astuple, dataclass, replace
 
 from opgen.backends.ascendc.names import braced
@@ -13,7 +12,6 @@ from opgen.translation import Phrase
 
 LANES = 64
 LARGEST_BLOCK = 256 * LANES  # 255 repeats and a tail
-SCRATCH_FLOATS = 512
 _MOST_BUFFERS = 8
 _DATA_BLOCK = 32
 _SELECT_SCRATCH = 8 << 10
@@ -21,44 +19,28 @@ _SELECT_SCRATCH = 8 << 10
 
 @dataclass(frozen=True)
 class Footprint:
-    """What a kernel keeps in UB, counted in values."""
+    """What a stage keeps in UB, counted in values, in a call of one dtype in which nothing is broadcast."""
 
-    inputs: int
+    inputs: int = 0
     results: int = 0
     element_values: int = 0
     element_masks: int = 0
     row_values: int = 0
-    scratch_floats: int = 0
-    sums: bool = False  # whether a result may be a partial sum, which is float32
-
-    def __str__(self) -> str:
-        return braced(astuple(self))
-
-    def covering(self, body: str) -> "Footprint":
-        """With room for what a user's own kernel takes, which may have started from a larger plan than today's."""
-        declared = re.search(r"FormulaCore<\w+, *(\d+), *(\d+)>", body)
-        masks = [int(number) + 1 for number in re.findall(r"ElementMask\((\d+)\)", body)]
-        inputs = [listed.count(",") for listed in re.findall(r"\.Fetch\(([^)]*)\)", body)]
-        elements, rows = map(int, declared.groups()) if declared else (0, 0)
-        return replace(
-            self,
-            inputs=max([self.inputs, *inputs]),
-            element_values=max(self.element_values, elements),
-            element_masks=max([self.element_masks, *masks]),
-            row_values=max(self.row_values, rows),
-        )
+    sums: int = 0
 
     def regions(self, block: int, buffers: int, width: int) -> list[tuple[Phrase, int]]:
         """The layout of UB, from its start."""
-        result_width = FLOAT32_BYTES if self.sums else width
         mask = -(-block // (8 * _DATA_BLOCK)) * _DATA_BLOCK
+        early = block * FLOAT32_BYTES // 8 + LANES * _DATA_BLOCK
+        late = -(-early // (8 * _DATA_BLOCK)) * _DATA_BLOCK + LANES * _DATA_BLOCK
         regions = [
             _region(Phrase("input queue"), buffers, self.inputs, block * width),
-            _region(Phrase("result queue"), buffers, self.results, block * result_width),
-            _region(Phrase("scratch"), self.scratch_floats * FLOAT32_BYTES),
+            _region(Phrase("result queue"), buffers, self.results, block * width),
+            _region(Phrase("scratch"), early + late),
             _region(Phrase("row values"), self.row_values, LANES * FLOAT32_BYTES),
             _region(Phrase("temporaries"), self.element_values, block * FLOAT32_BYTES),
             _region(Phrase("masks"), self.element_masks, mask),
+            _region(Phrase("sums"), self.sums, block * FLOAT32_BYTES),
         ]
         return [(text, size) for text, size in regions if size]
 
@@ -145,3 +127,14 @@ def check_select_scratch(platform: Platform, used: int) -> None:
         sizes = f"{format_bytes(platform.profile.memory.size)} − {format_bytes(_SELECT_SCRATCH)} = {limit} B"
         message = f"this formula selects, which on {platform.name} leaves tiles {sizes}, and the plan takes {used} B"
         raise platform.error(f"{message}; lower `size` or raise `reserve`", "ub")
+
+
+def below_select_scratch(platform: Platform, settings: TilingSettings) -> TilingSettings:
+    """A call fills what its tiles leave with rows that it keeps, so the host must know where to stop."""
+    assert platform.profile.memory
+    excess = budget_of(platform).usable - (platform.profile.memory.size - _SELECT_SCRATCH)
+    return (
+        settings
+        if chip_of(platform).regbase or excess <= 0
+        else replace(settings, ub_reserve=settings.ub_reserve + excess)
+    )

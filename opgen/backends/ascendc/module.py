@@ -2,81 +2,104 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from json import dumps
 
-from opgen.backends.ascendc.gather import RowGather, as_gather
-from opgen.backends.ascendc.interface import CannOperator
-from opgen.backends.ascendc.matrices import as_matrices
-from opgen.backends.composed import write_bodies
+from opgen.backends.ascendc.integers import LARGEST_WHOLE
+from opgen.backends.ascendc.interface import Attribute, CannOperator, Demands
 from opgen.backends.generated import formula_of
-from opgen.backends.host import HostWriter, indented, python_tuple, wrapped
+from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.signature import formula_names
-from opgen.ir.dtypes import Kind
 from opgen.recipes.operator import Operator
+
+_MOST_PLACES = 1024  # that a ranking picks, one after another
 
 
 @dataclass(frozen=True)
 class _Caller(Module):
-    runner: str = "formula import FormulaOperators"  # the runtime's class that it calls
-
     @property
     def imports(self) -> list[list[str]]:
         standard, installed, runtime = super().imports
-        own = [f"from opgen_runtime.ascendc.{item}" for item in ("built import Built", self.runner)]
+        own = [
+            f"from opgen_runtime.ascendc.{item}"
+            for item in ("built import Built", "launcher import Definition, Launcher")
+        ]
         return [[*standard, "from pathlib import Path"], installed, [*own, *runtime]]
 
 
 def write_module(operator: Operator, operators: Sequence[CannOperator]) -> Module:
     formula, names = formula_of(operator), formula_names(operator)
-    directions = [Direction(formula, formula.variants[0], names, is_backward) for is_backward in (False, True)]
-    built = [f'Built(FOLDER / "{cann.folder}", "{cann.binding}")' for cann in operators]
-    if gather := as_gather(formula):
-        return _of_gather(gather, directions[0], built, "float64" in operator.spec.dtypes)
-    matrices, tensors = as_matrices(formula), formula.tensors
-    settings = {
-        "pieces": [matrices.pieces[name] for name in tensors],
-        "per_row": matrices.per_row,
-        "reduces": matrices.reduces,
-        "spanning": [list(map(tensors.index, group)) for group in matrices.spanning],
-        "floating": [list(map(tensors.index, group)) for group in matrices.floating],
-        "masks": [
-            at for at, name in enumerate(tensors) if Kind.FLOAT not in formula.variants[0].tensors[name].dtype.kind
-        ],
-    }
-    return _Caller(
-        "in Ascend C. The kernels are in `ascendc/` and, for the backward, `ascendc_grad/`.",
-        {item.is_backward: _body(item, cann) for item, cann in zip(directions, operators, strict=True)},
-        [
-            _definition(
-                "FormulaOperators", [*built, *(f"{key}={value}" for key, value in settings.items() if value != [])]
-            )
-        ],
-    )
+    lines = ["FOLDER = Path(__file__).resolve().parents[1]"]
+    bodies: dict[bool, Sequence[str]] = {True: [f"return [None] * {len(formula.tensors)}"]}
+    for cann in operators:
+        directions = [Direction(formula, variant, names, cann.is_backward) for variant in formula.variants]
+        definition = directions[0].scope.claim("GRADIENT_OPERATOR" if cann.is_backward else "CANN_OPERATOR")
+        gradients = _gradients(directions[0], cann)
+        lines += _definition(definition, cann, operator.spec.dtypes, gradients)
+        calls = []
+        for place, (direction, demands) in enumerate(zip(directions, cann.demands, strict=True)):
+            constant = direction.scope.claim(direction.name.upper())
+            lines += wrapped(f"{constant} = Launcher(", [definition, *_settings(cann, demands, gradients)], ")")
+            limits = [] if cann.is_backward else _limits([item.demands[place] for item in operators])
+            calls.append(_call(direction, cann, demands, constant, limits))
+        bodies[cann.is_backward] = [*directions[0].opening, *branches(formula, names, calls)]
+    folders = "`ascendc/` and, for the backward, `ascendc_grad/`" if len(operators) > 1 else "`ascendc/`"
+    return _Caller(f"in Ascend C. The kernels are in {folders}.", bodies, [lines])
 
 
-def _of_gather(gather: RowGather, forward: Direction, built: Sequence[str], is_wide: bool) -> Module:
-    *opening, last = forward.opening
-    call = f"return KERNELS.forward(target, {forward.arguments[gather.table]}, {forward.arguments[gather.indices]})"
-    backward = write_bodies(forward.formula, forward.arguments, is_wide, has_backward=True)[True]
-    return _Caller(
-        "in Ascend C. The kernel is in `ascendc/`, and the backward is composed from torch operators.",
-        {False: [*opening, last.removeprefix("call = "), call], True: backward},
-        [_definition("GatherOperator", [*built, *["wraps=True"] * gather.wraps])],
-        runner="gather import GatherOperator",
-    )
+def _gradients(direction: Direction, cann: CannOperator) -> list[int]:
+    return [direction.formula.tensors.index(item.gradient_of) for item in cann.outputs if item.gradient_of]
 
 
-def _definition(caller: str, items: Sequence[str]) -> list[str]:
-    listed = indented(f"{item}," for item in items)
-    return ["FOLDER = Path(__file__).resolve().parents[1]", f"KERNELS = {caller}(", *listed, ")"]
-
-
-def _body(direction: Direction, cann: CannOperator) -> list[str]:
-    host = HostWriter(direction.names, direction.scope, direction.program.labels)
-    texts = host.numbers(list(as_matrices(direction.formula).numbers[direction.is_backward].values()))
-    numbers = [
-        f"{'int' if item.is_integer else 'float'}({text})" for item, text in zip(cann.attributes, texts, strict=True)
+def _definition(name: str, cann: CannOperator, dtypes: Sequence[str], gradients: Sequence[int]) -> list[str]:
+    binaries = [dumps(" ".join([dtype, *combination])) for combination, dtype in cann.natural(dtypes).items()]
+    items = [
+        f'Built(FOLDER / "{cann.folder}", "{cann.entry}"),',
+        *wrapped("sizes=[", list(map(dumps, cann.sizes)), "],", width=104),
+        *wrapped("binaries=[", binaries, "],", width=104),
+        *[f"gradients={gradients},"] * bool(gradients),
+        *["checks=True,"] * any(item.is_flag for item in cann.outputs),
     ]
+    return [f"{name} = Definition(", *indented(items), ")"]
+
+
+def _settings(cann: CannOperator, demands: Demands, gradients: Sequence[int]) -> list[str]:
+    """The frame has a slot for the gradient of every argument, and the operator only for some."""
+    sums = [len(cann.inputs) + gradients[position - len(cann.inputs)] for position in demands.sums]
+    settings = {} if cann.is_backward else {"floating": demands.floating, "masks": demands.masks}
+    return [f"{key}={value}" for key, value in (settings | {"sums": sums, "dense": demands.dense}).items() if value]
+
+
+def _limits(directions: Sequence[Demands]) -> list[str]:
+    """A call that the backward could not take gets neither."""
+    exact = dict.fromkeys(size_text(bound) for demands in directions for bound in demands.exact)
+    places = dict.fromkeys(size_text(size) for demands in directions for size in demands.places)
+    return [
+        *(f'call.assume({text} < {LARGEST_WHOLE}, "Ascend C counts in float32")' for text in exact),
+        *(
+            f'call.assume({text} <= {_MOST_PLACES}, "Ascend C picks the best {_MOST_PLACES} at most")'
+            for text in places
+        ),
+    ]
+
+
+def _call(
+    direction: Direction, cann: CannOperator, demands: Demands, constant: str, limits: Sequence[str]
+) -> list[str]:
+    given = {f"{name}?": f"{text} is not None" for name, text in direction.arguments.items()}
+    host = HostWriter(direction.names | given, direction.scope, direction.program.labels)
+    numbers = [_number(host, item, item.number in demands.numbers, constant) for item in cann.attributes]
     gradients = ["needs", python_tuple(direction.incoming.values())] if direction.is_backward else []
-    items = ["target", "call", *gradients, direction.tensors, *[f"[{', '.join(numbers)}]"] * bool(numbers)]
-    return [*direction.opening, *host.lines, *wrapped(f"return KERNELS.{direction.name}(", items, ")")]
+    lines = [*limits, *host.lines, *(wrapped("numbers = [", numbers, "]") if numbers else [])]
+    items = ["target", "call", *gradients, direction.tensors, *["numbers"] * bool(numbers)]
+    last = wrapped(f"return {constant}.{'backward' if direction.is_backward else 'forward'}(", items, ")")
+    return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
+
+
+def _number(host: HostWriter, attribute: Attribute, is_read: bool, launcher: str) -> str:
+    node = attribute.number
+    if not is_read:
+        return "0" if attribute.is_integer else "0.0"
+    if node.operation == "dtype":
+        return f"{launcher}.code({host.dtype(node.detail)})"
+    return f"{'int' if attribute.is_integer else 'float'}({host.numbers([node])[0]})"

@@ -15,6 +15,7 @@ _TAKEN = CPP_KEYWORDS | words("""
     int32_t int64_t linux major math_errhandling minor opgen pipe row size_t std stderr stdin stdout stream tile tiling
     typeof uint8_t uint32_t uint64_t unix workspace workspace_size
 """)
+_OWN = words("column columns count half row tile")
 _PREFIX = "opgen"
 # Where CANN's tools would disagree on the words of a type, as in `OpgenAB`, or take its ending for a variant's.
 _UNSAFE_BREAKS = re.compile(r"(?<=_[a-z])_(?=[a-z](?![a-z]))|_(?=apt$)")
@@ -29,24 +30,28 @@ class CannDtype:
     host: str  # what holds one value in a program without CANN's types
 
 
+# In the order of `Dtype` in op_kernel/common/tile_layout.h.
 DTYPES = {
+    "float32": CannDtype(4, "DT_FLOAT", "float", "ACL_FLOAT", "float"),
     "float16": CannDtype(2, "DT_FLOAT16", "half", "ACL_FLOAT16", "aclFloat16"),
     "bfloat16": CannDtype(2, "DT_BF16", "bfloat16_t", "ACL_BF16", "uint16_t"),
-    "float32": CannDtype(4, "DT_FLOAT", "float", "ACL_FLOAT", "float"),
     "int8": CannDtype(1, "DT_INT8", "int8_t", "ACL_INT8", "int8_t"),
     "uint8": CannDtype(1, "DT_UINT8", "uint8_t", "ACL_UINT8", "uint8_t"),
     "int16": CannDtype(2, "DT_INT16", "int16_t", "ACL_INT16", "int16_t"),
     "int32": CannDtype(4, "DT_INT32", "int32_t", "ACL_INT32", "int32_t"),
     "int64": CannDtype(8, "DT_INT64", "int64_t", "ACL_INT64", "int64_t"),
     "bool": CannDtype(1, "DT_BOOL", "bool", "ACL_BOOL", "uint8_t"),
+    "float8_e4m3fn": CannDtype(1, "DT_FLOAT8_E4M3FN", "fp8_e4m3fn_t", "ACL_FLOAT8_E4M3FN", "uint8_t"),
+    "float8_e5m2": CannDtype(1, "DT_FLOAT8_E5M2", "fp8_e5m2_t", "ACL_FLOAT8_E5M2", "uint8_t"),
 }
 
 
 class CppScope(Scope):
     """Hands out lower-case names. CANN makes an upper-case macro of each input's, and the templates use camel case."""
 
-    def __init__(self, *reserved: str) -> None:
-        super().__init__({*_TAKEN, *reserved})
+    def __init__(self, *reserved: str, is_member: bool = False) -> None:
+        """A member of a struct hides none of the templates' own words."""
+        super().__init__({*_TAKEN - (_OWN if is_member else set()), *reserved})
 
     def claim(self, wanted: str) -> str:
         plain = "_".join(re.findall("[a-z0-9]+", wanted.lower()))

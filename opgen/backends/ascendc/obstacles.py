@@ -1,25 +1,15 @@
-"""What in a formula the vector unit cannot compute, in the words of whoever wrote it."""
+"""What in a formula Ascend C cannot compute, in its author's words, and the calls that it leaves to torch."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 
-from opgen.backends.ascendc.functions import COMPUTABLE
-from opgen.frontend.formula import Formula
-from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Kind
-from opgen.ir.node import Node, uncast, walk
-from opgen.ir.program import Program, Sort, Store
+from opgen.backends.ascendc.functions import ON_INTEGERS, is_real
+from opgen.ir.dtypes import FLOAT32, Dtype
+from opgen.ir.node import COMPARISONS, Node, uncast
+from opgen.ir.program import Program, Scatter, Sort
 from opgen.translation import Phrase
 
-_LONGEST_COUNT = 2**20  # the most columns that the runtime serves in a call with an integer result
-ON_MASKS = {"bitwise_and": "both", "bitwise_or": "either", "bitwise_xor": "not_equal"}
-_EXACT_IN_FLOAT32 = 2**24
-_STORED = ("float16", "bfloat16", "float32", "bool")
-_SPELLINGS = {
-    **{"top": "topk", "floor_divide": "//", "remainder": "%", "shift_left": "<<", "shift_right": ">>"},
-    **{"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"},
-}
-_STRUCTURAL = ("constant", "parameter", "index", "load", "cast", "exact_divide")
-_NO_LARGER = ("cast", "where", "negate", "abs", "relu", "maximum", "minimum", "amax", "amin", "exact_divide")
+MOST_DIMENSIONS = 6
+_SPELLINGS = {"floor_divide": "//", "remainder": "%", "exact_power": "**"}
 
 
 class Obstacle(Exception):
@@ -30,82 +20,46 @@ class Obstacle(Exception):
         self.reason = reason
 
 
-def check_signature(formula: Formula) -> None:
-    variant = formula.variants[0]
-    if formula.written:
-        raise Obstacle(Phrase("changes `{name}` in place", name=formula.written[0]))
-    if len(formula.variants) > 1 or len(variant.tensors) < len(formula.tensors):
-        raise Obstacle(Phrase("branches on `{name}`", name=next(iter(variant.choices)).rstrip("?")))
-
-
 def check_program(program: Program) -> None:
-    """Of a forward. Its gradient needs nothing more."""
     for effect in program.effects:
         if isinstance(effect, Sort):
             raise Obstacle(Phrase("uses `{name}`", name="sort"))
-    for node in program.nodes:
-        if node.operation not in (*COMPUTABLE, *_STRUCTURAL) and not (_is_the_hosts(node) or _joins_masks(node)):
-            raise Obstacle(Phrase("uses `{name}`", name=_SPELLINGS.get(node.operation, node.operation)))
-    if any(not isinstance(effect, Store) or effect.buffer.role != "result" for effect in program.effects) or any(
-        node.operation == "index" and node.operands for node in program.nodes
-    ):
-        raise Obstacle(Phrase("indexes with a tensor, or writes into a value"))
-    _check_dtypes(program)
-
-
-def _is_the_hosts(node: Node) -> bool:
-    return node.is_host and all(item.operation != "index" for item in walk([node]))
-
-
-def _joins_masks(node: Node) -> bool:
-    """Whether it is `&`, `|` or `^` of tensors that a call may give as bool."""
-    sides = map(uncast, node.operands)
-    return node.operation in ON_MASKS and all(
-        side.operation in ON_MASKS or (side.is_load and Kind.BOOL in side.dtype.kind) for side in sides
-    )
-
-
-def _check_dtypes(program: Program) -> None:
-    operands = {operand for node in program.nodes for operand in node.operands}
-    for node in (node for node in program.nodes if not node.is_host):
-        dtype = node.dtype
-        if node.is_load and (dtype.kind is Kind.INTEGER or (dtype.rule == "fixed" and dtype.name not in _STORED)):
-            raise Obstacle(
-                Phrase("takes `{name}`, which is neither a 16- or 32-bit float nor a mask", name=node.detail.name)
-            )
-        if node.operation != "cast" or dtype in (FLOAT32, FLOAT64) or dtype.rule == "held":
+        if isinstance(effect, Scatter) and not is_real(effect.buffer.dtype):
+            raise Obstacle(Phrase("adds up integers that float32 may not hold"))
+    for node in (*program.nodes, *(store.place for store in program.stores)):
+        operation = node.operation
+        if node.is_load and len(node.operands) > MOST_DIMENSIONS:
+            raise Obstacle(Phrase("has a tensor of more than {count} dimensions", count=MOST_DIMENSIONS))
+        if node.is_host:
             continue
-        source = node.operands[0].dtype
-        is_promotion = dtype in (INT32, INT64) or dtype.rule not in ("fixed", "argument")
-        if is_promotion and Kind.FLOAT not in source.kind | dtype.kind:
-            continue
-        if dtype.rule == "fixed" and dtype.name not in _STORED:
-            raise Obstacle(Phrase("converts to {dtype}", dtype=dtype.name))
-        if node in operands or any(store.value is node and store.buffer.dtype is not dtype for store in program.stores):
-            raise Obstacle(Phrase("rounds a value before its end"))
+        if operation in ON_INTEGERS and is_real(node.dtype):
+            raise Obstacle(Phrase("uses `{name}` on floats", name=_SPELLINGS.get(operation, operation)))
+        if operation == "exact_power":
+            raise Obstacle(Phrase("uses `{name}` on integers", name=_SPELLINGS[operation]))
+
+
+def floating_sets(program: Program) -> list[frozenset[str]]:
+    """Sets of undeclared tensors, each of which needs a floating one, or else torch would compute with integers."""
+    found = [_names(dtypes) for node in program.nodes if not node.is_host for dtypes in _meetings(node)]
     for store in program.stores:
-        if Kind.FLOAT not in store.buffer.dtype.kind and _largest(store.value) > _EXACT_IN_FLOAT32:
-            raise Obstacle(Phrase("gives integers that float32 may not hold"))
+        source = uncast(store.value)
+        is_copy = source.is_load and source.dtype is store.buffer.dtype and store.buffer.role != "temporary"
+        found += [] if is_copy and store.place.axes >= set(store.axes) else [_names([store.buffer.dtype])]
+    found += [_names([effect.buffer.dtype]) for effect in program.effects if isinstance(effect, Scatter)]
+    sets = list(dict.fromkeys(filter(None, found)))
+    return [names for names in sets if not any(other < names for other in sets)]
 
 
-def _largest(root: Node) -> float:
-    """A bound on an integer that is made of conditions, and on every step towards it."""
-    bounds: dict[Node, float] = {}
-    for node in walk([root], lambda node: () if node.dtype is BOOL else node.operands):
-        bounds[node] = 1 if node.dtype is BOOL else _bound(node, [bounds[operand] for operand in node.operands])
-    return max(bounds.values())
+def _names(dtypes: list[Dtype]) -> frozenset[str]:
+    return frozenset[str]().union(*(dtype.arguments for dtype in dtypes if dtype.is_either))
 
 
-def _bound(node: Node, operands: Sequence[float]) -> float:
-    match node.operation:
-        case "constant":
-            return float(abs(node.detail))
-        case "index":
-            return math.inf if node.axes else _LONGEST_COUNT
-        case "sum":
-            return operands[0] * _LONGEST_COUNT
-        case "add" | "subtract":
-            return sum(operands)
-        case "multiply":
-            return math.prod(operands)
-    return max(operands) if node.operation in _NO_LARGER else math.inf
+def _meetings(node: Node) -> Iterator[list[Dtype]]:
+    operands = [operand.dtype for operand in node.operands]
+    if node.operation == "cast":
+        is_widening = node.dtype is FLOAT32 or node.dtype.rule == "held"
+        yield from [] if is_widening else [[node.dtype], operands] if not node.dtype.is_floating else []
+    elif node.operation in COMPARISONS and any(item.is_constant and abs(item.detail) < 2**24 for item in node.operands):
+        return  # rounding an integer to float32 keeps it on its side of a small number
+    elif not node.is_load and node.operation != "index":
+        yield [node.dtype, *operands]

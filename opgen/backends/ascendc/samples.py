@@ -1,52 +1,71 @@
 """A small call with its right answer, for the aclnn example and the unit tests."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import random
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import groupby
 from typing import Any
 
-from opgen.backends.ascendc.interface import CannOperator
-from opgen.backends.ascendc.matrices import COLUMN, WIDTH, as_matrices, piece_of
+from opgen.backends.ascendc.evaluation import Evaluation, Place
+from opgen.backends.ascendc.interface import CannOperator, resolved
+from opgen.backends.ascendc.members import dtype_literal
 from opgen.backends.ascendc.names import DTYPES, CannDtype, braced, float_literal
-from opgen.frontend.formula import Formula
-from opgen.ir.dtypes import INT64
-from opgen.ir.functions import FUNCTIONS, REDUCERS
-from opgen.ir.node import Node, walk
+from opgen.backends.generated import formula_of
+from opgen.frontend.value import Value
+from opgen.frontend.variant import Variant
+from opgen.ir.dtypes import fixed
+from opgen.ir.index import Index
+from opgen.ir.node import Key
 from opgen.recipes.operator import Operator
 
-_ROWS, _COLUMNS = 2, 4
 _STEPS = 16
-_TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2}
+_MOST_ELEMENTS = 512  # that are worth listing
+_GROWTH = 3001  # of a size, in the call that fills tiles
+_TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2, "float8_e4m3fn": 0.07, "float8_e5m2": 0.13}
 
 
 @dataclass(frozen=True)
 class SampleTensor:
     name: str
-    dtype: CannDtype
+    dtype_name: str
     shape: tuple[int, ...]
+    large_shape: tuple[int, ...]
     numbers: Sequence[float]  # NaN for a result outside the formula's domain, where anything goes
-    any_shape: str  # its shape in a call of any `rows` and `columns`
+    is_ref: bool = False
+    is_flag: bool = False
+
+    @property
+    def dtype(self) -> CannDtype:
+        return DTYPES[self.dtype_name]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def sizes(self) -> str:
         return braced(self.shape)
 
     @property
-    def described(self) -> str:
-        return self._description(self.sizes)
+    def shaped(self) -> str:
+        return f"{{opgen::Sizes{self.sizes}, {dtype_literal(self.dtype_name)}}}"
 
     @property
-    def described_at_any_size(self) -> str:
-        return self._description(f"{{{self.any_shape}}}")
+    def described(self) -> str:
+        return f"{{{_storage(self.shape)}, ge::{self.dtype.graph}, ge::FORMAT_ND}}"
 
-    def _description(self, sizes: str) -> str:
-        return f"{{gert::StorageShape({sizes}, {sizes}), ge::{self.dtype.graph}, ge::FORMAT_ND}}"
+    @property
+    def described_at_either_size(self) -> str:
+        return f"{{isLarge ? {_storage(self.large_shape)} : {self.described[1:]}"
 
     @property
     def literal(self) -> str:
-        return braced(float_literal(float(f"{number:.7g}")) for number in self.numbers)
+        listed = braced(float_literal(float(f"{number:.7g}")) for number in self.numbers)
+        return "std::vector<float>" + (listed if self.numbers else f"({self.count})")
+
+
+def _storage(shape: Sequence[int]) -> str:
+    return f"gert::StorageShape({braced(shape)}, {braced(shape)})"
 
 
 @dataclass(frozen=True)
@@ -54,10 +73,8 @@ class SampleCall:
     inputs: Sequence[SampleTensor]
     outputs: Sequence[SampleTensor]
     attributes: Sequence[str]
-    rows: int
-    columns: int
+    by_kind: str  # the same, as the plan takes them
     tolerance: str
-    settings: Mapping[str, str]  # the fields of the tiling data that are not the plan's
 
     @property
     def tensors(self) -> list[SampleTensor]:
@@ -65,117 +82,163 @@ class SampleCall:
 
 
 def samples(operator: Operator, operators: Sequence[CannOperator], dtype: str) -> list[SampleCall]:
-    if operators[0].recipe == "gather":
-        return [_of_gather(dtype)]
-    assert operator.recipe.formula
-    return [
-        _of_formula(operator.recipe.formula, operator.recipe.argument_defaults(), cann, dtype) for cann in operators
-    ]
+    return [_Sampler(operator, cann, dtype).call() for cann in operators]
 
 
-def _of_gather(dtype: str) -> SampleCall:
-    picks = [3, 0, 4, 3]
-    table = [
-        [index % 3 == 0 if dtype == "bool" else index for index in range(row * 4, row * 4 + 4)] for row in range(5)
-    ]
-    inputs = [
-        SampleTensor("table", DTYPES[dtype], (5, 4), [number for row in table for number in row], "5, columns"),
-        SampleTensor("indices", DTYPES["int64"], (4,), picks, "rows"),
-    ]
-    out = SampleTensor(
-        "out", DTYPES[dtype], (4, 4), [number for pick in picks for number in table[pick]], "rows, columns"
-    )
-    return SampleCall(inputs, [out], [], 4, 4, "0.0f", {"tableRows": "5"})
+class _Sampler:
+    def __init__(self, operator: Operator, cann: CannOperator, dtype: str) -> None:
+        self.formula, self.cann = formula_of(operator), cann
+        self.variant = variant = self.formula.variants[0]
+        self.dtype = dtype if dtype in cann.dtypes([dtype]) else "float32"
+        self.defaults: Mapping[str, Any] = operator.recipe.argument_defaults() if operator.spec.formula else {}
+        self.sizes = _small_sizes(variant, cann.sizes)
+        self.large = self._grown()
+        outputs = [*variant.results, *map(variant.tensors.get, self.formula.written)]
+        incoming = zip(variant.incoming_names, outputs, strict=True) if cann.is_backward else []
+        self.inputs: dict[Key, Value | None] = {(name, "incoming"): value for name, value in incoming}
+        self.inputs |= {(name, "argument"): variant.tensors.get(name) for name in self.formula.tensors}
+        self.outputs: list[tuple[Key, Value | None]] = [
+            ((item.gradient_of, "gradient"), variant.tensors.get(item.gradient_of))
+            for item in cann.outputs
+            if item.gradient_of
+        ]
+        if not cann.is_backward:
+            keys = [
+                *((name, "result") for name in variant.result_names),
+                *((name, "argument") for name in self.formula.written),
+            ]
+            self.outputs = list(zip(keys, outputs, strict=True))
+
+    def _grown(self) -> dict[str, int]:
+        """As many sizes as the formula and the kernel allow grow, up to two."""
+        sizes, leading = dict(self.sizes), [name for names in self.variant.trace.groups.values() for name in names[:-1]]
+        for name in reversed([name for name in sizes if name not in (*self.variant.size_parameters, *leading)]):
+            wider = _derived(self.variant, sizes | {name: sizes[name] * _GROWTH})
+            is_exact = all(bound.evaluate(wider) < 2**24 for bound in self.cann.demands[0].exact)
+            is_short = all(size.evaluate(wider) <= _MOST_ELEMENTS for size in self.cann.demands[0].places)
+            if (
+                _holds(self.variant, wider)
+                and is_exact
+                and is_short
+                and sum(size > _GROWTH for size in sizes.values()) < 2
+            ):
+                sizes = wider
+        return sizes
+
+    def call(self) -> SampleCall:
+        cann, dtypes = self.cann, self.cann.typed(self.dtype)
+        numbers = {name: _number(self.defaults.get(name, 1)) for name in self.formula.scalars}
+        numbers |= {name: self.sizes[name] for name in self.variant.size_parameters} | dict(self.variant.choices)
+        values = [*self.inputs.values(), *(value for _, value in self.outputs)]
+        is_listed = all(math.prod(_shape(value, self.sizes)) <= _MOST_ELEMENTS for value in values)
+        for counts_down in (True, False):  # or else every index is 0
+            evaluation = Evaluation(self.sizes, numbers, {})
+            given = {
+                key: self._drawn(evaluation, key, value, dtypes[place], place, counts_down) if is_listed else {}
+                for place, (key, value) in enumerate(self.inputs.items())
+            }
+            evaluation = Evaluation(self.sizes, numbers, given)
+            if is_listed:
+                evaluation.run(self.variant.backward if cann.is_backward else self.variant.forward)
+            if evaluation.is_in_range:
+                break
+        contents = [
+            *given.values(),
+            *(evaluation.latest(key) if evaluation.is_in_range else {} for key, _ in self.outputs),
+        ]
+        tensors = [
+            SampleTensor(
+                item.name, dtype, _shape(value, self.sizes), _shape(value, self.large), _in_order(found), item.is_ref
+            )
+            for item, dtype, value, found in zip(cann.tensors, dtypes, values, contents, strict=False)
+        ]
+        tensors += [
+            SampleTensor(item.name, "int32", (1,), (1,), [], is_flag=True) for item in cann.outputs if item.is_flag
+        ]
+        texts = {item.name: self._attribute(evaluation, item.number, item.is_integer) for item in cann.attributes}
+        by_kind = [
+            braced(texts[item.name] for item in cann.attributes if item.is_integer == kind) for kind in (True, False)
+        ]
+        rounded = [
+            resolved(node.dtype, self.dtype, "int64") for node in self.variant.forward.nodes if node.operation == "cast"
+        ]
+        tolerance = max(_TOLERANCES.get(name, 1e-4) for name in (*dtypes, *rounded))
+        inputs, outputs = tensors[: len(cann.inputs)], tensors[len(cann.inputs) :]
+        return SampleCall(inputs, outputs, list(texts.values()), braced(by_kind), float_literal(tolerance))
+
+    def _attribute(self, evaluation: Evaluation, number: Any, is_integer: bool) -> str:
+        if number.operation == "dtype":
+            return f"{list(DTYPES).index(resolved(number.detail, self.dtype, 'int64'))}"
+        value = evaluation.value(number, {})
+        return str(int(value) if math.isfinite(value) else 0) if is_integer else float_literal(value)
+
+    def _drawn(
+        self, evaluation: Evaluation, key: Key, value: Value | None, dtype: str, seed: int, counts_down: bool
+    ) -> dict[Place, float]:
+        places = list(evaluation.places(_sizes(value))) if value else []
+        if not fixed(dtype).is_floating:
+            return {place: (number + 1) % 2 * counts_down for number, place in enumerate(places)}
+        low, high = map(float, self.defaults.get(key[0], {}).get("range", (-1, 1))) if key[1] == "argument" else (-1, 1)
+        bits = 4 if dtype.startswith("float8") else 64
+        shares = [((7 * number + 5 * seed) % _STEPS + 0.5) / _STEPS for number in range(len(places))]
+        # With so few bits that the dtype holds them exactly.
+        parts = [math.frexp(low + (high - low) * share) for share in shares]
+        return {
+            place: math.ldexp(round(part * bits) / bits, power)
+            for place, (part, power) in zip(places, parts, strict=True)
+        }
 
 
-def _of_formula(formula: Formula, defaults: Mapping[str, Any], cann: CannOperator, dtype: str) -> SampleCall:
-    matrices = as_matrices(formula)
-    program = matrices.backward if cann.is_backward else matrices.forward
-    incoming = formula.variants[0].incoming_names if cann.is_backward else []
-    sources = [*((name, "incoming") for name in incoming), *((name, "argument") for name in formula.tensors)]
-    ranges = [(-1, 1)] * len(incoming) + [defaults[name].get("range", (-1, 1)) for name in formula.tensors]
-    widths = [1 if is_per_row else _COLUMNS for is_per_row in matrices.per_row[: len(incoming)]]
-    widths += [_COLUMNS * matrices.pieces[name] for name in formula.tensors]
-    inputs = [
-        _matrix(tensor.name, dtype, _spread(float(low), float(high), _ROWS * width, index))
-        for index, (tensor, (low, high), width) in enumerate(zip(cann.inputs, ranges, widths, strict=True))
-    ]
-    numbers = matrices.numbers[cann.is_backward]
-    given = _evaluated(list(numbers.values()), lambda node: [_number(node, defaults)] * _COLUMNS)
-    scalars = {attribute.operands[0]: given[number][0] for attribute, number in numbers.items()}
-
-    def leaf(row: int, node: Node) -> Sequence[float]:
-        if not node.is_load:
-            return [_COLUMNS if node is WIDTH else scalars[node]] * _COLUMNS
-        values = inputs[sources.index(node.detail.key)]
-        start = row * values.shape[1] + piece_of(node)[0] * _COLUMNS
-        return [values.numbers[start + column % _width(node)] for column in range(_COLUMNS)]
-
-    rows = [_evaluated([store.value for store in program.stores], partial(leaf, row)) for row in range(_ROWS)]
-    groups = [list(stores) for _, stores in groupby(program.stores, lambda store: store.buffer.name)]
-    outputs = [
-        _matrix(
-            tensor.name,
-            dtype,
-            [n for known in rows for store in group for n in known[store.value][: _width(store.place)]],
-        )
-        for tensor, group in zip(cann.outputs, groups, strict=False)
-    ]
-    layouts = ["kHasRows" if values.shape[1] == 1 else "kDense" for values in (*inputs, *outputs)]
-    settings = {f"layouts[{index}]": f"opgen::{layout}" for index, layout in enumerate(layouts)}
-    settings |= {f"scalars[{index}]": float_literal(value) for index, value in enumerate(scalars.values())}
-    outputs += [SampleTensor(tensor.name, DTYPES["float32"], (0,), [], "0") for tensor in cann.outputs[len(groups) :]]
-    attributes = [
-        str(int(value)) if attribute.is_integer else float_literal(value)
-        for attribute, value in zip(cann.attributes, scalars.values(), strict=True)
-    ]
-    return SampleCall(
-        inputs, outputs, attributes, _ROWS, _COLUMNS, float_literal(_TOLERANCES.get(dtype, 1e-4)), settings
-    )
-
-
-def _matrix(name: str, dtype: str, numbers: Sequence[float]) -> SampleTensor:
-    width = len(numbers) // _ROWS
-    columns = {1: "1", _COLUMNS: "columns"}.get(width, f"{width // _COLUMNS} * columns")
-    return SampleTensor(name, DTYPES[dtype], (_ROWS, width), numbers, f"rows, {columns}")
-
-
-def _width(node: Node) -> int:
-    return _COLUMNS if COLUMN in node.axes else 1
-
-
-def _spread(low: float, high: float, count: int, seed: int) -> list[float]:
-    """Values over the range, with so few bits that every dtype holds them exactly."""
-    shares = [((7 * index + 5 * seed) % _STEPS + 0.5) / _STEPS for index in range(count)]
-    parts = [math.frexp(low + (high - low) * share) for share in shares]
-    return [math.ldexp(round(mantissa * 64) / 64, exponent) for mantissa, exponent in parts]
-
-
-def _number(node: Node, defaults: Mapping[str, Any]) -> float:
-    """An argument's value in the tests. Any will do for a limit of a dtype, and every gradient is given."""
-    text = str(defaults.get(node.detail, 1)) if node.operation == "parameter" else "1"
-    return float({"True": "1", "False": "0"}.get(text, text))
-
-
-def _evaluated(roots: Sequence[Node], leaf: Callable[[Node], Sequence[float]]) -> dict[Node, Sequence[float]]:
-    """Each value along one row."""
-    known: dict[Node, Sequence[float]] = {}
-    for node in walk(roots, lambda node: () if node.is_load else node.operands):
-        if node.is_load or not node.operands:
-            known[node] = [float(node.detail)] * _COLUMNS if node.is_constant else leaf(node)
-        elif node.operation in ("cast", "rounded"):
-            known[node] = known[node.operands[0]]
-        elif node.is_reduction:
-            values = known[node.operands[0]]
-            known[node] = [math.nan if any(map(math.isnan, values)) else REDUCERS[node.operation](values)] * _COLUMNS
-        else:
-            known[node] = list(map(partial(_attempt, node), *(known[operand] for operand in node.operands)))
-    return known
-
-
-def _attempt(node: Node, *operands: float) -> float:
+def _number(given: object) -> float:
+    """An argument's value in the tests. One that follows a size may have any."""
+    text = {"True": "1", "False": "0"}.get(str(given), str(given))
     try:
-        values = map(int, operands) if node.dtype is INT64 else operands
-        return float(FUNCTIONS[node.operation].evaluate(*values))
-    except (ArithmeticError, ValueError):
-        return math.nan
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        return 1
+
+
+def _sizes(value: Value) -> list[Index]:
+    return [item.size for item in value.dimensions]
+
+
+def _shape(value: Value | None, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple(size.evaluate(sizes) for size in _sizes(value)) if value else (0,)
+
+
+def _in_order(contents: Mapping[Place, float]) -> list[float]:
+    return [float(contents[place]) for place in sorted(contents)]
+
+
+def _small_sizes(variant: Variant, names: Sequence[str]) -> dict[str, int]:
+    """The first draw that meets what the formula needs of them."""
+    generator, sizes = random.Random(0), dict[str, int]()
+    leading = {name for group in variant.trace.groups.values() for name in group[:-1]}
+    for attempt in range(4000):
+        largest = 4 + attempt // 200
+        sizes = {name: 1 if name in leading else generator.randint(2 - (attempt > 100), largest) for name in names}
+        if _holds(variant, sizes := _derived(variant, sizes)):
+            break
+    return sizes
+
+
+def _derived(variant: Variant, sizes: dict[str, int]) -> dict[str, int]:
+    """No tensor of the call is broadcast."""
+    for name, measure in variant.trace.measures.items():
+        tensor, place = min(measure.sources, key=str)
+        value = variant.tensors[tensor]
+        if measure.whole:
+            sizes[name] = 1
+        elif place is None:
+            sizes[name] = math.prod(_shape(value, sizes)[: len(value.dimensions) - len(value.explicit)])
+        elif measure.is_own:
+            sizes[name] = _shape(value, sizes)[place] // measure.divisor
+    return sizes
+
+
+def _holds(variant: Variant, sizes: Mapping[str, int]) -> bool:
+    try:
+        gaps = [((item.upper - item.lower).evaluate(sizes), item.is_equality) for item in variant.trace.requirements]
+    except ZeroDivisionError:
+        return False
+    return all(gap == 0 if is_equality else gap >= 0 for gap, is_equality in gaps)

@@ -60,10 +60,13 @@ class CannOperator:
     def bound(self) -> str:
         """Its line in the binding."""
         inputs, attributes, outputs = (self.binary.get(key, []) for key in ("inputs", "attrs", "outputs"))
+        attributes = attributes[:-1]  # `layout` takes all the numbers after these
+        named = [item["name"] for item in inputs]
         arguments = [
             *(f"inputs[{index}]" for index in range(len(inputs))),
             *(f"{'integers' if item['dtype'] == 'int' else 'reals'}[{at}]" for at, item in enumerate(attributes)),
-            *(f"outputs[{index}]" for index in range(len(outputs))),
+            "layout",
+            *(f"outputs[{index}]" for index, item in enumerate(outputs) if item["name"] not in named),
         ]
         counts = f"{len(inputs)}, {len(attributes)}, {len(outputs)}"
         return f"OPERATOR({self.entry}, aclnn{self.type}, {counts}, {', '.join(arguments)})\n"

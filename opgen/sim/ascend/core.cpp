@@ -5,11 +5,15 @@
 
 #include "core.h"
 
+#include <ucontext.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdarg>
 #include <cstdio>
 #include <cstring>
+#include <exception>
+#include <memory>
 #include <vector>
 
 namespace model {
@@ -52,6 +56,7 @@ struct Flag {
 struct Core {
     int64_t index = 0;
     int64_t used = 0;
+    bool maySync = false, mayBeStale = false;
     Clock issued = {};
     std::array<Clock, kPipes> finished = {};
     std::vector<Block> blocks;
@@ -60,8 +65,22 @@ struct Core {
     Flag flags[kPipes][kPipes][kEvents] = {};
 };
 
+// A core that waits for the others keeps its stack here, and its state while another has the UB.
+struct Fiber {
+    static constexpr size_t kStackBytes = 1 << 20;
+    std::unique_ptr<char[]> stack{new char[kStackBytes]};
+    ucontext_t context, caller;
+    const std::function<void()>* kernel;
+    std::exception_ptr failure;
+    bool isBatch, isWaiting = false;
+    Site site;  // of its wait
+    Core core;
+    std::vector<uint8_t> ub;
+};
+
 Chip chip;
 Core core;
+Fiber* running = nullptr;
 alignas(kDataBlock) uint8_t ub[kLargestUb];
 
 Clock Signal(Pipe pipe)
@@ -89,7 +108,7 @@ View Reserve(int64_t bytes, int queue, Site site)
     }
     const View view{static_cast<int>(core.buffers.size()), core.used, end};
     core.buffers.push_back({view, queue, queue < 0 ? State::kPlain : State::kFree, site});
-    core.blocks.resize(end / kDataBlock);
+    core.blocks.resize(std::max<size_t>(core.blocks.size(), end / kDataBlock));
     core.used = end;
     return view;
 }
@@ -125,6 +144,27 @@ Flag& FlagAt(Pipe from, Pipe to, int event, Site site)
         Fail(site, "an event is from 0 to %d, not %d", kEvents - 1, event);
     }
     return core.flags[from][to][event];
+}
+
+void RunFiber()
+{
+    try {
+        (*running->kernel)();
+        FinishCore();
+    } catch (...) {
+        running->failure = std::current_exception();
+    }
+}
+
+void Resume(Fiber& fiber)
+{
+    running = &fiber;
+    fiber.isWaiting = false;
+    swapcontext(&fiber.caller, &fiber.context);
+    running = nullptr;
+    if (fiber.failure) {
+        std::rethrow_exception(fiber.failure);
+    }
 }
 
 } // namespace
@@ -173,6 +213,64 @@ void FinishCore()
             Fail(buffer.site, "the kernel ends without FreeTensor for the tensor that is taken here");
         }
     }
+}
+
+void RunCores(int64_t count, bool isBatch, const std::function<void()>& kernel)
+{
+    std::vector<std::unique_ptr<Fiber>> waiting;
+    ForgetLines();
+    for (int64_t index = 0; index < count; ++index) {
+        Fiber& fiber = *waiting.emplace_back(new Fiber);
+        fiber.kernel = &kernel;
+        fiber.isBatch = isBatch || count == 1;
+        getcontext(&fiber.context);
+        fiber.context.uc_stack = {fiber.stack.get(), 0, Fiber::kStackBytes};
+        fiber.context.uc_link = &fiber.caller;
+        makecontext(&fiber.context, RunFiber, 0);
+        StartCore(index);
+        Resume(fiber);
+        waiting.resize(waiting.size() - !fiber.isWaiting);
+    }
+    while (!waiting.empty()) {
+        if (static_cast<int64_t>(waiting.size()) < count) {
+            Fail(waiting[0]->site, "SyncAll: another core ends without it, so this one would hang");
+        }
+        ForgetLines();
+        for (const auto& fiber : waiting) {
+            Resume(*fiber);
+        }
+        waiting.erase(std::remove_if(waiting.begin(), waiting.end(), [](const auto& fiber) { return !fiber->isWaiting; }), waiting.end());
+    }
+}
+
+void DeclareTaskType(bool maySync) { core.maySync = maySync; }
+bool MayBeStale() { return core.mayBeStale; }
+void CleanCache() { core.mayBeStale = false; }
+
+void SyncCores(Site site)
+{
+    if (!core.maySync || running == nullptr || !running->isBatch) {
+        Fail(site, "SyncAll: it needs the task type MIX_AIV_1_0, and the schedule mode in which all cores start at once");
+    }
+    Barrier(kPipes);
+    Fiber& fiber = *running;
+    fiber.isWaiting = true;
+    fiber.site = site;
+    fiber.ub.assign(ub, ub + core.used);
+    fiber.core = std::move(core);
+    swapcontext(&fiber.context, &fiber.caller);
+    core = std::move(fiber.core);
+    std::copy(fiber.ub.begin(), fiber.ub.end(), ub);
+    core.mayBeStale = true;
+}
+
+// What still uses the old buffers keeps its place in the order, so a new one over them must wait for it.
+void ResetPipe()
+{
+    FinishCore();
+    core.buffers.clear();
+    core.queues.clear();
+    core.used = 0;
 }
 
 void RequireFreeScratch(const char* name, Site site)
@@ -248,8 +346,12 @@ void Free(int queue, View view, Pipe reader, Pipe writer, Site site)
 
 void Barrier(Pipe pipe)
 {
-    trace::Barrier(pipe);
-    Await(pipe, Signal(pipe));
+    trace::Barrier(pipe == kPipes ? kVector : pipe);
+    for (int waiter = 0; waiter < kPipes; ++waiter) {
+        if (pipe == kPipes || pipe == waiter) {
+            Await(Pipe(waiter), pipe == kPipes ? core.issued : Signal(pipe));
+        }
+    }
 }
 
 void SetFlag(Pipe from, Pipe to, int event, Site site)
@@ -279,6 +381,7 @@ Instruction::Instruction(const char* name, Pipe pipe, Site site) : name_(name), 
     }
     trace::Issue(name, pipe, awaited);
     ++core.issued[pipe];
+    core.finished[kScalar][kScalar] = core.issued[kScalar];  // the scalar unit keeps its own order
 }
 
 void Instruction::Require(bool holds, const char* rule) const
@@ -290,7 +393,7 @@ void Instruction::Require(bool holds, const char* rule) const
 
 int64_t Instruction::Locate(View view, int64_t offset, int64_t bytes, int64_t alignment) const
 {
-    Require(view.buffer >= 0, "an operand has no buffer");
+    Require(view.buffer >= 0 && view.buffer < static_cast<int>(core.buffers.size()), "an operand has no buffer");
     const State state = core.buffers[view.buffer].state;
     Require(state == State::kPlain || state == State::kHeld, "an operand is used after its EnQue or FreeTensor");
     Require(view.begin % alignment == 0, "an operand in UB is not aligned to 32 bytes");

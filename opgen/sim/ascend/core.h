@@ -17,6 +17,8 @@ struct Fault {
 [[noreturn]] __attribute__((format(printf, 2, 3))) void Fail(Site site, const char* format, ...);
 void UseChip(const Chip& chip);
 void FillWithGarbage(uint8_t* bytes, int64_t count);
+bool MayBeStale();   // this core's cache
+void ForgetLines();  // that scalar units have written
 // The 8 KiB in which some instructions of the older chips work must not hold a buffer.
 void RequireFreeScratch(const char* name, Site site);
 

@@ -40,7 +40,7 @@ _PRICES = _table(
         "Select": (13, 2, 14),
         "Duplicate Copy CreateVecIndex ShiftLeft ShiftRight": (11, 1, 13),
         "Brcb": (0, 1, 18),
-        "ReduceRepeat WholeReduce": (14, 7, 32),
+        "ReduceRepeat": (14, 7, 32),
         "ReduceDataBlock": (14, 1, 24),
         "Gather": (24, 13, 0),
     }

@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdarg>
+#include <cstdlib>
+#include <cstring>
 #include <exception>
+#include <memory>
 
 #include "core.h"
 #include "model/host.h"
@@ -39,18 +42,16 @@ Tensor Describe(const Argument& argument)
     return tensor;
 }
 
-// An output that the caller does not want is empty, and the caller chooses the height of a stack of partial sums.
+// An output that the caller does not want is empty, and a gradient may have the broadcast shape. Bytes have no shape.
 void CheckInference(const Operator& op, const Node& node)
 {
     gert::InferShapeContext shapes{node};
     gert::InferDataTypeContext dtypes{node};
     Require(op.inferShape(&shapes) == ge::GRAPH_SUCCESS, "shape inference refuses the call");
     Require(op.inferDtype(&dtypes) == ge::GRAPH_SUCCESS, "dtype inference refuses the call");
-    for (size_t index = 0; index < node.outputs.size(); ++index) {
-        const auto& given = node.outputs[index].storage.shape.sizes;
-        const auto& inferred = shapes.outputs[index].storage.shape.sizes;
-        const bool agrees = given.size() == inferred.size() && (given.empty() || given.back() == inferred.back());
-        Require(agrees || node.outputs[index].storage.shape.GetShapeSize() == 0, "an output is not of the inferred shape");
+    for (size_t index = 0; index < node.outputs.size() && node.attributes.list.values.empty(); ++index) {
+        const int64_t given = node.outputs[index].storage.shape.GetShapeSize(), inferred = shapes.outputs[index].storage.shape.GetShapeSize();
+        Require(given == inferred || (inferred > 0 && given % inferred == 0), "an output is not of the inferred shape");
         Require(dtypes.outputs[index].dtype == node.outputs[index].dtype, "an output is not of the inferred dtype");
     }
 }
@@ -80,14 +81,14 @@ void Launch(const Operator& op, Kernel kernel, const Node& node, const Argument*
             declared.Add(arguments++->data, bytes, side == &node.outputs);
         }
     }
-    std::vector<uint8_t> workspace(context.workspace);
-    declared.Add(workspace.data(), workspace.size(), true);
-    declared.Add(context.data.data(), context.data.size(), false);
-    for (uint32_t index = 0; index < context.cores; ++index) {
-        StartCore(index);
-        kernel(declared.addresses.data());
-        FinishCore();
+    // What a kernel has not written holds anything. The system's part is never touched here.
+    const std::unique_ptr<uint8_t, decltype(&std::free)> workspace(static_cast<uint8_t*>(std::aligned_alloc(512, context.workspace / 512 * 512 + 512)), std::free);
+    if (context.workspace > kSystemWorkspace) {
+        std::memset(workspace.get() + kSystemWorkspace, 0xFB, context.workspace - kSystemWorkspace);
     }
+    declared.Add(workspace.get(), context.workspace, true);
+    declared.Add(context.data.data(), context.data.size(), false);
+    RunCores(context.cores, context.scheduleMode == 1, [&] { kernel(declared.addresses.data()); });
 }
 
 // Null, or what went wrong.
@@ -129,6 +130,10 @@ extern "C" const char* model_launch(const Chip* chip, const Operator* op, Kernel
             (index < inputs ? node.inputs : node.outputs).push_back(Describe(arguments[index]));
         }
         node.attributes.values.assign(attributes, attributes + attributeCount);
+        for (size_t index = op->scalars ? op->scalars() : attributeCount; index < node.attributes.values.size(); ++index) {
+            node.attributes.list.values.push_back(attributes[index].integer);
+        }
+        node.attributes.values.resize(node.attributes.values.size() - node.attributes.list.values.size());
         Launch(*op, kernel, node, arguments);
     });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 #include <vector>
 
 #include "core.h"
@@ -10,6 +11,7 @@ namespace model {
 namespace {
 
 constexpr int64_t kMostBlocks = 4095;
+constexpr uintptr_t kCacheLine = 64;
 constexpr int64_t kLongestBlock = (1 << 21) - 1;
 
 struct Region {
@@ -20,6 +22,7 @@ struct Region {
 
 std::vector<Region> tensors;
 bool addsAtomically = false;
+std::unordered_map<uintptr_t, int64_t> dirtyLines;  // and the core whose cache holds each
 
 uint8_t* Reach(const Instruction& instruction, Address address, int64_t bytes, bool writes)
 {
@@ -45,7 +48,8 @@ int64_t CheckedPitch(const Instruction& instruction, Burst burst)
     instruction.Require(burst.blocks <= kMostBlocks, "blockCount is 4095 at most");
     instruction.Require(burst.bytes <= kLongestBlock, "blockLen is 2097151 at most");
     instruction.Require(burst.bytes % burst.elementBytes == 0, "blockLen is no multiple of the element's size");
-    return (burst.bytes + kDataBlock - 1) / kDataBlock * kDataBlock;
+    instruction.Require(burst.leftPadding * burst.elementBytes <= kDataBlock, "leftPadding is 32 bytes at most");
+    return (burst.leftPadding * burst.elementBytes + burst.bytes + kDataBlock - 1) / kDataBlock * kDataBlock;
 }
 
 } // namespace
@@ -68,10 +72,31 @@ void ReadLocal(void* value, View view, int64_t bytes, Site site)
     std::memcpy(value, Instruction("GetValue", kScalar, site).Read(view, 0, bytes, bytes), bytes);
 }
 
+void WriteLocal(View view, const void* value, int64_t bytes, Site site)
+{
+    std::memcpy(Instruction("SetValue", kScalar, site).Write(view, 0, bytes, bytes), value, bytes);
+}
+
+// The scalar unit reaches global memory through a cache of its core, which knows nothing of the others or of copies.
 void ReadGlobal(void* value, Address address, int64_t bytes, Site site)
 {
-    std::memcpy(value, Reach(Instruction("GetValue", kScalar, site), address, bytes, false), bytes);
+    const Instruction instruction("GetValue", kScalar, site);
+    const uint8_t* global = Reach(instruction, address, bytes, false);
+    const auto isWritten = [&](const Region& tensor) { return tensor.writable && tensor.data <= global && global < tensor.data + tensor.bytes; };
+    instruction.Require(!MayBeStale() || std::none_of(tensors.begin(), tensors.end(), isWritten), "the cache is not cleaned since SyncAll");
+    std::memcpy(value, global, bytes);
 }
+
+void WriteGlobal(Address address, const void* value, int64_t bytes, Site site)
+{
+    const Instruction instruction("SetValue", kScalar, site);
+    uint8_t* global = Reach(instruction, address, bytes, true);
+    const auto [line, isNew] = dirtyLines.emplace(reinterpret_cast<uintptr_t>(global) / kCacheLine, CoreIndex());
+    instruction.Require(line->second == CoreIndex(), "another core has written to this cache line, and one would undo the other");
+    std::memcpy(global, value, bytes);
+}
+
+void ForgetLines() { dirtyLines.clear(); }
 
 void CopyIn(View dst, Address src, Burst burst, Site site)
 {
@@ -79,8 +104,10 @@ void CopyIn(View dst, Address src, Burst burst, Site site)
     const int64_t pitch = CheckedPitch(instruction, burst);
     for (int64_t block = 0; block < burst.blocks && burst.bytes > 0; ++block) {
         uint8_t* local = instruction.Write(dst, block * (pitch + burst.localGap * kDataBlock), pitch);
-        std::memcpy(local, Reach(instruction, src, burst.bytes, false), burst.bytes);
-        FillWithGarbage(local + burst.bytes, pitch - burst.bytes);
+        const int64_t left = burst.leftPadding * burst.elementBytes;
+        FillWithGarbage(local, left);
+        std::memcpy(local + left, Reach(instruction, src, burst.bytes, false), burst.bytes);
+        FillWithGarbage(local + left + burst.bytes, pitch - left - burst.bytes);
         src.offset += burst.bytes + burst.globalGap;
     }
 }

@@ -81,8 +81,7 @@ class Model:
         source = OperatorFolder(folder, self.chip["soc"], shared)
         library = self.open(source.library())
         library.model_operator.restype = c_void_p
-        binaries = enumerate(source.binaries)
-        kernels = {tuple(binary.values()): library[f"model_kernel_{index}"] for index, binary in binaries}
+        kernels = dict.fromkeys(source.binaries, library.model_kernel)
         return partial(self._launch, c_void_p(library.model_operator()), kernels)
 
     def run(self, function: Any) -> None:
@@ -98,11 +97,11 @@ class Model:
         finally:
             self._costs = None
 
-    def unit_tests(self, folder: Path) -> Iterator[tuple[str, str]]:
+    def unit_tests(self, folder: Path, shared: Path | None = None) -> Iterator[tuple[str, str]]:
         """The name of each unit test in `folder`, and why it failed if it did."""
         if (folder / "CMakeLists.txt").exists():  # a whole folder of ops-nn, such as `export` writes
             yield "the folder's layout", "; ".join(layout_faults(folder, self.chip["soc"]))
-        source = OperatorFolder(folder, self.chip["soc"])
+        source = OperatorFolder(folder, self.chip["soc"], shared)
         library = self.open(source.test_library(self.chip["unit_test_soc"]))
         library.model_test.restype = POINTER(_Test)
         for index in count():
@@ -146,7 +145,7 @@ class Model:
         if not all(tensor.is_contiguous() for tensor in tensors):
             raise ModelFault("the model takes contiguous tensors")
         arguments = [
-            _Argument(tensor.data_ptr(), _array(c_int64, tensor.shape), tensor.dim(), list(DTYPES).index(dtype))
+            _Argument(tensor.data_ptr(), _array(c_int64, tensor.shape), tensor.dim(), DTYPES.index(dtype))
             for tensor, dtype in zip(tensors, dtypes, strict=True)
         ]
         values = [

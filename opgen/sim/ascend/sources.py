@@ -17,17 +17,10 @@ _MODEL = Path(__file__).parent
 _CODE = (".h", ".cpp")
 _SIDES = ("op_host", "op_kernel")
 # In the order of `ge::DataType` in include/model/host.h.
-DTYPES = {
-    "float32": "float",
-    "float16": "half",
-    "bfloat16": "bfloat16_t",
-    "int8": "int8_t",
-    "uint8": "uint8_t",
-    "int16": "int16_t",
-    "int32": "int32_t",
-    "int64": "int64_t",
-    "bool": "bool",
-}
+DTYPES = (
+    *("float32", "float16", "bfloat16", "int8", "uint8", "int16", "int32", "int64", "bool"),
+    *("float8_e4m3fn", "float8_e5m2"),
+)
 _EXPORT = 'extern "C" __attribute__((visibility("default")))'
 
 
@@ -96,29 +89,29 @@ class OperatorFolder:
         raise BlockedError(f"{listing} has no kernel source for {self.soc}")
 
     @property
-    def binaries(self) -> list[Mapping[str, str]]:
+    def binaries(self) -> list[tuple[str, ...]]:
         """For each binary of this SoC, the dtype of each tensor."""
         listings = (self.path / "op_host" / "config" / self.soc).glob("*_binary.json")
         entries = [entry for listing in listings for entry in json.loads(listing.read_bytes())["op_list"]]
-        return [{item["name"]: item["dtype"] for item in entry["inputs"] + entry["outputs"]} for entry in entries]
+        return [tuple(item["dtype"] for item in entry["inputs"] + entry["outputs"]) for entry in entries]
 
     def _host(self) -> list[str]:
-        return ['#include "kernel_operator.h"', *_includes(self.path, (self.path / "op_host").glob("*.cpp"))]
+        architecture = f"#define __NPU_ARCH__ {3510 if self.kernel.parent.name == 'arch35' else 2201}"
+        return [
+            architecture,
+            '#include "kernel_operator.h"',
+            *_includes(self.path, (self.path / "op_host").glob("*.cpp")),
+        ]
 
     def library(self) -> Path:
-        """Exports `model_operator`, and `model_kernel_<n>` for each binary."""
+        """Exports `model_operator`, and `model_kernel`, which is the same for every binary."""
         found = re.search(r"__aicore__\s+void\s+(\w+)", self.kernel.read_text("utf-8"))
         if found is None:
             raise BlockedError(f"{self.kernel} has no kernel entry")
         lines = [*self._host(), f"{_EXPORT} model::Operator* model_operator() {{ return &model::registered; }}"]
-        for index, binary in enumerate(self.binaries):
-            macros = {f"DTYPE_{name.upper()}": DTYPES[dtype] for name, dtype in binary.items()}
-            macros[found[1]] = f"Entry{index}"
-            parameters = ", ".join(f"parameters[{place}]" for place in range(len(binary) + 2))
-            lines += [f"#define {name} {value}" for name, value in macros.items()]
-            lines += _includes(self.path, [self.kernel])
-            lines += [f"#undef {name}" for name in macros]
-            lines.append(f"{_EXPORT} void model_kernel_{index}(uint8_t** parameters) {{ Entry{index}({parameters}); }}")
+        parameters = ", ".join(f"parameters[{place}]" for place in range(len(self.binaries[0]) + 2))
+        lines += _includes(self.path, [self.kernel])
+        lines.append(f"{_EXPORT} void model_kernel(uint8_t** parameters) {{ {found[1]}({parameters}); }}")
         return folder_library(self.path, "\n".join(lines), _SIDES, self.shared)
 
     def test_library(self, unit_test_soc: str) -> Path:

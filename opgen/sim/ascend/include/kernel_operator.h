@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <type_traits>
 
 #include "model/machine.h"
 
@@ -9,7 +10,9 @@
 #define __aicore__
 #define __gm__
 #define GM_ADDR uint8_t*
-#define KERNEL_TASK_TYPE_DEFAULT(type)
+#define KERNEL_TYPE_AIV_ONLY false
+#define KERNEL_TYPE_MIX_AIV_1_0 true
+#define KERNEL_TASK_TYPE_DEFAULT(type) model::DeclareTaskType(type)
 #define REGISTER_TILING_DEFAULT(Struct) static_assert(__is_pod(Struct), "tiling data must be a plain struct")
 #define GET_TILING_DATA_WITH_STRUCT(Struct, name, address) \
     Struct name;                                           \
@@ -17,30 +20,33 @@
 
 namespace model {
 
-template <Dtype dtype>
-struct Float16 {
-    Float16() = default;
-    Float16(float value) : bits(Narrow(dtype, value)) {}
+template <Dtype dtype, typename Bits>
+struct ShortFloat {
+    ShortFloat() = default;
+    ShortFloat(float value) : bits(Narrow(dtype, value)) {}
     explicit operator float() const { return Widen(dtype, bits); }
-    uint16_t bits;
+    Bits bits;
 };
 
 template <typename T>
-constexpr Dtype kDtype = Dtype::kOther;
-template <>
-inline constexpr Dtype kDtype<float> = Dtype::kFloat;
-template <>
-inline constexpr Dtype kDtype<uint8_t> = Dtype::kUint8;
-template <>
-inline constexpr Dtype kDtype<uint16_t> = Dtype::kWord;
-template <Dtype dtype>
-constexpr Dtype kDtype<Float16<dtype>> = dtype;
+constexpr Dtype kDtype = std::is_same_v<T, float>      ? Dtype::kFloat
+                       : std::is_same_v<T, int8_t>   ? Dtype::kInt8
+                       : std::is_same_v<T, uint8_t>  ? Dtype::kUint8
+                       : std::is_same_v<T, int16_t>  ? Dtype::kInt16
+                       : std::is_same_v<T, uint16_t> ? Dtype::kWord
+                       : std::is_same_v<T, int32_t>  ? Dtype::kInt32
+                       : std::is_same_v<T, int64_t>  ? Dtype::kInt64
+                                                     : Dtype::kOther;
+template <Dtype dtype, typename Bits>
+constexpr Dtype kDtype<ShortFloat<dtype, Bits>> = dtype;
 
 } // namespace model
 
-using half = model::Float16<model::Dtype::kHalf>;
-using bfloat16_t = model::Float16<model::Dtype::kBfloat16>;
-constexpr model::Pipe PIPE_V = model::kVector, PIPE_MTE2 = model::kCopyIn, PIPE_MTE3 = model::kCopyOut;
+using half = model::ShortFloat<model::Dtype::kHalf, uint16_t>;
+using bfloat16_t = model::ShortFloat<model::Dtype::kBfloat16, uint16_t>;
+using fp8_e4m3fn_t = model::ShortFloat<model::Dtype::kE4m3, uint8_t>;
+using fp8_e5m2_t = model::ShortFloat<model::Dtype::kE5m2, uint8_t>;
+constexpr model::Pipe PIPE_V = model::kVector, PIPE_MTE2 = model::kCopyIn, PIPE_MTE3 = model::kCopyOut, PIPE_ALL = model::kPipes;
 
 namespace AscendC {
 
@@ -62,6 +68,7 @@ struct LocalTensor {
         model::ReadLocal(&value, (*this)[index].view, sizeof(T), site);
         return value;
     }
+    void SetValue(uint32_t index, T value, model::Site site = {}) const { model::WriteLocal((*this)[index].view, &value, sizeof(T), site); }
     model::View view;
 };
 
@@ -78,6 +85,7 @@ struct GlobalTensor {
         model::ReadGlobal(&value, (*this)[index].address, sizeof(T), site);
         return value;
     }
+    void SetValue(uint64_t index, T value, model::Site site = {}) { model::WriteGlobal((*this)[index].address, &value, sizeof(T), site); }
     model::Address address;
 };
 
@@ -112,6 +120,11 @@ struct TBuf {
 enum class HardEvent {
     V_S = model::kVector * model::kPipes + model::kScalar,
     MTE2_V = model::kCopyIn * model::kPipes + model::kVector,
+    S_V = model::kScalar * model::kPipes + model::kVector,
+    S_MTE3 = model::kScalar * model::kPipes + model::kCopyOut,
+    MTE3_S = model::kCopyOut * model::kPipes + model::kScalar,
+    MTE3_V = model::kCopyOut * model::kPipes + model::kVector,
+    V_MTE2 = model::kVector * model::kPipes + model::kCopyIn,
     V_MTE3 = model::kVector * model::kPipes + model::kCopyOut,
 };
 
@@ -123,6 +136,7 @@ struct TPipe {
     }
     template <TPosition position>
     void InitBuffer(TBuf<position>& buffer, uint32_t bytes, model::Site site = {}) { buffer.view = model::NewBuffer(bytes, site); }
+    void Reset() { model::ResetPipe(); }
     TEventID FetchEventID(HardEvent) { return 0; }
 };
 
@@ -148,6 +162,14 @@ template <model::Pipe pipe>
 void PipeBarrier() { model::Barrier(pipe); }
 
 inline int64_t GetBlockIdx() { return model::CoreIndex(); }
+inline void SyncAll(model::Site site = {}) { model::SyncCores(site); }
+inline uint8_t* GetUserWorkspace(uint8_t* workspace) { return workspace + model::kSystemWorkspace; }
+
+enum class CacheLine { ENTIRE_DATA_CACHE };
+
+template <typename T, CacheLine>
+void DataCacheCleanAndInvalid(const GlobalTensor<T>&) { model::CleanCache(); }
+
 inline void Trap(model::Site site = {}) { model::Trap(site); }
 
 template <typename T>
@@ -156,7 +178,7 @@ void SetAtomicAdd()
     static_assert(model::kDtype<T> == model::Dtype::kFloat, "the model adds atomically in float only");
     model::SetAtomicAdd(true);
 }
-inline void SetAtomicNone() { model::SetAtomicAdd(false); }
+inline void DisableDmaAtomic() { model::SetAtomicAdd(false); }
 
 struct DataCopyExtParams {
     uint16_t blockCount;
@@ -172,9 +194,10 @@ struct DataCopyPadExtParams {
 
 template <typename T>
 void DataCopyPad(const LocalTensor<T>& dst, const GlobalTensor<T>& src, const DataCopyExtParams& params,
-    const DataCopyPadExtParams<T>&, model::Site site = {})
+    const DataCopyPadExtParams<T>& padding, model::Site site = {})
 {
-    model::CopyIn(dst.view, src.address, {params.blockCount, params.blockLen, params.srcStride, params.dstStride, sizeof(T)}, site);
+    const model::Burst burst{params.blockCount, params.blockLen, params.srcStride, params.dstStride, sizeof(T), padding.leftPadding};
+    model::CopyIn(dst.view, src.address, burst, site);
 }
 
 template <typename T>

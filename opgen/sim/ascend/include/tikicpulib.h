@@ -25,9 +25,4 @@ inline void GmFree(void* data)
 } // namespace AscendC
 
 #define ICPU_SET_TILING_KEY(key)
-#define ICPU_RUN_KF(kernel, cores, ...)                     \
-    for (int64_t index = 0; index < (cores); ++index) {     \
-        model::StartCore(index);                            \
-        kernel(__VA_ARGS__);                                \
-        model::FinishCore();                                \
-    }
+#define ICPU_RUN_KF(kernel, cores, ...) model::RunCores(cores, true, [&] { kernel(__VA_ARGS__); })

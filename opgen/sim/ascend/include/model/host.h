@@ -14,11 +14,11 @@ using graphStatus = uint32_t;
 constexpr graphStatus GRAPH_SUCCESS = 0, GRAPH_FAILED = 0xFFFFFFFF;
 enum Format { FORMAT_ND };
 // In the order of `DTYPES` in sources.py.
-enum DataType { DT_FLOAT, DT_FLOAT16, DT_BF16, DT_INT8, DT_UINT8, DT_INT16, DT_INT32, DT_INT64, DT_BOOL };
+enum DataType { DT_FLOAT, DT_FLOAT16, DT_BF16, DT_INT8, DT_UINT8, DT_INT16, DT_INT32, DT_INT64, DT_BOOL, DT_FLOAT8_E4M3FN, DT_FLOAT8_E5M2 };
 
 inline int GetSizeByDataType(DataType dtype)
 {
-    constexpr int sizes[] = {4, 2, 2, 1, 1, 2, 4, 8, 1};
+    constexpr int sizes[] = {4, 2, 2, 1, 1, 2, 4, 8, 1, 1, 1};
     return sizes[dtype];
 }
 
@@ -81,11 +81,21 @@ struct Attribute {
     float real;
 };
 
+struct IntegerList {
+    const int64_t* GetData() const { return values.data(); }
+    size_t GetSize() const { return values.size(); }
+    std::vector<int64_t> values;
+};
+
+// Numbers, and then one list.
 struct Attributes {
+    size_t GetAttrNum() const { return values.size() + 1; }
+    const IntegerList* GetListInt(size_t index) const { return index == values.size() ? &list : nullptr; }
     const float* GetFloat(size_t index) const { return Has(index, false) ? &values[index].real : nullptr; }
     const int64_t* GetInt(size_t index) const { return Has(index, true) ? &values[index].integer : nullptr; }
     bool Has(size_t index, bool isInteger) const { return index < values.size() && values[index].isInteger == isInteger; }
     std::vector<Attribute> values;
+    IntegerList list;
 };
 
 struct Node {
@@ -98,6 +108,8 @@ struct Node {
 } // namespace model
 
 namespace gert {
+
+using RuntimeAttrs = model::Attributes;
 
 struct InferShapeContext : model::Node {
     const Shape* GetInputShape(size_t index) const { return index < inputs.size() ? &inputs[index].storage.shape : nullptr; }
@@ -119,6 +131,8 @@ struct TilingContext : model::Node {
     const StorageShape* GetInputShape(size_t index) const { return index < inputs.size() ? &inputs[index].storage : nullptr; }
     const StorageShape* GetOutputShape(size_t index) const { return index < outputs.size() ? &outputs[index].storage : nullptr; }
     const model::Tensor* GetInputDesc(size_t index) const { return index < inputs.size() ? &inputs[index] : nullptr; }
+    const model::Tensor* GetOutputDesc(size_t index) const { return index < outputs.size() ? &outputs[index] : nullptr; }
+    void SetScheduleMode(uint32_t mode) { scheduleMode = mode; }
     fe::PlatFormInfos* GetPlatformInfo() const { return &platform; }
     size_t* GetWorkspaceSizes(size_t count) { return count == 1 ? &workspace : nullptr; }
     void SetTilingKey(uint64_t key) { tilingKey = key; }
@@ -138,6 +152,7 @@ struct TilingContext : model::Node {
     size_t workspace = 0;
     uint64_t tilingKey = 0;
     uint32_t cores = 0;
+    uint32_t scheduleMode = 0;
 };
 
 } // namespace gert
@@ -149,6 +164,7 @@ enum class CoreMemType { UB };
 struct PlatformAscendC {
     explicit PlatformAscendC(fe::PlatFormInfos* platform) : chip(platform->chip) {}
     uint32_t GetCoreNumAiv() const { return chip.cores; }
+    uint32_t GetLibApiWorkSpaceSize() const { return model::kSystemWorkspace; }
     void GetCoreMemSize(CoreMemType, uint64_t& size) const { size = chip.queriedUbSize; }
     model::Chip chip;
 };
@@ -173,6 +189,7 @@ struct Operator {
     ge::graphStatus (*inferDtype)(gert::InferDataTypeContext*);
     ge::graphStatus (*tiling)(gert::TilingContext*);
     bool (*takes)(const char* soc, const Node& node);
+    size_t (*scalars)();  // how many attributes come before the list
 };
 
 inline Operator registered;

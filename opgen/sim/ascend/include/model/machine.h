@@ -3,17 +3,20 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #pragma GCC visibility push(default)
 namespace model {
 
-enum class Dtype { kFloat, kHalf, kBfloat16, kUint8, kWord, kOther };
+enum class Dtype { kFloat, kHalf, kBfloat16, kE4m3, kE5m2, kInt8, kUint8, kInt16, kWord, kInt32, kInt64, kOther };
 enum Pipe { kScalar, kVector, kCopyIn, kCopyOut, kPipes };
 enum class Position { VECIN, VECOUT, VECCALC };
-enum class Rounding { CAST_NONE, CAST_RINT, CAST_FLOOR };
+enum class Rounding { CAST_NONE, CAST_RINT, CAST_FLOOR, CAST_CEIL, CAST_TRUNC };
 enum class Comparison { LT, GT, EQ, LE, GE, NE };
-enum class Math { Add, Sub, Mul, Div, Max, Min, Adds, Muls, Exp, Ln, Sqrt, Abs, Duplicate };
+enum class Math { Add, Sub, Mul, Div, Max, Min, Adds, Muls, Maxs, Mins, Exp, Ln, Sqrt, Abs, Duplicate, CreateVecIndex };
 enum class Logic { And, Or, Not };
+
+constexpr size_t kSystemWorkspace = 16 << 20;  // bytes at the start of a workspace, which the framework keeps
 
 struct Site {
     Site(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
@@ -35,7 +38,7 @@ struct Address {
 };
 
 struct Burst {
-    int64_t blocks, bytes, globalGap, localGap, elementBytes;
+    int64_t blocks, bytes, globalGap, localGap, elementBytes, leftPadding = 0;
 };
 
 struct Strides {
@@ -62,32 +65,42 @@ View Allocate(int queue, Site site);
 void Enqueue(int queue, View view, Pipe from, Site site);
 View Dequeue(int queue, Pipe to, Site site);
 void Free(int queue, View view, Pipe reader, Pipe writer, Site site);
-void Barrier(Pipe pipe);
+void Barrier(Pipe pipe);  // `kPipes` stands for all of them
+void ResetPipe();
+void SyncCores(Site site);
+void CleanCache();
 void SetFlag(Pipe from, Pipe to, int event, Site site);
 void WaitFlag(Pipe from, Pipe to, int event, Site site);
 void SetAtomicAdd(bool enabled);
 
 void ReadLocal(void* value, View view, int64_t bytes, Site site);
+void WriteLocal(View view, const void* value, int64_t bytes, Site site);
+void WriteGlobal(Address address, const void* value, int64_t bytes, Site site);
 void ReadGlobal(void* value, Address address, int64_t bytes, Site site);
 void CopyIn(View dst, Address src, Burst burst, Site site);
 void CopyOut(Address dst, View src, Burst burst, Dtype dtype, Site site);
 
 // Where an operand is missing, `scalar` stands for it.
-void Compute(Math math, Dtype dtype, View dst, const View* left, const View* right, float scalar, int64_t count, Site site);
+void Compute(Math math, Dtype dtype, View dst, const View* left, const View* right, double scalar, int64_t count, Site site);
+void ComputeStrided(Math math, const View (&operands)[3], const Strides (&strides)[3], int64_t lanes, int64_t repeats, Site site);
 void Combine(Logic logic, Dtype dtype, View dst, View left, View right, int64_t count, Site site);
 void Cast(View dst, Dtype to, View src, Dtype from, Rounding rounding, int64_t count, Site site);
 void Compare(View dst, Dtype dtype, View left, const View* right, float scalar, Comparison mode, int64_t count, Site site);
 void Select(View dst, Dtype dtype, View mask, View left, const View* right, float scalar, int64_t count, Site site);
 void Brcb(View dst, View src, int64_t repeats, Strides strides, Site site);
 void Copy(View dst, View src, int64_t lanes, int64_t repeats, Strides to, Strides from, Site site);
-void Reduce(Math math, View dst, View src, int64_t lanes, int64_t repeats, int64_t step, Strides from, Site site);
+void Gather(View dst, Dtype dtype, View src, View offsets, int64_t count, Site site);
+void Reduce(Math math, bool byBlock, View dst, View src, int64_t lanes, int64_t repeats, int64_t step, Strides from, Site site);
 
 // Running a kernel: its tensors are declared, and then each core runs it in turn.
 const Chip& CurrentChip();
 void DeclareTensor(void* data, int64_t bytes, bool writable);
 void ForgetTensor(void* data);
 void StartCore(int64_t index);
+void DeclareTaskType(bool maySync);
 void FinishCore();
+// Each core runs until it ends or waits for the others. Only a batch is sure to have them all running at once.
+void RunCores(int64_t count, bool isBatch, const std::function<void()>& kernel);
 
 } // namespace model
 #pragma GCC visibility pop

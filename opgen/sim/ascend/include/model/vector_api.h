@@ -6,6 +6,16 @@ namespace AscendC {
 using CMPMODE = model::Comparison;
 enum class SELMODE { VSEL_TENSOR_SCALAR_MODE, VSEL_TENSOR_TENSOR_MODE };
 enum class ReduceOrder { ORDER_ONLY_VALUE };
+enum class ReduceType { SUM = int(model::Math::Add), MAX = int(model::Math::Max), MIN = int(model::Math::Min) };
+
+// The strided instructions are modelled for float alone. Strides count data blocks.
+using Floats = const LocalTensor<float>&;
+
+struct BinaryRepeatParams {
+    BinaryRepeatParams(uint8_t dstBlock, uint8_t leftBlock, uint8_t rightBlock, uint8_t dstRepeat, uint8_t leftRepeat, uint8_t rightRepeat)
+        : strides{{dstBlock, dstRepeat}, {leftBlock, leftRepeat}, {rightBlock, rightRepeat}} {}
+    model::Strides strides[3];
+};
 
 #define MODEL_UNARY(Name)                                                                                   \
     template <typename T>                                                                                   \
@@ -25,6 +35,11 @@ enum class ReduceOrder { ORDER_ONLY_VALUE };
         model::Site site = {})                                                                                   \
     {                                                                                                            \
         model::Compute(model::Math::Name, model::kDtype<T>, dst.view, &left.view, &right.view, 0, count, site);  \
+    }                                                                                                            \
+    inline void Name(Floats dst, Floats left, Floats right, uint64_t lanes, uint8_t repeats,                     \
+        const BinaryRepeatParams& params, model::Site site = {})                                                 \
+    {                                                                                                            \
+        model::ComputeStrided(model::Math::Name, {dst.view, left.view, right.view}, params.strides, lanes, repeats, site); \
     }
 #define MODEL_LOGIC(Name)                                                                                        \
     template <typename T>                                                                                        \
@@ -40,6 +55,8 @@ MODEL_UNARY(Sqrt)
 MODEL_UNARY(Abs)
 MODEL_WITH_SCALAR(Adds)
 MODEL_WITH_SCALAR(Muls)
+MODEL_WITH_SCALAR(Maxs)
+MODEL_WITH_SCALAR(Mins)
 MODEL_BINARY(Add)
 MODEL_BINARY(Sub)
 MODEL_BINARY(Mul)
@@ -75,7 +92,7 @@ void Compare(const LocalTensor<uint8_t>& dst, const LocalTensor<T>& left, const 
 }
 
 template <typename T>
-void CompareScalar(
+void Compares(
     const LocalTensor<uint8_t>& dst, const LocalTensor<T>& left, T right, CMPMODE mode, uint32_t count, model::Site site = {})
 {
     model::Compare(dst.view, model::kDtype<T>, left.view, nullptr, float(right), mode, count, site);
@@ -95,8 +112,19 @@ void Select(const LocalTensor<T>& dst, const LocalTensor<uint8_t>& mask, const L
     model::Select(dst.view, model::kDtype<T>, mask.view, chosen.view, nullptr, float(otherwise), count, site);
 }
 
-// The strided instructions are modelled for float alone. Strides count data blocks.
-using Floats = const LocalTensor<float>&;
+template <typename T>
+void CreateVecIndex(const LocalTensor<T>& dst, T first, uint32_t count, model::Site site = {})
+{
+    model::Compute(model::Math::CreateVecIndex, model::kDtype<T>, dst.view, nullptr, nullptr, float(first), count, site);
+}
+
+// The offsets count bytes.
+template <typename T>
+void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LocalTensor<uint32_t>& offsets, uint32_t base,
+    uint32_t count, model::Site site = {})
+{
+    model::Gather(dst.view, model::kDtype<T>, src[base / sizeof(T)].view, offsets.view, count, site);
+}
 
 struct BrcbRepeatParams {
     uint16_t dstBlkStride, dstRepStride;
@@ -118,22 +146,18 @@ inline void Copy(Floats dst, Floats src, uint64_t lanes, uint8_t repeats, const 
     model::Copy(dst.view, src.view, lanes, repeats, params.to, params.from, site);
 }
 
-inline void WholeReduceSum(Floats dst, Floats src, int32_t lanes, int32_t repeats, int32_t step, int32_t blockStride,
+template <ReduceType type>
+void ReduceRepeat(Floats dst, Floats src, int32_t lanes, int32_t repeats, int32_t step, int32_t blockStride,
+    int32_t repeatStride, ReduceOrder, model::Site site = {})
+{
+    model::Reduce(model::Math(type), false, dst.view, src.view, lanes, repeats, step, {blockStride, repeatStride}, site);
+}
+
+template <ReduceType type>
+void ReduceDataBlock(Floats dst, Floats src, int32_t lanes, int32_t repeats, int32_t step, int32_t blockStride,
     int32_t repeatStride, model::Site site = {})
 {
-    model::Reduce(model::Math::Add, dst.view, src.view, lanes, repeats, step, {blockStride, repeatStride}, site);
-}
-
-inline void WholeReduceMax(Floats dst, Floats src, int32_t lanes, int32_t repeats, int32_t step, int32_t blockStride,
-    int32_t repeatStride, ReduceOrder, model::Site site = {})
-{
-    model::Reduce(model::Math::Max, dst.view, src.view, lanes, repeats, step, {blockStride, repeatStride}, site);
-}
-
-inline void WholeReduceMin(Floats dst, Floats src, int32_t lanes, int32_t repeats, int32_t step, int32_t blockStride,
-    int32_t repeatStride, ReduceOrder, model::Site site = {})
-{
-    model::Reduce(model::Math::Min, dst.view, src.view, lanes, repeats, step, {blockStride, repeatStride}, site);
+    model::Reduce(model::Math(type), true, dst.view, src.view, lanes, repeats, step, {blockStride, repeatStride}, site);
 }
 
 } // namespace AscendC

@@ -19,8 +19,10 @@ struct OpParamDef {
 
 struct OpAttrDef {
     OpAttrDef& AttrType(Option) { return *this; }
-    OpAttrDef& Float(float = 0) { return *this; }
-    OpAttrDef& Int(int64_t = 0) { return *this; }
+    OpAttrDef& Float(float = 0) { return ++scalars, *this; }
+    OpAttrDef& Int(int64_t = 0) { return ++scalars, *this; }
+    OpAttrDef& ListInt(std::vector<int64_t>) { return *this; }
+    size_t scalars = 0;
 };
 
 struct Parameters {
@@ -55,7 +57,7 @@ struct OpAICoreConfig : Parameters {
 
 struct OpDef : Parameters {
     explicit OpDef(const char*) {}
-    OpAttrDef& Attr(const char*) { return ++attributes, attribute; }
+    OpAttrDef& Attr(const char*) { return attribute; }
     OpDef& AICore() { return *this; }
     void AddConfig(const char* soc, OpAICoreConfig& config)
     {
@@ -69,15 +71,15 @@ struct OpDef : Parameters {
     {
         wanted = soc;
         const Definition definition("");
-        return definition.attributes == node.attributes.values.size() && Parameters{definition.chosen}.Lists(node);
+        return definition.attribute.scalars == node.attributes.values.size() && Parameters{definition.chosen}.Lists(node);
     }
 
     static inline std::string wanted;
     std::vector<OpParamDef> chosen;
     OpAttrDef attribute;
-    size_t attributes = 0;
 };
 
 } // namespace ops
 
-#define OP_ADD(Type) static const bool added##Type = (model::registered.takes = ops::OpDef::Takes<Type>, true)
+#define OP_ADD(Type) \
+    static const bool added##Type = (model::registered.takes = ops::OpDef::Takes<Type>, model::registered.scalars = [] { return Type("").attribute.scalars; }, true)

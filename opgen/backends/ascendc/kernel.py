@@ -1,0 +1,230 @@
+"""One function of a kernel in Ascend C, printed from its tile IR."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from opgen.backends.ascendc.code import Register, allocate, declarations, statements
+from opgen.backends.ascendc.frame import Frame, Needs
+from opgen.backends.ascendc.functions import is_real
+from opgen.backends.ascendc.integers import Bounds
+from opgen.backends.ascendc.members import ON_DEVICE, Member, Members
+from opgen.backends.ascendc.stores import Stores, stored_value
+from opgen.backends.ascendc.vectors import Vectors
+from opgen.ir.dtypes import BOOL
+from opgen.ir.index import Axis
+from opgen.ir.node import Labels, Node
+from opgen.ir.program import Store
+from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of
+
+# The instruction that joins two values, and what leaves the other as it is.
+_JOINS = {
+    **{"sum": ("Add", "0.0f"), "cumsum": ("Add", "0.0f"), "prod": ("Mul", "1.0f"), "sample": ("", "0.0f")},
+    **{"amax": ("Max", "-kInfinity"), "amin": ("Min", "kInfinity")},
+}
+_REDUCE_TYPES = {"sum": "SUM", "amax": "MAX", "amin": "MIN"}
+
+
+@dataclass(frozen=True)
+class Function:
+    lines: Sequence[str]
+    needs: Needs
+    buffers: Counter[str]  # of each pool
+
+
+def write_function(
+    tiled: Tiled, members: Members, bounds: Bounds, labels: Labels, parts: Mapping[Store, Member]
+) -> Function:
+    """`parts` has the temporary of each store that may add up the rows."""
+    writer = _Writer(Frame(tiled, members, bounds, labels, len(parts)), parts)
+    writer.write()
+    steps = writer.frame.steps
+    buffers = allocate(steps)
+    return Function(["Core core(stage);", *declarations(steps), *statements(steps)], writer.frame.needs, buffers)
+
+
+class _Writer:
+    def __init__(self, frame: Frame, parts: Mapping[Store, Member]) -> None:
+        self.frame, self.vectors, self.parts = frame, Vectors(frame), parts
+        self.sums = {store: frame.claim(f"{frame.members.tensors[store.buffer.key].name}_sum") for store in parts}
+        self._states: dict[Node, Sequence[Register]] = {}  # what lasts through the turns of a loop
+        # A value that is only rounded for its store is rounded by that.
+        readers = Counter(node for step in flattened(frame.tiled.body) for node in inputs_of(step))
+        readers.subtract(store.value for store in frame.nest.stores if stored_value(store) is not store.value)
+        self._unread = {store.value for store in frame.nest.stores if not readers[store.value]}
+
+    def write(self) -> None:
+        frame = self.frame
+        if frame.tiled.schedule != "pointwise":
+            self._rows(lambda lane, rows: f"core.Whole({rows}, {self._width(lane)})")
+            return
+        with frame.loop("for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk)"):
+            self._rows(lambda lane, rows: f"core.Share({rows}, column)")
+
+    def _width(self, axis: Axis) -> str:
+        return self.frame.members.size(axis.size, ON_DEVICE)
+
+    def _rows(self, tile_of: Callable[[Axis, str], str]) -> None:
+        """The loop over this core's tiles of rows."""
+        frame = self.frame
+        for home, (store, name) in enumerate(self.sums.items()):
+            frame.emit(f"ColumnSum {name}(core, {self.parts[store].variable}, {home}, {self._width(store.axes[-1])});")
+            frame.needs.headers.add("tile_sums.h")
+        with frame.loop("for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows))"):
+            positions, rest = ["row = rows.row"] * bool(frame.row), "rows.batch"
+            for place, axis in reversed(list(enumerate(frame.nest.outer[:-1]))):
+                size = self._width(axis) if axis.size.atom else f"({self._width(axis)})"
+                positions.insert(0, f"{frame.axes[axis]} = {rest}{f' % {size}' if place else ''}")
+                rest = f"{rest} / {size}"
+            if positions:
+                frame.emit_ahead(f"const int64_t {', '.join(positions)};")
+            for lane in frame.tiled.whole_lanes:
+                frame.emit_ahead(f"const Tile {frame.tile(lane)} = {tile_of(lane, 'rows')};")
+            self._block([*frame.tiled.prologue, *frame.tiled.body])
+        for store, name in self.sums.items():
+            frame.emit(f"{name}.Finish({tile_of(store.axes[-1], 'Tile{}')});")
+
+    def _block(self, steps: Sequence[Step], loop: Loop | None = None) -> None:
+        frame = self.frame
+        stores = Stores(self.vectors, [step.effect for step in steps if isinstance(step, Write)], self.sums)
+        last_loop = max((place for place, step in enumerate(steps) if isinstance(step, Loop)), default=-1)
+        written = {store.buffer.key for store in frame.nest.stores}
+        for place, step in enumerate(steps):
+            if isinstance(step, Loop):
+                self._loop(step)
+            elif isinstance(step, Accumulate):
+                assert loop
+                self._accumulate(step.node, loop)
+            elif isinstance(step, Compute) and frame.is_computed(node := step.node) and node not in self._unread:
+                made = self._along(node, loop) if node.bound else self.vectors.compute(node)
+                frame.registers[node, frame.lane_of(node)] = made
+                if place > last_loop:
+                    stores.offer(node)
+            elif (
+                isinstance(step, Compute)
+                and place < last_loop
+                and step.node.is_load
+                and step.node.detail.key in written
+            ):
+                self._make(step.node)  # before a loop overwrites it
+        stores.finish()
+
+    def _make(self, node: Node) -> None:
+        if self.frame.is_uniform(node):
+            self.vectors.scalars.number(node)
+        elif is_real(node.dtype) and node not in self._unread:
+            self.vectors.vector(node, self.frame.lane_of(node))
+        elif not self.frame.is_computed(node):
+            self.vectors.scalars.prepare([node])
+
+    def _loop(self, loop: Loop) -> None:
+        frame, width = self.frame, self._width(loop.axis)
+        inner = [step.node for step in flattened(loop.body) if isinstance(step, Compute | Accumulate)]
+        for node in dict.fromkeys(inputs_of(loop)):
+            if node not in inner and not node.is_host:
+                self._make(node)
+        scans = [
+            node for node in inner if node.operation == "cumsum" and node.bound == loop.axis and not loop.is_serial
+        ]
+        for node in [*loop.accumulated, *scans]:
+            self._start(node)
+        if loop.is_serial:
+            place = frame.claim("place")
+            with frame.loop(f"for (int64_t {place} = 0; {place} < {width}; ++{place})", loop.axis):
+                frame.axes[loop.axis] = place
+                self._block(loop.body, loop)
+        else:
+            is_short = loop.accumulated and all(node.operation == "sample" for node in loop.accumulated)
+            end = f"Smaller({width}, 1)" if is_short else width
+            with frame.loop(f"for (int64_t column = 0; column < {end}; column += core.chunk)"):
+                frame.emit_ahead(f"const Tile {frame.tile(loop.axis)} = core.Chunk(rows, column, {width});")
+                self._block(loop.body, loop)
+        for node in loop.accumulated:
+            frame.registers[node, frame.lane_of(node)] = self._typed(node, self._states[node][0])
+
+    def _start(self, node: Node) -> None:
+        vectors = self.vectors
+        if node.operation == "top":
+            self._states[node] = self._winners(node)
+            for register in self._states[node]:
+                vectors.call("Duplicate", register, "0.0f")
+        else:
+            state = vectors.register("carried", None) if node.operation == "cumsum" else vectors.named(node, False)
+            self._states[node] = [vectors.call("Duplicate", state, _JOINS[node.operation][1])]
+
+    def _winners(self, node: Node) -> list[Register]:
+        best = self.vectors.named(node)
+        return [best, *(self.vectors.register(word, best.lane) for word in ("best_keys", "best_columns"))]
+
+    def _typed(self, node: Node, numbers: Register) -> Register:
+        self.vectors.require_exact(node)
+        return self.vectors.as_mask(numbers) if node.dtype is BOOL else numbers
+
+    def _operand(self, node: Node, lane: Axis | None) -> Register:
+        self.vectors.check_exact(node.operands[0])
+        self.vectors.check_exact(node)
+        return self.vectors.numbers(node.operands[0], lane)
+
+    def _accumulate(self, node: Node, loop: Loop) -> None:
+        vectors, total = self.vectors, self._states[node][0]
+        if node.operation == "top":
+            self._rank(node, self._states[node])
+        elif loop.is_serial and node.operation == "sample":
+            vectors.call("CopyValues", total, self._operand(node, total.lane))
+        elif loop.is_serial:
+            vectors.call(_JOINS[node.operation][0], total, total, self._operand(node, total.lane))
+        elif node.operation == "sample":
+            values = self._operand(node, loop.axis)
+            text = f"if (column == 0) {{ FirstOfRows({total}, {values}, {self.frame.tile(loop.axis)}); }}"
+            self.frame.emit(text, [values], [total])
+        else:
+            part = self._reduce(node, vectors.register(f"{total}_part", None))
+            vectors.call(_JOINS[node.operation][0], total, total, part)
+
+    def _along(self, node: Node, loop: Loop | None) -> Register:
+        """What reads the rows of this tile from end to end."""
+        vectors = self.vectors
+        if node.operation == "top":
+            self._rank(node, winners := self._winners(node))
+            return self._typed(node, winners[0])
+        if node.operation != "cumsum":
+            return self._typed(node, self._reduce(node, vectors.named(node, is_mask=False)))
+        running = self._scan("Add", node, vectors.named(node))
+        if loop and loop.axis == node.bound:
+            (carried,) = self._states[node]
+            vectors.by_row("Add", running, running, carried)
+            self._last(carried, running, "0.0f")
+        return self._typed(node, running)
+
+    def _reduce(self, node: Node, result: Register) -> Register:
+        frame, tile = self.frame, self.frame.tile(node.bound)
+        if node.operation == "prod":
+            return self._last(result, self._scan("Mul", node, self.vectors.register("running", node.bound)), "1.0f")
+        values = self._operand(node, node.bound)
+        if node.operation == "sample":
+            frame.emit(f"FirstOfRows({result}, {values}, {tile});", [values], [result])
+        else:
+            text = f"core.Reduce<ReduceType::{_REDUCE_TYPES[node.operation]}>({result}, {values}, {tile});"
+            frame.emit(text, [values], [result], takes_scratch=True)
+        return result
+
+    def _scan(self, math: str, node: Node, result: Register) -> Register:
+        frame, values = self.frame, self._operand(node, node.bound)
+        frame.needs.spares = max(frame.needs.spares, 4)
+        frame.needs.headers.add("tile_orders.h")
+        frame.emit(f"Scan<Math::k{math}>(core, {result}, {values}, {frame.tile(node.bound)});", [values], [result])
+        return result
+
+    def _last(self, result: Register, values: Register, otherwise: str) -> Register:
+        self.frame.emit(
+            f"LastOfRows({result}, {values}, {self.frame.tile(values.lane)}, {otherwise});", [values], [result]
+        )
+        return result
+
+    def _rank(self, node: Node, winners: Sequence[Register]) -> None:
+        frame, ranking, values = self.frame, node.detail, self._operand(node, node.bound)
+        frame.needs.spares = max(frame.needs.spares, 6)
+        frame.needs.headers.add("tile_orders.h")
+        operands = [*winners, values, frame.tile(ranking.axis), frame.tile(ranking.place), str(ranking.largest).lower()]
+        text = f"Rank(core, {', '.join(map(str, operands))});"
+        frame.emit(text, [values, *winners], winners, is_apart=True, takes_scratch=True)
