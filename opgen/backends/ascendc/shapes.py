@@ -131,7 +131,7 @@ class _Printer:
             case "count":
                 return f"call.Count({self._listed(node.args, '&')})"
             case "max":
-                return f"std::max({self._listed(node.args)})"
+                return f"std::max<int64_t>({self._listed(node.args)})"
             case "torch.sym_min":
                 return f"Least({listed})"
             case function:
