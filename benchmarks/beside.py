@@ -17,9 +17,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 import torch
-from kernel_calls import Call, as_list, check, prepare
-from kernel_cases import LIBRARIES, cases, small_cases
-from kernels import best_times, device_microseconds, host_microseconds, print_head
+from contest import Call, as_list, best_times, check, device_microseconds, host_microseconds, prepare, print_head
+from kernel_cases import chosen
 
 ALLOWANCE = 1.03
 _ROUNDS, _HOST_ROUNDS = 5, 40
@@ -35,9 +34,9 @@ def enter(checkout: Path) -> None:
 @lru_cache(maxsize=1)
 def checked_call(name: str) -> Call:
     torch.cuda.empty_cache()
-    case = next(case for case in (*cases(), *small_cases()) if case.name == name)
-    expected = as_list(prepare(case, LIBRARIES[case.operator]["eager"], torch.float32)())
-    check(case, as_list((call := prepare(case, LIBRARIES[case.operator]["ours"]))()), expected)
+    case = next(case for case in chosen() if case.name == name)
+    expected = as_list(prepare(case, case.libraries["eager"], torch.float32)())
+    check(case, as_list((call := prepare(case, case.libraries["ours"]))()), expected)
     return call
 
 
@@ -60,9 +59,7 @@ def main() -> int:
     options = parser.parse_args()
     checkouts = {"theirs": options.checkout.resolve(), "ours": Path(__file__).resolve().parents[1]}
     theirs = {folder.name for folder in (options.checkout / "generated" / "ops").iterdir()}
-    groups = {False: cases(), True: small_cases()}
-    listed = {case.name: on_host for on_host, group in groups.items() for case in group if case.operator in theirs}
-    chosen = [name for name in listed if not options.words or any(word in name for word in options.words)]
+    listed = {case.name: case.on_host for case in chosen(tuple(options.words)) if case.operator in theirs}
 
     def pools(size: int) -> dict[str, ProcessPoolExecutor]:
         return {
@@ -71,14 +68,14 @@ def main() -> int:
 
     warming, processes = pools(min(_WARMING_PROCESSES, os.cpu_count() or 1)), pools(1)
     for pool in (*warming.values(), *processes.values()):
-        for name in reversed(chosen) if pool in warming.values() else chosen[:1]:
+        for name in reversed(listed) if pool in warming.values() else list(listed)[:1]:
             pool.submit(warm_up, name)
     for pool in warming.values():
         pool.shutdown()
     print(torch.cuda.get_device_name())
     print_head("µs", *checkouts, "ours ÷ theirs")
     ratios, failures = [], 0
-    for name in chosen:
+    for name in listed:
         timers = {side: partial(ask, process, name, listed[name]) for side, process in processes.items()}
         try:
             times = best_times(timers, _HOST_ROUNDS if listed[name] else _ROUNDS)

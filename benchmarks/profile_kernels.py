@@ -14,39 +14,45 @@ from itertools import groupby
 from pathlib import Path
 
 import torch
-from kernel_calls import checked_calls, copy_of, least_bytes
-from kernel_cases import cases
+from contest import copy_of, least_bytes, prepare
+from kernel_cases import chosen
+from scratch import generate
 
 TIME, BYTES = "gpu__time_duration.sum", "dram__bytes.sum"
 MARK = "spin_kernel"  # that of `torch.cuda._sleep`, which follows each call
 
 
-def make_calls(words: list[str]) -> None:
+def make_calls(words: tuple[str, ...], folder: Path) -> None:
     """Runs under the profiler, and prints a label for each call."""
-    for case in cases():
-        if any(word in case.name for word in words):
-            size = least_bytes(case)
-            for library, call in (checked_calls(case)[0] | {"copy": copy_of(size)}).items():
+    sys.path.insert(0, str(folder / "generated"))
+    for case in chosen(words):
+        size = least_bytes(case)
+        functions = {**case.libraries, "Inductor": torch.compile(case.libraries["eager"], dynamic=False)}
+        for library, call in [
+            *((name, prepare(case, item)) for name, item in functions.items()),
+            ("copy", copy_of(size)),
+        ]:
+            call()
+            with torch.cuda.profiler.profile():
                 call()
-                with torch.cuda.profiler.profile():
-                    call()
-                    torch.cuda._sleep(1)
-                print(f"| {case.name} | {size / 1e6:.0f} | {library}", flush=True)
+                torch.cuda._sleep(1)
+            print(f"| {case.name} | {size / 1e6:.0f} | {library}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="+")
-    parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
+    parser.add_argument("--inside", type=Path, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.inside:
-        make_calls(options.words)
+        make_calls(tuple(options.words), options.inside)
         return
     with tempfile.TemporaryDirectory() as folder:
+        generate(Path(folder), {case.operator: case.spec for case in chosen(tuple(options.words))})
         log = Path(folder, "log.csv")
         command = ["ncu", "--profile-from-start", "off", "--clock-control", "none", "--metrics", f"{TIME},{BYTES}"]
         command += ["--target-processes", "application-only", "--csv", "--page", "raw", "--log-file", str(log)]
-        command += [sys.executable, __file__, "--inside", *options.words]
+        command += [sys.executable, __file__, "--inside", folder, *options.words]
         printed = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
         lines = [line for line in log.read_text("utf-8").splitlines() if line.startswith('"')]
     _units, *kernels = csv.DictReader(lines)

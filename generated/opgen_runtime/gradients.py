@@ -3,6 +3,7 @@
 """Autograd for a kernel whose results have no history of their own."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -35,6 +36,7 @@ class Passes(NamedTuple):
     backward: Callable[..., Gradients] | None
     takes_none: bool  # for the gradient of an output that is not used; otherwise it gets zeros
     unread: Collection[int]  # the positions of the tensors whose values it does not read
+    is_plain: bool = False  # whether the arguments are known to be
 
     def saving(self) -> "Passes":
         """For one call, with a dict that the forward fills for the backward."""
@@ -50,19 +52,19 @@ class KernelFunction(torch.autograd.Function):
     def forward(context: Any, operator: "Operator", passes: Passes, *arguments: Any) -> Any:
         results = run_inside(passes.forward, arguments)
         context.set_materialize_grads(False)  # zeros times an infinite slope are NaN
-        kept, saved = list(arguments), []
-        for position in operator.tensor_positions:
-            if position not in passes.unread:
-                saved.append(position)
-                kept[position] = None
-            elif kept[position] is not None:
-                # A tensor whose values the backward never reads may change before then, so its version is not checked.
-                kept[position] = kept[position].detach()
+        kept, saved = list(arguments), operator.tensor_positions
+        if passes.unread:
+            saved = [position for position in saved if position not in passes.unread]
+            # A tensor whose values the backward never reads may change before then, so its version is not checked.
+            for position in passes.unread:
+                kept[position] = None if kept[position] is None else kept[position].detach()
         context.save_for_backward(*[arguments[position] for position in saved])
+        for position in saved:
+            kept[position] = None
         forms = None
         if type(results) is tuple and not passes.takes_none:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
-        context.call = _Call(operator, passes.backward, are_plain(arguments), kept, saved, forms)
+        context.call = _Call(operator, passes.backward, passes.is_plain or are_plain(arguments), kept, saved, forms)
         if operator.recipe.reach:
             outputs = as_tuple(results)
             constant = operator.recipe.constant_outputs(_needs(operator, context), len(outputs))
@@ -72,19 +74,25 @@ class KernelFunction(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call: _Call = context.call
-        operator, arguments = call.operator, list(call.kept)
-        for position, tensor in zip(call.saved, context.saved_tensors, strict=True):
+        operator, arguments = call.operator, [*call.kept]
+        for position, tensor in zip(call.saved, context.saved_tensors):  # noqa: B905 - `strict` takes 0.3 µs
             arguments[position] = tensor
-        needs = operator.recipe.wanted(_needs(operator, context), incoming)
+        needs = _needs(operator, context)
+        needs = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs
         found: list[torch.Tensor | None] = [None] * (2 + len(arguments))
-        if any(needs) and any(grad is not None for grad in incoming):
+        if True in needs and (incoming[0] is not None or any(grad is not None for grad in incoming)):
             gradients = _fused(call, needs, incoming, arguments) or recompute(operator, needs, incoming, (*arguments,))
-            for position, gradient, is_needed in zip(operator.tensor_positions, gradients, needs, strict=True):
-                found[2 + position] = gradient if is_needed else None
+            for place, position in enumerate(operator.tensor_positions):
+                found[2 + position] = gradients[place] if needs[place] else None
         return tuple(found)
 
 
-class _Call(NamedTuple):
+# `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
+apply_to_plain = super(torch.autograd.Function, KernelFunction).apply  # type: ignore[misc]
+
+
+@dataclass(slots=True)
+class _Call:
     """What the backward keeps. The forward is not among it, since that may hold tensors."""
 
     operator: "Operator"

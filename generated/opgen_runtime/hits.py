@@ -7,6 +7,7 @@ import os
 from collections import UserDict
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from .dispatch import Counter, count
 
@@ -71,3 +72,19 @@ class Hits(UserDict[str, int]):
             self._calls[self._operator] = self._calls.get(self._operator, 0) + 1
             if self._file:
                 self._file.add()
+
+
+class ItemisedHits(Hits):
+    """For a counter that several operators share: beside the totals, it has `served` and `reasons` by operator."""
+
+    def fall_back(self, reason: str) -> None:
+        self.fallbacks = self._table("reasons").setdefault(self._operator, {})
+        super().fall_back(reason)
+
+    def __setitem__(self, key: str, value: int) -> None:
+        super().__setitem__(key, value)
+        if key == "n":
+            count(self._table("served"), self._operator)
+
+    def _table(self, key: str) -> dict[str, Any]:
+        return self.data.setdefault(key, {})  # type: ignore[arg-type, return-value]

@@ -6,13 +6,14 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from itertools import compress
+from types import NoneType
 from typing import Any
 
 import torch
 
 from .backends import Backend
 from .compile_cache import CodeVersion
-from .dispatch import Arguments, count, in_forward_mode, is_plain, needs_gradient, run_inside
+from .dispatch import Arguments, are_plain, count, in_forward_mode, is_plain, is_watched, needs_gradient, run_inside
 from .gradients import Gradients, KernelFunction, Passes, as_tuple, generated_backward, recompute, unpacked
 from .hits import Hits
 from .operator import Operator
@@ -22,6 +23,10 @@ from .registration import Registration
 from .target import Unfused, Unsupported
 
 _DEFINED: dict[str, "NewOperator"] = {}
+_TYPES = {"Tensor": (torch.Tensor, torch.nn.Parameter), "float": (float,), "int": (int,), "bool": (bool,)}
+_PLAIN_TYPES = {**_TYPES, **{f"Optional[{name}]": (*kinds, NoneType) for name, kinds in _TYPES.items()}}
+_is_dynamo_compiling, _is_excluded = torch.compiler.is_dynamo_compiling, torch._C._dispatch_tls_is_dispatch_key_excluded
+_AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
 
 
 class NewOperator(Operator):
@@ -36,6 +41,7 @@ class NewOperator(Operator):
             raise ImportError(f"{self.schema.name} is already defined by another package; use another `namespace`")
         self._version = CodeVersion(self.schema.name, self.folder)
         self._awaits_sharding = True
+        self._suitable: dict[tuple[type, ...], bool] = {}  # whether arguments of these types need no converting
         self._pins: dict[str, tuple[Backend, Hits | None]] = {}
         self._routes: dict[torch.device, tuple[Backend, Hits | None]] = {}
         self._library = torch.library.Library(namespace, "FRAGMENT")
@@ -64,6 +70,25 @@ class NewOperator(Operator):
         self._backward = getattr(getattr(torch.ops, namespace), name).default
         torch.library.register_fake(self._backward, self._fake_backward, lib=self._backward_library)
 
+    def direct(self, *arguments: Any) -> Any:
+        """A call of the package's function. Where the dispatcher would only hand it back, it takes a shorter way."""
+        if _is_dynamo_compiling() or is_watched():
+            return self.dispatch(*arguments)
+        if (suits := self._suitable.get(types := tuple(map(type, arguments)))) is None:
+            pairs = zip(types, self.schema.arguments, strict=True)
+            suits = self._suitable[types] = all(
+                kind in _PLAIN_TYPES.get(str(item.real_type), ()) for kind, item in pairs
+            )
+        if not (suits and are_plain(arguments)):
+            return self.dispatch(*arguments)
+        if needs_gradient(arguments):
+            if _is_excluded(_AUTOGRAD):  # as inside another operator
+                return self.dispatch(*arguments)
+            if self.constants:
+                positional, named = self.split(arguments)
+                arguments = self.bind(*positional, **named)
+        return self._counted(arguments, self.serve)
+
     def composed(self, *arguments: Any) -> Any:
         return run_inside(self.recipe.compose, (self.reference, arguments))
 
@@ -84,14 +109,15 @@ class NewOperator(Operator):
         return route
 
     def _counted(self, arguments: Arguments, serve: Callable[[Backend, Arguments], Any]) -> Any:
-        backend, counter = self._route(arguments)
+        backend, counter = self._routes.get(self.device_of(arguments)) or self._route(arguments)
         try:
             results = serve(backend, arguments)
         except Unfused as refusal:
             if counter is not None:
                 counter.fall_back(str(refusal))
             return self.composed(*arguments)
-        count(counter, "n")
+        if counter is not None:
+            count(counter, "n")
         return results
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
@@ -131,8 +157,8 @@ class NewOperator(Operator):
         return None if self.device_of(arguments).type == "meta" else self._route(arguments)[0]
 
     def _traced_backward(self, needs: Sequence[bool], *values: Any) -> Gradients:
-        count = len(self.schema.returns) + len(self.written)
-        incoming, arguments = values[:count], values[count:]
+        outputs = len(self.schema.returns) + len(self.written)
+        incoming, arguments = values[:outputs], values[outputs:]
         backend = self._traced_backend(arguments)
         # The compiler cannot differentiate every reference that writes, so that is left until the graph runs.
         if backend is None or not (self.written or (backend.backward and self.recipe.fuses(arguments))):

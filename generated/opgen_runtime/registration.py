@@ -26,12 +26,25 @@ _OPEN: dict[tuple[str, str], "Registration"] = vars(torch.library).setdefault("_
 class Registration(torch.library.Library):
     """A Library that stays registered until `close()`, or the end of its `with` block."""
 
-    def __init__(self, namespace: str, place: tuple[str, str], fallbacks: dict[str, int]) -> None:
-        super().__init__(namespace, "IMPL")
-        self.fallbacks = fallbacks  # how many calls the kernel has passed on, for each reason
+    def __init__(self, operator: "Operator", profile: Profile, hits: Hits) -> None:
+        self.fallbacks = hits.fallbacks  # how many calls the kernel has passed on, for each reason
+        self._parts = operator, profile, hits
+        self._place = place_of(operator, profile)
+        self.open()
+
+    def open(self) -> None:
+        """In place of any other registration of the operator for this backend."""
+        operator, profile, hits = self._parts
+        if earlier := open_at(self._place):
+            earlier.close()
+        super().__init__(operator.overload.namespace, "IMPL")
         self.on_close: Callable[[], None] | None = None
-        self._place = place
-        _OPEN[place] = self
+        _OPEN[self._place] = self
+        try:
+            operator.attach(self, profile, hits)
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         if _OPEN.get(self._place) is self:
@@ -52,17 +65,15 @@ class Registration(torch.library.Library):
 def register(operator: "Operator", dispatch_key: str, counter: Counter | None, platform: object) -> Registration:
     profile = choose_profile(operator, dispatch_key, platform)
     operator.backends.load(profile)  # so that a kernel that cannot load leaves an earlier registration as it is
-    hits = Hits(operator.name, counter, operator.backends.hit_file_variable)
-    place = (operator.overload.name(), profile.backend_key)
-    if earlier := _OPEN.get(place):
-        earlier.close()
-    registration = Registration(operator.overload.namespace, place, hits.fallbacks)
-    try:
-        operator.attach(registration, profile, hits)
-    except BaseException:
-        registration.close()
-        raise
-    return registration
+    return Registration(operator, profile, Hits(operator.name, counter, operator.backends.hit_file_variable))
+
+
+def place_of(operator: "Operator", profile: Profile) -> tuple[str, str]:
+    return operator.overload.name(), profile.backend_key
+
+
+def open_at(place: tuple[str, str]) -> Registration | None:
+    return _OPEN.get(place)
 
 
 def latest_registration(operator: "Operator") -> Registration | None:

@@ -34,6 +34,12 @@ class Tiling:
     elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
     resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
     prefetch: int = 0  # the bytes that a multiprocessor's looping programs load ahead, unless one alone needs more
+    stages: int = 3  # of a loop that loads ahead
+    warp: int = 32  # threads
+    thread_values: int = 288  # that a thread's registers hold
+    widest_load: int = 16  # bytes
+    cache_line: int = 128  # bytes
+    cached_row: int = 512 << 10  # the most bytes that every multiprocessor can read twice from the shared cache
     fast_launch: bool = False
     alignment: int = 0  # the bytes that the compiler pads each row of a tile to
 

@@ -126,7 +126,7 @@ def _without_autograd(backend: Backend, arguments: Arguments) -> Any:
 
 
 def _as_one_change(tensors: Sequence[torch.Tensor], write: Callable[[], Any]) -> Any:
-    for tensor in tensors:
+    for tensor in filter(torch.Tensor.is_inference, tensors):
         _require_versioned(tensor)
     with _Uncounted():
         results = write()

@@ -16,13 +16,13 @@ from opgen.naming import Scope, words
 # What generated Python calls its own variables, imports and builtins. An argument with such a name is renamed.
 MODULE_WORDS = words("""
     Built FOLDER FormulaOperators GatherOperator KERNELS Path
-    FORMULA Kernels OPERATOR Program RECIPE TARGET _ abs backward call common composed compute copies count
+    FORMULA Kernels WarpKernels OPERATOR Program RECIPE TARGET _ abs backward call common composed compute copies count
     differentiate dtypes float forward frame implementation int kernels math max min needs numbers plan pow
-    precautions saved size split target tensors tl torch triton values wide
+    precautions run saved size split target tensors tl torch triton values wide
 """)
 _RUNTIME = {
-    "launch": ("maths", "ranking", "threads"),
-    "launch.plan": ("Kernels", "Program"),
+    "launch": ("combiners", "functions", "layout", "maths", "parts", "ranking", "threads"),
+    "launch.program": ("Kernels", "Program", "WarpKernels"),
     "programs": ("composed", "dtypes"),
 }
 
@@ -73,12 +73,24 @@ class Direction:
         return python_tuple(self.arguments[name] for name in self.formula.tensors)
 
     @property
+    def deciding(self) -> list[str]:
+        """The tuple of the other arguments that a call's shapes depend on, if there are any."""
+        return [python_tuple(self.arguments[name] for name in self.formula.deciding)] * bool(self.formula.deciding)
+
+    @property
+    def check(self) -> str:
+        return f"FORMULA.call({', '.join(['target', self.tensors, *self.deciding])})"
+
+    @property
+    def narrowing(self) -> list[str]:
+        """The lines that drop the gradients which no incoming one reaches."""
+        wanted = f"needs = FORMULA.wanted(needs, {python_tuple(self.incoming.values())})"
+        return [wanted] * bool(self.is_backward and self.formula.reach)
+
+    @property
     def opening(self) -> list[str]:
         """The lines that check a call, whichever variant it is."""
-        deciding = [python_tuple(self.arguments[name] for name in self.formula.deciding)] * bool(self.formula.deciding)
-        lines = [f"call = FORMULA.call({', '.join(['target', self.tensors, *deciding])})"]
-        wanted = f"needs = FORMULA.wanted(needs, {python_tuple(self.incoming.values())})"
-        return lines + [wanted] * bool(self.is_backward and self.formula.reach)
+        return [f"call = {self.check}", *self.narrowing]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import combinations
 from math import prod
 from typing import TYPE_CHECKING
 
@@ -134,6 +135,10 @@ class Index:
             return whole
         if rest.constant is not None and (divisor.constant or rest.constant == -1):
             return whole + rest.constant // (divisor.constant or 1)
+        if isinstance(inner := rest.atom, Derived) and inner.operation == "//" and is_nonnegative(inner.left):
+            return whole + inner.left // (inner.right * divisor)
+        if steps := _in_steps(rest, divisor):
+            return whole + steps[0] // (divisor // steps[1])
         return whole + Derived("//", rest, divisor) if is_nonnegative(rest) else index(Derived("//", self, divisor))
 
     def __mod__(self, other: Whole) -> Index:
@@ -142,6 +147,8 @@ class Index:
             return rest
         if rest.constant is not None and divisor.constant:
             return index(rest.constant % divisor.constant)
+        if steps := _in_steps(rest, divisor):
+            return steps[0] % (divisor // steps[1]) * steps[1] + steps[2]
         return index(Derived("%", rest if is_nonnegative(rest) else self, divisor))
 
     def __str__(self) -> str:
@@ -161,6 +168,25 @@ def index(value: Whole) -> Index:
 def symbols_of(sizes: Iterable[Index]) -> list[str]:
     """The names in them, each once, in order."""
     return list(dict.fromkeys(atom.name for size in sizes for atom in size.atoms if isinstance(atom, Symbol)))
+
+
+def flat_position(positions: Iterable[Index], sizes: Iterable[Index]) -> Index:
+    """In a dense tensor. Quotients and remainders that were cut from one position add up to that again."""
+
+    def without_remainder(atom: Atom) -> Index | None:
+        if not isinstance(atom, Derived) or atom.operation != "%":
+            return None
+        left = atom.left.replace(without_remainder)
+        return left - left // atom.right * atom.right
+
+    total = ZERO
+    for at, size in zip(positions, sizes, strict=True):
+        total = total * size + at
+    return min(total.replace(without_remainder), total, key=divisions_in)
+
+
+def divisions_in(position: Index) -> int:
+    return sum(isinstance(atom, Derived) and bool(index(atom).axes) for atom in position.atoms)
 
 
 def least(left: Index, right: Index) -> Index:
@@ -220,6 +246,16 @@ def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
                 remaining.remove(atom)
             whole += Index(((tuple(remaining), factor // scale),))
     return whole, dividend - whole * divisor
+
+
+def _in_steps(dividend: Index, divisor: Index) -> tuple[Index, Index, Index] | None:
+    """The count, the step and the rest of the dividend, if some of the divisor's sizes make a step that it takes."""
+    sizes = divisor.terms[0][0] if len(divisor.terms) == 1 and dividend.axes else ()
+    for part in (part for length in range(len(sizes) - 1, 0, -1) for part in combinations(sizes, length)):
+        count, rest = _divide(dividend, step := Index(((part, 1),)))
+        if count != ZERO and is_nonnegative(count) and (rest == ZERO or is_within(rest, step)):
+            return count, step, rest
+    return None
 
 
 def is_within(position: Index, size: Index) -> bool:

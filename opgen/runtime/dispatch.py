@@ -1,7 +1,7 @@
 """What the kernels that we give the dispatcher need to know about a call."""
 
 import threading
-from collections.abc import Callable, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, MutableMapping, Sequence
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ Counter = MutableMapping[str, int]
 
 _PLAIN_KEYS = {"CPU", "CUDA", "PrivateUse1", "BackendSelect", "ADInplaceOrView"}
 _PLAIN_KEY_SETS: dict[int, bool] = {}
+_has_function_mode, _is_profiling = torch._C._is_torch_function_mode_enabled, torch._C._autograd._profiler_enabled
+_included_keys, _keys_of, _Tensor = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys, torch.Tensor
 
 
 class _Thread(threading.local):
@@ -39,12 +41,24 @@ def is_plain(keys: torch.DispatchKeySet) -> bool:
     return plain
 
 
-def are_plain(arguments: Sequence[object]) -> bool:
-    return all(is_plain(torch._C._dispatch_keys(item)) for item in arguments if isinstance(item, torch.Tensor))
+def are_plain(arguments: Iterable[object]) -> bool:
+    for item in arguments:
+        if isinstance(item, _Tensor) and not (
+            _PLAIN_KEY_SETS.get(_keys_of(item).raw_repr()) or is_plain(_keys_of(item))
+        ):
+            return False
+    return True
 
 
 def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
+
+
+def is_watched() -> bool:
+    """Whether a mode, a transform, a tracer or a profiler has to see each operator."""
+    if _has_function_mode() or _is_profiling() or forward_ad._current_level >= 0:
+        return True
+    return not is_plain(_included_keys())
 
 
 def needs_gradient(arguments: Arguments) -> bool:

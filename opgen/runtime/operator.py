@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_map_only
 
 from .backends import Backend, Backends
 from .dispatch import Arguments, needs_gradient, run_inside
-from .gradients import KernelFunction, Passes, as_tuple, generated_backward
+from .gradients import Passes, apply_to_plain, as_tuple, generated_backward
 from .hits import Hits
 from .profiles import Profile
 from .recipes.base import Recipe
@@ -43,6 +43,7 @@ class Operator(ABC):
         self.keywords = [item.name for item in arguments if item.kwarg_only]
         self.constants = [index for index, item in enumerate(arguments) if item.name in no_gradient]
         self._backends: dict[torch.device, Backend] = {}
+        self._passes: dict[Backend, Passes] = {}
 
     @property
     def folder(self) -> Path:
@@ -99,8 +100,10 @@ class Operator(ABC):
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
         """Run one platform's kernel, with autograd. Raises Unsupported."""
         if needs_gradient(arguments):
-            passes = Passes(backend.forward, backend.backward, generated_backward(backend), self.recipe.unread)
-            return KernelFunction.apply(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
+            if (passes := self._passes.get(backend)) is None:
+                parts = backend.forward, backend.backward, generated_backward(backend), self.recipe.unread
+                passes = self._passes[backend] = Passes(*parts, is_plain=True)
+            return apply_to_plain(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
         return run_inside(backend.forward, arguments)
 
     def outputs(self, *arguments: Any) -> Arguments:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -16,17 +17,22 @@ _is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 def require_apart(arguments: Sequence[Any], written: Sequence[int]) -> None:
     """A kernel reads and writes in any order, so shared memory needs torch to run the statements in turn."""
-    tensors = [(index, item) for index, item in enumerate(arguments) if isinstance(item, torch.Tensor)]
-    for index, tensor in tensors:
-        if index not in written:
+    tensors = [item for item in arguments if isinstance(item, torch.Tensor)]
+    for index in written:
+        if not isinstance(tensor := arguments[index], torch.Tensor):
             continue
         if not tensor.is_contiguous() and _repeats(tensor.shape, tensor.stride()):
             raise Unfused("elements of a tensor that is written share memory")
-        for other_index, other in tensors:
-            if other_index != index and _is_alias_of(tensor, other):
-                are_apart = _are_apart_cached if type(tensor) is type(other) is torch.Tensor else _are_apart
-                if not are_apart(_layout(tensor), _layout(other)):
-                    raise Unfused("a tensor that is written shares memory with another argument")
+        if sum(map(_is_alias_of, tensors, repeat(tensor))) > 1:
+            _require_apart_from(tensor, (*arguments[:index], *arguments[index + 1 :]))
+
+
+def _require_apart_from(tensor: torch.Tensor, others: Sequence[Any]) -> None:
+    for other in others:
+        if isinstance(other, torch.Tensor) and _is_alias_of(tensor, other):
+            are_apart = _are_apart_cached if type(tensor) is type(other) is torch.Tensor else _are_apart
+            if not are_apart(_layout(tensor), _layout(other)):
+                raise Unfused("a tensor that is written shares memory with another argument")
 
 
 def _repeats(shape: Shape, strides: Shape) -> bool:

@@ -10,7 +10,7 @@ from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memor
 from opgen.ir.rewriting import rebuild
 from opgen.naming import Scope
 from opgen.schedule.linearity import with_early_sums
-from opgen.schedule.nests import Fusable, Nest, Space, as_summed, misfits, space_of
+from opgen.schedule.nests import Fusable, Nest, Space, as_summed, misfits, space_of, summed_parts
 
 Launch = Nest | Sort | Scatter
 
@@ -19,7 +19,8 @@ _DEEPEST_NEST = 12
 
 
 class Scheduler:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, tall: bool = False) -> None:
+        self._tall = tall
         self.labels: Labels = dict(program.labels)
         self._program = program
         names = [buffer.name for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
@@ -72,12 +73,16 @@ class Scheduler:
         self, root: Fusable, apart: set[Node], placed: list[tuple[Effect, Space | None]], is_shallow: bool
     ) -> None:
         stack: list[tuple[Fusable, Node | None]] = [(root, None)]
+        parts = set[Node]()
         while stack:
             effect, own = stack[-1]
             hidden = set() if is_shallow and own else apart - {own}
-            effect = as_summed(effect)
-            space = space_of(effect, hidden)
-            found = list(dict.fromkeys(misfits(effect, space, hidden)))
+            effect = as_summed(effect, self._tall, own in parts)
+            if self._tall and not own:
+                parts = summed_parts(effect)
+                hidden = hidden | parts
+            space = space_of(effect, hidden, self._tall)
+            found = list(dict.fromkeys(misfits(effect, space, hidden, self._tall)))
             if missing := [node for node in found if node not in self._loads]:
                 stack.append((self._temporary(missing[0]), missing[0]))
                 continue

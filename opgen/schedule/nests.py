@@ -3,6 +3,9 @@
 A launch walks rows, which are independent, and takes each row in tiles along one or more lanes. A reduction along a
 lane gives a value of the row. One along any other axis is a serial loop that each element runs. Whatever is neither
 goes through memory, from a launch of its own.
+
+With `tall` tiles, whose rows may be neighbours in memory, a lane need not run along memory. So a reduction over any
+axis gets a lane.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,7 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opgen.ir.index import Axis
-from opgen.ir.node import TRUE, Node, walk
+from opgen.ir.node import TRUE, Node, walk, walk_along
 from opgen.ir.program import Check, HasEffects, Store, memory_order
 
 Fusable = Store | Check
@@ -74,8 +77,18 @@ def _runs_along_memory(reduction: Node) -> bool:
     return memory_order([*reduction.axes, reduction.detail], reduction.operands)[-1] == reduction.bound
 
 
-def _column_sum(node: Node) -> tuple[Node, list[Axis]] | None:
-    """The values and the axes of a sum that leaves nothing but the innermost axis."""
+def _suits_lane(reduction: Node, tall: bool) -> bool:
+    """A serial loop does better over a few values that are gathered, or that the formula counts."""
+    is_gathered = any(
+        node.operation == "index" and node.operands for node in walk_along([reduction.operands[0]], reduction.detail)
+    )
+    return _runs_along_memory(reduction) or (tall and reduction.detail.size.constant is None and not is_gathered)
+
+
+def _column_sum(node: Node, tall: bool = False) -> tuple[Node, list[Axis]] | None:
+    """The values and the axes of a sum that leaves nothing but the innermost axis, unless a lane can take it."""
+    if tall:
+        return None
     values, axes = node, list[Axis]()
     while values.operation == "sum" and len(node.axes) == 1 and node.dtype.is_floating:
         if _runs_along_memory(values):
@@ -85,18 +98,38 @@ def _column_sum(node: Node) -> tuple[Node, list[Axis]] | None:
     return (values, axes) if is_sum else None
 
 
-def as_summed(effect: Fusable) -> Fusable:
-    """A whole buffer of column sums, as a store that adds up the rows."""
+def _terms(total: Node, kept: Sequence[Axis]) -> tuple[Node, tuple[Axis, ...]] | None:
+    """The values and all the axes of a sum, if a launch over those can add it up. One along a row is a reduction."""
+    values, summed = total, list[Axis]()
+    while values.operation == "sum" and values.dtype.is_floating and values.detail not in (*kept, *summed):
+        values, summed = values.operands[0], [*summed, values.detail]
+    axes = memory_order([*kept, *summed], [values])
+    return (values, axes) if summed and summed != [axes[-1]] and axes[-1] in (*summed, *kept[-1:]) else None
+
+
+def summed_parts(effect: Fusable) -> set[Node]:
+    """The sums that a gradient is made of. The launch that computes their terms anyway can add them up."""
+    if not isinstance(effect, Store) or effect.buffer.role != "gradient" or is_summed(effect):
+        return set()
+    return {node for node in _outermost(effect.nodes) if node.axes == set(effect.axes) and _terms(node, effect.axes)}
+
+
+def as_summed(effect: Fusable, tall: bool = False, is_part: bool = False) -> Fusable:
+    """A whole buffer of column sums, as a store that adds up the rows. With tall tiles, only a gradient's are."""
     if not isinstance(effect, Store) or not effect.buffer.is_dense or effect.buffer.stretches:
         return effect
-    found = _column_sum(effect.value)
     sizes = [size for size in effect.buffer.sizes if size.constant != 1]
-    if not found or effect.mask is not TRUE or not _is_flat(effect) or sizes != [axis.size for axis in effect.axes]:
+    if effect.mask is not TRUE or not _is_flat(effect) or sizes != [axis.size for axis in effect.axes]:
+        return effect
+    if tall:
+        terms = _terms(effect.value, effect.axes) if is_part or effect.buffer.role == "gradient" else None
+        return replace(effect, value=terms[0], axes=terms[1]) if terms else effect
+    if not (found := _column_sum(effect.value)):
         return effect
     return replace(effect, value=found[0], axes=(*found[1], *effect.axes)) if len(effect.axes) == 1 else effect
 
 
-def space_of(effect: Fusable, apart: set[Node]) -> Space:
+def space_of(effect: Fusable, apart: set[Node], tall: bool = False) -> Space:
     """The one in which most of its values fit. Those `apart` are in memory anyway."""
     axes = effect.axes
 
@@ -105,25 +138,26 @@ def space_of(effect: Fusable, apart: set[Node]) -> Space:
 
     if isinstance(effect, Store) and is_summed(effect):
         return along(axes[-1])
-    binders = [node for node in _outermost(effect.nodes) if node not in apart and not _column_sum(node)]
+    binders = [node for node in _outermost(effect.nodes) if node not in apart and not _column_sum(node, tall)]
     for node in binders:
         if not node.is_reduction and node.axes == set(axes):
             return along(node.order)
     reductions = [node for node in binders if node.is_reduction]
-    if any(node.axes == set(axes) and (len(axes) < 2 or _runs_along_memory(node)) for node in reductions):
+    if any(node.axes == set(axes) and (len(axes) < 2 or _suits_lane(node, tall)) for node in reductions):
         return along(None)
+    tall = tall and not any(node.axes == set(axes[:-1]) for node in reductions)
     for node in reductions:
         if (
             len(node.axes) == len(axes) - 1
             and node.axes < set(axes)
             and axes[-1] in node.axes
-            and _runs_along_memory(node)
+            and _suits_lane(node, tall)
         ):
             return along(*set(axes) - node.axes)
     return along(axes[-1] if axes else None)
 
 
-def misfits(effect: Fusable, space: Space, apart: set[Node]) -> Iterator[Node]:
+def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False) -> Iterator[Node]:
     """The values that a launch over this space cannot compute, or would compute many times over."""
     waiting: list[tuple[Node, Axis | None, bool]] = [(node, space.lane, False) for node in effect.nodes]
     seen = set(waiting)
@@ -133,9 +167,10 @@ def misfits(effect: Fusable, space: Space, apart: set[Node]) -> Iterator[Node]:
         if node in apart:
             fits = False
         elif node.is_reduction and node.axes == space.row:
-            fits, lane, in_serial = not _column_sum(node) or effect.nodes[-1] is node, node.detail, False
+            fits, lane, in_serial = not _column_sum(node, tall) or effect.nodes[-1] is node, node.detail, False
         elif node.is_reduction:
-            fits, in_serial = fits_tile and not _column_sum(node) and not _runs_along_memory(node), True
+            is_lane = _suits_lane(node, tall) if len(node.axes) < 2 else _runs_along_memory(node)
+            fits, in_serial = fits_tile and not _column_sum(node, tall) and not is_lane, True
         elif node.bound:
             fits, lane = fits_tile and node.order == lane, node.bound
         else:

@@ -21,7 +21,7 @@ class Saving:
     backward: Program  # that loads them
 
 
-def find_saving(forward: Program, backward: Program) -> Saving | None:
+def find_saving(forward: Program, backward: Program, tall: bool = False) -> Saving | None:
     shared = {node for node in forward.nodes if node.is_reduction or node.operation == "top"}
     nodes = [
         node for node in walk(backward.roots, lambda node: () if node in shared else node.operands) if node in shared
@@ -41,7 +41,8 @@ def find_saving(forward: Program, backward: Program) -> Saving | None:
         Program((*forward.effects, *stores), forward.labels),
         _loading(backward, stores),
     )
-    return saving if _cost(saving.backward) < _cost(backward) and _cost(saving.forward) == _cost(forward) else None
+    costs = [_cost(program, tall) for program in (saving.backward, backward, saving.forward, forward)]
+    return saving if costs[0] < costs[1] and costs[2] == costs[3] else None
 
 
 def _loading(backward: Program, stores: list[Store]) -> Program:
@@ -61,5 +62,5 @@ def _loading(backward: Program, stores: list[Store]) -> Program:
     ).pruned()
 
 
-def _cost(program: Program) -> int:
-    return sum(1 + bool(isinstance(launch, Nest) and launch.binders) for launch in Scheduler(program).launches())
+def _cost(program: Program, tall: bool) -> int:
+    return sum(1 + bool(isinstance(launch, Nest) and launch.binders) for launch in Scheduler(program, tall).launches())

@@ -90,6 +90,14 @@ class TilingDefaults(Model):
         None, description="Warps on each of the device's `multi_processor_count`, where programs sum over many rows."
     )
     prefetch: Bytes | None = Field(None, description="What a multiprocessor's looping programs load ahead.")
+    stages: Count | None = Field(None, description="Of a loop that loads ahead. 3 if left out.")
+    warp: Count | None = Field(None, description="The threads of a warp. 32 if left out.")
+    thread_values: Count | None = Field(None, description="The values that a thread's registers hold. 288 if left out.")
+    widest_load: Bytes | None = Field(None, description="What a thread loads at once. 16 if left out.")
+    cache_line: Bytes | None = Field(None, description="128 if left out.")
+    cached_row: Bytes | None = Field(
+        None, description="The longest row that each multiprocessor finds in the cache again. 512KiB if left out."
+    )
     alignment: Bytes | None = Field(None, description="What Triton pads each row of a tile to, if anything.")
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."

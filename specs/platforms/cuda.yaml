@@ -16,6 +16,12 @@ tiling:
   elements_per_warp: 512
   resident_warps: 16
   prefetch: 128KiB
+  stages: 3
+  warp: 32
+  thread_values: 288  # in 255 registers, since 16-bit inputs stay packed
+  widest_load: 16
+  cache_line: 128
+  cached_row: 512KiB
   fast_launch: true
 sources:
   dtypes: Triton compiles float8_e4m3fn for compute capability 8.9 and later.

@@ -14,8 +14,8 @@ _EXOTIC = r"do not merge|[\[ ]0[,\]]"
 
 @pytest.mark.parametrize(("place", "name"), list(enumerate(TABLE)), ids=list(TABLE))
 def test_table(place, name):
-    in_turn = [TRITON[place // 2 % 6]] * (place % 2)
-    comparison = check(TABLE[name], name, TRITON[:6] if os.environ.get("EVERY_DIALECT") else in_turn)
+    in_turn = [TRITON[place // 2 % 7]] * (place % 2)
+    comparison = check(TABLE[name], name, TRITON[:7] if os.environ.get("EVERY_DIALECT") else in_turn)
     assert comparison.counts["torch forwards"]
     assert not [reason for reason in comparison.unfused if not re.search(_EXOTIC, reason)]
 

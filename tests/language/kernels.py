@@ -118,9 +118,8 @@ class Compiled:
         tilings = {keyword: Tiling(**settings) for keyword, settings in port.kernel.tilings.items()}
         for keyword, tiling in tilings.items() if block else ():
             warp = tiling.elements_per_warp and max(block // 2, 2)
-            tilings[keyword] = replace(
-                tiling, block=block, capacity=block, longest_sweep=block, programs=3, elements_per_warp=warp
-            )
+            sizes = dict.fromkeys(("block", "capacity", "longest_sweep", "cached_row"), block)
+            tilings[keyword] = replace(tiling, **sizes, programs=3 if block > 4 else 64, elements_per_warp=warp, warp=2)
         dtypes = tuple(getattr(torch, name) for name in port.platform.dtypes)
         package = f"formula_{next(_NUMBERS)}"  # its own, since a call keeps its plans
         loaded = {f"{package}.definition": _load(f"{package}.definition", self._recipe_text)}

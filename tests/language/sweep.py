@@ -21,6 +21,7 @@ _REFUSED = (
     "in some calls|declare (it|both)|expanded tensor|in rank|among [01]|one dimension|more dim|indices for|one mask"
 )
 TRITON = [(dialect, block) for block in (8, 0, 16) for dialect in ("plain", "warps", "unmasked")]
+TRITON.insert(3, ("warps", 2))  # so small a tile that programs share a row
 
 
 def check(program, seed, triton, counts=None):

@@ -8,7 +8,8 @@ import torch
 from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
-from opgen_runtime.launch import row_tiles, sorting, warp_tiles
+from opgen_runtime.launch import row_tiles, sorting, warp_launches, warp_tiles
+from opgen_runtime.target import Tiling
 
 REFERENCES = {
     "soft": lambda x: x.softmax(-1),
@@ -54,7 +55,7 @@ def compare(name, *inputs):
 @pytest.fixture(autouse=True)
 def few_threads(monkeypatch):
     """So that each has several elements of even these tiles."""
-    monkeypatch.setattr(warp_tiles, "_WARP", 2)
+    monkeypatch.setattr(Tiling, "warp", property(lambda tiling: 2, lambda tiling, threads: None))
 
 
 @pytest.fixture(autouse=True)
@@ -105,7 +106,8 @@ def test_nan_and_infinity_anywhere_in_a_row(name, width):
 
 @pytest.mark.parametrize("shape", [(7, 5), (7, 40), (2, 3, 33)])
 def test_a_shared_weight_gets_each_row_once(monkeypatch, shape):
-    monkeypatch.setattr(row_tiles, "_PARTIAL_SUMS", 2)  # so that few rows already make tall tiles and looping programs
+    for module in (row_tiles, warp_launches):  # so that few rows already make tall tiles and looping programs
+        monkeypatch.setattr(module, "PARTIAL_SUMS", 2)
     x = draw(*shape) if len(shape) == 2 else draw(3, 2, 33).transpose(0, 1)
     compare("scaled", x, draw(*shape, seed=1), draw(shape[-1], seed=2))
     for name in ("centred", "gated"):
@@ -155,7 +157,7 @@ def test_indices_are_sorted_across_chunks(monkeypatch, rows, count):
 
 @only_on("cuda")
 @pytest.mark.parametrize("width", [1, 3, 8, 17, 19, 20, 21, 24, 28, 31, 32])
-@pytest.mark.parametrize("narrow", [0, 256], ids=["whole", "folded"])
+@pytest.mark.parametrize("narrow", [0, 32], ids=["whole", "folded"])
 def test_a_row_that_ends_anywhere_in_its_tile(monkeypatch, width, narrow):
     monkeypatch.setattr(warp_tiles, "_NARROW_ROW", narrow)
     monkeypatch.setattr(warp_tiles, "_STRIP_THREADS", 1)

@@ -9,29 +9,30 @@ import triton.language as tl
 
 
 @triton.jit
-def exp(x):
-    """Three machine instructions, where `tl.exp` takes five. `exp2` flushes subnormals, but squaring keeps them."""
-    root = tl.exp2(x * 0.7213475204444817)  # half of log2(e)
-    return root * root
-
-
-@triton.jit
-def rounded(x):
-    """To the nearest whole number, and ties to even, as an addition rounds. `tl.floor` runs on a far slower unit."""
-    size = tl.abs(x)
-    whole = (size + 8388608.0) - 8388608.0  # from 2²³ on, a float32 has no fraction
-    return tl.where((size > 0) & (size < 8388608.0), tl.where(x < 0, -1.0 * whole, whole), x)
-
-
-@triton.jit
 def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):
     """A tile as elements × rows × threads, so that a reduction along the first axis waits for no other thread.
 
     Triton deals a row out to the threads in runs of one load. Where it deals in another way, this only costs time.
     """
-    rounds: tl.constexpr = tile.shape[1] // (THREADS * RUN)
-    dealt = tl.reshape(tile, [tile.shape[0], rounds, THREADS, RUN])
-    return tl.reshape(tl.permute(dealt, (1, 3, 0, 2)), [rounds * RUN, tile.shape[0], THREADS])
+    run: tl.constexpr = RUN if RUN > 0 else 1
+    rounds: tl.constexpr = tile.shape[1] // (THREADS * run)
+    dealt = tl.reshape(tile, [tile.shape[0], rounds, THREADS, run])
+    return tl.reshape(tl.permute(dealt, (1, 3, 0, 2)), [rounds * run, tile.shape[0], THREADS])
+
+
+@triton.jit
+def lanes(COLUMNS: tl.constexpr, RUN: tl.constexpr):
+    return _in_runs(tl.arange(0, COLUMNS)[None, :], RUN)
+
+
+@triton.jit
+def _in_runs(column, RUN: tl.constexpr):
+    """Every load is held to RUN elements, unless that is 0. If one were wider, its values would change threads."""
+    if RUN > 1:
+        column = tl.max_contiguous(column, [1, RUN])
+    elif RUN == 1:  # given runs of 1, Triton would deal out rows instead of columns
+        column = tl.multiple_of(column, [1, 1])
+    return column
 
 
 @triton.jit
@@ -45,19 +46,17 @@ def folded(ROWS: tl.constexpr, COLUMNS: tl.constexpr, FOLDS: tl.constexpr, RUN: 
     if FOLDS > 1:
         column = line // ROWS * (COLUMNS // FOLDS) + column
         line = line % ROWS
-    # Either hint holds every load to RUN elements. Given runs of 1, Triton would deal out rows instead of columns.
-    column = tl.max_contiguous(column, [1, RUN]) if RUN > 1 else tl.multiple_of(column, [1, 1])
-    return line, column
+    return line, _in_runs(column, RUN)
 
 
 @triton.jit
-def inside(line, lane, columns, SHORTEST: tl.constexpr, LONGEST: tl.constexpr):
+def inside(lane, columns, SHORTEST: tl.constexpr, LONGEST: tl.constexpr):
     """The lanes that are no padding, in a row whose length is between the two constants.
 
     The compiler knows the high bits of each register's lane. So it tests no lane under SHORTEST, and drops all that is
     computed for those from LONGEST on: a tile of 8192 can cost as little as one of 5120.
     """
-    return tl.broadcast((lane < SHORTEST) | ((lane < LONGEST) & (lane < columns)), line)[0]
+    return (lane < SHORTEST) | ((lane < LONGEST) & (lane < columns))
 
 
 @triton.jit

@@ -82,6 +82,12 @@ class Shaped:
         return (*order, *range(len(order), len(self.full_shape)))
 
     @property
+    def dense_strides(self) -> Shape:
+        """With no gaps, in the order of its group."""
+        lacking = len(self.full_shape) - self.ndim
+        return dense_strides(self.operand.shape, [axis - lacking for axis in self.full_order if axis >= lacking])
+
+    @property
     def is_stretched(self) -> bool:
         return (1,) * (len(self.full_shape) - self.ndim) + tuple(self.operand.shape) != self.full_shape
 
@@ -194,9 +200,7 @@ class Call:
         shape = (*broadcast(tensor.leading for tensor in leading), *(sizes if own is None else own))
         shape = shape[max(min([optional, *(len(tensor.sizes) - tensor.ndim for tensor in leading)]), 0) :]
         result = Shaped("result", Operand(shape, (), dtype, self.device), leading[0].group if leading else None, sizes)
-        lacking = len(result.full_shape) - len(shape)
-        order = [axis - lacking for axis in result.full_order if axis >= lacking]
-        result.operand = result.operand._replace(strides=dense_strides(shape, order))
+        result.operand = result.operand._replace(strides=result.dense_strides)
         if not known(math.prod(shape) == 0):
             self.assume(
                 not known(math.prod(result.full_shape) == 0), "a result needs the other tensors to have elements"

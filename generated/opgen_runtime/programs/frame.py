@@ -32,7 +32,14 @@ class Slot:
     strides: Shape = ()
     is_dense: bool = True  # so that kernels need not be told its strides
     is_wanted: bool = True
-    is_row: bool = False  # of a gradient: whether its tensor is one row, which all the others share
+    own: "Slot | None" = None  # of the gradient of a stretched tensor: how it lies once it is summed
+    compound: int = 0  # the dimension that stands for those which the frame has left unfolded
+    inner: Shape = ()  # its strides along those, unless they are dense
+
+    @property
+    def is_row(self) -> bool:
+        """Of a gradient: whether its tensor is one row, which all the others share."""
+        return self.own is not None and not any(self.own.strides[:-1]) and self.own.strides[-1] == 1
 
     def view(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.as_strided(self.sizes, self.strides)
@@ -49,17 +56,27 @@ class Frame:
         stored: Callable[[torch.dtype], torch.dtype],
         written: Sequence[int] = (),
         are_gradients: bool = False,
+        unfolds: str = "",
     ) -> None:
-        """`stored` gives the dtype that a kernel can hold for each that the call has."""
+        """`stored` gives the dtype that a kernel can hold for each that the call has.
+
+        With `unfolds`, that size of the call's one group stands for as many dimensions as it takes, and those before
+        it are 1. Otherwise inputs are copied until the group has a size for each dimension.
+        """
         self.call, self.size, self.device = call, copy(call.size), call.device
         self.outputs = list(outputs)
         self.copies: dict[int, Convert] = {}
+        self.has_sized_copies = False
+        self.unfolded: Shape = ()
+        self._compound = 0
+        self._inner: dict[Shaped, Shape] = {}
         self._inputs = [item and self._reachable(index, item, stored) for index, item in enumerate(inputs)]
         self._folds: dict[Group, tuple[Shape, dict[Shaped, Shape]]] = {}
         self._is_free = not any(outputs) and len(call.groups) == 1 and len(call.groups[0].names) > _USUAL_FOLDS
         shared = [_densely(item) for item in outputs if item and are_gradients and item.is_stretched]
         for group in call.groups:
-            self._fold(group, [item for item in shared if item.group is group], written)
+            own = [item for item in shared if item.group is group]
+            self._unfold(group, own, unfolds) if unfolds else self._fold(group, own, written)
         self.slots = [
             self._input(index, item, given)
             for index, (item, given) in enumerate(zip(self._inputs, inputs, strict=True))
@@ -82,11 +99,7 @@ class Frame:
         """Merge dimensions until few enough are left. Inputs that stand in the way are copied, the worst first."""
         members = {index: item for index, item in enumerate(self._inputs) if item and item.group is group}
 
-        def merged(items: Sequence[Shaped]) -> list[tuple[int, Shape]]:
-            if 0 in group.shape:  # no copy would make its dimensions merge
-                return [(0, (0,) * len(items))]
-            return merge(group.shape, group.order, [_stretched(item)[: len(group.shape)] for item in items])
-
+        merged = partial(_merged, group)
         # A gradient can be summed over rows in a kernel only if no folded dimension is part shared and part not.
         shared = shared if len(merged([*members.values(), *shared])) <= len(group.names) else []
         while len(dimensions := merged([*members.values(), *shared])) > len(group.names):
@@ -98,7 +111,19 @@ class Frame:
         if self._is_free and len(dimensions) > 2:
             # Where an input runs along another dimension than the last, a tile spans both, and both sides coalesce.
             dimensions[:-1] = sorted(dimensions[:-1], key=lambda item: item[1][-1] == 1)
-        items = [*members.values(), *shared]
+        self._keep(group, [*members.values(), *shared], dimensions)
+
+    def _unfold(self, group: Group, shared: Sequence[Shaped], name: str) -> None:
+        items = [*(item for item in self._inputs if item and item.group is group), *shared]
+        dimensions, self._compound = _merged(group, items), group.names.index(name)
+        cut = len(dimensions) - (len(group.names) - 1 - self._compound)
+        if cut > 1:
+            self.unfolded, steps = zip(*dimensions[:cut], strict=True)
+            self._inner = dict(zip(items, zip(*steps, strict=True), strict=True))
+            dimensions[:cut] = [(math.prod(self.unfolded), (0,) * len(items))]
+        self._keep(group, items, dimensions)
+
+    def _keep(self, group: Group, items: Sequence[Shaped], dimensions: Sequence[tuple[int, Shape]]) -> None:
         sizes, steps = zip(*[(1, (0,) * len(items))] * (len(group.names) - len(dimensions)), *dimensions, strict=True)
         self._folds[group] = sizes, dict(zip(items, zip(*steps, strict=True), strict=True))
         vars(self.size).update(zip(group.names, sizes, strict=True))
@@ -107,7 +132,7 @@ class Frame:
         assert item.group
         shape = (*item.group.shape, *(item.size(place) for place in range(-len(item.sizes), 0)))
         room = item.operand._replace(shape=shape, strides=dense_strides(shape, item.full_order))
-        earlier = self.copies.get(index, lambda tensor: tensor)
+        earlier, self.has_sized_copies = self.copies.get(index, lambda tensor: tensor), True
         self.copies[index] = lambda tensor: room.empty().copy_(earlier(tensor))
         return replace(item, operand=room)
 
@@ -121,7 +146,11 @@ class Frame:
     def _input(self, index: int, item: Shaped | None, given: Shaped | None) -> Slot:
         if not (item and given):
             return Slot(index, is_wanted=False)
-        return Slot(index, given.dtype, given.ndim, item.dtype, self._sizes(item), self._strides(item), is_dense=False)
+        return self._strided(Slot(index, given.dtype, given.ndim, item.dtype, is_dense=False), item)
+
+    def _strided(self, slot: Slot, item: Shaped) -> Slot:
+        inner = self._inner.get(item, ())
+        return replace(slot, sizes=self._sizes(item), strides=self._strides(item), compound=self._compound, inner=inner)
 
     def _add_output(
         self,
@@ -149,11 +178,10 @@ class Frame:
             self.finishers[place] = partial(reduce_gradient if is_gradient else _first_copy, operand=item.operand)
         sizes = self._sizes(item)
         dense = next((other for other in shared if other.name == item.name), None)
-        is_row = dense is not None and (not item.group or dense in self._folds[item.group][1])
-        is_row = is_row and dense is not None and not any(self._strides(dense)[:-1]) and self._strides(dense)[-1] == 1
-        self.slots.append(
-            Slot(len(self.slots), item.dtype, item.ndim, dtype, sizes, dense_strides(sizes), is_row=is_row)
-        )
+        slot = Slot(len(self.slots), item.dtype, item.ndim, dtype, sizes, dense_strides(sizes))
+        if dense and (not item.group or dense in self._folds[item.group][1]):
+            slot.own = self._strided(slot, dense)
+        self.slots.append(slot)
         self.rooms.append(room)
 
     def values(self, inputs: Sequence[Any]) -> list[Any]:
@@ -188,8 +216,14 @@ def _stretched(item: Shaped) -> Shape:
     return broadcast_strides(item.operand.shape, item.operand.strides, len(item.full_shape))
 
 
+def _merged(group: Group, items: Sequence[Shaped]) -> list[tuple[int, Shape]]:
+    if 0 in group.shape:  # no copy would make its dimensions merge
+        return [(0, (0,) * len(items))]
+    return merge(group.shape, group.order, [_stretched(item)[: len(group.shape)] for item in items])
+
+
 def _densely(item: Shaped) -> Shaped:
-    return replace(item, operand=item.operand._replace(strides=dense_strides(item.operand.shape)))
+    return replace(item, operand=item.operand._replace(strides=item.dense_strides))
 
 
 def reduce_gradient(gradient: torch.Tensor, operand: Operand) -> torch.Tensor:
@@ -204,8 +238,8 @@ def _first_copy(values: torch.Tensor, operand: Operand) -> torch.Tensor:
         )
 
 
-def forward_frame(call: Call, stored: Callable[[torch.dtype], torch.dtype]) -> Frame:
-    return Frame(call, call.arguments, call.results, stored, call.written)
+def forward_frame(call: Call, stored: Callable[[torch.dtype], torch.dtype], unfolds: str = "") -> Frame:
+    return Frame(call, call.arguments, call.results, stored, call.written, unfolds=unfolds)
 
 
 def backward_frame(
@@ -213,6 +247,7 @@ def backward_frame(
     stored: Callable[[torch.dtype], torch.dtype],
     wanted: Sequence[bool],
     incoming: Sequence[Any],
+    unfolds: str = "",
 ) -> Frame:
     """`incoming` describes the gradient of each result and then of each written argument, or has None for zeros."""
     given, conversions = list[Shaped | None](), dict[int, Convert]()
@@ -237,7 +272,10 @@ def backward_frame(
             conversions[index] = partial(_scaled, room=operand, factor=share)
         given.append(replace(output, operand=operand))
     gradients = [item if is_wanted else None for item, is_wanted in zip(call.arguments, wanted, strict=True)]
-    frame = Frame(call, [*given, *call.arguments], gradients, stored, are_gradients=True)
+    frame = Frame(call, [*given, *call.arguments], gradients, stored, are_gradients=True, unfolds=unfolds)
+    frame.has_sized_copies |= any(
+        fields and item and item.is_stretched for item, fields in zip(given, incoming, strict=True)
+    )
     for index, first in conversions.items():
         frame.copies[index] = partial(_both, first, frame.copies[index]) if index in frame.copies else first
     return frame

@@ -54,7 +54,7 @@ class Formula(Recipe):
         self.reads = reads
         self.independent = independent
         self.fixed_dtypes = fixed_dtypes
-        self._checked_call = lru_cache(maxsize=1024)(self._check)
+        self._checked_call = lru_cache(maxsize=1024)(self.check)
         self._constant_outputs = lru_cache(self._unreached)
         self._known_call = lru_cache(maxsize=1024)(self._infer)
 
@@ -99,7 +99,7 @@ class Formula(Recipe):
         self.infer(call, call.size, *tensors, *deciding)
         return call
 
-    def _check(self, target: Target, described: tuple[Any, ...], deciding: Arguments, default: object) -> Call:
+    def check(self, target: Target, described: tuple[Any, ...], deciding: Arguments, default: object = None) -> Call:
         call = self._infer(described, deciding)
         for item in (*filter(None, call.arguments), *call.results):
             shape, _, dtype, device = item.operand

@@ -9,4 +9,4 @@ __all__ = ["add_rms_norm", "register_a1"]
 
 def add_rms_norm(x, residual, weight, eps=1e-06):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, residual, weight, eps)
+    return OPERATOR.direct(x, residual, weight, eps)

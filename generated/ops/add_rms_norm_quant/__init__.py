@@ -9,4 +9,4 @@ __all__ = ["add_rms_norm_quant", "register_a1"]
 
 def add_rms_norm_quant(x, residual, weight):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, residual, weight)
+    return OPERATOR.direct(x, residual, weight)

@@ -9,4 +9,4 @@ __all__ = ["cross_entropy", "register_a1"]
 
 def cross_entropy(logits, target, ignore_index=-100):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(logits, target, ignore_index)
+    return OPERATOR.direct(logits, target, ignore_index)

@@ -9,4 +9,4 @@ __all__ = ["kv_cache_write", "register_a1"]
 
 def kv_cache_write(key, value, keys, values, slots):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(key, value, keys, values, slots)
+    return OPERATOR.direct(key, value, keys, values, slots)

@@ -9,4 +9,4 @@ __all__ = ["layer_norm", "register_a1"]
 
 def layer_norm(x, weight, bias, eps=1e-05):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, weight, bias, eps)
+    return OPERATOR.direct(x, weight, bias, eps)

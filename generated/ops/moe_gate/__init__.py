@@ -9,4 +9,4 @@ __all__ = ["moe_gate", "register_a1"]
 
 def moe_gate(logits, k=8):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(logits, k)
+    return OPERATOR.direct(logits, k)

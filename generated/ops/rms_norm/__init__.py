@@ -9,4 +9,4 @@ __all__ = ["register_a1", "rms_norm"]
 
 def rms_norm(x, weight, eps=1e-06):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, weight, eps)
+    return OPERATOR.direct(x, weight, eps)

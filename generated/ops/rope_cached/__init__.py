@@ -9,4 +9,4 @@ __all__ = ["register_a1", "rope_cached"]
 
 def rope_cached(x, table, at):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, table, at)
+    return OPERATOR.direct(x, table, at)

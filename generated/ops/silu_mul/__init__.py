@@ -9,4 +9,4 @@ __all__ = ["register_a1", "silu_mul"]
 
 def silu_mul(x, y):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x, y)
+    return OPERATOR.direct(x, y)

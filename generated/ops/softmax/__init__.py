@@ -9,4 +9,4 @@ __all__ = ["register_a1", "softmax"]
 
 def softmax(x):
     """Run the kernel of the tensors' platform, with autograd. No registration is needed."""
-    return OPERATOR.overload(x)
+    return OPERATOR.direct(x)

@@ -12,7 +12,7 @@ from opgen.ir.node import TRUE, Node, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
 from opgen.ir.program import Check, Store
 from opgen.schedule.loops import Tiled
-from opgen.schedule.nests import is_summed
+from opgen.schedule.nests import Fusable, is_summed
 
 _EVICT_FIRST = ', eviction_policy="evict_first"'
 
@@ -22,7 +22,6 @@ class AccessWriter:
         self.tiled, self.nest, self.values, self.dialect = tiled, tiled.nest, values, dialect
         self.parameters, self.namer = values.parameters, values.namer
         self.is_looped = tiled.schedule == "looped"
-        self.is_folded = dialect.deals_by_thread(self.nest) and not self.is_looped
         self.row, self.inner = self.parameters.outer[-1], frozenset(self.nest.lanes)
         self.sums = {store: self.namer.scope.claim(f"{self._tensor(store).stem}_sum") for store in self.parameters.sums}
         # Tiles of a looped kernel overlap, which does no harm unless a store depends on having been made once.
@@ -39,13 +38,19 @@ class AccessWriter:
     def inside(self, axis: Axis) -> Code:
         """The lanes that are no padding."""
         lane = self.parameters.lanes[axis]
-        if self.is_folded or axis not in self.tiled.whole_lanes:
+        if axis not in self.tiled.whole_lanes:
             return Code(lane.inside)
         return infix(Code(lane.column), "<", COMPARISON, self.values.position(axis.size))
 
+    def _whole_lanes(self, axes: frozenset[Axis]) -> list[Axis]:
+        return [axis for axis in self.tiled.whole_lanes if axis in axes and axis not in self.serial]
+
+    def _stored_mask(self, effect: Fusable) -> list[Code]:
+        return self._tile_mask(frozenset(effect.axes) | {self.row})
+
     def _tile_mask(self, axes: frozenset[Axis]) -> list[Code]:
         """What keeps an access along these axes inside the call."""
-        lanes = [axis for axis in self.tiled.whole_lanes if axis in axes and axis not in self.serial]
+        lanes = self._whole_lanes(axes)
         if self.is_looped or self.row not in axes:
             return list(map(self.inside, lanes))
         return [Code(self.parameters.lanes[lanes[0]].mask)] if lanes else [self.row_test()]
@@ -66,26 +71,30 @@ class AccessWriter:
         """With the statements that come before it."""
         values, lines = self.values, self._guard(node)
         lines += [] if self.serial or values.moving else values.row_pointer(node, self.inner)
-        tests = [*self._tile_mask(node.axes), *values.bounds(node)]
         hint = _EVICT_FIRST if self.is_last_pass and node in self._read_before else ""
         self._read_before.add(node)
-        address = values.address(node, self.inner.union(self.serial)) + self.dialect.hiding(reaches_back(node))
-        text = f"tl.load({address}{_masked(tests)}{hint})"
+        text = self._loading(node, hint)
         # Triton 3.0 loads a bool as int8.
         return lines, Code(f"{text} != 0", COMPARISON) if node.dtype is BOOL else Code(text)
 
+    def _loading(self, node: Node, hint: str) -> str:
+        address = self.values.address(node, self.inner.union(self.serial)) + self.dialect.hiding(reaches_back(node))
+        return f"tl.load({address}{_masked([*self._tile_mask(node.axes), *self.values.bounds(node)])}{hint})"
+
+    def _any_row(self) -> Code:
+        return Code(f"{self.values.axes[self.row]} >= 0", COMPARISON)
+
     def check(self, check: Check) -> list[str]:
         """Padding has loaded anything."""
-        any_row = Code(f"{self.values.axes[self.row]} >= 0", COMPARISON)
-        tests = self._tile_mask(frozenset(check.axes) | {self.row}) or [any_row]
+        tests = self._stored_mask(check) or [self._any_row()]
         is_valid = f"{self.values.tensor(check.condition).within(ATOM)} | ~{conjunction(tests).within(ATOM)}"
         return [f"maths.require({is_valid}, fault_pointer)"]
 
     def store(self, store: Store) -> list[str]:
         if store not in self.sums:
             return self._write(store)
-        mask = self._tile_mask(frozenset(store.axes) | {self.row})[0].text
-        lines = _under(self._sum_test(store), [f"{self.sums[store]} += tl.where({mask}, {self._stored(store)}, 0.0)"])
+        mask = self._stored_mask(store)[0].text
+        lines = under(self._sum_test(store), [f"{self.sums[store]} += tl.where({mask}, {self._stored(store)}, 0.0)"])
         if is_summed(store):
             return lines
         test, *written = self._write(store)
@@ -93,7 +102,7 @@ class AccessWriter:
 
     def _write(self, store: Store) -> list[str]:
         values, place, lines = self.values, store.place, list[str]()
-        tests = self._tile_mask(frozenset(store.axes) | {self.row})
+        tests = self._stored_mask(store)
         tests += [] if store.mask is TRUE else [values.tensor(store.mask)]
         if is_summed(store):  # the host adds the rows up
             address = f"{self._tensor(store).pointer} + {values.place_along(store.axes)}"
@@ -103,29 +112,34 @@ class AccessWriter:
             terms = [values.address(place, self.inner), *(f"0 * {text}" for text in self._lacking(store))]
             address = " + ".join(terms) + self.dialect.hiding(skips(place, self.nest.lanes) or reaches_back(place))
             tests += values.bounds(place)
-        if self.is_looped and self.is_exact:
-            tests.append(Code(f"{values.axes[self.row]} >= first_row", COMPARISON))
-            tests += [self.inside(values.moving)] if values.moving else []
+        tests += self._fresh() if self.is_looped and self.is_exact else []
         hint = _EVICT_FIRST if self.is_last_pass else ""
         written = f"tl.store({address}, {self._stored(store)}{_masked(tests)}{hint})"
-        return [*lines, *_under(self._presence(store), [written])]
+        return [*lines, *under(self._presence(store), [written])]
+
+    def _fresh(self) -> list[Code]:
+        """The elements that no earlier tile has had."""
+        rows = Code(f"{self.values.axes[self.row]} >= first_row", COMPARISON)
+        return [rows, self.inside(self.values.moving)] if self.values.moving else [rows]
 
     def column_sums(self, grid_axis: int) -> tuple[list[str], list[str]]:
         """The statements before and after the loop over rows, for the stores that add those up."""
         before, after = [], []
         for store, total in self.sums.items():
-            lane = self.parameters.lanes[store.axes[-1]]
-            size = self.values.position(lane.axis.size)
-            own = f"{self._tensor(store).pointer} + tl.program_id({grid_axis}).to(INDEX) * {size.within(PRODUCT + 1)}"
-            if self.is_folded:
-                shape = f"[FOLDS * ROWS, {lane.width} // FOLDS]"
-                last = f"threads.store_column_sums({own}, {total}, {size.text}, FOLDS)"
-            else:
-                shape, inside = f"[ROWS, {lane.width}]", self.inside(lane.axis).text
-                last = f"tl.store({own} + {lane.column}, tl.sum({total}, axis=0)[None, :], mask={inside})"
+            shape, last = self._sum_statements(store, self._sum_start(store, grid_axis))
             before.append(f"{total} = tl.zeros({shape}, tl.float32)")
-            after += _under(self._sum_test(store), [last])
+            after += under(self._sum_test(store), [last])
         return before, after
+
+    def _sum_start(self, store: Store, grid_axis: int) -> str:
+        size = self.values.position(store.axes[-1].size).within(PRODUCT + 1)
+        return f"{self._tensor(store).pointer} + tl.program_id({grid_axis}).to(INDEX) * {size}"
+
+    def _sum_statements(self, store: Store, own: str) -> tuple[str, str]:
+        """The shape of its running sums, and what stores them."""
+        lane = self.parameters.lanes[store.axes[-1]]
+        total = f"tl.sum({self.sums[store]}, axis=0)[None, :]"
+        return f"[ROWS, {lane.width}]", f"tl.store({own} + {lane.column}, {total}, mask={self.inside(lane.axis).text})"
 
     def _tensor(self, store: Store) -> TensorParameter:
         return self.parameters.writes[store.buffer.key]
@@ -159,5 +173,5 @@ def _masked(tests: Sequence[Code]) -> str:
     return f", mask={conjunction(tests).text}" if tests else ""
 
 
-def _under(test: str, lines: Sequence[str]) -> list[str]:
+def under(test: str, lines: Sequence[str]) -> list[str]:
     return [f"if {test}:", *indented(lines)] if test else list(lines)

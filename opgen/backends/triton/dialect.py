@@ -14,9 +14,14 @@ class Dialect:
     avoids_masked_sums: bool = False
     hides_offsets: bool = False  # whether its compiler must not see a negative offset, or that two stores take turns
 
+    @property
+    def walks_freely(self) -> bool:
+        """Whether its kernels are those of `warps`."""
+        return self.has_warps and not self.avoids_masked_sums
+
     def deals_by_thread(self, nest: Nest) -> bool:
         """Whether tiles are dealt out by thread. That takes one lane, whose elements meet only in reductions."""
-        if not self.has_warps or self.avoids_masked_sums or len(nest.lanes) != 1 or not nest.binders:
+        if not self.walks_freely or len(nest.lanes) != 1 or not nest.binders:
             return False
         for node in nest.nodes:
             is_gathered = node.operation == "index" and node.operands and nest.lanes[0] in node.axes

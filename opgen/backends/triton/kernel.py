@@ -10,76 +10,72 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.parameters import Lane, Parameters
 from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
-from opgen.ir.node import Labels, Node, uncast, walk
+from opgen.ir.index import Axis
+from opgen.ir.node import Labels, Node
 from opgen.ir.printer import PRODUCT, Code
 from opgen.ir.program import Check, Store
-from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of, is_direct_load
+from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of
 
-_BARRIER = "tl.debug_barrier()"
+BARRIER = "tl.debug_barrier()"
+_LOADS = ("tl.load(", "layout.load")
 
 
 class KernelWriter:
+    VALUES, ACCESSES = Values, AccessWriter
+
     def __init__(self, tiled: Tiled, parameters: Parameters, labels: Labels, dialect: Dialect) -> None:
         self.tiled, self.nest, self.parameters, self.dialect = tiled, tiled.nest, parameters, dialect
-        self.values = Values(parameters, labels)
+        self.values = self.VALUES(parameters, labels)
         self.namer = self.values.namer
-        self.by_thread = dialect.deals_by_thread(self.nest)
-        self.accesses = AccessWriter(tiled, self.values, dialect)
-        self.reductions = Reductions(self.values, self.nest.roots, self.by_thread)
-        self._is_dealing = False
+        self.accesses = self.ACCESSES(tiled, self.values, dialect)
+        self.reductions = Reductions(self.values, self.nest.roots)
         self._passes = 0
-        if self.by_thread:
-            self.values.forms["exp"] = "threads.exp({})"
 
     def lines(self) -> list[str]:
-        numbers, lanes = self.parameters.numbers.items(), self.parameters.lanes.values()
-        head = [f"{name} = tl.full([], {name}, {self.values.dtype(node.dtype)})" for node, name in numbers]
-        head += self._block(self.tiled.prologue, later=self.tiled.body)
+        head, lanes = self._head(), self.parameters.lanes.values()
         if self.tiled.schedule != "pointwise":
             return [*head, *(line for lane in lanes for line in self._columns(lane)), *self._turns(0)]
         (lane,) = lanes
-        # A long row may lie anywhere. If a shared one allowed wider loads, every value would change threads.
-        kept = any(node.is_load and node.detail.role == "temporary" for node in self.nest.nodes)
-        counted = _counted(lane, in_runs=self.dialect.has_warps and bool(self.parameters.sums) and kept)
         body = [
             "column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)",
-            f"{lane.column} = column_tile * {lane.width} + {counted}",
+            f"{lane.column} = column_tile * {lane.width} + {self._counted(lane)}",
             *self._turns(1),
         ]
         return [*head, f"for column_turn in range({lane.turns}):", *indented(body)]
 
+    def _head(self) -> list[str]:
+        numbers = self.parameters.numbers.items()
+        head = [f"{name} = tl.full([], {name}, {self.values.dtype(node.dtype)})" for node, name in numbers]
+        return head + self._block(self.tiled.prologue, later=self.tiled.body)
+
+    def _counted(self, lane: Lane) -> str:
+        return f"tl.arange(0, {lane.width})[None, :]"
+
     def _columns(self, lane: Lane) -> list[str]:
         """Of a program that owns whole rows."""
-        if self.accesses.is_folded:
-            size = self.values.position(lane.axis.size).text
-            return [
-                f"line, {lane.lane} = threads.folded(ROWS, {lane.width}, FOLDS, RUN)",
-                f"{lane.column} = {lane.lane}.to(INDEX)",
-                f"{lane.inside} = threads.inside(line, {lane.lane}, {size}, SHORTEST, LONGEST)",
-            ]
         name = lane.column if lane.axis in self.tiled.whole_lanes else lane.lane
-        return [f"{name} = {_counted(lane, in_runs=self.by_thread)}.to(INDEX)"]
+        return [f"{name} = {self._counted(lane)}.to(INDEX)"]
 
     def _turns(self, grid_axis: int) -> list[str]:
         """The loop over this program's tiles of rows."""
         accesses, (before, after) = self.accesses, self.accesses.column_sums(grid_axis)
-        body = [f"tile = tl.full([], turn, INDEX) * tl.num_programs({grid_axis}) + tl.program_id({grid_axis})"]
-        body += self._rows()
-        steps = self._block(self.tiled.body)
+        steps, masks = self._block(self.tiled.body), list[str]()
         for axis in () if accesses.is_looped else self.tiled.whole_lanes:
             mask = self.parameters.lanes[axis].mask
             if any(re.search(rf"\b{mask}\b(?!=)", line) for line in steps):
-                body.append(f"{mask} = {conjunction([accesses.row_test(), accesses.inside(axis)]).text}")
+                masks.append(f"{mask} = {conjunction([accesses.row_test(), accesses.inside(axis)]).text}")
+        tile = f"tile = tl.full([], turn, INDEX) * tl.num_programs({grid_axis}) + tl.program_id({grid_axis})"
         turns = "tl.range(0, turns, num_stages=STAGES)" if before else "range(turns)"
-        return [*before, f"for turn in {turns}:", *indented([*body, *steps]), *after]
+        return [*before, f"for turn in {turns}:", *indented([tile, *self._rows(steps), *masks, *steps]), *after]
 
-    def _rows(self) -> list[str]:
+    def _rows(self, steps: Sequence[str]) -> list[str]:
+        """What gives the positions along the outer axes, for these steps."""
         values, lines, rest, row = self.values, list[str](), "tile", self.accesses.row
         for axis in reversed(self.parameters.outer[:-1]):
             size = values.position(axis.size).within(PRODUCT + 1)
             lines.insert(0, f"{values.axes[axis]} = {rest} % {size}")
             rest = f"{rest} // {size}"
-        counted = "line" if self.accesses.is_folded else "tl.arange(0, ROWS)[:, None]"
+        counted = "tl.arange(0, ROWS)[:, None]"
         if not self.accesses.is_looped:
             return [*lines, f"{values.axes[row]} = {rest} * ROWS + {counted}"]
         start = f"tl.minimum(first_row, {values.position(row.size).text} - ROWS)"
@@ -95,7 +91,7 @@ class KernelWriter:
         uses.update(node for step in flattened(steps) for node in _twice(step))
         casts = {step.node.operands[0] for step in steps if isinstance(step, Compute) and step.node.operation == "cast"}
         lines, writes = inside[1].body if inside else [], [step for step in steps if isinstance(step, Write)]
-        ahead = [] if inside or later else self._loads_ahead(steps)
+        ahead, barrier = ([], []) if inside or later else self._early(steps)
         for step in [*ahead, *(step for step in steps if step not in ahead)]:
             if isinstance(step, Loop):
                 lines += self._loop(step)
@@ -108,7 +104,7 @@ class KernelWriter:
             else:
                 lines += self._compute(step.node, uses[step.node] > 1, step.node in casts and uses[step.node] == 1)
             if ahead and step is ahead[-1]:
-                lines.append(f"{_BARRIER}  # so that all loads are under way at once")
+                lines += barrier
         return lines
 
     def _accumulate(self, node: Node, loop: Loop, lines: LoopLines) -> None:
@@ -120,31 +116,21 @@ class KernelWriter:
         else:
             self.reductions.accumulate(node, loop, self.accesses.inside(loop.axis).text, lines)
 
-    def _loads_ahead(self, steps: Sequence[Step]) -> Sequence[Step]:
-        """To save registers, the assembler would start a later load only after the first reduction's have arrived.
-
-        It moves none past a barrier, so the later ones go first. But a barrier stops a loop that sums from prefetching.
-        """
-        if not self.accesses.is_folded or self.parameters.sums:
-            return []
-        soonest = set(walk(node for node in self.nest.binders if not any(item.bound for item in walk(node.operands))))
-        loads = [step for step in steps if isinstance(step, Compute) and is_direct_load(step.node)]
-        later = [step for step in loads if uncast(step.node) not in soonest]
-        return later if len(later) < len(loads) else []
+    def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
+        """The steps that go before all others, and the statements after them."""
+        return [], []
 
     def _fence(self, writes: Sequence[Write]) -> list[str]:
         """Several threads may hold one element, and all must have read it before one overwrites it."""
         written = {item.effect.buffer.key for item in writes if isinstance(item.effect, Store)}
-        return [_BARRIER] if self.dialect.has_warps and written & set(self.parameters.reads) else []
+        return [BARRIER] if self.dialect.has_warps and written & set(self.parameters.reads) else []
 
     def _compute(self, node: Node, is_shared: bool, feeds_cast: bool) -> list[str]:
         values, accesses, lines = self.values, self.accesses, list[str]()
         if node in accesses.guards and node in self.namer.codes:
             return []
         if node.bound:
-            is_whole = not (accesses.is_folded or accesses.is_looped)
-            mask = self.parameters.lanes[node.bound].mask if is_whole else accesses.inside(node.bound).text
-            return self.reductions.at_once(node, mask, accesses.is_folded)
+            return self.reductions.at_once(node, self._padding(node.bound))
         if node.is_load:
             lines, code = accesses.load(node)
             if feeds_cast:
@@ -155,34 +141,35 @@ class KernelWriter:
             number = f"tile * ({lane.turns} * tl.num_programs(0)) + column_tile"
             code = Code(f"maths.random_bits({key}, {number}, ROWS, {lane.width}, {self.dialect.has_warps})")
         else:
-            lines = [line for operand in node.operands for line in self._dealt_position(operand)]
+            lines = [line for operand in node.operands for line in self._prepared(operand)]
             code = values.computed(node)
-        casts_a_load = node.operation == "cast" and values.code(node.operands[0]).text.startswith("tl.load(")
-        is_loaded = node.is_load or casts_a_load
-        if is_loaded and self._is_dealt(node):
-            name = self.namer.name(node)
-            return [*lines, f"{name} = {code.text}", f"{name} = {_dealt(name)}"]
-        return [*lines, *self.namer.define(node, code, is_shared or is_loaded)]
+        casts_a_load = node.operation == "cast" and values.code(node.operands[0]).text.startswith(_LOADS)
+        return [*lines, *self._defined(node, code, node.is_load or casts_a_load, is_shared)]
 
-    def _is_dealt(self, node: Node) -> bool:
-        return self._is_dealing and self.values.moving in node.axes
+    def _padding(self, axis: Axis) -> str:
+        """The test for the lanes that count, in a reduction that has the whole axis."""
+        return self.accesses.inside(axis).text if self.accesses.is_looped else self.parameters.lanes[axis].mask
 
-    def _dealt_position(self, node: Node) -> list[str]:
-        if node.operation != "index" or not self._is_dealt(node) or node in self.namer.codes:
-            return []
-        dealt = _dealt(self.values.code(node).text)
-        return [f"{self.namer.name(node)} = {dealt}"]
+    def _prepared(self, operand: Node) -> list[str]:
+        return []
+
+    def _defined(self, node: Node, code: Code, is_loaded: bool, is_shared: bool) -> list[str]:
+        return self.namer.define(node, code, is_shared or is_loaded)
 
     def _loop(self, loop: Loop) -> list[str]:
         values, accesses, lines = self.values, self.accesses, LoopLines()
-        outer = dict(values.axes), values.moving, self._is_dealing, list(accesses.serial)
+        outer = dict(values.axes), values.moving, list(accesses.serial)
         self.namer.codes = self.namer.codes.new_child()
         head = self._positions(loop, lines) if loop.is_serial else self._chunks(loop, lines)
         self._block(loop.body, inside=(loop, lines))
+        self._ended(loop, lines)
         self.namer.codes = self.namer.codes.parents
-        values.axes, values.moving, self._is_dealing, accesses.serial = outer
+        values.axes, values.moving, accesses.serial = outer
         accesses.is_last_pass &= loop.is_serial
         return [*lines.before, head, *indented(lines.body), *lines.after]
+
+    def _ended(self, loop: Loop, lines: LoopLines) -> None:
+        """A last word on a loop's lines."""
 
     def _positions(self, loop: Loop, lines: LoopLines) -> str:
         values, step = self.values, self.namer.scope.claim("turn")
@@ -202,24 +189,21 @@ class KernelWriter:
                 lines.before += values.row_pointer(step.effect.place, self.accesses.inner)
         self._passes += 1
         is_backwards = self._passes % 2 == 0 and not any(node.operation == "cumsum" for node in self.nest.nodes)
-        turn = f"{lane.turns} - 1 - column_turn" if is_backwards else "column_turn"
+        turns, turn = self._chunk(loop, lane, is_backwards)
         lines.body.append(f"first_column = tl.full([], {turn}, INDEX) * {lane.width}")
         lines.body.append(f"start = tl.minimum(first_column, {values.position(loop.axis.size).text} - {lane.width})")
-        values.moving, self._is_dealing = loop.axis, self.by_thread and bool(loop.accumulated)
+        values.moving = loop.axis
         self.accesses.is_last_pass = not loop.accumulated and not self.dialect.avoids_masked_sums
         if loop.accumulated or self.accesses.is_exact:
-            fresh = f"{lane.lane} >= first_column - start"
-            lines.body.append(f"{lane.inside} = {_dealt(fresh) if self._is_dealing else fresh}")
-        return f"for column_turn in range({lane.turns}):"
+            lines.body.append(f"{lane.inside} = {self._fresh(f'{lane.lane} >= first_column - start')}")
+        return f"for column_turn in {turns}:"
 
+    def _chunk(self, loop: Loop, lane: Lane, is_backwards: bool) -> tuple[str, str]:
+        """The turns of a pass, and the chunk that a turn takes."""
+        return f"range({lane.turns})", f"{lane.turns} - 1 - column_turn" if is_backwards else "column_turn"
 
-def _counted(lane: Lane, in_runs: bool) -> str:
-    counted = f"tl.arange(0, {lane.width})[None, :]"
-    return f"tl.max_contiguous({counted}, [1, RUN])" if in_runs else counted
-
-
-def _dealt(tile: str) -> str:
-    return f"threads.by_thread({tile}, THREADS, RUN)"
+    def _fresh(self, test: str) -> str:
+        return test
 
 
 def _scans(node: Node, loop: Loop) -> bool:

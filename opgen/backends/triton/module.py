@@ -1,5 +1,6 @@
 """A formula's Triton module: its kernels, and for each direction the plan that launches them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,22 +8,27 @@ from json import dumps
 
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
-from opgen.backends.triton.centring import with_rare_shifts
 from opgen.backends.triton.dialect import Dialect, skips
 from opgen.backends.triton.kernel import KernelWriter
 from opgen.backends.triton.parameters import Parameters
-from opgen.backends.triton.values import AVAILABLE
+from opgen.backends.triton.values import Values
+from opgen.backends.triton.warps.accesses import WarpValues
+from opgen.backends.triton.warps.centring import with_rare_shifts
+from opgen.backends.triton.warps.kernel import WarpKernelWriter
+from opgen.backends.triton.warps.parameters import WarpParameters
 from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
 from opgen.ir.dtypes import INT64
 from opgen.ir.functions import FUNCTIONS
+from opgen.ir.index import Symbol, index
 from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.printer import show
-from opgen.ir.program import Program, Scatter, Sort
+from opgen.ir.program import Check, Program, Scatter, Sort, Store
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
-from opgen.schedule.choice import choose
+from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
+from opgen.schedule.choice import Choice, choose
 from opgen.schedule.launches import Launch, Scheduler
 from opgen.schedule.loops import Tiled
 from opgen.schedule.nests import Nest, is_summed
@@ -36,6 +42,12 @@ _SUMMARY = """in Triton.
 In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. Widths and row strides count
 vectors of VECTOR elements, which shows Triton how wide a load can be. A plan lists a call's launches, once for each
 geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
+"""
+_WARP_SUMMARY = """in Triton, for a chip with warps.
+
+In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. A call's rows may have any
+number of dimensions: `at` is a line's place along each, and `layout.offset` finds that in a tensor. A plan lists a
+call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.walk`.
 """
 
 
@@ -54,16 +66,36 @@ class Facts:
 
 
 @lru_cache(maxsize=64)
-def lowered(program: Program, dialect: Dialect) -> Program:
-    available = AVAILABLE if dialect.has_warps else AVAILABLE - {"round"}
+def lowered(variant: Variant, is_backward: bool, dialect: Dialect) -> Program:
+    program = variant.backward if is_backward else variant.forward
+    available = (WarpValues if dialect.walks_freely else Values).available()
     program = with_rare_shifts(program) if dialect.has_warps else program
-    return expand(in_pieces(program.rewritten(first_as_sample)), available).rewritten(hoist_normalisers)
+    program = in_pieces(program.rewritten(first_as_sample))
+    if dialect.walks_freely:
+        program = with_joined_reductions(program, [name for names in variant.trace.groups.values() for name in names])
+    return expand(program, available).rewritten(hoist_normalisers)
 
 
 def _saving(variant: Variant, dialect: Dialect) -> Saving | None:
     if variant.all_written:
         return None
-    return find_saving(lowered(variant.forward, dialect), lowered(variant.backward, dialect))
+    return find_saving(lowered(variant, False, dialect), lowered(variant, True, dialect), dialect.walks_freely)
+
+
+def _unfolded(variant: Variant, programs: Sequence[Program]) -> tuple[str, Sequence[Program]]:
+    """The size that can stand for all the leading dimensions, if there is one, and the programs for that."""
+    groups = list(variant.trace.groups.values())
+    if len(groups) != 1 or not all(isinstance(item, Store | Check) for each in programs for item in each.effects):
+        return "", programs
+    names = groups[0][:-1] if len(groups[0]) > 2 else groups[0]  # the last of three or more is the columns
+    fewer, launches = [without_sizes(program, names[:-1]) for program in programs], list[Launch]()
+    for scheduler in (Scheduler(program, tall=True) for program in fewer):
+        launches += (own := scheduler.launches())
+        summing = [
+            nest for nest in own if isinstance(nest, Nest) and nest.binders and any(map(nest.may_sum, nest.stores))
+        ]
+        launches += [part for nest in summing for part in scheduler.in_two(nest)]
+    return (names[-1], fewer) if walks_as_rows(launches, index(Symbol(names[-1]))) else ("", programs)
 
 
 def write_module(
@@ -76,13 +108,24 @@ def write_module(
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
         writers = [_PlanWriter(name, *pair, dialect) for pair in zip(directions, savings, strict=True)]
+        calls: list[list[str]] = []
         for writer in writers:
             definitions += writer.definitions()
             tiled |= writer.tiled
-            programs.append(f"{writer.constant} = Program(plan_{writer.direction.name})")
+            settings = [
+                f"plan_{writer.direction.name}",
+                "FORMULA",
+                *[f'unfolds="{writer.unfolds}"'] * bool(writer.unfolds),
+            ]
+            calls.append(writer.call())
+            settings += ["tells_sizes=True"] * ("size = run.size" in calls[-1])
+            programs.append(f"{writer.constant} = Program({', '.join(settings)})")
             facts[is_backward] = facts.get(is_backward, Facts()) | writer.facts
-        bodies[is_backward] = [*directions[0].opening, *branches(formula, arguments, [item.call() for item in writers])]
-    return Module(_SUMMARY, bodies, [*definitions, programs], _PACKAGES, any(savings)), list(facts.values()), tiled
+        bodies[is_backward] = [*directions[0].narrowing, *branches(formula, arguments, calls)]
+        if sum(2 ** -len(variant.choices) for variant in formula.variants) < 1:
+            bodies[is_backward].append(f"return {directions[0].check}  # which refuses it")
+    summary = _WARP_SUMMARY if dialect.walks_freely else _SUMMARY
+    return Module(summary, bodies, [*definitions, programs], _PACKAGES, any(savings)), list(facts.values()), tiled
 
 
 class _PlanWriter:
@@ -92,13 +135,19 @@ class _PlanWriter:
         self.tiled: dict[str, tuple[Tiled, Labels]] = {}
         self.constant = direction.scope.claim(direction.name.upper())  # an argument may have any name
         self._stem = f"{operator}_{direction.name}"
-        self._program = lowered(direction.program, dialect)
+        self._program = lowered(direction.variant, direction.is_backward, dialect)
+        programs: Sequence[Program] = [self._program]
+        if saving:
+            programs = [self._program, saving.backward] if direction.is_backward else [saving.forward]
+        self.unfolds, self._programs = (
+            _unfolded(direction.variant, programs) if dialect.walks_freely else ("", programs)
+        )
         self._slots = dict(direction.slots)
         self._host = HostWriter(direction.names, direction.scope, {})
         self._numbers: dict[Node, str] = {}
         self._kernels: list[Sequence[str]] = []
         # The backward repeats the forward's products.
-        self._rounds_products = not may_contract(lowered(direction.variant.forward, dialect).roots)
+        self._rounds_products = not may_contract(lowered(direction.variant, False, dialect).roots)
 
     def definitions(self) -> list[Sequence[str]]:
         saving, twins = self._saving, self._twins()
@@ -106,16 +155,16 @@ class _PlanWriter:
             self._slot(buffer)
         steps = self._after_host([])
         if saving and self.direction.is_backward:
-            known, anew = dict(self._slots), self._launches(self._program)
+            known, anew = dict(self._slots), self._launches(self._programs[0])
             self._slots, self._host = known, HostWriter(self.direction.names, self.direction.scope, {})
             steps += [
                 "if plan.saves:",
-                *indented(self._launches(saving.backward, "_from_saved")),
+                *indented(self._launches(self._programs[1], "_from_saved")),
                 "else:",
                 *indented(anew),
             ]
         else:
-            steps += self._launches(saving.forward if saving else self._program)
+            steps += self._launches(self._programs[0])
         body = [*["size = plan.size"] * any("size." in line for line in steps), *twins, *steps]
         head = wrapped(
             f"def plan_{self.direction.name}(", ["plan", *self.direction.slots.values(), *self._numbers.values()], "):"
@@ -123,23 +172,27 @@ class _PlanWriter:
         return [*self._kernels, [*head, *indented(body or ["pass"])]]
 
     def _launches(self, program: Program, suffix: str = "") -> list[str]:
-        self._scheduler = Scheduler(program)
+        self._scheduler = Scheduler(program, self.dialect.walks_freely)
+        written = Counter(effect.buffer for effect in program.effects if not isinstance(effect, Check))
+        self._written_again = [buffer for buffer, count in written.items() if count > 1]
         launches = self._scheduler.launches()
         self.facts |= Facts(launches=len(launches))
         suffixes = [suffix] if len(launches) == 1 else [f"{suffix}_{place + 1}" for place in range(len(launches))]
         return [line for pair in zip(launches, suffixes, strict=True) for line in self._launch(*pair)]
 
     def call(self) -> list[str]:
-        """The lines that run it, once the call is checked."""
+        """The lines that check a call and run it."""
         direction, nodes = self.direction, list(self._numbers)
         host = HostWriter(direction.names, direction.scope, self._program.labels)
-        texts = list(map(as_argument, nodes, host.numbers(nodes)))
-        operands = ["needs", python_tuple(direction.incoming.values())] * direction.is_backward + [direction.tensors]
-        lines = [*host.lines, *(wrapped("numbers = [", texts, "]") if texts else [])]
+        numbers = list(map(as_argument, nodes, host.numbers(nodes)))
+        operands = ["needs", python_tuple(direction.incoming.values())] * direction.is_backward
+        operands += [direction.tensors, *direction.deciding]
+        operands += [f"saves={'bool(saved)' if direction.is_backward else 'saved is not None'}"] * bool(self._saving)
         method = "backward" if direction.is_backward else "forward"
-        operands += ["numbers"] * bool(texts) + ["saved=saved"] * bool(self._saving)
-        last = wrapped(f"return {self.constant}.{method}(", ["target", "call", *operands], ")")
-        return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
+        tensors = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
+        lines = [*host.lines, *wrapped("return run(", [*tensors, *numbers, *["saved"] * bool(self._saving)], ")")]
+        found = wrapped(f"run = {self.constant}.{method}(", ["target", *operands], ")")
+        return [*found, *["size = run.size"] * any("size." in line for line in lines), *lines]
 
     def _twins(self) -> list[str]:
         stores = [store for store in self._program.stores if store.buffer.role == "gradient"]
@@ -189,10 +242,16 @@ class _PlanWriter:
 
     def _nest(self, nest: Nest, suffix: str, is_long: bool) -> list[str]:
         dialect, by_thread = self.dialect, self.dialect.deals_by_thread(nest)
-        choice = choose(nest, by_thread, not dialect.avoids_masked_sums, is_long)
-        schedules = choice.schedules
-        parameters = Parameters(nest, self._scheduler.labels, choice.sums)
-        bodies = [KernelWriter(tiled, parameters, self._scheduler.labels, dialect).lines() for tiled in schedules]
+        labels = self._scheduler.labels
+        choice = choose(nest, by_thread, not dialect.avoids_masked_sums, is_long, self._written_again, labels)
+        schedules, writers = choice.schedules, list[KernelWriter]()
+        if dialect.walks_freely:
+            parameters: Parameters = (own := WarpParameters(nest, labels, choice.sums))
+            writers += (WarpKernelWriter(tiled, own, labels, dialect) for tiled in schedules)
+        else:
+            parameters = Parameters(nest, labels, choice.sums)
+            writers += (KernelWriter(tiled, parameters, labels, dialect) for tiled in schedules)
+        bodies = [writer.lines() for writer in writers]
         parameters.keep_used(bodies)
         names = {
             tiled.schedule: self._define(tiled, parameters, body, suffix)
@@ -202,8 +261,9 @@ class _PlanWriter:
             node.dtype is INT64 and node.operation != "index" and node.axes & set(nest.lanes) for node in nest.nodes
         )
         self.facts |= Facts(choice.live_values, 0, choice.passes, parameters.checks, is_wide)
-        settings = self._settings(nest, parameters, schedules, choice.live_values, by_thread)
-        kernels = wrapped("kernels = Kernels(", [f"{key}={value}" for key, value in (names | settings).items()], ")")
+        settings = names | _settings(choice, parameters, writers[-1], self._rounds_products)
+        kind = "WarpKernels" if dialect.walks_freely else "Kernels"
+        kernels = wrapped(f"kernels = {kind}(", [f"{key}={value}" for key, value in settings.items()], ")")
         sizes = [python_tuple(size_text(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
         walks = [
             "{" + ", ".join(f'{self._slot(item.buffer)}: "{item.walk}"' for item in side.values()) + "}"
@@ -233,41 +293,11 @@ class _PlanWriter:
             *indented(apart),
         ]
 
-    def _settings(
-        self, nest: Nest, parameters: Parameters, schedules: Sequence[Tiled], live_values: int, by_thread: bool
-    ) -> dict[str, str]:
-        writes, lanes = [tensor.buffer for tensor in parameters.writes.values()], nest.lanes
-        loaded = [node.detail.key for node in nest.nodes if node.is_load]
-        loads = list(map(loaded.count, parameters.reads))
-        summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
-        settings = {
-            "sizes": list(parameters.sizes),
-            "vectors": list(parameters.vectors),
-            "reductions": len(nest.binders),
-            "live_values": live_values,
-            "loads": loads if len(loaded) > len(loads) and parameters.sums else [],
-            "whole_lanes": [
-                lanes.index(axis) for item in schedules if item.schedule == "looped" for axis in item.whole_lanes
-            ],
-            "rounds_products": self._rounds_products,
-            "by_thread": by_thread,
-            "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
-            "skips": any(skips(place, lanes) for place in (*nest.nodes, *(store.place for store in nest.stores))),
-            "ranks": any(node.operation == "top" for node in nest.nodes),
-            "checks": parameters.checks,
-        }
-        texts = {
-            key: dumps(value) if isinstance(value, list) else repr(value) for key, value in settings.items() if value
-        }
-        flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
-        return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
-
     def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
         ending = "_in_passes" if tiled.schedule == "looped" else ""
         name = self.direction.scope.claim(self._stem + suffix + ending)
         self.tiled[name] = tiled, self._scheduler.labels
-        vectors = [f"{parameters.sizes[symbol]} = {count} * VECTOR" for symbol, count in parameters.vectors.items()]
-        body = [*vectors, *body]
+        body = [*parameters.opening(), *body]
         groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
         self._kernels.append(
             ["@triton.jit", f"def {name}(", *indented(groups), "):", *indented([*self._heading(), *body])]
@@ -283,6 +313,41 @@ class _PlanWriter:
             lines = show(expand(in_pieces(self.direction.program), FUNCTIONS), is_terse=True)
         comments = [f"# {''.join(filter(str.isprintable, line))}".rstrip() for line in lines]
         return comments if len(lines) <= _LONGEST_HEADING else []
+
+
+def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds_products: bool) -> dict[str, str]:
+    """What the runtime's `Kernels` is told, beside the kernels. `last` has written the looped one, if there is one."""
+    nest, writes = parameters.nest, [tensor.buffer for tensor in parameters.writes.values()]
+    whole = last.tiled.whole_lanes if last.tiled.schedule == "looped" else ()
+    settings: dict[str, object] = {
+        "sizes": list(parameters.sizes),
+        "vectors": list(parameters.vectors),
+        "whole_lanes": list(map(nest.lanes.index, whole)),
+        "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
+        "skips": any(skips(place, nest.lanes) for place in (*nest.nodes, *(store.place for store in nest.stores))),
+        "checks": parameters.checks,
+    }
+    if isinstance(last, WarpKernelWriter):
+        loaded, own = [node.detail.key for node in nest.nodes if node.is_load], last.parameters
+        loads = list(map(loaded.count, own.reads))
+        settings |= {
+            "counts": [name for name in own.sizes if name in own.counts],
+            "positions": list(map(nest.outer.index, own.positions)),
+            "always_summed": [writes.index(store.buffer) for store in own.sums if is_summed(store)],
+            "reductions": len(nest.binders),
+            "live_values": choice.live_values,
+            "loads": loads if len(loaded) > len(loads) else [],
+            "passes": last.may_split and last.threads.passes,
+            "partials": last.may_split and last.threads.partials,
+            "writes_rows": last.writes_rows,
+            "rounds_products": rounds_products,
+            "by_thread": last.by_thread,
+            "ranks": any(node.operation == "top" for node in nest.nodes),
+        }
+    texts = {key: dumps(value) if isinstance(value, list) else repr(value) for key, value in settings.items() if value}
+    summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
+    flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
+    return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
 
 
 def _lines_of(group: Sequence[str]) -> list[str]:

@@ -6,17 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from opgen.ir.dtypes import FLOAT32, INT64, Dtype
-from opgen.ir.index import ONE, Axis, Symbol, symbols_of
+from opgen.ir.index import ONE, ZERO, Axis, Index, Symbol, flat_position, symbols_of
 from opgen.ir.node import Buffer, Key, Labels, Node, cast, constant, make
 from opgen.ir.printer import noun
 from opgen.ir.program import Check, Store
 from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
-_KERNEL_WORDS = words("""
-    CASTS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
-    first_column first_row float is_new line maths range ranking start threads tile tl triton turn turns
-""")
 _NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
 _LIMITS = {"float32": float("inf"), "int64": 2**63}
 
@@ -51,12 +47,29 @@ class TensorParameter:
     pointer: str
     walk: str  # a letter for each dimension, as the runtime's `Plan.launch` takes them
     strides: tuple[str, ...]
+    steps: str = ""  # the tuple of its strides along the outer axes, where a kernel takes one
+
+    def joined(self, positions: Sequence[Index]) -> Sequence[Index]:
+        """Each dimension with a `j` is walked as part of the last."""
+        count = self.walk.count("j") + 1
+        if count == 1:
+            return positions
+        return [
+            *positions[:-count],
+            *[ZERO] * (count - 1),
+            flat_position(positions[-count:], self.buffer.sizes[-count:]),
+        ]
 
 
 class Parameters:
+    WORDS = words("""
+        CASTS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
+        first_column first_row float is_new line maths range ranking start threads tile tl triton turn turns
+    """)
+
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
         self.nest, self.sums = nest, sums
-        self.scope = scope = Scope(_KERNEL_WORDS)
+        self.scope = scope = Scope(self.WORDS)
         self.outer = nest.outer or (Axis(ONE),)
         nodes = [*nest.nodes, *(store.place for store in nest.stores)]
         buffers = [node.detail for node in nodes if node.is_load]
@@ -74,9 +87,7 @@ class Parameters:
         }
         self.reads = self._tensors((node for node in nest.nodes if node.is_load), known={})
         self.writes = self._tensors((store.place for store in nest.stores), known=self.reads)
-        self.flags = {
-            store.buffer: scope.claim(f"SUM_{store.buffer.name.upper()}") for store in sums if not is_summed(store)
-        }
+        self.flags = {store.buffer: self.flag(store) for store in sums if not is_summed(store)}
         numbers = [operand for node in nest.nodes if not node.is_host for operand in node.operands]
         numbers += [*nest.roots, *(neutral(node) for node in nest.nodes if node.operation in _NEUTRALS)]
         self.numbers = {
@@ -88,6 +99,9 @@ class Parameters:
         self.dtypes = {
             dtype: scope.claim(_constant_name(dtype)) for dtype in dict.fromkeys(dtypes) if dtype.rule != "fixed"
         }
+
+    def flag(self, store: Store) -> str:
+        return self.scope.claim(f"SUM_{store.buffer.name.upper()}")
 
     def _lane(self, place: int, axis: Axis) -> Lane:
         suffix = f"_{place + 1}" if place else ""
@@ -128,30 +142,37 @@ class Parameters:
 
     def keep_used(self, bodies: Iterable[Sequence[str]]) -> None:
         """Drop what no kernel turned out to need."""
-        used = set(re.findall(r"\w+", "\n".join(line for body in bodies for line in body)))
+        used = words_in(line for body in bodies for line in body)
         self.sizes = {symbol: name for symbol, name in self.sizes.items() if name in used}
         self.vectors = {symbol: name for symbol, name in self.vectors.items() if symbol in self.sizes}
         self.dtypes = {dtype: name for dtype, name in self.dtypes.items() if name in used}
 
+    def opening(self) -> list[str]:
+        """A kernel's first statements, which give its sizes."""
+        return [f"{self.sizes[symbol]} = {count} * VECTOR" for symbol, count in self.vectors.items()]
+
     def signature(self, body: Sequence[str]) -> list[list[str]]:
         """In groups, each of which starts a line."""
-        used, tensors = set(re.findall(r"\w+", "\n".join(body))), self.tensors.values()
+        used, tensors = words_in(body), self.tensors.values()
         pointers = [*(tensor.pointer for tensor in tensors), *["fault_pointer"] * self.checks, *self.numbers.values()]
         sizes = [self.vectors.get(symbol, name) for symbol, name in self.sizes.items()]
         counts = ["turns", *(lane.turns for lane in self.lanes.values() if lane.turns in used)]
+        strides = [[stride for stride in tensor.strides if stride] for tensor in tensors]
+        return [pointers, *strides, sizes + counts, *self._constants(used)]
+
+    def _constants(self, used: set[str]) -> list[list[str]]:
         shape = ["ROWS", *(lane.width for lane in self.lanes.values()), "VECTOR", "INDEX"]
-        tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "CASTS"]
-        constants = [
+        tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "PASS", "PARTS", "OVERLAPS", "CASTS"]
+        groups = [
             [*self.dtypes.values(), *self.flags.values()],
             *([name for name in names if name in used] for names in (shape, tuning)),
         ]
-        strides = [[stride for stride in tensor.strides if stride] for tensor in tensors]
-        return [
-            pointers,
-            *strides,
-            sizes + counts,
-            *([f"{name}: tl.constexpr" for name in names] for names in constants),
-        ]
+        return [[f"{name}: tl.constexpr" for name in names] for names in groups]
+
+
+def words_in(lines: Iterable[str]) -> set[str]:
+    """The variables, without attributes, texts and comments."""
+    return set(re.findall(r'(?<![.\w"])\w+', "\n".join(line.partition("#")[0] for line in lines)))
 
 
 def is_inline(node: Node) -> bool:

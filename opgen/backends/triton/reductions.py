@@ -1,8 +1,4 @@
-"""What reads a whole row, in Triton: at once, or chunk by chunk.
-
-Threads meet only at a barrier, and nothing is loaded while they wait there. So on a chip that keeps a tile in the
-registers of its threads, each thread reduces its own elements of a long row until the row ends.
-"""
+"""What reads a whole row, in Triton: at once, or chunk by chunk."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,15 +6,14 @@ from dataclasses import dataclass, field
 from opgen.backends.triton.parameters import neutral
 from opgen.backends.triton.values import Values
 from opgen.ir import shifts
-from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.dtypes import Kind
 from opgen.ir.node import Node
 from opgen.ir.printer import UNARY, Code, literal
 from opgen.schedule.loops import Loop
 
 _FUNCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
-_ALONG_ROW = "tl.{}({}, axis=1)[:, None]"
-_WITHIN_THREAD = "tl.{}({}, axis=0)"
-_STEPS = {
+ALONG_ROW = "tl.{}({}, axis=1)[:, None]"
+STEPS = {
     "sum": "{0} + {1}",
     "prod": "{0} * {1}",
     "amax": "tl.where(({1} > {0}) | ({1} != {1}), {1}, {0})",
@@ -34,8 +29,8 @@ class LoopLines:
 
 
 class Reductions:
-    def __init__(self, values: Values, roots: Sequence[Node], by_thread: bool) -> None:
-        self.values, self.namer, self.roots, self.by_thread = values, values.namer, roots, by_thread
+    def __init__(self, values: Values, roots: Sequence[Node]) -> None:
+        self.values, self.namer, self.roots = values, values.namer, roots
         self._companions: dict[tuple[Node, str], str] = {}
 
     def _companion(self, node: Node, suffix: str) -> str:
@@ -66,21 +61,13 @@ class Reductions:
             return [f"{name} = tl.reduce({lanes}, 1, maths.multiply)[:, None]"]
         if node.operation == "sum" or Kind.FLOAT not in node.dtype.kind or shifts.may_drop_nan(node, self.roots):
             return [f"{name} = {form.format(_FUNCTIONS[node.operation], lanes)}"]
-        if (
-            self.by_thread
-            and node.operation == "amax"
-            and node.operands[0].operation == "abs"
-            and node.dtype is FLOAT32
-        ):
-            bits = form.format("max", f"{lanes}.to(tl.int32, bitcast=True)")
-            return [f"{name} = {bits}.to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude"]
         lines, function = [], _FUNCTIONS[node.operation]
         if not lanes.isidentifier():
             lines, lanes = [f"{self._companion(node, 'lanes')} = {lanes}"], self._companion(node, "lanes")
         nans = form.format("sum", f"tl.where({lanes} != {lanes}, {lanes}, 0)")
         return [*lines, f"{name} = {form.format(function, lanes)} + {nans}  # tl.{function} drops NaN"]
 
-    def at_once(self, node: Node, mask: str, is_folded: bool) -> list[str]:
+    def at_once(self, node: Node, mask: str) -> list[str]:
         padded = self._padded(node, mask) if node.operation != "top" else ""
         if node.operation == "cumsum":
             return [f"{self._named(node)} = tl.cumsum({padded}, axis=1)"]
@@ -95,7 +82,10 @@ class Reductions:
                 places.width,
             ]
             return [f"{self._named(node)} = ranking.top({', '.join(operands)})"]
-        return self._across(node, padded, self._named(node), "threads.row_{}({}, FOLDS)" if is_folded else _ALONG_ROW)
+        return self._across(node, padded, self._named(node), self._row_form())
+
+    def _row_form(self) -> str:
+        return ALONG_ROW
 
     def _keys(self, node: Node) -> str:
         return f"ranking.keys_of({self.values.tensor(node.operands[0]).text}, {node.detail.largest})"
@@ -125,7 +115,7 @@ class Reductions:
                 f"{(term := self.namer.scope.claim('term'))} = {self.values.tensor(node.operands[0]).text}"
             )
             operand = Code(term)
-        lines.body.append(f"{name} = {_STEPS[node.operation].format(name, operand.within(UNARY))}")
+        lines.body.append(f"{name} = {STEPS[node.operation].format(name, operand.within(UNARY))}")
         self.namer.codes.maps[1][node] = Code(name)
 
     def accumulate(self, node: Node, loop: Loop, mask: str, lines: LoopLines) -> None:
@@ -138,6 +128,9 @@ class Reductions:
             self._running_maximum(node, mask, lines)
         else:
             self._lane_by_lane(node, mask, lines)
+        self.ended(node)
+
+    def ended(self, node: Node) -> None:
         self.namer.codes.maps[1][node] = Code(self._own(node))
 
     def _top(self, node: Node, mask: str, lines: LoopLines) -> None:
@@ -155,44 +148,32 @@ class Reductions:
 
     def _lane_by_lane(self, node: Node, mask: str, lines: LoopLines) -> str:
         """The lanes meet only once, after the loop, since that is the slow part."""
-        lanes, chunk = self._companion(node, "threads" if self.by_thread else "lanes"), self._companion(node, "chunk")
-        padded = self._padded(node, mask)
-        width = "THREADS" if self.by_thread else self.values.parameters.lanes[node.detail].width
-        lines.before.append(self._start(node, lanes, width))
+        lanes, chunk, padded = self._companion(node, "lanes"), self._companion(node, "chunk"), self._padded(node, mask)
+        lines.before.append(self._start(node, lanes, self.values.parameters.lanes[node.detail].width))
         if node.operation == "sum":
-            lines.body.append(f"{lanes} += {_WITHIN_THREAD.format('sum', padded) if self.by_thread else padded}")
+            lines.body.append(f"{lanes} += {padded}")
         else:
-            lines.body += (
-                self._across(node, padded, chunk, _WITHIN_THREAD) if self.by_thread else [f"{chunk} = {padded}"]
-            )
-            lines.body.append(f"{lanes} = {_STEPS[node.operation].format(lanes, chunk)}")
-        lines.after += self._across(node, lanes, self._own(node), _ALONG_ROW)
+            lines.body += [f"{chunk} = {padded}", f"{lanes} = {STEPS[node.operation].format(lanes, chunk)}"]
+        lines.after += self._across(node, lanes, self._own(node), ALONG_ROW)
         return lanes
 
     def _running_maximum(self, node: Node, mask: str, lines: LoopLines) -> None:
+        earlier, so_far, chunk = (self._companion(node, word) for word in ("earlier", "so_far", "chunk"))
+        lines.before.append(self._start(node, so_far, "1"))
+        lines.body += [*self._across(node, self._padded(node, mask), chunk, ALONG_ROW), f"{earlier} = {so_far}"]
+        lines.body += [f"{so_far} = {STEPS['amax'].format(earlier, chunk)}", *self._shift(node, so_far)]
+        lines.after.append(f"{self._own(node)} = {so_far}")
+
+    def _shift(self, node: Node, so_far: str) -> list[str]:
+        """Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums."""
         name, earlier, rescale = self._own(node), self._companion(node, "earlier"), self._companion(node, "rescale")
-        if self.by_thread:
-            lines.body.append(f"{earlier} = {self._companion(node, 'threads')}")
-            so_far = self._lane_by_lane(node, mask, lines)
-            # A row of nothing but -inf gives NaN here, as it does when it is read at once.
-            lines.after.append(f"{rescale} = tl.exp({so_far} - {name})")
-        else:
-            so_far, chunk = self._companion(node, "so_far"), self._companion(node, "chunk")
-            lines.before.append(self._start(node, so_far, "1"))
-            lines.body += [*self._across(node, self._padded(node, mask), chunk, _ALONG_ROW), f"{earlier} = {so_far}"]
-            lines.body.append(f"{so_far} = {_STEPS['amax'].format(earlier, chunk)}")
-            lines.after.append(f"{name} = {so_far}")
-        # Until a larger value turns up, the shift is 0, since -inf less itself would spoil the sums.
-        lines.body.append(f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})')
-        lines.body.append(f"{rescale} = tl.exp({earlier} - {name})")
+        return [
+            f'{name} = tl.where({so_far} == float("-inf"), 0.0, {so_far})',
+            f"{rescale} = tl.exp({earlier} - {name})",
+        ]
 
     def _running_sum(self, node: Node, maximum: Node, mask: str, lines: LoopLines) -> None:
         name, rescale = self._own(node), self._companion(maximum, "rescale")
-        total = self._companion(node, "threads") if self.by_thread else name
-        chunk = (_WITHIN_THREAD if self.by_thread else _ALONG_ROW).format("sum", self._padded(node, mask))
-        lines.before.append(self._start(node, total, "THREADS" if self.by_thread else "1"))
-        lines.body.append(f"{total} = {total} * {rescale} + {chunk}")
-        if self.by_thread:
-            lines.after.append(f"{name} = {_ALONG_ROW.format('sum', f'{total} * {rescale}')}")
-        else:
-            lines.after.append(f'{name} = tl.where({self._own(maximum)} == float("-inf"), float("nan"), {name})')
+        lines.before.append(self._start(node, name, "1"))
+        lines.body.append(f"{name} = {name} * {rescale} + {ALONG_ROW.format('sum', self._padded(node, mask))}")
+        lines.after.append(f'{name} = tl.where({self._own(maximum)} == float("-inf"), float("nan"), {name})')

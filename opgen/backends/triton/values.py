@@ -23,19 +23,22 @@ FORMS = {
     **{name: f"maths.{name}({{}}, {{}})" for name in _HELPERS},
     "exact_power": "maths.exact_power({}, {}, {})",
     "divide_rounded": "tl.div_rn({}, {})",
-    "round": "threads.rounded({})",
     "negate": "-{}",
     "opposite": "~{}",
     "where": "tl.where({}, {}, {})",
 }
-AVAILABLE = {*OPERATORS, *FORMS}
 
 
 class Values:
+    forms = FORMS
+
+    @classmethod
+    def available(cls) -> set[str]:
+        return {*OPERATORS, *cls.forms}
+
     def __init__(self, parameters: Parameters, labels: Labels) -> None:
         self.parameters = parameters
         self.namer = Namer(deepcopy(parameters.scope), labels)
-        self.forms = dict(FORMS)
         self.axes = {axis: lane.column for axis, lane in parameters.lanes.items()} | parameters.rows
         self.moving: Axis | None = None  # the lane whose positions are `start + lane`
         self._row_pointers: dict[str, str] = {}
@@ -175,9 +178,13 @@ class Values:
         self._row_pointers[start] = self.namer.scope.claim(f"{tensor.stem}_row")
         return [f"{self._row_pointers[start]} = {start}"]
 
+    def row_start(self, place: Node, inner: frozenset[Axis]) -> str:
+        start, _ = self._parts(self.parameters.tensors[place.detail.key], place.positions, inner)
+        return self._row_pointers.get(start, start)
+
     def address(self, place: Node, inner: frozenset[Axis]) -> str:
-        start, rest = self._parts(self.parameters.tensors[place.detail.key], place.positions, inner)
-        return " + ".join([self._row_pointers.get(start, start), *rest])
+        _, rest = self._parts(self.parameters.tensors[place.detail.key], place.positions, inner)
+        return " + ".join([self.row_start(place, inner), *rest])
 
     def _parts(
         self, tensor: TensorParameter, positions: Sequence[Index], inner: frozenset[Axis]
@@ -194,7 +201,9 @@ class Values:
 
         def terms(places: range) -> list[str]:
             steps = [
-                self._term(positions[at], tensor.strides[at]) for at in places if at < scaled and positions[at] != ZERO
+                self.scaled(self._wide(positions[at]), tensor.strides[at])
+                for at in places
+                if at < scaled and positions[at] != ZERO
             ]
             counted = (
                 [f"{Code(' + '.join(steps), SUM if len(steps) > 1 else PRODUCT).within(PRODUCT)} * VECTOR"]
@@ -225,18 +234,21 @@ class Values:
             else Code(f"tl.full([], {code.text}, INDEX)")
         )
 
-    def _term(self, at: Index, stride: str) -> str:
-        return f"{self._wide(at).within(PRODUCT)} * {stride}" if stride else self._wide(at).within(SUM)
+    def scaled(self, position: Code, stride: str) -> str:
+        return f"{position.within(PRODUCT)} * {stride}" if stride else position.within(SUM)
+
+    def lane_parts(self, at: Index) -> list[Code]:
+        """The terms of a position. Added last, the lane is a constant of the load's instruction."""
+        if self.moving and self.moving not in (rest := at - self.moving).axes:
+            start = Code("start")
+            start = start if rest == ZERO else infix(self.position(rest, in_address=True), "+", SUM, start)
+            return [start, Code(self.parameters.lanes[self.moving].lane)]
+        return [] if at == ZERO else [self._wide(at)]
 
     def _along(self, at: Index, stride: str) -> list[str]:
-        """Added last, the lane is a constant of the load's instruction."""
-        if self.moving and self.moving not in (rest := at - self.moving).axes:
-            start = (
-                Code("start") if rest == ZERO else infix(self.position(rest, in_address=True), "+", SUM, Code("start"))
-            )
-            times = f" * {stride}" if stride else ""
-            return [start.within(PRODUCT) + times, self.parameters.lanes[self.moving].lane + times]
-        return [] if at == ZERO else [self._term(at, stride)]
+        parts = self.lane_parts(at)
+        starts = [self.scaled(start, stride) if stride else start.within(PRODUCT) for start in parts[:-1]]
+        return [*starts, *(self.scaled(last, stride) for last in parts[-1:])]
 
     def place_along(self, axes: Sequence[Axis]) -> str:
         """The offset of each position along these axes, if they all lay densely."""

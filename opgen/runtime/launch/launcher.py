@@ -1,7 +1,7 @@
 """One planned launch of a kernel, and the arithmetic of tiles and grids."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -12,6 +12,7 @@ from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
+_OPTIONS = ("num_warps", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
 _NO_TENSORS = frozenset([bool, float, int, type(None)])
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
@@ -32,8 +33,8 @@ def tiles(size: int, tile: int) -> int:
 
 def tile_shape(block: int, rows: int, columns: int, widest: int | None = None) -> tuple[int, int]:
     """As many columns as fit, and then as many rows."""
-    width = min(power_of_two(columns), widest or block)
-    return min(power_of_two(rows), max(block // width, 1)), width
+    width = power_of_two(min(columns, widest or block))
+    return power_of_two(min(rows, max(block // width, 1))), width
 
 
 def grid_of(programs: int, first: int, second: int) -> tuple[int, int]:
@@ -61,10 +62,31 @@ def stored_dtype(target: Target, dtype: torch.dtype) -> torch.dtype:
     return torch.float32 if is_wide or (dtype == torch.bfloat16 and target.lacks("bfloat16_casts")) else dtype
 
 
+def divisor(largest: int, *sizes: int) -> int:
+    """The greatest power of two, up to `largest`, that divides all the sizes."""
+    while largest > 1 and any(size % largest for size in sizes):
+        largest //= 2
+    return largest
+
+
 def vector_length(*sizes: int) -> int:
-    """The power of two that divides all the sizes. Triton looks for 16 by itself, and for nothing less."""
-    length = math.gcd(ALIGNMENT, *sizes)
-    return 1 if length == ALIGNMENT else length
+    """What a kernel has to be told of the sizes. Triton looks for 16 by itself, and for nothing less."""
+    return divisor(ALIGNMENT, *sizes) % ALIGNMENT or 1
+
+
+def chip_of(tiling: Tiling, device: torch.device) -> Any:
+    """The device's properties, if the profile lets a launch ask for them."""
+    return torch.cuda.get_device_properties(device) if tiling.resident_warps and device.type == "cuda" else None
+
+
+def is_recent(tiling: Tiling, device: torch.device) -> bool:
+    """Whether it is NVIDIA's, from Hopper on. There kernels can overlap, and one instruction rounds to float8."""
+    return tiling.fast_launch and not torch.version.hip and getattr(chip_of(tiling, device), "major", 0) >= 9
+
+
+def overlapping(tiling: Tiling, device: torch.device) -> dict[str, bool]:
+    """The constant and the option of a kernel that starts with `layout.follow`."""
+    return {"OVERLAPS": True, "launch_pdl": True} if is_recent(tiling, device) else {"OVERLAPS": False}
 
 
 def warps_for(tiling: Tiling, tile: int) -> int:
@@ -85,7 +107,7 @@ class Launch:
         tiling: Tiling,
         device: torch.device,
         grid: tuple[int, ...],
-        sizes: Sequence[int | None],
+        sizes: Sequence[Any],
         constants: Mapping[str, Any],
         warps: int = 0,
     ) -> None:
@@ -100,41 +122,72 @@ class Launch:
         self.device = device.index
         self._on_device = getattr(torch, device.type).device
         # The interpreter has nothing compiled to call.
-        self._is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
-        if self._is_fast:
+        self.is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
+        if self.is_fast:
             self._compiled: dict[tuple[Any, ...], Any] = {}
             driver = triton.runtime.driver.active
             self._current_device, self._current_stream = driver.get_current_device, driver.get_current_stream
-            self._trailing = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
+            self.named = [name for name in kernel.arg_names if name in constants]
+
+    @classmethod
+    def of(
+        cls,
+        kernel: Any,
+        tiling: Tiling,
+        device: torch.device,
+        grid: tuple[int, ...],
+        sizes: Sequence[Any],
+        offered: Mapping[str, Any],
+        warps: int = 0,
+    ) -> "Launch":
+        """With those of the constants that the kernel takes, and the options for its compiler."""
+        taken = {name: value for name, value in offered.items() if name in kernel.arg_names or name in _OPTIONS}
+        return cls(kernel, tiling, device, grid, sizes, taken, warps)
 
     def __call__(self, *operands: Any) -> None:
-        if not self._is_fast:
-            self._through_triton(operands)
-            return
+        self.start(self.grid, operands, self.sizes, self.options)
+
+    def start(self, grid: Sequence[int], operands: Sequence[Any], sizes: Sequence[Any], options: Any) -> Any:
+        """With other sizes, for which Triton must pick the same compiled kernel. It gives that kernel."""
+        if not self.is_fast:
+            return self._through_triton(grid, operands, sizes, options)
         # What Triton specialises a kernel on. A plan has fixed the sizes and the dtypes.
         traits: list[Any] = []
         values = []
         for operand in operands:
-            if (kind := type(operand)) in _NO_TENSORS:
-                traits.append(_integer_traits(operand) if kind is int else kind)
+            if type(operand) in _NO_TENSORS:
+                traits.append(number_traits(operand))
                 values.append(operand)
             else:
                 values.append(address := operand.data_ptr())
                 traits.append(not address % ALIGNMENT)
         compiled = self._compiled.get(key := tuple(traits))
         if compiled is None or self._current_device() != self.device:
-            self._compiled[key] = self._through_triton(operands)
-            return
-        stream, no_hooks = self._current_stream(self.device), (None, None, None)
-        compiled.run(
-            *self.grid, stream, compiled.function, compiled.packed_metadata, *no_hooks, *values, *self._trailing
-        )
+            compiled = self._compiled[key] = self._through_triton(grid, operands, sizes, options)
+        else:
+            stream, named = self._current_stream(self.device), map(options.__getitem__, self.named)
+            run, handles = entry_of(compiled)
+            run(*grid, stream, *handles, *values, *sizes, *named)
+        return compiled
 
-    def _through_triton(self, operands: Sequence[Any]) -> Any:
+    def _through_triton(self, grid: Sequence[int], operands: Sequence[Any], sizes: Sequence[Any], options: Any) -> Any:
         # Triton launches on the current device and its current stream, and on some chips only inside this context.
         with self._on_device(self.device):
-            return self.kernel[self.grid](*operands, *self.sizes, **self.options)
+            return self.kernel[grid](*operands, *sizes, **options)
 
 
-def _integer_traits(value: int) -> tuple[bool, ...]:
+@lru_cache(maxsize=1024)
+def entry_of(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """What launches a compiled kernel, and what that takes between the stream and the arguments. It gets no hooks."""
+    run, rest = compiled.run, (compiled.packed_metadata, None, None, None)
+    # Triton's own `run` only adds these, in Python, and they differ from version to version.
+    if triton.__version__.startswith("3.6.") and not (run.global_scratch_size or run.profile_scratch_size):
+        return run.launch, (compiled.function, run.launch_cooperative_grid, run.launch_pdl, None, None, *rest)
+    return run, (compiled.function, *rest)
+
+
+def number_traits(value: Any) -> object:
+    """What Triton compiles apart for."""
+    if isinstance(value, bool | float | None):
+        return type(value)
     return value == 1, value % ALIGNMENT == 0, -(2**31) <= value < 2**31, value < 2**63

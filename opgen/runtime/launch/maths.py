@@ -12,9 +12,9 @@ import triton.language as tl
 from ..target import Target
 
 
-def cast_gaps(target: Target) -> int:
-    """A kernel's CASTS: 1 if the chip's casts to bfloat16 are wrong, plus 2 if those to bytes need a flat tile."""
-    return target.lacks("bfloat16_casts") + 2 * target.lacks("byte_casts")
+def cast_gaps(target: Target, rounds_to_float8: bool) -> int:
+    """A kernel's CASTS: 1 if casts to bfloat16 are wrong, 2 if those to bytes need a flat tile, and 4 for the flag."""
+    return target.lacks("bfloat16_casts") + 2 * target.lacks("byte_casts") + 4 * rounds_to_float8
 
 
 @triton.jit
@@ -25,7 +25,9 @@ def converted(values, dtype: tl.constexpr, CASTS: tl.constexpr):
             values = values.to(tl.float32)
         values = values != 0
     elif dtype != values.dtype:
-        if dtype == tl.float8e4nv or dtype == tl.float8e5:
+        if dtype == tl.float8e4nv and CASTS >= 4:
+            values = values.to(tl.float32)
+        elif dtype == tl.float8e4nv or dtype == tl.float8e5:
             values = _to_float8(values.to(tl.float32), dtype)
         elif dtype == tl.bfloat16 and CASTS % 2 == 1:
             values = _to_bfloat16(values.to(tl.float32))
@@ -33,7 +35,7 @@ def converted(values, dtype: tl.constexpr, CASTS: tl.constexpr):
             values = values.to(tl.float32)
         if ((dtype == tl.int8 or dtype == tl.uint8) or dtype == tl.int16) and values.dtype.is_floating():
             values = values.to(tl.int32)  # so that a value out of range wraps
-        if (dtype == tl.int8 or dtype == tl.uint8) and CASTS >= 2:
+        if (dtype == tl.int8 or dtype == tl.uint8) and CASTS % 4 >= 2:
             values = _to_bytes(values, dtype)
         values = values.to(dtype)
     return values

@@ -9,30 +9,24 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from ..gradients import unpacked
-from ..programs.call import Call, Operand, describe
-from ..programs.frame import Frame, Slot, backward_frame, forward_frame, reduce_gradient
+from ..programs.call import Operand
+from ..programs.frame import Frame, Slot, reduce_gradient
 from ..recipes.strides import Shape, dense_strides, merge
 from ..target import Target, Tiling
-from .launcher import stored_dtype
+from .launcher import is_recent, stored_dtype
 from .maths import cast_gaps
-from .partial_sums import plan_total
+from .nests import Kernels, Nested, Step, WarpKernels
+from .partial_sums import plan_totals
 from .ranking import plan_sort
-from .row_tiles import Geometry, Kernels, RowTiles
+from .row_tiles import RowTiles
 from .scatter import plan_scatter
-from .warp_tiles import WarpTiles
-
-__all__ = ["Kernels", "Program"]
+from .warp_launches import WarpLaunches
 
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
-Saved = dict[int, torch.Tensor] | None
 
-
-@dataclass(frozen=True)
-class _Step:
-    run: Callable[..., object]
-    operands: Sequence[Slot]
+class NeedsSizes(Exception):
+    """A step of the plan keeps its sizes to itself, so none of them may vary."""
 
 
 @dataclass
@@ -41,7 +35,9 @@ class Plan:
     tiling: Tiling
     frame: Frame
     saves: bool  # whether the forward keeps values for the backward
-    steps: list[_Step] = field(default_factory=list)
+    numbers: int
+    varies: bool  # whether any size does
+    steps: list[Step] = field(default_factory=list)
     temporaries: list[Slot] = field(default_factory=list)
     kept: list[Slot] = field(default_factory=list)  # those of the temporaries
     twins: dict[int, int] = field(default_factory=dict)
@@ -76,7 +72,7 @@ class Plan:
         self, kernels: Kernels, outer: Shape, lanes: Shape, reads: Mapping[Slot, str], writes: Mapping[Slot, str]
     ) -> bool:
         """Whether a tile holds whole rows."""
-        return not self._tiles(kernels, outer, lanes, reads, writes).in_passes
+        return not self._tiles(kernels, Nested(self.frame, outer, lanes, reads, writes)).in_passes
 
     def launch(
         self,
@@ -88,23 +84,26 @@ class Plan:
         numbers: Sequence[Slot] = (),
         **dtypes: torch.dtype,
     ) -> None:
-        """A tensor has a letter for each dimension: `c` if a lane walks it, `r` if rows do, `b` if others, or `-`."""
-        plan = partial(self._launch, kernels, outer, lanes, reads, writes, numbers, dtypes)
+        plan = partial(self._launch, kernels, Nested(self.frame, outer, lanes, reads, writes), numbers, dtypes)
         self._waiting.append((plan, list(reads), [] if kernels.checks else list(writes)))
 
     def sort(self, order: Slot, keys: Slot, descending: bool) -> None:
+        self._require_sizes()
+
         def plan() -> None:
             if count := math.prod(keys.sizes):
                 run = plan_sort(self.tiling, self.frame.device, count, keys.sizes[-1], keys.stored, descending)
-                self.steps.append(_Step(run, (keys, order)))
+                self.steps.append(Step(run, (keys, order)))
 
         self._waiting.append((plan, [keys], [order]))
 
     def scatter(self, table: Slot, keys: Slot, values: Slot, averages: Slot, rank: int, accumulates: bool) -> None:
+        self._require_sizes()
+
         def plan() -> None:
             if math.prod(table.sizes):
                 self.steps.append(
-                    _Step(self._scatter(table, keys, values, rank, accumulates), (table, keys, values, averages))
+                    Step(self._scatter(table, keys, values, rank, accumulates), (table, keys, values, averages))
                 )
 
         self._waiting.append((plan, [keys, values], [table]))
@@ -119,77 +118,54 @@ class Plan:
                     slot.is_wanted = True
         for plan in reversed(needed):
             plan()
+        if self.frame.finishers or self.frame.has_sized_copies:
+            self._require_sizes()
 
-    def _summed(self, kernels: Kernels, writes: Mapping[Slot, str]) -> dict[Slot, bool]:
-        """Whether the kernel adds up each of the tensors that it could."""
-        can_sum, slots = not self.target.lacks("masked_sum"), list(writes)
-        return {
-            slots[at]: can_sum and slots[at].is_wanted and (slots[at].is_row or not flag)
-            for at, flag in kernels.sums.items()
-        }
+    def _require_sizes(self) -> None:
+        if self.varies:
+            raise NeedsSizes
 
-    def _tiles(
-        self, kernels: Kernels, outer: Shape, lanes: Shape, reads: Mapping[Slot, str], writes: Mapping[Slot, str]
-    ) -> RowTiles:
-        geometry = Geometry(
-            self.frame.device, outer, lanes, reads, writes, [getattr(self.size, name) for name in kernels.vectors]
-        )
-        kind = WarpTiles if self.tiling.elements_per_warp else RowTiles
-        return kind(kernels, self.tiling, geometry, any(self._summed(kernels, writes).values()), self.target)
+    def _tiles(self, kernels: Kernels, nest: Nested) -> RowTiles | WarpLaunches:
+        if isinstance(kernels, WarpKernels):
+            return WarpLaunches(kernels, self.tiling, nest)
+        return RowTiles(kernels, self.tiling, nest, self.target)
 
-    def _launch(
-        self,
-        kernels: Kernels,
-        outer: Shape,
-        lanes: Shape,
-        reads: Mapping[Slot, str],
-        writes: Mapping[Slot, str],
-        numbers: Sequence[Slot],
-        dtypes: Mapping[str, torch.dtype],
-    ) -> None:
-        tiled, summed = self._tiles(kernels, outer, lanes, reads, writes), self._summed(kernels, writes)
+    def _scratch(self, dtype: torch.dtype | None, *sizes: int) -> Slot:
+        slot = self.temporary(dtype or torch.int32, *sizes)
+        slot.is_wanted = dtype is not None
+        return slot
+
+    def _launch(self, kernels: Kernels, nest: Nested, numbers: Sequence[Slot], dtypes: Mapping[str, Any]) -> None:
+        for slot in nest.letters:
+            slot.is_wanted |= slot in self.temporaries and slot not in self.kept
         constants: dict[str, Any] = {
             name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
             for name, dtype in dtypes.items()
         }
-        constants |= {flag: summed[list(writes)[at]] for at, flag in kernels.sums.items() if flag}
-        constants["CASTS"] = cast_gaps(self.target)
-        operands, totals = [*reads, *(slot for slot in writes if slot not in reads)], []
-        for place, slot in enumerate(operands):
-            slot.is_wanted |= slot in self.temporaries and slot not in self.kept
-            is_static = slot in summed and not kernels.sums[list(writes).index(slot)]
-            if slot.is_wanted and (summed.get(slot) or is_static):
-                # Each partial sum has a row of its own, so the order of the whole sum is fixed.
-                rows = (tiled.row_programs if summed[slot] else math.prod(outer)) * bool(math.prod(outer))
-                operands[place] = self.temporary(
-                    torch.float32, rows, slot.sizes[-1] if slot.is_row else math.prod(slot.sizes)
-                )
-                operands[place].is_wanted = True
-                totals.append(_Step(self._total(operands[place], slot), (operands[place], slot)))
-        options = {}
+        constants["CASTS"], faults = cast_gaps(self.target, is_recent(self.tiling, self.frame.device)), []
         if kernels.checks:
             if self.target.lacks("device_assert"):
-                self.fault = self.fault or self.temporary(torch.int32)
-                self.fault.is_wanted = True
+                self.fault = self.fault or self._scratch(torch.int32)
             else:  # an assertion is compiled in only under `debug`, which would also check every addition for overflow
-                options = {"debug": True, "sanitize_overflow": False}
-            operands.append(self.fault or self.temporary(torch.int32))
-        if math.prod(outer) and (kernels.checks or kernels.pointwise is None or lanes[0]):
-            sizes = [getattr(self.size, name) for name in kernels.sizes]
-            self.steps.append(_Step(tiled.launch(sizes, constants, options), (*operands, *numbers)))
-        self.steps += totals
+                constants |= {"debug": True, "sanitize_overflow": False}
+            faults.append(self.fault or self._scratch(None))
+        steps, totals = self._tiles(kernels, nest).steps(self._scratch, (*faults, *numbers), constants)
+        if math.prod(nest.outer) and (kernels.checks or kernels.pointwise is None or nest.lanes[0]):
+            self.steps += steps
+        for _, slot in totals:
+            self._keep_summed(slot)
+        parts = [(sums, slot) for sums, slot in totals if sums is not slot]
+        self.steps += plan_totals(self.target, self.tiling, self.frame.device, self._scratch, parts)
 
-    def _total(self, sums: Slot, slot: Slot) -> Callable[..., object]:
+    def _keep_summed(self, slot: Slot) -> None:
+        """A stretched tensor's gradient then needs only as much room as the tensor."""
         place = slot.index - len(self.frame.slots) + len(self.frame.rooms)
-        if slot.is_row and (output := self.frame.outputs[place]):
-            dtype = stored_dtype(self.target, output.dtype)
-            self.frame.rooms[place] = Operand(
-                output.operand.shape, dense_strides(output.operand.shape), dtype, self.frame.device
-            )
-            self.frame.finishers[place] = partial(reduce_gradient, operand=output.operand)
-            if (dtype, self.frame.device) == (output.dtype, output.operand.device):
+        if slot.own and (output := self.frame.outputs[place]):
+            dtype, operand = stored_dtype(self.target, output.dtype), output.operand
+            self.frame.rooms[place] = Operand(operand.shape, output.dense_strides, dtype, self.frame.device)
+            self.frame.finishers[place] = partial(reduce_gradient, operand=operand)
+            if (dtype, self.frame.device) == (output.dtype, operand.device):
                 del self.frame.finishers[place]
-        return plan_total(self.target, self.tiling, self.frame.device, *sums.sizes)
 
     def _scatter(self, table: Slot, keys: Slot, values: Slot, rank: int, accumulates: bool) -> Callable[..., object]:
         table_matrix, is_direct = self._matrix(table, len(table.sizes) - rank)
@@ -211,83 +187,3 @@ class Plan:
         is_direct = all(len(side) <= 1 for side in sides)
         strides = tuple(side[0][1][0] if side else 1 for side in sides) if is_direct else dense_strides(shape)
         return Operand(shape, strides, slot.stored, self.frame.device), is_direct
-
-
-class _Runner:
-    """A plan, laid out to be quick to run. Its values are the inputs, the outputs, the temporaries and the numbers."""
-
-    def __init__(self, plan: Plan, is_backward: bool) -> None:
-        frame, self._fault = plan.frame, plan.fault and plan.fault.index
-        rooms = [
-            Operand(slot.sizes, slot.strides, slot.stored, frame.device) if slot.is_wanted else None
-            for slot in plan.temporaries
-        ]
-        self._rooms = [
-            room and partial(torch.empty_strided, *room[:2], dtype=room.dtype, device=room.device)
-            for room in (*frame.rooms, *rooms)
-        ]
-        self._kept = [slot.index for slot in plan.kept if plan.saves]
-        for index in self._kept if is_backward else ():
-            self._rooms[index - len(frame.slots) + len(frame.rooms)] = None
-        self._before = [*frame.copies.items(), *([(self._fault, torch.Tensor.zero_)] if self._fault else [])]
-        self._steps = [(step.run, [slot.index for slot in step.operands]) for step in plan.steps]
-        self._outputs = slice(len(frame.slots) - len(frame.rooms), len(frame.slots))
-        self._finishers, self._twins = list(frame.finishers.items()), list(plan.twins.items())
-
-    def run(self, inputs: Sequence[Any], numbers: Sequence[Any], saved: Any) -> list[Any]:
-        values: list[Any] = [*inputs, *[room and room() for room in self._rooms], *numbers]
-        for place, index in enumerate(self._kept):
-            values[index] = saved.setdefault(place, values[index])
-        for index, convert in self._before:
-            values[index] = convert(values[index])
-        for run, indices in self._steps:
-            run(*map(values.__getitem__, indices))
-        if self._fault and values[self._fault].item():
-            raise IndexError("index out of range in self")  # as ATen words it
-        outputs = values[self._outputs]
-        for place, finish in self._finishers:
-            outputs[place] = finish(outputs[place])
-        for place, twin in self._twins:
-            outputs[place] = outputs[twin]
-        return outputs
-
-
-class Program:
-    """One direction of a formula. `steps` takes a plan, and a slot for each input, output and number."""
-
-    def __init__(self, steps: Callable[..., None]) -> None:
-        self._steps = steps
-
-    def forward(
-        self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[Any] = (), saved: Saved = None
-    ) -> Any:
-        if (runner := call.plans.get(key := self if saved is None else (self,))) is None:
-            assert target.tiling
-            frame = forward_frame(call, partial(stored_dtype, target))
-            runner = call.plans[key] = self._planned(
-                Plan(target, target.tiling, frame, saved is not None), len(numbers), False
-            )
-        return unpacked(runner.run(tensors, numbers, saved))
-
-    def backward(
-        self,
-        target: Target,
-        call: Call,
-        needs: tuple[bool, ...],
-        incoming: Sequence[Any],
-        tensors: Sequence[Any],
-        numbers: Sequence[Any] = (),
-        saved: Saved = None,
-    ) -> list[Any]:
-        if (runner := call.plans.get(key := (self, bool(saved), needs, describe(incoming)))) is None:
-            assert target.backward_tiling
-            frame = backward_frame(call, partial(stored_dtype, target), *key[2:])
-            runner = call.plans[key] = self._planned(
-                Plan(target, target.backward_tiling, frame, bool(saved)), len(numbers), True
-            )
-        return runner.run((*incoming, *tensors), numbers, saved)
-
-    def _planned(self, plan: Plan, numbers: int, is_backward: bool) -> _Runner:
-        self._steps(plan, *plan.frame.slots, *map(Slot, range(-numbers, 0)))
-        plan.settle()
-        return _Runner(plan, is_backward)

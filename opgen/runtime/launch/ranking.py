@@ -28,10 +28,15 @@ def keys_of(values, LARGEST: tl.constexpr):
 
 
 @triton.jit
-def _best(keys, is_free):
+def lowest_key(keys):
     WIDTH: tl.constexpr = keys.dtype.primitive_bitwidth
     LOWEST: tl.constexpr = -(1 << (WIDTH - 1))
-    return tl.max(tl.where(is_free, keys, tl.full([], LOWEST, keys.dtype)), axis=1)[:, None]
+    return tl.full([], LOWEST, keys.dtype)
+
+
+@triton.jit
+def _best(keys, is_free):
+    return tl.max(tl.where(is_free, keys, lowest_key(keys)), axis=1)[:, None]
 
 
 @triton.jit

@@ -24,7 +24,7 @@ class Rejected(Exception):
     pass
 
 
-def _load(launch: Message, folder: str) -> tuple[Any, Message]:
+def _load(launch: Message, folder: str) -> tuple[Any, dict[Any, Any]]:
     """The kernel, and its constants. Triton reads a kernel's source from its file."""
     for name, text in launch["sources"].items():
         Path(folder, f"{name}.py").write_text(text, "utf-8")
@@ -40,7 +40,19 @@ def _upstream_source(launch: Message, folder: str) -> Any:
 
     kernel, constants = _load(launch, folder)
     signature = {name: launch["types"].get(name, "constexpr") for name in kernel.arg_names}
-    hints = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in launch["aligned"]}
+    hints: dict[Any, Any] = {(kernel.arg_names.index(name),): [["tt.divisibility", 16]] for name in launch["aligned"]}
+
+    def type_of(item: Any, path: tuple[int, ...]) -> Any:
+        if isinstance(item, tuple):
+            return tuple(type_of(part, (*path, place)) for place, part in enumerate(item))
+        if type(item) is not int or item == 1:
+            constants[path] = item
+            return "constexpr"
+        hints.update({} if item % 16 else {path: [["tt.divisibility", 16]]})
+        return "i32" if item < 2**31 else "i64"
+
+    for name, text in launch["tuples"].items():
+        signature[name] = type_of(eval(text, kernel.fn.__globals__), (kernel.arg_names.index(name),))
     return ASTSource(kernel, signature, constants, hints)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import groupby
 
@@ -17,6 +17,7 @@ class Launch:
     folded: Mapping[str, str]  # the other parameters that Triton makes constants of, such as a stride of 1
     aligned: Sequence[str]  # the parameters that 16 divides
     options: Mapping[str, object]
+    tuples: Mapping[str, str] = field(default_factory=dict)  # the parameters that are such, as Python source
 
     @cached_property
     def sizes(self) -> dict[str, int]:
@@ -67,6 +68,8 @@ def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[
     yield "mixes dtypes", str(len(launch.dtypes) > 1)
     yield from (("pointer", dtype) for dtype in launch.dtypes)
     yield from (("unfolded", name) for name in launch.types if "stride" in name)
+    strides = (text for name, text in launch.tuples.items() if name.endswith("_stride"))
+    yield from (("stride", text if text.count(",") == 1 else "any") for text in strides)
     for name, text in launch.constants.items():
         if launch.sizes.get(name) == largest.get((launch.kernel, name)):
             yield name, text

@@ -48,7 +48,8 @@ def record(folder: str, platform: str, device: str | None, every: bool = False) 
         except TypeError as error:
             obstacles[kernel.fn.__name__] = str(error)
         else:
-            seen[repr((id(kernel), launch.types, launch.constants, launch.folded, launch.aligned))] = launch
+            traits = launch.types, launch.constants, launch.folded, launch.aligned, launch.tuples
+            seen[repr((id(kernel), traits))] = launch
 
     JITFunction.run = InterpretedFunction.run = run
     # In Triton 3.5, an interpreted `kernel[grid]` does not go through `run`.
@@ -119,12 +120,14 @@ def _described(kernel: Any, arguments: Sequence[Any], named: Mapping[str, Any]) 
     bound = signature.bind(*arguments, **{name: named[name] for name in named if name in signature.parameters})
     bound.apply_defaults()
     general = getattr(kernel, "do_not_specialize", None) or getattr(kernel, "kwargs", {}).get("do_not_specialize") or ()
-    types, constants, folded, aligned = {}, {}, {}, []
+    types, constants, folded, aligned, tuples = {}, {}, {}, [], {}
     for position, (name, value) in enumerate(bound.arguments.items()):
         annotation = signature.parameters[name].annotation
         is_special = type(value) is int and name not in general and position not in general
         if "constexpr" in str(annotation):
             constants[name] = expression(getattr(value, "value", value))
+        elif isinstance(value, tuple):
+            tuples[name] = expression(_like(value))
         elif value is None or isinstance(value, tl.constexpr) or (is_special and value == 1):
             folded[name] = expression(getattr(value, "value", value))
         else:
@@ -132,7 +135,14 @@ def _described(kernel: Any, arguments: Sequence[Any], named: Mapping[str, Any]) 
             address = value.data_ptr() if torch.is_tensor(value) else value if is_special else 1
             aligned += [] if address % _ALIGNMENT else [name]
     options = {name: value for name, value in named.items() if name not in signature.parameters}
-    return Launch(kernel.fn.__name__, standalone(kernel.fn), types, constants, folded, aligned, options)
+    return Launch(kernel.fn.__name__, standalone(kernel.fn), types, constants, folded, aligned, options, tuples)
+
+
+def _like(item: Any) -> Any:
+    """With the least of the integers that Triton compiles the same code for."""
+    if type(item) is not int or item == 1:
+        return tuple(map(_like, item)) if isinstance(item, tuple) else item
+    return (3 if item % _ALIGNMENT else _ALIGNMENT) + (0 if _type_of(item) == "i32" else 2**32)
 
 
 def _type_of(value: Any) -> str:

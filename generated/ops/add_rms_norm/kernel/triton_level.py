@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -98,7 +98,7 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, eps):
     size = plan.size
     kernels = Kernels(
         resident=add_rms_norm_forward, looped=add_rms_norm_forward_in_passes,
-        sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=1, live_values=5,
+        sizes=["batches", "rows", "columns"], vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
@@ -291,8 +291,8 @@ def plan_backward(
     size = plan.size
     plan.share(grad_residual, grad_x)
     kernels = Kernels(
-        resident=add_rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=2,
-        live_values=8, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+        resident=add_rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
+        sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
         (size.batches, size.rows), (size.columns,),
@@ -306,7 +306,6 @@ def plan_backward(
         inverse_rms = plan.temporary(torch.float32, size.batches, size.rows)
         kernels = Kernels(
             looped=add_rms_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            reductions=2, live_values=5,
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,),
@@ -314,7 +313,7 @@ def plan_backward(
         )
         kernels = Kernels(
             pointwise=add_rms_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            live_values=7, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,),
@@ -323,18 +322,16 @@ def plan_backward(
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, residual, weight, eps):
-    call = FORMULA.call(target, (x, residual, weight))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, residual, weight), numbers)
+    run = FORWARD.forward(target, (x, residual, weight))
+    return run(x, residual, weight, float(eps))
 
 
 def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
-    call = FORMULA.call(target, (x, residual, weight))
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    numbers = [float(eps), int(grad_0 is not None)]
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (x, residual, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (x, residual, weight))
+    return run(grad_0, grad_1, x, residual, weight, float(eps), int(grad_0 is not None))

@@ -10,7 +10,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -65,7 +65,6 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, eps):
     size = plan.size
     kernels = Kernels(
         looped=add_rms_norm_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=1, live_values=5,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
@@ -152,7 +151,6 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = Kernels(
         looped=add_rms_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=2, live_values=7,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,),
@@ -161,18 +159,16 @@ def plan_backward(
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, residual, weight, eps):
-    call = FORMULA.call(target, (x, residual, weight))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, residual, weight), numbers)
+    run = FORWARD.forward(target, (x, residual, weight))
+    return run(x, residual, weight, float(eps))
 
 
 def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
-    call = FORMULA.call(target, (x, residual, weight))
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    numbers = [float(eps), int(grad_0 is not None)]
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (x, residual, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (x, residual, weight))
+    return run(grad_0, grad_1, x, residual, weight, float(eps), int(grad_0 is not None))

@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 from opgen_runtime.programs import dtypes
 
 from ..definition import FORMULA
@@ -147,8 +147,7 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
     kernels = Kernels(
         resident=add_rms_norm_quant_forward, looped=add_rms_norm_quant_forward_in_passes,
-        sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=2, live_values=8,
-        rounds_products=True,
+        sizes=["batches", "rows", "columns"], vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
@@ -407,7 +406,6 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = Kernels(
         resident=add_rms_norm_quant_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=4, live_values=11, rounds_products=True,
         sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
@@ -426,7 +424,7 @@ def plan_backward(
         quotient_2 = plan.temporary(torch.float32, size.batches, size.rows)
         kernels = Kernels(
             looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["batches", "rows", "columns"],
-            vectors=["columns"], reductions=4, live_values=8, rounds_products=True,
+            vectors=["columns"],
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,),
@@ -436,7 +434,7 @@ def plan_backward(
         )
         kernels = Kernels(
             pointwise=add_rms_norm_quant_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            live_values=10, rounds_products=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,),
@@ -446,17 +444,16 @@ def plan_backward(
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, residual, weight):
-    call = FORMULA.call(target, (x, residual, weight))
-    return FORWARD.forward(target, call, (x, residual, weight))
+    run = FORWARD.forward(target, (x, residual, weight))
+    return run(x, residual, weight)
 
 
 def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
-    call = FORMULA.call(target, (x, residual, weight))
     needs = FORMULA.wanted(needs, (grad_0, grad_1, grad_2))
-    numbers = [int(grad_1 is not None)]
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1, grad_2), (x, residual, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight))
+    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None))

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 from opgen_runtime.programs import dtypes
 
 from ..definition import FORMULA
@@ -98,7 +98,6 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
     kernels = Kernels(
         looped=add_rms_norm_quant_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=2, live_values=8, rounds_products=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
@@ -235,7 +234,6 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = Kernels(
         looped=add_rms_norm_quant_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=4, live_values=10, rounds_products=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,),
@@ -245,17 +243,16 @@ def plan_backward(
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, residual, weight):
-    call = FORMULA.call(target, (x, residual, weight))
-    return FORWARD.forward(target, call, (x, residual, weight))
+    run = FORWARD.forward(target, (x, residual, weight))
+    return run(x, residual, weight)
 
 
 def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
-    call = FORMULA.call(target, (x, residual, weight))
     needs = FORMULA.wanted(needs, (grad_0, grad_1, grad_2))
-    numbers = [int(grad_1 is not None)]
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1, grad_2), (x, residual, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight))
+    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None))

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA, RECIPE
 
@@ -48,7 +48,7 @@ def plan_forward(plan, destination, source):
     size = plan.size
     kernels = Kernels(
         pointwise=copy__forward, sizes=["batches", "batches_2", "batches_3", "rows", "columns"],
-        vectors=["columns"], live_values=1,
+        vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.batches_2, size.batches_3, size.rows), (size.columns,), {source: "bbbrc"},
@@ -56,12 +56,12 @@ def plan_forward(plan, destination, source):
     )
 
 
-FORWARD = Program(plan_forward)
+FORWARD = Program(plan_forward, FORMULA)
 
 
 def compute(target, destination, source):
-    call = FORMULA.call(target, (destination, source))
-    return FORWARD.forward(target, call, (destination, source))
+    run = FORWARD.forward(target, (destination, source))
+    return run(destination, source)
 
 
 def forward(target, self, src, non_blocking):

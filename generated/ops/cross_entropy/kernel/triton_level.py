@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -171,7 +171,7 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     total = plan.saved(torch.float32, size.tokens)
     kernels = Kernels(
         resident=cross_entropy_forward_1, looped=cross_entropy_forward_1_in_passes, sizes=["tokens", "classes"],
-        vectors=["classes"], reductions=2, live_values=3, rounds_products=True, gathers=True, checks=True,
+        vectors=["classes"], gathers=True, checks=True,
     )
     plan.launch(
         kernels, (size.tokens,), (size.classes,), {logits: "rc", target_2: "r"}, {total: "r", largest: "r"},
@@ -179,7 +179,7 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     )
     kernels = Kernels(
         resident=cross_entropy_forward_2, looped=cross_entropy_forward_2_in_passes, sizes=["tokens", "classes"],
-        vectors=["tokens"], reductions=2, live_values=7, rounds_products=True, gathers=True,
+        vectors=["tokens"], gathers=True,
     )
     plan.launch(
         kernels, (), (size.tokens,), {target_2: "c", largest: "c", total: "c", logits: "cc"},
@@ -373,7 +373,7 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
     if plan.saves:
         kernels = Kernels(
             pointwise=cross_entropy_backward_from_saved, sizes=["tokens", "classes"], vectors=["classes"],
-            live_values=3, rounds_products=True, gathers=True,
+            gathers=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,),
@@ -384,13 +384,12 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
         total_3 = plan.temporary(torch.int64)
         kernels = Kernels(
             resident=cross_entropy_backward_1, looped=cross_entropy_backward_1_in_passes, sizes=["tokens"],
-            vectors=["tokens"], reductions=1, live_values=3, rounds_products=True,
+            vectors=["tokens"],
         )
         plan.launch(kernels, (), (size.tokens,), {target_2: "c"}, {total_3: ""}, [ignore_index])
         kernels = Kernels(
             resident=cross_entropy_backward_2, looped=cross_entropy_backward_2_in_passes,
-            sizes=["tokens", "classes"], vectors=["classes"], reductions=2, live_values=4, rounds_products=True,
-            gathers=True,
+            sizes=["tokens", "classes"], vectors=["classes"], gathers=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,), {logits: "rc", target_2: "r", grad: "", total_3: ""},
@@ -398,17 +397,15 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, logits, target_2, ignore_index, saved=None):
-    call = FORMULA.call(target, (logits, target_2))
-    numbers = [ignore_index]
-    return FORWARD.forward(target, call, (logits, target_2), numbers, saved=saved)
+    run = FORWARD.forward(target, (logits, target_2), saves=saved is not None)
+    return run(logits, target_2, ignore_index, saved)
 
 
 def backward(target, needs, grad, logits, target_2, ignore_index, saved=None):
-    call = FORMULA.call(target, (logits, target_2))
-    numbers = [ignore_index]
-    return BACKWARD.backward(target, call, needs, (grad,), (logits, target_2), numbers, saved=saved)
+    run = BACKWARD.backward(target, needs, (grad,), (logits, target_2), saves=bool(saved))
+    return run(grad, logits, target_2, ignore_index, saved)

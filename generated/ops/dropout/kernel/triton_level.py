@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA, RECIPE
 
@@ -50,22 +50,19 @@ def dropout_forward(
 
 def plan_forward(plan, source, key, out_0, out_1, threshold, scale):
     size = plan.size
-    kernels = Kernels(
-        pointwise=dropout_forward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=4,
-    )
+    kernels = Kernels(pointwise=dropout_forward, sizes=["batches", "rows", "columns"], vectors=["columns"])
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {source: "brc", key: ""},
         {out_0: "brc", out_1: "brc"}, [threshold, scale],
     )
 
 
-FORWARD = Program(plan_forward)
+FORWARD = Program(plan_forward, FORMULA)
 
 
 def compute(target, source, key, threshold, scale):
-    call = FORMULA.call(target, (source, key))
-    numbers = [threshold, float(scale)]
-    return FORWARD.forward(target, call, (source, key), numbers)
+    run = FORWARD.forward(target, (source, key))
+    return run(source, key, threshold, float(scale))
 
 
 def forward(target, input, p, train):

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -59,7 +59,7 @@ def plan_forward(plan, key, value, keys, values_2, slots):
     size = plan.size
     kernels = Kernels(
         pointwise=kv_cache_write_forward, sizes=["tokens", "heads", "width", "capacity"], vectors=["width"],
-        live_values=2, gathers=True, checks=True,
+        gathers=True, checks=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "b", key: "brc", value: "brc"},
@@ -149,7 +149,6 @@ def plan_backward(
     size = plan.size
     kernels = Kernels(
         pointwise=kv_cache_write_backward_1, sizes=["capacity", "heads", "width"], vectors=["width"],
-        live_values=2,
     )
     plan.launch(
         kernels, (size.capacity, size.heads), (size.width,), {grad_0: "brc", grad_1: "brc"},
@@ -157,7 +156,7 @@ def plan_backward(
     )
     kernels = Kernels(
         pointwise=kv_cache_write_backward_2, sizes=["tokens", "heads", "width", "capacity"], vectors=["width"],
-        live_values=3, gathers=True,
+        gathers=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "b", grad_0: "brc", grad_1: "brc"},
@@ -165,16 +164,16 @@ def plan_backward(
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, key, value, keys, values_2, slots):
-    call = FORMULA.call(target, (key, value, keys, values_2, slots))
-    return FORWARD.forward(target, call, (key, value, keys, values_2, slots))
+    run = FORWARD.forward(target, (key, value, keys, values_2, slots))
+    return run(key, value, keys, values_2, slots)
 
 
 def backward(target, needs, grad_0, grad_1, key, value, keys, values_2, slots):
-    call = FORMULA.call(target, (key, value, keys, values_2, slots))
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (key, value, keys, values_2, slots))
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (key, value, keys, values_2, slots))
+    return run(grad_0, grad_1, key, value, keys, values_2, slots)

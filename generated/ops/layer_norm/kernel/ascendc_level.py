@@ -12,8 +12,8 @@ from ..definition import FORMULA
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    Built(FOLDER / "ascendc", "opgen_ascendc::opgen_layer_norm"),
-    Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_layer_norm_grad"),
+    Built(FOLDER / "ascendc", "opgen_layer_norm"),
+    Built(FOLDER / "ascendc_grad", "opgen_layer_norm_grad"),
     pieces=[1, 1, 1],
     per_row=[False],
     reduces=True,

@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -113,7 +113,7 @@ def plan_forward(plan, x, weight, bias, out, eps):
     size = plan.size
     kernels = Kernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["batches", "rows", "columns"],
-        vectors=["columns"], reductions=2, live_values=4, rounds_products=True,
+        vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc", bias: "brc"},
@@ -329,8 +329,8 @@ def layer_norm_backward_columns(
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, eps):
     size = plan.size
     kernels = Kernels(
-        resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=4,
-        live_values=7, loads=[1, 1, 2], rounds_products=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
+        sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
     )
     tensors = (
         (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
@@ -345,7 +345,6 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, e
         inverse_deviation = plan.temporary(torch.float32, size.batches, size.rows)
         kernels = Kernels(
             looped=layer_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            reductions=5, live_values=5, rounds_products=True,
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,), {x: "brc", grad: "brc", weight: "brc"},
@@ -353,7 +352,6 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, e
         )
         kernels = Kernels(
             pointwise=layer_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            live_values=6, loads=[1, 1, 1, 1, 2, 1, 1], rounds_products=True,
             sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         plan.launch(
@@ -363,17 +361,15 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, e
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, weight, bias, eps):
-    call = FORMULA.call(target, (x, weight, bias))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, weight, bias), numbers)
+    run = FORWARD.forward(target, (x, weight, bias))
+    return run(x, weight, bias, float(eps))
 
 
 def backward(target, needs, grad, x, weight, bias, eps):
-    call = FORMULA.call(target, (x, weight, bias))
-    numbers = [float(eps)]
-    return BACKWARD.backward(target, call, needs, (grad,), (x, weight, bias), numbers)
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias))
+    return run(grad, x, weight, bias, float(eps))

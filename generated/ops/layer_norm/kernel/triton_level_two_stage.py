@@ -10,7 +10,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -76,7 +76,6 @@ def plan_forward(plan, x, weight, bias, out, eps):
     size = plan.size
     kernels = Kernels(
         looped=layer_norm_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=2, live_values=4, rounds_products=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc", bias: "brc"},
@@ -187,7 +186,6 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, e
     size = plan.size
     kernels = Kernels(
         looped=layer_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=4, live_values=6, rounds_products=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
@@ -195,17 +193,15 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, e
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, weight, bias, eps):
-    call = FORMULA.call(target, (x, weight, bias))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, weight, bias), numbers)
+    run = FORWARD.forward(target, (x, weight, bias))
+    return run(x, weight, bias, float(eps))
 
 
 def backward(target, needs, grad, x, weight, bias, eps):
-    call = FORMULA.call(target, (x, weight, bias))
-    numbers = [float(eps)]
-    return BACKWARD.backward(target, call, needs, (grad,), (x, weight, bias), numbers)
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias))
+    return run(grad, x, weight, bias, float(eps))

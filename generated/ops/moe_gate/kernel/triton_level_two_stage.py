@@ -13,7 +13,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import ranking
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -93,7 +93,7 @@ def plan_forward(plan, logits, out_0, out_1):
     largest = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         looped=moe_gate_forward_in_passes, sizes=["batches", "rows", "columns", "k"], vectors=["columns", "k"],
-        reductions=4, live_values=4, whole_lanes=[1], gathers=True, ranks=True,
+        whole_lanes=[1], gathers=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns, size.k), {logits: "brc"},
@@ -341,7 +341,7 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     if plan.saves:
         kernels = Kernels(
             looped=moe_gate_backward_from_saved_in_passes, sizes=["batches", "rows", "k", "columns"],
-            vectors=["k", "columns"], reductions=2, live_values=5, gathers=True,
+            vectors=["k", "columns"], gathers=True,
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.k, size.columns),
@@ -352,12 +352,12 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         experts_2 = plan.temporary(torch.int64, size.batches, size.rows, size.k)
         kernels = Kernels(
             looped=moe_gate_backward_1_in_passes, sizes=["batches", "rows", "columns", "k"],
-            vectors=["columns", "k"], reductions=3, live_values=3, whole_lanes=[1], ranks=True,
+            vectors=["columns", "k"], whole_lanes=[1],
         )
         plan.launch(kernels, (size.batches, size.rows), (size.columns, size.k), {logits: "brc"}, {experts_2: "brc"})
         kernels = Kernels(
             looped=moe_gate_backward_2_in_passes, sizes=["batches", "rows", "columns", "k"],
-            vectors=["columns", "k"], reductions=5, live_values=6, gathers=True,
+            vectors=["columns", "k"], gathers=True,
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns, size.k),
@@ -365,16 +365,16 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, logits, k, saved=None):
-    call = FORMULA.call(target, (logits,), (k,))
-    return FORWARD.forward(target, call, (logits,), saved=saved)
+    run = FORWARD.forward(target, (logits,), (k,), saves=saved is not None)
+    return run(logits, saved)
 
 
 def backward(target, needs, grad_0, grad_1, logits, k, saved=None):
-    call = FORMULA.call(target, (logits,), (k,))
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (logits,), saved=saved)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (logits,), (k,), saves=bool(saved))
+    return run(grad_0, grad_1, logits, saved)

@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -84,7 +84,7 @@ def plan_forward(plan, x, weight, out, eps):
     size = plan.size
     kernels = Kernels(
         resident=rms_norm_forward, looped=rms_norm_forward_in_passes, sizes=["batches", "rows", "columns"],
-        vectors=["columns"], reductions=1, live_values=4,
+        vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc"}, {out: "brc"}, [eps],
@@ -233,8 +233,8 @@ def rms_norm_backward_columns(
 def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
     size = plan.size
     kernels = Kernels(
-        resident=rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], reductions=2,
-        live_values=7, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+        resident=rms_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
+        sums={0: "SUM_X", 1: "SUM_WEIGHT"},
     )
     tensors = (
         (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
@@ -247,7 +247,6 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         inverse_rms = plan.temporary(torch.float32, size.batches, size.rows)
         kernels = Kernels(
             looped=rms_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            reductions=2, live_values=4,
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
@@ -255,7 +254,7 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         )
         kernels = Kernels(
             pointwise=rms_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
-            live_values=6, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+            sums={0: "SUM_X", 1: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.columns,),
@@ -264,17 +263,15 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, weight, eps):
-    call = FORMULA.call(target, (x, weight))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, weight), numbers)
+    run = FORWARD.forward(target, (x, weight))
+    return run(x, weight, float(eps))
 
 
 def backward(target, needs, grad, x, weight, eps):
-    call = FORMULA.call(target, (x, weight))
-    numbers = [float(eps)]
-    return BACKWARD.backward(target, call, needs, (grad,), (x, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight))
+    return run(grad, x, weight, float(eps))

@@ -10,7 +10,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -57,7 +57,6 @@ def plan_forward(plan, x, weight, out, eps):
     size = plan.size
     kernels = Kernels(
         looped=rms_norm_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=1, live_values=4,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc"}, {out: "brc"}, [eps],
@@ -123,7 +122,6 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
     size = plan.size
     kernels = Kernels(
         looped=rms_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        reductions=2, live_values=6,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
@@ -131,17 +129,15 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, weight, eps):
-    call = FORMULA.call(target, (x, weight))
-    numbers = [float(eps)]
-    return FORWARD.forward(target, call, (x, weight), numbers)
+    run = FORWARD.forward(target, (x, weight))
+    return run(x, weight, float(eps))
 
 
 def backward(target, needs, grad, x, weight, eps):
-    call = FORMULA.call(target, (x, weight))
-    numbers = [float(eps)]
-    return BACKWARD.backward(target, call, needs, (grad,), (x, weight), numbers)
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight))
+    return run(grad, x, weight, float(eps))

@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 
 from opgen_runtime.launch import maths
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -59,7 +59,7 @@ def plan_forward(plan, x, table, at, out):
     size = plan.size
     kernels = Kernels(
         pointwise=rope_cached_forward, sizes=["tokens", "heads", "half", "positions"], vectors=["half"],
-        live_values=7, rounds_products=True, gathers=True, checks=True,
+        gathers=True, checks=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {x: "brc", at: "b", table: "bc"}, {out: "brc"},
@@ -180,36 +180,31 @@ def plan_backward(plan, grad, x, table, at, grad_x, grad_table, grad_at, average
     size = plan.size
     keys = plan.temporary(torch.int64, size.tokens)
     kernels = Kernels(
-        pointwise=rope_cached_backward_1, sizes=["tokens", "positions"], vectors=["tokens"], live_values=4,
-        rounds_products=True, gathers=True,
+        pointwise=rope_cached_backward_1, sizes=["tokens", "positions"], vectors=["tokens"], gathers=True,
     )
     plan.launch(kernels, (), (size.tokens,), {at: "c"}, {keys: "c"})
     addends = plan.temporary(torch.float32, size.tokens, 2 * size.half)
-    kernels = Kernels(
-        pointwise=rope_cached_backward_2, sizes=["tokens", "half", "heads"], vectors=["half"], live_values=6,
-        rounds_products=True,
-    )
+    kernels = Kernels(pointwise=rope_cached_backward_2, sizes=["tokens", "half", "heads"], vectors=["half"])
     plan.launch(kernels, (size.tokens,), (size.half,), {grad: "rbc", x: "rbc"}, {addends: "rc"})
     plan.scatter(grad_table, keys, addends, averages, rank=1, accumulates=False)
     kernels = Kernels(
         pointwise=rope_cached_backward_4, sizes=["tokens", "heads", "half", "positions"], vectors=["half"],
-        live_values=7, rounds_products=True, gathers=True,
+        gathers=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {grad: "brc", at: "b", table: "bc"}, {grad_x: "brc"},
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, table, at):
-    call = FORMULA.call(target, (x, table, at))
-    return FORWARD.forward(target, call, (x, table, at))
+    run = FORWARD.forward(target, (x, table, at))
+    return run(x, table, at)
 
 
 def backward(target, needs, grad, x, table, at):
-    call = FORMULA.call(target, (x, table, at))
-    numbers = [int(False)]
-    return BACKWARD.backward(target, call, needs, (grad,), (x, table, at), numbers)
+    run = BACKWARD.backward(target, needs, (grad,), (x, table, at))
+    return run(grad, x, table, at, int(False))

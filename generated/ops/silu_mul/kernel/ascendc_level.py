@@ -12,8 +12,8 @@ from ..definition import FORMULA
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    Built(FOLDER / "ascendc", "opgen_ascendc::silu_mul"),
-    Built(FOLDER / "ascendc_grad", "opgen_ascendc::silu_mul_grad"),
+    Built(FOLDER / "ascendc", "opgen_silu_mul"),
+    Built(FOLDER / "ascendc_grad", "opgen_silu_mul_grad"),
     pieces=[1, 1],
     per_row=[False],
     reduces=False,

@@ -10,7 +10,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -45,9 +45,7 @@ def silu_mul_forward(
 
 def plan_forward(plan, x, y, out):
     size = plan.size
-    kernels = Kernels(
-        pointwise=silu_mul_forward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=3,
-    )
+    kernels = Kernels(pointwise=silu_mul_forward, sizes=["batches", "rows", "columns"], vectors=["columns"])
     plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc", y: "brc"}, {out: "brc"})
 
 
@@ -104,7 +102,7 @@ def silu_mul_backward(
 def plan_backward(plan, grad, x, y, grad_x, grad_y):
     size = plan.size
     kernels = Kernels(
-        pointwise=silu_mul_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=8,
+        pointwise=silu_mul_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
         sums={0: "SUM_X", 1: "SUM_Y"},
     )
     plan.launch(
@@ -113,15 +111,15 @@ def plan_backward(plan, grad, x, y, grad_x, grad_y):
     )
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x, y):
-    call = FORMULA.call(target, (x, y))
-    return FORWARD.forward(target, call, (x, y))
+    run = FORWARD.forward(target, (x, y))
+    return run(x, y)
 
 
 def backward(target, needs, grad, x, y):
-    call = FORMULA.call(target, (x, y))
-    return BACKWARD.backward(target, call, needs, (grad,), (x, y))
+    run = BACKWARD.backward(target, needs, (grad,), (x, y))
+    return run(grad, x, y)

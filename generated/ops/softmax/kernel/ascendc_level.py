@@ -12,8 +12,8 @@ from ..definition import FORMULA
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    Built(FOLDER / "ascendc", "opgen_ascendc::opgen_softmax"),
-    Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_softmax_grad"),
+    Built(FOLDER / "ascendc", "opgen_softmax"),
+    Built(FOLDER / "ascendc_grad", "opgen_softmax_grad"),
     pieces=[1],
     per_row=[False],
     reduces=True,

@@ -11,7 +11,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -87,7 +87,7 @@ def plan_forward(plan, x, out):
     size = plan.size
     kernels = Kernels(
         resident=softmax_forward, looped=softmax_forward_in_passes, sizes=["batches", "rows", "columns"],
-        vectors=["columns"], reductions=2, live_values=3,
+        vectors=["columns"],
     )
     plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc"}, {out: "brc"})
 
@@ -181,20 +181,20 @@ def plan_backward(plan, grad, x, grad_x):
     size = plan.size
     kernels = Kernels(
         resident=softmax_backward, looped=softmax_backward_in_passes, sizes=["batches", "rows", "columns"],
-        vectors=["columns"], reductions=3, live_values=5,
+        vectors=["columns"],
     )
     plan.launch(kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", x: "brc"}, {grad_x: "brc"})
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x):
-    call = FORMULA.call(target, (x,))
-    return FORWARD.forward(target, call, (x,))
+    run = FORWARD.forward(target, (x,))
+    return run(x)
 
 
 def backward(target, needs, grad, x):
-    call = FORMULA.call(target, (x,))
-    return BACKWARD.backward(target, call, needs, (grad,), (x,))
+    run = BACKWARD.backward(target, needs, (grad,), (x,))
+    return run(grad, x)

@@ -12,8 +12,8 @@ from ..definition import FORMULA
 
 FOLDER = Path(__file__).resolve().parents[1]
 KERNELS = FormulaOperators(
-    Built(FOLDER / "ascendc", "opgen_ascendc::opgen_swiglu"),
-    Built(FOLDER / "ascendc_grad", "opgen_ascendc::opgen_swiglu_grad"),
+    Built(FOLDER / "ascendc", "opgen_swiglu"),
+    Built(FOLDER / "ascendc_grad", "opgen_swiglu_grad"),
     pieces=[2],
     per_row=[False],
     reduces=False,

@@ -10,7 +10,7 @@ geometry. It gives a tensor a letter for each dimension: `c` if columns walk it,
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch.plan import Kernels, Program
+from opgen_runtime.launch.program import Kernels, Program
 
 from ..definition import FORMULA
 
@@ -44,9 +44,7 @@ def swiglu_forward(
 
 def plan_forward(plan, x, out):
     size = plan.size
-    kernels = Kernels(
-        pointwise=swiglu_forward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=3,
-    )
+    kernels = Kernels(pointwise=swiglu_forward, sizes=["batches", "rows", "columns"], vectors=["columns"])
     plan.launch(kernels, (size.batches, size.rows), (size.columns,), {x: "brc"}, {out: "brc"})
 
 
@@ -91,21 +89,19 @@ def swiglu_backward(
 
 def plan_backward(plan, grad, x, grad_x):
     size = plan.size
-    kernels = Kernels(
-        pointwise=swiglu_backward, sizes=["batches", "rows", "columns"], vectors=["columns"], live_values=6,
-    )
+    kernels = Kernels(pointwise=swiglu_backward, sizes=["batches", "rows", "columns"], vectors=["columns"])
     plan.launch(kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", x: "brc"}, {grad_x: "brc"})
 
 
-FORWARD = Program(plan_forward)
-BACKWARD = Program(plan_backward)
+FORWARD = Program(plan_forward, FORMULA)
+BACKWARD = Program(plan_backward, FORMULA)
 
 
 def forward(target, x):
-    call = FORMULA.call(target, (x,))
-    return FORWARD.forward(target, call, (x,))
+    run = FORWARD.forward(target, (x,))
+    return run(x)
 
 
 def backward(target, needs, grad, x):
-    call = FORMULA.call(target, (x,))
-    return BACKWARD.backward(target, call, needs, (grad,), (x,))
+    run = BACKWARD.backward(target, needs, (grad,), (x,))
+    return run(grad, x)

@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "add_rms_norm.h"
+#include "add_rms_norm_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_add_rms_norm(
     GM_ADDR x, GM_ADDR residual, GM_ADDR weight, GM_ADDR out_0, GM_ADDR out_1, GM_ADDR workspace, GM_ADDR tiling)

@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "rms_norm.h"
+#include "rms_norm_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_rms_norm(
     GM_ADDR x, GM_ADDR weight, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)

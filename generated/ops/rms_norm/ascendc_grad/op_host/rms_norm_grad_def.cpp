@@ -49,17 +49,14 @@ public:
 
         OpAICoreConfig ascend910_93Config;
         ascend910_93Config.DynamicCompileStaticFlag(true).DynamicRankSupportFlag(true).DynamicShapeSupportFlag(true);
-        ascend910_93Config.ExtendCfgInfo("opFile.value", "rms_norm_grad").ExtendCfgInfo("opInterface.value", "opgen_rms_norm_grad");
         this->AICore().AddConfig("ascend910_93", ascend910_93Config);
 
         OpAICoreConfig ascend910bConfig;
         ascend910bConfig.DynamicCompileStaticFlag(true).DynamicRankSupportFlag(true).DynamicShapeSupportFlag(true);
-        ascend910bConfig.ExtendCfgInfo("opFile.value", "rms_norm_grad").ExtendCfgInfo("opInterface.value", "opgen_rms_norm_grad");
         this->AICore().AddConfig("ascend910b", ascend910bConfig);
 
         OpAICoreConfig ascend950Config;
         ascend950Config.DynamicCompileStaticFlag(true).DynamicRankSupportFlag(true).DynamicShapeSupportFlag(true);
-        ascend950Config.ExtendCfgInfo("opFile.value", "rms_norm_grad").ExtendCfgInfo("opInterface.value", "opgen_rms_norm_grad");
         this->AICore().AddConfig("ascend950", ascend950Config);
     }
 };

@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "rms_norm_grad.h"
+#include "rms_norm_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_rms_norm_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR weight, GM_ADDR grad_x, GM_ADDR grad_weight, GM_ADDR grad_x_sums, GM_ADDR grad_weight_sums, GM_ADDR workspace, GM_ADDR tiling)

@@ -3,9 +3,9 @@
 
 namespace ops {
 
-class SiluMul : public OpDef {
+class OpgenSiluMul : public OpDef {
 public:
-    explicit SiluMul(const char* name) : OpDef(name)
+    explicit OpgenSiluMul(const char* name) : OpDef(name)
     {
         this->Input("x")
             .ParamType(REQUIRED)
@@ -39,6 +39,6 @@ public:
     }
 };
 
-OP_ADD(SiluMul);
+OP_ADD(OpgenSiluMul);
 
 } // namespace ops

@@ -3,16 +3,16 @@
 
 namespace ops {
 
-static ge::graphStatus InferShape4SiluMul(gert::InferShapeContext* context)
+static ge::graphStatus InferShape4OpgenSiluMul(gert::InferShapeContext* context)
 {
-    return opgen::InferFormulaShapes(context, optiling::kSiluMulFacts);
+    return opgen::InferFormulaShapes(context, optiling::kOpgenSiluMulFacts);
 }
 
-static ge::graphStatus InferDataType4SiluMul(gert::InferDataTypeContext* context)
+static ge::graphStatus InferDataType4OpgenSiluMul(gert::InferDataTypeContext* context)
 {
-    return opgen::InferFormulaDtypes(context, optiling::kSiluMulFacts);
+    return opgen::InferFormulaDtypes(context, optiling::kOpgenSiluMulFacts);
 }
 
-IMPL_OP_INFERSHAPE(SiluMul).InferShape(InferShape4SiluMul).InferDataType(InferDataType4SiluMul);
+IMPL_OP_INFERSHAPE(OpgenSiluMul).InferShape(InferShape4OpgenSiluMul).InferDataType(InferDataType4OpgenSiluMul);
 
 } // namespace ops

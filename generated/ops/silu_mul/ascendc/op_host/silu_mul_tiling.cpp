@@ -6,16 +6,16 @@
 
 namespace optiling {
 
-static ge::graphStatus Tiling4SiluMul(gert::TilingContext* context)
+static ge::graphStatus Tiling4OpgenSiluMul(gert::TilingContext* context)
 {
     if (Ops::NN::OpTiling::IsRegbaseSocVersion(context)) {
-        return Tiling4SiluMulArch35(context);
+        return Tiling4OpgenSiluMulArch35(context);
     }
-    return TileSiluMulWith<SiluMulTilingData>(context, kSiluMulOnAscend910_93);
+    return TileOpgenSiluMulWith<OpgenSiluMulTilingData>(context, kOpgenSiluMulOnAscend910_93);
 }
 
-static ge::graphStatus TilingParse4SiluMul(gert::TilingParseContext*) { return ge::GRAPH_SUCCESS; }
+static ge::graphStatus TilingParse4OpgenSiluMul(gert::TilingParseContext*) { return ge::GRAPH_SUCCESS; }
 
-IMPL_OP_OPTILING(SiluMul).Tiling(Tiling4SiluMul).TilingParse<SiluMulCompileInfo>(TilingParse4SiluMul);
+IMPL_OP_OPTILING(OpgenSiluMul).Tiling(Tiling4OpgenSiluMul).TilingParse<OpgenSiluMulCompileInfo>(TilingParse4OpgenSiluMul);
 
 } // namespace optiling

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "silu_mul.h"
+#include "silu_mul_kernel.h"
 
-extern "C" __global__ __aicore__ void silu_mul(
+extern "C" __global__ __aicore__ void opgen_silu_mul(
     GM_ADDR x, GM_ADDR y, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    SiluMulTilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSiluMulTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(SiluMulTilingData);
-    GET_TILING_DATA_WITH_STRUCT(SiluMulTilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSiluMulTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSiluMulTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::SiluMulKernel<DTYPE_X> opKernel;
+    opgen::OpgenSiluMulKernel<DTYPE_X> opKernel;
     opKernel.Init(x, y, out, tilingData, pipe);
     opKernel.Process();
 }

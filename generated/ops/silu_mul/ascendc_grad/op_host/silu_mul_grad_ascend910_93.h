@@ -6,7 +6,7 @@
 
 namespace optiling {
 
-constexpr opgen::Settings kSiluMulGradOnAscend910_93{
+constexpr opgen::Settings kOpgenSiluMulGradOnAscend910_93{
     0,  // the size of UB; 0 takes what the platform reports
     8192,  // its reserve
     2,  // buffers in a queue

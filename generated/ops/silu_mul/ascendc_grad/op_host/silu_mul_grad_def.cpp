@@ -3,9 +3,9 @@
 
 namespace ops {
 
-class SiluMulGrad : public OpDef {
+class OpgenSiluMulGrad : public OpDef {
 public:
-    explicit SiluMulGrad(const char* name) : OpDef(name)
+    explicit OpgenSiluMulGrad(const char* name) : OpDef(name)
     {
         this->Input("grad")
             .ParamType(REQUIRED)
@@ -60,6 +60,6 @@ public:
     }
 };
 
-OP_ADD(SiluMulGrad);
+OP_ADD(OpgenSiluMulGrad);
 
 } // namespace ops

@@ -3,16 +3,16 @@
 
 namespace ops {
 
-static ge::graphStatus InferShape4SiluMulGrad(gert::InferShapeContext* context)
+static ge::graphStatus InferShape4OpgenSiluMulGrad(gert::InferShapeContext* context)
 {
-    return opgen::InferFormulaShapes(context, optiling::kSiluMulGradFacts);
+    return opgen::InferFormulaShapes(context, optiling::kOpgenSiluMulGradFacts);
 }
 
-static ge::graphStatus InferDataType4SiluMulGrad(gert::InferDataTypeContext* context)
+static ge::graphStatus InferDataType4OpgenSiluMulGrad(gert::InferDataTypeContext* context)
 {
-    return opgen::InferFormulaDtypes(context, optiling::kSiluMulGradFacts);
+    return opgen::InferFormulaDtypes(context, optiling::kOpgenSiluMulGradFacts);
 }
 
-IMPL_OP_INFERSHAPE(SiluMulGrad).InferShape(InferShape4SiluMulGrad).InferDataType(InferDataType4SiluMulGrad);
+IMPL_OP_INFERSHAPE(OpgenSiluMulGrad).InferShape(InferShape4OpgenSiluMulGrad).InferDataType(InferDataType4OpgenSiluMulGrad);
 
 } // namespace ops

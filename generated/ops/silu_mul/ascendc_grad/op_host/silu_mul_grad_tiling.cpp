@@ -6,16 +6,16 @@
 
 namespace optiling {
 
-static ge::graphStatus Tiling4SiluMulGrad(gert::TilingContext* context)
+static ge::graphStatus Tiling4OpgenSiluMulGrad(gert::TilingContext* context)
 {
     if (Ops::NN::OpTiling::IsRegbaseSocVersion(context)) {
-        return Tiling4SiluMulGradArch35(context);
+        return Tiling4OpgenSiluMulGradArch35(context);
     }
-    return TileSiluMulGradWith<SiluMulGradTilingData>(context, kSiluMulGradOnAscend910_93);
+    return TileOpgenSiluMulGradWith<OpgenSiluMulGradTilingData>(context, kOpgenSiluMulGradOnAscend910_93);
 }
 
-static ge::graphStatus TilingParse4SiluMulGrad(gert::TilingParseContext*) { return ge::GRAPH_SUCCESS; }
+static ge::graphStatus TilingParse4OpgenSiluMulGrad(gert::TilingParseContext*) { return ge::GRAPH_SUCCESS; }
 
-IMPL_OP_OPTILING(SiluMulGrad).Tiling(Tiling4SiluMulGrad).TilingParse<SiluMulGradCompileInfo>(TilingParse4SiluMulGrad);
+IMPL_OP_OPTILING(OpgenSiluMulGrad).Tiling(Tiling4OpgenSiluMulGrad).TilingParse<OpgenSiluMulGradCompileInfo>(TilingParse4OpgenSiluMulGrad);
 
 } // namespace optiling

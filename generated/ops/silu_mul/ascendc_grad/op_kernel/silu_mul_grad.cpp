@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "silu_mul_grad.h"
+#include "silu_mul_grad_kernel.h"
 
-extern "C" __global__ __aicore__ void silu_mul_grad(
+extern "C" __global__ __aicore__ void opgen_silu_mul_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR y, GM_ADDR grad_x, GM_ADDR grad_y, GM_ADDR grad_x_sums, GM_ADDR grad_y_sums, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    SiluMulGradTilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSiluMulGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(SiluMulGradTilingData);
-    GET_TILING_DATA_WITH_STRUCT(SiluMulGradTilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSiluMulGradTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSiluMulGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::SiluMulGradKernel<DTYPE_GRAD> opKernel;
+    opgen::OpgenSiluMulGradKernel<DTYPE_GRAD> opKernel;
     opKernel.Init(grad, x, y, grad_x, grad_y, grad_x_sums, grad_y_sums, tilingData, pipe);
     opKernel.Process();
 }

@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "softmax.h"
+#include "softmax_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_softmax(
     GM_ADDR x, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)

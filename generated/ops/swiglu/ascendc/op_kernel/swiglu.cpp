@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "swiglu.h"
+#include "swiglu_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_swiglu(
     GM_ADDR x, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)

@@ -3,7 +3,7 @@
 #include <cstring>
 #endif
 
-#include "swiglu_grad.h"
+#include "swiglu_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_swiglu_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR grad_x, GM_ADDR workspace, GM_ADDR tiling)

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "add_rms_norm.h"
+#include "../add_rms_norm_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_add_rms_norm(
     GM_ADDR x, GM_ADDR residual, GM_ADDR weight, GM_ADDR out_0, GM_ADDR out_1, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenAddRmsNormArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenAddRmsNormTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenAddRmsNormArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenAddRmsNormArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenAddRmsNormTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenAddRmsNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenAddRmsNormArch35Kernel<DTYPE_X> opKernel;
+    opgen::OpgenAddRmsNormKernel<DTYPE_X> opKernel;
     opKernel.Init(x, residual, weight, out_0, out_1, tilingData, pipe);
     opKernel.Process();
 }

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "layer_norm.h"
+#include "../layer_norm_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_layer_norm(
     GM_ADDR x, GM_ADDR weight, GM_ADDR bias, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenLayerNormArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenLayerNormTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenLayerNormArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenLayerNormArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenLayerNormTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenLayerNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenLayerNormArch35Kernel<DTYPE_X> opKernel;
+    opgen::OpgenLayerNormKernel<DTYPE_X> opKernel;
     opKernel.Init(x, weight, bias, out, tilingData, pipe);
     opKernel.Process();
 }

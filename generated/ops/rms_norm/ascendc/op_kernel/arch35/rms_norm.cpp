@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "rms_norm.h"
+#include "../rms_norm_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_rms_norm(
     GM_ADDR x, GM_ADDR weight, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenRmsNormArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenRmsNormTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenRmsNormArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenRmsNormTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenRmsNormArch35Kernel<DTYPE_X> opKernel;
+    opgen::OpgenRmsNormKernel<DTYPE_X> opKernel;
     opKernel.Init(x, weight, out, tilingData, pipe);
     opKernel.Process();
 }

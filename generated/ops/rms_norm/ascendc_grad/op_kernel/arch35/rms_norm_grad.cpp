@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "rms_norm_grad.h"
+#include "../rms_norm_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_rms_norm_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR weight, GM_ADDR grad_x, GM_ADDR grad_weight, GM_ADDR grad_x_sums, GM_ADDR grad_weight_sums, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenRmsNormGradArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenRmsNormGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenRmsNormGradArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormGradArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenRmsNormGradTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenRmsNormGradArch35Kernel<DTYPE_GRAD> opKernel;
+    opgen::OpgenRmsNormGradKernel<DTYPE_GRAD> opKernel;
     opKernel.Init(grad, x, weight, grad_x, grad_weight, grad_x_sums, grad_weight_sums, tilingData, pipe);
     opKernel.Process();
 }

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "softmax.h"
+#include "../softmax_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_softmax(
     GM_ADDR x, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenSoftmaxArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSoftmaxTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenSoftmaxArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSoftmaxTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSoftmaxArch35Kernel<DTYPE_X> opKernel;
+    opgen::OpgenSoftmaxKernel<DTYPE_X> opKernel;
     opKernel.Init(x, out, tilingData, pipe);
     opKernel.Process();
 }

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "softmax_grad.h"
+#include "../softmax_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_softmax_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR grad_x, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenSoftmaxGradArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSoftmaxGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenSoftmaxGradArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxGradArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSoftmaxGradTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSoftmaxGradArch35Kernel<DTYPE_GRAD> opKernel;
+    opgen::OpgenSoftmaxGradKernel<DTYPE_GRAD> opKernel;
     opKernel.Init(grad, x, grad_x, tilingData, pipe);
     opKernel.Process();
 }

@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "swiglu.h"
+#include "../swiglu_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_swiglu(
     GM_ADDR x, GM_ADDR out, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenSwigluArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSwigluTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenSwigluArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenSwigluArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSwigluTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSwigluTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSwigluArch35Kernel<DTYPE_X> opKernel;
+    opgen::OpgenSwigluKernel<DTYPE_X> opKernel;
     opKernel.Init(x, out, tilingData, pipe);
     opKernel.Process();
 }

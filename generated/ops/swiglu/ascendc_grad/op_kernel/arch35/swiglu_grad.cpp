@@ -3,21 +3,21 @@
 #include <cstring>
 #endif
 
-#include "swiglu_grad.h"
+#include "../swiglu_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_swiglu_grad(
     GM_ADDR grad, GM_ADDR x, GM_ADDR grad_x, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
-    OpgenSwigluGradArch35TilingData tilingData;  // a unit test hands over the plain struct
+    OpgenSwigluGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
 #else
-    REGISTER_TILING_DEFAULT(OpgenSwigluGradArch35TilingData);
-    GET_TILING_DATA_WITH_STRUCT(OpgenSwigluGradArch35TilingData, tilingData, tiling);
+    REGISTER_TILING_DEFAULT(OpgenSwigluGradTilingData);
+    GET_TILING_DATA_WITH_STRUCT(OpgenSwigluGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSwigluGradArch35Kernel<DTYPE_GRAD> opKernel;
+    opgen::OpgenSwigluGradKernel<DTYPE_GRAD> opKernel;
     opKernel.Init(grad, x, grad_x, tilingData, pipe);
     opKernel.Process();
 }

@@ -2,7 +2,7 @@
 #include "gtest/gtest.h"
 #include "infershape_case_executor.h"
 
-TEST(SiluMulInferShape, GivesTheShapeOfEachOutput)
+TEST(OpgenSiluMulInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
@@ -14,6 +14,6 @@ TEST(SiluMulInferShape, GivesTheShapeOfEachOutput)
     };
     std::vector<std::vector<int64_t>> expected;
     expected.push_back(std::vector<int64_t>{2, 4});
-    gert::InfershapeContextPara call{"SiluMul", inputs, outputs};
+    gert::InfershapeContextPara call{"OpgenSiluMul", inputs, outputs};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -2,7 +2,7 @@
 #include "gtest/gtest.h"
 #include "infershape_case_executor.h"
 
-TEST(SiluMulGradInferShape, GivesTheShapeOfEachOutput)
+TEST(OpgenSiluMulGradInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
@@ -21,6 +21,6 @@ TEST(SiluMulGradInferShape, GivesTheShapeOfEachOutput)
     expected.push_back(std::vector<int64_t>{2, 4});
     expected.push_back(std::vector<int64_t>{0});
     expected.push_back(std::vector<int64_t>{0});
-    gert::InfershapeContextPara call{"SiluMulGrad", inputs, outputs};
+    gert::InfershapeContextPara call{"OpgenSiluMulGrad", inputs, outputs};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -1,0 +1,128 @@
+"""Loads and stores where a tile's lines may walk any of the outer axes, through the runtime's `layout`."""
+
+from collections.abc import Sequence
+
+from opgen.backends.host import indented
+from opgen.backends.triton.accesses import AccessWriter, under
+from opgen.backends.triton.dialect import Dialect
+from opgen.backends.triton.parameters import TensorParameter
+from opgen.backends.triton.values import Values, conjunction
+from opgen.backends.triton.warps.parameters import WarpParameters
+from opgen.ir.index import ZERO, Axis, Index, index
+from opgen.ir.node import Node, load
+from opgen.ir.printer import SUM, Code
+from opgen.ir.program import Store
+from opgen.schedule.loops import Tiled
+
+IN_ROWS = Code("in_rows")
+
+
+class WarpValues(Values):
+    forms = Values.forms | {name: f"functions.{name}({{}})" for name in ("exp", "tanh", "erf", "sin", "cos")}
+    forms |= {"round": "functions.rounded({})"}
+
+    def _parts(
+        self, tensor: TensorParameter, positions: Sequence[Index], inner: frozenset[Axis]
+    ) -> tuple[str, list[str]]:
+        start, rest = [tensor.pointer], list[str]()
+        start += [f"layout.offset(at, {tensor.steps})"] * any(item.isdigit() or item == "c" for item in tensor.walk)
+        for at, letter, stride in zip(tensor.joined(positions), tensor.walk, tensor.strides, strict=True):
+            if "j" in tensor.walk and letter in "cC" and at != ZERO:  # its stride may not be linear
+                (rest if at.axes & inner else start).append(self.scaled(self._wide(at), stride))
+            elif not letter.isdigit():
+                (rest if at.axes & inner else start).extend(self._along(at, stride))
+        return " + ".join(start), rest
+
+    def scaled(self, position: Code, stride: str) -> str:
+        return f"layout.times({position.text}, {stride})" if stride else position.within(SUM)
+
+
+class WarpAccesses(AccessWriter):
+    parameters: WarpParameters
+
+    def __init__(self, tiled: Tiled, values: Values, dialect: Dialect) -> None:
+        super().__init__(tiled, values, dialect)
+        self.is_folded = dialect.deals_by_thread(self.nest) and not self.is_looped
+
+    def row_test(self) -> Code:
+        return IN_ROWS
+
+    def inside(self, axis: Axis) -> Code:
+        return Code(self.parameters.lanes[axis].inside) if self.is_folded else super().inside(axis)
+
+    def _tile_mask(self, axes: frozenset[Axis]) -> list[Code]:
+        lanes = self._whole_lanes(axes)
+        if axes.isdisjoint(self.parameters.outer):
+            return list(map(self.inside, lanes))
+        if lanes and not self.is_looped:
+            return [Code(self.parameters.lanes[lanes[0]].mask)]
+        return [IN_ROWS, *map(self.inside, lanes)]
+
+    def _loading(self, node: Node, hint: str) -> str:
+        values, tensor = self.values, self.parameters.tensors[node.detail.key]
+        if (repeated := self.parameters.repeated(node)) and not values.bounds(node):
+            return self._loading_repeated(node, *repeated)
+        if "c" not in tensor.walk or values.bounds(node):
+            return super()._loading(node, hint)
+        place = tensor.walk.index("c")
+        *start, column = values.lane_parts(tensor.joined(node.positions)[place])
+        row = values.row_start(node, self.inner)
+        operands = [row, column.text, tensor.strides[place], IN_ROWS.text]
+        operands += [self.inside(axis).text for axis in self._whole_lanes(node.axes)]
+        return f"layout.load({', '.join([*operands, *(f'start={item.text}' for item in start)])}{hint})"
+
+    def _loading_repeated(self, node: Node, first: Index, repeats: Index) -> str:
+        values, (lane,) = self.values, self.nest.lanes
+        row = values.address(load(node.detail, [*node.positions[:-1], first]), self.inner)
+        stride = self.parameters.tensors[node.detail.key].strides[-1] or "(1,)"
+        mask = conjunction(self._tile_mask(node.axes | {self.row})).text
+        column, repeated = values.position(index(lane)).text, values.position(repeats).text
+        return f"layout.load_repeated({row}, {column}, {repeated}, {stride}, {mask}, RUN)"
+
+    def store(self, store: Store) -> list[str]:
+        if store not in self.sums:
+            return self._write(store)
+        tensor, flag, lane = self._tensor(store), self.parameters.flags[store.buffer], store.axes[-1]
+        mask, value = self._stored_mask(store)[0].text, self._stored(store)
+        padded, is_cut = f"tl.where({mask}, {value}, 0.0)", self.tiled.schedule == "pointwise"
+        across = f"threads.row_sum({padded}, FOLDS)" if self.is_folded else f"tl.sum({padded}, axis=1)[:, None]"
+        in_row = f"{tensor.pointer} + layout.offset({'at + (column_tile,)' if is_cut else 'at'}, {tensor.steps})"
+        whole = f"{tensor.pointer} + layout.offset(at, {tensor.steps}) + {self.values.position(index(lane)).text}"
+        return [
+            *under(f'{flag} == "down"', [f"{self.sums[store]} += {padded}"]),
+            f'elif {flag} == "across":',
+            *indented([f"tl.store({in_row}, {across}, mask={self._in_call(is_cut, lane)})"]),
+            f"elif {tensor.pointer} is not None:",
+            *indented([f"tl.store({whole}, {value}, mask={mask})"]),
+        ]
+
+    def _in_call(self, is_cut: bool, axis: Axis) -> str:
+        """The last turn of a pointwise kernel may take a tile that lies past the row."""
+        lane, size = self.parameters.lanes[axis], self.values.position(axis.size).text
+        return f"in_rows & (column_tile * {lane.width} < {size})" if is_cut else "in_rows"
+
+    def _sum_start(self, store: Store, grid_axis: int) -> str:
+        program = f"tl.program_id({grid_axis}).to(INDEX)"
+        return f"{self._tensor(store).pointer} + layout.sum_offset({program}, shape, {self._tensor(store).steps})"
+
+    def _sum_test(self, store: Store) -> str:
+        return f'{self.parameters.flags[store.buffer]} == "down"'
+
+    def _sum_statements(self, store: Store, own: str) -> tuple[str, str]:
+        lane = self.parameters.lanes[store.axes[-1]]
+        if not self.is_folded:
+            return super()._sum_statements(store, own)
+        size = self.values.position(lane.axis.size).text
+        stored = f"threads.store_column_sums({own}, {self.sums[store]}, {size}, FOLDS)"
+        return f"[FOLDS * ROWS, {lane.width} // FOLDS]", stored
+
+    def _any_row(self) -> Code:
+        return IN_ROWS
+
+    def _fresh(self) -> list[Code]:
+        return [self.inside(self.values.moving)] if self.values.moving else []
+
+    def _lacking(self, store: Store) -> list[str]:
+        lanes = [axis for axis in self.nest.lanes if axis in store.axes and axis not in store.place.axes]
+        rows = ["line"] * store.place.axes.isdisjoint(self.nest.outer)
+        return rows + [self.values.position(index(axis)).text for axis in lanes]

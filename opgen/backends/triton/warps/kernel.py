@@ -1,0 +1,121 @@
+"""One kernel for a chip with warps. A call decides which outer axes its tiles walk, and which their lines."""
+
+from collections.abc import Sequence
+
+from opgen.backends.triton.dialect import Dialect
+from opgen.backends.triton.kernel import BARRIER, KernelWriter
+from opgen.backends.triton.parameters import Lane, words_in
+from opgen.backends.triton.reductions import LoopLines
+from opgen.backends.triton.warps.accesses import WarpAccesses, WarpValues
+from opgen.backends.triton.warps.parameters import WarpParameters
+from opgen.backends.triton.warps.reductions import ThreadReductions
+from opgen.ir.index import Axis, divisions_in
+from opgen.ir.node import Labels, Node, uncast, walk
+from opgen.ir.printer import Code
+from opgen.schedule.loops import Compute, Loop, Step, Tiled, is_direct_load
+
+
+class WarpKernelWriter(KernelWriter):
+    VALUES, ACCESSES = WarpValues, WarpAccesses
+    parameters: WarpParameters
+    accesses: WarpAccesses
+
+    def __init__(self, tiled: Tiled, parameters: WarpParameters, labels: Labels, dialect: Dialect) -> None:
+        super().__init__(tiled, parameters, labels, dialect)
+        self.by_thread, self._is_dealing = dialect.deals_by_thread(self.nest), False
+        # A program that shares a row must not find it changed by another.
+        writes_in_place = any(store.buffer.role == "argument" for store in self.nest.stores)
+        self.may_split = self.by_thread and tiled.schedule == "looped" and not writes_in_place
+        self.threads = ThreadReductions(self.values, self.nest.roots, self.may_split)
+        # Triton follows a lane through a division only if no hint has cut it into runs.
+        places = [*self.nest.nodes, *(at for store in self.nest.stores for at in store.place.operands)]
+        self._hint = "0" if any(node.operation == "index" and divisions_in(node.detail) for node in places) else "RUN"
+        if self.by_thread:
+            self.reductions = self.threads
+
+    @property
+    def writes_rows(self) -> bool:
+        return any(isinstance(step, Loop) and not step.accumulated for step in self.tiled.body)
+
+    def _head(self) -> list[str]:
+        return [*super()._head(), *["line = tl.arange(0, ROWS)[:, None]"] * (not self.accesses.is_folded)]
+
+    def _counted(self, lane: Lane) -> str:
+        is_held = self.by_thread or self.tiled.schedule == "pointwise"
+        return f"threads.lanes({lane.width}, {self._hint})" if is_held else super()._counted(lane)
+
+    def _columns(self, lane: Lane) -> list[str]:
+        if not self.accesses.is_folded:
+            return super()._columns(lane)
+        size = self.values.position(lane.axis.size).text
+        return [
+            f"line, {lane.lane} = threads.folded(ROWS, {lane.width}, FOLDS, {self._hint})",
+            f"{lane.column} = {lane.lane}.to(INDEX)",
+            f"{lane.inside} = threads.inside({lane.lane}, {size}, SHORTEST, LONGEST)",
+        ]
+
+    def _rows(self, steps: Sequence[str]) -> list[str]:
+        used, names = words_in(steps), self.values.axes
+        lines = ["at, in_rows = layout.place(tile, line, ROWS, shape)"]
+        for axis, strides in self.parameters.positions.items():
+            lines += [f"{self.parameters.rows[axis]} = layout.offset(at, {strides})"] * (names[axis] in used)
+        partials = "partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count"
+        return lines + [partials] * self.may_split
+
+    def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
+        """To save registers, the assembler would start a later load only after the first reduction's have arrived.
+
+        It moves none past a barrier, so the later ones go first. But a barrier stops a loop that sums from prefetching.
+        """
+        if not self.accesses.is_folded or self.parameters.sums:
+            return [], []
+        soonest = set(walk(node for node in self.nest.binders if not any(item.bound for item in walk(node.operands))))
+        loads = [step for step in steps if isinstance(step, Compute) and is_direct_load(step.node)]
+        later = [step for step in loads if uncast(step.node) not in soonest]
+        return later if len(later) < len(loads) else [], [f"{BARRIER}  # so that all loads are under way at once"]
+
+    def _defined(self, node: Node, code: Code, is_loaded: bool, is_shared: bool) -> list[str]:
+        if not (is_loaded and self._is_dealt(node)):
+            return super()._defined(node, code, is_loaded, is_shared)
+        name = self.namer.name(node)
+        return [f"{name} = {code.text}", f"{name} = {_dealt(name)}"]
+
+    def _prepared(self, operand: Node) -> list[str]:
+        if operand.operation != "index" or not self._is_dealt(operand) or operand in self.namer.codes:
+            return []
+        dealt = _dealt(self.values.code(operand).text)
+        return [f"{self.namer.name(operand)} = {dealt}"]
+
+    def _is_dealt(self, node: Node) -> bool:
+        return self._is_dealing and self.values.moving in node.axes
+
+    def _padding(self, axis: Axis) -> str:
+        return self.accesses.inside(axis).text if self.accesses.is_folded else super()._padding(axis)
+
+    def _loop(self, loop: Loop) -> list[str]:
+        outer, self._is_dealing = self._is_dealing, self.by_thread and bool(loop.accumulated)
+        lines, self._is_dealing = super()._loop(loop), outer
+        passes = [step for step in self.tiled.body if isinstance(step, Loop) and step.accumulated]
+        if self.may_split and loop is passes[-1] and not all(map(self.nest.lane_of, self.nest.effects)):
+            lines.append(f"in_rows &= PASS == 0 or PASS > {len(passes)}  # only the last launch has a row's values")
+        return lines
+
+    def _ended(self, loop: Loop, lines: LoopLines) -> None:
+        if self.by_thread and loop.accumulated:
+            self.threads.end_pass(lines)
+
+    def _chunk(self, loop: Loop, lane: Lane, is_backwards: bool) -> tuple[str, str]:
+        if not self.may_split:
+            return super()._chunk(loop, lane, is_backwards)
+        turns = lane.turns if loop.accumulated else "write_turns"
+        first = f"tl.program_id(1) * {turns}" + " * (PASS > 0)" * bool(loop.accumulated)
+        turn = f"{turns} - 1 - column_turn" if is_backwards else "column_turn"
+        own = f"parts.turns({turns}, PASS, {self.threads.passes + 1})"
+        return f"tl.range({own}, num_stages=STAGES)" if loop.accumulated else f"range({own})", f"{first} + {turn}"
+
+    def _fresh(self, test: str) -> str:
+        return _dealt(test) if self._is_dealing else test
+
+
+def _dealt(tile: str) -> str:
+    return f"threads.by_thread({tile}, THREADS, RUN)"

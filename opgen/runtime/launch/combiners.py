@@ -1,0 +1,60 @@
+"""Reductions that carry several values, and so take one pass over a long row where their formula takes two.
+
+Each has a function that adds a chunk to what every thread carries, and one that joins the threads, or the parts, of a
+row. A chunk is dealt out by `threads.by_thread`.
+"""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
+import triton
+import triton.language as tl
+
+from . import ranking
+
+NOWHERE = tl.constexpr(2**62)
+
+
+@triton.jit
+def add_spread(count, mean, squares, values, inside):
+    """The sum of the squares of the distances from the mean, by Chan's update."""
+    # NaN spoils the sum in any case. Testing for it keeps the count with the threads that hold the values.
+    more = tl.sum(tl.where(inside & (values == values), 1.0, 0.0), axis=0)
+    middle = tl.sum(tl.where(inside, values, 0.0), axis=0) / tl.maximum(more, 1.0)
+    distance = tl.where(inside, values - middle, 0.0)
+    step, share = middle - mean, more / tl.maximum(count + more, 1.0)
+    squares += tl.sum(distance * distance, axis=0) + step * (step * (count * share))
+    return count + more, mean + step * share, squares
+
+
+@triton.jit
+def join_spread(count, mean, squares):
+    total = tl.sum(count, axis=1)[:, None]
+    middle = tl.sum(mean * (count / tl.maximum(total, 1.0)), axis=1)[:, None]
+    step = mean - middle
+    return total, middle, tl.sum(squares + step * (step * count), axis=1)[:, None]
+
+
+@triton.jit
+def no_extreme(ROWS: tl.constexpr, THREADS: tl.constexpr, dtype: tl.constexpr):
+    keys = ranking.keys_of(tl.zeros([ROWS, THREADS], dtype), True)
+    return tl.zeros_like(keys) + ranking.lowest_key(keys), tl.full([ROWS, THREADS], NOWHERE, tl.int64)
+
+
+@triton.jit
+def add_extreme(key, place, values, inside, start, lane, LARGEST: tl.constexpr):
+    """The place of the first of the most extreme values. NaN beats every number."""
+    if values.dtype.is_floating():
+        keys = ranking.keys_of(values if LARGEST else -values, True)
+    else:
+        keys = ranking.keys_of(values, LARGEST)
+    best = tl.max(tl.where(inside, keys, ranking.lowest_key(keys)), axis=0)
+    first = tl.min(tl.where(inside & (keys == best[None]), lane.to(tl.int32), 0x7FFFFFFF), axis=0)
+    first = tl.where(first == 0x7FFFFFFF, NOWHERE, start + first.to(tl.int64))
+    is_better = (best > key) | ((best == key) & (first < place))
+    return tl.where(is_better, best, key), tl.where(is_better, first, place)
+
+
+@triton.jit
+def join_extreme(key, place):
+    best = tl.max(key, axis=1)[:, None]
+    return best, tl.min(tl.where(key == best, place, NOWHERE), axis=1)[:, None]

@@ -1,0 +1,115 @@
+"""Where a tile's elements lie, in tensors of any rank and any strides. `walk.py` makes these arguments.
+
+A size or a stride comes as a pair: a constant factor, and a count of those. So a kernel is compiled for what divides
+the number, which decides how wide a load can be, and not for the number. A stride of 0 or 1 is only its factor.
+"""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator, assignment"
+# ruff: noqa: RUF005 - a kernel cannot unpack a tuple
+
+import triton
+import triton.language as tl
+
+_KEEP = tl.constexpr("")
+
+
+@triton.jit
+def follow(OVERLAPS: tl.constexpr):
+    """With OVERLAPS, a kernel starts before the last one has ended. It waits here, and lets the next one start."""
+    if OVERLAPS:
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+
+
+@triton.jit
+def number(pair):
+    """The count is doubled and odd, since Triton would compile apart for a multiple of 16."""
+    return pair[0] if len(pair) == 1 else pair[1] // 2 * pair[0]
+
+
+@triton.jit
+def times(position, stride):
+    """A stride of three or more items is that of several dimensions: each one's stride and size, innermost first."""
+    if len(stride) < 3:
+        total = position * number(stride)
+    else:
+        total = 0
+        for item in tl.static_range(0, len(stride) - 1, 2):
+            total = total + position % number(stride[item + 1]) * number(stride[item])
+            position = position // number(stride[item + 1])
+        total = total + position * number(stride[len(stride) - 1])
+    return total
+
+
+@triton.jit
+def place(tile, line, ROWS: tl.constexpr, shape):
+    """The position of each line of a tile along each dimension, and whether it is inside the call.
+
+    `shape` has the sizes of the dimensions that tiles walk, and of those that a tile's lines walk, innermost first.
+    The last of these is the number of rows in them all.
+    """
+    at = ()
+    for dimension in tl.static_range(len(shape[0])):
+        at = at + (tile % number(shape[0][dimension]),)
+        tile = tile // number(shape[0][dimension])
+    row = tile * ROWS + line
+    is_inside = row < number(shape[1][len(shape[1]) - 1])
+    for dimension in tl.static_range(len(shape[1]) - 1):
+        at = at + (row % number(shape[1][dimension]),)
+        row = row // number(shape[1][dimension])
+    return at + (row,), is_inside
+
+
+@triton.jit
+def offset(at, strides):
+    total = 0
+    for dimension in tl.static_range(len(strides)):
+        total = total + at[dimension] * number(strides[dimension])
+    return total
+
+
+@triton.jit
+def sum_offset(program, shape, strides):
+    """Of the partial sum that a program has made of all its tiles."""
+    at = ()
+    for dimension in tl.static_range(len(shape[0])):
+        at = at + (program % number(shape[0][dimension]),)
+        program = program // number(shape[0][dimension])
+    return offset(at + (program,), strides)
+
+
+@triton.jit
+def load(row, column, stride, in_rows, inside=None, start=0, eviction_policy: tl.constexpr = _KEEP):
+    """A tile of a tensor that a call may broadcast. What is the same all along a side is loaded once.
+
+    If it were loaded for each element, it would be dealt to other threads than the rest, and have to change hands.
+    """
+    if len(stride) == 1 and stride[0] == 0:
+        values = tl.load(row, mask=in_rows) if len(row.shape) > 0 else tl.load(row)
+    else:
+        mask = inside
+        if len(row.shape) > 0:
+            mask = in_rows if inside is None else in_rows & inside
+        # Added last, the column is a constant of the load's instruction.
+        at = (
+            row + times(start, stride) + times(column, stride)
+            if len(stride) < 3
+            else row + times(start + column, stride)
+        )
+        values = tl.load(at, mask, eviction_policy=eviction_policy)
+    return tl.broadcast(tl.broadcast(values, column)[0], in_rows)[0]
+
+
+@triton.jit
+def load_repeated(row, column, repeats, stride, mask, RUN: tl.constexpr):
+    """Each element stands for `repeats` columns, which RUN divides. So one load serves a whole run."""
+    column, mask = tl.broadcast(column, mask)
+    if RUN > 1:
+        runs: tl.constexpr = column.shape[1] // RUN
+        first = tl.min(tl.reshape(column, [column.shape[0], runs, RUN]), axis=2)
+        exists = tl.max(tl.reshape(mask.to(tl.int32), [column.shape[0], runs, RUN]), axis=2) != 0
+        values = tl.load(row + times(first // repeats, stride), exists)[:, :, None]
+        values = tl.reshape(tl.broadcast_to(values, [column.shape[0], runs, RUN]), column.shape)
+    else:
+        values = tl.load(row + times(column // repeats, stride), mask)
+    return values

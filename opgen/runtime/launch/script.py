@@ -1,0 +1,187 @@
+"""A plan as a Python function with no loop and no lookup, since its time is all that a small call costs.
+
+def bind(key):                        # once for each geometry
+    size_0 = key[0][0][0][0]
+    if not (2 <= size_0 <= 4096 and key == (...)):
+        return None
+    bound_0 = (size_0, 1024)
+    def run(value_0, value_1, number_0, saved=None):
+        value_2 = empty(bound_0, ...)
+        launch(...)
+        return value_2
+    return run
+"""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from types import CodeType, SimpleNamespace
+from typing import Any
+
+import torch
+import triton
+
+from ..programs.call import Operand
+from .launcher import ALIGNMENT, Launch, entry_of, number_traits
+from .nests import Step
+from .plan import Plan
+from .varying import Answers, Varying, flattened, varies
+
+Run = Any  # a function, which may have the call's sizes in `size`
+Bind = Callable[[Any], Run | None]
+
+
+class Script:
+    def __init__(self, plan: Plan, is_backward: bool) -> None:
+        self._plan, self._is_backward = plan, is_backward
+        self._globals: dict[str, Any] = {}
+        self._bound: dict[str, str] = {}  # the name of each expression in the sizes that vary
+        self._is_fast = any(isinstance(step.run, Launch) and step.run.is_fast for step in plan.steps)
+        self._absent: set[int] = {slot.index for slot in plan.frame.slots if not slot.is_wanted}
+        self._addressed: set[int] = set()
+
+    def compiled(self, key: Any, answers: Answers, tells_sizes: bool) -> Bind:
+        """`key` describes the call, with the sizes that vary."""
+        plan, inputs = self._plan, len(self._plan.frame.slots) - len(self._plan.frame.rooms)
+        parameters = ", ".join([*map(_name, range(inputs)), *map(_name, range(-plan.numbers, 0)), "saved=None"])
+        body = [*self._opening(parameters), *self._allocations(inputs), *self._launches(), *self._ending(inputs)]
+        sizes = ", ".join(f"{name}={self._spelt(size)}" for name, size in vars(plan.frame.call.size).items())
+        lines = [f"{item.name} = key{_path_to(item.name, key)}" for item in answers.unknowns]
+        if lines:
+            lines = ["try:", *_indented(lines), "except (IndexError, TypeError):", "    return None"]
+            lines += [f"if not (key == {self._spelt(key)} and {' and '.join(answers.tests())}):", "    return None"]
+        lines += [f"{name} = {text}" for text, name in self._bound.items()]
+        lines += [f"def run({parameters}):", *_indented(body)]
+        lines += [*[f"run.size = {self._known(SimpleNamespace)}({sizes})"] * tells_sizes, "return run"]
+        exec(_code("\n".join(["def bind(key):", *_indented(lines)])), self._globals)
+        bind: Bind = self._globals["bind"]
+        return bind
+
+    def _known(self, value: Any) -> str:
+        """No value stands in the text, so the plans of like calls share their compiled code."""
+        self._globals[name := f"known_{len(self._globals)}"] = value
+        return name
+
+    def _spelt(self, value: Any) -> str:
+        if isinstance(value, Varying):
+            return value.text
+        if isinstance(value, dict) and varies(tuple(value.values())):
+            changing = ", ".join(f"{name!r}: {self._spelt(item)}" for name, item in value.items() if varies(item))
+            return f"{{**{self._known(value)}, {changing}}}"
+        return f"({''.join(f'{self._spelt(item)}, ' for item in value)})" if varies(value) else self._known(value)
+
+    def _ready(self, value: Any) -> str:
+        """A name for it, which costs a call nothing."""
+        text = self._spelt(value)
+        return text if text.isidentifier() else self._bound.setdefault(text, f"bound_{len(self._bound)}")
+
+    def _opening(self, parameters: str) -> list[str]:
+        if not self._is_fast:
+            return []
+        driver, device = triton.runtime.driver.active, self._plan.frame.device
+        index, known = self._known(device.index), self._known
+        # Torch's own compiled code allocates so, in a third of the time. A mode has to see an allocation.
+        quick, usual = vars(torch._C._dynamo.guards)["_empty_strided_cuda"], partial(_empty, device)
+        return [
+            f"if {known(torch._C._cuda_getDevice)}() != {index}:",
+            f"    with {known(torch.cuda.device)}({index}):",
+            f"        return bind(key)({parameters.removesuffix('=None')})",
+            f"stream = {known(driver.get_current_stream)}({index})",
+            f"empty = {known(usual)} if {known(torch._C._is_torch_function_mode_enabled)}() else {known(quick)}",
+        ]
+
+    def _allocation(self, room: Operand) -> str:
+        layout, dtype = f"{self._ready(tuple(room.shape))}, {self._ready(room.strides)}", self._known(room.dtype)
+        if self._is_fast:
+            return f"empty({layout}, {dtype})"
+        return f"{self._known(torch.empty_strided)}({layout}, dtype={dtype}, device={self._known(room.device)})"
+
+    def _allocations(self, first: int) -> list[str]:
+        plan, lines = self._plan, list[str]()
+        kept = [slot.index for slot in plan.kept if plan.saves]
+        rooms = [
+            Operand(slot.sizes, slot.strides, slot.stored, plan.frame.device) if slot.is_wanted else None
+            for slot in plan.temporaries
+        ]
+        for index, room in enumerate([*plan.frame.rooms, *rooms], first):
+            if index in kept and self._is_backward:
+                lines.append(f"{_name(index)} = saved[{kept.index(index)}]")
+            elif room:
+                keeping = f"saved[{kept.index(index)}] = " if index in kept else ""
+                lines.append(f"{_name(index)} = {keeping}{self._allocation(room)}")
+            else:
+                lines.append(f"{_name(index)} = None")
+                self._absent.add(index)
+        lines += [f"{_name(at)} = {self._known(convert)}({_name(at)})" for at, convert in plan.frame.copies.items()]
+        return [*lines, f"{_name(plan.fault.index)}.zero_()"] if plan.fault else lines
+
+    def _launches(self) -> list[str]:
+        return [line for step in self._plan.steps for line in self._step(step)]
+
+    def _step(self, step: Step) -> list[str]:
+        indices, launch = [slot.index for slot in step.operands], step.run
+        operands = "".join(f"{_name(index)}, " for index in indices)
+        if not isinstance(launch, Launch):
+            return [f"{self._known(launch)}({operands})"]
+        # A constant of the kernel has to stay the same, and so has all else that Triton compiles apart for.
+        options = {
+            name: int(item) if name.isupper() and varies(item) else item for name, item in launch.options.items()
+        }
+        for size in filter(varies, (*launch.sizes, *options.values()) if launch.is_fast else ()):
+            for count in filter(varies, flattened(size)):
+                _ = number_traits(count) if count is size else 1 < count < 2**31  # one in a tuple is odd
+        grid, sizes = self._ready(launch.grid), self._ready(launch.sizes)
+        start = f"{self._known(launch.start)}({grid}, ({operands}), {sizes}, {self._ready(options)})"
+        if not launch.is_fast:
+            return [start]
+        tensors = [index for index in indices if index >= 0 and index not in self._absent]
+        lines = [f"address_{index} = {_name(index)}.data_ptr()" for index in tensors if index not in self._addressed]
+        self._addressed.update(tensors)
+        numbers = [
+            f"type({_name(at)}) is float or {self._known(number_traits)}({_name(at)})" for at in indices if at < 0
+        ]
+        traits, compiled = f"({', '.join(numbers)})", self._known({})
+        arguments = [f"address_{index}" if index in tensors else _name(index) for index in indices]
+        arguments += map(self._ready, (*launch.sizes, *map(options.__getitem__, launch.named)))
+        return [
+            *lines,
+            f"if ({' | '.join(f'address_{index}' for index in tensors)}) % {ALIGNMENT}:",
+            f"    {start}",
+            f"elif kernel := {compiled}.get({traits}):",
+            f"    kernel[0]({', '.join(map(self._ready, launch.grid))}, stream, *kernel[1], {', '.join(arguments)})",
+            "else:",
+            f"    {compiled}[{traits}] = (kernel := {start}) and {self._known(entry_of)}(kernel)",
+        ]
+
+    def _ending(self, first: int) -> list[str]:
+        plan, lines = self._plan, list[str]()
+        if plan.fault:  # as ATen words it
+            lines += [f"if {_name(plan.fault.index)}.item():", '    raise IndexError("index out of range in self")']
+        for place, finish in plan.frame.finishers.items():
+            lines.append(f"{_name(first + place)} = {self._known(finish)}({_name(first + place)})")
+        outputs = ", ".join(_name(first + plan.twins.get(place, place)) for place in range(len(plan.frame.rooms)))
+        return [*lines, f"return [{outputs}]" if self._is_backward else f"return {outputs}"]
+
+
+def _empty(device: torch.device, shape: Sequence[int], strides: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
+    return torch.empty_strided(shape, strides, dtype=dtype, device=device)
+
+
+def _name(index: int) -> str:
+    return f"value_{index}" if index >= 0 else f"number_{-index}"
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return [f"    {line}" for line in lines]
+
+
+def _path_to(name: str, item: Any) -> str | None:
+    """The subscripts that lead to the unknown of that name."""
+    if not isinstance(item, tuple):
+        return "" if isinstance(item, Varying) and item.text == f"({name})" else None
+    paths = ((place, _path_to(name, part)) for place, part in enumerate(item))
+    return next((f"[{place}]{path}" for place, path in paths if path is not None), None)
+
+
+@lru_cache(maxsize=256)
+def _code(source: str) -> CodeType:
+    return compile(source, "<plan>", "exec")

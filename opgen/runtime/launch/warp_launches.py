@@ -1,0 +1,195 @@
+"""The launches of one nest on a chip with warps: their grids and their arguments."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from ..programs.frame import Slot
+from ..recipes.strides import dense_strides
+from ..target import Tiling
+from .launcher import LONGEST_SECOND_AXIS, Launch, grid_of, index_type, overlapping, power_of_two, tiles, warps_for
+from .nests import Nested, Step, Temporary, WarpKernels
+from .row_tiles import PARTIAL_SUMS, lane_widths
+from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
+from .warp_tiles import WarpTiles
+
+_SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
+
+
+class WarpLaunches:
+    def __init__(self, kernels: WarpKernels, tiling: Tiling, nest: Nested) -> None:
+        self.kernels, self.tiling, self.nest = kernels, tiling, nest
+        self.walk = Walk(nest, kernels.positions)
+        written = list(nest.writes)
+        owns = {written[at]: written[at] if at in kernels.always_summed else written[at].own for at in kernels.sums}
+        self._owns = {slot: own for slot, own in owns.items() if own and slot.is_wanted}
+        self._ways: dict[Slot, str] = {}
+        self._summed_rows = self._choose_sums()
+        self.tiles = WarpTiles(kernels, tiling, self.walk, count(self._summed_rows) if self._summed_rows else 0)
+        self.in_passes = self.tiles.in_passes
+        self._partial_strides: dict[Slot, tuple[Pair, ...]] = {}
+
+    def _choose_sums(self) -> list[Dimension] | None:
+        """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn.
+
+        All that it adds down must share those rows, which it gives.
+        """
+        walk, rows = self.walk, None
+        for slot, own in sorted(self._owns.items(), key=lambda item: walk.elements(item[1])):
+            shared = [item for item in rows or walk.dimensions if not item.steps[own]]
+            batches = count(item for item in walk.dimensions if item not in shared)
+            fits = batches * max(tiles(walk.columns, self.tiling.block // 2 or 1), 1) <= self.tiling.programs
+            if not walk.lane_stride(own) and (walk.columns > 1 or not {*"cCu"} & {*walk.letters[own]}):
+                self._ways[slot] = "across"
+            elif shared and walk.tall in (None, *shared) and fits and batches <= LONGEST_SECOND_AXIS:
+                self._ways[slot], rows = "down", shared
+        return rows
+
+    def steps(
+        self, temporary: Temporary, rest: Sequence[Slot], constants: Mapping[str, Any]
+    ) -> tuple[list[Step], list[tuple[Slot, Slot]]]:
+        """`rest` are the operands after the tensors. Beside the steps it gives each gradient that is left in parts."""
+        choice, kernels = self.tiles, self.kernels
+        self._arrange(choice.height)
+        self._stages, stacked = 1, max(self._batch_count * self._row_tiles, 1)
+        self._column_tiles = 1 if choice.reduces else max(tiles(choice.columns, choice.width), 1)
+        column_programs, row_programs = grid_of(self.tiling.programs, self._column_tiles, stacked)
+        if choice.reduces:
+            row_programs = min(stacked, self.tiling.programs)
+        if self._summed_rows:
+            row_programs = self._batch_count * self._programs_of_sum(column_programs)
+        sums = {slot: self._partial_sums(slot, temporary, row_programs) for slot in self._owns}
+        operands = [sums.get(slot, slot) for slot in self.nest.letters]
+        flags = {flag: self._ways.get(list(self.nest.writes)[at], "") for at, flag in kernels.sums.items()}
+        constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages}
+        constants |= overlapping(self.tiling, self.nest.frame.device)
+        constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
+        totals = [(partial, slot) for slot, partial in sums.items()]
+        if choice.in_passes and kernels.passes:
+            return self._passes(temporary, operands, rest, constants, row_programs), totals
+        grid = (row_programs,) if choice.reduces else (column_programs, row_programs)
+        launch = self._launch(grid, row_programs, constants, column_programs)
+        return [Step(launch, (*operands, *rest))], totals
+
+    def _arrange(self, height: int) -> None:
+        choice = self.tiles
+        innermost = choice.tall or (None if choice.reduces else choice.shared)
+        self._batches, self._rows = self.walk.arranged(height, self._summed_rows, innermost, choice.shared)
+        self._height, self._batch_count = height, count(self._batches)
+        self._row_tiles = tiles(count(self._rows), height)
+
+    def _programs_of_sum(self, column_programs: int) -> int:
+        """Each of them stays with one batch, since their number in all is a multiple of the batches."""
+        programs, self._stages = self.tiles.residence() or (PARTIAL_SUMS, 1)
+        if self._row_tiles <= _SERIAL_TILES:
+            return 1
+        most = min(min(programs, self.tiling.programs) // column_programs // max(self._batch_count, 1), self._row_tiles)
+        return tiles(self._row_tiles, tiles(self._row_tiles, max(most, 1)))
+
+    def _partial_sums(self, slot: Slot, temporary: Temporary, row_programs: int) -> Slot:
+        """Rows that each lie as the gradient does. Every sum has a place of its own, so the whole has a fixed order."""
+        own, way = self._owns[slot], self._ways.get(slot)
+        elements = self._elements(slot)
+        strides, copies = list[int](), 1
+        for item in [*self._batches[::-1], *self._rows[::-1] * (way != "down")]:
+            strides.append(item.steps[own] or elements * copies)
+            copies *= 1 if item.steps[own] else item.size
+        if way == "down" or (way == "across" and not self.tiles.reduces):
+            strides.append(elements * copies)
+            copies *= row_programs // max(self._batch_count, 1) if way == "down" else self._column_tiles
+        self._partial_strides[slot] = tuple(stride_pair(stride, self._vector) for stride in strides)
+        copies *= bool(count(self.walk.dimensions) * self.tiles.columns)  # or else nothing is launched
+        return slot if copies == 1 else temporary(torch.float32, copies, elements)
+
+    def _elements(self, slot: Slot) -> int:
+        """Of a gradient, once it is summed."""
+        frame = self.walk.frame
+        output = frame.outputs[slot.index - len(frame.slots) + len(frame.rooms)] if slot.own else None
+        return math.prod(output.operand.shape if output else slot.sizes)
+
+    def _passes(
+        self, temporary: Temporary, operands: Sequence[Slot], rest: Sequence[Slot], constants: Any, programs: int
+    ) -> list[Step]:
+        choice, kernels, limit = self.tiles, self.kernels, self.tiling.programs
+        chunks = tiles(choice.columns, choice.width)
+        if not choice.is_split:
+            # Where rows are few, several programs each reduce the whole of one, and then share its last pass.
+            idle = choice.multiprocessors // programs
+            turns = tiles(chunks, max(min(idle, limit // programs), 1)) if kernels.writes_rows else chunks
+            whole = {"write_turns": turns, "PASS": 0, "PARTS": 1, "part_count": 1, "partials_strides": ()}
+            whole["STAGES"] = choice.chunks_ahead() if idle else 1
+            launch = self._launch((programs, tiles(chunks, turns)), programs, constants | whole)
+            return [Step(launch, (*operands, temporary(None), *rest))]
+        turns = max(choice.part_turns, tiles(chunks, limit))
+        parts, dimensions = tiles(chunks, turns), self.walk.dimensions
+        width = power_of_two(parts)
+        cells = temporary(torch.int64, count(dimensions), kernels.partials * width)
+        for item, stride in zip(dimensions, dense_strides([item.size for item in dimensions]), strict=True):
+            item.steps[cells] = stride * kernels.partials * width
+        constants = constants | {"column_turns": turns, "write_turns": turns, "PARTS": width, "part_count": parts}
+        steps = []
+        for number in range(1, kernels.passes + 2):
+            sharing = parts if number <= kernels.passes or kernels.writes_rows else 1
+            if number > kernels.passes and not kernels.writes_rows:  # it only joins the parts
+                self._arrange(max(self.tiling.elements_per_warp // 4 // width, 1))
+                constants |= {"num_warps": warps_for(self.tiling, 2 * self._height * width)}
+            programs = max(min(self._batch_count * self._row_tiles, limit // sharing), 1)
+            own = {"PASS": number, "partials_strides": self._strides(cells, 2)}
+            launch = self._launch((programs, sharing), programs, constants | own)
+            steps.append(Step(launch, (*operands, cells, *rest)))
+        return steps
+
+    @property
+    def _vector(self) -> int:
+        """The most elements in one load or store."""
+        return max(self.tiling.widest_load // min((s.stored.itemsize for s in self.walk.along_lanes), default=4), 1)
+
+    def _strides(self, walker: Walker, vector: int) -> tuple[Pair, ...]:
+        steps = [item.steps.get(walker, 0) for item in (*self._batches[::-1], *self._rows[::-1])]
+        return tuple(stride_pair(step, vector) for step in steps)
+
+    def _tensor(self, slot: Slot) -> list[Any]:
+        """Its strides. Only those of a tensor that is loaded in runs have to be compiled for."""
+        walk, letters, tall = self.walk, self.walk.letters[slot], self.tiles.tall
+        vector = self._vector if walk.lane_stride(slot) == 1 or (tall and tall.steps[slot] == 1) else 1
+        pairs = [[stride_pair(number, vector) for number in numbers] for numbers in walk.other_strides(slot)]
+        others = [item[0] if len(item) == 1 else tuple(item) for item in pairs]
+        if not math.prod(slot.sizes):  # it may have no memory to load a broadcast value from
+            others = [pair_of(0)] * len(others)
+        if slot in self._partial_strides:
+            return [self._partial_strides[slot], *others]
+        sums = map(list(self.nest.writes).__getitem__, self.kernels.sums)
+        if not any(letter.isdigit() or letter == "c" for letter in letters) and slot not in sums:
+            return others
+        strides = self._strides(slot, vector)
+        if tall and "c" in letters and math.prod(slot.sizes) and not any(item.steps[slot] for item in self._rows):
+            strides = strides[: len(self._batches)]  # so that it is loaded as one row
+        return [strides, *others]
+
+    def _launch(self, grid: tuple[int, ...], programs: int, constants: Mapping[str, Any], sharing: int = 1) -> Launch:
+        """`programs` share the tiles of rows, and `sharing` the tiles of a pointwise row."""
+        choice, kernels, walk = self.tiles, self.kernels, self.walk
+        vector = self._vector if choice.tall else 1
+        sizes = [pair_of(item.size, vector) for item in self._rows[:0:-1]]
+        shape = tuple(pair_of(item.size) for item in self._batches[::-1]), (*sizes, pair_of(count(self._rows), vector))
+        numbers = [strides for slot in self.nest.letters for strides in self._tensor(slot)]
+        numbers += [*(self._strides(axis, vector) for axis in kernels.positions), shape]
+        for name in kernels.sizes:
+            numbers.append(pair_of(getattr(walk.frame.size, name), 1 if name in kernels.counts else self._vector))
+        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
+        turns = tiles(self._batch_count * self._row_tiles, programs)
+        offered: dict[str, Any] = {"turns": turns, "ROWS": self._height}
+        farthest = [turns * programs * self._height, walk.farthest()]
+        widths = lane_widths(kernels, self.tiling, walk.lanes, choice.width, choice.in_passes)
+        if len(widths) == 1 and not choice.in_passes:
+            widths = [choice.width]
+        for place, (size, width) in enumerate(zip(walk.lanes, widths, strict=True)):
+            suffix = f"_{place + 1}" if place else ""
+            column_turns = max(tiles(tiles(size, width), sharing), int(not choice.reduces))
+            offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
+            farthest.append(max(2 * (size + sharing * width), count(walk.dimensions) * size))
+        offered["INDEX"] = index_type(max(farthest), choice.tile)
+        kernel = kernels.pointwise or (kernels.looped if choice.in_passes else kernels.resident)
+        return Launch.of(kernel, self.tiling, walk.frame.device, grid, numbers, offered | dict(constants), choice.warps)
