@@ -31,8 +31,8 @@ VENDOR_CYCLES = {
     ("softmax", 128): 2417,
     ("softmax", 1024): 2469,
     ("softmax", 4096): 2553,
-    ("rms_norm", 4096): 2430,
-    ("rms_norm", 8192): 2072,
+    ("rms_norm", 4096): 2422,
+    ("rms_norm", 8192): 2068,
 }
 MOST_TRAFFIC = 1.1
 CORES = 2

@@ -1,9 +1,6 @@
 """A kernel that calls the vendor's own operators."""
 
-from dataclasses import replace
-
 from opgen.backends.kernel import Kernel, Platform, Source, borrowed_backward
-from opgen.backends.signature import role_values
 from opgen.naming import kernel_module, platform_module
 from opgen.recipes.operator import Operator
 from opgen.spec.model import Delegate
@@ -19,17 +16,10 @@ def delegate_of(operator: Operator, platform: Platform) -> Delegate | None:
 
 
 def lower(operator: Operator, platform: Platform) -> Kernel:
-    """The forward takes the operator's own arguments, and the backward the incoming gradients before them."""
-    delegate = delegate_of(operator, platform)
-    if operator.recipe.name == "gather" and delegate and delegate.forward != operator.schema.qualified_name:
-        # These are called as `index_select` and `embedding_backward` are.
-        kernel = _kernel(operator, platform, "delegate/gather.py.jinja", {"roles": role_values(operator)})
-        return replace(kernel, features=(*operator.recipe.gaps, "scale_grad_by_freq"))
-    gives_dtype = [str(result.type) for result in operator.schema.results] == ["ScalarType"]
-    return _kernel(operator, platform, "delegate/call.py.jinja", {"gives_dtype": gives_dtype})
+    """The forward takes the operator's own arguments, and the backward the incoming gradients before them.
 
-
-def _kernel(operator: Operator, platform: Platform, template: str, context: dict[str, object]) -> Kernel:
+    A recipe that `calls_delegates` has a convention of its own for any operator but the native one.
+    """
     delegate = delegate_of(operator, platform)
     if delegate is None:
         raise platform.error(
@@ -38,12 +28,19 @@ def _kernel(operator: Operator, platform: Platform, template: str, context: dict
     variant = [platform_module(platform.name)] if platform.entry.delegate else []
     module = kernel_module("delegate", *variant)
     calls = {"forward": _attribute(delegate.forward), "backward": delegate.backward and _attribute(delegate.backward)}
+    is_native = delegate.forward == operator.schema.qualified_name
+    through_recipe = operator.recipe.calls_delegates and not is_native
+    context = {
+        "gives_dtype": [str(result.type) for result in operator.schema.results] == ["ScalarType"],
+        "through_recipe": through_recipe,
+    }
     return Kernel(
         module,
-        (Source(f"kernel/{module}.py", template, {**context, **calls}),),
+        (Source(f"kernel/{module}.py", "delegate/call.py.jinja", {**context, **calls}),),
         has_backward=delegate.backward is not None,
         rounds_once=False,
-        has_history=delegate.backward is None and delegate.forward == operator.schema.qualified_name,
+        has_history=delegate.backward is None and is_native,
+        features=(*operator.recipe.gaps, *operator.recipe.delegate_gaps) if through_recipe else (),
         bindings={
             Phrase("Forward"): f"`{delegate.forward}`",
             Phrase("Backward"): f"`{delegate.backward}`" if delegate.backward else borrowed_backward(operator),

@@ -15,6 +15,8 @@ class GatherRecipe(Recipe):
     name = "gather"
     rule = "bitwise"
     gaps = ("device_assert", "sparse_gradients")
+    calls_delegates = True
+    delegate_gaps = ("scale_grad_by_freq",)
     roles: ClassVar[Mapping[str, Role]] = {
         "table": Role(("Tensor",)),
         "indices": Role(("Tensor",)),

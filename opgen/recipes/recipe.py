@@ -55,6 +55,8 @@ class Recipe(ABC):
     formula: Formula | None = None  # what its generated kernels compute
     has_backward: ClassVar[bool] = True  # whether they differentiate it too
     gaps: ClassVar[tuple[str, ...]] = ()  # the missing features of a chip that its runtime class works round
+    calls_delegates: ClassVar[bool] = False  # whether its host side passes a delegate other arguments than the call's
+    delegate_gaps: ClassVar[tuple[str, ...]] = ()  # what it then works round, beside `gaps`
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:
         self.spec = spec

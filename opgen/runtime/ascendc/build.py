@@ -80,6 +80,8 @@ def build(soc: str, output: Path, packages: Sequence[Path]) -> None:
     operators = [CannOperator(listing) for package in packages for listing in sorted(package.glob(pattern))]
     if not operators:
         raise BuildError(f"none of these operators has Ascend C for {soc}")
+    if re.search(r"[\s;]", str(output)):
+        raise BuildError(f"CANN's scripts cannot build in {output}, whose path has a space or a semicolon")
     _check_types(operators, home)
     work, vendor = _cleared(output), SHARED.parent.name.removesuffix("_runtime").lower()
     project, binaries = work / "project", work / "cann"
