@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: demo fuzz library lint mutations test
+.PHONY: aten demo fuzz library lint mutations test
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -17,6 +17,11 @@ test: lint
 # Every ready-made spec of the library, with every check, on every platform that it lists.
 library: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd && cp -R "$(CURDIR)/specs/library" specs && "$(BIN)/opgen" generate && "$(BIN)/opgen" verify
+
+# Every aten operator that opgen has a formula for, against OpInfo's samples and errors.
+aten: $(VENV)/installed
+	cd "$$(mktemp -d)" && pwd && "$(BIN)/python" "$(CURDIR)/tests/aten/generate.py" . cambricon \
+	&& "$(BIN)/opgen" simulate cambricon "$(CURDIR)/tests/aten/sweep.py" --processes $$(nproc)
 
 # The table of forms in every dialect of Triton, and then random programs from the seed FIRST on.
 FIRST ?= 1000

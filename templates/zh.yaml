@@ -334,6 +334,8 @@ Repeat those with `--soc` for {1}.: 带 `--soc` 的步骤还需对 {1} 各执行
 'These are an error:': 以下调用会报错：
 'It changes these arguments in place: `{1}`.': 以下参数会被原地修改：`{1}`。
 a written tensor that shares memory: 被写入的张量存在内存重叠
+1 if `{test}`, and else 0.: 若 `{test}` 则为 1，否则为 0。
+'The same kernels serve `{1}`.': 同一组内核也服务于 `{1}`。
 'These arguments get no gradient: `{1}`.': 以下参数没有梯度：`{1}`。
 'These go to the native kernel:': 以下调用交给原生内核：
 'These run the [reference](reference.py):': 以下调用运行[参考实现](reference.py)：
@@ -357,7 +359,10 @@ a written tensor that shares memory, or whose leading dimensions do not merge: �
 'undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions': 未声明的整数：int8 与 uint8 相遇，或张量与更宽的零维张量相遇
 in Ascend C, arithmetic on integers alone, results that differ in shape, and empty or narrow rows: 在 Ascend C 中，纯整数运算、各结果形状不同，以及空行或较窄的行
 a dtype or a shape that differs from the spec's `tensors`: 数据类型或形状与规格的 `tensors` 不符
-tensors of mixed or integer dtypes, and a result that the native operator lays out differently: 张量的数据类型不一致或为整数，或原生算子的结果布局不同
+"in a kernel that takes no `usage`: mixed or integer dtypes, and any dimension but the last": 在不接收 `usage` 的内核中：数据类型不一致或为整数，以及最后一维以外的维度
+what torch's own CPU kernel refuses or warns about, and an `out` that overlaps an argument: torch 自身的 CPU 内核会报错或警告的调用，以及与参数重叠的 `out`
+for a composite operator, a subclass or a transform: 对复合算子，张量子类和函数变换
+the formula leaves the type of `{name}` to each call: 公式中 `{name}` 的类型由每次调用决定
 the custom kernel is still its starter, a copy of the generated `{kind}` kernel: 自定义内核仍是初始版本，即生成的 `{kind}` 内核的副本
 the custom kernel is still its starter, which only calls the reference: 自定义内核仍是初始版本，只调用参考实现
 'the record of {date} is stale: the code or the cases have changed since': '{date} 的记录已过期：此后代码或用例有所改变'

@@ -25,17 +25,18 @@ def definition_of(operator: Operator) -> Definition | None:
         return None
     names = formula_names(operator)
     order, lines = list(names), infer_lines(formula, names)
+    is_new = operator.spec.formula and not formula.is_override
     settings = {
         "tensors": {name: order.index(name) for name in formula.tensors},
         "deciding": list(map(order.index, formula.deciding)),
         "written": list(map(order.index, formula.written)),
-        "reach": formula.reach,
-        "reads": gradient_reads(formula) if formula.written and operator.spec.formula else {},
-        "independent": independent_dimensions(formula) if operator.spec.formula else [],
+        "reach": {} if formula.is_override and not operator.recipe.has_backward else formula.reach,
+        "reads": gradient_reads(formula) if formula.written and is_new else {},
+        "independent": independent_dimensions(formula) if is_new else [],
     }
     dtypes = [f"torch.{name}" for name in formula.named_dtypes if "float" in name]
     return Definition(
-        [names[name] for name in (*formula.tensors, *formula.deciding)],
+        [names[name] for name in (*formula.tensors, *formula.deciding)] + ["usage"] * formula.is_override,
         lines,
         imported(lines),
         {key: value for key, value in settings.items() if value},

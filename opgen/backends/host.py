@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from opgen.frontend.formula import Formula
+from opgen.frontend.formula import WHOLE, Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, Dtype, Rank
 from opgen.ir.index import Index, Symbol, spell
@@ -135,12 +135,21 @@ def branches(formula: Formula, names: Mapping[str, str], bodies: Sequence[Sequen
 
 
 def _test(variant: Variant, names: Mapping[str, str]) -> str:
-    def test(name: str, is_true: bool) -> str:
-        if name.endswith("?"):
-            return f"{names[name[:-1]]} is {'not None' if is_true else 'None'}"
-        return names[name] if is_true else f"not {names[name]}"
+    return " and ".join(choice_test(names, *choice) for choice in variant.choices.items())
 
-    return " and ".join(test(*choice) for choice in variant.choices.items())
+
+def choice_test(names: Mapping[str, str], name: str, is_true: bool) -> str:
+    if name.endswith("?"):
+        return f"{names[name[:-1]]} is {'not None' if is_true else 'None'}"
+    if name == WHOLE:
+        return "usage.is_whole" if is_true else "not usage.is_whole"
+    if name.endswith("#"):
+        return f'"{name[:-1]}" {"in" if is_true else "not in"} usage.numbers'
+    name, _, constant = name.partition(" == ")
+    if constant:
+        symbols = ("is not", "is") if constant in ("None", "True", "False") else ("!=", "==")
+        return f"{names[name]} {symbols[is_true]} {constant}"
+    return names[name] if is_true else f"not {names[name]}"
 
 
 def indented(lines: Iterable[str], depth: int = 1) -> list[str]:

@@ -18,7 +18,7 @@ MODULE_WORDS = words("""
     Built FOLDER FormulaOperators GatherOperator KERNELS Path
     FORMULA Kernels WarpKernels OPERATOR Program RECIPE TARGET _ abs backward call common composed compute copies count
     differentiate dtypes float forward frame implementation int kernels math max min needs numbers plan pow
-    precautions run saved size split target tensors tl torch triton values wide
+    precautions run into usage saved size split target tensors tl torch triton values wide
 """)
 _RUNTIME = {
     "launch": ("combiners", "functions", "layout", "maths", "parts", "ranking", "threads"),
@@ -70,16 +70,22 @@ class Direction:
 
     @property
     def tensors(self) -> str:
-        return python_tuple(self.arguments[name] for name in self.formula.tensors)
+        """Without those that a number stands for."""
+        choices = self.variant.choices
+        return python_tuple(
+            "None" if choices.get(f"{name}#") else self.arguments[name] for name in self.formula.tensors
+        )
 
     @property
     def deciding(self) -> list[str]:
         """The tuple of the other arguments that a call's shapes depend on, if there are any."""
-        return [python_tuple(self.arguments[name] for name in self.formula.deciding)] * bool(self.formula.deciding)
+        names = [*(self.arguments[name] for name in self.formula.deciding), *["usage"] * self.formula.is_override]
+        return [python_tuple(names)] * bool(names)
 
     @property
     def check(self) -> str:
-        return f"FORMULA.call({', '.join(['target', self.tensors, *self.deciding])})"
+        tensors = python_tuple(self.arguments[name] for name in self.formula.tensors)
+        return f"FORMULA.call({', '.join(['target', tensors, *self.deciding])})"
 
     @property
     def narrowing(self) -> list[str]:

@@ -88,6 +88,8 @@ def lower(operator: Operator, profile: Profile, entry: PlatformEntry, previous_k
             message = f"there is no `{kind}` kernel, since {reason}"
         raise platform.error(f"{message}; choose from {', '.join(lowerings)}", "kernel")
     kernel = lowerings[kind](operator, platform)
+    if operator.spec.formula and not operator.recipe.has_backward and kind == "ascendc":
+        kernel = replace(kernel, has_backward=False)
     for key in ("tiling", "ub"):
         if getattr(entry, key).model_fields_set and not kernel.tilings:
             raise platform.error(f"a `{kind}` kernel has no tiles, so `{key}` would do nothing; remove it", key)
@@ -124,7 +126,11 @@ def _lowerings(operator: Operator, profile: Profile) -> dict[str, Lowering]:
 
 def obstacle(operator: Operator, kind: str) -> str:
     """Why opgen cannot write the operator's formula as this kind of kernel, if it cannot."""
-    return ascendc.obstacle(operator) if kind == "ascendc" and operator.recipe.formula else ""
+    if kind != "ascendc" or not (formula := operator.recipe.formula):
+        return ""
+    if open_ended := [name for name, item in formula.parameters.items() if item.is_dtype or item.takes_numbers]:
+        return Phrase("the formula leaves the type of `{name}` to each call", name=open_ended[0])
+    return ascendc.obstacle(operator)
 
 
 def shared_sources(operator: Operator, ports: Sequence[Port]) -> tuple[Source, ...]:

@@ -42,7 +42,10 @@ def source(operator: Operator) -> Source:
     if formula:
         names = signature_of(operator).names
         sizes, has_results = _sizes(formula, names), formula.result_count > 0
-        context = {"transcript": transcribe(formula.text, names, formula.tensors, sizes, has_results)}
+        # An aten operator gives back the tensor that it writes.
+        returned = formula.written if formula.is_override else ()
+        text = "\n".join([formula.text, *returned])
+        context = {"transcript": transcribe(text, names, formula.tensors, sizes, has_results or bool(returned))}
     return Source("reference.py", f"torch/{recipe.name}_reference.py.jinja", context)
 
 

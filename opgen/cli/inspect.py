@@ -12,6 +12,7 @@ from opgen.errors import BlockedError
 from opgen.render.starters import kernel_labels, starter_notes
 from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
+from opgen.workspace.aten import all_families, catalogued
 from opgen.workspace.catalogue import catalogue_specs
 from opgen.workspace.drafts import find_spec, with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace
@@ -68,8 +69,15 @@ def _print_costs(workspace: Workspace, package: Package, port: Port) -> None:
     print_table(rows)
 
 
-def list_operators() -> None:
+def list_operators(
+    aten: Annotated[
+        bool, typer.Option("--aten", help="Show the aten operators that `new-op --aten` needs no formula for.")
+    ] = False,
+) -> None:
     """Show which operator has which kernel on which platform."""
+    if aten:
+        _list_aten()
+        return
     workspace = current_workspace()
     packages = workspace.load()
     platforms = list(dict.fromkeys(port.name for package in packages.values() for port in package.ports))
@@ -89,6 +97,15 @@ def list_operators() -> None:
         print(f"\nIn the catalogue, for `add-platform` and `new-op --like`: {', '.join(others)}")
     if unused := [name for name in workspace.profiles if name not in platforms]:
         print(f"\nOther platforms: {', '.join(unused)}")
+
+
+def _list_aten() -> None:
+    rows = [[f"--aten {family.option}", " ".join(family.names)] for family in all_families()]
+    rows += [[f"--like {name}", overload.removeprefix("aten::")] for overload, name in catalogued().items()]
+    overloads = [name for _, names in rows for name in names.split()]
+    operators = {name.partition(".")[0].removesuffix("_") for name in overloads}
+    print_table([["new-op NAME", "serves"], *sorted(rows, key=lambda row: row[0].replace(" _", " "))])
+    print(f"\n{len(overloads)} overloads of {len(operators)} operators")
 
 
 def schema() -> None:

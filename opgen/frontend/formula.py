@@ -1,5 +1,6 @@
 """A formula's text, interpreted for each choice of the arguments that it branches on."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
@@ -19,13 +20,18 @@ from opgen.ir.node import parameter, position
 from opgen.naming import DTYPES, check_argument_name
 
 MOST_VARIANTS = 16
+WHOLE = "#"  # the choice of whether a call's numbers are all whole
 _NUMBERS = {"float": FLOAT64, "int": INT64, "bool": BOOL}
 
 
 @dataclass(frozen=True)
 class Parameter:
-    kind: str  # `tensor`, `float`, `int`, `bool` or `other`
+    kind: str  # `tensor`, `float`, `int`, `bool`, `constant`, `sizes` or `other`
     is_optional: bool = False
+    # The rest is for an override, whose runtime puts a call into the form that its variants expect.
+    constants: tuple[object, ...] = ()  # the values of a `constant`, each of which gets variants
+    takes_numbers: bool = False  # whether it gets variants for a Python number, whole and not
+    is_dtype: bool = False  # whether it is a tensor that is passed only for its dtype, which is what its name means
 
 
 class Formula:
@@ -35,8 +41,10 @@ class Formula:
         parameters: Mapping[str, Parameter],
         declared: Mapping[str, Declaration],
         variants: tuple[Variant, ...],
+        is_override: bool = False,
     ) -> None:
         """`parameters` are those that it reads, in the schema's order."""
+        self.is_override = is_override
         self.text, self.parameters, self.declared, self.variants = text, parameters, declared, variants
         self.written = variants[0].all_written
 
@@ -55,7 +63,8 @@ class Formula:
     @cached_property
     def deciding(self) -> tuple[str, ...]:
         """The arguments, tensors aside, that a shape or a branch depends on."""
-        found = {name.rstrip("?") for variant in self.variants for name in (*variant.choices, *variant.size_parameters)}
+        asked = (name for variant in self.variants for name in (*variant.choices, *variant.size_parameters))
+        found = {name.rstrip("?").partition(" == ")[0] for name in asked}
         return tuple(name for name in self.scalars if name in found)
 
     @cached_property
@@ -94,7 +103,7 @@ class Formula:
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    is_partial: bool = False  # whether it may leave out the calls that lack an optional argument
+    is_override: bool = False  # if so, it may leave out the calls that lack an optional argument
     is_trusted: bool = False  # whether it is opgen's own text
     folds: int = 3
 
@@ -117,7 +126,8 @@ class _Reader:
 
     def settle(self, choices: dict[str, bool]) -> Reading:
         given = self.parameters or dict.fromkeys(self.declared, Parameter("tensor"))
-        present = [name for name, item in given.items() if item.kind == "tensor" and choices.get(f"{name}?", True)]
+        tensors = [name for name, item in given.items() if item.kind == "tensor" and not choices.get(f"{name}#")]
+        present = [name for name in tensors if choices.get(f"{name}?", True)]
         used = [name for name in present if name in self.text.names or name in self.declared]
         assumptions = Assumptions(choices, dict.fromkeys(used, Kind.ANY))
         while True:
@@ -152,7 +162,14 @@ class _Reader:
         if given and given.is_optional and not _choice(trace, f"{name}?"):
             return None
         if name in trace.tensors:
-            return trace.tensors[name]
+            return trace.tensors[name].dtype if given and given.is_dtype else trace.tensors[name]
+        if given and given.constants:
+            *others, last = given.constants
+            return next((value for value in others if _choice(trace, f"{name} == {_spelt(value)}")), last)
+        if given and given.takes_numbers:
+            return number(parameter(name, INT64 if _choice(trace, WHOLE) else FLOAT64))
+        if given and given.kind == "sizes":
+            return (number(parameter(name, INT64)),)
         if name in self.sizes:
             return number(position(Symbol(name)))
         if given and given.kind in _NUMBERS:
@@ -180,6 +197,10 @@ def _choice(trace: Trace, name: str) -> bool:
     return trace.assumptions.choices[name]
 
 
+def _spelt(value: object) -> str:
+    return f'float("{value}")' if isinstance(value, float) and math.isinf(value) else repr(value).replace("'", '"')
+
+
 def _decide(trace: Trace, value: Value) -> bool:
     if value.node.operation != "parameter" or value.dtype is not BOOL:
         raise FormulaError(
@@ -203,11 +224,14 @@ def parse_formula(
     """Without `parameters`, the declared names and then the free ones are tensors, in order of first use."""
     reader = _Reader(Text(text), parameters, declared or {}, options or ReadingOptions())
     optional = [name for name, item in (parameters or {}).items() if item.is_optional and name in reader.text.names]
+    open_ended = [
+        f"{name}#" for name, item in (parameters or {}).items() if item.kind == "tensor" and item.takes_numbers
+    ]
     runs, waiting = list[Reading](), [dict[str, bool]()]
     while waiting:
         choices = waiting.pop()
         try:
-            if undecided := [f"{name}?" for name in optional if f"{name}?" not in choices]:
+            if undecided := [key for key in (*(f"{name}?" for name in optional), *open_ended) if key not in choices]:
                 raise _Fork(undecided[0])
             runs.append(reader.settle(choices))
         except _Fork as fork:
@@ -218,10 +242,22 @@ def parse_formula(
                 ) from None
         except TextError as error:
             absent = [name for name in optional if not choices[f"{name}?"]]
-            if not (absent and reader.options.is_partial):
+            if not (absent and reader.options.is_override):
                 note = f" (when `{absent[0]}` is None; test it with `if {absent[0]} is not None:`)" if absent else ""
                 raise TextError(f"{error}{note}", error.offset) from None
-    return _formula(text, reader, runs)
+    return _formula(text, reader, _without_idle_whole(runs))
+
+
+def _without_idle_whole(runs: list[Reading]) -> list[Reading]:
+    """Where results are floating whatever the numbers are, the variant for floating ones takes whole ones too."""
+    kept = list(runs)
+    for run in (run for run in runs if run.trace.assumptions.choices.get(WHOLE)):
+        wanted = run.trace.assumptions.choices | {WHOLE: False}
+        twin = next((other for other in runs if other.trace.assumptions.choices == wanted), None)
+        if twin and run.results and all(value.dtype.kind is Kind.FLOAT for value in run.results):
+            del twin.trace.assumptions.choices[WHOLE]
+            kept.remove(run)
+    return kept
 
 
 @cache
@@ -241,7 +277,7 @@ def _formula(text: str, reader: _Reader, runs: list[Reading]) -> Formula:
         if (
             item.kind == "tensor"
             and name not in reader.text.names
-            and not (item.is_optional and reader.options.is_partial)
+            and not (item.is_optional and reader.options.is_override)
         ):
             raise reader.text.error(f"the argument `{name}` does not reach the result", last)
     used = {name: item for name, item in given.items() if name in reader.text.names | reader.sizes}
@@ -249,7 +285,7 @@ def _formula(text: str, reader: _Reader, runs: list[Reading]) -> Formula:
         raise reader.text.error("a result must depend on a tensor", last)
     written = tuple(name for name in used if any(name in run.written for run in runs))
     variants = (Variant(run, partial(reader.run, run.trace.assumptions, is_functional=True), written) for run in runs)
-    formula = Formula(text.strip(), used, reader.declared, tuple(variants))
+    formula = Formula(text.strip(), used, reader.declared, tuple(variants), reader.options.is_override)
     try:
         for variant in formula.variants:
             formula.solved(variant)

@@ -170,6 +170,7 @@ NO_METHODS = words("""
 """)
 # These also have a method that writes its result in place, with `_` after the name.
 IN_PLACE = words("""
+    acos acosh asin asinh atan atan2 atanh copysign erfc fmod hypot
     abs add addcdiv addcmul bitwise_and bitwise_left_shift bitwise_not bitwise_or bitwise_right_shift bitwise_xor ceil
     clamp clamp_max clamp_min clip cos cosh cumsum div erf exp exp2 expm1 fill floor floor_divide frac lerp log log10
     log1p log2 logical_and logical_not logical_or logical_xor logit masked_fill mul nan_to_num neg pow reciprocal relu
@@ -183,11 +184,14 @@ SHORT_FORMS: dict[str, Function] = {
     "amin": lambda input: reductions.extreme("amin", _rows(input), -1, True, verdict="unless_empty"),
 }
 PRIVATE: dict[str, Function] = {
+    "_by_kind": pointwise.by_kind,
     "_checked": indexing.checked,
     "_count": reductions.count_along,
     "_embedding": indexing.embedding,
+    "_filling": pointwise.filling,
     "_floating": pointwise.as_floating,
     "_is": lambda item, other: item == other,
+    "_is_number": lambda item: lift(item).strength is Strength.NUMBER,
     "_is_whole": lambda input: Kind.FLOAT not in tensor(input).dtype.kind,
     "_largest": lambda input, dim: replace(reductions.reduce("amax", input, dim, True), operands=()),
     "_last": reductions.last_dimensions,
@@ -196,6 +200,8 @@ PRIVATE: dict[str, Function] = {
     "_sample": lambda input, dim: reductions.reduce("sample", input, dim, dim is not None),
     "_softplus": partial(_unary, "softplus"),
     "_typed_as": pointwise.typed_as,
+    "_widened": pointwise.widened,
+    "_with_slopes": pointwise.with_slopes,
 }
 # What people try, and what to write instead.
 INSTEAD = {

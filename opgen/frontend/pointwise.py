@@ -227,6 +227,8 @@ def rounded_to(value: Value, dtype: Dtype) -> Node:
     node = value.node
     if node.dtype is dtype:
         return node
+    if node.is_constant and node.detail not in (0, 1) and dtype.kind == Kind.INTEGER | Kind.BOOL:
+        return make("cast", [node], dtype)  # only a call shows whether it becomes 1
     return cast(cast(node, dtypes.held(dtype)) if node.is_host and dtype is not BOOL else node, dtype)
 
 
@@ -267,6 +269,51 @@ def typed_as(input: object, other: object) -> Value:
     """Another dtype for a result to have, with no rounding before then."""
     value, dtype = copied(tensor(input)), tensor(other).dtype
     return replace(value, dtype=dtype) if Kind.FLOAT in dtype.kind else to(value, dtype)
+
+
+def _held_like(item: object, like: object) -> Value:
+    value, dtype = lift(item), tensor(like).dtype
+    held = current().held(dtype)
+    node = converted(value, FLOAT32) if held is FLOAT32 else cast(value.node, held)
+    return replace(copied(value), node=node, dtype=dtype, strength=Strength.TENSOR)
+
+
+def filling(item: object, like: object) -> object:
+    """What fills a tensor takes its kind, so that a floating value does not round the tensor's integers."""
+    if isinstance(item, int | float):
+        is_whole = isinstance(item, float) and item.is_integer() and abs(item) < 2**31 and str(item) != "-0.0"
+        return int(item) if is_whole else item
+    is_needed = Kind.FLOAT in lift(item).dtype.kind and Kind.INTEGER in tensor(like).dtype.kind
+    return _held_like(item, like) if is_needed else item
+
+
+def widened(item: object, *others: object) -> object:
+    """Torch converts all the integers of a function first, so a product of some must not wrap in a narrower dtype."""
+    values = list(map(lift, (item, *others)))
+    dtype = common_dtype(values)
+    is_needed = values[0].strength is Strength.TENSOR and Kind.INTEGER in dtype.kind and dtype is not values[0].dtype
+    return replace(copied(values[0]), node=cast(values[0].node, current().held(dtype))) if is_needed else item
+
+
+def by_kind(floating: object, whole: object) -> Operand:
+    """The first in the calls in which the second is floating. Only a call may show which that is."""
+    if lift(whole).dtype.kind is Kind.FLOAT or Kind.FLOAT not in lift(whole).dtype.kind:
+        return lift(floating if lift(whole).dtype.kind is Kind.FLOAT else whole)
+    highest = number(make("limit", (), FLOAT64, (lift(whole).dtype, "highest")))
+    is_floating = operate("equal", highest, float("inf"))
+    return where(is_floating, _held_like(floating, whole), whole)
+
+
+def with_slopes(result: object, *pairs: object) -> Operand:
+    """An approximation, with each operand and the exact derivative by it."""
+    if lift(result).strength is Strength.NUMBER:
+        return number(lift(result).node)
+    dimensions, (value, *others), selection = aligned(list(map(lift, (result, *pairs))))
+    operands = [
+        (operand, partial(Node.__mul__, converted(slope, FLOAT32)))
+        for operand, slope in zip(others[::2], others[1::2], strict=True)
+    ]
+    return derived(value.node, dimensions, value.dtype, operands, None, selection)
 
 
 def detach(input: object) -> Value:

@@ -16,14 +16,17 @@ def frac(input): return input - trunc(input)
 def isnan(input): return input != input
 def isinf(input): return abs(input) == float("inf")
 def isfinite(input): return abs(input) < float("inf")
-def add(input, other, *, alpha=1): return input + other * alpha
-def sub(input, other, *, alpha=1): return input - other * alpha
+def _scaled(other, alpha, input): return (other if _is(alpha, 1) else _widened(other, input, alpha)) * alpha
+def add(input, other, *, alpha=1): return input + _scaled(other, alpha, input)
+def sub(input, other, *, alpha=1): return input - _scaled(other, alpha, input)
 def lerp(input, end, weight):
     return where(abs(weight) < 0.5, input + weight * (end - input), end + (weight - 1) * (end - input))
-def addcmul(input, tensor1, tensor2, *, value=1): return input + value * tensor1 * tensor2
+def addcmul(input, tensor1, tensor2, *, value=1):
+    return input + value * _widened(tensor1, tensor2, input, value) * tensor2
 def addcdiv(input, tensor1, tensor2, *, value=1): return input + value * tensor1 / tensor2
-def masked_fill(input, mask, value): return _typed_as(where(mask, value, input), input)
-def fill(input, value): return full_like(input, 0) + value
+def masked_fill(input, mask, value): return _typed_as(where(mask, _filling(value, input), input), input)
+def fill(input, value):
+    return full_like(input, value) if _is_number(value) else full_like(input, 0) + value.to(input.dtype)
 def zero(input): return zeros_like(input)
 def zeros_like(input, dtype=None): return full_like(input, 0, dtype)
 def ones_like(input, dtype=None): return full_like(input, 1, dtype)
@@ -81,8 +84,77 @@ def div(input, other, *, rounding_mode=None):
         return input // other
     if rounding_mode != "trunc":
         return _refuse('`rounding_mode` is None, "floor" or "trunc"')
-    size = where(isinf(input) & isfinite(other), abs(input).detach(), abs(input) // abs(other))
-    return where((input < 0) != (1 / other < 0), -size, size)
+    quotient = (input - fmod(input, other)) // other
+    return _by_kind(trunc(input / other), quotient)
+
+def fmod(input, other):
+    divisor = where((input < 0) != (other < 0), -other, other)
+    return where((input >= 0) & (divisor < 0), input, input % divisor)
+
+def signbit(input): return input < 0 if _is_number(input) else (input < 0) | (1 / input < 0)
+def copysign(input, other): return _typed_as(abs(input * 1.0) * where(signbit(other), -1.0, 1.0), input / other)
+
+def hypot(input, other):
+    larger = maximum(abs(input), abs(other))
+    scale = where(larger == 0, 1, larger)
+    length = where(isinf(input) | isinf(other), math.inf, scale * sqrt(square(input / scale) + square(other / scale)))
+    return _with_slopes(length, input, input / length, other, other / length)
+
+def logaddexp(input, other):
+    larger = maximum(input, other)
+    total = where(isinf(larger), larger, larger + log1p(exp(-abs(input - other))))
+    return _with_slopes(total, input, sigmoid(input - other), other, sigmoid(other - input))
+
+def _angle(height, width):
+    low, high = minimum(height, width), maximum(height, width)
+    slope = where(low == high, high > 0, low / high)
+    is_far = slope > 0.41421356
+    near = where(is_far, (slope - 1) / (slope + 1), slope)
+    power = near * near
+    series = ((0.0805374449538 * power - 0.138776856032) * power + 0.199777106478) * power - 0.333329491539
+    turn = near + near * power * series + is_far * (math.pi / 4)
+    return where(height > width, math.pi / 2 - turn, turn)
+
+def atan2(input, other):
+    turn = _angle(abs(input * 1.0), abs(other * 1.0))
+    angle = _typed_as(copysign(where(signbit(other), math.pi - turn, turn), input), input / other)
+    radius = square(input * 1.0) + square(other * 1.0)
+    return _with_slopes(angle, input, other / radius, other, -1.0 * input / radius)
+
+def atan(input):
+    value = input * 1.0
+    return _with_slopes(copysign(_angle(abs(value), 1), value), input, 1 / (1 + value * value))
+
+def asin(input):
+    side = sqrt((1.0 - input * 1.0) * (1.0 + input))
+    return _with_slopes(copysign(_angle(abs(input * 1.0), side), input), input, 1 / side)
+
+def acos(input):
+    side = sqrt((1.0 - input * 1.0) * (1.0 + input))
+    turn = _angle(side, abs(input * 1.0))
+    return _with_slopes(where(input < 0, math.pi - turn, turn), input, -1 / side)
+
+def asinh(input):
+    size = abs(input * 1.0)
+    root = sqrt(1 + size * size)
+    area = where(size > 32768, log(size) + math.log(2), log1p(size + size * size / (1 + root)))
+    return _with_slopes(copysign(area, input), input, 1 / root)
+
+def acosh(input):
+    value = input * 1.0
+    root = sqrt((value - 1) * (value + 1))
+    area = where(value > 32768, log(value) + math.log(2), log1p(value - 1 + root))
+    return _with_slopes(where(value < 1, math.nan, area), input, 1 / root)
+
+def atanh(input): return (log1p(input) - log1p(-1.0 * input)) / 2
+
+def erfc(input):
+    size = abs(input * 1.0)
+    t = 1 / (1 + 0.5 * size)
+    high = (((0.17087277 * t - 0.82215223) * t + 1.48851587) * t - 1.13520398) * t + 0.27886807
+    series = ((((high * t - 0.18628806) * t + 0.09678418) * t + 0.37409196) * t + 1.00002368) * t - 1.26551223
+    tail = where(size < 0.5, 1 - erf(size), t * exp(series - size * size))
+    return _with_slopes(where(input < 0, 2 - tail, tail), input, -2 / math.sqrt(math.pi) * exp(-(size * size)))
 
 def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
     if _is_whole(input):

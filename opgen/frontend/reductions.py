@@ -130,10 +130,11 @@ def mean(input: object, dim: object = None, keepdim: object = False, *, dtype: o
     return operate("divide", reduce("sum", value, dim, keepdim), number(position(count)))
 
 
-def prod(input: object, dim: object = None, keepdim: object = False) -> Value:
-    value = tensor(input)
+def prod(input: object, dim: object = None, keepdim: object = False, *, dtype: object = None) -> Value:
+    value = tensor(input if dtype is None else to(input, dtype))
     current().pin(*(value.dimensions[place] for place in _places(value, dim)))
-    return reduce("prod", value, dim, keepdim)
+    result = reduce("prod", value, dim, keepdim)
+    return result if dtype is None else replace(result, dtype=value.dtype)
 
 
 def extreme(

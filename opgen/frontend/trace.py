@@ -33,7 +33,8 @@ class Restart(Exception):
 
 @dataclass
 class Assumptions:
-    # Of each `bool` that the text branches on and, as `name?`, whether each optional argument is given.
+    # Of each `bool` that the text branches on and, as `name?`, whether each optional argument is given. An override
+    # also has `name#` for a number in a tensor's place, `#` for whole numbers, and `name == value` for a constant.
     choices: dict[str, bool]
     kinds: dict[str, Kind] = field(default_factory=dict)  # of each tensor so far
     floats: set[Dtype] = field(default_factory=set)  # that torch would refuse if they were integers

@@ -98,6 +98,8 @@ def power(base: Node, exponent: Node) -> Node:
     general = _power(base, exponent)
     if exponent.is_constant or not exponent.is_host:
         return general
+    for count in (1, 2, 3, -1):  # torch multiplies for these numbers, which is exact
+        general = where(equal(exponent, count), power(base, constant(count)), general)
     # Torch takes a root for these numbers, which differs at -0.0 and -inf.
     return where(equal(exponent, 0.5), apply("sqrt", base), where(equal(exponent, -0.5), apply("rsqrt", base), general))
 

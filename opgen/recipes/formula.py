@@ -23,7 +23,7 @@ class FormulaRecipe(Recipe):
         super().__init__(spec, schema, files)
         if spec.formula is None:
             raise SpecError("the `formula` recipe needs a `formula`", "recipe")
-        self.formula = spec.formula
+        self.formula = self.usual = spec.formula  # an override adds variants to the one, which cases need not know
         self._check_arguments()
         self._check_results()
         if others := [dtype for dtype in spec.dtypes if dtype not in FLOATING_DTYPES]:
@@ -52,7 +52,7 @@ class FormulaRecipe(Recipe):
 
     @cached_property
     def cases(self) -> FormulaCases:
-        return (RowCases if is_of_rows(self.formula) else ShapedCases)(self.spec, self.schema, self.formula)
+        return (RowCases if is_of_rows(self.usual) else ShapedCases)(self.spec, self.schema, self.usual)
 
     def argument_defaults(self) -> Mapping[str, object]:
         return self.cases.argument_defaults()

@@ -31,7 +31,8 @@ class FormulaCases(ABC):
             for name, dtype in dtypes.items()
             if Kind.INTEGER in dtype.kind and Kind.FLOAT not in dtype.kind
         }
-        scalars = [argument for argument in schema.arguments if argument.name in formula.scalars]
+        numbers = [name for name in formula.scalars if not formula.parameters[name].constants]
+        scalars = [argument for argument in schema.arguments if argument.name in numbers]
         self.kinds = {argument.name: argument.type.base for argument in scalars}
         self.defaulted = {argument.name for argument in scalars if argument.default not in (None, "", "None")}
         self.usual_scalars = {

@@ -9,6 +9,7 @@ from opgen.errors import SpecError, unknown
 from opgen.frontend.formula import Formula
 from opgen.naming import TAKEN_BY_WRAPPERS
 from opgen.recipes.cases import Case, bench_cases, checked_cases
+from opgen.recipes.concatenation import ConcatenationRecipe
 from opgen.recipes.covered_formula import CoveredFormulaRecipe
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.gather import GatherRecipe
@@ -23,6 +24,7 @@ _RECIPE_CLASSES: list[type[Recipe]] = [
     FormulaRecipe,
     GatherRecipe,
     StridedCopyRecipe,
+    ConcatenationRecipe,
     RandomMaskRecipe,
     ReferenceRecipe,
 ]
@@ -47,6 +49,11 @@ class Operator:
         return " ".join(self.spec.summary.split()) or f"The {self.name} operator."
 
     @property
+    def overloads(self) -> tuple[str, ...]:
+        """The qualified names of all that it serves, its schema's first."""
+        return tuple(dict.fromkeys((self.schema.qualified_name, *self.spec.overloads)))
+
+    @property
     def rule(self) -> str:
         return self.spec.tolerance.rule or self.recipe.rule
 
@@ -63,8 +70,9 @@ def resolve(spec: Spec, namespace: str, files: Mapping[str, str]) -> Operator:
         raise SpecError("`tensors` declares those of a `formula`; give the shapes here under `cases`", "tensors")
     schema = _schema(spec, namespace)
     is_covered = name == "formula" and schema.is_override
-    if spec.when and not is_covered:
-        raise SpecError("`when` says which calls of an aten operator a formula covers; remove it here", "when")
+    for key in ("when", "numbers", "backward", *["overloads"] * (name != "concatenation" or not schema.is_override)):
+        if key in spec.model_fields_set and getattr(spec, key) and not is_covered:
+            raise SpecError(f"`{key}` is for a formula that overrides an aten operator; remove it here", key)
     recipe = (CoveredFormulaRecipe if is_covered else RECIPES[name])(spec, schema, files)
     _check_promises(spec, schema, recipe)
     return Operator(spec, schema, recipe, checked_cases(recipe), bench_cases(recipe), namespace)

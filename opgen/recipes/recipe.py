@@ -48,12 +48,12 @@ class Recipe(ABC):
     """A recipe applied to one spec. Building it checks the spec, and raises SpecError."""
 
     name: ClassVar[str]
-    admits: ClassVar[bool] = False  # whether each backend first asks the runtime class to `admit` a call
+    adapts: ClassVar[bool] = False  # whether calls reach a kernel through the runtime class, which declines some
     hooks: tuple[str, ...] = ()  # the optional functions that an override's own reference defines
     rule: ClassVar[str] = "tolerance"
     roles: ClassVar[Mapping[str, Role]] = {}
     formula: Formula | None = None  # what its generated kernels compute
-    has_backward: ClassVar[bool] = True  # whether they differentiate it too
+    has_backward = True  # whether they differentiate it too
     gaps: ClassVar[tuple[str, ...]] = ()  # the missing features of a chip that its runtime class works round
     calls_delegates: ClassVar[bool] = False  # whether its host side passes a delegate other arguments than the call's
     delegate_gaps: ClassVar[tuple[str, ...]] = ()  # what it then works round, beside `gaps`

@@ -4,13 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
-from opgen.frontend.formula import own_formula
+from opgen.frontend.formula import Formula, own_formula
 from opgen.recipes.recipe import Recipe, Role
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
 
 _LAYOUTS = [{"layout": layout} for layout in ("transposed", "sliced", "padded", "channels_last")]
+
+
+def copy_formula() -> Formula:
+    return own_formula("destination.copy_(source)", folds=5, destination="any[...]", source="any[...]")
 
 
 class StridedCopyRecipe(Recipe):
@@ -36,7 +40,7 @@ class StridedCopyRecipe(Recipe):
             raise SpecError("the `destination` is the one argument that the schema marks as `Tensor(a!)`", "roles")
         if written and {"like", "memory_format"} & set(spec.roles):
             raise SpecError("a `destination` has its own dtype and layout; drop `like` and `memory_format`", "roles")
-        self.formula = own_formula("destination.copy_(source)", folds=5, destination="any[...]", source="any[...]")
+        self.formula = copy_formula()
 
     def runtime_arguments(self) -> Mapping[str, object]:
         positions = self._positions("source", "destination", "like", "memory_format")

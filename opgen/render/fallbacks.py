@@ -37,6 +37,8 @@ def passed_on(package: Package) -> list[str]:
             own.append(Phrase("a written tensor that shares memory"))
         return [Phrase("forward-mode derivatives, and `torch.func` transforms that differentiate"), *unfused, *own]
     unusual = Phrase("a Python number in place of a tensor, and for a composite operator a subclass or a transform")
+    if operator.spec.formula:
+        unusual = Phrase("for a composite operator, a subclass or a transform")
     return [*_unsupported(package), *_uncovered(package), *unfused, *own, unusual]
 
 
@@ -82,9 +84,12 @@ def _uncovered(package: Package) -> Iterator[str]:
     if "supports" in operator.recipe.hooks and any(port.kind == "torch" for port in package.ports):
         yield Phrase("in a `torch` kernel, what `supports` in [reference.py](reference.py) rejects")
     if operator.spec.formula:
-        for name, value in getattr(operator.recipe, "coverage", {}).items():
-            yield Phrase("`{name}` other than {value}", name=name, value=markdown(value))
-        yield Phrase("tensors of mixed or integer dtypes, and a result that the native operator lays out differently")
+        for name, values in getattr(operator.recipe, "coverage", {}).items():
+            yield Phrase("`{name}` other than {value}", name=name, value=markdown(" / ".join(values)))
+        if any(port.kind in ("custom", "delegate") and not port.is_compiled for port in package.ports):
+            yield Phrase("in a kernel that takes no `usage`: mixed or integer dtypes, and any dimension but the last")
+    if operator.recipe.adapts:
+        yield Phrase("what torch's own CPU kernel refuses or warns about, and an `out` that overlaps an argument")
 
 
 def _declined(port: Port, exception: str) -> Iterator[str]:

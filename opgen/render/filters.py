@@ -1,6 +1,7 @@
 """Filters that keep a user's text as text in each kind of file."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from typing import Any
@@ -26,6 +27,8 @@ def literal(value: Any) -> str:
     match value:
         case str():
             return json.dumps(value, ensure_ascii=False)
+        case float() if math.isinf(value):
+            return f'float("{value}")'
         case tuple():
             return python_tuple([literal(item) for item in value])
         case list():

@@ -7,16 +7,15 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from opgen.errors import TextError, unknown
 from opgen.frontend.declarations import Declaration, parse_declaration
-from opgen.frontend.formula import Formula, Parameter, ReadingOptions, parse_formula
+from opgen.frontend.formula import Formula, ReadingOptions, parse_formula
 from opgen.naming import check_argument_name, check_operator_name
 from opgen.spec.author import Author, parse_author
 from opgen.spec.base import Model
 from opgen.spec.cases import CaseGroup, Cases, Tolerance
+from opgen.spec.parameters import literal, parameter_of, usual_parameters
 from opgen.spec.profile import Profiles
 from opgen.spec.schema import Argument, Schema, parse_schema
-from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, as_list, byte_count
-
-_KINDS = {"Tensor": "tensor", "float": "float", "Scalar": "float", "int": "int", "SymInt": "int", "bool": "bool"}
+from opgen.spec.values import Bytes, Count, Dtypes, KernelKind, as_list, byte_count, choice
 
 
 def _text(value: Any, key: str) -> str:
@@ -58,17 +57,33 @@ def _declaration(value: Any) -> Declaration:
 
 def _formula(value: Any, info: ValidationInfo) -> Formula | None:
     text, schema = _text(value, "formula"), info.data.get("signature")
-    if "tensors" not in info.data:  # its own error is the one to read
+    if "tensors" not in info.data or "when" not in info.data:  # its own error is the one to read
         return None
-    parameters = {argument.name: _parameter(argument) for argument in schema.arguments} if schema else None
-    return parse_formula(
-        text, parameters, info.data["tensors"], ReadingOptions(is_partial=bool(schema and schema.is_override))
-    )
+    declared = info.data["tensors"]
+    if schema and schema.is_override:
+        parameters = usual_parameters(schema, declared, info.data["when"])
+        return parse_formula(text, parameters, declared, ReadingOptions(is_override=True))
+    return parse_formula(text, schema and {item.name: parameter_of(item) for item in schema.arguments}, declared)
 
 
-def _parameter(argument: Argument) -> Parameter:
-    kind = "other" if argument.type.is_list else _KINDS.get(argument.type.base, "other")
-    return Parameter(kind, argument.type.is_optional)
+def _values(value: Any) -> tuple[str, ...]:
+    items = value if isinstance(value, list) else [value]
+    if not items or not all(isinstance(item, str) for item in items):
+        raise ValueError("write one value or a list of them, as in `[none, tanh]`; a value that is a list needs quotes")
+    return tuple(items)
+
+
+def _checked_conditions(when: dict[str, tuple[str, ...]], info: ValidationInfo) -> dict[str, tuple[str, ...]]:
+    schema = info.data.get("signature")
+    for name, texts in when.items():
+        if schema and schema.is_override and (argument := schema.argument(name)):
+            for text in texts:
+                literal(argument, text)
+    return when
+
+
+def _overload(text: str) -> str:
+    return _operator(text if "::" in text else f"aten::{text}").removesuffix(".default")
 
 
 def _platform(text: str, info: ValidationInfo) -> str:
@@ -141,11 +156,20 @@ class Spec(Model):
     tensors: dict[
         Annotated[str, AfterValidator(_tensor_name)], Annotated[Declaration, PlainValidator(_declaration)]
     ] = Field({}, description="The dtype and sizes of each tensor that the formula needs them of: `int[tokens]`.")
+    when: Annotated[
+        dict[str, Annotated[tuple[str, ...], PlainValidator(_values)]], AfterValidator(_checked_conditions)
+    ] = Field({}, description="For a formula that overrides an aten operator: the values of arguments that it serves.")
     formula: Annotated[Formula, PlainValidator(_formula)] | None = Field(
         None, description="Torch code: statements, and then the results unless it only writes to its arguments."
     )
-    when: dict[str, str] = Field(
-        {}, description="For a formula that overrides an aten operator: the values of the arguments that it leaves out."
+    overloads: Annotated[tuple[Annotated[str, AfterValidator(_overload)], ...], BeforeValidator(as_list)] = Field(
+        (), description="The aten operator's other overloads that the same kernel serves, such as `add_.Tensor`."
+    )
+    numbers: Annotated[tuple[str, ...], BeforeValidator(as_list)] = Field(
+        (), description="The arguments of an override that its kernels also take as Python numbers, whole or not."
+    )
+    backward: Annotated[str, choice("backward", ("fused", "native"))] = Field(
+        "fused", description="Whether an override's formula gets a backward kernel, or keeps torch's own autograd."
     )
     recipe: str | None = Field(None, description="For an operator that is no formula.")
     roles: dict[str, str] = Field({}, description="Which argument plays each of the recipe's roles.")
@@ -175,7 +199,7 @@ class Spec(Model):
     @classmethod
     def _check_size_names(cls, declared: dict[str, Declaration], info: ValidationInfo) -> dict[str, Declaration]:
         arguments = schema.arguments if (schema := info.data.get("signature")) else ()
-        taken = {*declared, *(argument.name for argument in arguments if _parameter(argument).kind != "int")}
+        taken = {*declared, *(argument.name for argument in arguments if parameter_of(argument).kind != "int")}
         if clash := next((name for item in declared.values() for name in item.symbols if name in taken), None):
             raise ValueError(f"`{clash}` names a size, and also an argument that is no `int`; rename the size")
         return declared

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from textwrap import indent
+from typing import Any
 from urllib.parse import quote
 
 from opgen.errors import InputError, Location, Problem, TextError, as_input_error
@@ -20,13 +21,22 @@ from opgen.spec.edit import UNSET, renamed, with_platform, with_values
 from opgen.spec.evidence import is_evidence
 from opgen.spec.json_schema import SCHEMA_FILE
 from opgen.spec.values import KERNELS, dtype_name, one_of
-from opgen.workspace.aten import aten_schema, guessed_arguments, native_reference
+from opgen.workspace.aten import (
+    Family,
+    aten_schema,
+    decomposed_family,
+    guessed_arguments,
+    listed_family,
+    native_reference,
+    own_family,
+)
 from opgen.workspace.catalogue import catalogue_specs, narrowed
 from opgen.workspace.git import signature
 from opgen.workspace.loading import spellings
 from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
 
 _SCHEMA_COMMENT = "# yaml-language-server: $schema="
+_INTEGERS = ("int8", "uint8", "int16", "int32", "int64", "bool")
 
 
 @dataclass(frozen=True)
@@ -80,13 +90,23 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
     name, settings = request.name, workspace.settings
     path = workspace.specs / f"{name}.yaml"
     files = SpecSource.read_folder(path)
-    settings_of_each, cases = "", []
+    settings_of_each, cases, family = "", [], None
+    platforms = _wanted_platforms(workspace, request)
     if request.aten is not None:
         if request.schema is not None:
             raise InputError("--aten reads the schema from torch; leave out --schema")
         native = aten_schema(request.aten)
-        request = replace(request, schema=str(native))
-    if request.formula is not None:
+        if request.formula is not None:
+            family = own_family(native, request.formula.strip())
+        elif not request.tensors:
+            family = listed_family(native) or decomposed_family(native)
+        request = replace(request, schema=str(family.schema if family else native))
+    if family:
+        keys = _keys_of(workspace, family, request, platforms)
+        dtypes = dtypes or [*settings.dtypes, *(_INTEGERS if "recipe" in keys else ())]
+        cases = _as_yaml({"cases": keys.pop("cases")}) if "cases" in keys else []
+        definition = "\n".join(_as_yaml(keys))
+    elif request.formula is not None:
         definition = f"formula: {_block(request.formula.strip())}"
     elif request.aten is not None:
         definition, settings_of_each = "recipe: reference", " {kernel: delegate}"
@@ -101,7 +121,6 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
             f'say what `{name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
             f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
         )
-    platforms = _wanted_platforms(workspace, request)
     lines = [
         f"name: {_scalar(name)}",
         f"schema: {_scalar(_schema(request))}",
@@ -114,6 +133,30 @@ def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> S
         *cases,
     ]
     return SpecSource(path, with_schema_line(workspace, "\n".join(lines) + "\n"), files)
+
+
+def _keys_of(workspace: Workspace, family: Family, request: Request, platforms: Sequence[str]) -> dict[str, Any]:
+    keys = {"overloads": family.names[1:], **family.keys}
+    if request.formula is None and "formula" in keys:
+        keys["backward"] = "native"  # its own backward is made of operators that have specs too
+    elif any("ascendc" in workspace.profiles[name].kernels for name in platforms):
+        keys.pop("numbers", None)  # or the user's formula would get no Ascend C
+    return {key: value for key, value in keys.items() if value}
+
+
+def _as_yaml(keys: Mapping[str, Any]) -> list[str]:
+    def flow(value: Any) -> str:
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key}: {flow(item)}" for key, item in value.items()) + "}"
+        return f"[{', '.join(map(flow, value))}]" if isinstance(value, list) else str(value)
+
+    lines = []
+    for key, value in keys.items():
+        if key in ("tensors", "cases"):
+            lines += [f"{key}:", *(f"  {name}: {flow(item)}" for name, item in value.items())]
+        else:
+            lines.append(f"{key}: {_block(value.strip()) if isinstance(value, str) else flow(value)}")
+    return lines
 
 
 def _schema(request: Request) -> str:

@@ -5,7 +5,7 @@ import pytest
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("add", "--aten add.Scalar"), ("gelu.Tensor", "--aten gelu.default"), ("sofmax", "did you mean `softmax`")],
+    [("norm", "--aten norm.Scalar"), ("gelu.Tensor", "--aten gelu.default"), ("sofmax", "did you mean `softmax`")],
 )
 def test_a_name_that_is_ambiguous_or_unknown_is_refused(project, name, message):
     assert message in project.opgen("new-op", "mine", "--aten", name, status=2).stderr
@@ -30,17 +30,18 @@ def test_calls_outside_the_formula_go_to_the_native_kernel(project):
         ("norm", "n", lambda x, w: F.rms_norm(x, (6,), w, 1e-5)),
         ("norm", "fallback", lambda x, w: F.rms_norm(x, (6,), None, 1e-5)),
         ("norm", "fallback", lambda x, w: F.rms_norm(x, (6,), w)),
-        ("norm", "fallback", lambda x, w: F.rms_norm(x, (4, 6), w.expand(4, 6), 1e-5)),
+        ("norm", "n", lambda x, w: F.rms_norm(x, (4, 6), w.expand(4, 6), 1e-5)),
         ("soft", "n", lambda x, w: x.softmax(-1)),
         ("soft", "n", lambda x, w: x.softmax(1)),
-        ("soft", "fallback", lambda x, w: x.softmax(0)),
+        ("soft", "n", lambda x, w: x.softmax(0)),
         ("soft", "fallback", lambda x, w: x.softmax(-1, dtype=torch.float64)),
         ("smooth", "n", lambda x, w: F.gelu(x.t())),
         ("smooth", "fallback", lambda x, w: F.gelu(x, approximate="tanh")),
         ("smooth", "fallback", lambda x, w: F.gelu(x.double())),
         ("plus", "n", lambda x, w: torch.add(x, w, alpha=2)),
-        ("plus", "fallback", lambda x, w: x + 0.1),
-        ("plus", "fallback", lambda x, w: x + w.long()),
+        ("plus", "n", lambda x, w: x + 0.1),
+        ("plus", "n", lambda x, w: x + w.long()),
+        ("plus", "n", lambda x, w: x.clone().add_(w, alpha=2)),
     ]
     for name, route, call in calls:
         ours, native, counter = x.to("mlu").requires_grad_(), x.clone().requires_grad_(), {}
@@ -80,7 +81,7 @@ def test_a_formula_that_is_right_only_at_the_default_fails(project):
 
 
 def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
-    project.opgen("new-op", "running_total", "--aten", "cumsum", "-p", "cambricon")
+    project.opgen("new-op", "running_total", "--aten", "cumprod", "-p", "cambricon")
 
     check = project.verify()["running_total", "cambricon", "op_level"]
 
@@ -89,8 +90,8 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
 
 
 def test_operators_with_an_out_or_a_list_verify_untouched(project, opgen):
-    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cambricon", "-p", "cpu", "--dtype", "float32")
-    opgen("new-op", "join", "--aten", "cat", "-p", "cambricon", "--dtype", "float32")
+    opgen("new-op", "add_into", "--aten", "nextafter.out", "-p", "cambricon", "-p", "cpu", "--dtype", "float32")
+    opgen("new-op", "join", "--aten", "block_diag", "-p", "cambricon", "--dtype", "float32")
 
     checks = project.verify()
 
@@ -100,11 +101,9 @@ def test_operators_with_an_out_or_a_list_verify_untouched(project, opgen):
 
 
 def test_a_kernel_must_write_the_argument_that_it_is_given_to_write(project, opgen):
-    opgen("new-op", "add_into", "--aten", "add.out", "-p", "cpu", "--dtype", "float32")
+    opgen("new-op", "add_into", "--aten", "nextafter.out", "-p", "cpu", "--dtype", "float32")
     project.edit("specs/add_into.yaml", "delegate", "custom")
-    project.write(
-        "specs/add_into/cpu.py", "def forward(target, self, other, alpha, out):\n    return self + alpha * other\n"
-    )
+    project.write("specs/add_into/cpu.py", "def forward(target, self, other, out):\n    return self.nextafter(other)\n")
     opgen("generate")
     script = "from ops.add_into.test.kernel_level import run; run('cpu')"
 

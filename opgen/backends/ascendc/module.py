@@ -7,7 +7,7 @@ from json import dumps
 from opgen.backends.ascendc.integers import LARGEST_WHOLE
 from opgen.backends.ascendc.interface import Attribute, CannOperator, Demands
 from opgen.backends.generated import formula_of
-from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
+from opgen.backends.host import HostWriter, branches, choice_test, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.signature import formula_names
 from opgen.recipes.operator import Operator
@@ -87,6 +87,8 @@ def _call(
     direction: Direction, cann: CannOperator, demands: Demands, constant: str, limits: Sequence[str]
 ) -> list[str]:
     given = {f"{name}?": f"{text} is not None" for name, text in direction.arguments.items()}
+    choices = (name for variant in direction.formula.variants for name in variant.choices)
+    given |= {name: choice_test(direction.arguments, name, True) for name in choices if " == " in name}
     host = HostWriter(direction.names | given, direction.scope, direction.program.labels)
     numbers = [_number(host, item, item.number in demands.numbers, constant) for item in cann.attributes]
     gradients = ["needs", python_tuple(direction.incoming.values())] if direction.is_backward else []

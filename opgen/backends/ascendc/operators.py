@@ -185,7 +185,8 @@ class _Builder:
     def _deciding(self, name: str) -> Node:
         is_size = any(name in variant.size_parameters for variant in self.formula.variants)
         node = parameter(name, INT64 if is_size else BOOL)
-        self.members.numbers[node] = self.members.scope.claim(f"has_{name[:-1]}" if name.endswith("?") else name)
+        word = f"has_{name[:-1]}" if name.endswith("?") else "_".join(re.findall(r"\w+", name.replace("==", "is")))
+        self.members.numbers[node] = self.members.scope.claim(word)
         return node
 
     def _attributes(self) -> list[Attribute]:
@@ -210,6 +211,8 @@ class _Builder:
             return Attribute(name, number, None, _worked_out(number))
         if number.detail.endswith("?"):
             return Attribute(name, number, None, Phrase("0 if that tensor is not given. It is then empty."))
+        if " == " in number.detail:
+            return Attribute(name, number, None, Phrase("1 if `{test}`, and else 0.", test=number.detail))
         if number.detail not in self.formula.parameters:
             return Attribute(name, number, "1", Phrase("0 if that result is unused. Its gradient is then zeros."))
         argument = self.operator.schema.argument(number.detail)

@@ -89,6 +89,10 @@ class _Printer:
                 like = [f"&{self.text(item)}" for item in getattr(options.get("leading"), "elts", [])[:1]]
                 yield f"call.Give({', '.join([self._listed(arguments[1:]), *like])});"
 
+    def _choice(self, name: str, value: ast.expr) -> str:
+        """An override's constant is an attribute for each of its values."""
+        return f"{self._arguments[name]} == {ast.unparse(value)}".replace("'", '"')
+
     def _listed(self, items: Sequence[ast.expr], prefix: str = "") -> str:
         return "{" + ", ".join(prefix + self.text(item) for item in items) + "}"
 
@@ -108,6 +112,8 @@ class _Printer:
                 return f"size.{self._sizes[name]}"
             case ast.Attribute(owner, name):
                 return f"{self.text(owner)}.{'Rank()' if name == 'ndim' else name}"
+            case ast.Compare(ast.Name(name), [test], [value]) if (key := self._choice(name, value)) in self._numbers:
+                return ("!" if isinstance(test, ast.NotEq | ast.IsNot) else "") + self._numbers[key]
             case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as test]):
                 return ("!" if isinstance(test, ast.Is) else "") + self._numbers[f"{self._arguments[name]}?"]
             case ast.Compare(left, [test], [right]):

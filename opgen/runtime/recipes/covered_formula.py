@@ -1,77 +1,125 @@
-"""Which calls of an aten operator its formula serves. The others go to the native kernel."""
+"""A formula that overrides an aten operator: which calls it serves, and the route of each from the dispatcher to it.
 
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+A route is worked out once for each combination of shapes, strides, dtypes and settings, and then looked up.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import Any, cast
 
 import torch
 
 from ..dispatch import Arguments
-from ..gradients import as_tuple
-from ..programs.call import Operand, describe
-from ..target import Unsupported
+from ..overloads import Overload
+from ..programs.call import Call
+from ..rehearsal import kind_of, remember
+from ..target import Target, Unfused, Unsupported
+from .arrangement import Along
 from .formula import Formula
-from .strides import significant_strides
+from .route import Kernel, Route, Usage, frozen, usage_of
 
-if TYPE_CHECKING:
-    from ..operator import Operator
-
-_LAST_DIMENSION = "last_dimension"
-_LAST_SIZE = "last_size"
+_Tensor, _default_dtype = torch.Tensor, torch.get_default_dtype
 
 
 class CoveredFormula(Formula):
-    def __init__(self, scalars: Sequence[int], required: Mapping[int, Any], **formula: Any) -> None:
-        """`scalars` are the positions of the numbers that the formula reads, and `required` gives the other values."""
+    takes_numbers = True
+    USUAL = usage_of()
+
+    def __init__(
+        self,
+        scalars: Sequence[int] = (),
+        numbers: Sequence[int] = (),
+        served: Mapping[int, Sequence[Any]] | None = None,
+        along: Mapping[str, Any] | None = None,
+        is_elementwise: bool = False,
+        indexes: bool = False,
+        has_native_backward: bool = False,
+        **formula: Any,
+    ) -> None:
+        """Arguments are given by their positions in the spec's schema.
+
+        - `scalars` are the numbers that the formula only computes with.
+        - `numbers` are the arguments for which it has variants that take Python's numbers.
+        - `served` has the values that each of some others must have.
+        """
         super().__init__(**formula)
-        self.scalars = scalars
-        self.required = {
-            position: getattr(torch, value["constant"]) if isinstance(value, dict) else value
-            for position, value in required.items()
+        self.scalars, self.numbers = scalars, numbers
+        self.served = {
+            position: [getattr(torch, value["constant"]) if isinstance(value, dict) else value for value in values]
+            for position, values in (served or {}).items()
         }
-        self._like_native = lru_cache(maxsize=1024)(self._compare_with_native)
+        self.along = Along(**along) if along else None
+        self.is_elementwise, self.indexes, self.has_native_backward = is_elementwise, indexes, has_native_backward
+        self._routes: dict[Any, Route | str] = {}
+        self._traits = cache(self._traits_of)
 
-    def admit(self, operator: "Operator", arguments: Arguments) -> None:
-        tensors = [arguments[position] for position in self.positions]
-        if not all(isinstance(tensor, torch.Tensor) for tensor in tensors):
-            raise Unsupported("the formula needs a tensor where the call has none")
-        if not all(type(arguments[position]) in (int, float, bool) for position in self.scalars):
-            raise Unsupported("the formula needs a real number where the call has none")
-        if not all(_holds(arguments[position], value, tensors[0]) for position, value in self.required.items()):
-            raise Unsupported("the formula does not cover these arguments")
-        others = tuple(_hashable(item) for position, item in enumerate(arguments) if position not in self.positions)
-        if not self._like_native(operator, describe(tensors), others):
-            raise Unsupported("the native operator refuses these tensors, or lays its result out in another way")
-
-    def _compare_with_native(self, operator: "Operator", described: tuple[Any, ...], others: Arguments) -> bool:
-        """A formula takes whatever broadcasts. The native operator's rules are found by running it without data."""
-        operands = [Operand(*fields)._replace(device=torch.device("meta")) for fields in described]
-        # Meta kernels are laxer about dtypes than real ones, so mixed and integer calls are never served.
-        if len({operand.dtype for operand in operands if operand.dtype != torch.bool}) > 1:
-            return False
-        if not any(operand.dtype.is_floating_point for operand in operands):
-            return False
-        tensors, rest = iter(operands), iter(others)
-        count = len(operands) + len(others)
-        arguments = tuple(next(tensors).empty() if index in self.positions else next(rest) for index in range(count))
+    def serve(self, overload: Overload, target: Target, kernel: Kernel, arguments: Arguments, *saved: Any) -> Any:
+        route = self._route(overload, target, kernel, arguments)
         try:
-            native, ours = operator.composed(*arguments), self.fake(arguments)
-        except (RuntimeError, IndexError, ValueError):
-            return False
-        return ours is not None and list(map(_form, as_tuple(native))) == list(map(_form, as_tuple(ours)))
+            return route.run(kernel, arguments, saved)
+        except IndexError:
+            # The CPU's error says which index it is. The chip's own kernel might not even look.
+            positional, named = overload.split([_on_host(item) for item in arguments])
+            overload.function(*positional, **named)
+            if overload.written:
+                raise
+            raise Unsupported("an index is out of range, which the native operator lets pass") from None
+
+    def admit_backward(self, overload: Overload, target: Target, kernel: Kernel, arguments: Arguments) -> None:
+        if not self._route(overload, target, kernel, arguments).is_as_written:
+            raise Unfused("the call had to be rearranged, so autograd differentiates the native operator")
+
+    def call(self, target: Target, tensors: Sequence[Any], deciding: Arguments = ()) -> Call:
+        return super().call(target, [item if isinstance(item, _Tensor) else None for item in tensors], deciding)
+
+    def _infer(self, described: tuple[Any, ...], deciding: Arguments, default: object = None) -> Call:
+        """A kernel of the user's may know nothing of usages."""
+        deciding = deciding if len(deciding) > len(self.deciding) else (*deciding, self.USUAL)
+        call, usage = super()._infer(described, deciding), cast(Usage, deciding[-1])
+        for result, dtype in zip(call.results, usage.dtypes, strict=False):
+            if dtype and dtype.is_floating_point and result.dtype.is_floating_point:
+                result.operand = result.operand._replace(dtype=dtype)
+        return call
+
+    def _traits_of(self, overload: Overload) -> list[Callable[[Any], Any]]:
+        """For each argument, what a route depends on when it is no tensor."""
+        free = {overload.sources[position] for position in (*self.scalars, *self.positions)}
+        return [
+            kind_of if at in free else frozen if "List" in str(item.type) else _as_it_is
+            for at, item in enumerate(overload.parameters)
+        ]
+
+    def _route(self, overload: Overload, target: Target, kernel: Kernel, arguments: Arguments) -> Route:
+        key = (
+            overload,
+            target,
+            _default_dtype(),
+            *[
+                (item.shape, item.stride(), item.dtype, item.device) if isinstance(item, _Tensor) else trait(item)
+                for item, trait in zip(arguments, self._traits(overload), strict=False)
+            ],
+        )
+        route = self._routes.get(key)
+        if route is None:
+            try:
+                route = Route(self, overload, target, _takes_usage(kernel), arguments)
+            except Unsupported as refusal:
+                route = str(refusal)
+            remember(self._routes, key, route)
+        if isinstance(route, str):
+            raise Unsupported(route)
+        return route
 
 
-def _holds(value: Any, required: Any, first: torch.Tensor) -> bool:
-    if required == _LAST_DIMENSION:
-        return first.dim() > 0 and _hashable(value) in (-1, first.dim() - 1, (-1,), (first.dim() - 1,))
-    if required == _LAST_SIZE:
-        return first.dim() > 0 and _hashable(value) in (first.shape[-1], (first.shape[-1],))
-    return not isinstance(value, torch.Tensor) and bool(_hashable(value) == _hashable(required))
+@cache
+def _takes_usage(kernel: Kernel) -> bool:
+    return "usage" in inspect.signature(kernel).parameters
 
 
-def _hashable(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+def _on_host(item: Any) -> Any:
+    return item.to("cpu", copy=True) if isinstance(item, torch.Tensor) else item
 
 
-def _form(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.dtype, significant_strides(tensor.shape, tensor.stride())
+def _as_it_is(value: Any) -> Any:
+    return value

@@ -1,0 +1,338 @@
+"""The way of one kind of call from an aten overload to a formula's kernel, and of its results back."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from ..dispatch import Arguments
+from ..gradients import as_tuple, unpacked
+from ..overlap import require_apart
+from ..overloads import Overload
+from ..programs.call import Call, Operand, describe
+from ..programs.dtypes import promote
+from ..rehearsal import Form, rehearse
+from ..target import Target, Unsupported
+from .arrangement import Arrangement, Step
+from .destinations import make_room, require_device, require_own_memory, uncounted
+from .strides import Shape, dense_strides, significant_strides
+
+if TYPE_CHECKING:
+    from .covered_formula import CoveredFormula
+
+_REAL = (bool, int, float)
+_HALVES = (torch.float16, torch.bfloat16)
+_EXACT_IN_FLOAT32 = 2**24
+_HOST = torch.device("cpu")
+
+Kernel = Callable[..., Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """What picks a variant and its results' dtypes, beside the tensors."""
+
+    numbers: frozenset[str] = frozenset()  # the tensors that Python's numbers stand for
+    is_whole: bool = False  # whether all its numbers are
+    dtypes: tuple[torch.dtype | None, ...] = ()  # of the native results, to which floating ones are rounded
+
+
+usage_of = cache(Usage)  # so that equal ones are one, and quick to look up
+
+
+class Route:
+    def __init__(
+        self, recipe: "CoveredFormula", overload: Overload, target: Target, takes_usage: bool, arguments: Arguments
+    ) -> None:
+        """A kernel that does not take a `usage` gets only what its formula would, as it is written."""
+        self._recipe, self._overload, self._target = recipe, overload, target
+        given = overload.as_defined(arguments)
+        self._device = device = _device_of(given)
+        self._check_settings(given)
+        along = recipe.along
+        kept = given[along.argument] if along and along.counts else None
+        is_cpu = device == _HOST or target.profile.simulated
+        self._forms = rehearse(overload, arguments, int(not recipe.indexes), kept, on_accelerator=not is_cpu)
+        self._arrangement = along and Arrangement(along, given)
+        self._steps: list[tuple[int, Step]] = []
+        self._fresh = (
+            recipe.positions[recipe.written[0]] if recipe.written and overload.written in ([], overload.outs) else None
+        )
+        self._destinations = overload.written
+        require_device([arguments[at] for at in self._destinations], device)
+        call, self._usage = self._inferred(given)
+        self._results = call.results
+        self._readings = [] if recipe.written else self._readings_of(call)
+        self.is_as_written = not self._steps and all(
+            form and tuple(result.operand.shape) == form.shape
+            for result, form in zip(call.results, self._forms, strict=False)
+        )
+        self.is_as_written &= not self._usage.numbers
+        self._keywords: dict[str, Any] = {"usage": self._usage} if takes_usage else {}
+        if not takes_usage:
+            self._require_plain(given)
+        self._padding = tuple(item.default_value for item in overload.defined.arguments)
+        places = [len(arguments) + place if at is None else at for place, at in enumerate(overload.sources)]
+        self._pick = None if places == list(range(len(arguments))) else itemgetter(*places, 0)
+        self._inputs = [at for at in overload.tensor_positions if at not in overload.written]
+        self.run = self._way(arguments, takes_usage)
+
+    def _check_settings(self, given: Sequence[Any]) -> None:
+        recipe, parameters = self._recipe, self._overload.defined.arguments
+        first = given[recipe.positions[0]]
+        for position, values in recipe.served.items():
+            if not any(_holds(given[position], value, first) for value in values):
+                raise Unsupported(f"the spec does not cover this value of `{parameters[position].name}`")
+        for item, parameter in zip(given, parameters, strict=True):
+            if isinstance(item, complex) or (isinstance(item, torch.Tensor) and item.is_complex()):
+                raise Unsupported("an argument is complex")
+            is_elsewhere = isinstance(item, torch.device) and item != self._device
+            if is_elsewhere or (parameter.name == "pin_memory" and item):
+                raise Unsupported("the result is asked for on another device")
+            if isinstance(item, torch.layout) and item != torch.strided:
+                raise Unsupported("the result is asked for in another layout")
+            if item in (torch.channels_last, torch.channels_last_3d) if parameter.name == "memory_format" else False:
+                raise Unsupported("the result is asked for in another memory format")
+
+    def _inferred(self, given: list[Any]) -> tuple[Call, Usage]:
+        recipe = self._recipe
+        operands = [self._operand(position, given) for position in recipe.positions]
+        pairs = zip(recipe.names, recipe.positions, operands, strict=True)
+        names = frozenset(name for name, position, item in pairs if not item and given[position] is not None)
+        numbers = [given[position] for position in recipe.numbers if type(given[position]) in _REAL]
+        result = next(form for form in self._forms if form).dtype
+        is_floating = result.is_floating_point and any(item and item.dtype.is_floating_point for item in operands)
+        is_whole = not is_floating and not any(isinstance(number, float) for number in numbers)
+        if not (is_whole or result.is_floating_point):
+            is_large = result != torch.bool and not all(abs(item) < _EXACT_IN_FLOAT32 for item in numbers)
+            is_odd = result == torch.bool and any(item not in (0, 1) for item in numbers)
+            if is_large or (is_odd and any(item.dtype == result for item in operands if item)):
+                raise Unsupported("a floating number would become a truth value, or an integer past float32's")
+        for position in recipe.deciding:
+            if isinstance(given[position], list) and recipe.along:  # a shape, of which the formula reads one size
+                size = given[position] = given[position][given[recipe.along.argument]]
+                self._steps.append((position, partial(_constant, size)))
+        usage = usage_of(names, is_whole, tuple(form and form.dtype for form in self._forms))
+        return recipe.check(self._target, tuple(operands), (*(given[at] for at in recipe.deciding), usage)), usage
+
+    def _operand(self, position: int, given: Sequence[Any]) -> Operand | None:
+        """What the formula sees in the place of one of its tensors."""
+        recipe, item = self._recipe, given[position]
+        if "ScalarType" in str(self._overload.defined.arguments[position].real_type):
+            dtype = item or next(form for form in self._forms if form).dtype
+            item = torch.empty((), dtype=dtype, device=self._device)
+            self._steps.append((position, partial(_constant, item)))
+            return Operand((), (), dtype, self._device)
+        if type(item) in _REAL and position not in recipe.numbers:
+            step = partial(_as_tensor, self._dtype_of_number(item, given))
+            self._steps.append((position, step))
+            item = step(item)
+        if not isinstance(item, torch.Tensor):
+            return None
+        operand = Operand(*describe([item])[0])
+        if operand.dtype != torch.bool and (common := self._common_dtype(given) or operand.dtype) != operand.dtype:
+            self._steps.append((position, partial(torch.Tensor.to, dtype=common)))
+            operand = operand._replace(strides=torch.empty_like(item, device="meta").stride(), dtype=common)
+        if position == self._fresh:
+            operand = self._start(operand)
+        if self._arrangement and position in self._arrangement.along.tensors and item is given[position]:
+            is_written = recipe.positions.index(position) in recipe.written
+            operand, arrange = self._arrangement.arranged(position, operand, is_written)
+            self._steps += [(position, arrange)] if arrange else []
+        return operand
+
+    def _common_dtype(self, given: Sequence[Any]) -> torch.dtype | None:
+        """Torch converts a pointwise operator's tensors first. That shows where integers wrap, and in a comparison."""
+        tensors = [item for item in given if isinstance(item, torch.Tensor)]
+        if not self._recipe.is_elementwise or not tensors:
+            return None
+        common, rank = tensors[0].dtype, tensors[0].dim()
+        for item in tensors[1:]:
+            common, rank = promote(common, item.dtype, rank, item.dim()), max(rank, item.dim())
+        result = next(form for form in self._forms if form).dtype
+        matters = (
+            result == torch.bool if common in _HALVES else not (common.is_floating_point or result.is_floating_point)
+        )
+        return common if matters else None
+
+    def _start(self, operand: Operand) -> Operand:
+        """A formula that writes to its first tensor is given a copy, which becomes the result."""
+        (form,) = self._forms
+        assert form
+        if (form.shape, form.dtype) != (tuple(operand.shape), operand.dtype):
+            raise Unsupported("the result differs from the tensor that it starts as")
+        return operand._replace(strides=form.strides)
+
+    def _dtype_of_number(self, number: Any, given: Sequence[Any]) -> torch.dtype:
+        """Torch rounds a number to a tensor's dtype for a comparison, and not for arithmetic."""
+        dtype = torch.result_type(next(item for item in given if isinstance(item, torch.Tensor)), number)
+        is_compared = any(form and form.dtype == torch.bool for form in self._forms)
+        return torch.float32 if dtype in _HALVES and not is_compared else dtype
+
+    def _readings_of(self, call: Call) -> list[Shape | None]:
+        """For each result, the strides at which it reads in the native one's shape."""
+        readings: list[Shape | None] = []
+        # Such an operator also computes in its operands' dtype, and only then converts to its destination's.
+        casts_last = self._destinations and self._recipe.is_elementwise
+        for result, form in zip(call.results, self._forms, strict=True):
+            shape, strides, dtype, _ = result.operand
+            if form is None:
+                readings.append(None)
+                continue
+            if dtype != form.dtype and (dtype.is_floating_point or not casts_last):
+                raise Unsupported(f"the formula gives {dtype} here, and the native operator {form.dtype}")
+            is_dense = significant_strides(shape, strides) == significant_strides(shape, dense_strides(shape))
+            if not self._arrangement and tuple(shape) == form.shape:
+                readings.append(strides)
+            elif math.prod(shape) != math.prod(form.shape) or self._recipe.is_elementwise or not is_dense:
+                raise Unsupported("the formula gives another shape here than the native operator")
+            elif self._arrangement:
+                readings.append(self._arrangement.strides_of(form))
+            elif [size for size in shape if size != 1] == [size for size in form.shape if size != 1]:
+                readings.append(dense_strides(form.shape))
+            else:
+                raise Unsupported("the formula gives another shape here than the native operator")
+        return readings
+
+    def _require_plain(self, given: Sequence[Any]) -> None:
+        dtypes = {item.dtype for item in given if isinstance(item, torch.Tensor)} - {torch.bool}
+        is_floating = len(dtypes) == 1 and dtypes.pop().is_floating_point
+        if not (is_floating and self.is_as_written and self._lies_as_native()):
+            raise Unsupported("this kernel takes tensors of one floating dtype, and works along their last dimension")
+
+    def _lies_as_native(self) -> bool:
+        return all(
+            form and reading is not None and _lie_alike(form.shape, reading, form.strides)
+            for form, reading in zip(self._forms, self._readings, strict=False)
+        )
+
+    def _way(self, arguments: Arguments, takes_usage: bool) -> Callable[[Kernel, Arguments, Arguments], Any]:
+        if self._recipe.written:
+            return self._writing
+        pairs = list(zip(self._results, self._forms, strict=True))
+        if not self._destinations:
+            if all(form and result.operand[:3] == form for result, form in pairs) and self._lies_as_native():
+                return self._computed
+            return self._returning
+        (result, form), destination = pairs[0], arguments[self._destinations[0]]
+        assert form and self._readings[0] is not None
+        is_same = (destination.shape, destination.dtype) == (form.shape, result.dtype) and takes_usage
+        fits = is_same and _lie_alike(form.shape, self._readings[0], destination.stride())
+        # A kernel may write over what it reads only if each element depends on no other.
+        is_safe = self._recipe.is_elementwise or self._overload.outs
+        return self._storing if fits and is_safe and len(pairs) == 1 else self._delivering
+
+    def _prepared(self, arguments: Arguments, first: torch.Tensor | None = None) -> Sequence[Any]:
+        values: Any = self._pick(arguments + self._padding)[:-1] if self._pick else arguments
+        if self._steps or first is not None:
+            values = list(values)
+            if first is not None:
+                values[self._recipe.positions[self._recipe.written[0]]] = first
+            with uncounted():
+                for position, step in self._steps:
+                    values[position] = step(values[position])
+        return values  # type: ignore[no-any-return]
+
+    def _computed(self, kernel: Kernel, arguments: Arguments, saved: Arguments) -> Any:
+        values = self._prepared(arguments) if self._pick or self._steps else arguments
+        return kernel(self._target, *values, *saved, **self._keywords)
+
+    def _read(self, results: Any) -> list[Any]:
+        """In the native shapes."""
+        read = []
+        for result, form, strides in zip(as_tuple(results), self._forms, self._readings, strict=True):
+            is_ready = form is None or not self._keywords or (result.shape == form.shape and result.stride() == strides)
+            read.append(form and (result if is_ready else result.as_strided_(form.shape, strides)))
+        return read
+
+    def _returning(self, kernel: Kernel, arguments: Arguments, saved: Arguments) -> Any:
+        results = self._computed(kernel, arguments, saved)
+        if not self._keywords:
+            return results
+        with uncounted():
+            read = self._read(results)
+            for place, (form, strides) in enumerate(zip(self._forms, self._readings, strict=True)):
+                if form and strides != form.strides:
+                    read[place] = _laid_out(read[place], form)
+        return unpacked(read)
+
+    def _storing(self, kernel: Kernel, arguments: Arguments, saved: Arguments) -> Any:
+        destination = arguments[self._destinations[0]]
+        require_own_memory(destination, map(arguments.__getitem__, self._inputs), self._recipe.is_elementwise)
+        result = kernel(self._target, *self._prepared(arguments), usage=self._usage, into=destination)
+        if result is not destination:  # not every kind of kernel can
+            with uncounted():
+                destination.copy_(self._read(result)[0])
+        return destination
+
+    def _rooms(self, arguments: Arguments) -> list[torch.Tensor]:
+        destinations = [arguments[at] for at in self._destinations]
+        for place, (destination, form) in enumerate(zip(destinations, self._forms, strict=True)):
+            assert form
+            others = [*(arguments[at] for at in self._inputs), *destinations[:place]]
+            require_own_memory(destination, others, self._recipe.is_elementwise)
+            with uncounted():
+                make_room(destination, form)
+        return destinations
+
+    def _delivering(self, kernel: Kernel, arguments: Arguments, saved: Arguments) -> Any:
+        destinations = self._rooms(arguments)
+        results = self._computed(kernel, arguments, saved)
+        with uncounted():
+            for destination, result in zip(destinations, self._read(results), strict=True):
+                destination.copy_(result)
+        return unpacked(destinations)
+
+    def _writing(self, kernel: Kernel, arguments: Arguments, saved: Arguments) -> Any:
+        if self._fresh is None:
+            result = arguments[self._destinations[0]]
+            require_apart([result, *(arguments[at] for at in self._inputs)], (0,))
+            kernel(self._target, *self._prepared(arguments), **self._keywords)
+            return result
+        destinations, form = self._rooms(arguments) if self._destinations else [], self._forms[0]
+        assert form
+        with uncounted():
+            result = Operand(*form, self._device).empty().copy_(arguments[self._fresh])
+            kernel(self._target, *self._prepared(arguments, result), **self._keywords)
+            return destinations[0].copy_(result) if destinations else result
+
+
+def _device_of(arguments: Sequence[Any]) -> torch.device:
+    return next((item.device for item in arguments if isinstance(item, torch.Tensor) and not item.is_cpu), _HOST)
+
+
+def _lie_alike(shape: Shape, first: Shape, second: Shape) -> bool:
+    return significant_strides(shape, first) == significant_strides(shape, second)
+
+
+def _laid_out(result: torch.Tensor, form: Form) -> torch.Tensor:
+    if _lie_alike(form.shape, result.stride(), form.strides):
+        return result.as_strided_(form.shape, form.strides)
+    return result.new_empty_strided(form.shape, form.strides).copy_(result)
+
+
+def _holds(value: Any, wanted: Any, first: Any) -> bool:
+    shape: Shape = getattr(first, "shape", ())
+    if wanted == "last_dimension":
+        return bool(shape) and frozen(value) in (-1, len(shape) - 1, (-1,), (len(shape) - 1,))
+    if wanted == "last_size":
+        return bool(shape) and frozen(value) in (shape[-1], (shape[-1],))
+    return not isinstance(value, torch.Tensor) and bool(frozen(value) == frozen(wanted))
+
+
+def frozen(value: Any) -> Any:
+    if not isinstance(value, list | tuple):
+        return value
+    return tuple(torch.Tensor if isinstance(item, torch.Tensor) else item for item in value)
+
+
+def _constant(value: Any, _: Any) -> Any:
+    return value
+
+
+def _as_tensor(dtype: torch.dtype, number: Any) -> torch.Tensor:
+    return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None, device=_HOST).to(dtype)
