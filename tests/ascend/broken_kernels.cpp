@@ -107,6 +107,7 @@ KERNEL(select_without_scratch, FillUb(4096); Select(a, b.ReinterpretCast<uint8_t
 KERNEL(unaligned_operand, Abs(a, b[1], kCount))
 KERNEL(unaligned_copy, DataCopyPad(a[3], input, kWhole, kNoPadding))
 KERNEL(count_past_buffer, Abs(a, b, 2 * kCount + 1))
+KERNEL(slice_at_the_end, b[2 * kCount])
 KERNEL(partial_overlap, Abs(a[8], a, kCount))
 KERNEL(read_past_tensor, DataCopyPad(a, input[1], kWhole, kNoPadding))
 KERNEL(read_before_tensor, input.GetValue(-1))

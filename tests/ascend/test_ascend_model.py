@@ -20,6 +20,7 @@ FAULTS = {
     "too_many_events": "8 events",
     "unaligned_operand": "Abs: .*not aligned to 32",
     "unaligned_copy": "DataCopyPad: .*not aligned to 32",
+    "slice_at_the_end": "may not start at or past the end",
     "count_past_buffer": "past the end of its buffer",
     "partial_overlap": "overlap in part",
     "read_past_tensor": "outside its tensor",

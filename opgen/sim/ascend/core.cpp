@@ -199,6 +199,14 @@ const Chip& CurrentChip() { return chip; }
 int64_t CoreIndex() { return core.index; }
 void Trap(Site site) { Fail(site, "the kernel trapped"); }
 
+View Slice(View view, int64_t bytes, Site site)
+{
+    if (view.begin + bytes >= view.end) {
+        Fail(site, "a tensor may not start at or past the end of its buffer, even if nothing uses it");
+    }
+    return {view.buffer, view.begin + bytes, view.end};
+}
+
 void StartCore(int64_t index)
 {
     core = Core();

@@ -56,16 +56,16 @@ using TEventID = int8_t;
 
 template <typename T>
 struct LocalTensor {
-    LocalTensor operator[](uint32_t index) const
+    LocalTensor operator[](model::Offset index) const
     {
-        return {{view.buffer, view.begin + index * static_cast<int64_t>(sizeof(T)), view.end}};
+        return {model::Slice(view, index.value * static_cast<int64_t>(sizeof(T)), index.site)};
     }
     template <typename U>
     LocalTensor<U> ReinterpretCast() const { return {view}; }
     T GetValue(uint32_t index, model::Site site = {}) const
     {
         T value;
-        model::ReadLocal(&value, (*this)[index].view, sizeof(T), site);
+        model::ReadLocal(&value, (*this)[{index, site}].view, sizeof(T), site);
         return value;
     }
     void SetValue(uint32_t index, T value, model::Site site = {}) const { model::WriteLocal((*this)[index].view, &value, sizeof(T), site); }

@@ -98,7 +98,8 @@ public:
     __aicore__ inline Values Scratch() { return Work(0); }
     __aicore__ inline Values Rows(int32_t index) { return Work(stage.rowValues)[index * kMostRows]; }
     __aicore__ inline Values Elements(int32_t index) { return Work(stage.elementValues)[index * stage.block]; }
-    __aicore__ inline Values Spare(int32_t index) { return Work(stage.spares)[index * stage.block]; }
+    // Only bytes are cast through a spare. Without any, its place may be the buffer's end, where no tensor may start.
+    __aicore__ inline Values Spare(int32_t index) { return stage.spares < stage.masks ? Work(stage.spares)[index * stage.block] : Values(); }
     __aicore__ inline Values Home(int32_t home) { return Work(stage.homes[home]); }
     __aicore__ inline bool HasHome(int32_t home) const { return home != kNoHome && stage.homes[home] != 0; }
     __aicore__ inline Mask RowMask(int32_t index) { return Rows(index).ReinterpretCast<uint8_t>(); }

@@ -24,6 +24,13 @@ struct Site {
     int line;
 };
 
+// An index that knows its caller's line, since `operator[]` can have no further argument.
+struct Offset {
+    Offset(uint32_t value, Site site = {}) : value(value), site(site) {}
+    uint32_t value;
+    Site site;
+};
+
 // A stretch of UB that ends where its buffer does.
 struct View {
     int buffer = -1;
@@ -59,6 +66,7 @@ uint16_t Narrow(Dtype dtype, float value);
 
 int64_t CoreIndex();
 [[noreturn]] void Trap(Site site);
+View Slice(View view, int64_t bytes, Site site);
 int NewQueue(Position position, int depth, int buffers, int64_t bytes, Site site);
 View NewBuffer(int64_t bytes, Site site);
 View Allocate(int queue, Site site);
