@@ -3,6 +3,8 @@
 """The functions that an override gives the dispatcher, and their way back to the native kernel."""
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,13 +14,13 @@ from torch.overrides import has_torch_function
 from .backends import Backend
 from .dispatch import THREAD, Arguments, are_plain, count, in_forward_mode, is_plain, run_inside
 from .hits import Hits
+from .overloads import NUMBERS, Overload
 from .target import Unsupported
 
 if TYPE_CHECKING:
     from .override import Override
 
-# As `2.5` in `x.copy_(2.5)`: C++ wraps it in a tensor, which reaches Python as a number again.
-_NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: torch.complex128}
+NO_NUMBERS = "a Python number stands for a tensor"
 # An operator with a kernel at one of these keys leaves such tensors for its backend kernel to deal with.
 _LAZY_KEYS = ("Conjugate", "Negative", "ZeroTensor", "Named")
 
@@ -30,21 +32,26 @@ class _Thread(threading.local):
 _THREAD = _Thread()
 
 
+def forward_of(operator: "Override", overload: Overload, backend: Backend) -> Callable[..., Any]:
+    return backend.forward if overload is operator.own else partial(vars(backend)["forward_as"], overload)
+
+
 class _Interceptor:
-    def __init__(self, operator: "Override", backend: Backend, counter: Hits, key: str) -> None:
+    def __init__(self, operator: "Override", overload: Overload, backend: Backend, counter: Hits, key: str) -> None:
         self.operator = operator
+        self.overload = overload
         self.backend = backend
         self.counter = counter
         self.key = key
-        self._native = torch.library.get_kernel(operator.qualified_name, key)
-        self._meets_lazy_tensors = not operator.native_keys.isdisjoint(_LAZY_KEYS)
-        self._wraps_numbers = torch._C._should_allow_numbers_as_tensors(operator.schema.name.partition("::")[2])
+        self._native = torch.library.get_kernel(overload.name, key)
+        self._meets_lazy_tensors = not overload.native_keys.isdisjoint(_LAZY_KEYS)
+        self._only_tensors = () if operator.recipe.takes_numbers else overload.tensor_positions
 
     def objection(self, arguments: Arguments) -> str:
         """Nothing, if each tensor is what its memory says."""
-        for position in self.operator.tensor_positions:
-            if type(arguments[position]) in _NUMBERS:
-                return "a Python number stands for a tensor"
+        for position in self._only_tensors:
+            if type(arguments[position]) in NUMBERS:
+                return NO_NUMBERS
         if self._meets_lazy_tensors and not are_plain(arguments):
             return "a tensor is lazily conjugated, negated or zero, or has names"
         return ""
@@ -54,22 +61,16 @@ class _Interceptor:
         return run_inside(self.native, (keys, positional, named))
 
     def native(self, keys: torch.DispatchKeySet, positional: Arguments, named: dict[str, Any]) -> Any:
-        numbers = [
-            index
-            for index in self.operator.tensor_positions
-            if index < len(positional) and type(positional[index]) in _NUMBERS
-        ]
-        if numbers and not self._wraps_numbers:
-            positional = tuple(
-                torch.tensor(item, dtype=_NUMBERS[type(item)], device="cpu") if index in numbers else item
-                for index, item in enumerate(positional)
-            )
+        overload = self.overload
+        numbers = [at for at in overload.tensor_positions if at < len(positional) and type(positional[at]) in NUMBERS]
+        if numbers and not overload.wraps_numbers:
+            positional = overload.with_tensors(positional)
         elif numbers and not _THREAD.wrapping:
             # A wrapped number promotes unlike any other tensor, and can be made only during a call of torch.ops.
             _THREAD.wrapping = True
             try:
                 key = getattr(torch.DispatchKey, self.key)
-                return run_inside(lambda: self.operator.overload._op_dk(key, *positional, **named), ())
+                return run_inside(lambda: overload.function._op_dk(key, *positional, **named), ())
             finally:
                 _THREAD.wrapping = False
         _THREAD.wrapping = False
@@ -77,8 +78,9 @@ class _Interceptor:
 
 
 class AtBackend(_Interceptor):
-    def __init__(self, operator: "Override", backend: Backend, counter: Hits, key: str) -> None:
-        super().__init__(operator, backend, counter, key)
+    def __init__(self, operator: "Override", overload: Overload, backend: Backend, counter: Hits, key: str) -> None:
+        super().__init__(operator, overload, backend, counter, key)
+        self._forward = forward_of(operator, overload, backend)
         # Nothing lies below this key, and asking the dispatcher for each call's keys costs 2 µs.
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
 
@@ -89,10 +91,10 @@ class AtBackend(_Interceptor):
             # A native kernel is invisible to `__torch_function__`.
             with torch._C.DisableTorchFunction():
                 return self.call(*positional, **named)
-        arguments = self.operator.bind(*positional, **named)
+        arguments = self.overload.bind(*positional, **named)
         if not (reason := self.objection(arguments)):
             try:
-                results = run_inside(self.backend.forward, arguments)
+                results = run_inside(self._forward, arguments)
             except Unsupported as refusal:
                 reason = str(refusal)
             else:

@@ -3,7 +3,7 @@
 """What a new operator and an override of an aten operator have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -62,6 +62,11 @@ class Operator(ABC):
             return getattr(getattr(getattr(torch.ops, namespace), name), self.schema.overload_name or "default")
         except AttributeError as error:
             raise RuntimeError(f"torch {torch.__version__} has no operator {self.schema}") from error
+
+    @property
+    def names(self) -> Sequence[str]:
+        """The qualified name of each overload that a registration takes over."""
+        return [self.overload.name()]
 
     def split(self, arguments: Arguments) -> tuple[Arguments, Mapping[str, Any]]:
         """The arguments as the schema takes them: by position, and those after its `*` by keyword."""

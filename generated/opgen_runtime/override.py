@@ -7,9 +7,8 @@ version counters. A shim goes in at the Autograd key only where that is not enou
 no derivative of its own; where the vendor has a kernel there; and for a kernel that brings its own backward.
 """
 
-import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property
 from typing import Any
@@ -20,8 +19,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .backends import Backend
 from .dispatch import Arguments, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
 from .hits import Hits
-from .interception import AtAutograd, AtBackend
+from .interception import NO_NUMBERS, AtAutograd, AtBackend, forward_of
 from .operator import Operator
+from .overloads import NUMBERS, Overload, find_overload
 from .profiles import Profile
 from .registration import Registration
 from .target import Unsupported
@@ -35,11 +35,13 @@ class Override(Operator):
         self,
         schema: str,
         *,
+        overloads: Sequence[str] = (),
         unregistrable: str = "",
         while_registered: Callable[[], AbstractContextManager[object]] = nullcontext,
         **parts: Any,
     ) -> None:
         super().__init__(schema, **parts)
+        self._others = overloads
         self.unregistrable = unregistrable  # the reason
         self._while_registered = while_registered
         with suppress(RuntimeError):  # a torch that lacks the operator is reported on first use
@@ -55,13 +57,22 @@ class Override(Operator):
         return name
 
     @cached_property
-    def native_keys(self) -> frozenset[str]:
-        """The dispatch keys that had a kernel before we registered any."""
-        return frozenset(re.findall(r"(?m)^(\w+)(?:\[alias\])?: ", torch._C._dispatch_dump(self.qualified_name)))
+    def own(self) -> Overload:
+        return Overload(self.overload, self.schema, self.bind)
+
+    @cached_property
+    def overloads(self) -> dict[str, Overload]:
+        """All that it serves, by their qualified names. Any that is composite in this torch leads to another."""
+        others = (Overload(function, self.schema) for function in map(find_overload, self._others) if function)
+        return {item.name: item for item in (self.own, *(other for other in others if not other.is_composite))}
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self.overloads)
 
     @cached_property
     def is_composite(self) -> bool:
-        return "CompositeImplicitAutograd" in self.native_keys
+        return self.own.is_composite
 
     @cached_property
     def _needs_native_autograd(self) -> bool:
@@ -92,7 +103,8 @@ class Override(Operator):
             results = self.recipe.with_history(backend.forward, arguments)
             if results is not None:
                 return results
-        return super().serve(backend, arguments)
+        has_numbers = any(type(arguments[at]) in NUMBERS for at in self.tensor_positions)
+        return super().serve(backend, self.own.with_tensors(arguments) if has_numbers else arguments)
 
     def direct(self, *arguments: Any) -> Any:
         """Run the kernel of the tensors' platform, whether or not it is registered."""
@@ -110,18 +122,32 @@ class Override(Operator):
             pass
         return self.composed(*arguments)
 
+    def objection(self, name: str, positional: Arguments, named: Mapping[str, Any]) -> str:
+        """Why the kernel would pass on this call of an overload, if it would. It runs, and writes to other memory."""
+        overload = self.overloads[name.removesuffix(".default")]
+        arguments = overload.bind(*positional, **named)
+        if not self.recipe.takes_numbers and any(type(arguments[at]) in NUMBERS for at in overload.tensor_positions):
+            return NO_NUMBERS
+        backend = self.backend_for(self.device_of(tuple(overload.as_defined(arguments))))
+        copies = [_twin(item) if at in overload.written else item for at, item in enumerate(arguments)]
+        try:
+            run_inside(forward_of(self, overload, backend), copies)
+        except Unsupported as refusal:
+            return str(refusal)
+        return ""
+
     def _runs_below_autograd(self, backend: Backend, arguments: Arguments) -> bool:
         if self._needs_native_autograd:
             return needs_gradient(arguments) or not self.recipe.is_random
         # Only native autograd knows which results have a gradient: that of `empty_like` has none.
-        is_bare = backend.backward is None and backend.TARGET.kernel == "custom"
+        is_bare = backend.backward is None and (backend.TARGET.kernel == "custom" or self.recipe.has_native_backward)
         return is_bare and not self.is_composite and needs_gradient(arguments)
 
     def _is_ordinary(self, arguments: Arguments) -> bool:
         """Whether the dispatcher would do nothing but autograd on the way to a dense kernel."""
         if in_forward_mode() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active():
             return False
-        if "AutocastCUDA" in self.native_keys and torch._C._is_any_autocast_enabled():
+        if "AutocastCUDA" in self.own.native_keys and torch._C._is_any_autocast_enabled():
             return False
         if self._device_positions and self.device_of(arguments).type == "meta":
             return False
@@ -140,11 +166,13 @@ class Override(Operator):
         if [str(item.type) for item in native.arguments] != [str(item.type) for item in self.schema.arguments]:
             raise RuntimeError(f"the spec says {self.schema}, but this torch has {native}")
         backend, autograd_key = self.backends.load(profile), f"Autograd{profile.backend_key}"
-        # Both native kernels are captured before either key changes.
-        kernels: list[AtBackend | AtAutograd] = [AtBackend(self, backend, counter, profile.backend_key)]
+        # All native kernels are captured before any key changes.
+        kernels: list[AtBackend | AtAutograd] = [
+            AtBackend(self, overload, backend, counter, profile.backend_key) for overload in self.overloads.values()
+        ]
         has_own = backend.backward is not None or _has_kernel(self.qualified_name, autograd_key)
         if self.is_composite or (has_own and not self._needs_native_autograd):
-            kernels.append(AtAutograd(self, backend, counter, autograd_key))
+            kernels.append(AtAutograd(self, self.own, backend, counter, autograd_key))
         stack = ExitStack()
         registration.on_close = stack.close
         stack.enter_context(self._while_registered())
@@ -152,10 +180,15 @@ class Override(Operator):
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for kernel in kernels:
                 options = {"with_keyset": isinstance(kernel, AtAutograd), "allow_override": True}
-                registration.impl(self.overload, kernel.call, kernel.key, **options)
+                registration.impl(kernel.overload.function, kernel.call, kernel.key, **options)
         # The compiler remembers which key has the kernel. Once that is stale, it drops gradients or crashes.
-        self.overload._dispatch_cache.clear()
-        stack.callback(self.overload._dispatch_cache.clear)
+        for overload in self.overloads.values():
+            overload.function._dispatch_cache.clear()
+            stack.callback(overload.function._dispatch_cache.clear)
+
+
+def _twin(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.new_empty_strided(tensor.shape, tensor.stride())
 
 
 def _has_kernel(name: str, key: str) -> bool:

@@ -2,7 +2,7 @@
 # isort: skip_file
 """The `register_a1` contract."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 import torch
@@ -29,17 +29,17 @@ class Registration(torch.library.Library):
     def __init__(self, operator: "Operator", profile: Profile, hits: Hits) -> None:
         self.fallbacks = hits.fallbacks  # how many calls the kernel has passed on, for each reason
         self._parts = operator, profile, hits
-        self._place = place_of(operator, profile)
+        self._places = places_of(operator, profile)
         self.open()
 
     def open(self) -> None:
         """In place of any other registration of the operator for this backend."""
         operator, profile, hits = self._parts
-        if earlier := open_at(self._place):
+        for earlier in open_at(self._places):
             earlier.close()
         super().__init__(operator.overload.namespace, "IMPL")
         self.on_close: Callable[[], None] | None = None
-        _OPEN[self._place] = self
+        _OPEN.update(dict.fromkeys(self._places, self))
         try:
             operator.attach(self, profile, hits)
         except BaseException:
@@ -47,8 +47,9 @@ class Registration(torch.library.Library):
             raise
 
     def close(self) -> None:
-        if _OPEN.get(self._place) is self:
-            del _OPEN[self._place]
+        if _OPEN.get(self._places[0]) is self:
+            for place in self._places:
+                del _OPEN[place]
             if self.on_close:
                 self.on_close()
             super()._destroy()
@@ -68,12 +69,12 @@ def register(operator: "Operator", dispatch_key: str, counter: Counter | None, p
     return Registration(operator, profile, Hits(operator.name, counter, operator.backends.hit_file_variable))
 
 
-def place_of(operator: "Operator", profile: Profile) -> tuple[str, str]:
-    return operator.overload.name(), profile.backend_key
+def places_of(operator: "Operator", profile: Profile) -> list[tuple[str, str]]:
+    return [(name, profile.backend_key) for name in operator.names]
 
 
-def open_at(place: tuple[str, str]) -> Registration | None:
-    return _OPEN.get(place)
+def open_at(places: Iterable[tuple[str, str]]) -> list[Registration]:
+    return list(dict.fromkeys(_OPEN[place] for place in places if place in _OPEN))
 
 
 def latest_registration(operator: "Operator") -> Registration | None:

@@ -1,10 +1,10 @@
 """The schedules that a launch is printed in. A call takes the one that suits its rows."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from opgen.ir.combiners import combined
-from opgen.ir.node import Buffer, Labels
+from opgen.ir.node import Labels
 from opgen.ir.program import Store
 from opgen.ir.rewriting import rewrite
 from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
@@ -30,12 +30,12 @@ def choose(
     by_thread: bool,
     sums_under_masks: bool,
     is_long: bool = False,
-    written_again: Collection[Buffer] = (),
+    summable: Sequence[Store] | None = None,
     labels: Labels | None = None,
 ) -> Choice:
     """A chip that cannot sum under a mask reduces in passes, which have none. With `is_long`, no row fits a tile."""
     reduces = bool(nest.binders)
-    sums = [store for store in nest.stores if nest.may_sum(store) and store.buffer not in written_again]
+    sums = list(filter(nest.may_sum, nest.stores) if summable is None else summable)
     sums = [store for store in sums if sums_under_masks or not (reduces or is_summed(store))]
     whole = at_once(nest, loads_first=by_thread)
     schedules = [whole] if not reduces or (sums_under_masks and not is_long) else []

@@ -1,5 +1,6 @@
 """A program as a list of launches. Effects over the same rows share one, unless one has to wait for another."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memor
 from opgen.ir.rewriting import rebuild
 from opgen.naming import Scope
 from opgen.schedule.linearity import with_early_sums
-from opgen.schedule.nests import Fusable, Nest, Space, as_summed, misfits, space_of, summed_parts
+from opgen.schedule.nests import Fusable, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
 
 Launch = Nest | Sort | Scatter
 
@@ -35,6 +36,12 @@ class Scheduler:
             if (stale := next(_stale_loads(launches), None)) is None:
                 return launches
             effects = self._with_snapshot(effects, stale)
+
+    def summable(self, nest: Nest) -> list[Store]:
+        """The stores that the launch may add up as it goes. A call can shrink only a tensor that nothing else writes."""
+        writers = Counter(buffer for effect in self._program.effects for buffer in _writes(effect))
+        stores = [store for store in nest.stores if nest.may_sum(store, self._tall)]
+        return [store for store in stores if is_summed(store) or writers[store.buffer] < 2]
 
     def in_two(self, nest: Nest) -> list[Launch]:
         """The nest with each row's values kept in memory, so that what follows may take any tile."""

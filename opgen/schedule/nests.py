@@ -53,10 +53,11 @@ class Nest(HasEffects):
         found = [*(node.bound for node in self.binders), *places, *map(self.lane_of, self.effects)]
         return tuple(dict.fromkeys(filter(None, found)))
 
-    def may_sum(self, store: Store) -> bool:
+    def may_sum(self, store: Store, tall: bool = False) -> bool:
         """Whether a call can make it the same for every row, so that the rows are added up as they are computed."""
         lane, buffer = self.lane_of(store), store.buffer
-        is_whole = [at.atom for at in store.place.positions if at.axes] == [*self.outer, lane] == list(store.axes)
+        is_whole = [at.atom for at in store.place.positions if at.axes] == list(store.axes)
+        is_whole = is_whole and (set(store.axes) == {*self.outer, lane} if tall else store.axes == (*self.outer, lane))
         is_whole = is_whole and [size for size in buffer.sizes if size.constant != 1] == [a.size for a in store.axes]
         return is_summed(store) or (buffer.role == "gradient" and buffer.stretches and is_whole and bool(self.outer))
 

@@ -62,10 +62,13 @@ class CannOperator:
     def bound(self) -> str:
         """Its line in the binding."""
         inputs, attributes, outputs = (self.binary.get(key, []) for key in ("inputs", "attrs", "outputs"))
+        attributes = attributes[:-1]  # `layout` takes all the numbers after these
+        named = [item["name"] for item in inputs]
         arguments = [
             *(f"inputs[{index}]" for index in range(len(inputs))),
             *(f"{'integers' if item['dtype'] == 'int' else 'reals'}[{at}]" for at, item in enumerate(attributes)),
-            *(f"outputs[{index}]" for index in range(len(outputs))),
+            "layout",
+            *(f"outputs[{index}]" for index, item in enumerate(outputs) if item["name"] not in named),
         ]
         counts = f"{len(inputs)}, {len(attributes)}, {len(outputs)}"
         return f"OPERATOR({self.entry}, aclnn{self.type}, {counts}, {', '.join(arguments)})\n"
@@ -79,6 +82,8 @@ def build(soc: str, output: Path, packages: Sequence[Path]) -> None:
     operators = [CannOperator(listing) for package in packages for listing in sorted(package.glob(pattern))]
     if not operators:
         raise BuildError(f"none of these operators has Ascend C for {soc}")
+    if re.search(r"[\s;]", str(output)):
+        raise BuildError(f"CANN's scripts cannot build in {output}, whose path has a space or a semicolon")
     _check_types(operators, home)
     work, vendor = _cleared(output), SHARED.parent.name.removesuffix("_runtime").lower()
     project, binaries = work / "project", work / "cann"

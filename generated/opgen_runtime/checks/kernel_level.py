@@ -12,7 +12,7 @@ import torch
 
 from ..dispatch import Arguments, run_inside
 from ..gradients import as_tuple
-from ..target import Unsupported
+from ..target import Unfused, Unsupported
 from .attacks import Attack, attacks_on
 from .cases import Case, tensors_in
 from .compare import Judge, ensure
@@ -88,7 +88,7 @@ def check_case(subject: Subject, case: Case) -> Verdict | None:
 def _standards(subject: Subject, case: Case, values: Arguments) -> Iterator[_Standard]:
     judge = replace(subject.judge, is_extreme=isinstance(case, Attack) and case.is_extreme)
     yield _Standard(case.id, subject.oracle, judge, subject.expected(case, values))
-    if not subject.is_override:
+    if not subject.is_override or not subject.is_defined(case):
         return
     try:
         native = subject.native.results(case, values)
@@ -175,8 +175,8 @@ def _check_backward(subject: Subject, case: Case, values: Arguments, standards: 
             gradients = _kernel_gradients(
                 subject, f"{case.id}, {label}", grads, arguments, choices if freezes else None
             )
-        except (Unsupported, NotImplementedError):
-            if is_derived:
+        except (Unsupported, NotImplementedError) as refusal:
+            if is_derived or (subject.is_override and isinstance(refusal, Unfused)):
                 return False
             raise
     for item, right in zip(standards, expected, strict=True):

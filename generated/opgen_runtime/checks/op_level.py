@@ -15,6 +15,7 @@ from ..dispatch import Arguments, Counter
 from .cases import HOST, Case
 from .compare import ensure
 from .expected import floating_in, gradients_of, incoming_gradients, is_floating, outcome
+from .overloads import check_overloads
 from .rules import Traits, traits_of, versions_of
 from .selection import selected
 from .subject import Report, Subject
@@ -42,6 +43,8 @@ def check_operator(subject: Subject) -> Report:
             _check_modes(subject, case, counter)
             if subject.is_differentiable:
                 _check_gradients(subject, case)
+            if subject.is_override:
+                check_overloads(subject, _alike(subject, case), counter)
         if subject.backend.backward is not None:
             _check_frozen(subject, ordinary[0])
     finally:
@@ -49,6 +52,12 @@ def check_operator(subject: Subject) -> Report:
     hits = counter["n"]
     _check_close(subject, ordinary[0], counter)
     return subject.report(f"{hits} hits in grad mode, no_grad and inference_mode", hits=hits)
+
+
+def _alike(subject: Subject, case: Case) -> Case:
+    """One in which nothing broadcasts, since an overload in place would refuse most that do."""
+    dense = [item for item in subject.cases if item.id.startswith("dense-") and item.dtype == case.dtype]
+    return min(dense, key=lambda item: abs(item.size - case.size), default=case)
 
 
 def _refusal(subject: Subject) -> str:
@@ -86,7 +95,7 @@ def _check_traits(subject: Subject, label: str, case: Case, values: Arguments, t
 def _beside_native(subject: Subject) -> list[Case]:
     dtypes = [case.dtype for case in reversed(subject.cases)]
     commonest = max(dict.fromkeys(dtypes), key=dtypes.count)
-    return [case for case in subject.cases if case.dtype == commonest and not case.draw]
+    return [case for case in subject.cases if case.dtype == commonest and not case.draw and subject.is_defined(case)]
 
 
 def _check_against_native(subject: Subject, cases: list[Case]) -> int:

@@ -145,12 +145,18 @@ class Subject:
 
     @property
     def is_differentiable(self) -> bool:
-        """Autograd refuses an operator that is given its `out`."""
-        return not any(item.is_out for item in self.operator.schema.arguments)
+        """Autograd refuses an operator that is given its `out`, and torch's own gradients need no test of ours."""
+        is_ours = self.backend.backward is not None or not self.operator.recipe.has_native_backward
+        return is_ours and not any(item.is_out for item in self.operator.schema.arguments)
 
     @property
     def is_registrable(self) -> bool:
         return not (isinstance(self.operator, Override) and self.operator.unregistrable)
+
+    def is_defined(self, case: Case) -> bool:
+        """Torch's own kernels, and even one kernel's loops, differ on a slope at NaN and a statistic of infinity."""
+        schema = self.operator.schema
+        return not (case.is_special and (schema.name.endswith("_backward") or len(schema.returns) > 1))
 
     def expected(self, case: Case, values: Arguments) -> list[Expected]:
         return self.oracle.results(case, values)

@@ -15,7 +15,7 @@ import triton.language as tl
 from ..target import Target
 
 
-def cast_gaps(target: Target, rounds_to_float8: bool) -> int:
+def cast_gaps(target: Target, rounds_to_float8: bool = False) -> int:
     """A kernel's CASTS: 1 if casts to bfloat16 are wrong, 2 if those to bytes need a flat tile, and 4 for the flag."""
     return target.lacks("bfloat16_casts") + 2 * target.lacks("byte_casts") + 4 * rounds_to_float8
 

@@ -47,7 +47,7 @@ class Program:
         self._planned: deque[Key] = deque(maxlen=_MOST_COMPARED)
 
     def forward(self, target: Target, tensors: Sequence[Any], deciding: Any = (), saves: bool = False) -> Run:
-        """It takes the tensors, the numbers, and a dict to fill if it saves."""
+        """It takes the tensors, the numbers, a dict to fill if it saves, and perhaps room for its result."""
         key = describe(tensors), (), target, deciding, _default_dtype(), saves, None
         run = self._runs.get(key) or self._find(key)
         if self._formula.written:

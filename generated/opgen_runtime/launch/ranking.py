@@ -21,7 +21,7 @@ _FIRST_RUN = 32  # elements that are ordered by comparing each with each
 def keys_of(values, LARGEST: tl.constexpr):
     """Integers in which the best value is the greatest."""
     if values.dtype.is_floating():
-        bits = tl.where(values == 0, 0, values.to(tl.float32).to(tl.int32, bitcast=True))
+        bits = (values.to(tl.float32) + 0.0).to(tl.int32, bitcast=True)  # which makes -0.0 equal 0.0
         keys = tl.where(values != values, 0x7FFFFFFF, bits ^ ((bits >> 31) & 0x7FFFFFFF))
     elif values.dtype == tl.int64:
         keys = values
@@ -56,6 +56,18 @@ def top(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.constexpr):
     for rank in range(count):
         place = _first(places, is_free & (keys == _best(keys, is_free)))
         is_free = is_free & (places != place)
+        found = tl.where(slot == rank, place, found)
+    return found.to(tl.int64)
+
+
+@triton.jit
+def top_of_floats(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.constexpr):
+    """No floating value has the lowest key, so that can mark what is taken."""
+    keys, places, slot = keys + tl.zeros([ROWS, 1], keys.dtype), places.to(tl.int32), tl.arange(0, RANKS)[None, :]
+    keys, found = tl.where(is_free, keys, lowest_key(keys)), tl.zeros([ROWS, RANKS], tl.int32)
+    for rank in range(count):
+        place = _first(places, keys == tl.max(keys, axis=1)[:, None])
+        keys = tl.where(places == place, lowest_key(keys), keys)
         found = tl.where(slot == rank, place, found)
     return found.to(tl.int64)
 

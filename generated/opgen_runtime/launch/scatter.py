@@ -113,7 +113,7 @@ def plan_scatter(target: Target, tiling: Tiling, table: Operand, values: Operand
     constants = {
         "ACCUMULATES": accumulates,
         "SPARSE": is_sparse,
-        "CASTS": maths.cast_gaps(target),
+        "CASTS": maths.cast_gaps(target, rounds_to_float8=False),
         "RUN": _RUN,
     }
     keys = max(count, 1) if is_sparse else rows

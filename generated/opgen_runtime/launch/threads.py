@@ -22,17 +22,7 @@ def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):
 
 @triton.jit
 def lanes(COLUMNS: tl.constexpr, RUN: tl.constexpr):
-    return _in_runs(tl.arange(0, COLUMNS)[None, :], RUN)
-
-
-@triton.jit
-def _in_runs(column, RUN: tl.constexpr):
-    """Every load is held to RUN elements, unless that is 0. If one were wider, its values would change threads."""
-    if RUN > 1:
-        column = tl.max_contiguous(column, [1, RUN])
-    elif RUN == 1:  # given runs of 1, Triton would deal out rows instead of columns
-        column = tl.multiple_of(column, [1, 1])
-    return column
+    return folded(1, COLUMNS, 1, RUN)[1]
 
 
 @triton.jit
@@ -46,7 +36,11 @@ def folded(ROWS: tl.constexpr, COLUMNS: tl.constexpr, FOLDS: tl.constexpr, RUN: 
     if FOLDS > 1:
         column = line // ROWS * (COLUMNS // FOLDS) + column
         line = line % ROWS
-    return line, _in_runs(column, RUN)
+    # Either hint holds every load to RUN elements, since the values of a wider one would have to change threads. Given
+    # runs of 1, Triton would deal out rows instead of columns. A hint is lost if it is given in another function.
+    if RUN > 0:
+        column = tl.max_contiguous(column, [1, RUN]) if RUN > 1 else tl.multiple_of(column, [1, 1])
+    return line, column
 
 
 @triton.jit
@@ -75,9 +69,9 @@ def row_min(tile, FOLDS: tl.constexpr):
 
 
 @triton.jit
-def store_column_sums(pointer, tile, columns, FOLDS: tl.constexpr):
+def store_column_sums(pointer, stride, tile, columns, FOLDS: tl.constexpr):
     column = tl.arange(0, FOLDS)[:, None] * tile.shape[1] + tl.arange(0, tile.shape[1])[None, :]
-    tl.store(pointer + column, tl.sum(_strips(tile, FOLDS), axis=1), mask=column < columns)
+    tl.store(pointer + column * stride, tl.sum(_strips(tile, FOLDS), axis=1), mask=column < columns)
 
 
 @triton.jit

@@ -57,7 +57,9 @@ def count(dimensions: Iterable[Dimension]) -> int:
 
 
 class Walk:
-    def __init__(self, nest: Nested, positions: Sequence[int]) -> None:
+    def __init__(self, nest: Nested, positions: Sequence[int], gap: int) -> None:
+        """A tensor whose lanes are at most `gap` bytes apart counts as running along them."""
+        self._gap = gap
         self.frame, self.lanes, self.reads, self.positions = nest.frame, nest.lanes, nest.reads, positions
         outer, letters = nest.outer, nest.letters
         self.letters = {**letters, **{slot.own: walk for slot, walk in letters.items() if slot.own}}
@@ -118,7 +120,7 @@ class Walk:
         """The dimension along which some stream runs through memory, if it does not along the lanes."""
         if self.columns == 1 and self.dimensions:
             return self.dimensions[-1]
-        for slot in self.streams:
+        for slot in (slot for slot in self.streams if self.lane_stride(slot) * slot.stored.itemsize > self._gap):
             stepping = (item for item in self.dimensions if 0 < item.steps[slot] < self.lane_stride(slot))
             if found := min(stepping, key=lambda item: item.steps[slot], default=None):
                 return found

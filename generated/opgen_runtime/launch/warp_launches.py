@@ -17,13 +17,15 @@ from .row_tiles import PARTIAL_SUMS, lane_widths
 from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
 from .warp_tiles import WarpTiles
 
+_LONG_ROW = 256  # elements
 _SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
 
 
 class WarpLaunches:
     def __init__(self, kernels: WarpKernels, tiling: Tiling, nest: Nested) -> None:
         self.kernels, self.tiling, self.nest = kernels, tiling, nest
-        self.walk = Walk(nest, kernels.positions)
+        # Lanes that are nearly neighbours are cheaper to read with gaps than to reduce in a tall tile.
+        self.walk = Walk(nest, kernels.positions, 0 if kernels.pointwise else tiling.widest_load // 2)
         written = list(nest.writes)
         owns = {written[at]: written[at] if at in kernels.always_summed else written[at].own for at in kernels.sums}
         self._owns = {slot: own for slot, own in owns.items() if own and slot.is_wanted}
@@ -34,19 +36,24 @@ class WarpLaunches:
         self._partial_strides: dict[Slot, tuple[Pair, ...]] = {}
 
     def _choose_sums(self) -> list[Dimension] | None:
-        """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn.
+        """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn, or `both`.
 
         All that it adds down must share those rows, which it gives.
         """
         walk, rows = self.walk, None
-        for slot, own in sorted(self._owns.items(), key=lambda item: walk.elements(item[1])):
+        for slot, own in sorted(
+            self._owns.items(), key=lambda item: (not walk.lane_stride(item[1]), walk.elements(item[1]))
+        ):
             shared = [item for item in rows or walk.dimensions if not item.steps[own]]
             batches = count(item for item in walk.dimensions if item not in shared)
             fits = batches * max(tiles(walk.columns, self.tiling.block // 2 or 1), 1) <= self.tiling.programs
-            if not walk.lane_stride(own) and (walk.columns > 1 or not {*"cCu"} & {*walk.letters[own]}):
+            suits_down = shared and walk.tall in (None, *shared) and fits and batches <= LONGEST_SECOND_AXIS
+            is_across = not walk.lane_stride(own) and (walk.columns > 1 or not {*"cCu"} & {*walk.letters[own]})
+            # Long rows leave few sums across, and their programs then need not stay.
+            if is_across and not (suits_down and (rows == shared or walk.tall or walk.columns < _LONG_ROW)):
                 self._ways[slot] = "across"
-            elif shared and walk.tall in (None, *shared) and fits and batches <= LONGEST_SECOND_AXIS:
-                self._ways[slot], rows = "down", shared
+            elif suits_down:
+                self._ways[slot], rows = "both" if is_across else "down", shared
         return rows
 
     def steps(
@@ -95,12 +102,15 @@ class WarpLaunches:
         own, way = self._owns[slot], self._ways.get(slot)
         elements = self._elements(slot)
         strides, copies = list[int](), 1
-        for item in [*self._batches[::-1], *self._rows[::-1] * (way != "down")]:
+        for item in [*self._batches[::-1], *self._rows[::-1] * (way not in ("down", "both"))]:
             strides.append(item.steps[own] or elements * copies)
             copies *= 1 if item.steps[own] else item.size
-        if way == "down" or (way == "across" and not self.tiles.reduces):
+        if way in ("down", "both"):
             strides.append(elements * copies)
-            copies *= row_programs // max(self._batch_count, 1) if way == "down" else self._column_tiles
+            copies *= row_programs // max(self._batch_count, 1)
+        if way in ("across", "both") and not self.tiles.reduces:
+            strides.append(elements * copies)
+            copies *= self._column_tiles
         self._partial_strides[slot] = tuple(stride_pair(stride, self._vector) for stride in strides)
         copies *= bool(count(self.walk.dimensions) * self.tiles.columns)  # or else nothing is launched
         return slot if copies == 1 else temporary(torch.float32, copies, elements)
@@ -108,7 +118,7 @@ class WarpLaunches:
     def _elements(self, slot: Slot) -> int:
         """Of a gradient, once it is summed."""
         frame = self.walk.frame
-        output = frame.outputs[slot.index - len(frame.slots) + len(frame.rooms)] if slot.own else None
+        output = frame.outputs[slot.index - len(frame.inputs)] if slot.own else None
         return math.prod(output.operand.shape if output else slot.sizes)
 
     def _passes(
@@ -156,7 +166,10 @@ class WarpLaunches:
         """Its strides. Only those of a tensor that is loaded in runs have to be compiled for."""
         walk, letters, tall = self.walk, self.walk.letters[slot], self.tiles.tall
         vector = self._vector if walk.lane_stride(slot) == 1 or (tall and tall.steps[slot] == 1) else 1
-        pairs = [[stride_pair(number, vector) for number in numbers] for numbers in walk.other_strides(slot)]
+        pairs = [
+            [stride_pair(number, vector) for number in numbers]
+            for numbers in walk.other_strides(self._owns.get(slot, slot))
+        ]
         others = [item[0] if len(item) == 1 else tuple(item) for item in pairs]
         if not math.prod(slot.sizes):  # it may have no memory to load a broadcast value from
             others = [pair_of(0)] * len(others)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..hits import ItemisedHits
 from ..operator import Operator
 from ..profiles import Profile, present_profiles, profile_named, require_present
-from ..registration import Registration, open_at, place_of
+from ..registration import Registration, open_at, places_of
 from .packages import Packages
 
 if TYPE_CHECKING:
@@ -61,14 +61,15 @@ def register_all(
     owners: dict[tuple[str, str], str] = {}
     for name, operator in operators.items():
         operator.backends.load(profile)
-        if (owner := owners.setdefault(place := place_of(operator, profile), name)) != name:
-            raise RuntimeError(f"{owner} and {name} both override {place[0]}; put one of them in `exclude`")
+        for place in places_of(operator, profile):
+            if (owner := owners.setdefault(place, name)) != name:
+                raise RuntimeError(f"{owner} and {name} both override {place[0]}; put one of them in `exclude`")
 
     counter = {} if counter is None else counter
     registered = {}
     with ExitStack() as undoing:
         for name, operator in operators.items():
-            if earlier := open_at(place_of(operator, profile)):
+            for earlier in open_at(places_of(operator, profile)):
                 undoing.callback(earlier.open)
             hits = ItemisedHits(name, counter, operator.backends.hit_file_variable)
             registered[name] = undoing.enter_context(Registration(operator, profile, hits))

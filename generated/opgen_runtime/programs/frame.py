@@ -70,7 +70,7 @@ class Frame:
         self.unfolded: Shape = ()
         self._compound = 0
         self._inner: dict[Shaped, Shape] = {}
-        self._inputs = [item and self._reachable(index, item, stored) for index, item in enumerate(inputs)]
+        self.inputs = [item and self._reachable(index, item, stored) for index, item in enumerate(inputs)]
         self._folds: dict[Group, tuple[Shape, dict[Shaped, Shape]]] = {}
         self._is_free = not any(outputs) and len(call.groups) == 1 and len(call.groups[0].names) > _USUAL_FOLDS
         shared = [_densely(item) for item in outputs if item and are_gradients and item.is_stretched]
@@ -78,8 +78,7 @@ class Frame:
             own = [item for item in shared if item.group is group]
             self._unfold(group, own, unfolds) if unfolds else self._fold(group, own, written)
         self.slots = [
-            self._input(index, item, given)
-            for index, (item, given) in enumerate(zip(self._inputs, inputs, strict=True))
+            self._input(index, item, given) for index, (item, given) in enumerate(zip(self.inputs, inputs, strict=True))
         ]
         self.rooms: list[Operand | None] = []
         self.finishers: dict[int, Convert] = {}
@@ -97,7 +96,7 @@ class Frame:
 
     def _fold(self, group: Group, shared: Sequence[Shaped], written: Sequence[int]) -> None:
         """Merge dimensions until few enough are left. Inputs that stand in the way are copied, the worst first."""
-        members = {index: item for index, item in enumerate(self._inputs) if item and item.group is group}
+        members = {index: item for index, item in enumerate(self.inputs) if item and item.group is group}
 
         merged = partial(_merged, group)
         # A gradient can be summed over rows in a kernel only if no folded dimension is part shared and part not.
@@ -107,14 +106,14 @@ class Frame:
             if not free or self._is_free:
                 raise Unfused(f"a tensor that is written has over {len(group.names)} dimensions that do not merge")
             worst = max(free, key=lambda index: len(merged([members[index]])))
-            members[worst] = self._inputs[worst] = self._copied(worst, members[worst])
+            members[worst] = self.inputs[worst] = self._copied(worst, members[worst])
         if self._is_free and len(dimensions) > 2:
             # Where an input runs along another dimension than the last, a tile spans both, and both sides coalesce.
             dimensions[:-1] = sorted(dimensions[:-1], key=lambda item: item[1][-1] == 1)
         self._keep(group, [*members.values(), *shared], dimensions)
 
     def _unfold(self, group: Group, shared: Sequence[Shaped], name: str) -> None:
-        items = [*(item for item in self._inputs if item and item.group is group), *shared]
+        items = [*(item for item in self.inputs if item and item.group is group), *shared]
         dimensions, self._compound = _merged(group, items), group.names.index(name)
         cut = len(dimensions) - (len(group.names) - 1 - self._compound)
         if cut > 1:
@@ -193,7 +192,7 @@ class Frame:
 
     def finish(self, values: Sequence[Any]) -> list[Any]:
         """The outputs, in the shapes and dtypes that the caller expects."""
-        outputs = list(values[len(self._inputs) : len(self.slots)])
+        outputs = list(values[len(self.inputs) : len(self.slots)])
         for place, convert in self.finishers.items():
             outputs[place] = convert(outputs[place])
         return outputs

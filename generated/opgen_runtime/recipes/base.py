@@ -27,6 +27,8 @@ class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
     reach: Mapping[str, Sequence[int]] = {}  # the outputs that a tensor's gradient comes from, unless that is all
     is_linear = False  # if so, the gradients depend on no floating-point argument
+    takes_numbers = False  # in the place of an override's tensors
+    has_native_backward = False  # whether an override leaves all of autograd to torch
     is_random = False  # if so, the recipe has `draws` and `replay`
     floats_set_shapes = False  # whether a result's shape may depend on a `float` argument
 

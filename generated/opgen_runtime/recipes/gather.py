@@ -54,6 +54,25 @@ class Gather(Recipe):
             gradient = differentiate(target, (True, False), grad, *self._operands(arguments))[0]
         return (gradient, None) if self.table < self.indices else (None, gradient)
 
+    def delegated(self, target: Target, forward: Callable[..., torch.Tensor], arguments: Arguments) -> torch.Tensor:
+        """By a vendor's operator that is called as `aten::index_select` is."""
+        table, indices = arguments[self.table], arguments[self.indices]
+        require(target, table, indices)
+        return shaped(forward(table, 0, indices.reshape(-1)), indices)
+
+    def delegated_backward(
+        self,
+        target: Target,
+        backward: Callable[..., torch.Tensor],
+        needs: Sequence[bool],
+        grad: torch.Tensor,
+        arguments: Arguments,
+    ) -> tuple[Any, Any]:
+        def differentiate(target: Target, needs: Sequence[bool], *operands: Any) -> tuple[torch.Tensor, None]:
+            return delegated_gradient(target, backward, *operands), None
+
+        return self.backward(target, differentiate, needs, grad, arguments)
+
     def fake(self, arguments: Arguments) -> Any:
         table = arguments[self.table]
         return table.new_empty((*arguments[self.indices].shape, table.shape[-1]))

@@ -52,14 +52,7 @@ class StridedCopy(Recipe):
             if self.is_identity(arguments):
                 return source  # type: ignore[no-any-return]
             destination = self.fake(arguments)
-        target.require_dtype(source.dtype)
-        target.require_dtype(destination.dtype)
-        if destination.numel():
-            for place in _places(target, describe((destination, source))):
-                write(
-                    target,
-                    *((destination[place], source.expand_as(destination)[place]) if place else (destination, source)),
-                )
+        write_all(target, write, destination, source)
         return destination
 
     def fake(self, arguments: Arguments) -> Any:
@@ -102,6 +95,15 @@ class StridedCopy(Recipe):
             raise Unfused(f"{target.platform} has no channels-last layout")
         if self.reuses and wanted == torch.preserve_format:
             raise Unsupported("`preserve_format` names no layout to convert to")
+
+
+def write_all(target: Target, write: Write, destination: torch.Tensor, source: torch.Tensor) -> None:
+    target.require_dtype(source.dtype)
+    target.require_dtype(destination.dtype)
+    if destination.numel():
+        for place in _places(target, describe((destination, source))):
+            parts = (destination[place], source.expand_as(destination)[place]) if place else (destination, source)
+            write(target, *parts)
 
 
 class _Copy(torch.autograd.Function):

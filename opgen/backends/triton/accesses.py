@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from opgen.backends.host import indented
 from opgen.backends.triton.dialect import Dialect, reaches_back, skips
-from opgen.backends.triton.parameters import TensorParameter
+from opgen.backends.triton.parameters import Lane, TensorParameter
 from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.dtypes import BOOL, FLOAT32, Kind
 from opgen.ir.index import Axis, Loaded, index
@@ -29,7 +29,7 @@ class AccessWriter:
         self.is_exact = scans or any(store.buffer.role == "argument" for store in self.nest.stores)
         self.guards: set[Node] = set()
         self.serial: list[Axis] = []  # of the serial loops that the text is inside
-        self.is_last_pass = False
+        self.is_last_pass = self.reads_once = False
         self._read_before: set[Node] = set()
 
     def row_test(self) -> Code:
@@ -71,7 +71,7 @@ class AccessWriter:
         """With the statements that come before it."""
         values, lines = self.values, self._guard(node)
         lines += [] if self.serial or values.moving else values.row_pointer(node, self.inner)
-        hint = _EVICT_FIRST if self.is_last_pass and node in self._read_before else ""
+        hint = _EVICT_FIRST if self.is_last_pass and (self.reads_once or node in self._read_before) else ""
         self._read_before.add(node)
         text = self._loading(node, hint)
         # Triton 3.0 loads a bool as int8.
@@ -137,9 +137,20 @@ class AccessWriter:
 
     def _sum_statements(self, store: Store, own: str) -> tuple[str, str]:
         """The shape of its running sums, and what stores them."""
-        lane = self.parameters.lanes[store.axes[-1]]
+        lane = self._lane(store)
         total = f"tl.sum({self.sums[store]}, axis=0)[None, :]"
-        return f"[ROWS, {lane.width}]", f"tl.store({own} + {lane.column}, {total}, mask={self.inside(lane.axis).text})"
+        return (
+            f"[ROWS, {lane.width}]",
+            f"tl.store({own} + {self._summed_column(store)}, {total}, mask={self.inside(lane.axis).text})",
+        )
+
+    def _lane(self, store: Store) -> Lane:
+        axis = self.nest.lane_of(store)
+        assert axis
+        return self.parameters.lanes[axis]
+
+    def _summed_column(self, store: Store) -> str:
+        return self._lane(store).column
 
     def _tensor(self, store: Store) -> TensorParameter:
         return self.parameters.writes[store.buffer.key]

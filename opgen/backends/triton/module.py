@@ -1,6 +1,5 @@
 """A formula's Triton module: its kernels, and for each direction the plan that launches them."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -19,10 +18,10 @@ from opgen.backends.triton.warps.parameters import WarpParameters
 from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
-from opgen.ir.dtypes import INT64
+from opgen.ir.dtypes import FLOAT32, INT64
 from opgen.ir.functions import FUNCTIONS
 from opgen.ir.index import Symbol, index
-from opgen.ir.node import Buffer, Labels, Node
+from opgen.ir.node import TRUE, Buffer, Labels, Node, cast, uncast
 from opgen.ir.printer import show
 from opgen.ir.program import Check, Program, Scatter, Sort, Store
 from opgen.ir.shifts import hoist_normalisers
@@ -36,6 +35,8 @@ from opgen.schedule.pieces import first_as_sample, in_pieces
 from opgen.schedule.saving import Saving, find_saving
 
 _LONGEST_HEADING = 32  # lines
+# Roughly the instructions of an operation, unless that is one.
+_WORK = {"index": 0, "exp": 3, "divide": 5, "log": 20, "sqrt": 5, "tanh": 12, "erf": 15, "sin": 30, "cos": 30}
 _PACKAGES = ("import triton", "import triton.language as tl")
 _SUMMARY = """in Triton.
 
@@ -91,9 +92,7 @@ def _unfolded(variant: Variant, programs: Sequence[Program]) -> tuple[str, Seque
     fewer, launches = [without_sizes(program, names[:-1]) for program in programs], list[Launch]()
     for scheduler in (Scheduler(program, tall=True) for program in fewer):
         launches += (own := scheduler.launches())
-        summing = [
-            nest for nest in own if isinstance(nest, Nest) and nest.binders and any(map(nest.may_sum, nest.stores))
-        ]
+        summing = [nest for nest in own if isinstance(nest, Nest) and nest.binders and scheduler.summable(nest)]
         launches += [part for nest in summing for part in scheduler.in_two(nest)]
     return (names[-1], fewer) if walks_as_rows(launches, index(Symbol(names[-1]))) else ("", programs)
 
@@ -173,8 +172,6 @@ class _PlanWriter:
 
     def _launches(self, program: Program, suffix: str = "") -> list[str]:
         self._scheduler = Scheduler(program, self.dialect.walks_freely)
-        written = Counter(effect.buffer for effect in program.effects if not isinstance(effect, Check))
-        self._written_again = [buffer for buffer, count in written.items() if count > 1]
         launches = self._scheduler.launches()
         self.facts |= Facts(launches=len(launches))
         suffixes = [suffix] if len(launches) == 1 else [f"{suffix}_{place + 1}" for place in range(len(launches))]
@@ -190,7 +187,8 @@ class _PlanWriter:
         operands += [f"saves={'bool(saved)' if direction.is_backward else 'saved is not None'}"] * bool(self._saving)
         method = "backward" if direction.is_backward else "forward"
         tensors = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
-        lines = [*host.lines, *wrapped("return run(", [*tensors, *numbers, *["saved"] * bool(self._saving)], ")")]
+        last = ["saved"] * bool(self._saving) + ["into=into"] * (direction.formula.is_override and method == "forward")
+        lines = [*host.lines, *wrapped("return run(", [*tensors, *numbers, *last], ")")]
         found = wrapped(f"run = {self.constant}.{method}(", ["target", *operands], ")")
         return [*found, *["size = run.size"] * any("size." in line for line in lines), *lines]
 
@@ -198,10 +196,14 @@ class _PlanWriter:
         stores = [store for store in self._program.stores if store.buffer.role == "gradient"]
         single = [store for store in stores if sum(other.buffer == store.buffer for other in stores) == 1]
         first = {(store.value, store.place.operands): store for store in reversed(single)}
-        pairs = [(store, first[store.value, store.place.operands]) for store in single]
-        return [
-            f"plan.share({self._slot(own.buffer)}, {self._slot(twin.buffer)})" for own, twin in pairs if own is not twin
-        ]
+        lines = []
+        for store in single:
+            source, twin = uncast(store.value), first[store.value, store.place.operands]
+            if source.is_load and source.detail.role == "incoming" and _is_copy(store, source):
+                lines.append(f"plan.hand_on({self._slot(store.buffer)}, {self._slot(source.detail)})")
+            if twin is not store:
+                lines.append(f"plan.share({self._slot(store.buffer)}, {self._slot(twin.buffer)})")
+        return lines
 
     def _slot(self, buffer: Buffer) -> str:
         if buffer.key not in self._slots:
@@ -243,7 +245,9 @@ class _PlanWriter:
     def _nest(self, nest: Nest, suffix: str, is_long: bool) -> list[str]:
         dialect, by_thread = self.dialect, self.dialect.deals_by_thread(nest)
         labels = self._scheduler.labels
-        choice = choose(nest, by_thread, not dialect.avoids_masked_sums, is_long, self._written_again, labels)
+        choice = choose(
+            nest, by_thread, not dialect.avoids_masked_sums, is_long, self._scheduler.summable(nest), labels
+        )
         schedules, writers = choice.schedules, list[KernelWriter]()
         if dialect.walks_freely:
             parameters: Parameters = (own := WarpParameters(nest, labels, choice.sums))
@@ -336,6 +340,7 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
             "always_summed": [writes.index(store.buffer) for store in own.sums if is_summed(store)],
             "reductions": len(nest.binders),
             "live_values": choice.live_values,
+            "work": sum(_WORK.get(node.operation, 1) for node in nest.nodes if node.axes & set(nest.lanes)),
             "loads": loads if len(loaded) > len(loads) else [],
             "passes": last.may_split and last.threads.passes,
             "partials": last.may_split and last.threads.partials,
@@ -348,6 +353,11 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
     summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
     flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
     return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
+
+
+def _is_copy(store: Store, source: Node) -> bool:
+    is_whole = source.operands == store.place.operands and source.detail.sizes == store.buffer.sizes
+    return is_whole and store.mask is TRUE and store.value is cast(source, FLOAT32)
 
 
 def _lines_of(group: Sequence[str]) -> list[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from opgen.backends.triton.parameters import neutral
 from opgen.backends.triton.values import Values
 from opgen.ir import shifts
-from opgen.ir.dtypes import Kind
+from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.node import Node
 from opgen.ir.printer import UNARY, Code, literal
 from opgen.schedule.loops import Loop
@@ -81,7 +81,8 @@ class Reductions:
                 "ROWS",
                 places.width,
             ]
-            return [f"{self._named(node)} = ranking.top({', '.join(operands)})"]
+            function = "top_of_floats" if node.operands[0].dtype is FLOAT32 else "top"
+            return [f"{self._named(node)} = ranking.{function}({', '.join(operands)})"]
         return self._across(node, padded, self._named(node), self._row_form())
 
     def _row_form(self) -> str:

@@ -11,8 +11,6 @@ import triton.language as tl
 
 from . import ranking
 
-NOWHERE = tl.constexpr(2**62)
-
 
 @triton.jit
 def add_spread(count, mean, squares, values, inside):
@@ -35,26 +33,30 @@ def join_spread(count, mean, squares):
 
 
 @triton.jit
-def no_extreme(ROWS: tl.constexpr, THREADS: tl.constexpr, dtype: tl.constexpr):
-    keys = ranking.keys_of(tl.zeros([ROWS, THREADS], dtype), True)
-    return tl.zeros_like(keys) + ranking.lowest_key(keys), tl.full([ROWS, THREADS], NOWHERE, tl.int64)
+def no_extreme(ROWS: tl.constexpr, THREADS: tl.constexpr, dtype: tl.constexpr, INDEX: tl.constexpr):
+    keys, places = ranking.keys_of(tl.zeros([ROWS, THREADS], dtype), True), tl.zeros([ROWS, THREADS], INDEX)
+    return tl.zeros_like(keys) + ranking.lowest_key(keys), places + nowhere(places)
 
 
 @triton.jit
-def add_extreme(key, place, values, inside, start, lane, LARGEST: tl.constexpr):
+def nowhere(places):
+    return -1 - ranking.lowest_key(places)
+
+
+@triton.jit
+def add_extreme(key, place, values, start, lane, LARGEST: tl.constexpr):
     """The place of the first of the most extreme values. NaN beats every number."""
     if values.dtype.is_floating():
         keys = ranking.keys_of(values if LARGEST else -values, True)
     else:
         keys = ranking.keys_of(values, LARGEST)
-    best = tl.max(tl.where(inside, keys, ranking.lowest_key(keys)), axis=0)
-    first = tl.min(tl.where(inside & (keys == best[None]), lane.to(tl.int32), 0x7FFFFFFF), axis=0)
-    first = tl.where(first == 0x7FFFFFFF, NOWHERE, start + first.to(tl.int64))
+    best = tl.max(keys, axis=0)
+    first = start + tl.min(tl.where(keys == best[None], lane.to(tl.int32), 0x7FFFFFFF), axis=0)
     is_better = (best > key) | ((best == key) & (first < place))
-    return tl.where(is_better, best, key), tl.where(is_better, first, place)
+    return tl.where(is_better, best, key), tl.where(is_better, first.to(place.dtype), place)
 
 
 @triton.jit
 def join_extreme(key, place):
     best = tl.max(key, axis=1)[:, None]
-    return best, tl.min(tl.where(key == best, place, NOWHERE), axis=1)[:, None]
+    return best, tl.min(tl.where(key == best, place, nowhere(place)), axis=1)[:, None]

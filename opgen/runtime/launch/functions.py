@@ -8,8 +8,6 @@ Each keeps under 1e-5 relative error, and torch's results for NaN, infinity and 
 import triton
 import triton.language as tl
 
-_NEAR = tl.constexpr(6000.0)  # up to here, the multiples of each part of π below are exact
-
 
 @triton.jit
 def exp(x):
@@ -42,34 +40,3 @@ def erf(x):
     power = -1.62790715 + size * (-0.918439502 + size * (-0.148366284 + size * (0.0279933156 + size * power)))
     far = 1.0 - tl.exp2(size * power)
     return tl.where(size < 0.06, x * (1.12837917 - 0.376 * x * x), tl.where(x < 0, -1.0 * far, far))
-
-
-@triton.jit
-def sin(x):
-    return _wave(x, False)
-
-
-@triton.jit
-def cos(x):
-    return _wave(x, True)
-
-
-@triton.jit
-def _wave(x, IS_COSINE: tl.constexpr):
-    """The library tests each element for a huge angle, which keeps elements from overlapping. Here a tile does so."""
-    shifted = (x * 0.3183098861837907 + 0.5 if IS_COSINE else x * 0.3183098861837907) + 12582912.0
-    turns = shifted - 12582912.0  # a whole number of half turns, whose last bit is that of `shifted`
-    if IS_COSINE:
-        turns -= 0.5
-    rest = x - turns * 3.140625 - turns * 0.0009675025939941406 - turns * 1.5099067240953445e-07
-    rest -= turns * 5.126688303e-12
-    square = rest * rest
-    near = rest * (
-        1.0 + square * (-0.166666594 + square * (0.00833306295 + square * (square * 2.6051787e-06 - 0.000198093451)))
-    )
-    flip = shifted.to(tl.int32, bitcast=True) << 31
-    values = (near.to(tl.int32, bitcast=True) ^ flip).to(tl.float32, bitcast=True)
-    farthest = tl.max(tl.abs(x)) if len(x.shape) > 0 else tl.abs(x)
-    if farthest > _NEAR:
-        values = tl.where(tl.abs(x) > _NEAR, tl.cos(x) if IS_COSINE else tl.sin(x), values)
-    return values

@@ -69,13 +69,13 @@ def offset(at, strides):
 
 
 @triton.jit
-def sum_offset(program, shape, strides):
+def sum_offset(program, shape, strides, column_tile):
     """Of the partial sum that a program has made of all its tiles."""
     at = ()
     for dimension in tl.static_range(len(shape[0])):
         at = at + (program % number(shape[0][dimension]),)
         program = program // number(shape[0][dimension])
-    return offset(at + (program,), strides)
+    return offset(at + (program, column_tile), strides)
 
 
 @triton.jit

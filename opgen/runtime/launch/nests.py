@@ -38,6 +38,7 @@ class WarpKernels(Kernels):
     always_summed: Sequence[int] = ()  # those of the `sums` that lack an axis in every call
     reductions: int = 0  # of each row
     live_values: int = 0  # of each element
+    work: int = 0  # roughly the instructions for each element
     loads: Sequence[int] = ()  # how often each tensor is loaded for an element, unless each is loaded once
     passes: int = 0  # in which `looped` reduces, if programs can share a row
     partials: int = 0  # the values that those leave for each part

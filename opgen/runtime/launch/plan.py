@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
-from ..programs.call import Operand
+from ..programs.call import Operand, Shaped
 from ..programs.frame import Frame, Slot, reduce_gradient
 from ..recipes.strides import Shape, dense_strides, merge
 from ..target import Target, Tiling
@@ -40,7 +40,7 @@ class Plan:
     steps: list[Step] = field(default_factory=list)
     temporaries: list[Slot] = field(default_factory=list)
     kept: list[Slot] = field(default_factory=list)  # those of the temporaries
-    twins: dict[int, int] = field(default_factory=dict)
+    aliases: dict[int, int] = field(default_factory=dict)  # the slot whose tensor an output is
     fault: Slot | None = None
     _waiting: list[tuple[Callable[[], None], Sequence[Slot], Sequence[Slot]]] = field(default_factory=list)
 
@@ -61,12 +61,23 @@ class Plan:
 
     def share(self, gradient: Slot, twin: Slot) -> None:
         """Equal gradients of like tensors are stored once, as torch shares that of a sum."""
-        first = len(self.frame.slots) - len(self.frame.rooms)
-        own, other = (self.frame.outputs[slot.index - first] for slot in (gradient, twin))
-        if own and other and own.operand._replace(strides=()) == other.operand._replace(strides=()):
-            self.twins[gradient.index - first] = twin.index - first
-            gradient.is_wanted, self.frame.rooms[gradient.index - first] = False, None
-            self.frame.finishers.pop(gradient.index - first, None)
+        self._alias(gradient, twin, self.frame.outputs[twin.index - self._first_output])
+
+    def hand_on(self, gradient: Slot, incoming: Slot) -> None:
+        """As in torch, a gradient that equals the incoming one is that tensor."""
+        if incoming.index not in self.frame.copies:
+            self._alias(gradient, incoming, self.frame.inputs[incoming.index])
+
+    def _alias(self, gradient: Slot, other: Slot, like: Shaped | None) -> None:
+        own = self.frame.outputs[place := gradient.index - self._first_output]
+        if own and like and own.operand._replace(strides=()) == like.operand._replace(strides=()):
+            self.aliases[gradient.index] = self.aliases.get(other.index, other.index)
+            gradient.is_wanted, self.frame.rooms[place] = False, None
+            self.frame.finishers.pop(place, None)
+
+    @property
+    def _first_output(self) -> int:
+        return len(self.frame.inputs)
 
     def fits(
         self, kernels: Kernels, outer: Shape, lanes: Shape, reads: Mapping[Slot, str], writes: Mapping[Slot, str]
@@ -159,7 +170,7 @@ class Plan:
 
     def _keep_summed(self, slot: Slot) -> None:
         """A stretched tensor's gradient then needs only as much room as the tensor."""
-        place = slot.index - len(self.frame.slots) + len(self.frame.rooms)
+        place = slot.index - self._first_output
         if slot.own and (output := self.frame.outputs[place]):
             dtype, operand = stored_dtype(self.target, output.dtype), output.operand
             self.frame.rooms[place] = Operand(operand.shape, output.dense_strides, dtype, self.frame.device)

@@ -41,8 +41,10 @@ class Script:
 
     def compiled(self, key: Any, answers: Answers, tells_sizes: bool) -> Bind:
         """`key` describes the call, with the sizes that vary."""
-        plan, inputs = self._plan, len(self._plan.frame.slots) - len(self._plan.frame.rooms)
-        parameters = ", ".join([*map(_name, range(inputs)), *map(_name, range(-plan.numbers, 0)), "saved=None"])
+        plan, inputs = self._plan, len(self._plan.frame.inputs)
+        parameters = ", ".join(
+            [*map(_name, range(inputs)), *map(_name, range(-plan.numbers, 0)), "saved=None, into=None"]
+        )
         body = [*self._opening(parameters), *self._allocations(inputs), *self._launches(), *self._ending(inputs)]
         sizes = ", ".join(f"{name}={self._spelt(size)}" for name, size in vars(plan.frame.call.size).items())
         lines = [f"{item.name} = key{_path_to(item.name, key)}" for item in answers.unknowns]
@@ -84,7 +86,7 @@ class Script:
         return [
             f"if {known(torch._C._cuda_getDevice)}() != {index}:",
             f"    with {known(torch.cuda.device)}({index}):",
-            f"        return bind(key)({parameters.removesuffix('=None')})",
+            f"        return bind(key)({parameters.replace('=None', '')})",
             f"stream = {known(driver.get_current_stream)}({index})",
             f"empty = {known(usual)} if {known(torch._C._is_torch_function_mode_enabled)}() else {known(quick)}",
         ]
@@ -107,7 +109,9 @@ class Script:
                 lines.append(f"{_name(index)} = saved[{kept.index(index)}]")
             elif room:
                 keeping = f"saved[{kept.index(index)}] = " if index in kept else ""
-                lines.append(f"{_name(index)} = {keeping}{self._allocation(room)}")
+                # An override's `out`, which lies as the one result does.
+                given = " if into is None else into" if index == first and not plan.frame.finishers else ""
+                lines.append(f"{_name(index)} = {keeping}{self._allocation(room)}{given}")
             else:
                 lines.append(f"{_name(index)} = None")
                 self._absent.add(index)
@@ -158,7 +162,7 @@ class Script:
             lines += [f"if {_name(plan.fault.index)}.item():", '    raise IndexError("index out of range in self")']
         for place, finish in plan.frame.finishers.items():
             lines.append(f"{_name(first + place)} = {self._known(finish)}({_name(first + place)})")
-        outputs = ", ".join(_name(first + plan.twins.get(place, place)) for place in range(len(plan.frame.rooms)))
+        outputs = ", ".join(_name(plan.aliases.get(index, index)) for index in range(first, len(plan.frame.slots)))
         return [*lines, f"return [{outputs}]" if self._is_backward else f"return {outputs}"]
 
 

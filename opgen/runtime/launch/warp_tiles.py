@@ -25,9 +25,9 @@ _LENGTHS = 8  # that a sweep's tile may be cut to, each of which is compiled apa
 _SMALL_CALL = 256  # blocks, which are all under way at once, so that padding costs no time
 _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
 _LONG_READ = 8  # one program takes longer to read such a fraction of a cached row than a second launch takes
+_LIGHT_WORK = 20  # instructions for each element, beyond which a thread should take fewer elements
 _FEW_VALUES = 6  # that are live for each element
 _MOST_PARTS = 1024
-_PART_CHUNKS = 2  # the fewest
 _UNKNOWN_CHIP = 2  # multiprocessors
 
 
@@ -107,7 +107,7 @@ class WarpTiles:
             width = power_of_two(columns)
             return max(
                 self._warp_share * (4 if width == 1 else 1) // width,
-                min(self._side, tiling.longest_sweep // width),
+                min(self._side, 2 * tiling.block // width),
                 self._shortest_side,
             ), width
         block = self._block()
@@ -122,22 +122,27 @@ class WarpTiles:
         return max(block // width, 1), width
 
     @property
+    def _is_light_work(self) -> bool:
+        may_transpose = self.tall and sum(slot in self.walk.reads for slot in self.walk.streams) > 1
+        return self.kernels.live_values <= _FEW_VALUES and self.kernels.work <= _LIGHT_WORK and not may_transpose
+
+    @property
     def _warp_share(self) -> int:
         """The elements that a warp takes of a tall tile or a part. The fewer warps share a row, the less they wait."""
-        if self.columns == 1:
-            return max(self.tiling.elements_per_warp // 2, 1)
-        return self.tiling.elements_per_warp * (2 if self.kernels.live_values <= _FEW_VALUES else 1)
+        share = self.tiling.elements_per_warp
+        return max(share // 2 if self.columns == 1 else 2 * share if self._is_light_work else share, 1)
 
     def _transposing(self) -> tuple[int, int]:
         """A tile whose rows and columns both fill lines of the cache. A large move does better with two lines."""
         assert self.tall
         tiling, widest = self.tiling, max((slot.dtype.itemsize for slot in self.walk.along_lanes), default=4)
         is_large = self._is_move() and count(self.walk.dimensions) * self.columns > 16 * _SMALL_CALL * tiling.block
-        side = max(tiling.cache_line * (1 + is_large) // widest, 1)
-        tile = max(min(side * side, tiling.capacity), tiling.block)
+        block = max(tiling.block // (4 if self._is_small else 1), 1)
+        side = max(tiling.cache_line * (8 if is_large else 2 if self._is_small else 4) // 4 // widest, 1)
+        tile = max(min(side * side, tiling.capacity), block)
         height = power_of_two(min(self.tall.size, side, tile))
-        width = power_of_two(min(max(self.columns, 1), max(min(side, tile // height), tiling.block // height)))
-        return max(height, tiling.block // width), width
+        width = power_of_two(min(max(self.columns, 1), max(min(side, tile // height), block // height)))
+        return max(height, block // width), width
 
     def _block(self) -> int:
         whole, half = self.tiling.block, max(self.tiling.block // 2, 1)
@@ -166,7 +171,8 @@ class WarpTiles:
         """The fewer rows are in flight, the more of each is still in the cache for the next pass."""
         tiling, columns = self.tiling, self.columns
         if self.tall or self.is_split:
-            return max(min((2 if self.tall else 4) * tiling.block, tiling.capacity), 1)
+            blocks = (1 if columns <= 2 * _NARROW_ROW else 2) if self.tall else 4 if self._has_long_parts else 2
+            return max(min(blocks * tiling.block, tiling.capacity), 1)
         largest = tiling.capacity
         if self.run == 1:
             largest = min(largest, 4 * tiling.block) // min(max(sum(not s.is_dense for s in self.walk.streams), 1), 2)
@@ -174,6 +180,11 @@ class WarpTiles:
         while chunk > tiling.block and tiles(columns, chunk) * chunk > _OVERLAP * columns:
             chunk //= 2
         return max(chunk, 1)
+
+    @property
+    def _has_long_parts(self) -> bool:
+        """They share the cost of joining threads. But a shorter row is done sooner in more parts."""
+        return self.columns * self.itemsize * _LONG_READ > self.tiling.cached_row * 2
 
     @cached_property
     def part_turns(self) -> int:
@@ -183,7 +194,7 @@ class WarpTiles:
             most = power_within(max(_MOST_PARTS // tiles(self.tall.size, self.height), 2))
             if self.kernels.passes + self.kernels.writes_rows > 1:  # each part then loads the values of them all
                 most = min(most, max(2 * self.tile // self.height, 2), 2 << max(self.columns.bit_length() - 6, 0) // 2)
-        return max(tiles(tiles(self.columns, self.width), most), _PART_CHUNKS)
+        return max(tiles(tiles(self.columns, self.width), most), 2 if self._has_long_parts and not self.tall else 1)
 
     def _is_light(self) -> bool:
         """Whether many small programs hide latency best: their warps never meet, and their loads are short."""
@@ -211,16 +222,19 @@ class WarpTiles:
         tiling, tile = self.tiling, self.tile
         if not self.reduces:
             size = tile if self._is_move() or tile > tiling.block else 2 * tile
-            size = 4 * tile if self._is_small and not (self.tall or self.summed_rows) else size
+            size = 4 * tile if self._is_small and not self.summed_rows else size
             return 1 if self._is_ragged_lookup() else warps_for(tiling, size)
         if self._ranks_by_warp():
             return _RANKED_ROWS
+        if self.is_split and not (self.tall or self._has_long_parts):
+            return warps_for(tiling, tile)
         if self.tall or self.is_split:
             return warps_for(tiling, tile * tiling.elements_per_warp // self._warp_share)
         if self.in_passes and self.run == 1:  # only many threads keep enough of such short loads in flight
             return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 2 * tile)
         if self.in_passes:  # a longer row gets more, so that fewer rows share the cache
-            return warps_for(tiling, min(max(self.columns * self.itemsize // 8, 4 * tiling.block), 2 * tile))
+            most = (8 if self._is_light_work else 4) * tiling.block
+            return warps_for(tiling, min(max(self.columns * self.itemsize // 8, 4 * tiling.block), 2 * tile, most))
         return warps_for(tiling, tile) if self._suits_folds() else self._sweep_warps()
 
     def _sweep_warps(self) -> int:
@@ -233,9 +247,13 @@ class WarpTiles:
         )
         fewer = warps_for(tiling, size // 2)
         fits = used * self.kernels.live_values <= fewer * tiling.warp * tiling.thread_values
-        is_one_warp = self.tile < tiling.block and self.kernels.live_values <= _FEW_VALUES
+        is_heavy = self.kernels.work > 2 * _LIGHT_WORK and not self.summed_rows
+        is_one_warp = self.tile < tiling.block and self._is_light_work
         return (
-            fewer if is_one_warp or (fits and self.kernels.reductions > 1 and self.run > 1) else warps_for(tiling, size)
+            fewer
+            if is_one_warp
+            or (fits and self.kernels.reductions > 1 and self.run > 1 and self.tile >= tiling.block and not is_heavy)
+            else warps_for(tiling, size)
         )
 
     @property

@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=3840, programs=48),
-    backward_tiling=Tiling(block=2048, programs=48),
+    tiling=Tiling(block=3712, programs=48),
+    backward_tiling=Tiling(block=1920, programs=48),
 )
 
 

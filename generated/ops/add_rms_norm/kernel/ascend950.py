@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=5056, programs=72),
-    backward_tiling=Tiling(block=2752, programs=72),
+    tiling=Tiling(block=4928, programs=72),
+    backward_tiling=Tiling(block=2560, programs=72),
 )
 
 

@@ -5,31 +5,43 @@
 from pathlib import Path
 
 from opgen_runtime.ascendc.built import Built
-from opgen_runtime.ascendc.formula import FormulaOperators
+from opgen_runtime.ascendc.launcher import Definition, Launcher
 
 from ..definition import FORMULA
 
 
 FOLDER = Path(__file__).resolve().parents[1]
-KERNELS = FormulaOperators(
+CANN_OPERATOR = Definition(
     Built(FOLDER / "ascendc", "opgen_add_rms_norm"),
-    Built(FOLDER / "ascendc_grad", "opgen_add_rms_norm_grad"),
-    pieces=[1, 1, 1],
-    per_row=[False, False],
-    reduces=True,
-    spanning=[[0, 1], [0, 1, 2]],
-    floating=[[0, 1]],
+    sizes=["batches", "columns", "own_size", "rows"],
+    binaries=[
+        "float16 float16 float16 float16 float16 float16",
+        "bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32 float32 float32",
+    ],
 )
+FORWARD = Launcher(CANN_OPERATOR, floating=[[0, 1]])
+GRADIENT_OPERATOR = Definition(
+    Built(FOLDER / "ascendc_grad", "opgen_add_rms_norm_grad"),
+    sizes=["batches", "columns", "own_size", "rows"],
+    binaries=[
+        "float16 float16 float16 float16 float16 float16 float16 float16 float16",
+        "bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32 float32 float32 float32 float32 float32",
+    ],
+    gradients=[0, 1, 2],
+)
+BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[5, 6, 7])
 
 
 def forward(target, x, residual, weight, eps):
     call = FORMULA.call(target, (x, residual, weight))
-    return KERNELS.forward(target, call, (x, residual, weight), [float(eps)])
+    numbers = [float(eps)]
+    return FORWARD.forward(target, call, (x, residual, weight), numbers)
 
 
 def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
     call = FORMULA.call(target, (x, residual, weight))
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    return KERNELS.backward(
-        target, call, needs, (grad_0, grad_1), (x, residual, weight), [float(eps), int(grad_0 is not None)],
-    )
+    numbers = [float(eps), int(grad_0 is not None)]
+    return BACKWARD.backward(target, call, needs, (grad_0, grad_1), (x, residual, weight), numbers)

@@ -110,7 +110,8 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, eps):
     size = plan.size
     kernels = WarpKernels(
         resident=add_rms_norm_forward, looped=add_rms_norm_forward_in_passes, sizes=["columns"],
-        vectors=["columns"], reductions=1, live_values=4, passes=1, partials=1, writes_rows=True, by_thread=True,
+        vectors=["columns"], reductions=1, live_values=4, work=10, passes=1, partials=1, writes_rows=True,
+        by_thread=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c"},
@@ -172,30 +173,36 @@ def add_rms_norm_backward(
         selected = tl.where(has_grad_0, product * inverse_rms + 2.0 * quotient * h, 0.0)
         grad_residual = grad_1 + selected
         grad_weight = grad_0 * (h * inverse_rms)
-        if SUM_X == "down":
+        if SUM_X == "down" or SUM_X == "both":
             grad_x_sum += tl.where(mask, grad_residual, 0.0)
         elif SUM_X == "across":
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
         elif grad_x_pointer is not None:
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_residual, mask=mask)
-        if SUM_RESIDUAL == "down":
+        if SUM_RESIDUAL == "down" or SUM_RESIDUAL == "both":
             grad_residual_sum += tl.where(mask, grad_residual, 0.0)
         elif SUM_RESIDUAL == "across":
             tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
         elif grad_residual_pointer is not None:
             tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides) + column, grad_residual, mask=mask)
-        if SUM_WEIGHT == "down":
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
         elif SUM_WEIGHT == "across":
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides), grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
     if SUM_RESIDUAL == "down":
-        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides), grad_residual_sum, columns, FOLDS)
+        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides), grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_RESIDUAL == "both":
+        tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), tl.sum(grad_residual_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
 
 
 @triton.jit
@@ -296,30 +303,36 @@ def add_rms_norm_backward_columns(
             selected = tl.where(has_grad_0, grad_0 * weight * inverse_rms + product * h, 0.0)
             grad_residual = grad_1 + selected
             grad_weight = grad_0 * (h * inverse_rms)
-            if SUM_X == "down":
+            if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_residual, 0.0)
             elif SUM_X == "across":
                 tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_residual, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_residual, mask=mask)
-            if SUM_RESIDUAL == "down":
+            if SUM_RESIDUAL == "down" or SUM_RESIDUAL == "both":
                 grad_residual_sum += tl.where(mask, grad_residual, 0.0)
             elif SUM_RESIDUAL == "across":
                 tl.store(grad_residual_pointer + layout.offset(at + (column_tile,), grad_residual_strides), tl.sum(tl.where(mask, grad_residual, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_residual_pointer is not None:
                 tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides) + column, grad_residual, mask=mask)
-            if SUM_WEIGHT == "down":
+            if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
             elif SUM_WEIGHT == "across":
                 tl.store(grad_weight_pointer + layout.offset(at + (column_tile,), grad_weight_strides), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_RESIDUAL == "down":
-            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_RESIDUAL == "both":
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile), tl.sum(grad_residual_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_WEIGHT == "both":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
 
 
 def plan_backward(
@@ -329,7 +342,7 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = WarpKernels(
         resident=add_rms_norm_backward, sizes=["columns"], vectors=["columns"], reductions=2, live_values=8,
-        by_thread=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+        work=21, by_thread=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad_1: "-0c", grad_0: "-0c", weight: "-0c", x: "-0c", residual: "-0c"},
@@ -342,14 +355,14 @@ def plan_backward(
         inverse_rms = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=add_rms_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=2,
-            live_values=5, passes=1, partials=2, by_thread=True,
+            live_values=5, work=12, passes=1, partials=2, by_thread=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {grad_0: "-0c", weight: "-0c", x: "-0c", residual: "-0c"},
             {product: "0", inverse_rms: "0"}, [eps],
         )
         kernels = WarpKernels(
-            pointwise=add_rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=7,
+            pointwise=add_rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=7, work=19,
             sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(

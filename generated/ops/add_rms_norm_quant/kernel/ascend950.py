@@ -7,28 +7,26 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import ascendc_level as implementation
 
 PLATFORM = "ascend950"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=72, capacity=2048),
-    backward_tiling=Tiling(block=2048, programs=72, capacity=2048),
+    tiling=Tiling(block=4928, programs=72),
+    backward_tiling=Tiling(block=2560, programs=72),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
 def forward(x, residual, weight):
     return implementation.forward(TARGET, x, residual, weight)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
 def backward(needs, grad_0, grad_1, grad_2, x, residual, weight):
     return implementation.backward(TARGET, needs, grad_0, grad_1, grad_2, x, residual, weight)
 

@@ -114,7 +114,6 @@ def add_rms_norm_quant_forward_in_passes(
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
             residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
@@ -123,7 +122,7 @@ def add_rms_norm_quant_forward_in_passes(
             weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
             y = h.to(tl.float32) * inverse_rms * weight
-            largest_chunk = tl.max(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
+            largest_chunk = tl.max(tl.abs(y).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
         if PASS > 2:
             largest_threads = parts.kept(partials, 1, largest_threads, float("-inf"), PARTS)
@@ -156,7 +155,7 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
     kernels = WarpKernels(
         resident=add_rms_norm_quant_forward, looped=add_rms_norm_quant_forward_in_passes, sizes=["columns"],
-        vectors=["columns"], reductions=2, live_values=4, passes=2, partials=2, writes_rows=True,
+        vectors=["columns"], reductions=2, live_values=4, work=23, passes=2, partials=2, writes_rows=True,
         rounds_products=True, by_thread=True,
     )
     plan.launch(
@@ -237,30 +236,36 @@ def add_rms_norm_quant_backward(
         selected_2 = tl.where(has_grad_1, product_3 * inverse_rms + quotient * (2.0 * h_2), 0.0)
         grad_residual = grad_2 + selected_2
         grad_weight = grad_y * product
-        if SUM_X == "down":
+        if SUM_X == "down" or SUM_X == "both":
             grad_x_sum += tl.where(mask, grad_residual, 0.0)
         elif SUM_X == "across":
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
         elif grad_x_pointer is not None:
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_residual, mask=mask)
-        if SUM_RESIDUAL == "down":
+        if SUM_RESIDUAL == "down" or SUM_RESIDUAL == "both":
             grad_residual_sum += tl.where(mask, grad_residual, 0.0)
         elif SUM_RESIDUAL == "across":
             tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
         elif grad_residual_pointer is not None:
             tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides) + column, grad_residual, mask=mask)
-        if SUM_WEIGHT == "down":
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
         elif SUM_WEIGHT == "across":
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides), grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
     if SUM_RESIDUAL == "down":
-        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides), grad_residual_sum, columns, FOLDS)
+        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides), grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_RESIDUAL == "both":
+        tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), tl.sum(grad_residual_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
 
 
 @triton.jit
@@ -309,7 +314,6 @@ def add_rms_norm_quant_backward_rows_in_passes(
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
             residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
@@ -318,7 +322,7 @@ def add_rms_norm_quant_backward_rows_in_passes(
             weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
             y = h.to(tl.float32) * inverse_rms * weight
-            largest_chunk = tl.max(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
+            largest_chunk = tl.max(tl.abs(y).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
         if PASS > 2:
             largest_threads = parts.kept(partials, 1, largest_threads, float("-inf"), PARTS)
@@ -424,30 +428,36 @@ def add_rms_norm_quant_backward_columns(
             selected = tl.where(has_grad_1, grad_y * weight * inverse_rms + quotient * (2.0 * h_2), 0.0)
             grad_residual = grad_2 + selected
             grad_weight = grad_y * product
-            if SUM_X == "down":
+            if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_residual, 0.0)
             elif SUM_X == "across":
                 tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_residual, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_residual, mask=mask)
-            if SUM_RESIDUAL == "down":
+            if SUM_RESIDUAL == "down" or SUM_RESIDUAL == "both":
                 grad_residual_sum += tl.where(mask, grad_residual, 0.0)
             elif SUM_RESIDUAL == "across":
                 tl.store(grad_residual_pointer + layout.offset(at + (column_tile,), grad_residual_strides), tl.sum(tl.where(mask, grad_residual, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_residual_pointer is not None:
                 tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides) + column, grad_residual, mask=mask)
-            if SUM_WEIGHT == "down":
+            if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
             elif SUM_WEIGHT == "across":
                 tl.store(grad_weight_pointer + layout.offset(at + (column_tile,), grad_weight_strides), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_RESIDUAL == "down":
-            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_RESIDUAL == "both":
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile), tl.sum(grad_residual_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_WEIGHT == "both":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
 
 
 def plan_backward(
@@ -457,7 +467,7 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = WarpKernels(
         resident=add_rms_norm_quant_backward, sizes=["columns"], vectors=["columns"], reductions=4,
-        live_values=11, rounds_products=True, by_thread=True,
+        live_values=11, work=31, rounds_products=True, by_thread=True,
         sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
@@ -475,7 +485,7 @@ def plan_backward(
         quotient_2 = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
-            live_values=7, passes=4, partials=4, rounds_products=True, by_thread=True,
+            live_values=7, work=22, passes=4, partials=4, rounds_products=True, by_thread=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
@@ -484,7 +494,7 @@ def plan_backward(
         )
         kernels = WarpKernels(
             pointwise=add_rms_norm_quant_backward_columns, sizes=["columns"], vectors=["columns"], live_values=10,
-            rounds_products=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            work=29, rounds_products=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

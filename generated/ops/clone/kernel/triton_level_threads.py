@@ -43,7 +43,9 @@ def clone_forward(
 
 def plan_forward(plan, destination, source):
     size = plan.size
-    kernels = WarpKernels(pointwise=clone_forward, sizes=["columns"], vectors=["columns"], live_values=1)
+    kernels = WarpKernels(
+        pointwise=clone_forward, sizes=["columns"], vectors=["columns"], live_values=1, work=1,
+    )
     plan.launch(kernels, (size.rows,), (size.columns,), {source: "---0c"}, {destination: "---0C"})
 
 

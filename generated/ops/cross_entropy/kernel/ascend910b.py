@@ -7,31 +7,28 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import ascendc_level as implementation
 
 PLATFORM = "ascend910b"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    saves=True,
-    tiling=Tiling(block=1024, programs=48, capacity=1024, alignment=32),
-    backward_tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
+    tiling=Tiling(block=7360, programs=48),
+    backward_tiling=Tiling(block=6336, programs=48),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
-def forward(logits, target_2, ignore_index, saved=None):
-    return implementation.forward(TARGET, logits, target_2, ignore_index, saved)
+def forward(logits, target_2, ignore_index):
+    return implementation.forward(TARGET, logits, target_2, ignore_index)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
-def backward(needs, grad, logits, target_2, ignore_index, saved=None):
-    return implementation.backward(TARGET, needs, grad, logits, target_2, ignore_index, saved)
+def backward(needs, grad, logits, target_2, ignore_index):
+    return implementation.backward(TARGET, needs, grad, logits, target_2, ignore_index)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function cross_entropy, and _DEVICE_PROBE

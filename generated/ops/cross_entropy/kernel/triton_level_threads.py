@@ -80,11 +80,10 @@ def cross_entropy_forward_1_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_lanes = tl.where(inside, x, float("-inf"))
-            largest_chunk = tl.max(largest_lanes, axis=0) + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=0)  # tl.max drops NaN
+            largest_chunk = tl.max(x, axis=0) + tl.sum(tl.where(x != x, x, 0), axis=0)  # tl.max drops NaN
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -193,8 +192,8 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     total = plan.saved(torch.float32, size.tokens)
     kernels = WarpKernels(
         resident=cross_entropy_forward_1, looped=cross_entropy_forward_1_in_passes, sizes=["classes"],
-        vectors=["classes"], gathers=True, checks=True, reductions=2, live_values=2, passes=1, partials=2,
-        rounds_products=True, by_thread=True,
+        vectors=["classes"], gathers=True, checks=True, reductions=2, live_values=2, work=6, passes=1,
+        partials=2, rounds_products=True, by_thread=True,
     )
     plan.launch(
         kernels, (size.tokens,), (size.classes,), {logits: "0c", target_2: "0"}, {total: "0", largest: "0"},
@@ -202,7 +201,7 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     )
     kernels = WarpKernels(
         resident=cross_entropy_forward_2, looped=cross_entropy_forward_2_in_passes, sizes=["tokens", "classes"],
-        vectors=["tokens"], gathers=True, reductions=2, live_values=7, rounds_products=True,
+        vectors=["tokens"], gathers=True, reductions=2, live_values=7, work=34, rounds_products=True,
     )
     plan.launch(
         kernels, (), (size.tokens,), {target_2: "c", largest: "u", total: "u", logits: "CC"},
@@ -268,7 +267,7 @@ def cross_entropy_backward_1_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start)
+            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy="evict_first")
             target = threads.by_thread(target, THREADS, RUN)
             kept = target != ignore_index
             total_threads += tl.sum(tl.where(inside, kept.to(tl.int64), 0), axis=0)
@@ -351,7 +350,7 @@ def cross_entropy_backward_2_in_passes(
             x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_chunk = tl.max(tl.where(inside, x, float("-inf")), axis=0)
+            largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -428,7 +427,7 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
     if plan.saves:
         kernels = WarpKernels(
             pointwise=cross_entropy_backward_from_saved, sizes=["classes"], vectors=["classes"], gathers=True,
-            live_values=3, rounds_products=True,
+            live_values=3, work=10, rounds_products=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,),
@@ -439,14 +438,14 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
         total_3 = plan.temporary(torch.int64)
         kernels = WarpKernels(
             resident=cross_entropy_backward_1, looped=cross_entropy_backward_1_in_passes, sizes=["tokens"],
-            vectors=["tokens"], reductions=1, live_values=2, passes=1, partials=1, rounds_products=True,
+            vectors=["tokens"], reductions=1, live_values=2, work=3, passes=1, partials=1, rounds_products=True,
             by_thread=True,
         )
         plan.launch(kernels, (), (size.tokens,), {target_2: "c"}, {total_3: ""}, [ignore_index])
         kernels = WarpKernels(
             resident=cross_entropy_backward_2, looped=cross_entropy_backward_2_in_passes, sizes=["classes"],
-            vectors=["classes"], gathers=True, reductions=2, live_values=3, passes=1, partials=2, writes_rows=True,
-            rounds_products=True, by_thread=True,
+            vectors=["classes"], gathers=True, reductions=2, live_values=3, work=10, passes=1, partials=2,
+            writes_rows=True, rounds_products=True, by_thread=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,), {logits: "0c", target_2: "0", grad: "", total_3: ""},

@@ -52,7 +52,9 @@ def dropout_forward(
 
 def plan_forward(plan, source, key, out_0, out_1, threshold, scale):
     size = plan.size
-    kernels = WarpKernels(pointwise=dropout_forward, sizes=["columns"], vectors=["columns"], live_values=4)
+    kernels = WarpKernels(
+        pointwise=dropout_forward, sizes=["columns"], vectors=["columns"], live_values=4, work=7,
+    )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {source: "-0c", key: ""}, {out_0: "-0u", out_1: "-0u"},
         [threshold, scale],

@@ -4,20 +4,13 @@
 
 import torch
 
-from opgen_runtime.recipes import gather
-
 from ..definition import RECIPE
 
 
 def forward(target, weight, indices, padding_idx, scale_grad_by_freq, sparse):
-    gather.require(target, weight, indices)
-    rows = torch.ops.aten.index_select(weight, 0, indices.reshape(-1))
-    return gather.shaped(rows, indices)
-
-
-def differentiate(target, needs, *operands):
-    return gather.delegated_gradient(target, torch.ops.aten.embedding_backward, *operands), None
+    return RECIPE.delegated(target, torch.ops.aten.index_select, (weight, indices, padding_idx, scale_grad_by_freq, sparse))
 
 
 def backward(target, needs, grad, weight, indices, padding_idx, scale_grad_by_freq, sparse):
-    return RECIPE.backward(target, differentiate, needs, grad, (weight, indices, padding_idx, scale_grad_by_freq, sparse))
+    arguments = (weight, indices, padding_idx, scale_grad_by_freq, sparse)
+    return RECIPE.delegated_backward(target, torch.ops.aten.embedding_backward, needs, grad, arguments)

@@ -50,7 +50,7 @@ def plan_forward(plan, table, indices, out):
     size = plan.size
     kernels = WarpKernels(
         pointwise=embedding_forward, sizes=["width", "entries"], vectors=["width"], gathers=True, checks=True,
-        live_values=1,
+        live_values=1, work=1,
     )
     plan.launch(kernels, (size.rows,), (size.width,), {indices: "-0", table: "bC"}, {out: "-0u"})
 
@@ -90,6 +90,7 @@ def plan_backward(plan, grad, table, indices, grad_table, grad_indices, padding_
     keys = plan.temporary(torch.int64, size.batches, size.rows)
     kernels = WarpKernels(
         pointwise=embedding_backward_1, sizes=["rows", "entries"], vectors=["rows"], gathers=True, live_values=5,
+        work=8,
     )
     plan.launch(kernels, (size.batches,), (size.rows,), {indices: "0c"}, {keys: "0u"}, [padding_index])
     plan.scatter(grad_table, keys, grad, averages, rank=1, accumulates=False)

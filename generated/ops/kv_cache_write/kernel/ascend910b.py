@@ -7,28 +7,26 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import ascendc_level as implementation
 
 PLATFORM = "ascend910b"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=4096, programs=48, alignment=32),
-    backward_tiling=Tiling(block=4096, programs=48, alignment=32),
+    tiling=Tiling(block=4992, programs=48),
+    backward_tiling=Tiling(block=3456, programs=48),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=False)
-@precautions.in_launch_order(TARGET)
 def forward(key, value, keys, values_2, slots):
     return implementation.forward(TARGET, key, value, keys, values_2, slots)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
 def backward(needs, grad_0, grad_1, key, value, keys, values_2, slots):
     return implementation.backward(TARGET, needs, grad_0, grad_1, key, value, keys, values_2, slots)
 

@@ -58,7 +58,7 @@ def plan_forward(plan, key, value, keys, values_2, slots):
     size = plan.size
     kernels = WarpKernels(
         pointwise=kv_cache_write_forward, sizes=["width", "capacity"], vectors=["width"], gathers=True,
-        checks=True, live_values=2,
+        checks=True, live_values=2, work=2,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "0", key: "01c", value: "01c"},
@@ -152,7 +152,7 @@ def plan_backward(
 ):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=kv_cache_write_backward_1, sizes=["width"], vectors=["width"], live_values=2,
+        pointwise=kv_cache_write_backward_1, sizes=["width"], vectors=["width"], live_values=2, work=4,
     )
     plan.launch(
         kernels, (size.capacity, size.heads), (size.width,), {grad_0: "01c", grad_1: "01c"},
@@ -160,7 +160,7 @@ def plan_backward(
     )
     kernels = WarpKernels(
         pointwise=kv_cache_write_backward_2, sizes=["width", "capacity"], vectors=["width"], gathers=True,
-        live_values=3,
+        live_values=3, work=6,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "0", grad_0: "b1C", grad_1: "b1C"},

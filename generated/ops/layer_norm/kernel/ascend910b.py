@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=4608, programs=48),
-    backward_tiling=Tiling(block=2688, programs=48),
+    tiling=Tiling(block=4480, programs=48),
+    backward_tiling=Tiling(block=2368, programs=48),
 )
 
 

@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=6016, programs=72),
-    backward_tiling=Tiling(block=3520, programs=72),
+    tiling=Tiling(block=5888, programs=72),
+    backward_tiling=Tiling(block=3136, programs=72),
 )
 
 

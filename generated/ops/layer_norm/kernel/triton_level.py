@@ -328,6 +328,7 @@ def layer_norm_backward_columns(
 
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, eps):
     size = plan.size
+    plan.hand_on(grad_bias, grad)
     kernels = Kernels(
         resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
         sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},

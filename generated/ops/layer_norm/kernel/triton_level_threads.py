@@ -128,7 +128,8 @@ def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
     size = plan.size
     kernels = WarpKernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
-        reductions=2, live_values=4, loads=[2, 1, 1], passes=1, partials=4, writes_rows=True, by_thread=True,
+        reductions=2, live_values=4, work=12, loads=[2, 1, 1], passes=1, partials=4, writes_rows=True,
+        by_thread=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0C", weight: "-0c", bias: "-0c"}, {out: "-0u"},
@@ -197,30 +198,36 @@ def layer_norm_backward(
         grad_x = grad_centred - total_2 / columns
         normalised = centred * inverse_deviation
         grad_weight = grad * normalised
-        if SUM_X == "down":
+        if SUM_X == "down" or SUM_X == "both":
             grad_x_sum += tl.where(mask, grad_x, 0.0)
         elif SUM_X == "across":
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_x, 0.0), FOLDS), mask=in_rows)
         elif grad_x_pointer is not None:
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
-        if SUM_WEIGHT == "down":
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
         elif SUM_WEIGHT == "across":
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
-        if SUM_BIAS == "down":
+        if SUM_BIAS == "down" or SUM_BIAS == "both":
             grad_bias_sum += tl.where(mask, grad, 0.0)
         elif SUM_BIAS == "across":
             tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides), threads.row_sum(tl.where(mask, grad, 0.0), FOLDS), mask=in_rows)
         elif grad_bias_pointer is not None:
             tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides), grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides), grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
     if SUM_BIAS == "down":
-        threads.store_column_sums(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides), grad_bias_sum, columns, FOLDS)
+        threads.store_column_sums(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), 1, grad_bias_sum, columns, FOLDS)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
+    if SUM_BIAS == "both":
+        tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), tl.sum(grad_bias_sum))
 
 
 @triton.jit
@@ -366,37 +373,44 @@ def layer_norm_backward_columns(
             grad_x = grad_centred - quotient
             normalised = centred * inverse_deviation
             grad_weight = grad * normalised
-            if SUM_X == "down":
+            if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
             elif SUM_X == "across":
                 tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
-            if SUM_WEIGHT == "down":
+            if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
             elif SUM_WEIGHT == "across":
                 tl.store(grad_weight_pointer + layout.offset(at + (column_tile,), grad_weight_strides), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
-            if SUM_BIAS == "down":
+            if SUM_BIAS == "down" or SUM_BIAS == "both":
                 grad_bias_sum += tl.where(mask, grad, 0.0)
             elif SUM_BIAS == "across":
                 tl.store(grad_bias_pointer + layout.offset(at + (column_tile,), grad_bias_strides), tl.sum(tl.where(mask, grad, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_bias_pointer is not None:
                 tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
         if SUM_BIAS == "down":
-            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides) + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile) + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_WEIGHT == "both":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_BIAS == "both":
+            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile), tl.sum(grad_bias_sum), mask=column_tile * COLUMNS < columns)
 
 
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, sums_exactly, eps):
     size = plan.size
+    plan.hand_on(grad_bias, grad)
     kernels = WarpKernels(
         resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
-        loads=[1, 1, 2], by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        work=17, loads=[1, 1, 2], by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0C"},
@@ -411,14 +425,14 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         inverse_deviation = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=5,
-            live_values=4, loads=[2, 1, 1], passes=2, partials=7, by_thread=True,
+            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=7, by_thread=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {x: "-0C", grad: "-0c", weight: "-0c"},
             {quotient: "0", mean: "0", product: "0", inverse_deviation: "0"}, [sums_exactly, eps],
         )
         kernels = WarpKernels(
-            pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6,
+            pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
             loads=[1, 1, 1, 1, 2, 1, 1], sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         plan.launch(

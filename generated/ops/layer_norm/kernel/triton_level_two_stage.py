@@ -184,6 +184,7 @@ def layer_norm_backward_in_passes(
 
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, eps):
     size = plan.size
+    plan.hand_on(grad_bias, grad)
     kernels = Kernels(
         looped=layer_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
     )

@@ -7,31 +7,28 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import ascendc_level as implementation
 
 PLATFORM = "ascend910_93"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    saves=True,
-    tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
-    backward_tiling=Tiling(block=1024, programs=48, capacity=1024, alignment=32),
+    tiling=Tiling(block=2624, programs=48),
+    backward_tiling=Tiling(block=3200, programs=48),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
-def forward(logits, k, saved=None):
-    return implementation.forward(TARGET, logits, k, saved)
+def forward(logits, k):
+    return implementation.forward(TARGET, logits, k)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
-def backward(needs, grad_0, grad_1, logits, k, saved=None):
-    return implementation.backward(TARGET, needs, grad_0, grad_1, logits, k, saved)
+def backward(needs, grad_0, grad_1, logits, k):
+    return implementation.backward(TARGET, needs, grad_0, grad_1, logits, k)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function moe_gate, and _DEVICE_PROBE

@@ -44,7 +44,7 @@ def moe_gate_forward(
         exponential = tl.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
         quotient = 1.0 / total
-        experts = ranking.top(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
+        experts = ranking.top_of_floats(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
         in_range = (experts >= 0) & (experts < columns)
         scores_2 = tl.load(logits_row + experts.to(INDEX) * logits_column_stride, mask=mask_2 & in_range).to(tl.float32)
         exponential_2 = tl.exp(scores_2 - largest)
@@ -183,7 +183,7 @@ def moe_gate_backward_1(
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         exponential = tl.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
-        experts = ranking.top(ranking.keys_of(exponential * (1.0 / total), True), column, mask, k, ROWS, COLUMNS_2)
+        experts = ranking.top_of_floats(ranking.keys_of(exponential * (1.0 / total), True), column, mask, k, ROWS, COLUMNS_2)
         experts_row = experts_pointer + (batch * rows + row) * k
         tl.store(experts_row + column_2, experts, mask=mask_2)
 

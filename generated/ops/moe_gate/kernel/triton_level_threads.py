@@ -46,7 +46,7 @@ def moe_gate_forward(
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
         quotient = 1.0 / total
-        experts = ranking.top(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
+        experts = ranking.top_of_floats(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
         in_range = (experts >= 0) & (experts < columns)
         scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
         exponential_2 = functions.exp(scores_2 - largest)
@@ -122,7 +122,7 @@ def plan_forward(plan, logits, out_0, out_1):
     size = plan.size
     kernels = WarpKernels(
         resident=moe_gate_forward, looped=moe_gate_forward_in_passes, sizes=["columns", "k"],
-        vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=4, live_values=4, loads=[2],
+        vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=4, live_values=4, work=21, loads=[2],
         ranks=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns, size.k), {logits: "-0C"}, {out_0: "-0u", out_1: "-0u"})
@@ -170,7 +170,7 @@ def moe_gate_backward_1(
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
         quotient = 1.0 / total
-        experts = ranking.top(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
+        experts = ranking.top_of_floats(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
         in_range = (experts >= 0) & (experts < columns)
         scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
         exponential_2 = functions.exp(scores_2 - largest)
@@ -273,14 +273,16 @@ def moe_gate_backward_2(
             total = tl.load(total_3_pointer + layout.offset(at, total_3_strides), mask=in_rows)
             total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
             grad_weights = grad_0 / (total_4 * (1.0 / total)) - total_2
-            if SUM_TOTAL == "down":
+            if SUM_TOTAL == "down" or SUM_TOTAL == "both":
                 total_sum += tl.where(mask, tl.where(experts == column, grad_weights, 0.0), 0.0)
             elif SUM_TOTAL == "across":
                 tl.store(total_pointer + layout.offset(at + (column_tile,), total_strides), tl.sum(tl.where(mask, tl.where(experts == column, grad_weights, 0.0), 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif total_pointer is not None:
                 tl.store(total_pointer + layout.offset(at, total_strides) + column, tl.where(experts == column, grad_weights, 0.0), mask=mask)
         if SUM_TOTAL == "down":
-            tl.store(total_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, total_strides) + column, tl.sum(total_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(total_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, total_strides, column_tile) + column, tl.sum(total_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_TOTAL == "both":
+            tl.store(total_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, total_strides, column_tile), tl.sum(total_sum), mask=column_tile * COLUMNS < columns)
 
 
 @triton.jit
@@ -347,7 +349,7 @@ def moe_gate_backward_3_in_passes(
             total = tl.load(total_row + start + lane, mask=in_rows)
             total = threads.by_thread(total, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_chunk = tl.max(tl.where(inside, scores, float("-inf")), axis=0)
+            largest_chunk = tl.max(scores, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -388,8 +390,8 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     experts = plan.temporary(torch.int64, size.rows, size.k)
     kernels = WarpKernels(
         resident=moe_gate_backward_1, looped=moe_gate_backward_1_in_passes, sizes=["columns", "k"],
-        vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=5, live_values=5, loads=[1, 2],
-        ranks=True,
+        vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=5, live_values=5, work=27,
+        loads=[1, 2], ranks=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns, size.k), {grad_0: "-0c", logits: "-0C"},
@@ -398,7 +400,7 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     total = plan.temporary(torch.float32, size.rows, size.columns)
     kernels = WarpKernels(
         pointwise=moe_gate_backward_2, sizes=["columns"], vectors=["columns"], gathers=True, always_summed=[0],
-        live_values=3, sums={0: "SUM_TOTAL"},
+        live_values=3, work=2, sums={0: "SUM_TOTAL"},
     )
     plan.launch(
         kernels, (size.rows, size.k), (size.columns,),
@@ -406,7 +408,8 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     )
     kernels = WarpKernels(
         resident=moe_gate_backward_3, looped=moe_gate_backward_3_in_passes, sizes=["columns"],
-        vectors=["columns"], reductions=3, live_values=4, passes=1, partials=3, writes_rows=True, by_thread=True,
+        vectors=["columns"], reductions=3, live_values=4, work=11, passes=1, partials=3, writes_rows=True,
+        by_thread=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {total: "0u", logits: "-0c"}, {grad_logits: "-0u"})
 

@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=5760, programs=48),
-    backward_tiling=Tiling(block=3072, programs=48),
+    tiling=Tiling(block=5568, programs=48),
+    backward_tiling=Tiling(block=2816, programs=48),
 )
 
 

@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=7552, programs=72),
-    backward_tiling=Tiling(block=4032, programs=72),
+    tiling=Tiling(block=7360, programs=72),
+    backward_tiling=Tiling(block=3712, programs=72),
 )
 
 

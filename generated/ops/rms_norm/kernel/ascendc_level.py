@@ -5,27 +5,41 @@
 from pathlib import Path
 
 from opgen_runtime.ascendc.built import Built
-from opgen_runtime.ascendc.formula import FormulaOperators
+from opgen_runtime.ascendc.launcher import Definition, Launcher
 
 from ..definition import FORMULA
 
 
 FOLDER = Path(__file__).resolve().parents[1]
-KERNELS = FormulaOperators(
+CANN_OPERATOR = Definition(
     Built(FOLDER / "ascendc", "opgen_rms_norm"),
-    Built(FOLDER / "ascendc_grad", "opgen_rms_norm_grad"),
-    pieces=[1, 1],
-    per_row=[False],
-    reduces=True,
-    spanning=[[0], [0, 1]],
+    sizes=["batches", "columns", "own_size", "rows"],
+    binaries=[
+        "float16 float16 float16 float16", "bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32",
+    ],
 )
+FORWARD = Launcher(CANN_OPERATOR)
+GRADIENT_OPERATOR = Definition(
+    Built(FOLDER / "ascendc_grad", "opgen_rms_norm_grad"),
+    sizes=["batches", "columns", "own_size", "rows"],
+    binaries=[
+        "float16 float16 float16 float16 float16 float16",
+        "bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32 float32 float32",
+    ],
+    gradients=[0, 1],
+)
+BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[3, 4])
 
 
 def forward(target, x, weight, eps):
     call = FORMULA.call(target, (x, weight))
-    return KERNELS.forward(target, call, (x, weight), [float(eps)])
+    numbers = [float(eps)]
+    return FORWARD.forward(target, call, (x, weight), numbers)
 
 
 def backward(target, needs, grad, x, weight, eps):
     call = FORMULA.call(target, (x, weight))
-    return KERNELS.backward(target, call, needs, (grad,), (x, weight), [float(eps)])
+    numbers = [float(eps)]
+    return BACKWARD.backward(target, call, needs, (grad,), (x, weight), numbers)

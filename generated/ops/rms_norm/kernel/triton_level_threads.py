@@ -95,7 +95,7 @@ def plan_forward(plan, x, weight, out, eps):
     size = plan.size
     kernels = WarpKernels(
         resident=rms_norm_forward, looped=rms_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
-        reductions=1, live_values=3, passes=1, partials=1, writes_rows=True, by_thread=True,
+        reductions=1, live_values=3, work=7, passes=1, partials=1, writes_rows=True, by_thread=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c"}, {out: "-0u"}, [eps])
 
@@ -141,22 +141,26 @@ def rms_norm_backward(
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
         grad_x = product * inverse_rms + 2.0 * quotient * x
         grad_weight = grad * (x * inverse_rms)
-        if SUM_X == "down":
+        if SUM_X == "down" or SUM_X == "both":
             grad_x_sum += tl.where(mask, grad_x, 0.0)
         elif SUM_X == "across":
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_x, 0.0), FOLDS), mask=in_rows)
         elif grad_x_pointer is not None:
             tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
-        if SUM_WEIGHT == "down":
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
             grad_weight_sum += tl.where(mask, grad_weight, 0.0)
         elif SUM_WEIGHT == "across":
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides), grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides), grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
 
 
 @triton.jit
@@ -243,28 +247,32 @@ def rms_norm_backward_columns(
             x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
             grad_x = grad * weight * inverse_rms + product * x
             grad_weight = grad * (x * inverse_rms)
-            if SUM_X == "down":
+            if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
             elif SUM_X == "across":
                 tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
-            if SUM_WEIGHT == "down":
+            if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
             elif SUM_WEIGHT == "across":
                 tl.store(grad_weight_pointer + layout.offset(at + (column_tile,), grad_weight_strides), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_WEIGHT == "both":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
 
 
 def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
     size = plan.size
     kernels = WarpKernels(
-        resident=rms_norm_backward, sizes=["columns"], vectors=["columns"], reductions=2, live_values=7,
+        resident=rms_norm_backward, sizes=["columns"], vectors=["columns"], reductions=2, live_values=7, work=14,
         by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
     )
     tensors = (
@@ -278,14 +286,14 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         inverse_rms = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=rms_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=2,
-            live_values=4, passes=1, partials=2, by_thread=True,
+            live_values=4, work=9, passes=1, partials=2, by_thread=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
             {product: "0", inverse_rms: "0"}, [eps],
         )
         kernels = WarpKernels(
-            pointwise=rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6,
+            pointwise=rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=12,
             sums={0: "SUM_X", 1: "SUM_WEIGHT"},
         )
         plan.launch(

@@ -7,28 +7,26 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import triton_level as implementation
+from . import ascendc_level as implementation
 
 PLATFORM = "ascend910b"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="triton",
+    kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=48, alignment=32),
-    backward_tiling=Tiling(block=1024, programs=48, alignment=32),
+    tiling=Tiling(block=2496, programs=48),
+    backward_tiling=Tiling(block=2496, programs=48),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
 def forward(x, table, at):
     return implementation.forward(TARGET, x, table, at)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-@precautions.in_launch_order(TARGET)
 def backward(needs, grad, x, table, at):
     return implementation.backward(TARGET, needs, grad, x, table, at)
 

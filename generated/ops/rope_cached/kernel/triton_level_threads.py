@@ -60,7 +60,7 @@ def plan_forward(plan, x, table, at, out):
     size = plan.size
     kernels = WarpKernels(
         pointwise=rope_cached_forward, sizes=["half", "positions"], vectors=["half"], gathers=True, checks=True,
-        live_values=7, loads=[2, 1, 2], rounds_products=True,
+        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {x: "01c", at: "0", table: "bC"}, {out: "01u"},
@@ -238,20 +238,20 @@ def plan_backward(plan, grad, x, table, at, grad_x, grad_table, grad_at, average
     keys = plan.temporary(torch.int64, size.tokens)
     kernels = WarpKernels(
         pointwise=rope_cached_backward_1, sizes=["tokens", "positions"], vectors=["tokens"], gathers=True,
-        live_values=4, rounds_products=True,
+        live_values=4, work=9, rounds_products=True,
     )
     plan.launch(kernels, (), (size.tokens,), {at: "c"}, {keys: "u"})
     addends = plan.temporary(torch.float32, size.tokens, 2 * size.half)
     kernels = WarpKernels(
         resident=rope_cached_backward_2, looped=rope_cached_backward_2_in_passes, sizes=["half", "heads"],
-        vectors=["heads"], counts=["half"], positions=[1], reductions=2, live_values=7, loads=[2, 2], passes=1,
-        partials=2, rounds_products=True, by_thread=True,
+        vectors=["heads"], counts=["half"], positions=[1], reductions=2, live_values=7, work=14, loads=[2, 2],
+        passes=1, partials=2, rounds_products=True, by_thread=True,
     )
     plan.launch(kernels, (size.tokens, size.half), (size.heads,), {grad: "0Cb", x: "0Cb"}, {addends: "0b"})
     plan.scatter(grad_table, keys, addends, averages, rank=1, accumulates=False)
     kernels = WarpKernels(
         pointwise=rope_cached_backward_4, sizes=["half", "positions"], vectors=["half"], gathers=True,
-        live_values=7, loads=[2, 1, 2], rounds_products=True,
+        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {grad: "01c", at: "0", table: "bC"}, {grad_x: "01u"},

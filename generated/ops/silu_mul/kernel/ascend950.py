@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=6720, programs=72),
-    backward_tiling=Tiling(block=3776, programs=72),
+    tiling=Tiling(block=7360, programs=72),
+    backward_tiling=Tiling(block=3264, programs=72),
 )
 
 

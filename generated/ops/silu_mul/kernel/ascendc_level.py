@@ -5,27 +5,39 @@
 from pathlib import Path
 
 from opgen_runtime.ascendc.built import Built
-from opgen_runtime.ascendc.formula import FormulaOperators
+from opgen_runtime.ascendc.launcher import Definition, Launcher
 
 from ..definition import FORMULA
 
 
 FOLDER = Path(__file__).resolve().parents[1]
-KERNELS = FormulaOperators(
+CANN_OPERATOR = Definition(
     Built(FOLDER / "ascendc", "opgen_silu_mul"),
-    Built(FOLDER / "ascendc_grad", "opgen_silu_mul_grad"),
-    pieces=[1, 1],
-    per_row=[False],
-    reduces=False,
-    spanning=[[0, 1]],
+    sizes=["batches", "columns", "rows"],
+    binaries=[
+        "float16 float16 float16 float16", "bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32",
+    ],
 )
+FORWARD = Launcher(CANN_OPERATOR)
+GRADIENT_OPERATOR = Definition(
+    Built(FOLDER / "ascendc_grad", "opgen_silu_mul_grad"),
+    sizes=["batches", "columns", "rows"],
+    binaries=[
+        "float16 float16 float16 float16 float16 float16",
+        "bfloat16 bfloat16 bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32 float32 float32",
+    ],
+    gradients=[0, 1],
+)
+BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[3, 4])
 
 
 def forward(target, x, y):
     call = FORMULA.call(target, (x, y))
-    return KERNELS.forward(target, call, (x, y))
+    return FORWARD.forward(target, call, (x, y))
 
 
 def backward(target, needs, grad, x, y):
     call = FORMULA.call(target, (x, y))
-    return KERNELS.backward(target, call, needs, (grad,), (x, y))
+    return BACKWARD.backward(target, call, needs, (grad,), (x, y))

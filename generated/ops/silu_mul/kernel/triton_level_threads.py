@@ -47,7 +47,9 @@ def silu_mul_forward(
 
 def plan_forward(plan, x, y, out):
     size = plan.size
-    kernels = WarpKernels(pointwise=silu_mul_forward, sizes=["columns"], vectors=["columns"], live_values=3)
+    kernels = WarpKernels(
+        pointwise=silu_mul_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=16,
+    )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c", y: "-0c"}, {out: "-0u"})
 
 
@@ -87,28 +89,32 @@ def silu_mul_backward(
             sigmoid = 1.0 / (1.0 + functions.exp(-1.0 * x))
             grad_x = product * sigmoid + product * x * sigmoid * (1.0 - sigmoid)
             grad_y = grad * (x * sigmoid)
-            if SUM_X == "down":
+            if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
             elif SUM_X == "across":
                 tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
-            if SUM_Y == "down":
+            if SUM_Y == "down" or SUM_Y == "both":
                 grad_y_sum += tl.where(mask, grad_y, 0.0)
             elif SUM_Y == "across":
                 tl.store(grad_y_pointer + layout.offset(at + (column_tile,), grad_y_strides), tl.sum(tl.where(mask, grad_y, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_y_pointer is not None:
                 tl.store(grad_y_pointer + layout.offset(at, grad_y_strides) + column, grad_y, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
         if SUM_Y == "down":
-            tl.store(grad_y_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_y_strides) + column, tl.sum(grad_y_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_y_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_y_strides, column_tile) + column, tl.sum(grad_y_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_Y == "both":
+            tl.store(grad_y_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_y_strides, column_tile), tl.sum(grad_y_sum), mask=column_tile * COLUMNS < columns)
 
 
 def plan_backward(plan, grad, x, y, grad_x, grad_y):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=silu_mul_backward, sizes=["columns"], vectors=["columns"], live_values=8,
+        pointwise=silu_mul_backward, sizes=["columns"], vectors=["columns"], live_values=8, work=25,
         sums={0: "SUM_X", 1: "SUM_Y"},
     )
     plan.launch(

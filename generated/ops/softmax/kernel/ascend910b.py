@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=7680, programs=48),
-    backward_tiling=Tiling(block=4160, programs=48),
+    tiling=Tiling(block=8192, programs=48),
+    backward_tiling=Tiling(block=4992, programs=48),
 )
 
 

@@ -17,7 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     tiling=Tiling(block=8192, programs=72),
-    backward_tiling=Tiling(block=5504, programs=72),
+    backward_tiling=Tiling(block=6528, programs=72),
 )
 
 

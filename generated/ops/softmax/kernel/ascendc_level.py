@@ -5,27 +5,35 @@
 from pathlib import Path
 
 from opgen_runtime.ascendc.built import Built
-from opgen_runtime.ascendc.formula import FormulaOperators
+from opgen_runtime.ascendc.launcher import Definition, Launcher
 
 from ..definition import FORMULA
 
 
 FOLDER = Path(__file__).resolve().parents[1]
-KERNELS = FormulaOperators(
+CANN_OPERATOR = Definition(
     Built(FOLDER / "ascendc", "opgen_softmax"),
-    Built(FOLDER / "ascendc_grad", "opgen_softmax_grad"),
-    pieces=[1],
-    per_row=[False],
-    reduces=True,
-    spanning=[[0]],
+    sizes=["batches", "columns", "rows"],
+    binaries=["float16 float16 float16", "bfloat16 bfloat16 bfloat16", "float32 float32 float32"],
 )
+FORWARD = Launcher(CANN_OPERATOR)
+GRADIENT_OPERATOR = Definition(
+    Built(FOLDER / "ascendc_grad", "opgen_softmax_grad"),
+    sizes=["batches", "columns", "rows"],
+    binaries=[
+        "float16 float16 float16 float16", "bfloat16 bfloat16 bfloat16 bfloat16",
+        "float32 float32 float32 float32",
+    ],
+    gradients=[0],
+)
+BACKWARD = Launcher(GRADIENT_OPERATOR)
 
 
 def forward(target, x):
     call = FORMULA.call(target, (x,))
-    return KERNELS.forward(target, call, (x,))
+    return FORWARD.forward(target, call, (x,))
 
 
 def backward(target, needs, grad, x):
     call = FORMULA.call(target, (x,))
-    return KERNELS.backward(target, call, needs, (grad,), (x,))
+    return BACKWARD.backward(target, call, needs, (grad,), (x,))

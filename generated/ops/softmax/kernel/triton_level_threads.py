@@ -72,7 +72,7 @@ def softmax_forward_in_passes(
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_chunk = tl.max(tl.where(inside, x, float("-inf")), axis=0)
+            largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -102,7 +102,7 @@ def plan_forward(plan, x, out):
     size = plan.size
     kernels = WarpKernels(
         resident=softmax_forward, looped=softmax_forward_in_passes, sizes=["columns"], vectors=["columns"],
-        reductions=2, live_values=2, passes=1, partials=2, writes_rows=True, by_thread=True,
+        reductions=2, live_values=2, work=7, passes=1, partials=2, writes_rows=True, by_thread=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c"}, {out: "-0u"})
 
@@ -175,7 +175,7 @@ def softmax_backward_in_passes(
             grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_chunk = tl.max(tl.where(inside, x, float("-inf")), axis=0)
+            largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -212,7 +212,7 @@ def plan_backward(plan, grad, x, grad_x):
     size = plan.size
     kernels = WarpKernels(
         resident=softmax_backward, looped=softmax_backward_in_passes, sizes=["columns"], vectors=["columns"],
-        reductions=3, live_values=4, passes=1, partials=3, writes_rows=True, by_thread=True,
+        reductions=3, live_values=4, work=12, passes=1, partials=3, writes_rows=True, by_thread=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {grad: "-0c", x: "-0c"}, {grad_x: "-0u"})
 

@@ -16,8 +16,8 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=5120, programs=48),
-    backward_tiling=Tiling(block=3072, programs=48),
+    tiling=Tiling(block=5632, programs=48),
+    backward_tiling=Tiling(block=3008, programs=48),
 )
 
 

@@ -48,7 +48,7 @@ def swiglu_forward(
 def plan_forward(plan, x, out):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=swiglu_forward, sizes=["columns"], vectors=["columns"], live_values=3, loads=[2],
+        pointwise=swiglu_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=16, loads=[2],
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c"}, {out: "-0u"})
 
@@ -96,7 +96,7 @@ def swiglu_backward(
 def plan_backward(plan, grad, x, grad_x):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=swiglu_backward, sizes=["columns"], vectors=["columns"], live_values=6, loads=[1, 2],
+        pointwise=swiglu_backward, sizes=["columns"], vectors=["columns"], live_values=6, work=24, loads=[1, 2],
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {grad: "-0c", x: "-0c"}, {grad_x: "-0u"})
 

@@ -18,7 +18,7 @@ IN_ROWS = Code("in_rows")
 
 
 class WarpValues(Values):
-    forms = Values.forms | {name: f"functions.{name}({{}})" for name in ("exp", "tanh", "erf", "sin", "cos")}
+    forms = Values.forms | {name: f"functions.{name}({{}})" for name in ("exp", "tanh", "erf")}
     forms |= {"round": "functions.rounded({})"}
 
     def _parts(
@@ -82,14 +82,14 @@ class WarpAccesses(AccessWriter):
     def store(self, store: Store) -> list[str]:
         if store not in self.sums:
             return self._write(store)
-        tensor, flag, lane = self._tensor(store), self.parameters.flags[store.buffer], store.axes[-1]
+        tensor, flag, lane = self._tensor(store), self.parameters.flags[store.buffer], self._lane(store).axis
         mask, value = self._stored_mask(store)[0].text, self._stored(store)
         padded, is_cut = f"tl.where({mask}, {value}, 0.0)", self.tiled.schedule == "pointwise"
         across = f"threads.row_sum({padded}, FOLDS)" if self.is_folded else f"tl.sum({padded}, axis=1)[:, None]"
         in_row = f"{tensor.pointer} + layout.offset({'at + (column_tile,)' if is_cut else 'at'}, {tensor.steps})"
-        whole = f"{tensor.pointer} + layout.offset(at, {tensor.steps}) + {self.values.position(index(lane)).text}"
+        whole = f"{tensor.pointer} + layout.offset(at, {tensor.steps}) + {self._summed_column(store)}"
         return [
-            *under(f'{flag} == "down"', [f"{self.sums[store]} += {padded}"]),
+            *under(f'{flag} == "down" or {flag} == "both"', [f"{self.sums[store]} += {padded}"]),
             f'elif {flag} == "across":',
             *indented([f"tl.store({in_row}, {across}, mask={self._in_call(is_cut, lane)})"]),
             f"elif {tensor.pointer} is not None:",
@@ -101,19 +101,39 @@ class WarpAccesses(AccessWriter):
         lane, size = self.parameters.lanes[axis], self.values.position(axis.size).text
         return f"in_rows & (column_tile * {lane.width} < {size})" if is_cut else "in_rows"
 
+    def column_sums(self, grid_axis: int) -> tuple[list[str], list[str]]:
+        before, after = super().column_sums(grid_axis)
+        for store, total in self.sums.items():
+            lane, inside = self._lane(store), ""
+            own, size = self._sum_start(store, grid_axis), self.values.position(lane.axis.size).text
+            if self.tiled.schedule == "pointwise":
+                inside = f", mask=column_tile * {lane.width} < {size}"
+            after += under(
+                f'{self.parameters.flags[store.buffer]} == "both"', [f"tl.store({own}, tl.sum({total}){inside})"]
+            )
+        return before, after
+
     def _sum_start(self, store: Store, grid_axis: int) -> str:
         program = f"tl.program_id({grid_axis}).to(INDEX)"
-        return f"{self._tensor(store).pointer} + layout.sum_offset({program}, shape, {self._tensor(store).steps})"
+        tensor, tile = self._tensor(store), "column_tile" if self.tiled.schedule == "pointwise" else "tl.program_id(1)"
+        return f"{tensor.pointer} + layout.sum_offset({program}, shape, {tensor.steps}, {tile})"
+
+    def _summed_stride(self, store: Store) -> str:
+        return next(filter(None, self._tensor(store).strides), "")
+
+    def _summed_column(self, store: Store) -> str:
+        return self.values.scaled(Code(self._lane(store).column), self._summed_stride(store))
 
     def _sum_test(self, store: Store) -> str:
         return f'{self.parameters.flags[store.buffer]} == "down"'
 
     def _sum_statements(self, store: Store, own: str) -> tuple[str, str]:
-        lane = self.parameters.lanes[store.axes[-1]]
+        lane, stride = self._lane(store), self._summed_stride(store)
         if not self.is_folded:
             return super()._sum_statements(store, own)
         size = self.values.position(lane.axis.size).text
-        stored = f"threads.store_column_sums({own}, {self.sums[store]}, {size}, FOLDS)"
+        step = f"layout.number({stride})" if stride else "1"
+        stored = f"threads.store_column_sums({own}, {step}, {self.sums[store]}, {size}, FOLDS)"
         return f"[FOLDS * ROWS, {lane.width} // FOLDS]", stored
 
     def _any_row(self) -> Code:

@@ -95,6 +95,9 @@ class WarpKernelWriter(KernelWriter):
     def _loop(self, loop: Loop) -> list[str]:
         outer, self._is_dealing = self._is_dealing, self.by_thread and bool(loop.accumulated)
         lines, self._is_dealing = super()._loop(loop), outer
+        inside = self.parameters.lanes[loop.axis].inside if not loop.is_serial else ""
+        if inside and sum(inside in words_in([line]) for line in lines) == 1:  # nothing reads it
+            lines = [line for line in lines if inside not in words_in([line])]
         passes = [step for step in self.tiled.body if isinstance(step, Loop) and step.accumulated]
         if self.may_split and loop is passes[-1] and not all(map(self.nest.lane_of, self.nest.effects)):
             lines.append(f"in_rows &= PASS == 0 or PASS > {len(passes)}  # only the last launch has a row's values")
@@ -112,6 +115,14 @@ class WarpKernelWriter(KernelWriter):
         turn = f"{turns} - 1 - column_turn" if is_backwards else "column_turn"
         own = f"parts.turns({turns}, PASS, {self.threads.passes + 1})"
         return f"tl.range({own}, num_stages=STAGES)" if loop.accumulated else f"range({own})", f"{first} + {turn}"
+
+    def _chunks(self, loop: Loop, lines: LoopLines) -> str:
+        head = super()._chunks(loop, lines)
+        # What no later pass reads need not push anything else out of the cache.
+        is_only = sum(not tensor.walk.endswith(tuple("-b0123456789")) for tensor in self.parameters.reads.values()) == 1
+        if is_only and [step for step in self.tiled.body if isinstance(step, Loop)] == [loop]:
+            self.accesses.reads_once = self.accesses.is_last_pass = True
+        return head
 
     def _fresh(self, test: str) -> str:
         return _dealt(test) if self._is_dealing else test

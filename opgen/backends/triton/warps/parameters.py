@@ -79,14 +79,14 @@ class WarpParameters(Parameters):
         return replace(tensor, steps=self.scope.claim(f"{stem}_strides")) if rows or is_summed else tensor
 
     @property
-    def _serial(self) -> set[object]:
-        return {node.bound for node in self.nest.nodes if self.nest.is_serial(node)}
+    def _serial(self) -> bool:
+        return any(map(self.nest.is_serial, self.nest.nodes))
 
     def _is_written(self, buffer: Buffer) -> bool:
         return any(store.buffer.key == buffer.key for store in self.nest.stores)
 
     def _letter(self, positions: Sequence[Index], is_unit: bool) -> str:
-        outer = [axis for axis in self.nest.outer[: len(_DIGITS)] if not any(n.bound == axis for n in self.nest.nodes)]
+        outer = self.nest.outer[: len(_DIGITS)]
         if all(at.constant == 0 for at in positions):
             return "-"
         if len(set(positions)) == 1 and positions[0].atom in outer:

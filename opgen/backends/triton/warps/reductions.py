@@ -36,7 +36,7 @@ class ThreadReductions(Reductions):
         if node.operation == "spread":
             self._spread(node, mask, lines)
         elif node.operation in ("argmax", "argmin"):
-            self._place(node, mask, lines)
+            self._place(node, lines)
         else:
             return super().accumulate(node, loop, mask, lines)
         self.ended(node)
@@ -54,6 +54,8 @@ class ThreadReductions(Reductions):
     def _lane_by_lane(self, node: Node, mask: str, lines: LoopLines) -> str:
         own, chunk, padded = self._companion(node, "threads"), self._companion(node, "chunk"), self._padded(node, mask)
         lines.before.append(self._start(node, own, "THREADS"))
+        if node.operation != "sum" and node.detail in node.operands[0].axes:  # what chunks share changes no extreme
+            padded = self.values.code(node.operands[0]).text
         if node.operation == "sum":
             lines.body.append(f"{own} += {_WITHIN_THREAD.format('sum', padded)}")
         else:
@@ -89,17 +91,18 @@ class ThreadReductions(Reductions):
         lines.after.append(f"{', '.join(row)} = combiners.join_spread({state})")
         self._carried += zip(own, row, ["0.0"] * len(own), strict=True)
 
-    def _place(self, node: Node, mask: str, lines: LoopLines) -> None:
+    def _place(self, node: Node, lines: LoopLines) -> None:
         row, own = (
-            [self._companion(node, "key"), self._own(node)],
+            [self._companion(node, "key"), self._companion(node, "place")],
             [self._companion(node, w) for w in ("keys", "places")],
         )
         state, values = ", ".join(own), self.values.tensor(node.operands[0]).text
         lane = f"threads.by_thread({self.values.parameters.lanes[node.detail].lane}, THREADS, RUN)"
-        chunk = [values, mask, "start", lane, str(node.operation == "argmax")]
+        chunk = [values, "start", lane, str(node.operation == "argmax")]
         lines.before.append(
-            f"{state} = combiners.no_extreme(ROWS, THREADS, {self.values.dtype(node.operands[0].dtype)})"
+            f"{state} = combiners.no_extreme(ROWS, THREADS, {self.values.dtype(node.operands[0].dtype)}, INDEX)"
         )
         lines.body.append(f"{state} = combiners.add_extreme({state}, {', '.join(chunk)})")
         lines.after.append(f"{', '.join(row)} = combiners.join_extreme({state})")
-        self._carried += zip(own, row, [f"ranking.lowest_key({own[0]})", "combiners.NOWHERE"], strict=True)
+        lines.after.append(f"{self._own(node)} = {row[1]}.to(tl.int64)")
+        self._carried += zip(own, row, [f"ranking.lowest_key({own[0]})", f"combiners.nowhere({own[1]})"], strict=True)

@@ -2,7 +2,7 @@
 // Angles too large for the short range reduction of sin and cos.
 #pragma once
 
-#include "tile_math.h"
+#include "tile_core.h"
 
 namespace opgen {
 
@@ -27,21 +27,19 @@ __aicore__ inline void AddTurns(
 }
 
 // Replaces each large angle by the same one within half a turn. A tile that has none pays for one comparison.
-__aicore__ inline void WrapAngles(const Values& dst, const Values& angles, const Values& high, const Values& low,
-    const Values& product, const Values& whole, const Mask& isLarge, const Values& scratch, int32_t count)
+__aicore__ inline void WrapAngles(Core& core, const Values& dst, const Values& angles, const Values& high, const Values& low,
+    const Values& product, const Values& whole, const Mask& isLarge, int32_t count)
 {
     Abs(high, angles, count);
     PipeBarrier<PIPE_V>();
-    CompareScalar(isLarge, high, kLargestPlainAngle, CMPMODE::GT, count);
+    Compares(isLarge, high, kLargestPlainAngle, CMPMODE::GT, count);
     PipeBarrier<PIPE_V>();
     Select(high, isLarge, high, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
     PipeBarrier<PIPE_V>();
-    ReduceRows<Reduction::kMax>(low, high, Tile{0, 0, 1, count, count, count}, scratch);
-    const TEventID event = GetTPipePtr()->FetchEventID(HardEvent::V_S);
-    SetFlag<HardEvent::V_S>(event);
-    WaitFlag<HardEvent::V_S>(event);
+    core.Reduce<ReduceType::MAX>(low, high, Tile{0, 0, 0, 1, count, count, count});
+    Handover<HardEvent::V_S>();
     if (low.GetValue(0) == 0.0f) {
-        Convert(dst, angles, count);
+        CopyValues(dst, angles, count);
         return;
     }
     // Scaled down so that nothing overflows, and split into two halves of 12 bits.

@@ -5,23 +5,23 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    DeviceTensor residualGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor out_0Gm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor out_1Gm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f});
+    DeviceTensor residualGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor out_0Gm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor out_1Gm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenAddRmsNormGetWorkspaceSize(
-        xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, out_0Gm.tensor, out_1Gm.tensor, &workspaceSize, &executor));
+        xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, nullptr, out_0Gm.tensor, out_1Gm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenAddRmsNorm(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= out_0Gm.Holds("out_0", {-1.711633f, -1.780098f, 0.06846531f, 0.0f, 0.1658722f, -1.216396f, -1.935176f, -1.54814f}, 0.0001f);
-    isRight &= out_1Gm.Holds("out_1", {-3.75f, 1.5f, 0.75f, 0.0f, -0.75f, -1.5f, 3.75f, -3.0f}, 0.0001f);
+    isRight &= out_0Gm.Holds("out_0", std::vector<float>{-1.482318f, -1.54161f, 0.0592927f, 0.0f, 0.4357104f, -3.19521f}, 0.0001f);
+    isRight &= out_1Gm.Holds("out_1", std::vector<float>{-3.75f, 1.5f, 0.75f, 0.0f, -0.75f, -1.5f}, 0.0001f);
     return isRight;
 }
 

@@ -5,30 +5,27 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor grad_0Gm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor grad_1Gm(ACL_FLOAT, {2, 4}, {-0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f, 0.9375f, -0.1875f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor residualGm(ACL_FLOAT, {2, 4}, {2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {-1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f, -0.9375f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_residualGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_weightGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_x_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_residual_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_weight_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
+    DeviceTensor grad_0Gm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f});
+    DeviceTensor grad_1Gm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor residualGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor grad_residualGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor grad_weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenAddRmsNormGradGetWorkspaceSize(
-        grad_0Gm.tensor, grad_1Gm.tensor, xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, 1, grad_xGm.tensor, grad_residualGm.tensor, grad_weightGm.tensor, grad_x_sumsGm.tensor, grad_residual_sumsGm.tensor, grad_weight_sumsGm.tensor, &workspaceSize, &executor));
+        grad_0Gm.tensor, grad_1Gm.tensor, xGm.tensor, residualGm.tensor, weightGm.tensor, 1e-06f, 1, nullptr, grad_xGm.tensor, grad_residualGm.tensor, grad_weightGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenAddRmsNormGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {0.09700829f, 0.5623425f, -1.192828f, 0.2339059f, -1.833121f, 0.1773198f, 1.065078f, -0.7615972f}, 0.0001f);
-    isRight &= grad_residualGm.Holds("grad_residual", {0.09700829f, 0.5623425f, -1.192828f, 0.2339059f, -1.833121f, 0.1773198f, 1.065078f, -0.7615972f}, 0.0001f);
-    isRight &= grad_weightGm.Holds("grad_weight", {-1.275776f, 0.06804138f, 0.6634034f, -0.1701034f, 0.4592791f, -0.0f, -0.255155f, 1.326806f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{0.04191053f, 0.5736758f, -1.138283f, 0.9297555f, -2.047013f, 0.1714276f}, 0.0001f);
+    isRight &= grad_residualGm.Holds("grad_residual", std::vector<float>{0.04191053f, 0.5736758f, -1.138283f, 0.9297555f, -2.047013f, 0.1714276f}, 0.0001f);
+    isRight &= grad_weightGm.Holds("grad_weight", std::vector<float>{-1.148198f, 0.06123724f, 0.5970631f, -0.4841227f, 0.4357104f, -0.0f}, 0.0001f);
     return isRight;
 }
 

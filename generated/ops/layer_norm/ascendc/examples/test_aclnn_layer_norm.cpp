@@ -5,21 +5,21 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor biasGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor outGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor biasGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor outGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenLayerNormGetWorkspaceSize(
-        xGm.tensor, weightGm.tensor, biasGm.tensor, 1e-05f, outGm.tensor, &workspaceSize, &executor));
+        xGm.tensor, weightGm.tensor, biasGm.tensor, 1e-05f, nullptr, outGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenLayerNorm(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= outGm.Holds("out", {2.1502f, -2.269588f, -2.331184f, 2.532646f, -3.470719f, 1.92014f, 0.8229056f, 1.983627f}, 0.0001f);
+    isRight &= outGm.Holds("out", std::vector<float>{2.085697f, -2.4375f, -1.879255f, 2.407563f, -3.931579f, 1.884328f}, 0.0001f);
     return isRight;
 }
 

@@ -5,29 +5,26 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor gradGm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor biasGm(ACL_FLOAT, {2, 4}, {2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_weightGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_biasGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_x_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_weight_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_bias_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
+    DeviceTensor gradGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor biasGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor grad_weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor grad_biasGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenLayerNormGradGetWorkspaceSize(
-        gradGm.tensor, xGm.tensor, weightGm.tensor, biasGm.tensor, 1e-05f, grad_xGm.tensor, grad_weightGm.tensor, grad_biasGm.tensor, grad_x_sumsGm.tensor, grad_weight_sumsGm.tensor, grad_bias_sumsGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, xGm.tensor, weightGm.tensor, biasGm.tensor, 1e-05f, nullptr, grad_xGm.tensor, grad_weightGm.tensor, grad_biasGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenLayerNormGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {-0.3777405f, 0.3777405f, 0.3777405f, -0.3777405f, 0.2238831f, -0.2238831f, 0.1741313f, -0.1741313f}, 0.0001f);
-    isRight &= grad_weightGm.Holds("grad_weight", {0.6438759f, -0.07726511f, -1.004446f, -0.2146253f, -0.7276199f, -0.05597076f, 0.466423f, 0.24254f}, 0.0001f);
-    isRight &= grad_biasGm.Holds("grad_bias", {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{-0.4308052f, 0.09573512f, 0.3350701f, 0.1319966f, 0.03771494f, -0.1697115f}, 0.0001f);
+    isRight &= grad_weightGm.Holds("grad_weight", std::vector<float>{0.4049374f, -0.08638664f, -0.7720806f, -0.2969541f, -0.7774797f, -0.2429624f}, 0.0001f);
+    isRight &= grad_biasGm.Holds("grad_bias", std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f}, 0.0001f);
     return isRight;
 }
 

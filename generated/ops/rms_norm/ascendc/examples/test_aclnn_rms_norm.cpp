@@ -5,20 +5,20 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor outGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor outGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenRmsNormGetWorkspaceSize(
-        xGm.tensor, weightGm.tensor, 1e-06f, outGm.tensor, &workspaceSize, &executor));
+        xGm.tensor, weightGm.tensor, 1e-06f, nullptr, outGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenRmsNorm(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= outGm.Holds("out", {1.372359f, -0.1646831f, -2.14088f, -0.4574531f, -2.32537f, -0.1788746f, 1.490622f, 0.7751233f}, 0.0001f);
+    isRight &= outGm.Holds("out", std::vector<float>{1.225532f, -0.1470638f, -1.91183f, -0.5937191f, -2.778605f, -0.2137389f}, 0.0001f);
     return isRight;
 }
 

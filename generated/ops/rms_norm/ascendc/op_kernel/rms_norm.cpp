@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_rms_norm(
     GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenRmsNormKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, weight, out, tilingData, pipe);
+    opgen::OpgenRmsNormKernel opKernel;
+    opKernel.Init(x, weight, out, workspace, tilingData);
     opKernel.Process();
 }

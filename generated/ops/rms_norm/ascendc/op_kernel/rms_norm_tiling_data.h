@@ -2,22 +2,17 @@
 // What the host's tiling tells the kernel of OpgenRmsNorm.
 #pragma once
 
-#include <cstdint>
+#include "common/tile_layout.h"
+
+struct OpgenRmsNormSize {
+    int64_t batches, columns, own_size, rows;
+};
 
 struct OpgenRmsNormTilingData {
-    int64_t rows;
-    int64_t columns;
-    uint32_t rowGroups;  // the cores form a grid of row groups by column groups
-    uint32_t columnGroups;
-    uint32_t maxUbSize;  // the usable bytes of UB, which the sizes below come from
-    uint32_t buffers;
-    uint32_t block;  // elements in a tile
-    uint32_t tileRows;
-    uint32_t longRows;  // whether a row is wider than a tile
-    uint32_t inputBytes;
-    uint32_t resultBytes;
-    uint32_t resultSlotBytes;
-    uint32_t workBytes;
-    uint32_t layouts[3];  // which of rows and columns each input, and then each result, has
-    float scalars[1];
+    OpgenRmsNormSize size;
+    opgen::Layout tensors[3];
+    opgen::Stage stages[1];
+    int64_t integers[1];  // the attributes of each kind
+    float reals[1];
+    uint32_t variant;
 };

@@ -5,25 +5,23 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor gradGm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor weightGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_weightGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_x_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_weight_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
+    DeviceTensor gradGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
+    DeviceTensor grad_weightGm(ACL_FLOAT, {1, 2, 3}, std::vector<float>(6));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenRmsNormGradGetWorkspaceSize(
-        gradGm.tensor, xGm.tensor, weightGm.tensor, 1e-06f, grad_xGm.tensor, grad_weightGm.tensor, grad_x_sumsGm.tensor, grad_weight_sumsGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, xGm.tensor, weightGm.tensor, 1e-06f, nullptr, grad_xGm.tensor, grad_weightGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenRmsNormGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {-0.6438775f, 0.1116054f, 0.1116054f, -0.6438775f, -0.1679125f, -0.6156792f, -0.2176644f, -0.5659273f}, 0.0001f);
-    isRight &= grad_weightGm.Holds("grad_weight", {0.6438775f, -0.0772653f, -1.004449f, -0.2146258f, -0.7276208f, -0.05597083f, 0.4664236f, 0.2425403f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{-0.5143449f, -0.0399622f, 0.2457848f, -0.5569636f, -0.2728763f, -0.7625749f}, 0.0001f);
+    isRight &= grad_weightGm.Holds("grad_weight", std::vector<float>{0.5937191f, -0.07124629f, -0.9262018f, -0.1938042f, -0.9070038f, -0.06976952f}, 0.0001f);
     return isRight;
 }
 

@@ -5,20 +5,20 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    DeviceTensor yGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor outGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f});
+    DeviceTensor yGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f});
+    DeviceTensor outGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>(3));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSiluMulGetWorkspaceSize(
-        xGm.tensor, yGm.tensor, outGm.tensor, &workspaceSize, &executor));
+        xGm.tensor, yGm.tensor, nullptr, outGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSiluMul(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= outGm.Holds("out", {0.1493765f, -0.1434149f, -3.782748f, -0.2473291f, -3.471178f, -0.04939257f, 1.894731f, 0.1101776f}, 0.0001f);
+    isRight &= outGm.Holds("out", std::vector<float>{0.1493765f, -0.1434149f, -3.782748f}, 0.0001f);
     return isRight;
 }
 

@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_silu_mul(
     GET_TILING_DATA_WITH_STRUCT(OpgenSiluMulTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSiluMulKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, y, out, tilingData, pipe);
+    opgen::OpgenSiluMulKernel opKernel;
+    opKernel.Init(x, y, out, workspace, tilingData);
     opKernel.Process();
 }

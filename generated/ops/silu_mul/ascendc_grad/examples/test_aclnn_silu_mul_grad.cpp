@@ -5,25 +5,23 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor gradGm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor yGm(ACL_FLOAT, {2, 4}, {0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_yGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
-    DeviceTensor grad_x_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
-    DeviceTensor grad_y_sumsGm(ACL_FLOAT, {0}, std::vector<float>(0));
+    DeviceTensor gradGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f});
+    DeviceTensor yGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>{0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>(3));
+    DeviceTensor grad_yGm(ACL_FLOAT, {1, 1, 3}, std::vector<float>(3));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSiluMulGradGetWorkspaceSize(
-        gradGm.tensor, xGm.tensor, yGm.tensor, grad_xGm.tensor, grad_yGm.tensor, grad_x_sumsGm.tensor, grad_y_sumsGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, xGm.tensor, yGm.tensor, nullptr, grad_xGm.tensor, grad_yGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSiluMulGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {-0.08070789f, 0.1624289f, -0.01008514f, -0.7981984f, 0.03156916f, -0.6882088f, -0.4485698f, -0.248373f}, 0.0001f);
-    isRight &= grad_yGm.Holds("grad_y", {0.2473291f, -0.08900456f, -0.2140344f, -0.2105257f, -0.1101776f, -0.05766379f, 0.8291141f, 0.1658883f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{-0.08070789f, 0.1624289f, -0.01008514f}, 0.0001f);
+    isRight &= grad_yGm.Holds("grad_y", std::vector<float>{0.2473291f, -0.08900456f, -0.2140344f}, 0.0001f);
     return isRight;
 }
 

@@ -6,9 +6,9 @@
 #include "silu_mul_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_silu_mul_grad(
-    GM_ADDR grad, GM_ADDR x, GM_ADDR y, GM_ADDR grad_x, GM_ADDR grad_y, GM_ADDR grad_x_sums, GM_ADDR grad_y_sums, GM_ADDR workspace, GM_ADDR tiling)
+    GM_ADDR grad, GM_ADDR x, GM_ADDR y, GM_ADDR grad_x, GM_ADDR grad_y, GM_ADDR workspace, GM_ADDR tiling)
 {
-    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
 #ifdef UT_SOC_VERSION
     OpgenSiluMulGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_silu_mul_grad(
     GET_TILING_DATA_WITH_STRUCT(OpgenSiluMulGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSiluMulGradKernel<DTYPE_GRAD> opKernel;
-    opKernel.Init(grad, x, y, grad_x, grad_y, grad_x_sums, grad_y_sums, tilingData, pipe);
+    opgen::OpgenSiluMulGradKernel opKernel;
+    opKernel.Init(grad, x, y, grad_x, grad_y, AscendC::GetUserWorkspace(workspace), tilingData);
     opKernel.Process();
 }

@@ -5,19 +5,19 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    DeviceTensor outGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
+    DeviceTensor outGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>(9));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSoftmaxGetWorkspaceSize(
-        xGm.tensor, outGm.tensor, &workspaceSize, &executor));
+        xGm.tensor, nullptr, outGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSoftmax(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= outGm.Holds("out", {0.004719393f, 0.06514921f, 0.8993571f, 0.03077431f, 0.6567074f, 0.02247129f, 0.3102066f, 0.01061469f}, 0.0001f);
+    isRight &= outGm.Holds("out", std::vector<float>{0.00486924f, 0.06721779f, 0.927913f, 0.06545813f, 0.9036216f, 0.03092023f, 0.6637529f, 0.02271238f, 0.3135347f}, 0.0001f);
     return isRight;
 }
 

@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_softmax(
     GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSoftmaxKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, out, tilingData, pipe);
+    opgen::OpgenSoftmaxKernel opKernel;
+    opKernel.Init(x, out, workspace, tilingData);
     opKernel.Process();
 }

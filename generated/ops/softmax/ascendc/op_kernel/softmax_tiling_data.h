@@ -2,21 +2,17 @@
 // What the host's tiling tells the kernel of OpgenSoftmax.
 #pragma once
 
-#include <cstdint>
+#include "common/tile_layout.h"
+
+struct OpgenSoftmaxSize {
+    int64_t batches, columns, rows;
+};
 
 struct OpgenSoftmaxTilingData {
-    int64_t rows;
-    int64_t columns;
-    uint32_t rowGroups;  // the cores form a grid of row groups by column groups
-    uint32_t columnGroups;
-    uint32_t maxUbSize;  // the usable bytes of UB, which the sizes below come from
-    uint32_t buffers;
-    uint32_t block;  // elements in a tile
-    uint32_t tileRows;
-    uint32_t longRows;  // whether a row is wider than a tile
-    uint32_t inputBytes;
-    uint32_t resultBytes;
-    uint32_t resultSlotBytes;
-    uint32_t workBytes;
-    uint32_t layouts[2];  // which of rows and columns each input, and then each result, has
+    OpgenSoftmaxSize size;
+    opgen::Layout tensors[2];
+    opgen::Stage stages[1];
+    int64_t integers[1];  // the attributes of each kind
+    float reals[1];
+    uint32_t variant;
 };

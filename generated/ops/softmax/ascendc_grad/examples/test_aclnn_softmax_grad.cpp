@@ -5,20 +5,20 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor gradGm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 4}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor gradGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>(9));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSoftmaxGradGetWorkspaceSize(
-        gradGm.tensor, xGm.tensor, grad_xGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, xGm.tensor, nullptr, grad_xGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSoftmaxGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {-0.03573909f, 0.06077667f, 0.02104128f, -0.04607886f, 0.001606702f, -0.05111302f, 0.08134398f, -0.03183766f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{-0.05529768f, 0.02730804f, 0.02798963f, 0.03883641f, 0.02120224f, -0.06003865f, 0.06898722f, -0.02319081f, -0.04579641f}, 0.0001f);
     return isRight;
 }
 

@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_softmax_grad(
     GET_TILING_DATA_WITH_STRUCT(OpgenSoftmaxGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSoftmaxGradKernel<DTYPE_GRAD> opKernel;
-    opKernel.Init(grad, x, grad_x, tilingData, pipe);
+    opgen::OpgenSoftmaxGradKernel opKernel;
+    opKernel.Init(grad, x, grad_x, workspace, tilingData);
     opKernel.Process();
 }

@@ -5,19 +5,19 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor xGm(ACL_FLOAT, {2, 8}, {-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f});
-    DeviceTensor outGm(ACL_FLOAT, {2, 4}, std::vector<float>(8));
+    DeviceTensor xGm(ACL_FLOAT, {1, 3, 6}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f});
+    DeviceTensor outGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>(9));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSwigluGetWorkspaceSize(
-        xGm.tensor, outGm.tensor, &workspaceSize, &executor));
+        xGm.tensor, nullptr, outGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSwiglu(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= outGm.Holds("out", {-0.2688777f, 0.1434149f, 2.101527f, 0.6430558f, -0.1345488f, 3.482279f, 0.421101f, 1.029296f}, 0.0001f);
+    isRight &= outGm.Holds("out", std::vector<float>{0.1493765f, -0.1434149f, -3.782748f, 1.894731f, 0.1101776f, 0.2114339f, -0.1565664f, -2.908574f, 0.0436201f}, 0.0001f);
     return isRight;
 }
 

@@ -5,20 +5,20 @@
 
 static bool Run(aclrtStream stream)
 {
-    DeviceTensor gradGm(ACL_FLOAT, {2, 4}, {-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    DeviceTensor xGm(ACL_FLOAT, {2, 8}, {-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f});
-    DeviceTensor grad_xGm(ACL_FLOAT, {2, 8}, std::vector<float>(16));
+    DeviceTensor gradGm(ACL_FLOAT, {1, 3, 3}, std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f});
+    DeviceTensor xGm(ACL_FLOAT, {1, 3, 6}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f});
+    DeviceTensor grad_xGm(ACL_FLOAT, {1, 3, 6}, std::vector<float>(18));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenSwigluGradGetWorkspaceSize(
-        gradGm.tensor, xGm.tensor, grad_xGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, xGm.tensor, nullptr, grad_xGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenSwigluGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));
 
     bool isRight = true;
-    isRight &= grad_xGm.Holds("grad_x", {0.2098405f, -0.01249453f, -0.151277f, 0.1596397f, 0.2473291f, -0.08900456f, -0.2140344f, -0.2105257f, 0.3460232f, -0.01146056f, -0.05901822f, 0.1853805f, 1.029296f, 0.1565664f, 0.3231749f, 0.1890204f}, 0.0001f);
+    isRight &= grad_xGm.Holds("grad_x", std::vector<float>{-0.08070789f, 0.1624289f, -0.01008514f, 0.2473291f, -0.08900456f, -0.2140344f, 0.4485698f, 0.1719505f, 1.268752f, -0.8291141f, -0.1148457f, -1.029296f, 0.5843095f, -0.07133939f, 0.04290431f, 0.1119781f, 0.1294596f, -0.005311662f}, 0.0001f);
     return isRight;
 }
 

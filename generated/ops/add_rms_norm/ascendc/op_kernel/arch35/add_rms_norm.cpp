@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_add_rms_norm(
     GET_TILING_DATA_WITH_STRUCT(OpgenAddRmsNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenAddRmsNormKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, residual, weight, out_0, out_1, tilingData, pipe);
+    opgen::OpgenAddRmsNormKernel opKernel;
+    opKernel.Init(x, residual, weight, out_0, out_1, workspace, tilingData);
     opKernel.Process();
 }

@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_layer_norm(
     GET_TILING_DATA_WITH_STRUCT(OpgenLayerNormTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenLayerNormKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, weight, bias, out, tilingData, pipe);
+    opgen::OpgenLayerNormKernel opKernel;
+    opKernel.Init(x, weight, bias, out, workspace, tilingData);
     opKernel.Process();
 }

@@ -6,9 +6,9 @@
 #include "../rms_norm_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_rms_norm_grad(
-    GM_ADDR grad, GM_ADDR x, GM_ADDR weight, GM_ADDR grad_x, GM_ADDR grad_weight, GM_ADDR grad_x_sums, GM_ADDR grad_weight_sums, GM_ADDR workspace, GM_ADDR tiling)
+    GM_ADDR grad, GM_ADDR x, GM_ADDR weight, GM_ADDR grad_x, GM_ADDR grad_weight, GM_ADDR workspace, GM_ADDR tiling)
 {
-    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
 #ifdef UT_SOC_VERSION
     OpgenRmsNormGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_rms_norm_grad(
     GET_TILING_DATA_WITH_STRUCT(OpgenRmsNormGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenRmsNormGradKernel<DTYPE_GRAD> opKernel;
-    opKernel.Init(grad, x, weight, grad_x, grad_weight, grad_x_sums, grad_weight_sums, tilingData, pipe);
+    opgen::OpgenRmsNormGradKernel opKernel;
+    opKernel.Init(grad, x, weight, grad_x, grad_weight, AscendC::GetUserWorkspace(workspace), tilingData);
     opKernel.Process();
 }

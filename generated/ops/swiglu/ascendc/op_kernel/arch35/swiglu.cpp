@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_swiglu(
     GET_TILING_DATA_WITH_STRUCT(OpgenSwigluTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSwigluKernel<DTYPE_X> opKernel;
-    opKernel.Init(x, out, tilingData, pipe);
+    opgen::OpgenSwigluKernel opKernel;
+    opKernel.Init(x, out, workspace, tilingData);
     opKernel.Process();
 }

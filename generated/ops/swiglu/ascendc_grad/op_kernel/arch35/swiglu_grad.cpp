@@ -17,7 +17,7 @@ extern "C" __global__ __aicore__ void opgen_swiglu_grad(
     GET_TILING_DATA_WITH_STRUCT(OpgenSwigluGradTilingData, tilingData, tiling);
 #endif
     AscendC::TPipe pipe;
-    opgen::OpgenSwigluGradKernel<DTYPE_GRAD> opKernel;
-    opKernel.Init(grad, x, grad_x, tilingData, pipe);
+    opgen::OpgenSwigluGradKernel opKernel;
+    opKernel.Init(grad, x, grad_x, workspace, tilingData);
     opKernel.Process();
 }

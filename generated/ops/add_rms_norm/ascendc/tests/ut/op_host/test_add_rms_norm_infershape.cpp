@@ -6,17 +6,19 @@ TEST(OpgenAddRmsNormInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // residual
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // residual
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out_0
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out_1
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{2, 4});
-    gert::InfershapeContextPara call{"OpgenAddRmsNorm", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    attributes.push_back({"eps", Ops::NN::AnyValue::CreateFrom<float>(1e-06f)});
+    gert::InfershapeContextPara call{"OpgenAddRmsNorm", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/add_rms_norm_tiling_data.h"
+#include "../../../op_host/add_rms_norm_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,27 +38,26 @@ struct DeviceTensor {
 
 TEST(OpgenAddRmsNormKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    const DeviceTensor<float> residualGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> weightGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> out_0Gm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> out_1Gm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f}};
+    const DeviceTensor<float> residualGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> out_0Gm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> out_1Gm{std::vector<float>(6, 99.0f)};
 
-    OpgenAddRmsNormTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 2, 2, 0, 3, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.layouts[4] = opgen::kDense;
-    tiling.scalars[0] = 1e-06f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenAddRmsNormFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{}, {1e-06f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenAddRmsNormTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_add_rms_norm, 1, xGm.data, residualGm.data, weightGm.data, out_0Gm.data, out_1Gm.data, workspace.data, tilingData.data);
-    out_0Gm.Expect(std::vector<float>{-1.711633f, -1.780098f, 0.06846531f, 0.0f, 0.1658722f, -1.216396f, -1.935176f, -1.54814f});
-    out_1Gm.Expect(std::vector<float>{-3.75f, 1.5f, 0.75f, 0.0f, -0.75f, -1.5f, 3.75f, -3.0f});
+    out_0Gm.Expect(std::vector<float>{-1.482318f, -1.54161f, 0.0592927f, 0.0f, 0.4357104f, -3.19521f});
+    out_1Gm.Expect(std::vector<float>{-3.75f, 1.5f, 0.75f, 0.0f, -0.75f, -1.5f});
 }

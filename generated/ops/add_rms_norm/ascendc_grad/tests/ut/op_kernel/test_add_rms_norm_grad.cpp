@@ -3,12 +3,11 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/add_rms_norm_grad_tiling_data.h"
+#include "../../../op_host/add_rms_norm_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_add_rms_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_add_rms_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -39,38 +38,30 @@ struct DeviceTensor {
 
 TEST(OpgenAddRmsNormGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> grad_0Gm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> grad_1Gm(std::vector<float>{-0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f, 0.9375f, -0.1875f});
-    const DeviceTensor<float> xGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> residualGm(std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f});
-    const DeviceTensor<float> weightGm(std::vector<float>{-1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f, -0.9375f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_residualGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_weightGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_x_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_residual_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_weight_sumsGm(std::vector<float>(0, 99.0f));
+    const DeviceTensor<float> grad_0Gm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f}};
+    const DeviceTensor<float> grad_1Gm{std::vector<float>{-0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f}};
+    const DeviceTensor<float> xGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> residualGm{std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{-1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> grad_residualGm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> grad_weightGm{std::vector<float>(6, 99.0f)};
 
-    OpgenAddRmsNormGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {5, 3, 6, 0, 4, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.layouts[4] = opgen::kDense;
-    tiling.layouts[5] = opgen::kDense;
-    tiling.layouts[6] = opgen::kDense;
-    tiling.layouts[7] = opgen::kDense;
-    tiling.scalars[0] = 1e-06f;
-    tiling.scalars[1] = 1.0f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenAddRmsNormGradFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{1}, {1e-06f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenAddRmsNormGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>((16 << 20) / 4 + plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_add_rms_norm_grad, 1, grad_0Gm.data, grad_1Gm.data, xGm.data, residualGm.data, weightGm.data, grad_xGm.data, grad_residualGm.data, grad_weightGm.data, grad_x_sumsGm.data, grad_residual_sumsGm.data, grad_weight_sumsGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{0.09700829f, 0.5623425f, -1.192828f, 0.2339059f, -1.833121f, 0.1773198f, 1.065078f, -0.7615972f});
-    grad_residualGm.Expect(std::vector<float>{0.09700829f, 0.5623425f, -1.192828f, 0.2339059f, -1.833121f, 0.1773198f, 1.065078f, -0.7615972f});
-    grad_weightGm.Expect(std::vector<float>{-1.275776f, 0.06804138f, 0.6634034f, -0.1701034f, 0.4592791f, -0.0f, -0.255155f, 1.326806f});
+    ICPU_RUN_KF(opgen_add_rms_norm_grad, 1, grad_0Gm.data, grad_1Gm.data, xGm.data, residualGm.data, weightGm.data, grad_xGm.data, grad_residualGm.data, grad_weightGm.data, workspace.data, tilingData.data);
+    grad_xGm.Expect(std::vector<float>{0.04191053f, 0.5736758f, -1.138283f, 0.9297555f, -2.047013f, 0.1714276f});
+    grad_residualGm.Expect(std::vector<float>{0.04191053f, 0.5736758f, -1.138283f, 0.9297555f, -2.047013f, 0.1714276f});
+    grad_weightGm.Expect(std::vector<float>{-1.148198f, 0.06123724f, 0.5970631f, -0.4841227f, 0.4357104f, -0.0f});
 }

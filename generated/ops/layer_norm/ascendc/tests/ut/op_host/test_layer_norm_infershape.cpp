@@ -6,15 +6,17 @@ TEST(OpgenLayerNormInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // bias
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // bias
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    gert::InfershapeContextPara call{"OpgenLayerNorm", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    attributes.push_back({"eps", Ops::NN::AnyValue::CreateFrom<float>(1e-05f)});
+    gert::InfershapeContextPara call{"OpgenLayerNorm", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/layer_norm_tiling_data.h"
+#include "../../../op_host/layer_norm_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,24 +38,24 @@ struct DeviceTensor {
 
 TEST(OpgenLayerNormKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    const DeviceTensor<float> weightGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> biasGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> outGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> biasGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> outGm{std::vector<float>(6, 99.0f)};
 
-    OpgenLayerNormTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 1, 2, 0, 5, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.scalars[0] = 1e-05f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenLayerNormFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{}, {1e-05f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenLayerNormTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_layer_norm, 1, xGm.data, weightGm.data, biasGm.data, outGm.data, workspace.data, tilingData.data);
-    outGm.Expect(std::vector<float>{2.1502f, -2.269588f, -2.331184f, 2.532646f, -3.470719f, 1.92014f, 0.8229056f, 1.983627f});
+    outGm.Expect(std::vector<float>{2.085697f, -2.4375f, -1.879255f, 2.407563f, -3.931579f, 1.884328f});
 }

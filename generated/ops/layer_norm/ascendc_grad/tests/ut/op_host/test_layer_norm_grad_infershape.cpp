@@ -6,26 +6,22 @@ TEST(OpgenLayerNormGradInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // bias
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // weight
+        {gert::StorageShape({1, 2, 3}, {1, 2, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // bias
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_x
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_weight
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_bias
-        {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_x_sums
-        {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_weight_sums
-        {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_bias_sums
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{0});
-    expected.push_back(std::vector<int64_t>{0});
-    expected.push_back(std::vector<int64_t>{0});
-    gert::InfershapeContextPara call{"OpgenLayerNormGrad", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    expected.push_back(std::vector<int64_t>{1, 2, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    attributes.push_back({"eps", Ops::NN::AnyValue::CreateFrom<float>(1e-05f)});
+    gert::InfershapeContextPara call{"OpgenLayerNormGrad", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

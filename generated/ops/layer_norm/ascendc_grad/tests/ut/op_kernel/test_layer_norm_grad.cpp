@@ -3,12 +3,11 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/layer_norm_grad_tiling_data.h"
+#include "../../../op_host/layer_norm_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_layer_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_layer_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -39,35 +38,29 @@ struct DeviceTensor {
 
 TEST(OpgenLayerNormGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> gradGm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> xGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> weightGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> biasGm(std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_weightGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_biasGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_x_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_weight_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_bias_sumsGm(std::vector<float>(0, 99.0f));
+    const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f}};
+    const DeviceTensor<float> xGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> biasGm{std::vector<float>{2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> grad_weightGm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> grad_biasGm{std::vector<float>(6, 99.0f)};
 
-    OpgenLayerNormGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 3, 5, 0, 7, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.layouts[4] = opgen::kDense;
-    tiling.layouts[5] = opgen::kDense;
-    tiling.layouts[6] = opgen::kDense;
-    tiling.scalars[0] = 1e-05f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenLayerNormGradFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{}, {1e-05f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenLayerNormGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>((16 << 20) / 4 + plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_layer_norm_grad, 1, gradGm.data, xGm.data, weightGm.data, biasGm.data, grad_xGm.data, grad_weightGm.data, grad_biasGm.data, grad_x_sumsGm.data, grad_weight_sumsGm.data, grad_bias_sumsGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{-0.3777405f, 0.3777405f, 0.3777405f, -0.3777405f, 0.2238831f, -0.2238831f, 0.1741313f, -0.1741313f});
-    grad_weightGm.Expect(std::vector<float>{0.6438759f, -0.07726511f, -1.004446f, -0.2146253f, -0.7276199f, -0.05597076f, 0.466423f, 0.24254f});
-    grad_biasGm.Expect(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
+    ICPU_RUN_KF(opgen_layer_norm_grad, 1, gradGm.data, xGm.data, weightGm.data, biasGm.data, grad_xGm.data, grad_weightGm.data, grad_biasGm.data, workspace.data, tilingData.data);
+    grad_xGm.Expect(std::vector<float>{-0.4308052f, 0.09573512f, 0.3350701f, 0.1319966f, 0.03771494f, -0.1697115f});
+    grad_weightGm.Expect(std::vector<float>{0.4049374f, -0.08638664f, -0.7720806f, -0.2969541f, -0.7774797f, -0.2429624f});
+    grad_biasGm.Expect(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f});
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/rms_norm_tiling_data.h"
+#include "../../../op_host/rms_norm_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,22 +38,23 @@ struct DeviceTensor {
 
 TEST(OpgenRmsNormKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    const DeviceTensor<float> weightGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> outGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> outGm{std::vector<float>(6, 99.0f)};
 
-    OpgenRmsNormTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {2, 1, 2, 0, 3, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.scalars[0] = 1e-06f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenRmsNormFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{}, {1e-06f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenRmsNormTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_rms_norm, 1, xGm.data, weightGm.data, outGm.data, workspace.data, tilingData.data);
-    outGm.Expect(std::vector<float>{1.372359f, -0.1646831f, -2.14088f, -0.4574531f, -2.32537f, -0.1788746f, 1.490622f, 0.7751233f});
+    outGm.Expect(std::vector<float>{1.225532f, -0.1470638f, -1.91183f, -0.5937191f, -2.778605f, -0.2137389f});
 }

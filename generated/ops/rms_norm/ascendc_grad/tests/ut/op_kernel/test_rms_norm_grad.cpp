@@ -3,12 +3,11 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/rms_norm_grad_tiling_data.h"
+#include "../../../op_host/rms_norm_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_rms_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_rms_norm_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -39,29 +38,26 @@ struct DeviceTensor {
 
 TEST(OpgenRmsNormGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> gradGm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> xGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> weightGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_weightGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_x_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_weight_sumsGm(std::vector<float>(0, 99.0f));
+    const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f}};
+    const DeviceTensor<float> xGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> weightGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(6, 99.0f)};
+    const DeviceTensor<float> grad_weightGm{std::vector<float>(6, 99.0f)};
 
-    OpgenRmsNormGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 2, 5, 0, 4, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.layouts[4] = opgen::kDense;
-    tiling.scalars[0] = 1e-06f;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenRmsNormGradFormula>(
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 2, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 2, 3}, Dtype::kFloat32}},
+        {{}, {1e-06f}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenRmsNormGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>((16 << 20) / 4 + plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_rms_norm_grad, 1, gradGm.data, xGm.data, weightGm.data, grad_xGm.data, grad_weightGm.data, grad_x_sumsGm.data, grad_weight_sumsGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{-0.6438775f, 0.1116054f, 0.1116054f, -0.6438775f, -0.1679125f, -0.6156792f, -0.2176644f, -0.5659273f});
-    grad_weightGm.Expect(std::vector<float>{0.6438775f, -0.0772653f, -1.004449f, -0.2146258f, -0.7276208f, -0.05597083f, 0.4664236f, 0.2425403f});
+    ICPU_RUN_KF(opgen_rms_norm_grad, 1, gradGm.data, xGm.data, weightGm.data, grad_xGm.data, grad_weightGm.data, workspace.data, tilingData.data);
+    grad_xGm.Expect(std::vector<float>{-0.5143449f, -0.0399622f, 0.2457848f, -0.5569636f, -0.2728763f, -0.7625749f});
+    grad_weightGm.Expect(std::vector<float>{0.5937191f, -0.07124629f, -0.9262018f, -0.1938042f, -0.9070038f, -0.06976952f});
 }

@@ -6,14 +6,15 @@ TEST(OpgenSiluMulInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // y
+        {gert::StorageShape({1, 1, 3}, {1, 1, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 1, 3}, {1, 1, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // y
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    gert::InfershapeContextPara call{"OpgenSiluMul", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 1, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    gert::InfershapeContextPara call{"OpgenSiluMul", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/silu_mul_tiling_data.h"
+#include "../../../op_host/silu_mul_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,21 +38,23 @@ struct DeviceTensor {
 
 TEST(OpgenSiluMulKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    const DeviceTensor<float> yGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> outGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f}};
+    const DeviceTensor<float> yGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f}};
+    const DeviceTensor<float> outGm{std::vector<float>(3, 99.0f)};
 
-    OpgenSiluMulTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {2, 1, 3, 0, 0, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSiluMulFormula>(
+        {{opgen::Sizes{1, 1, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 1, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 1, 3}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSiluMulTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_silu_mul, 1, xGm.data, yGm.data, outGm.data, workspace.data, tilingData.data);
-    outGm.Expect(std::vector<float>{0.1493765f, -0.1434149f, -3.782748f, -0.2473291f, -3.471178f, -0.04939257f, 1.894731f, 0.1101776f});
+    outGm.Expect(std::vector<float>{0.1493765f, -0.1434149f, -3.782748f});
 }

@@ -6,21 +6,18 @@ TEST(OpgenSiluMulGradInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
-        {gert::StorageShape({2, 4}, {2, 4}), ge::DT_FLOAT, ge::FORMAT_ND},  // y
+        {gert::StorageShape({1, 1, 3}, {1, 1, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
+        {gert::StorageShape({1, 1, 3}, {1, 1, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 1, 3}, {1, 1, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // y
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_x
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_y
-        {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_x_sums
-        {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_y_sums
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{2, 4});
-    expected.push_back(std::vector<int64_t>{0});
-    expected.push_back(std::vector<int64_t>{0});
-    gert::InfershapeContextPara call{"OpgenSiluMulGrad", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 1, 3});
+    expected.push_back(std::vector<int64_t>{1, 1, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    gert::InfershapeContextPara call{"OpgenSiluMulGrad", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -3,12 +3,11 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/silu_mul_grad_tiling_data.h"
+#include "../../../op_host/silu_mul_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_silu_mul_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_silu_mul_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -39,28 +38,26 @@ struct DeviceTensor {
 
 TEST(OpgenSiluMulGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> gradGm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> xGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> yGm(std::vector<float>{0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_yGm(std::vector<float>(8, 99.0f));
-    const DeviceTensor<float> grad_x_sumsGm(std::vector<float>(0, 99.0f));
-    const DeviceTensor<float> grad_y_sumsGm(std::vector<float>(0, 99.0f));
+    const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f}};
+    const DeviceTensor<float> xGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f}};
+    const DeviceTensor<float> yGm{std::vector<float>{0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(3, 99.0f)};
+    const DeviceTensor<float> grad_yGm{std::vector<float>(3, 99.0f)};
 
-    OpgenSiluMulGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 2, 6, 0, 0, 512, true}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    tiling.layouts[3] = opgen::kDense;
-    tiling.layouts[4] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSiluMulGradFormula>(
+        {{opgen::Sizes{1, 1, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 1, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 1, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 1, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 1, 3}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSiluMulGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>((16 << 20) / 4 + plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_silu_mul_grad, 1, gradGm.data, xGm.data, yGm.data, grad_xGm.data, grad_yGm.data, grad_x_sumsGm.data, grad_y_sumsGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{-0.08070789f, 0.1624289f, -0.01008514f, -0.7981984f, 0.03156916f, -0.6882088f, -0.4485698f, -0.248373f});
-    grad_yGm.Expect(std::vector<float>{0.2473291f, -0.08900456f, -0.2140344f, -0.2105257f, -0.1101776f, -0.05766379f, 0.8291141f, 0.1658883f});
+    ICPU_RUN_KF(opgen_silu_mul_grad, 1, gradGm.data, xGm.data, yGm.data, grad_xGm.data, grad_yGm.data, workspace.data, tilingData.data);
+    grad_xGm.Expect(std::vector<float>{-0.08070789f, 0.1624289f, -0.01008514f});
+    grad_yGm.Expect(std::vector<float>{0.2473291f, -0.08900456f, -0.2140344f});
 }

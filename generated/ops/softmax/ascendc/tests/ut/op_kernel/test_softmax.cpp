@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/softmax_tiling_data.h"
+#include "../../../op_host/softmax_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,19 +38,22 @@ struct DeviceTensor {
 
 TEST(OpgenSoftmaxKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f});
-    const DeviceTensor<float> outGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
+    const DeviceTensor<float> outGm{std::vector<float>(9, 99.0f)};
 
-    OpgenSoftmaxTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {1, 1, 2, 0, 2, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSoftmaxFormula>(
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSoftmaxTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_softmax, 1, xGm.data, outGm.data, workspace.data, tilingData.data);
-    outGm.Expect(std::vector<float>{0.004719393f, 0.06514921f, 0.8993571f, 0.03077431f, 0.6567074f, 0.02247129f, 0.3102066f, 0.01061469f});
+    outGm.Expect(std::vector<float>{0.00486924f, 0.06721779f, 0.927913f, 0.06545813f, 0.9036216f, 0.03092023f, 0.6637529f, 0.02271238f, 0.3135347f});
 }

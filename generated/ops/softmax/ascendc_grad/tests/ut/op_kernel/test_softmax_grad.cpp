@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/softmax_grad_tiling_data.h"
+#include "../../../op_host/softmax_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,21 +38,23 @@ struct DeviceTensor {
 
 TEST(OpgenSoftmaxGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> gradGm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> xGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f}};
+    const DeviceTensor<float> xGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(9, 99.0f)};
 
-    OpgenSoftmaxGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {2, 1, 5, 0, 3, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSoftmaxGradFormula>(
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 3, 3}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSoftmaxGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_softmax_grad, 1, gradGm.data, xGm.data, grad_xGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{-0.03573909f, 0.06077667f, 0.02104128f, -0.04607886f, 0.001606702f, -0.05111302f, 0.08134398f, -0.03183766f});
+    grad_xGm.Expect(std::vector<float>{-0.05529768f, 0.02730804f, 0.02798963f, 0.03883641f, 0.02120224f, -0.06003865f, 0.06898722f, -0.02319081f, -0.04579641f});
 }

@@ -6,13 +6,14 @@ TEST(OpgenSwigluInferShape, GivesTheShapeOfEachOutput)
 {
     using Described = gert::InfershapeContextPara::TensorDescription;
     const std::vector<Described> inputs{
-        {gert::StorageShape({2, 8}, {2, 8}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
+        {gert::StorageShape({1, 3, 6}, {1, 3, 6}), ge::DT_FLOAT, ge::FORMAT_ND},  // x
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out
     };
     std::vector<std::vector<int64_t>> expected;
-    expected.push_back(std::vector<int64_t>{2, 4});
-    gert::InfershapeContextPara call{"OpgenSwiglu", inputs, outputs};
+    expected.push_back(std::vector<int64_t>{1, 3, 3});
+    std::vector<gert::InfershapeContextPara::OpAttr> attributes;
+    gert::InfershapeContextPara call{"OpgenSwiglu", inputs, outputs, attributes};
     ExecuteTestCase(call, ge::GRAPH_SUCCESS, expected);
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/swiglu_tiling_data.h"
+#include "../../../op_host/swiglu_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,19 +38,22 @@ struct DeviceTensor {
 
 TEST(OpgenSwigluKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> xGm(std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f});
-    const DeviceTensor<float> outGm(std::vector<float>(8, 99.0f));
+    const DeviceTensor<float> xGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f}};
+    const DeviceTensor<float> outGm{std::vector<float>(9, 99.0f)};
 
-    OpgenSwigluTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {2, 1, 3, 0, 0, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSwigluFormula>(
+        {{opgen::Sizes{1, 3, 6}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSwigluTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_swiglu, 1, xGm.data, outGm.data, workspace.data, tilingData.data);
-    outGm.Expect(std::vector<float>{-0.2688777f, 0.1434149f, 2.101527f, 0.6430558f, -0.1345488f, 3.482279f, 0.421101f, 1.029296f});
+    outGm.Expect(std::vector<float>{0.1493765f, -0.1434149f, -3.782748f, 1.894731f, 0.1101776f, 0.2114339f, -0.1565664f, -2.908574f, 0.0436201f});
 }

@@ -3,8 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "../../../op_host/common/tile_plan.h"
-#include "../../../op_kernel/swiglu_grad_tiling_data.h"
+#include "../../../op_host/swiglu_grad_plan.h"
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
@@ -39,21 +38,23 @@ struct DeviceTensor {
 
 TEST(OpgenSwigluGradKernelTest, GivesTheRightValues)
 {
-    const DeviceTensor<float> gradGm(std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f});
-    const DeviceTensor<float> xGm(std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f});
-    const DeviceTensor<float> grad_xGm(std::vector<float>(16, 99.0f));
+    const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f, -0.0625f, 0.8125f, -0.3125f, 0.5625f, -0.5625f, 0.3125f, -0.8125f, 0.0625f}};
+    const DeviceTensor<float> xGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f, -1.3125f, 1.3125f, -2.0625f, 0.5625f, -2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f}};
+    const DeviceTensor<float> grad_xGm{std::vector<float>(18, 99.0f)};
 
-    OpgenSwigluGradTilingData tiling{};
-    const opgen::Work work{2, 4, 4};
-    ASSERT_TRUE(opgen::PlanTiles(tiling, work, {3, 2, 5, 0, 0, 512, false}, {0, 8192, 2, 8192, 0}, {196352, 1}));
-    tiling.layouts[0] = opgen::kDense;
-    tiling.layouts[1] = opgen::kDense;
-    tiling.layouts[2] = opgen::kDense;
-    const DeviceTensor<uint8_t> workspace(std::vector<float>(32)), tilingData(std::vector<float>(sizeof(tiling)));
+    using opgen::Dtype;
+    const opgen::Plan plan = opgen::PlanCall<opgen::OpgenSwigluGradFormula>(
+        {{opgen::Sizes{1, 3, 3}, Dtype::kFloat32}, {opgen::Sizes{1, 3, 6}, Dtype::kFloat32}},
+        {{opgen::Sizes{1, 3, 6}, Dtype::kFloat32}},
+        {{}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
+    ASSERT_TRUE(plan.call.refusal.empty());
+    const auto tiling = plan.Filled<OpgenSwigluGradTilingData>();
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
+    const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
     ICPU_RUN_KF(opgen_swiglu_grad, 1, gradGm.data, xGm.data, grad_xGm.data, workspace.data, tilingData.data);
-    grad_xGm.Expect(std::vector<float>{0.2098405f, -0.01249453f, -0.151277f, 0.1596397f, 0.2473291f, -0.08900456f, -0.2140344f, -0.2105257f, 0.3460232f, -0.01146056f, -0.05901822f, 0.1853805f, 1.029296f, 0.1565664f, 0.3231749f, 0.1890204f});
+    grad_xGm.Expect(std::vector<float>{-0.08070789f, 0.1624289f, -0.01008514f, 0.2473291f, -0.08900456f, -0.2140344f, 0.4485698f, 0.1719505f, 1.268752f, -0.8291141f, -0.1148457f, -1.029296f, 0.5843095f, -0.07133939f, 0.04290431f, 0.1119781f, 0.1294596f, -0.005311662f});
 }

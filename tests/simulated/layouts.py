@@ -1,0 +1,179 @@
+"""Layouts, broadcasts and long rows, beside float64. `test_layouts.py` has the specs.
+
+They also run on a real GPU. Beside the stand-in, the chip's figures shrink so that short rows take the same paths.
+"""
+
+import importlib
+import math
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from standin import DEVICE, assert_close, assert_equal, draw, exact
+from torch.nn import functional
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from opgen_runtime.launch.program import Program
+
+IS_REAL = DEVICE == "cuda"
+LONG = 300_000 if IS_REAL else 700  # elements, of a row that programs share
+REFERENCES = {
+    "gate": lambda x, y, z: x * y.sigmoid() + z,
+    "joined": torch.add,
+    "norm": lambda x, w: x * (x.square().mean(-1, keepdim=True) + 0.5).rsqrt() * w,
+    "soft": lambda x: x.softmax(-1),
+    "soft_down": lambda x, w: (x * w).softmax(-2),
+    "total": lambda x: x.sum(-1),
+    "total_down": lambda x: x.sum(-2),
+    "total_of_all": torch.sum,
+    "spread": lambda x: x.var(-1),
+    "spread_of_two": lambda x: functional.layer_norm(x, x.shape[-2:]),
+    "channel_bias": lambda x, w: x * w[:, None, None],
+    "halves": lambda x, w: torch.cat([(x * w).chunk(2, -1)[1], -(x * w).chunk(2, -1)[0]], -1),
+    "group_norm": lambda x, w, unit: functional.group_norm(x.contiguous(), len(unit), w) + 0 * unit.sum(),
+}
+
+
+def operator(name):
+    module = importlib.import_module(f"ops.{name}.kernel.cuda")
+    if not IS_REAL and module.TARGET.tiling.warp > 2:
+        small = {"block": 64, "capacity": 128, "longest_sweep": 64, "cached_row": 1024, "elements_per_warp": 16}
+        tilings = {"tiling": module.TARGET.tiling, "backward_tiling": module.TARGET.backward_tiling}
+        module.TARGET = replace(module.TARGET, **{key: replace(item, warp=2, **small) for key, item in tilings.items()})
+    return getattr(importlib.import_module(f"ops.{name}"), name)
+
+
+def laid_out(shape, order, seed=0):
+    """With its dimensions in that order in memory, outermost first."""
+    return draw(*(shape[axis] for axis in order), seed=seed).permute(*map(list(order).index, range(len(shape))))
+
+
+def compare(name, *inputs):
+    inputs = [item.detach().requires_grad_() for item in inputs]
+    wide = list(map(exact, inputs))
+    out, expected = operator(name)(*inputs), REFERENCES[name](*wide)
+    grad = draw(*out.shape, seed=9) if out.dim() else draw(1, seed=9)[0]
+    found = [out, *torch.autograd.grad(out, inputs, grad)]
+    for actual, wanted in zip(found, [expected, *torch.autograd.grad(expected, wide, exact(grad))], strict=True):
+        assert_close(actual, wanted, rtol=1e-4, atol=2e-5 * max(float(wanted.detach().abs().max()), 1e-3))
+
+
+class Computing(TorchDispatchMode):
+    """Notes the operators of torch's that move data."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        self.seen += [] if "empty" in str(function) or "promote" in str(function) else [str(function)]
+        return function(*arguments, **options or {})
+
+
+def assert_only_kernels(name, *inputs):
+    backend, grad = importlib.import_module(f"ops.{name}.kernel.cuda"), torch.ones_like(operator(name)(*inputs))
+    with Computing() as computing:
+        backend.forward(*inputs)
+        backend.backward((True,) * len(inputs), grad, *inputs)
+    assert not computing.seen
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_order_and_broadcast_of_six_dimensions_needs_no_operator_of_torch(seed):
+    chance, shape = random.Random(seed), (2, 3, 2, 2, 3, 8 + seed % 2)
+    shapes = [shape, *(tuple(size if chance.random() < 0.6 else 1 for size in shape) for _ in range(2))]
+    x, y, z = (laid_out(item, chance.sample(range(6), 6), place) for place, item in enumerate(shapes))
+    for name, inputs in (("gate", (x, y, z)), ("norm", (x, y)), ("soft_down", (x, y))):
+        compare(name, *inputs)
+        assert_only_kernels(name, *inputs)
+
+
+@pytest.mark.parametrize("other", [(), (40,), (3, 1, 40), (1, 50, 40), (3, 50, 1), (3, 1, 1), (1, 50, 1)])
+@pytest.mark.parametrize("order", [(0, 1, 2), (0, 2, 1)])
+def test_the_gradient_of_each_broadcast(other, order):
+    x, y = laid_out((3, 50, 40), order), draw(math.prod(other), seed=1).view(other)
+    compare("gate", x, y, draw(40, seed=2))
+    compare("norm", x, y)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["dense", "channels last"])
+@pytest.mark.parametrize("area", [(4, 8), (3, 5)])
+def test_declared_operands(order, area):
+    x, w = laid_out((2, 6, *area), order), draw(6, seed=1)
+    compare("channel_bias", x, w)
+    assert_only_kernels("channel_bias", x, w)
+    compare("group_norm", x, w, draw(2))
+    compare("spread_of_two", x)
+    compare("halves", x.movedim(1, -1), w)
+
+
+@pytest.mark.parametrize("name", ["soft", "total", "spread", "total_of_all"])
+@pytest.mark.parametrize("columns", [LONG, LONG // 3 + 1])
+def test_rows_that_programs_share(name, columns):
+    compare(name, draw(2, columns) + 3)
+    compare(name, laid_out((20, columns // 8), (1, 0)) + 3)
+
+
+def test_reductions_along_a_strided_dimension():
+    compare("total_down", draw(2, LONG // 4, 20))
+    compare("soft_down", draw(LONG // 4, 20), draw(20, seed=1))
+
+
+def test_a_part_of_nothing_but_minus_infinity_spoils_no_row():
+    x = torch.randn(3, LONG, generator=torch.Generator().manual_seed(0))
+    x[0, :-1], x[1], x[2, LONG // 2] = -math.inf, -math.inf, math.nan
+    assert_close(operator("soft")(x.to(DEVICE)), x.softmax(-1))
+
+
+def test_a_variance_in_one_pass_keeps_its_digits():
+    x = draw(2, LONG)
+    x[0] += 5000
+    x[1, 0] = 1e4  # the shift by the first element is then far from the mean
+    assert_close(operator("spread")(x), exact(x).var(-1), rtol=2e-5, atol=0)
+
+
+@pytest.mark.parametrize("columns", [LONG, LONG // 7])
+def test_the_first_extreme_wins_and_nan_beats_all(columns):
+    x = torch.randint(-3, 4, (6, columns), generator=torch.Generator().manual_seed(0)).float()
+    x[1, -1], x[2, [5, columns - 9]], x[3], x[4] = 9, math.nan, -math.inf, 0.0
+    x[4, ::2] = -0.0
+    for values in (x, x[[0, 1, 5]].long()):
+        largest, least = operator("best")(values.to(DEVICE))
+        assert_equal(largest, values.argmax(-1))
+        assert_equal(least, values.argmin(-1))
+
+
+@pytest.mark.parametrize("name", ["soft", "spread", "norm"])
+@pytest.mark.parametrize("columns", [24, 100, 129, 768, 2000, 5000, 40000, LONG] if IS_REAL else [24, 100, LONG])
+def test_the_bits_of_a_row_do_not_depend_on_its_batch(name, columns):
+    x, rest = draw(30_000_000 // columns if IS_REAL else 5, columns), [draw(columns, seed=1)] * (name == "norm")
+    whole = operator(name)(x, *rest)
+    for rows in (1, 3):
+        assert torch.equal(operator(name)(x[-rows:].clone(), *rest), whole[-rows:])
+
+
+def test_a_gradient_that_equals_the_incoming_one_is_not_copied():
+    x, y, grad = draw(3, 8, requires_grad=True), draw(8, requires_grad=True), draw(3, 8, seed=1)
+    found = torch.autograd.grad(operator("joined")(x, y), (x, y), grad)
+    assert found[0].data_ptr() == grad.data_ptr()
+    assert_close(found[1], exact(grad).sum(0))
+
+
+def test_tanh_and_erf_keep_their_accuracy():
+    sizes = torch.cat([torch.logspace(-30, 30, 200), torch.linspace(0, 6, 1000), torch.tensor([math.inf, math.nan])])
+    x = torch.cat([sizes, -sizes])
+    for found, wanted in zip(operator("waves")(x.to(DEVICE)), (x.double().tanh(), x.double().erf()), strict=True):
+        assert_close(found, wanted, rtol=1e-5, atol=0)
+        assert torch.equal(found.cpu()[x == 0].signbit(), wanted[x == 0].signbit())
+
+
+def test_new_token_counts_share_a_plan_and_are_still_checked(monkeypatch):
+    plans, plan = [], Program._plan
+    monkeypatch.setattr(Program, "_plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    x, w = draw(2, 70, 48), draw(48, seed=1)
+    for tokens in range(30, 70):
+        assert_close(operator("norm")(x[:, :tokens], w), REFERENCES["norm"](exact(x[:, :tokens]), exact(w)))
+    assert len(plans) <= 6
+    with pytest.raises(RuntimeError):
+        operator("norm")(x[:, :50], draw(49, 48))
