@@ -38,7 +38,7 @@ class Scheduler:
             effects = self._with_snapshot(effects, stale)
 
     def summable(self, nest: Nest) -> list[Store]:
-        """The stores that the launch may add up as it goes. A call can shrink only a tensor that nothing else writes."""
+        """The stores that the launch may add up as it goes. A tensor can shrink only if nothing else writes it."""
         writers = Counter(buffer for effect in self._program.effects for buffer in _writes(effect))
         stores = [store for store in nest.stores if nest.may_sum(store, self._tall)]
         return [store for store in stores if is_summed(store) or writers[store.buffer] < 2]

@@ -149,8 +149,10 @@ class Plan:
         return slot
 
     def _launch(self, kernels: Kernels, nest: Nested, numbers: Sequence[Slot], dtypes: Mapping[str, Any]) -> None:
+        # A kernel stores its temporaries whether or not a later one reads them, unless it has a flag for one.
+        optional = [*self.kept, *(list(nest.writes)[at] for at, flag in kernels.sums.items() if flag)]
         for slot in nest.letters:
-            slot.is_wanted |= slot in self.temporaries and slot not in self.kept
+            slot.is_wanted |= slot in self.temporaries and slot not in optional
         constants: dict[str, Any] = {
             name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
             for name, dtype in dtypes.items()
