@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
-.PHONY: aten demo fuzz library lint mutations test
+.PHONY: aten demo fuzz library lint models mutations test
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -31,6 +31,10 @@ fuzz: $(VENV)/installed
 	"$(BIN)/python" tests/language/sweep.py $(FIRST) $(COUNT)
 	UNIT_TESTS=1 "$(BIN)/python" tests/language/on_the_model.py table
 	"$(BIN)/python" tests/language/on_the_model.py $(FIRST) 200
+
+# A training step of each tiny family after `trace --add`, on simulated Cambricon and Ascend.
+models: $(VENV)/installed
+	EVERY_FAMILY=1 "$(BIN)/pytest" -s tests/test_trace.py -k training_step
 
 mutations: $(VENV)/installed
 	"$(BIN)/python" benchmarks/mutation/score.py

@@ -163,9 +163,8 @@ def time_steps(profile: bool) -> Row:
         torch.cuda.reset_peak_memory_stats()
     row = {"loss": loss.item(), "step ms": median(milliseconds(step, model, tokens) for _ in range(STEPS))}
     row["peak GiB"] = torch.cuda.max_memory_allocated() / 2**30 if HAS_GPU else 0.0
-    start = time.perf_counter()
-    step(model, tokens)
-    row["step's host ms"] = 1e3 * (time.perf_counter() - start)
+    # As in a loop that never waits for the loss, where the host runs ahead of the GPU.
+    row["unwaited ms"] = milliseconds(lambda: [step(model, tokens) for _ in range(STEPS)]) / STEPS
     if profile:
         row["kernels"] = kernels_of(step, model, tokens)
     model.zero_grad()
@@ -236,7 +235,7 @@ def measure(contenders: list[Contender], profile: bool) -> None:
 
 
 def report(rows: list[Row]) -> None:
-    columns = ("step ms", "step's host ms", "peak GiB", "one token ms", "loss", "loss error", "gradient error")
+    columns = ("step ms", "unwaited ms", "peak GiB", "one token ms", "loss", "loss error", "gradient error")
     print(f"\n{rows[0]['model']:14}", *(f"{name:>14}" for name in columns))
     for row in rows:
         print(f"{row['contender']:14}", *(f"{row.get(name, float('nan')):14.4g}" for name in columns))
@@ -274,6 +273,7 @@ def main() -> int:
         return 0
 
     groups = [[Contender(model, name) for name in CONTENDERS] for model in options.models or MODELS]
+    print(torch.cuda.get_device_name() if HAS_GPU else DEVICE, end=", ")
     print(*(f"{name} {metadata.version(name)}" for name in ("torch", "triton", "transformers")), sep=", ")
     for item in (item for group in groups for item in group):  # nothing is timed while another compiles
         item.row |= item.answer(item.checking) or {}

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from opgen import __version__
-from opgen.cli import ascend, compiler, create, generate, init, inspect, port, run, tune, verify
+from opgen.cli import ascend, compiler, create, generate, init, inspect, port, run, trace, tune, verify
 from opgen.errors import BlockedError, InputError
 
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command("new-platform")(port.new_platform)
 app.command("generate")(generate.generate)
 app.command("verify")(verify.verify)
 app.command("simulate", context_settings={"allow_interspersed_args": False})(run.simulate)
+app.command("trace", context_settings={"allow_interspersed_args": False})(trace.trace)
 app.command("tune")(tune.tune)
 app.command("build")(ascend.build)
 app.command("export")(ascend.export)

@@ -34,7 +34,8 @@ def ascendc_files() -> dict[str, str]:
 
 
 def render_runtime(profiles: Profiles) -> dict[str, str]:
-    code = {path.relative_to(RUNTIME).as_posix(): path.read_text("utf-8") for path in RUNTIME.rglob("*.py")}
+    paths = [*RUNTIME.rglob("*.py"), *RUNTIME.rglob("*.json")]
+    code = {path.relative_to(RUNTIME).as_posix(): path.read_text("utf-8") for path in paths}
     files = {
         name: with_banner(name, text, "its own runtime") for name, text in sorted((code | ascendc_files()).items())
     }

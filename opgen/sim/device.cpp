@@ -133,6 +133,16 @@ Tensor copy_and_resize(const Tensor& source, const Tensor& destination) {
   return copy_from(source, destination, false);
 }
 
+// The fallback's own copies, which an override of `_to_copy` should not count among a model's calls.
+std::vector<Tensor> copy_to_host(at::TensorList tensors) {
+  std::vector<Tensor> copies;
+  for (const Tensor& tensor : tensors) {
+    const bool is_ours = tensor.is_privateuseone() && tensor.has_storage() && tensor.numel();
+    copies.push_back(is_ours ? on_host(tensor).clone() : tensor.cpu());
+  }
+  return copies;
+}
+
 at::Scalar read_scalar(const Tensor& tensor) { return on_host(tensor).item(); }
 
 // The fallback computes on copies, which never overlap.
@@ -162,6 +172,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("resize_", resize);
   library.impl("_copy_from", copy_from);
   library.impl("_copy_from_and_resize", copy_and_resize);
+  library.impl("_to_cpu", copy_to_host);
   library.impl("_local_scalar_dense", read_scalar);
   library.impl("record_stream", [](Tensor&, c10::Stream) {});
   library.impl("as_strided", at::native::as_strided_tensorimpl);

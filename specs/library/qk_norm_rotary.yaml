@@ -11,8 +11,8 @@ tensors:
   q_weight: float[2*half]
   k_weight: float[2*half]
 formula: |
-  cos_a, cos_b = cos.unsqueeze(-2).chunk(2, -1)
-  sin_a, sin_b = sin.unsqueeze(-2).chunk(2, -1)
+  cos_a, cos_b = cos.detach().unsqueeze(-2).chunk(2, -1)
+  sin_a, sin_b = sin.detach().unsqueeze(-2).chunk(2, -1)
 
   def norm_and_rotate(x, weight):
       a, b = x.chunk(2, -1)
@@ -22,7 +22,6 @@ formula: |
       return cat([a * cos_a - b * sin_a, b * cos_b + a * sin_b], -1)
 
   norm_and_rotate(q, q_weight), norm_and_rotate(k, k_weight)
-no_gradient: [cos, sin]
 platforms:
   cpu:
   cuda:

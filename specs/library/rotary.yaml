@@ -7,15 +7,14 @@ tensors:
   cos: float[..., 2*half]
   sin: float[..., 2*half]
 formula: |
-  cos_a, cos_b = cos.unsqueeze(-2).chunk(2, -1)
-  sin_a, sin_b = sin.unsqueeze(-2).chunk(2, -1)
+  cos_a, cos_b = cos.detach().unsqueeze(-2).chunk(2, -1)
+  sin_a, sin_b = sin.detach().unsqueeze(-2).chunk(2, -1)
 
   def rotate(x):
       a, b = x.chunk(2, -1)
       return cat([a * cos_a - b * sin_a, b * cos_b + a * sin_b], -1)
 
   rotate(q), rotate(k)
-no_gradient: [cos, sin]
 platforms:
   cpu:
   cuda:

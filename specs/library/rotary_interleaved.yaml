@@ -7,14 +7,13 @@ tensors:
   cos: float[..., 2*half]
   sin: float[..., 2*half]
 formula: |
-  c, s = cos[..., None, :half], sin[..., None, :half]
+  c, s = cos.detach()[..., None, :half], sin.detach()[..., None, :half]
 
   def rotate(x):
       a, b = x[..., ::2], x[..., 1::2]
       return cat([a * c - b * s, b * c + a * s], -1)
 
   rotate(q), rotate(k)
-no_gradient: [cos, sin]
 platforms:
   cpu:
   cuda:

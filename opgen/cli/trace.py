@@ -1,0 +1,92 @@
+"""`trace`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from textwrap import fill
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from opgen.cli.common import PlatformArgument, commit, current_workspace, print_table, summarise
+from opgen.errors import BlockedError, InputError
+from opgen.spec.document import shown
+from opgen.workspace.workspace import Workspace
+from opgen.workspace.writer import locked
+
+if TYPE_CHECKING:
+    from opgen.tracing.census import Tally
+    from opgen.tracing.run import Trace
+
+
+def trace(
+    platform: PlatformArgument,
+    script: Annotated[list[str], typer.Argument(metavar="SCRIPT [ARG]...", show_default=False)],
+    add: Annotated[bool, typer.Option("--add", help="Write the missing specs, and generate them.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON; all else goes to stderr.")] = False,
+) -> None:
+    """Run `python SCRIPT ARG...` on the chip or its stand-in, and list the operators and layers that it calls."""
+    from opgen.tracing import report
+    from opgen.tracing.run import Trace
+
+    workspace = current_workspace()
+    profile = workspace.profile(platform)
+    if not script[0].startswith("-") and not Path(script[0]).exists():
+        raise InputError(f"there is no script {script[0]}")
+    if script[0] in ("--add", "--json"):
+        raise InputError(f"{script[0]} goes before the platform: opgen trace {script[0]} {platform} SCRIPT")
+    with TemporaryDirectory(prefix="opgen-trace-") as folder:
+        run = Trace(workspace, profile, Path(folder))
+        code = run.run(script, is_quiet=as_json)
+        try:
+            with redirect_stdout(sys.stderr if as_json else sys.stdout):
+                print(f"\n{profile.name}, {'simulated' if run.is_simulated else 'on the chip'}.", end=" ")
+                print(f"The script ended with exit code {code}, so this may not be all." if code else "")
+                if add:
+                    _add(workspace, profile.name, run)
+                tallies = _report(profile.name, run, has_table=not as_json)
+        except (BlockedError, InputError) as error:
+            if not code:
+                raise
+            print(error, file=sys.stderr)
+            raise typer.Exit(code) from None
+    if as_json:
+        print(json.dumps(report.as_json(tallies), indent=2))
+    raise typer.Exit(code)
+
+
+def _add(workspace: Workspace, platform: str, run: "Trace") -> None:
+    from opgen.tracing.adding import additions
+    from opgen.tracing.census import Census
+
+    missing = list(Census(run.packages, platform).missing(run.examine(is_timed=False).verdicts))
+    with locked(workspace):
+        found = additions(workspace, platform, missing, run.sightings())
+        plan = commit(workspace, found.drafts)
+    names = [draft.name for draft in found.drafts]
+    run.packages |= workspace.load(names) if names else {}
+    print(fill(f"Added to {shown(workspace.specs)}: {', '.join(names)}.", 120) if names else "No spec is missing.")
+    for name, reason in found.refused.items():
+        print(f"Could not add {name}: {reason}")
+    print(summarise(plan))
+    print(
+        f"Next: opgen verify; then `import {(ops := workspace.index.name)}; {ops}.register_all(); {ops}.patch(model)`"
+    )
+
+
+def _report(platform: str, run: "Trace", has_table: bool) -> "list[Tally]":
+    from opgen.tracing import report
+    from opgen.tracing.census import Census
+
+    examination, census = run.examine(is_timed=has_table), Census(run.packages, platform)
+    tallies = census.tallies(examination.verdicts)
+    if has_table and any(tally.computes for tally in tallies):
+        print()
+        print_table(report.operator_table(tallies, examination.microseconds))
+    print("", *report.summary(tallies, examination, run.device), sep="\n")
+    if sightings := run.sightings():
+        print()
+        print_table(report.layer_table(sightings, census))
+    return tallies

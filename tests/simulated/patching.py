@@ -1,0 +1,260 @@
+"""`ops.patch`, against the same model as transformers runs it."""
+
+import copy
+import io
+import threading
+from types import MethodType
+
+import pytest
+import torch
+import transformers
+from families import FAMILIES, TOKENS, assert_same, build, step
+from standin import DEVICE
+from torch import nn
+
+import ops
+
+# The calls of one forward, which has two layers.
+FUSED = {
+    "llama": {"rms_norm": 5, "rotary": 2, "silu_mul": 2},
+    "qwen3": {"rms_norm": 5, "qk_norm_rotary": 2, "silu_mul": 2},
+    "qwen3_moe": {"rms_norm": 5, "qk_norm_rotary": 2, "swiglu": 2},
+    "gemma3_text": {"gemma_rms_norm": 9, "gemma_qk_norm_rotary": 2, "gelu_mul": 2},
+    "deepseek_v3": {"rms_norm": 9, "rotary_interleaved": 2, "silu_mul": 2, "swiglu": 1},
+}
+
+
+def served(function, *arguments, **options):
+    with ops.register_all(exclude=["own_tanh", "other_tanh", "clone"]) as registrations:
+        result = function(*arguments, **options)
+    return result, registrations.counter.get("served", {})
+
+
+def greedy(model):
+    tokens, padding = torch.tensor(TOKENS).to(DEVICE), torch.tensor([[1] * 6, [0, 0, 1, 1, 1, 1]]).to(DEVICE)
+    return model.generate(tokens, attention_mask=padding, max_new_tokens=3, do_sample=False).tolist()
+
+
+def reloaded(model):
+    stream = io.BytesIO()
+    torch.save(model, stream)
+    return torch.load(io.BytesIO(stream.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_family_is_fused_gives_native_results_and_is_restored(family):
+    model, other = build(family, DEVICE), build(family, DEVICE)
+    native, text, parameters = step(model), greedy(model), dict(model.named_parameters())
+    random_state = torch.get_rng_state()
+    with ops.patch(model) as patch:
+        assert torch.equal(torch.get_rng_state(), random_state)
+        observed, calls = served(step, model)
+        assert_same(observed, native)
+        assert calls == FUSED[family] | {"cross_entropy": 1}
+        assert greedy(model) == text
+        assert (patch.left, patch.fallbacks) == ({}, {})
+        assert patch.replaced["model.norm"] in ("rms_norm", "gemma_rms_norm")
+        assert all(item is parameters[name] for name, item in model.named_parameters())
+        assert list(model.state_dict()) == list(other.state_dict())
+        assert served(step, other)[1] == {}
+    assert served(step, model)[1] == {}
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_moe", "deepseek_v3"])
+def test_copies_have_weights_of_their_own_and_stay_fused(family, tmp_path):
+    model = build(family, DEVICE)
+    native = step(model)
+    ops.patch(model)
+    copies = [copy.deepcopy(model), reloaded(model)]
+    model.save_pretrained(tmp_path)
+    nn.utils.vector_to_parameters(torch.zeros(100_000, device=DEVICE), model.parameters())
+    for twin in copies:
+        observed, calls = served(step, twin)
+        assert_same(observed, native)
+        assert calls == FUSED[family] | {"cross_entropy": 1}
+    assert_same(step(transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)), native)
+
+
+def test_a_loaded_model_stays_fused_when_it_changes_mode_and_a_hub_kernel_gives_way(tmp_path):
+    build("llama", DEVICE).save_pretrained(tmp_path)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)
+    norm = model.model.norm  # as `kernels.kernelize` leaves one
+    vars(norm).update(forward=(from_hub := MethodType(type(norm).forward, norm)), _kernel_repo="a repository")
+    with ops.patch(model):
+        for mode in (True, False):
+            model.cpu().train(mode).to(DEVICE)  # transformers refuses to choose kernels for an `mlu`
+            assert served(step, model)[1] == FUSED["llama"] | {"cross_entropy": 1}
+        assert served(step, reloaded(model).cpu().train().to(DEVICE))[1]["rotary"] == 2
+    assert norm.forward is from_hub
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_gradient_checkpointing_runs_each_layer_twice(use_reentrant):
+    model = build("qwen3", DEVICE).train()
+    native = step(model)
+    ops.patch(model)
+    model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
+    observed, calls = served(step, model)
+    assert_same(observed, native)
+    assert calls["qk_norm_rotary"] == 4
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "deepseek_v3"])
+def test_torch_compile_takes_a_patched_model_whole(family):
+    model = build(family, DEVICE, num_hidden_layers=1)
+    native = step(model)
+    ops.patch(model)
+    model.compile(backend="aot_eager", fullgraph=True)
+    observed, calls = served(step, model)
+    assert_same(observed, native)
+    assert calls["rms_norm"] >= 3 and calls["silu_mul"] == calls["cross_entropy"] == 1
+
+
+def test_the_loss_of_accumulated_batches_and_of_one_without_targets():
+    model = build("llama", DEVICE, num_hidden_layers=1)
+    labels = torch.tensor(TOKENS).to(DEVICE).masked_fill(torch.arange(6, device=DEVICE) < 3, -100)
+    cases = [
+        {"labels": labels, "num_items_in_batch": torch.tensor(20)},
+        {"labels": torch.full_like(labels, -100), "num_items_in_batch": 20},
+        {"shift_labels": labels.masked_fill(labels < 0, 7), "ignore_index": 7},
+    ]
+    native = [step(model, **case) for case in cases]
+    ops.patch(model)
+    observed, calls = served(lambda: [step(model, **case) for case in cases])
+    assert_same(observed, native)
+    assert calls["cross_entropy"] == 3
+
+
+@pytest.mark.parametrize("family", ["qwen3", "gemma3_text"])
+def test_half_precision_and_autocast_are_as_close_to_float32_as_native(family):
+    def distances(model, is_autocast):
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=is_autocast):
+            results = step(model)
+        return results["logits"].dtype, sum((results[name] - exact[name]).norm() / exact[name].norm() for name in exact)
+
+    exact = step(build(family, DEVICE))
+    for model, is_autocast in ((build(family, DEVICE).bfloat16(), False), (build(family, DEVICE), True)):
+        dtype, distance = distances(model, is_autocast)
+        patch = ops.patch(model)
+        ours = distances(model, is_autocast)
+        assert ours[0] == dtype and ours[1] < 1.5 * distance and patch.fallbacks == {}
+
+
+def test_a_model_is_patched_before_it_moves_and_runs_where_there_is_no_kernel():
+    model = build("qwen3", "cpu")
+    native = step(model)
+    patch = ops.patch(model)
+    assert_same(step(model), native)
+    assert patch.fallbacks == {"rms_norm": 9, "qk_norm_rotary": 2, "silu_mul": 2, "cross_entropy": 1}
+    observed, calls = served(step, model.to(DEVICE))
+    assert_same(observed, native)
+    assert calls["qk_norm_rotary"] == 2
+
+
+def test_weights_are_not_read_and_no_grad_mode_matters():
+    with torch.device("meta"), torch.inference_mode():
+        patch = ops.patch(build("qwen3", "meta"))
+    assert len(patch.replaced) == 14 and patch.left == {}
+
+
+def test_a_hook_on_a_norm_inside_attention_sees_it_run():
+    model, seen = build("qwen3", DEVICE), []
+    model.model.layers[0].self_attn.k_norm.register_forward_hook(lambda *call: seen.append(call[-1].detach().cpu()))
+    native = step(model)
+    ops.patch(model)
+    assert_same(step(model), native)
+    assert_same(seen[1], seen[0])
+
+
+def test_a_second_patch_leaves_the_first_alone():
+    model = build("deepseek_v3", DEVICE)
+    first = ops.patch(model)
+    with ops.patch(model) as second:
+        assert second.replaced == {} and second.left.keys() == first.replaced.keys()
+        assert "replaced already" in str(second)
+    assert served(step, model)[1]["rms_norm"] == 9
+
+
+class Norm(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.eps = nn.Parameter(torch.ones(16)), 1e-6
+
+
+class OutsideRMSNorm(Norm):
+    def forward(self, x):
+        return x / (x.pow(2).mean(-1, keepdim=True).sqrt() + self.eps) * self.weight
+
+
+class DetachedRMSNorm(Norm):
+    def forward(self, x):
+        return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps).detach() * self.weight
+
+
+class WideRMSNorm(Norm):
+    def forward(self, x):
+        return x.float() * torch.rsqrt(x.float().pow(2).mean(-1, keepdim=True) + self.eps) * self.weight
+
+
+class Mlp(nn.Module):
+    def __init__(self, activation):
+        super().__init__()
+        self.gate_proj, self.up_proj, self.down_proj = nn.Linear(16, 24), nn.Linear(16, 24), nn.Linear(24, 16)
+        self.activation = activation
+
+    def forward(self, x):
+        return self.down_proj(self.activation(self.gate_proj(x)) * self.up_proj(x))
+
+
+@pytest.mark.parametrize(
+    ("layer", "reason"),
+    [
+        (OutsideRMSNorm(), "rms_norm: its result differs"),
+        (DetachedRMSNorm(), "rms_norm: its gradient differs"),
+        (WideRMSNorm(), "rms_norm: its result has another dtype"),
+        (Mlp(nn.GELU()), "gelu_mul: its result differs"),
+        (Mlp(lambda gate: nn.functional.silu(gate.clamp(max=10))), "silu_mul: its result differs"),
+        (Mlp(nn.Sequential(nn.SiLU(), nn.Dropout(0.1))).eval(), "silu_mul: its result differs"),
+    ],
+)
+def test_a_layer_that_differs_is_left_and_reported(layer, reason):
+    patch = ops.patch(nn.Sequential(layer.to(DEVICE), Mlp(nn.SiLU()).to(DEVICE)))
+    assert patch.replaced == {"1": "silu_mul"}
+    assert reason in patch.left["0"] and reason in str(patch)
+
+
+def test_layers_of_one_class_that_differ_are_told_apart():
+    model = build("smollm3", DEVICE, no_rope_layers=[1, 0])
+    native = step(model)
+    patch = ops.patch(model)
+    assert patch.replaced["model.layers.0.self_attn"] == "rotary"
+    assert "would not call it" in patch.left["model.layers.1.self_attn"]
+    assert_same(step(model), native)
+
+
+class SoftCap(nn.Module):
+    cap = 5.0
+
+    def forward(self, x):
+        return self.cap * torch.tanh(x / self.cap)
+
+
+def test_an_operator_of_the_workspace_claims_a_class_or_a_place():
+    model = nn.Sequential(Mlp(nn.ReLU()), SoftCap()).to(DEVICE)
+    x = torch.randn(3, 16).to(DEVICE) * 9
+    native = model(x)
+    assert ops.patch(model).replaced == {"0": "relu_mul", "1": "soft_cap"}
+    observed, calls = served(model, x)
+    assert_same(observed, native)
+    assert calls == {"relu_mul": 1, "soft_cap": 1}
+
+
+def test_threads_share_a_patched_model():
+    model, tokens, results = build("qwen3", DEVICE), torch.tensor(TOKENS).to(DEVICE), []
+    native = model(tokens).logits
+    ops.patch(model)
+    threads = [threading.Thread(target=lambda: results.append(model(tokens).logits)) for _ in range(2)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        for thread in threads:
+            action(thread)
+    assert_same(results, [native] * 2)
