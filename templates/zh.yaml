@@ -264,6 +264,7 @@ A kernel cannot raise an error, so the host checks indices, which waits for the 
 '`tl.sum` over a masked load is wrong, so reductions load whole tiles, unmasked, and add up in two stages.': 对带掩码的加载做 `tl.sum` 结果有误，因此归约不带掩码地加载整块，并分两级求和。
 A cast to 8 bits takes the memory of 32 rows, so a wide tile is one row, and is flattened for it.: 转换到 8 位时按 32 行占用内存，因此较宽的分块只取一行，并先展平。
 The compiler stops at a negative offset and at interleaved stores, so they add a 0 that it cannot see.: 编译器遇到负偏移或交错存储会出错，因此这些地址加上一个它看不出的 0。
+Triton refuses float8, so a formula that names it gets another kind of kernel.: Triton 不接受 float8，因此用到它的公式改用其他类型的内核。
 Triton cannot compile an indexed load of a single row, so a tile has two rows at least.: Triton 无法编译只取一行的索引加载，因此每个分块至少有两行。
 The native embedding backward lacks this option, so the backend scales the gradient itself.: 原生 embedding 反向没有此选项，因此由后端自行缩放梯度。
 '`sparse=True` works forward and raises `NotImplementedError` backward.': '`sparse=True` 的前向可用，反向抛出 `NotImplementedError`。'

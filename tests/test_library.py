@@ -74,7 +74,7 @@ def cases_of(project, name, key="cases"):
 
 
 def test_every_form_passes_its_derived_cases_and_wrong_results_do_not(project):
-    """Only the stand-in for CUDA has float8. `make library` runs every check on every platform."""
+    """Only on the stand-in for CUDA does Triton have float8. `make library` runs every check on every platform."""
     for name in FORMS:
         project.write(f"specs/{name}.yaml", spec(name, ["cpu", "cuda"]))
     project.opgen("add-platform", *LIBRARY, *SHIPPED, "-p", "cpu", "-p", "cuda")

@@ -121,7 +121,10 @@ def _lowerings(operator: Operator, profile: Profile) -> dict[str, Lowering]:
         **(_FROM_FORMULA if operator.recipe.formula else {"torch": reference.lower_torch}),
         "delegate": delegate.lower,
     }
-    return {kind: table[kind] for kind in profile.kernels if kind in table and not obstacle(operator, kind)}
+    kinds = [kind for kind in profile.kernels if kind in table and not obstacle(operator, kind)]
+    named = operator.spec.formula.needed_dtypes if operator.spec.formula else ()
+    refuses = "float8_casts" in profile.missing and any(dtype.startswith("float8") for dtype in named)
+    return {kind: table[kind] for kind in kinds if not (kind == "triton" and refuses)}
 
 
 def obstacle(operator: Operator, kind: str) -> str:

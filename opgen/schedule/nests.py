@@ -130,8 +130,11 @@ def as_summed(effect: Fusable, tall: bool = False, is_part: bool = False) -> Fus
     return replace(effect, value=found[0], axes=(*found[1], *effect.axes)) if len(effect.axes) == 1 else effect
 
 
-def space_of(effect: Fusable, apart: set[Node], tall: bool = False) -> Space:
-    """The one in which most of its values fit. Those `apart` are in memory anyway."""
+def space_of(effect: Fusable, apart: set[Node], tall: bool = False, strides: bool = True) -> Space:
+    """The one in which most of its values fit. Those `apart` are in memory anyway.
+
+    With `strides`, the reduction of each column of a matrix takes a lane, which steps through memory.
+    """
     axes = effect.axes
 
     def along(lane: Axis | None) -> Space:
@@ -144,7 +147,7 @@ def space_of(effect: Fusable, apart: set[Node], tall: bool = False) -> Space:
         if not node.is_reduction and node.axes == set(axes):
             return along(node.order)
     reductions = [node for node in binders if node.is_reduction]
-    if any(node.axes == set(axes) and (len(axes) < 2 or _suits_lane(node, tall)) for node in reductions):
+    if any(node.axes == set(axes) and (len(axes) <= strides or _suits_lane(node, tall)) for node in reductions):
         return along(None)
     tall = tall and not any(node.axes == set(axes[:-1]) for node in reductions)
     for node in reductions:

@@ -19,6 +19,7 @@ GAPS = {
     ),
     "channels_last": Phrase("The chip has no channels-last layout, so the native kernel answers a call for one."),
     "device_assert": Phrase("A kernel cannot raise an error, so the host checks indices, which waits for the device."),
+    "float8_casts": Phrase("Triton refuses float8, so a formula that names it gets another kind of kernel."),
     "known_offsets": Phrase(
         "The compiler stops at a negative offset and at interleaved stores, so they add a 0 that it cannot see."
     ),

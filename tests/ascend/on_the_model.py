@@ -115,6 +115,8 @@ def test_a_row_of_a_million_columns():
 @pytest.mark.parametrize("columns", [3, 200, 20011])
 def test_nan_and_infinity_are_torchs(columns):
     x = torch.rand(6, columns) - 8
+    x[4, :-1] = -math.inf  # whole chunks, which come before the maximum
+    x[5, :-1] -= 1000
     for row, value in enumerate([math.nan, math.inf, -math.inf]):
         x[row, -1] = value
     x[3] = -math.inf

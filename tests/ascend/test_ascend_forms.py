@@ -73,6 +73,7 @@ def test_a_form_gets_ascend_c(project, text, declared):
         ("n.sum(-1)", {"n": "int[tokens, width]"}, "reduces or ranks integers", False),
         ("n // 3", {"n": "int[tokens, width]"}, "computes with integers", True),
         ("x * x.t()", {"x": "float[n, n]"}, "`x` out of its order in memory", True),
+        ("x.topk(2, 0).values", {"x": "float[n, m]"}, "`x` out of its order in memory", True),
     ],
 )
 def test_another_form_has_its_reason(project, text, declared, reason, is_possible):
@@ -87,6 +88,13 @@ def test_the_catalogue_gets_ascend_c(project):
     for name in ["rope_cached", "cross_entropy", "add_rms_norm_quant", "kv_cache_write", "moe_gate", *library]:
         source = with_added_platform(workspace, find_spec(workspace, name), "ascend910b", None)
         assert workspace.package(source).port("ascend910b").kind == "ascendc", name
+
+
+def test_float8_on_the_950_is_never_left_to_triton(project):
+    workspace = Workspace.find(project.root)
+    source = with_added_platform(workspace, find_spec(workspace, "group_quant"), "ascend950", None)
+    port = workspace.package(source).port("ascend950")
+    assert port.kind == "ascendc" and "triton" not in port.alternatives
 
 
 def test_a_newer_form_gets_triton_and_everything_says_why(project, opgen):

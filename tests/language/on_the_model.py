@@ -47,7 +47,6 @@ class Saturating(Comparison):
 
 def kernel_of(compiled, soc, block, folder):
     operator, profile = compiled._operator, kernels._WORKSPACE.profile(soc)
-    profile = profile.model_copy(update={"dtypes": (*profile.dtypes, "float8_e4m3fn", "float8_e5m2")})
     port = lower(
         operator,
         profile,

@@ -692,7 +692,8 @@ if mask is not None:
     scores = scores + mask[:, :, :, : scores.shape[-1]]
 nn.functional.softmax(scores, dim=-1, dtype=torch.float32).to(scores.dtype)
 == scores = torch.tanh(scores / cap) * cap
-== (scores if mask is None else scores + mask[..., :-1]).softmax(-1, torch.float32).to(scores.dtype)
+== scores = scores if mask is None else scores + mask[..., :-1]
+== scores.softmax(-1, torch.float32).to(scores.dtype)
 
 hidden: float[b, t, n]; mask: int64[b, t] < 2 !
 expanded = mask.unsqueeze(-1).expand(hidden.size()).float()

@@ -38,7 +38,8 @@ def test_ascend_c_agrees_with_torch(project):
         results = ", ".join("Tensor" for _ in program.text.splitlines()[-1].split(","))
         spec = {"name": name, "schema": f"{name}({program.parameters}) -> ({results})", "formula": program.text}
         text = json.dumps(spec | {"tensors": program.declarations, "platforms": {"ascend950": {"kernel": "ascendc"}}})
-        if program.text.count("\n") >= 3:
+        is_floating = all(program.tensors[name].startswith("float") for name in program.undeclared)
+        if program.text.count("\n") >= 3 and is_floating:
             with suppress(InputError):
                 workspace.package(SpecSource(project.root / f"{name}.yaml", text, {}))
                 project.write(f"specs/{name}.yaml", text)

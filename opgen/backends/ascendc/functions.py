@@ -16,6 +16,7 @@ from opgen.ir.program import Effect, Program, Store
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.schedule.pieces import in_pieces
+from opgen.schedule.summands import with_stored_summands
 
 UNARY = {"abs": "Abs", "exp": "Exp", "log": "Ln", "sqrt": "Sqrt"}
 # The vendor's tables of boundary values have `Max` and `Min` pass NaN on, as torch does.
@@ -74,6 +75,7 @@ def may_be_mask(node: Node) -> bool:
 def lowered(program: Program) -> Program:
     available = {*NATIVE, *_COMPOSED, *_CLAMPS, "clamp", "relu", "exact_divide"}
     program = expand(in_pieces(program), available).rewritten(_composed).rewritten(hoist_normalisers)
+    program = with_stored_summands(program)
     return _with_quotients(Program(tuple(map(_converted, program.effects)), program.labels).rewritten(_wrapping))
 
 

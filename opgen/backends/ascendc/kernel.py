@@ -22,6 +22,7 @@ _JOINS = {
     **{"sum": ("Add", "0.0f"), "cumsum": ("Add", "0.0f"), "prod": ("Mul", "1.0f"), "sample": ("", "0.0f")},
     **{"amax": ("Max", "-kInfinity"), "amin": ("Min", "kInfinity")},
 }
+_LOWEST = "-3.40282347e+38f"
 _REDUCE_TYPES = {"sum": "SUM", "amax": "MAX", "amin": "MIN"}
 
 
@@ -47,7 +48,7 @@ class _Writer:
     def __init__(self, frame: Frame, parts: Mapping[Store, Member]) -> None:
         self.frame, self.vectors, self.parts = frame, Vectors(frame), parts
         self.sums = {store: frame.claim(f"{frame.members.tensors[store.buffer.key].name}_sum") for store in parts}
-        self._states: dict[Node, Sequence[Register]] = {}  # what lasts through the turns of a loop
+        self._states: dict[Node, list[Register]] = {}  # what lasts through the turns of a loop
         # A value that is only rounded for its store is rounded by that.
         readers = Counter(node for step in flattened(frame.tiled.body) for node in inputs_of(step))
         readers.subtract(store.value for store in frame.nest.stores if stored_value(store) is not store.value)
@@ -128,6 +129,9 @@ class _Writer:
         ]
         for node in [*loop.accumulated, *scans]:
             self._start(node)
+        for maximum in dict.fromkeys(loop.running.values()):
+            shift = self.vectors.register("shift", None)
+            self._states[maximum].append(self.vectors.call("Duplicate", shift, _LOWEST))
         if loop.is_serial:
             place = frame.claim("place")
             with frame.loop(f"for (int64_t {place} = 0; {place} < {width}; ++{place})", loop.axis):
@@ -139,6 +143,10 @@ class _Writer:
             with frame.loop(f"for (int64_t column = 0; column < {end}; column += core.chunk)"):
                 frame.emit_ahead(f"const Tile {frame.tile(loop.axis)} = core.Chunk(rows, column, {width});")
                 self._block(loop.body, loop)
+        for total, maximum in loop.running.items():  # it is NaN where the maximum is infinite, as in one pass more
+            sums, largest = self._states[total][0], self._states[maximum][0]
+            spoiler = self.vectors.call("Sub", self.vectors.register("nan_if_infinite", None), largest, largest)
+            self.vectors.call("Add", sums, sums, spoiler)
         for node in loop.accumulated:
             frame.registers[node, frame.lane_of(node)] = self._typed(node, self._states[node][0])
 
@@ -180,6 +188,18 @@ class _Writer:
         else:
             part = self._reduce(node, vectors.register(f"{total}_part", None))
             vectors.call(_JOINS[node.operation][0], total, total, part)
+            if sums := [self._states[item][0] for item, maximum in loop.running.items() if maximum is node]:
+                self._rescale(node, sums)
+
+    def _rescale(self, maximum: Node, sums: Sequence[Register]) -> None:
+        """The shift is the maximum so far, but finite, so a chunk of -inf adds nothing."""
+        vectors, (largest, shift) = self.vectors, self._states[maximum]
+        raised = vectors.call("Maxs", vectors.register("raised", None), largest, _LOWEST)
+        factor = vectors.call("Sub", vectors.register("rescale", None), shift, raised)
+        vectors.call("Exp", factor, factor)
+        self.frame.registers[maximum, None] = vectors.call("CopyValues", shift, raised)
+        for total in sums:
+            vectors.call("Mul", total, total, factor)
 
     def _along(self, node: Node, loop: Loop | None) -> Register:
         """What reads the rows of this tile from end to end."""

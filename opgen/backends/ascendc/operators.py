@@ -231,7 +231,7 @@ class _Builder:
         return plain if len(lines) <= _LONGEST_HEADING and not (self.is_backward and len(self.programs) > 1) else []
 
     def _variant(self, variant: Variant, program: Program) -> _Stages:
-        scheduler, self.members.read = Scheduler(program), {}
+        scheduler, self.members.read = Scheduler(program, strides=False), {}
         launches, tensors = scheduler.launches(), self.formula.tensors
         floating = [sorted(map(tensors.index, names)) for names in floating_sets(program)]
         stages = _Stages(Demands(floating, sorted(map(tensors.index, joined_masks(program.nodes)))))
@@ -281,7 +281,7 @@ class _Builder:
         self, nest: Nest, sums: Sequence[Store], stages: _Stages, bounds: Bounds, labels: Labels, number: str
     ) -> None:
         members, parts = self.members, {store: self._helper(store.buffer, "parts") for store in sums}
-        schedules = {"Sweep": at_once(nest)} | ({"Passes": in_passes(nest, rescales=False)} if nest.binders else {})
+        schedules = {"Sweep": at_once(nest)} | ({"Passes": in_passes(nest)} if nest.binders else {})
         reads = dict.fromkeys(members.tensors[buffer.key] for effect in nest.effects for buffer in reads_of(effect))
         writes = dict.fromkeys([*(members.tensors[store.buffer.key] for store in nest.stores), *parts.values()])
         sizes = [braced(members.size(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]

@@ -13,6 +13,7 @@ from opgen.ir.dtypes import BOOL, INT32, INT64
 from opgen.ir.index import ZERO, Axis, index
 from opgen.ir.node import COMPARISONS, Node, apply, position, walk
 from opgen.ir.printer import ATOM
+from opgen.schedule.loops import is_direct_load
 from opgen.translation import Phrase
 
 _MODES = {"less": "LT", "less_equal": "LE", "greater": "GT", "greater_equal": "GE", "equal": "EQ", "not_equal": "NE"}
@@ -170,9 +171,9 @@ class Vectors:
         frame, lane = self.frame, self.frame.lane_of(node)
         places = [item.order for item in frame.nest.binders if item.operation == "top"]
         results = [store for store in frame.nest.stores if store.buffer.role in ("result", "argument")]
-        if lane in (None, *places) or not any(
-            lane in store.axes and node.axes >= store.place.axes for store in results
-        ):
+        is_stored = any(lane in store.axes and node.axes >= store.place.axes for store in results)
+        is_reduced = bool(results) and is_direct_load(node) and node.axes >= {lane, *frame.nest.outer}
+        if lane in (None, *places) or not (is_stored or is_reduced):
             return
         if not (source := _loaded(node)).is_load:
             frame.needs.slowness = Phrase("computes with integers that float32 may not hold")
