@@ -84,6 +84,8 @@ def test_an_unused_result_adds_no_nan():
     [alone] = kernel("numbers").backward((True,), grad, None, None, None, None, x, 0.5)
     [both] = kernel("numbers").backward((True,), grad, None, grad, None, None, x, 0.5)
     assert alone.tolist() == [0.5] * 3 and both.tolist()[1:] == [torch.inf, 0.75]
+    importlib.import_module("ops.numbers").numbers(x.requires_grad_(), 0.5)[0].backward(grad)
+    assert x.grad.tolist() == [0.5] * 3
 
 
 def test_a_formula_that_only_picks_rows_is_the_gather():
