@@ -243,17 +243,13 @@ class _Builder:
             member = self.members.tensors.get(buffer.key) or self.members.add(buffer.key, buffer.name)
             sizes = braced(map(self.members.size, buffer.sizes))
             stages.plan.append(f"plan.Temporary({member.constant}, {dtype_literal(stored_as(buffer.dtype))}, {sizes});")
-        bounds, counts = Bounds(launches), Counter(buffer.key for buffer in written)
+        bounds = Bounds(launches)
         is_alone = len(launches) == len(self.programs) == 1
         for launch in launches:
             if isinstance(launch, Scatter):
                 self._scatter(launch, stages, scheduler.labels)
             elif isinstance(launch, Nest):
-                sums = [
-                    item
-                    for item in launch.stores
-                    if is_summed(item) or (launch.may_sum(item) and counts[item.buffer.key] == 1)
-                ]
+                sums = scheduler.summable(launch)
                 self._nest(launch, sums, stages, bounds, scheduler.labels, "" if is_alone else str(self._next_number()))
         stages.plan[:0] = [f"plan.RequireExact({self.members.size(bound)});" for bound in stages.demands.exact]
         stages.demands.numbers.update(self.members.read)
