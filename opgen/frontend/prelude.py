@@ -11,7 +11,7 @@ def log10(input): return log(input) * 0.4342944819032518
 def tan(input): return sin(input) / cos(input)
 def sinh(input): return (expm1(input) - expm1(-input)) / 2
 def cosh(input): return (exp(input) + exp(-input)) / 2
-def logit(input): return log(input / (1 - input))
+def logit(input): return log(input / (1.0 - input))
 def frac(input): return input - trunc(input)
 def isnan(input): return input != input
 def isinf(input): return abs(input) == float("inf")
@@ -92,7 +92,10 @@ def fmod(input, other):
     return where((input >= 0) & (divisor < 0), input, input % divisor)
 
 def signbit(input): return input < 0 if _is_number(input) else (input < 0) | (1 / input < 0)
-def copysign(input, other): return _typed_as(abs(input * 1.0) * where(signbit(other), -1.0, 1.0), input / other)
+
+def copysign(input, other):
+    side = where(signbit(other), -1.0, 1.0)
+    return _with_slopes(_typed_as(abs(input * 1.0) * side, input / other), input, sign(input * 1.0) * side, other, 0)
 
 def hypot(input, other):
     larger = maximum(abs(input), abs(other))

@@ -327,5 +327,8 @@ slice_backward:
     out[..., start:end:step] = grad_output
     out
   when: {step: [1, 2]}
+stack:
+  recipe: concatenation
+  roles: {sources: tensors, new_dim: dim}
 tril: self.tril(diagonal)
 triu: self.triu(diagonal)

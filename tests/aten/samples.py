@@ -1,6 +1,7 @@
 """The calls of an override's overloads that PyTorch's OpInfo samples lead to, forward and backward."""
 
 import itertools
+import math
 import re
 import warnings
 from contextlib import suppress
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 DTYPES = [torch.float32, torch.bfloat16, torch.int64, torch.float16, torch.bool, torch.int8, torch.uint8, torch.int32]
+NUMBERS = [0, 1, -1, 3, True, 300, -129, 2**31, -(2**40) - 1, 0.1, -0.0, 2.0, -2.5, 7e4, math.inf, math.nan]
 LARGEST = 20_000  # elements
 _NEVER_SERVED = (torch.float64, torch.complex32, torch.complex64, torch.complex128)
 MOST_SAMPLES = 150  # of one entry, in one dtype
@@ -70,6 +72,13 @@ def _layout(tensor):
     return tensor.shape, tensor.stride()
 
 
+def _cropped(sample):
+    """The large values of a function of one tensor are at the start of a million others."""
+    if torch.is_tensor(sample.input) and sample.input.dim() == 2 and sample.input.numel() > LARGEST and not sample.args:
+        sample.input = sample.input.detach()[:2].requires_grad_(sample.input.requires_grad)
+    return sample
+
+
 def _is_usable(sample):
     tensors = [item for item in tree_leaves((sample.input, sample.args, sample.kwargs)) if torch.is_tensor(item)]
     return all(item.numel() <= LARGEST and item.layout == torch.strided for item in tensors)
@@ -83,7 +92,8 @@ def calls_of(operator, dtype, random):
         if dtype in entry.supported_dtypes("cpu"):
             torch.manual_seed(random.randrange(1000))
             found = entry.reference_inputs("cpu", dtype, requires_grad=needs_gradient and entry.supports_autograd)
-            samples += [(entry, sample) for sample in itertools.islice(filter(_is_usable, found), MOST_SAMPLES)]
+            usable = filter(_is_usable, map(_cropped, found))
+            samples += [(entry, sample) for sample in itertools.islice(usable, MOST_SAMPLES)]
     random.shuffle(samples)
     for entry, sample in samples:
         with Recording(operator) as recording, warnings.catch_warnings(), suppress(RuntimeError, IndexError):
@@ -102,6 +112,12 @@ def with_other_dtype(given, random):
     place = random.choice(places)
     wider = [torch.float32, torch.float16, torch.bfloat16] + [torch.int32] * (not given[place].is_floating_point())
     return [twin(item, dtype=random.choice(wider)) if at == place else item for at, item in enumerate(given)]
+
+
+def with_other_number(given, places, random):
+    """Nor do they have numbers at the edges of a dtype."""
+    place = random.choice(places)
+    return [random.choice(NUMBERS) if at == place and item is not None else item for at, item in enumerate(given)]
 
 
 def room_for(result, random):

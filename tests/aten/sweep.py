@@ -37,7 +37,9 @@ def outcome(overload, arguments, device, wide=False, context=nullcontext):
     """The results and the arguments afterwards, or the error."""
 
     def placed(tensor):
-        return samples.twin(tensor, device, torch.float64 if wide and tensor.is_floating_point() else None)
+        if wide:  # and dense, since a few of the CPU's kernels ignore the strides of an `out`
+            return tensor.to(torch.float64 if tensor.is_floating_point() else None, copy=True).contiguous()
+        return samples.twin(tensor, device)
 
     given = tree_map_only(torch.device, lambda _: torch.empty(0, device=device).device, arguments)
     given = tree_map_only(torch.Tensor, placed, given)
@@ -48,7 +50,6 @@ def outcome(overload, arguments, device, wide=False, context=nullcontext):
         return error
     if overload.written:
         assert all(result is given[at] for result, at in zip(results, overload.written, strict=True))
-    assert all(result is None or result.device.type == device for result in results)
     return [item for item in (*results, *tree_leaves(given)) if torch.is_tensor(item)]
 
 
@@ -62,7 +63,9 @@ def form(tensor):
 def difference(overload, arguments, ours, native):
     if isinstance(native, Exception) or isinstance(ours, Exception):
         is_same = type(ours) is type(native) and str(ours).splitlines()[0] == str(native).splitlines()[0]
-        return "" if is_same or "ZeroDivisionError" in str(native) else f"{ours!r:.200}, and natively {native!r:.200}"
+        # Only the host could raise for what a tensor holds: a divisor of 0, or too large a value to fill with.
+        is_in_data = "ZeroDivision" in str(native) or ("overflow" in str(native) and "_fill" in overload.name)
+        return "" if is_same or (is_in_data and torch.is_tensor(arguments[2 if "_fill" in overload.name else 1])) else f"{ours!r:.200}, and natively {native!r:.200}"
     exact = None
     for place, (one, other) in enumerate(zip(ours, native, strict=True)):
         if form(one) != form(other):
@@ -154,6 +157,8 @@ def sweep(options, name):
     calls = interleaved(samples.calls_of(operator, dtype, chance) for dtype in samples.DTYPES[: options.dtypes])
     for given in itertools.islice(calls, options.calls):
         given = samples.with_other_dtype(given, chance) if chance.random() < 0.2 else given
+        if (places := getattr(operator.recipe, "numbers", ())) and chance.random() < 0.3:
+            given = samples.with_other_number(given, places, chance)
         results = []
         for overload in sorted(operator.overloads.values(), key=lambda item: bool(item.outs)):
             if overload.outs:
@@ -170,7 +175,8 @@ def sweep(options, name):
             ours = outcome(overload, arguments, options.device, context=partial(registered, overload, is_valid))
             # Where a chip's kernel and the CPU's differ in a dtype or a layout, either is right.
             fault = difference(overload, arguments, ours, native)
-            if fault and difference(overload, arguments, ours, outcome(overload, arguments, "cpu")):
+            is_elsewhere = is_valid and isinstance(ours, list) and ours[0].device != native[0].device
+            if is_elsewhere or (fault and difference(overload, arguments, ours, outcome(overload, arguments, "cpu"))):
                 faults.append(f"{overload.name}{described(arguments)}: {fault}")
         if time.monotonic() - started > options.share:
             break

@@ -9,6 +9,9 @@ POSITIVE = ["log", "log1p", "sqrt", "rsqrt", "reciprocal"]
 ONE_TENSOR = [
     *(f"{name}(x)" for name in UNARY + POSITIVE),
     "gelu(x, approximate='tanh')",
+    *(f"{name}(x)" for name in ("atan", "asinh", "erfc")),
+    *(f"{name}(x / 4)" for name in ("asin", "acos", "atanh")),
+    "acosh(x * 8)",
     *(f"x ** {exponent}" for exponent in (0, 2, 3, -2, 0.5, -0.5, 1.5, 17)),
     "2 ** x",
     "log(abs(x) + 1e-38)",
@@ -19,6 +22,7 @@ ONE_TENSOR = [
     "1 / -x",
 ]
 TWO_TENSORS = ["maximum(x, y)", "minimum(x, y)", "pow(x, y)", "x / y", "where(x <= y, x, y)", "clamp(x, max=y)"]
+TWO_TENSORS += [f"{name}(x, y)" for name in ("atan2", "copysign", "hypot", "logaddexp")]
 
 SCRIPT = """
     import json, math, os, sys, torch

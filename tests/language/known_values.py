@@ -92,6 +92,27 @@ def test_power_of_a_half_is_a_root(formula):
     assert result[0].isnan() and result[1] == 0 and result[1].signbit()
 
 
+def test_small_whole_powers_of_a_number_are_exact(formula):
+    assert [formula("x ** p")(x=tensor([-3.0]), p=power).item() for power in (1.0, 2.0, 3.0)] == [-3, 9, -27]
+
+
+def test_truncated_quotient_and_its_remainder(formula):
+    both = formula('div(x, y, rounding_mode="trunc"), fmod(x, y)')
+    assert both(x=tensor([1.0, -1.0]), y=tensor([0.1]))[0].tolist() == [10, -10]
+    results = both(x=tensor([-128, 7, 5], dtype=torch.int8), y=tensor([3, -2, -128], dtype=torch.int8))
+    assert [result.tolist() for result in results] == [[-42, -3, 0], [-2, 1, 5]]
+
+
+def test_integers_are_converted_before_a_function_computes(formula):
+    assert formula("add(x, y, alpha=100)")(x=tensor([1], dtype=torch.int32), y=tensor([99], dtype=torch.int8)) == 9901
+    assert formula("logit(x)")(x=tensor([5], dtype=torch.uint8)).isnan()
+
+
+def test_fill_leaves_other_integers_exact(formula):
+    filled = formula("x.masked_fill(x < 0, p)")(x=tensor([2**60 + 1, -1]), p=2.5)
+    assert filled.tolist() == [2**60 + 1, 2]
+
+
 def test_layer_norm_of_equal_values(formula):
     assert not formula("layer_norm(x, x.shape[-1:])")(x=torch.full((768,), 3000.7)).any()
 
