@@ -23,11 +23,11 @@ from pathlib import Path
 
 import samples
 import torch
-from opgen_runtime.checks.overloads import as_taken_by, call
-from opgen_runtime.rehearsal import heard
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ops
+from opgen_runtime.checks.overloads import as_taken_by, call
+from opgen_runtime.rehearsal import heard
 
 TOLERANCES = {torch.float32: (2e-5, 1e-5), torch.float16: (2e-3, 1e-4), torch.bfloat16: (1.6e-2, 1e-3)}
 RANKINGS = ("aten::topk", "aten::sort")
@@ -63,9 +63,9 @@ def form(tensor):
 def difference(overload, arguments, ours, native):
     if isinstance(native, Exception) or isinstance(ours, Exception):
         is_same = type(ours) is type(native) and str(ours).splitlines()[0] == str(native).splitlines()[0]
-        # Only the host could raise for what a tensor holds: a divisor of 0, or too large a value to fill with.
-        is_in_data = "ZeroDivision" in str(native) or ("overflow" in str(native) and "_fill" in overload.name)
-        return "" if is_same or (is_in_data and torch.is_tensor(arguments[2 if "_fill" in overload.name else 1])) else f"{ours!r:.200}, and natively {native!r:.200}"
+        if is_same or _is_in_the_data(overload, arguments, str(native)):
+            return ""
+        return f"{ours!r:.200}, and natively {native!r:.200}"
     exact = None
     for place, (one, other) in enumerate(zip(ours, native, strict=True)):
         if form(one) != form(other):
@@ -88,6 +88,13 @@ def difference(overload, arguments, ours, native):
             inputs = [item.expand(one.shape)[at].item() for item in arguments if _stretches(item, one.shape)]
             return f"tensor {place} has {one[at].item()} at {at}, and natively {other[at].item()}, from {inputs}"
     return ""
+
+
+def _is_in_the_data(overload, arguments, message):
+    """Only the host could raise for what a tensor holds: a divisor of 0, or too large a value to fill with."""
+    if "ZeroDivision" in message:
+        return torch.is_tensor(arguments[1])
+    return "overflow" in message and "masked_fill" in overload.name and torch.is_tensor(arguments[2])
 
 
 def _stretches(item, shape):
@@ -211,8 +218,8 @@ def main():
     names = options.names or sorted(path.parent.name for path in Path(ops.__file__).parent.glob("*/definition.py"))
     options.share = options.seconds * options.processes / len(names) * 0.7  # the last call runs past its end
     deadline, totals = time.monotonic() + 1.25 * options.seconds, Counter()
-    # Forked workers share the imports, which take seconds. Nothing has touched the device yet.
-    with multiprocessing.get_context("fork").Pool(options.processes) as pool:
+    # Importing OpInfo may start CUDA, which a forked process could not use.
+    with multiprocessing.get_context("spawn" if options.device == "cuda" else "fork").Pool(options.processes) as pool:
         reports = pool.imap_unordered(partial(report, options), names)
         with suppress(multiprocessing.TimeoutError):
             for _ in names:
