@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from .operator import Operator
 
 Gradients = Sequence[torch.Tensor | None]
+_PRINTED = ("triton", "torch", "ascendc")
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -27,8 +28,8 @@ def unpacked(results: Sequence[torch.Tensor]) -> Any:
 
 
 def generated_backward(backend: "Backend | None") -> bool:
-    """Whether its backward is printed from the formula's derivative, as Python."""
-    return backend is not None and backend.backward is not None and backend.TARGET.kernel in ("triton", "torch")
+    """Whether its backward is printed from the formula's derivative."""
+    return backend is not None and backend.backward is not None and backend.TARGET.kernel in _PRINTED
 
 
 class Passes(NamedTuple):
@@ -88,7 +89,7 @@ class KernelFunction(torch.autograd.Function):
 
 
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
-apply_to_plain = super(torch.autograd.Function, KernelFunction).apply  # type: ignore[misc]
+apply_to_plain = super(torch.autograd.Function, KernelFunction).apply
 
 
 @dataclass(slots=True)

@@ -87,7 +87,7 @@ class KernelFunction(torch.autograd.Function):
 
 
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
-apply_to_plain = super(torch.autograd.Function, KernelFunction).apply  # type: ignore[misc]
+apply_to_plain = super(torch.autograd.Function, KernelFunction).apply
 
 
 @dataclass(slots=True)

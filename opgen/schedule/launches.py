@@ -24,8 +24,9 @@ class Scheduler:
         self._tall, self._strides = tall, strides
         self.labels: Labels = dict(program.labels)
         self._program = program
-        names = [buffer.name for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
-        self._scope = Scope(names)
+        buffers = [buffer for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
+        self._scope = Scope([buffer.name for buffer in buffers])
+        self._dimensions = {size for item in buffers if item.role in ("argument", "gradient") for size in item.sizes}
         self._loads: dict[Node, Node] = {}
         self._saved = {store.value: store for store in program.stores if store.buffer.role == "saved"}
 
@@ -80,14 +81,12 @@ class Scheduler:
         self, root: Fusable, apart: set[Node], placed: list[tuple[Effect, Space | None]], is_shallow: bool
     ) -> None:
         stack: list[tuple[Fusable, Node | None]] = [(root, None)]
-        parts = set[Node]()
+        parts = summed_parts(root, self._dimensions) if self._tall else set()
         while stack:
             effect, own = stack[-1]
             hidden = set() if is_shallow and own else apart - {own}
-            effect = as_summed(effect, self._tall, own in parts)
-            if self._tall and not own:
-                parts = summed_parts(effect)
-                hidden = hidden | parts
+            effect = as_summed(effect, self._tall, effect.nodes[-1] in parts)
+            hidden = hidden if own else hidden | parts
             space = space_of(effect, hidden, self._tall, self._strides)
             found = list(dict.fromkeys(misfits(effect, space, hidden, self._tall)))
             if missing := [node for node in found if node not in self._loads]:

@@ -8,11 +8,11 @@ With `tall` tiles, whose rows may be neighbours in memory, a lane need not run a
 axis gets a lane.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from opgen.ir.index import Axis
+from opgen.ir.index import Axis, Index, symbols_of
 from opgen.ir.node import TRUE, Node, walk, walk_along
 from opgen.ir.program import Check, HasEffects, Store, memory_order
 
@@ -108,22 +108,29 @@ def _terms(total: Node, kept: Sequence[Axis]) -> tuple[Node, tuple[Axis, ...]] |
     return (values, axes) if summed and summed != [axes[-1]] and axes[-1] in (*summed, *kept[-1:]) else None
 
 
-def summed_parts(effect: Fusable) -> set[Node]:
-    """The sums that a gradient is made of. The launch that computes their terms anyway can add them up."""
+def summed_parts(effect: Fusable, dimensions: Collection[Index]) -> set[Node]:
+    """The sums over a caller's `dimensions` that a gradient is made of. The launch of their terms can add them up."""
     if not isinstance(effect, Store) or effect.buffer.role != "gradient" or is_summed(effect):
         return set()
-    return {node for node in _outermost(effect.nodes) if node.axes == set(effect.axes) and _terms(node, effect.axes)}
+    names = set(symbols_of(dimensions))
+
+    def is_dimension(size: Index) -> bool:
+        return size in dimensions or (size.constant is None and names.issuperset(symbols_of([size])))
+
+    sums = (node for node in _outermost(effect.nodes) if node.axes == set(effect.axes))
+    found = {node: terms[1] for node in sums if (terms := _terms(node, effect.axes))}
+    return {node for node, axes in found.items() if all(is_dimension(axis.size) for axis in axes)}
 
 
 def as_summed(effect: Fusable, tall: bool = False, is_part: bool = False) -> Fusable:
-    """A whole buffer of column sums, as a store that adds up the rows. With tall tiles, only a gradient's are."""
+    """A whole buffer of column sums, or with tall tiles one of `summed_parts`, as a store that adds up the rows."""
     if not isinstance(effect, Store) or not effect.buffer.is_dense or effect.buffer.stretches:
         return effect
     sizes = [size for size in effect.buffer.sizes if size.constant != 1]
     if effect.mask is not TRUE or not _is_flat(effect) or sizes != [axis.size for axis in effect.axes]:
         return effect
     if tall:
-        terms = _terms(effect.value, effect.axes) if is_part or effect.buffer.role == "gradient" else None
+        terms = _terms(effect.value, effect.axes) if is_part else None
         return replace(effect, value=terms[0], axes=terms[1]) if terms else effect
     if not (found := _column_sum(effect.value)):
         return effect

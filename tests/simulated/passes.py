@@ -5,10 +5,11 @@ import math
 
 import pytest
 import torch
+from opgen_runtime.launch.warps import launches, resident
 from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
-from opgen_runtime.launch import row_tiles, sorting, warp_launches, warp_tiles
+from opgen_runtime.launch import row_tiles, sorting
 from opgen_runtime.target import Tiling
 
 REFERENCES = {
@@ -106,7 +107,7 @@ def test_nan_and_infinity_anywhere_in_a_row(name, width):
 
 @pytest.mark.parametrize("shape", [(7, 5), (7, 40), (2, 3, 33)])
 def test_a_shared_weight_gets_each_row_once(monkeypatch, shape):
-    for module in (row_tiles, warp_launches):  # so that few rows already make tall tiles and looping programs
+    for module in (row_tiles, launches):  # so that few rows already make tall tiles and looping programs
         monkeypatch.setattr(module, "PARTIAL_SUMS", 2)
     x = draw(*shape) if len(shape) == 2 else draw(3, 2, 33).transpose(0, 1)
     compare("scaled", x, draw(*shape, seed=1), draw(shape[-1], seed=2))
@@ -159,9 +160,9 @@ def test_indices_are_sorted_across_chunks(monkeypatch, rows, count):
 @pytest.mark.parametrize("width", [1, 3, 8, 17, 19, 20, 21, 24, 28, 31, 32])
 @pytest.mark.parametrize("narrow", [0, 32], ids=["whole", "folded"])
 def test_a_row_that_ends_anywhere_in_its_tile(monkeypatch, width, narrow):
-    monkeypatch.setattr(warp_tiles, "_NARROW_ROW", narrow)
-    monkeypatch.setattr(warp_tiles, "_STRIP_THREADS", 1)
-    monkeypatch.setattr(warp_tiles, "_SHORTEST_STRIP", 16)
+    monkeypatch.setattr(resident, "NARROW_ROW", narrow)
+    monkeypatch.setattr(resident, "_STRIP_THREADS", 1)
+    monkeypatch.setattr(resident, "_SHORTEST_STRIP", 16)
     rows = 3 + bool(narrow)  # a plan is kept for each shape
     compare("soft", draw(rows, width))
     compare("centred", draw(rows, width), draw(width, seed=1))

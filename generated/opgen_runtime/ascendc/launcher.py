@@ -103,7 +103,7 @@ class _Runner:
         self._count = len(frame.slots) - len(frame.rooms)
         self._indices = [*range(self._count), *outputs]
         self._copies: dict[int, tuple[Slot, Operand]] = {}
-        self._summed = [index for index in launcher.sums if frame.slots[index].is_wanted and frame.slots[index].is_row]
+        self._summed = list(filter(self._is_row, launcher.sums))
         for index in self._summed:
             self._sum(index)
         for slot in filter(lambda slot: slot.is_wanted, frame.slots[: self._count]):
@@ -118,15 +118,17 @@ class _Runner:
         self._layout = [] if self._dtypes else self._described()
         self._spans = [_span(frame.slots[index], index in self._summed) for index in self._indices]
 
+    def _is_row(self, index: int) -> bool:
+        output = self._frame.outputs[index - self._count]
+        return output is not None and self._frame.slots[index].is_row and 0 not in output.operand.shape[:-1]
+
     def _sum(self, index: int) -> None:
         """The gradient of a row that all others share is written in its own shape and dtype."""
         frame, place, slot = self._frame, index - self._count, self._frame.slots[index]
         output = frame.outputs[place]
         assert output
         slot.stored, slot.strides = _stored(output.dtype), (*[0] * (len(slot.sizes) - 1), 1)
-        frame.rooms[place] = Operand(
-            output.operand.shape, dense_strides(output.operand.shape), slot.stored, frame.device
-        )
+        frame.rooms[place] = Operand(output.operand.shape, output.dense_strides, slot.stored, frame.device)
         frame.finishers[place] = partial(reduce_gradient, operand=output.operand)
         if (slot.stored, frame.device) == (output.dtype, output.operand.device):
             del frame.finishers[place]

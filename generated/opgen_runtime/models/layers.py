@@ -2,6 +2,7 @@
 # isort: skip_file
 """The places that are a whole layer, the gate of an MLP, or the loss."""
 
+import inspect
 from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from .claims import ATTRIBUTES
 from .fused import Fused
 from .miniature import Draw
 from .place import Misfit, Place, Swap, is_named, names_in_forward
 
+_ATTRIBUTES = {"eps": ("eps", "variance_epsilon", "epsilon")}  # what a layer may call an operator's argument
 _WIDTH = 48  # of a trial's input, where the layer does not say
 
 
@@ -40,6 +41,7 @@ class WholeLayer(Place):
         arguments = [*fused.required, *fused.optional]
         found = [attribute_for(layer, name) for name in arguments]
         inputs = next((place for place, name in enumerate(found) if place and name), len(fused.required))
+        inputs = min(inputs, len(inspect.signature(type(layer).forward).parameters) - 1)
         while len(found) > max(len(fused.required), inputs) and not found[-1]:
             found.pop()
         if missing := [arguments[place] for place in range(inputs, len(found)) if not found[place]]:
@@ -48,7 +50,7 @@ class WholeLayer(Place):
 
 
 def attribute_for(layer: nn.Module, argument: str) -> str:
-    return next((name for name in ATTRIBUTES.get(argument, [argument]) if getattr(layer, name, None) is not None), "")
+    return next((name for name in _ATTRIBUTES.get(argument, [argument]) if getattr(layer, name, None) is not None), "")
 
 
 def _whole_layer(layer: Any, fused: Fused, count: int, attributes: Sequence[str], /, *inputs: Any, **named: Any) -> Any:

@@ -2,7 +2,6 @@
 # isort: skip_file
 """Cheap copies of layers, for trials. They read no weight, so a model may be sharded, quantised or not yet loaded."""
 
-import copy
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -57,7 +56,7 @@ def miniature(layer: nn.Module, draw: Draw, members: Collection[str] | None = No
     vars(small).update({name: value for name, value in vars(layer).items() if name not in _MODULE_STATE})
     vars(small).pop("forward", None)
     if "_kernel_funcs" in vars(small):
-        vars(small)["_kernel_funcs"] = copy.deepcopy(small._kernel_funcs)
+        vars(small)["_kernel_funcs"] = {name: type(hook)() for name, hook in vars(layer)["_kernel_funcs"].items()}
     for name, parameter in layer._parameters.items():
         if members is None or name in members:
             small._parameters[name] = None if parameter is None else draw.parameter(*parameter.shape)

@@ -13,6 +13,7 @@ from torch import nn
 from ..profiles import present_profiles
 from .claims import claims_of
 from .fused import Fused
+from .hub import keepers
 from .packages import Packages
 from .survey import Absent, Finding, survey
 from .trial import Candidate
@@ -24,11 +25,12 @@ if TYPE_CHECKING:
 class Patch:
     """What `patch` did. The model stays patched, even if this is dropped, until `close()` or the end of its `with`."""
 
-    def __init__(self, findings: Iterable[Finding]) -> None:
+    def __init__(self, model: nn.Module, findings: Iterable[Finding]) -> None:
         self._findings = list(findings)
-        self.replaced = {item.path: item.fused.name for item in self._findings if item.fused}
+        self.replaced = {item.path: item.operator for item in self._findings if item.fused}
         self.left = {item.path: item.reason for item in self._findings if not item.fused}
         self._swaps = [item.place.swap(item.layer, item.fused) for item in self._findings if item.place and item.fused]
+        self._swaps += keepers(model) if self._swaps else ()
         for swap in self._swaps:
             swap.make()
 
@@ -52,8 +54,7 @@ class Patch:
 
     def __repr__(self) -> str:
         kinds = Counter(
-            (not item.fused, type(item.layer).__name__, item.fused.name if item.fused else item.reason)
-            for item in self._findings
+            (not item.fused, type(item.layer).__name__, item.operator or item.reason) for item in self._findings
         )
         lines = [
             f"left {count} {layer}: {detail}" if is_left else f"replaced {count} {layer} with {detail}"
@@ -70,7 +71,7 @@ def patch(packages: Packages, model: nn.Module) -> Patch:
     def candidate(name: str, layer: nn.Module) -> Candidate:
         return candidate_on(name, next((item.device for item in layer.parameters()), None))
 
-    return Patch(survey(model, claims_of(packages), candidate))
+    return Patch(model, survey(model, claims_of(packages), candidate))
 
 
 def _candidate(packages: Packages, names: frozenset[str], name: str, device: torch.device | None) -> Candidate:
@@ -85,13 +86,19 @@ def _candidate(packages: Packages, names: frozenset[str], name: str, device: tor
         device = torch.device(profiles[0].device)
     if device is None or all(profile.device != device.type for profile in profiles):
         raise Absent
-    dtypes = {profile.device: operator.backends.load(profile).TARGET.dtypes for profile in reversed(profiles)}
+    backends = {profile.device: operator.backends.load(profile) for profile in reversed(profiles)}
     arguments = operator.schema.arguments
     fused = Fused(
         name,
         packages.function(name),
         required=[item.name for item in arguments if not item.has_default_value()],
         optional=[item.name for item in arguments if item.has_default_value() and not item.kwarg_only],
-        served=frozenset((kind, dtype) for kind, listed in dtypes.items() for dtype in listed),
+        served=frozenset((kind, dtype) for kind, backend in backends.items() for dtype in backend.TARGET.dtypes),
     )
-    return Candidate(fused, lambda *given: operator.composed(*operator.bind(*given)), device, dtypes[device.type])
+    return Candidate(
+        fused,
+        reference=lambda *given: operator.composed(*operator.bind(*given)),
+        kernel=lambda *given: operator.serve(backends[device.type], operator.bind(*given)),
+        device=device,
+        dtypes=backends[device.type].TARGET.dtypes,
+    )

@@ -19,20 +19,23 @@ class Misfit(Exception):
     """Why an operator cannot stand in for a layer."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Swap:
     """An attribute of one object, which hides that of its class. No class changes, and so no other model does."""
 
     holder: object
     attribute: str
     value: Callable[..., Any]
+    _earlier: Callable[..., Any] | None = None
 
     def make(self) -> None:
+        self._earlier = vars(self.holder).get(self.attribute)
         vars(self.holder)[self.attribute] = self.value
 
     def undo(self) -> None:
         if vars(self.holder).get(self.attribute) is self.value:
             del vars(self.holder)[self.attribute]
+            vars(self.holder).update({self.attribute: self._earlier} if self._earlier else {})
 
 
 class Place(ABC):
@@ -58,7 +61,10 @@ class Place(ABC):
 
 
 def replaced_forward(layer: nn.Module) -> str:
-    return f"the forward of {type(layer).__name__} has been replaced already" if "forward" in vars(layer) else ""
+    """A kernel from transformers' hub means what the class does, and so gives way."""
+    forward = vars(layer).get("forward")
+    is_from_hub = "_kernel_repo" in vars(layer) and inspect.isfunction(getattr(forward, "__func__", None))
+    return f"the forward of {type(layer).__name__} has been replaced already" if forward and not is_from_hub else ""
 
 
 def names_in_forward(layer: nn.Module) -> Collection[str]:

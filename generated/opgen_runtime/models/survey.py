@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from torch import nn
 
+from ..dispatch import run_inside
 from .attention import CalledRotary, HookedRotary, NormAndRotary
 from .claims import Claims
 from .fused import Fused
@@ -34,6 +35,10 @@ class Finding:
     reason: str = ""  # why no operator fits
     place: Place | None = None
     fused: Fused | None = None
+
+    @property
+    def operator(self) -> str:
+        return self.fused.name if self.fused else ""
 
 
 class Absent(Misfit):
@@ -64,7 +69,8 @@ def _first_fit(
             return Finding("", layer, obstacle)
         for name in names:
             try:
-                return Finding("", layer, place=place, fused=tried(place, layer, candidate(name, layer)))
+                fused = run_inside(tried, (place, layer, candidate(name, layer)))  # so that no override takes part
+                return Finding("", layer, place=place, fused=fused)
             except Absent:
                 absent.append(name)
             except Misfit as misfit:

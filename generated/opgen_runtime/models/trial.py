@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .fused import Fused
@@ -23,7 +24,8 @@ _SLACK_FOR_GRADIENTS = 20  # their sums cancel
 class Candidate:
     fused: Fused
     reference: Callable[..., Any]  # the operator as plain torch
-    device: torch.device  # where its kernel is tried
+    kernel: Callable[..., Any]  # which no counter sees
+    device: torch.device  # where that is tried
     dtypes: Collection[torch.dtype]  # that it has there
 
 
@@ -36,10 +38,10 @@ def tried(place: Place, layer: nn.Module, candidate: Candidate) -> Fused:
 
     def kernel(*arguments: Any) -> Any:
         moved = tree_map_only(torch.Tensor, lambda item: item.to(candidate.device), arguments)
-        return tree_map_only(torch.Tensor, torch.Tensor.cpu, candidate.fused.function(*moved))
+        return tree_map_only(torch.Tensor, torch.Tensor.cpu, candidate.kernel(*moved))
 
     trial = _Trial(place, layer, candidate.fused)
-    with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with _disable_current_modes(), torch.inference_mode(False), torch.autocast("cpu", enabled=False):
         # The reference rules most operators out before a kernel is compiled. Dropout shows only in training.
         for function, training in ((candidate.reference, True), (kernel, False)):
             trial.compare(function, widest, training)
@@ -81,10 +83,12 @@ class _Trial:
 
         fused = replace(self.fused, function=counted, served={("cpu", draw.inputs), ("cpu", draw.parameters)})
         try:
-            small = miniature(self.layer, draw, self.place.members).train(training)
+            small = miniature(self.layer, draw, self.place.members)
+            for part in small.modules():  # a model's own `train` does more than this
+                part.training = training
             if function:
                 self.place.swap(small, fused).make()
-            with torch.random.fork_rng(devices=[], device_type="cpu"):
+            with torch.enable_grad(), torch.random.fork_rng(devices=[], device_type="cpu"):
                 results = self.place.exercise(small, fused, draw)
         except Misfit:
             raise

@@ -3,7 +3,7 @@
 """The way of one kind of call from an aten overload to a formula's kernel, and of its results back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from operator import itemgetter
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from .covered_formula import CoveredFormula
 
 _REAL = (bool, int, float)
+_WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _HALVES = (torch.float16, torch.bfloat16)
 _EXACT_IN_FLOAT32 = 2**24
 _HOST = torch.device("cpu")
@@ -90,8 +91,9 @@ class Route:
             if not any(_holds(given[position], value, first) for value in values):
                 raise Unsupported(f"the spec does not cover this value of `{parameters[position].name}`")
         for item, parameter in zip(given, parameters, strict=True):
-            if isinstance(item, complex) or (isinstance(item, torch.Tensor) and item.is_complex()):
-                raise Unsupported("an argument is complex")
+            dtype = torch.complex128 if isinstance(item, complex) else getattr(item, "dtype", item)
+            if isinstance(dtype, torch.dtype) and not (dtype.is_floating_point or dtype in _WHOLE):
+                raise Unsupported(f"no kernel takes {dtype}")
             is_elsewhere = isinstance(item, torch.device) and item != self._device
             if is_elsewhere or (parameter.name == "pin_memory" and item):
                 raise Unsupported("the result is asked for on another device")
@@ -109,11 +111,8 @@ class Route:
         result = next(form for form in self._forms if form).dtype
         is_floating = result.is_floating_point and any(item and item.dtype.is_floating_point for item in operands)
         is_whole = not is_floating and not any(isinstance(number, float) for number in numbers)
-        if not (is_whole or result.is_floating_point):
-            is_large = result != torch.bool and not all(abs(item) < _EXACT_IN_FLOAT32 for item in numbers)
-            is_odd = result == torch.bool and any(item not in (0, 1) for item in numbers)
-            if is_large or (is_odd and any(item.dtype == result for item in operands if item)):
-                raise Unsupported("a floating number would become a truth value, or an integer past float32's")
+        if not result.is_floating_point:
+            _require_exact(numbers, {item.dtype for item in operands if item}, result)
         for position in recipe.deciding:
             if isinstance(given[position], list) and recipe.along:  # a shape, of which the formula reads one size
                 size = given[position] = given[position][given[recipe.along.argument]]
@@ -301,6 +300,19 @@ class Route:
             result = Operand(*form, self._device).empty().copy_(arguments[self._fresh])
             kernel(self._target, *self._prepared(arguments, result), **self._keywords)
             return destinations[0].copy_(result) if destinations else result
+
+
+def _require_exact(numbers: Sequence[Any], dtypes: Collection[torch.dtype], result: torch.dtype) -> None:
+    """Where the result is not floating, what torch makes of a number that the tensors cannot hold is its own affair."""
+    ranges = [torch.iinfo(dtype) for dtype in dtypes if dtype in _WHOLE[1:]]
+    for number in numbers:
+        if isinstance(number, float):
+            is_odd = torch.bool in dtypes and number not in (0, 1)
+            fits = not is_odd if result == torch.bool else abs(number) < _EXACT_IN_FLOAT32
+        else:
+            fits = all(limits.min <= number <= limits.max for limits in ranges)
+        if not fits:
+            raise Unsupported("a number does not fit the integers or truth values that it meets")
 
 
 def _device_of(arguments: Sequence[Any]) -> torch.device:

@@ -1,4 +1,4 @@
-"""Where a tile's elements lie, in tensors of any rank and any strides. `walk.py` makes these arguments.
+"""Where a tile's elements lie, in tensors of any rank and any strides. `warps/walk.py` makes these arguments.
 
 A size or a stride comes as a pair: a constant factor, and a count of those. So a kernel is compiled for what divides
 the number, which decides how wide a load can be, and not for the number. A stride of 0 or 1 is only its factor.
@@ -61,7 +61,10 @@ def place(tile, line, ROWS: tl.constexpr, shape):
 
 
 @triton.jit
-def offset(at, strides):
+def offset(at, strides, column_tile=None):
+    """A sum across a tile has a place for each `column_tile`, at the last of the strides."""
+    if column_tile is not None:
+        at = at + (column_tile,)
     total = 0
     for dimension in tl.static_range(len(strides)):
         total = total + at[dimension] * number(strides[dimension])

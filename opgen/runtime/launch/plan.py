@@ -20,7 +20,7 @@ from .partial_sums import plan_totals
 from .ranking import plan_sort
 from .row_tiles import RowTiles
 from .scatter import plan_scatter
-from .warp_launches import WarpLaunches
+from .warps.launches import WarpLaunches
 
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 

@@ -4,7 +4,7 @@
 
 In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. A call's rows may have any
 number of dimensions: `at` is a line's place along each, and `layout.offset` finds that in a tensor. A plan lists a
-call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.walk`.
+call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.warps.walk`.
 """
 
 import triton

@@ -16,7 +16,7 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=7360, programs=48),
+    tiling=Tiling(block=8192, programs=48),
     backward_tiling=Tiling(block=6336, programs=48),
 )
 

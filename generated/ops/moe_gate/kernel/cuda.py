@@ -16,17 +16,18 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
+    saves=True,
     tiling=Tiling(block=2048, programs=2147483647, capacity=8192, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, fast_launch=True, longest_sweep=4096),
     backward_tiling=Tiling(block=2048, programs=2147483647, capacity=4096, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, fast_launch=True, longest_sweep=2048),
 )
 
 
-def forward(logits, k):
-    return implementation.forward(TARGET, logits, k)
+def forward(logits, k, saved=None):
+    return implementation.forward(TARGET, logits, k, saved)
 
 
-def backward(needs, grad_0, grad_1, logits, k):
-    return implementation.backward(TARGET, needs, grad_0, grad_1, logits, k)
+def backward(needs, grad_0, grad_1, logits, k, saved=None):
+    return implementation.backward(TARGET, needs, grad_0, grad_1, logits, k, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function moe_gate, and _DEVICE_PROBE

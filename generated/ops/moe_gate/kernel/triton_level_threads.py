@@ -5,14 +5,14 @@
 
 In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. A call's rows may have any
 number of dimensions: `at` is a line's place along each, and `layout.offset` finds that in a tensor. A plan lists a
-call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.walk`.
+call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.warps.walk`.
 """
 
 import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch import functions, layout, parts, ranking, threads
+from opgen_runtime.launch import functions, layout, ranking
 from opgen_runtime.launch.program import Program, WarpKernels
 
 from ..definition import FORMULA
@@ -20,8 +20,9 @@ from ..definition import FORMULA
 
 @triton.jit
 def moe_gate_forward(
-    logits_pointer, out_0_pointer, out_1_pointer,
-    logits_strides, logits_column_stride, out_0_strides, out_1_strides,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer, largest_pointer,
+    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, total_2_strides,
+    total_strides, largest_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     OVERLAPS: tl.constexpr,
@@ -58,12 +59,21 @@ def moe_gate_forward(
         tl.store(out_0_row + column_2, out_0, mask=mask_2)
         out_1_row = out_1_pointer + layout.offset(at, out_1_strides)
         tl.store(out_1_row + column_2, out_1, mask=mask_2)
+        if experts_pointer is not None:
+            tl.store(experts_pointer + layout.offset(at, experts_strides) + column_2, experts, mask=mask_2)
+        if total_2_pointer is not None:
+            tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_2, mask=in_rows)
+        if total_pointer is not None:
+            tl.store(total_pointer + layout.offset(at, total_strides), total, mask=in_rows)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
 
 
 @triton.jit
 def moe_gate_forward_in_passes(
-    logits_pointer, out_0_pointer, out_1_pointer,
-    logits_strides, logits_column_stride, out_0_strides, out_1_strides,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer, largest_pointer,
+    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, total_2_strides,
+    total_strides, largest_strides,
     shape, columns, k, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     OVERLAPS: tl.constexpr,
@@ -116,23 +126,37 @@ def moe_gate_forward_in_passes(
         tl.store(out_0_row + column_2, out_0, mask=in_rows & (column_2 < k))
         out_1_row = out_1_pointer + layout.offset(at, out_1_strides)
         tl.store(out_1_row + column_2, out_1, mask=in_rows & (column_2 < k))
+        if experts_pointer is not None:
+            tl.store(experts_pointer + layout.offset(at, experts_strides) + column_2, experts, mask=in_rows & (column_2 < k))
+        if total_2_pointer is not None:
+            tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_2, mask=in_rows)
+        if total_pointer is not None:
+            tl.store(total_pointer + layout.offset(at, total_strides), total, mask=in_rows)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
 
 
 def plan_forward(plan, logits, out_0, out_1):
     size = plan.size
+    experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
+    total_2 = plan.saved(torch.float32, size.batches, size.rows)
+    total = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
     kernels = WarpKernels(
         resident=moe_gate_forward, looped=moe_gate_forward_in_passes, sizes=["columns", "k"],
         vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=4, live_values=4, work=21, loads=[2],
         ranks=True,
     )
-    plan.launch(kernels, (size.rows,), (size.columns, size.k), {logits: "-0C"}, {out_0: "-0u", out_1: "-0u"})
+    plan.launch(
+        kernels, (size.rows,), (size.columns, size.k), {logits: "-0C"},
+        {out_0: "-0u", out_1: "-0u", experts: "-0u", total_2: "-0", total: "-0", largest: "-0"},
+    )
 
 
 @triton.jit
 def moe_gate_backward_1(
-    grad_0_pointer, logits_pointer, total_2_pointer, total_3_pointer, total_4_pointer, experts_pointer,
-    grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, total_2_strides, total_3_strides,
-    total_4_strides, experts_strides,
+    logits_pointer, experts_pointer,
+    logits_strides, logits_column_stride, experts_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     OVERLAPS: tl.constexpr,
@@ -161,35 +185,21 @@ def moe_gate_backward_1(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & (column < columns)
         mask_2 = in_rows & (column_2 < k)
-        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-        grad_0 = layout.load(grad_0_row, column_2, grad_0_column_stride, in_rows, column_2 < k)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        scores = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
+        scores = layout.load(logits_row, column, logits_column_stride, in_rows, column < columns).to(tl.float32)
         largest_lanes = tl.where(mask, scores, float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
-        quotient = 1.0 / total
-        experts = ranking.top_of_floats(ranking.keys_of(exponential * quotient, True), column, mask, k, ROWS, COLUMNS_2)
-        in_range = (experts >= 0) & (experts < columns)
-        scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
-        exponential_2 = functions.exp(scores_2 - largest)
-        weights = exponential_2 * quotient
-        total_2 = tl.sum(tl.where(mask_2, exponential_2, 0.0), axis=1)[:, None]
-        product = total_2 * quotient
-        total_3 = tl.sum(tl.where(mask_2, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
-        tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_3, mask=in_rows)
-        tl.store(total_3_pointer + layout.offset(at, total_3_strides), total, mask=in_rows)
-        tl.store(total_4_pointer + layout.offset(at, total_4_strides), total_2, mask=in_rows)
+        experts = ranking.top_of_floats(ranking.keys_of(exponential * (1.0 / total), True), column, mask, k, ROWS, COLUMNS_2)
         experts_row = experts_pointer + layout.offset(at, experts_strides)
         tl.store(experts_row + column_2, experts, mask=mask_2)
 
 
 @triton.jit
 def moe_gate_backward_1_in_passes(
-    grad_0_pointer, logits_pointer, total_2_pointer, total_3_pointer, total_4_pointer, experts_pointer,
-    grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, total_2_strides, total_3_strides,
-    total_4_strides, experts_strides,
+    logits_pointer, experts_pointer,
+    logits_strides, logits_column_stride, experts_strides,
     shape, columns, k, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     OVERLAPS: tl.constexpr,
@@ -210,7 +220,7 @@ def moe_gate_backward_1_in_passes(
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
-            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
             largest_lanes = tl.where(inside, scores, float("-inf"))
             largest_chunk = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
             largest_earlier = largest_so_far
@@ -227,203 +237,331 @@ def moe_gate_backward_1_in_passes(
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
-            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
             exponential = functions.exp(scores - largest)
             experts_keys, experts_places = ranking.merge_top(experts_keys, experts_places, ranking.keys_of(exponential * quotient, True), start + lane, inside, k)
         experts = experts_places.to(tl.int64)
-        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-        grad_0 = layout.load(grad_0_row, column_2, grad_0_column_stride, in_rows, column_2 < k)
-        in_range = (experts >= 0) & (experts < columns)
-        scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & (column_2 < k) & in_range).to(tl.float32)
-        exponential_2 = functions.exp(scores_2 - largest)
-        weights = exponential_2 * quotient
-        total_2 = tl.sum(tl.where(column_2 < k, exponential_2, 0.0), axis=1)[:, None]
-        product = total_2 * quotient
-        total_3 = tl.sum(tl.where(column_2 < k, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
-        tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_3, mask=in_rows)
-        tl.store(total_3_pointer + layout.offset(at, total_3_strides), total, mask=in_rows)
-        tl.store(total_4_pointer + layout.offset(at, total_4_strides), total_2, mask=in_rows)
         experts_row = experts_pointer + layout.offset(at, experts_strides)
         tl.store(experts_row + column_2, experts, mask=in_rows & (column_2 < k))
 
 
 @triton.jit
 def moe_gate_backward_2(
-    experts_pointer, grad_0_pointer, total_4_pointer, total_3_pointer, total_2_pointer, total_pointer,
-    experts_strides, grad_0_strides, total_4_strides, total_3_strides, total_2_strides, total_strides,
-    shape, columns, turns, column_turns,
-    SUM_TOTAL: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    experts_pointer, grad_0_pointer, logits_pointer, grad_logits_pointer,
+    experts_strides, grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, grad_logits_strides,
+    shape, columns, k, turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
+    k = layout.number(k)
     line = tl.arange(0, ROWS)[:, None]
-    for column_turn in range(column_turns):
-        column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        column = column_tile * COLUMNS + threads.lanes(COLUMNS, RUN)
-        total_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in tl.range(0, turns, num_stages=STAGES):
-            tile = tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)
-            at, in_rows = layout.place(tile, line, ROWS, shape)
-            mask = in_rows & (column < columns)
-            experts = tl.load(experts_pointer + layout.offset(at, experts_strides), mask=in_rows)
-            grad_0 = tl.load(grad_0_pointer + layout.offset(at, grad_0_strides), mask=in_rows)
-            total_4 = tl.load(total_4_pointer + layout.offset(at, total_4_strides), mask=in_rows)
-            total = tl.load(total_3_pointer + layout.offset(at, total_3_strides), mask=in_rows)
-            total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
-            grad_weights = grad_0 / (total_4 * (1.0 / total)) - total_2
-            if SUM_TOTAL == "down" or SUM_TOTAL == "both":
-                total_sum += tl.where(mask, tl.where(experts == column, grad_weights, 0.0), 0.0)
-            elif SUM_TOTAL == "across":
-                tl.store(total_pointer + layout.offset(at + (column_tile,), total_strides), tl.sum(tl.where(mask, tl.where(experts == column, grad_weights, 0.0), 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
-            elif total_pointer is not None:
-                tl.store(total_pointer + layout.offset(at, total_strides) + column, tl.where(experts == column, grad_weights, 0.0), mask=mask)
-        if SUM_TOTAL == "down":
-            tl.store(total_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, total_strides, column_tile) + column, tl.sum(total_sum, axis=0)[None, :], mask=column < columns)
-        if SUM_TOTAL == "both":
-            tl.store(total_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, total_strides, column_tile), tl.sum(total_sum), mask=column_tile * COLUMNS < columns)
-
-
-@triton.jit
-def moe_gate_backward_3(
-    total_pointer, logits_pointer, grad_logits_pointer,
-    total_strides, logits_strides, logits_column_stride, grad_logits_strides,
-    shape, columns, turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
-):
-    layout.follow(OVERLAPS)
-    columns = layout.number(columns)
-    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
-    column = lane.to(INDEX)
-    inside = threads.inside(lane, columns, SHORTEST, LONGEST)
+    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
-        mask = in_rows & inside
-        total_row = total_pointer + layout.offset(at, total_strides)
-        total = tl.load(total_row + column, mask=mask)
-        tl.debug_barrier()  # so that all loads are under way at once
+        mask = in_rows & (column < columns)
+        mask_2 = in_rows & (column_2 < k)
+        experts_row = experts_pointer + layout.offset(at, experts_strides)
+        experts = tl.load(experts_row + column_2, mask=mask_2)
+        in_range = (experts >= 0) & (experts < columns)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        scores = layout.load(logits_row, column, logits_column_stride, in_rows, inside).to(tl.float32)
-        largest = threads.row_max(tl.where(inside, scores, float("-inf")), FOLDS)
+        scores = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
+        scores_2 = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
+        largest = tl.max(tl.where(mask, scores_2, float("-inf")), axis=1)[:, None]
         exponential = functions.exp(scores - largest)
-        total_2 = threads.row_sum(tl.where(inside, exponential, 0.0), FOLDS)
+        total = tl.sum(tl.where(mask_2, exponential, 0.0), axis=1)[:, None]
+        exponential_2 = functions.exp(scores_2 - largest)
+        total_2 = tl.sum(tl.where(mask, exponential_2, 0.0), axis=1)[:, None]
         quotient = 1.0 / total_2
-        dot = threads.row_sum(tl.where(inside, total * exponential, 0.0), FOLDS)
-        grad_exponential = total * quotient - dot * quotient * quotient
-        grad_logits = grad_exponential * exponential
+        product = total * quotient
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        grad_0 = tl.load(grad_0_row + layout.times(column_2, grad_0_column_stride), mask=mask_2)
+        weights = exponential * quotient
+        total_3 = tl.sum(tl.where(mask_2, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
+        total_4 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for turn_2 in range(k):
+            place = tl.full([], turn_2, INDEX)
+            experts_2 = tl.load(experts_row + place, mask=in_rows)
+            grad_0_2 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
+            grad_weights = grad_0_2 / product - total_3
+            total_4 = total_4 + tl.where(experts_2 == column, grad_weights, 0.0)
+        dot = tl.sum(tl.where(mask, total_4 * exponential_2, 0.0), axis=1)[:, None]
+        grad_exponential = total_4 * quotient - dot * quotient * quotient
+        grad_logits = grad_exponential * exponential_2
         if grad_logits_pointer is not None:
             tl.store(grad_logits_pointer + layout.offset(at, grad_logits_strides) + column, grad_logits, mask=mask)
 
 
 @triton.jit
-def moe_gate_backward_3_in_passes(
-    total_pointer, logits_pointer, grad_logits_pointer, partials_pointer,
-    total_strides, logits_strides, logits_column_stride, grad_logits_strides,
-    shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
+def moe_gate_backward_2_in_passes(
+    experts_pointer, grad_0_pointer, logits_pointer, grad_logits_pointer,
+    experts_strides, grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, grad_logits_strides,
+    shape, columns, k, turns, column_turns, column_turns_2,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
+    k = layout.number(k)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
-        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        total_row = total_pointer + layout.offset(at, total_strides)
-        largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
-        total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+        largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
+        total = tl.full([ROWS, 1], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
-            scores = threads.by_thread(scores, THREADS, RUN)
-            total = tl.load(total_row + start + lane, mask=in_rows)
-            total = threads.by_thread(total, THREADS, RUN)
-            largest_earlier = largest_threads
-            largest_chunk = tl.max(scores, axis=0)
-            largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
-            largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
+            inside = lane >= first_column - start
+            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            largest_chunk = tl.max(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
+            largest_earlier = largest_so_far
+            largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
+            largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
             exponential = functions.exp(scores - largest)
-            total_2_threads = total_2_threads * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=0)
-            dot_threads = dot_threads * largest_rescale + tl.sum(tl.where(inside, total * exponential, 0.0), axis=0)
-        if PASS > 1:
-            largest_threads = parts.kept(partials, 0, largest_threads, float("-inf"), PARTS)
-            total_2_threads = parts.kept(partials, 1, total_2_threads, 0.0, PARTS)
-            dot_threads = parts.kept(partials, 2, dot_threads, 0.0, PARTS)
-        largest = tl.max(largest_threads, axis=1)[:, None]
-        largest_rescale = tl.exp(largest_threads - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
-        total_2 = tl.sum(total_2_threads * largest_rescale, axis=1)[:, None]
-        dot = tl.sum(dot_threads * largest_rescale, axis=1)[:, None]
-        if PASS == 1:
-            parts.keep(partials, 0, largest, PARTS)
-            parts.keep(partials, 1, total_2, PARTS)
-            parts.keep(partials, 2, dot, PARTS)
-        quotient = 1.0 / total_2
-        product = dot * quotient * quotient
-        for column_turn in range(parts.turns(write_turns, PASS, 2)):
-            first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
+            total = total * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
+        largest = largest_so_far
+        total = tl.where(largest == float("-inf"), float("nan"), total)
+        experts_row = experts_pointer + layout.offset(at, experts_strides)
+        total_2_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+        for column_turn in range(column_turns_2):
+            first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
+            start = tl.minimum(first_column, k - COLUMNS_2)
+            inside_2 = lane_2 >= first_column - start
+            experts = tl.load(experts_row + start + lane_2, mask=in_rows)
+            in_range = (experts >= 0) & (experts < columns)
+            scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
+            exponential_2 = functions.exp(scores_2 - largest)
+            total_2_lanes += tl.where(inside_2, exponential_2, 0.0)
+        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        quotient = 1.0 / total
+        product = total_2 * quotient
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        total_3_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+        for column_turn in range(column_turns_2):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
+            start = tl.minimum(first_column, k - COLUMNS_2)
+            inside_2 = lane_2 >= first_column - start
+            grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane_2, grad_0_column_stride), mask=in_rows)
+            experts = tl.load(experts_row + start + lane_2, mask=in_rows)
+            in_range = (experts >= 0) & (experts < columns)
+            scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
+            exponential_2 = functions.exp(scores_2 - largest)
+            weights = exponential_2 * quotient
+            total_3_lanes += tl.where(inside_2, grad_0 * (weights / product) / product, 0.0)
+        total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            total = tl.load(total_row + start + lane, mask=in_rows, eviction_policy="evict_first")
-            grad_exponential = total * quotient - product
-            scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            inside = lane >= first_column - start
+            total_4 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+            for turn_2 in range(k):
+                place = tl.full([], turn_2, INDEX)
+                experts = tl.load(experts_row + place, mask=in_rows)
+                grad_0 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
+                grad_weights = grad_0 / product - total_3
+                total_4 = total_4 + tl.where(experts == (start + lane), grad_weights, 0.0)
+            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            exponential = functions.exp(scores - largest)
+            dot_lanes += tl.where(inside, total_4 * exponential, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        product_2 = dot * quotient * quotient
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            total_5 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+            for turn_3 in range(k):
+                place_2 = tl.full([], turn_3, INDEX)
+                experts = tl.load(experts_row + place_2, mask=in_rows, eviction_policy="evict_first")
+                grad_0 = tl.load(grad_0_row + layout.times(place_2, grad_0_column_stride), mask=in_rows, eviction_policy="evict_first")
+                grad_weights = grad_0 / product - total_3
+                total_5 = total_5 + tl.where(experts == (start + lane), grad_weights, 0.0)
+            grad_exponential = total_5 * quotient - product_2
+            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             exponential = functions.exp(scores - largest)
             grad_logits = grad_exponential * exponential
             if grad_logits_pointer is not None:
                 tl.store(grad_logits_pointer + layout.offset(at, grad_logits_strides) + start + lane, grad_logits, mask=in_rows, eviction_policy="evict_first")
 
 
+@triton.jit
+def moe_gate_backward_from_saved(
+    experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
+    grad_logits_pointer,
+    experts_strides, grad_0_strides, grad_0_column_stride, total_2_strides, total_strides, logits_strides,
+    logits_column_stride, largest_strides, grad_logits_strides,
+    shape, k, columns, turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    k = layout.number(k)
+    columns = layout.number(columns)
+    line = tl.arange(0, ROWS)[:, None]
+    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        mask = in_rows & (column < k)
+        mask_2 = in_rows & (column_2 < columns)
+        total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
+        total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
+        quotient = 1.0 / total
+        product = total_2 * quotient
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        grad_0 = tl.load(grad_0_row + layout.times(column, grad_0_column_stride), mask=mask)
+        experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + column, mask=mask)
+        in_range = (experts >= 0) & (experts < columns)
+        logits_row = logits_pointer + layout.offset(at, logits_strides)
+        scores = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask & in_range).to(tl.float32)
+        largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+        exponential = functions.exp(scores - largest)
+        weights = exponential * quotient
+        total_3 = tl.sum(tl.where(mask, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
+        total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+        for turn_2 in range(k):
+            place = tl.full([], turn_2, INDEX)
+            experts_2 = tl.load(experts_pointer + layout.offset(at, experts_strides) + place, mask=in_rows)
+            grad_0_2 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
+            grad_weights = grad_0_2 / product - total_3
+            total_4 = total_4 + tl.where(experts_2 == column_2, grad_weights, 0.0)
+        scores_2 = tl.load(logits_row + layout.times(column_2, logits_column_stride), mask=mask_2).to(tl.float32)
+        exponential_2 = functions.exp(scores_2 - largest)
+        dot = tl.sum(tl.where(mask_2, total_4 * exponential_2, 0.0), axis=1)[:, None]
+        grad_exponential = total_4 * quotient - dot * quotient * quotient
+        grad_logits = grad_exponential * exponential_2
+        if grad_logits_pointer is not None:
+            tl.store(grad_logits_pointer + layout.offset(at, grad_logits_strides) + column_2, grad_logits, mask=mask_2)
+
+
+@triton.jit
+def moe_gate_backward_from_saved_in_passes(
+    experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
+    grad_logits_pointer,
+    experts_strides, grad_0_strides, grad_0_column_stride, total_2_strides, total_strides, logits_strides,
+    logits_column_stride, largest_strides, grad_logits_strides,
+    shape, k, columns, turns, column_turns, column_turns_2,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
+    OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    k = layout.number(k)
+    columns = layout.number(columns)
+    line = tl.arange(0, ROWS)[:, None]
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+        total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
+        quotient = 1.0 / total
+        total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
+        product = total_2 * quotient
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, k - COLUMNS)
+            inside = lane >= first_column - start
+            grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane, grad_0_column_stride), mask=in_rows)
+            experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + start + lane, mask=in_rows)
+            in_range = (experts >= 0) & (experts < columns)
+            scores = tl.load(logits_pointer + layout.offset(at, logits_strides) + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
+            exponential = functions.exp(scores - largest)
+            weights = exponential * quotient
+            total_3_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
+        total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        logits_row = logits_pointer + layout.offset(at, logits_strides)
+        dot_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+        for column_turn in range(column_turns_2):
+            first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
+            start = tl.minimum(first_column, columns - COLUMNS_2)
+            inside_2 = lane_2 >= first_column - start
+            total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            for turn_2 in range(k):
+                place = tl.full([], turn_2, INDEX)
+                experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + place, mask=in_rows)
+                grad_0 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
+                grad_weights = grad_0 / product - total_3
+                total_4 = total_4 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows).to(tl.float32)
+            exponential_2 = functions.exp(scores_2 - largest)
+            dot_lanes += tl.where(inside_2, total_4 * exponential_2, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        product_2 = dot * quotient * quotient
+        for column_turn in range(column_turns_2):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
+            start = tl.minimum(first_column, columns - COLUMNS_2)
+            total_5 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            for turn_3 in range(k):
+                place_2 = tl.full([], turn_3, INDEX)
+                experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + place_2, mask=in_rows, eviction_policy="evict_first")
+                grad_0 = tl.load(grad_0_row + layout.times(place_2, grad_0_column_stride), mask=in_rows, eviction_policy="evict_first")
+                grad_weights = grad_0 / product - total_3
+                total_5 = total_5 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+            grad_exponential = total_5 * quotient - product_2
+            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
+            exponential_2 = functions.exp(scores_2 - largest)
+            grad_logits = grad_exponential * exponential_2
+            if grad_logits_pointer is not None:
+                tl.store(grad_logits_pointer + layout.offset(at, grad_logits_strides) + start + lane_2, grad_logits, mask=in_rows, eviction_policy="evict_first")
+
+
 def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     size = plan.size
-    total_2 = plan.temporary(torch.float32, size.rows)
-    total_3 = plan.temporary(torch.float32, size.rows)
-    total_4 = plan.temporary(torch.float32, size.rows)
-    experts = plan.temporary(torch.int64, size.rows, size.k)
-    kernels = WarpKernels(
-        resident=moe_gate_backward_1, looped=moe_gate_backward_1_in_passes, sizes=["columns", "k"],
-        vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=5, live_values=5, work=27,
-        loads=[1, 2], ranks=True,
-    )
-    plan.launch(
-        kernels, (size.rows,), (size.columns, size.k), {grad_0: "-0c", logits: "-0C"},
-        {total_2: "0", total_3: "0", total_4: "0", experts: "0u"},
-    )
-    total = plan.temporary(torch.float32, size.rows, size.columns)
-    kernels = WarpKernels(
-        pointwise=moe_gate_backward_2, sizes=["columns"], vectors=["columns"], gathers=True, always_summed=[0],
-        live_values=3, work=2, sums={0: "SUM_TOTAL"},
-    )
-    plan.launch(
-        kernels, (size.rows, size.k), (size.columns,),
-        {experts: "01", grad_0: "-01", total_4: "0", total_3: "0", total_2: "0"}, {total: "0u"},
-    )
-    kernels = WarpKernels(
-        resident=moe_gate_backward_3, looped=moe_gate_backward_3_in_passes, sizes=["columns"],
-        vectors=["columns"], reductions=3, live_values=4, work=11, passes=1, partials=3, writes_rows=True,
-        by_thread=True,
-    )
-    plan.launch(kernels, (size.rows,), (size.columns,), {total: "0u", logits: "-0c"}, {grad_logits: "-0u"})
+    experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
+    total_2 = plan.saved(torch.float32, size.batches, size.rows)
+    total = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
+        kernels = WarpKernels(
+            resident=moe_gate_backward_from_saved, looped=moe_gate_backward_from_saved_in_passes,
+            sizes=["k", "columns"], vectors=["k", "columns"], gathers=True, reductions=2, live_values=5, work=39,
+            loads=[1, 1, 1, 1, 2, 1], writes_rows=True,
+        )
+        plan.launch(
+            kernels, (size.rows,), (size.k, size.columns),
+            {experts: "-0u", grad_0: "-0C", total_2: "-0", total: "-0", logits: "-0C", largest: "-0"},
+            {grad_logits: "-0u"},
+        )
+    else:
+        experts_2 = plan.temporary(torch.int64, size.rows, size.k)
+        kernels = WarpKernels(
+            resident=moe_gate_backward_1, looped=moe_gate_backward_1_in_passes, sizes=["columns", "k"],
+            vectors=["columns", "k"], whole_lanes=[1], reductions=3, live_values=3, work=8, ranks=True,
+        )
+        plan.launch(kernels, (size.rows,), (size.columns, size.k), {logits: "-0c"}, {experts_2: "0u"})
+        kernels = WarpKernels(
+            resident=moe_gate_backward_2, looped=moe_gate_backward_2_in_passes, sizes=["columns", "k"],
+            vectors=["columns", "k"], gathers=True, reductions=5, live_values=6, work=39, loads=[1, 1, 2],
+            writes_rows=True,
+        )
+        plan.launch(
+            kernels, (size.rows,), (size.columns, size.k), {experts_2: "0u", grad_0: "-0C", logits: "-0C"},
+            {grad_logits: "-0u"},
+        )
 
 
 FORWARD = Program(plan_forward, FORMULA, unfolds="rows")
 BACKWARD = Program(plan_backward, FORMULA, unfolds="rows")
 
 
-def forward(target, logits, k):
-    run = FORWARD.forward(target, (logits,), (k,))
-    return run(logits)
+def forward(target, logits, k, saved=None):
+    run = FORWARD.forward(target, (logits,), (k,), saves=saved is not None)
+    return run(logits, saved)
 
 
-def backward(target, needs, grad_0, grad_1, logits, k):
+def backward(target, needs, grad_0, grad_1, logits, k, saved=None):
     needs = FORMULA.wanted(needs, (grad_0, grad_1))
-    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (logits,), (k,))
-    return run(grad_0, grad_1, logits)
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1), (logits,), (k,), saves=bool(saved))
+    return run(grad_0, grad_1, logits, saved)

@@ -4,7 +4,7 @@
 
 In each turn a program takes a tile of ROWS by COLUMNS, with offsets of the type INDEX. A call's rows may have any
 number of dimensions: `at` is a line's place along each, and `layout.offset` finds that in a tensor. A plan lists a
-call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.walk`.
+call's launches. The letters that it gives a tensor are those of `opgen_runtime.launch.warps.walk`.
 """
 
 import torch
@@ -250,13 +250,13 @@ def rms_norm_backward_columns(
             if SUM_X == "down" or SUM_X == "both":
                 grad_x_sum += tl.where(mask, grad_x, 0.0)
             elif SUM_X == "across":
-                tl.store(grad_x_pointer + layout.offset(at + (column_tile,), grad_x_strides), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
+                tl.store(grad_x_pointer + layout.offset(at, grad_x_strides, column_tile), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_x_pointer is not None:
                 tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
             if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
                 grad_weight_sum += tl.where(mask, grad_weight, 0.0)
             elif SUM_WEIGHT == "across":
-                tl.store(grad_weight_pointer + layout.offset(at + (column_tile,), grad_weight_strides), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
+                tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides, column_tile), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":

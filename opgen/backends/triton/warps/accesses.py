@@ -86,7 +86,7 @@ class WarpAccesses(AccessWriter):
         mask, value = self._stored_mask(store)[0].text, self._stored(store)
         padded, is_cut = f"tl.where({mask}, {value}, 0.0)", self.tiled.schedule == "pointwise"
         across = f"threads.row_sum({padded}, FOLDS)" if self.is_folded else f"tl.sum({padded}, axis=1)[:, None]"
-        in_row = f"{tensor.pointer} + layout.offset({'at + (column_tile,)' if is_cut else 'at'}, {tensor.steps})"
+        in_row = f"{tensor.pointer} + layout.offset(at, {tensor.steps}{', column_tile' * is_cut})"
         whole = f"{tensor.pointer} + layout.offset(at, {tensor.steps}) + {self._summed_column(store)}"
         return [
             *under(f'{flag} == "down" or {flag} == "both"', [f"{self.sums[store]} += {padded}"]),

@@ -2,6 +2,7 @@
 // What the examples need round their two calls: a stream, and tensors on the device.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstdio>
@@ -62,11 +63,43 @@ public:
 private:
     // The hosts are little-endian: a bfloat16 is the last two bytes of a float, and a short integer the first of a long.
     bool IsFloat() const { return dtype_ == ACL_FLOAT || dtype_ == ACL_BF16; }
+    bool IsFloat8() const { return dtype_ == ACL_FLOAT8_E4M3FN || dtype_ == ACL_FLOAT8_E5M2; }
+
+    // Of a finite value.
+    float FromFloat8(int bits) const
+    {
+        const int places = dtype_ == ACL_FLOAT8_E5M2 ? 2 : 3, bias = dtype_ == ACL_FLOAT8_E5M2 ? 15 : 7;
+        const int exponent = (bits & 0x7F) >> places, fraction = bits & ((1 << places) - 1);
+        const float size = std::ldexp(exponent > 0 ? fraction + (1 << places) : fraction, std::max(exponent, 1) - bias - places);
+        return (bits & 0x80) != 0 ? -size : size;
+    }
+
+    // ACL_FLOAT8_E5M2 and ACL_FLOAT8_E4M3FN, which older releases of CANN do not name.
+    bool IsFloat8() const { return dtype_ == 35 || dtype_ == 36; }
+
+    float FromFloat8(uint8_t bits) const
+    {
+        const int width = dtype_ == 35 ? 2 : 3, exponent = (bits & 0x7f) >> width, bias = (64 >> width) - 1;
+        const int digits = (bits & ((1 << width) - 1)) + (exponent > 0 ? 1 << width : 0);
+        return std::ldexp(bits < 0x80 ? digits : -digits, (exponent > 0 ? exponent : 1) - bias - width);
+    }
 
     void Encode(float value, char* stored) const
     {
-        if (IsFloat()) {
+        if (IsFloat8()) {
+            uint8_t bits = 0;
+            while (bits < 0x7e && FromFloat8(bits) < std::fabs(value)) {
+                ++bits;
+            }
+            *stored = static_cast<char>(value < 0 ? bits | 0x80 : bits);
+        } else if (IsFloat()) {
             std::memcpy(stored, reinterpret_cast<char*>(&value) + sizeof(value) - width_, width_);
+        } else if (IsFloat8()) {
+            int bits = 0;
+            while (bits < 0x7E && FromFloat8(bits) + FromFloat8(bits + 1) < 2 * std::fabs(value)) {
+                ++bits;
+            }
+            *stored = static_cast<char>(value < 0 ? bits | 0x80 : bits);
         } else {
             const int64_t bits = dtype_ == ACL_FLOAT16 ? aclFloatToFloat16(value) : static_cast<int64_t>(value);
             std::memcpy(stored, &bits, width_);
@@ -75,10 +108,16 @@ private:
 
     float Decode(const char* stored) const
     {
+        if (IsFloat8()) {
+            return FromFloat8(*stored);
+        }
         if (IsFloat()) {
             float value = 0;
             std::memcpy(reinterpret_cast<char*>(&value) + sizeof(value) - width_, stored, width_);
             return value;
+        }
+        if (IsFloat8()) {
+            return FromFloat8(static_cast<uint8_t>(*stored));
         }
         int64_t bits = dtype_ != ACL_UINT8 && (stored[width_ - 1] & 0x80) != 0 ? -1 : 0;
         std::memcpy(&bits, stored, width_);

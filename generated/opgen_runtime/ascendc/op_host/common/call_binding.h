@@ -64,7 +64,11 @@ void BindShapes(Plan& plan, typename Formula::Size& size, const std::vector<Shap
     };
     for (size_t index = 0; index < signature.Incoming(); ++index) {
         const Shaped& like = index < signature.results ? call.results[index] : call.arguments[signature.written[index - signature.results]];
-        bindDense(index, inputs[index], like, "an incoming gradient does not have the shape of its result");
+        if (Product(like.shape) == 0 && Product(inputs[index].shape) == 0 && index >= signature.results) {  // it was not given
+            plan.Bind(index, inputs[index].dtype, Role::kUnwanted, {}, {});
+        } else {
+            bindDense(index, inputs[index], like, "an incoming gradient does not have the shape of its result");
+        }
     }
     for (size_t index = 0; index < signature.arguments; ++index) {
         const Shaped& argument = call.arguments[index];

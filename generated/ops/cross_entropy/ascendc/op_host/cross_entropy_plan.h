@@ -9,7 +9,7 @@ namespace opgen {
 
 struct OpgenCrossEntropyFormula {
     using Size = OpgenCrossEntropySize;
-    enum { kLogits = 0, kTarget = 1, kOut = 2, kFault = 3, kTotal = 4, kLargest = 5 };
+    enum { kLogits = 0, kTarget = 1, kOut = 2, kFault = 3, kTerms = 4 };
     static constexpr const char* kAttributes = "i";
 
     static Signature Listed() { return {2, 1, {}, {}, false, true}; }
@@ -35,29 +35,28 @@ struct OpgenCrossEntropyFormula {
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
         plan.RequireExact(size.tokens);
-        plan.Temporary(kTotal, Dtype::kFloat32, {size.tokens});
-        plan.Temporary(kLargest, Dtype::kFloat32, {size.tokens});
+        plan.Temporary(kTerms, Dtype::kFloat32, {size.tokens});
         {
-            Nest nest{{size.tokens}, {size.classes}, {kLogits, kTarget}, {kTotal, kLargest}, true, true};
-            nest.sweep = {1, 0, 1, 0};
+            Nest nest{{size.tokens}, {size.classes}, {kLogits, kTarget}, {kTerms}, true, true};
+            nest.sweep = {2, 0, 4, 0};
             nest.sweep.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
             nest.sweep.fetches = {{0}};
-            nest.sweep.sends = {{{kLargest, 0}, {kTotal, 0}}};
-            nest.passes = {1, 0, 3, 0};
+            nest.sweep.sends = {{{kTerms, 0}}};
+            nest.passes = {1, 0, 5, 0};
             nest.passes.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
-            nest.passes.fetches = {{0}, {0}};
-            nest.passes.sends = {{{kTotal, 0}, {kLargest, 0}}};
+            nest.passes.fetches = {{0}};
+            nest.passes.sends = {{{kTerms, 0}}};
             plan.Add(nest);
         }
         {
-            Nest nest{{}, {size.tokens}, {kLargest, kLogits, kTarget, kTotal}, {kOut}, true, false};
-            nest.sweep = {2, 1, 3, 0};
-            nest.sweep.inputs = {{kLargest, 1, 0, 0b0, 0b0}, {kTotal, 1, 0, 0b0, 0b0}};
-            nest.sweep.fetches = {{0, 1}};
+            Nest nest{{}, {size.tokens}, {kTarget, kTerms}, {kOut}, true, false};
+            nest.sweep = {1, 0, 3, 0};
+            nest.sweep.inputs = {{kTerms, 1, 0, 0b0, 0b0}};
+            nest.sweep.fetches = {{0}};
             nest.sweep.sends = {{{kOut, 0}}};
-            nest.passes = {2, 1, 3, 0};
-            nest.passes.inputs = {{kLargest, 1, 0, 0b0, 0b0}, {kTotal, 1, 0, 0b0, 0b0}};
-            nest.passes.fetches = {{0, 1}};
+            nest.passes = {1, 0, 3, 0};
+            nest.passes.inputs = {{kTerms, 1, 0, 0b0, 0b0}};
+            nest.passes.fetches = {{0}};
             nest.passes.sends = {{{kOut, 0}}};
             plan.Add(nest);
         }

@@ -24,8 +24,7 @@ public:
         targetGm.Init(target, tiling.tensors[1]);
         outGm.Init(out, tiling.tensors[2]);
         faultGm.Init(fault, tiling.tensors[3]);
-        totalGm.Init(workspace, tiling.tensors[4]);
-        largestGm.Init(workspace, tiling.tensors[5]);
+        termsGm.Init(workspace, tiling.tensors[4]);
         ignore_index_ = tiling.integers[0];
     }
 
@@ -40,8 +39,11 @@ private:
     __aicore__ inline void Sweep1(const Stage& stage)
     {
         Core core(stage);
-        const Values difference = core.Elements(0), &exponential = difference;
-        const Values largest = core.Rows(0), &total = largest;
+        const Values difference = core.Elements(1), &exponential = difference;
+        const Mask is_equal = core.RowMask(2), &is_kept_2 = is_equal;
+        const Values largest = core.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
+        const Values magnitude = core.Rows(1), &total = magnitude, &plus = magnitude, &difference_2 = magnitude;
+        const Values log = core.Rows(3), &selected = log;
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t row = rows.row;
             const Tile tile = core.Whole(rows, size.classes);
@@ -51,21 +53,46 @@ private:
             PipeBarrier<PIPE_V>();
             core.Reduce<ReduceType::MAX>(largest, x, tile);
             PipeBarrier<PIPE_V>();
-            const Staged largest_out = core.Put(largestGm, largest, rows);
+            Abs(magnitude, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, kMostRows);
             core.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
             core.Reduce<ReduceType::SUM>(total, exponential, tile);
             PipeBarrier<PIPE_V>();
-            const Staged total_out = core.Put(totalGm, total, rows);
+            Ln(log, total, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(plus, largest, log, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Tabulate(x_3, rows, [&](int64_t row, int64_t) {
+                const bool kept = target[row] != ignore_index_;
+                const int64_t selected_2 = kept ? target[row] : 0;
+                const float x_2 = Pick(x, tile, row, selected_2);
+                return x_2;
+            });
+            PipeBarrier<PIPE_V>();
+            Sub(difference_2, selected, x_3, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Tabulate(kept_2, rows, [&](int64_t row, int64_t) {
+                const bool kept = target[row] != ignore_index_;
+                return kept;
+            });
+            PipeBarrier<PIPE_V>();
+            Compares(is_kept_2, kept_2, 0.0f, CMPMODE::NE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Select(selected_3, is_kept_2, difference_2, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            const Staged terms_out = core.Put(termsGm, selected_3, rows);
             core.Require(faultGm, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;
-                const int64_t selected = kept ? target[row] : 0;
-                return -1 < selected && selected < size.classes;
+                const int64_t selected_2 = kept ? target[row] : 0;
+                return -1 < selected_2 && selected_2 < size.classes;
             });
-            core.Send(largest_out, rows, largestGm.At(row).Down(0));
-            core.Send(total_out, rows, totalGm.At(row).Down(0));
+            core.Send(terms_out, rows, termsGm.At(row).Down(0));
             core.Release();
             PipeBarrier<PIPE_V>();
         }
@@ -76,12 +103,19 @@ private:
     {
         Core core(stage);
         const Values difference = core.Elements(0), &exponential = difference;
-        const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part;
-        const Values total_part = core.Rows(2);
+        const Mask is_kept_2 = core.RowMask(2);
+        const Mask is_equal = core.RowMask(3);
+        const Values largest = core.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
+        const Values total = core.Rows(1), &plus = total, &difference_2 = total;
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &log = shift,
+            &selected = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part;
+        const Values rescale = core.Rows(4);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.classes; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.classes);
@@ -91,17 +125,16 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.classes; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), logits_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, x_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -112,15 +145,45 @@ private:
                 PipeBarrier<PIPE_V>();
             }
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
-            const Staged total_out = core.Put(totalGm, total, rows);
-            const Staged largest_out = core.Put(largestGm, largest, rows);
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Abs(magnitude, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Ln(log, total, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(plus, largest, log, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Tabulate(x_3, rows, [&](int64_t row, int64_t) {
+                const bool kept = target[row] != ignore_index_;
+                const int64_t selected_2 = kept ? target[row] : 0;
+                const float x_2 = logitsGm.At(row, selected_2).Float();
+                return x_2;
+            });
+            PipeBarrier<PIPE_V>();
+            Sub(difference_2, selected, x_3, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Tabulate(kept_2, rows, [&](int64_t row, int64_t) {
+                const bool kept = target[row] != ignore_index_;
+                return kept;
+            });
+            PipeBarrier<PIPE_V>();
+            Compares(is_kept_2, kept_2, 0.0f, CMPMODE::NE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Select(selected_3, is_kept_2, difference_2, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            const Staged terms_out = core.Put(termsGm, selected_3, rows);
             core.Require(faultGm, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;
-                const int64_t selected = kept ? target[row] : 0;
-                return -1 < selected && selected < size.classes;
+                const int64_t selected_2 = kept ? target[row] : 0;
+                return -1 < selected_2 && selected_2 < size.classes;
             });
-            core.Send(total_out, rows, totalGm.At(row).Down(0));
-            core.Send(largest_out, rows, largestGm.At(row).Down(0));
+            core.Send(terms_out, rows, termsGm.At(row).Down(0));
             core.Release();
             PipeBarrier<PIPE_V>();
         }
@@ -129,61 +192,25 @@ private:
     __aicore__ inline void Sweep2(const Stage& stage)
     {
         Core core(stage);
-        const Mask is_equal = core.ElementMask(0), &is_kept_2 = is_equal;
-        const Values selected = core.Elements(0), &difference = selected, &selected_3 = selected,
-            &kept_3 = selected;
-        const Values magnitude = core.Elements(1), &log = magnitude, &plus = magnitude, &x_2 = magnitude,
-            &kept_2 = magnitude;
-        const Values total_2 = core.Rows(0);
-        const Values total_3 = core.Rows(1);
+        const Values kept_2 = core.Elements(0);
+        const Values total = core.Rows(0);
+        const Values total_2 = core.Rows(1);
         const Values out = core.Rows(2);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const Tile tile = core.Whole(rows, size.tokens);
-            const Fetched largest_in = core.Fetch(largestGm.At(0).Along(0), tile, 0);
-            const Fetched total_in = core.Fetch(totalGm.At(0).Along(0), tile, 1);
-            const Values largest = core.Load(core.Elements(0), largest_in, tile);
+            const Fetched terms_in = core.Fetch(termsGm.At(0).Along(0), tile, 0);
+            const Values terms = core.Load(core.Elements(0), terms_in, tile);
             PipeBarrier<PIPE_V>();
-            Abs(magnitude, largest, tile.count);
-            PipeBarrier<PIPE_V>();
-            Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, tile.count);
-            PipeBarrier<PIPE_V>();
-            const Values total = core.Load(core.Elements(1), total_in, tile);
-            PipeBarrier<PIPE_V>();
-            Ln(log, total, tile.count);
-            PipeBarrier<PIPE_V>();
-            Add(plus, largest, log, tile.count);
-            PipeBarrier<PIPE_V>();
-            Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, tile.count);
-            PipeBarrier<PIPE_V>();
-            Tabulate(x_2, tile, [&](int64_t row, int64_t column) {
-                const int64_t target = targetGm.At(column).Integer();
-                const bool kept = target != ignore_index_;
-                const int64_t selected_2 = kept ? target : 0;
-                const float x = logitsGm.At(column, selected_2).Float();
-                return x;
-            });
-            PipeBarrier<PIPE_V>();
-            Sub(difference, selected, x_2, tile.count);
+            core.Reduce<ReduceType::SUM>(total, terms, tile);
             PipeBarrier<PIPE_V>();
             Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
                 const bool kept = targetGm.At(column).Integer() != ignore_index_;
                 return kept;
             });
             PipeBarrier<PIPE_V>();
-            Compares(is_kept_2, kept_2, 0.0f, CMPMODE::NE, tile.count);
+            core.Reduce<ReduceType::SUM>(total_2, kept_2, tile);
             PipeBarrier<PIPE_V>();
-            Select(selected_3, is_kept_2, difference, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, selected_3, tile);
-            PipeBarrier<PIPE_V>();
-            Tabulate(kept_3, tile, [&](int64_t row, int64_t column) {
-                const bool kept = targetGm.At(column).Integer() != ignore_index_;
-                return kept;
-            });
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_3, kept_3, tile);
-            PipeBarrier<PIPE_V>();
-            Div(out, total_2, total_3, kMostRows);
+            Div(out, total, total_2, kMostRows);
             PipeBarrier<PIPE_V>();
             const Staged out_out = core.Put(outGm, out, rows);
             core.Send(out_out, rows, outGm.At());
@@ -196,11 +223,7 @@ private:
     __aicore__ inline void Passes2(const Stage& stage)
     {
         Core core(stage);
-        const Mask is_equal = core.ElementMask(0), &is_kept_2 = is_equal;
-        const Values selected = core.Elements(0), &difference = selected, &selected_3 = selected,
-            &kept_3 = selected;
-        const Values magnitude = core.Elements(1), &log = magnitude, &plus = magnitude, &x_2 = magnitude,
-            &kept_2 = magnitude;
+        const Values kept_2 = core.Elements(0);
         const Values total = core.Rows(0);
         const Values total_2 = core.Rows(1);
         const Values total_part = core.Rows(2), &total_2_part = total_part, &out = total_part;
@@ -210,50 +233,18 @@ private:
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.tokens; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.tokens);
-                const Fetched largest_in = core.Fetch(largestGm.At(column).Along(0), tile, 0);
-                const Fetched total_in = core.Fetch(totalGm.At(column).Along(0), tile, 1);
-                const Values largest = core.Load(core.Elements(0), largest_in, tile);
+                const Fetched terms_in = core.Fetch(termsGm.At(column).Along(0), tile, 0);
+                const Values terms = core.Load(core.Elements(0), terms_in, tile);
                 PipeBarrier<PIPE_V>();
-                Abs(magnitude, largest, tile.count);
+                core.Reduce<ReduceType::SUM>(total_part, terms, tile);
                 PipeBarrier<PIPE_V>();
-                Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, tile.count);
-                PipeBarrier<PIPE_V>();
-                const Values total_3 = core.Load(core.Elements(1), total_in, tile);
-                PipeBarrier<PIPE_V>();
-                Ln(log, total_3, tile.count);
-                PipeBarrier<PIPE_V>();
-                Add(plus, largest, log, tile.count);
-                PipeBarrier<PIPE_V>();
-                Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, tile.count);
-                PipeBarrier<PIPE_V>();
-                Tabulate(x_2, tile, [&](int64_t row, int64_t column) {
-                    const int64_t target = targetGm.At(column).Integer();
-                    const bool kept = target != ignore_index_;
-                    const int64_t selected_2 = kept ? target : 0;
-                    const float x = logitsGm.At(column, selected_2).Float();
-                    return x;
-                });
-                PipeBarrier<PIPE_V>();
-                Sub(difference, selected, x_2, tile.count);
-                PipeBarrier<PIPE_V>();
+                Add(total, total, total_part, kMostRows);
                 Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
                     const bool kept = targetGm.At(column).Integer() != ignore_index_;
                     return kept;
                 });
                 PipeBarrier<PIPE_V>();
-                Compares(is_kept_2, kept_2, 0.0f, CMPMODE::NE, tile.count);
-                PipeBarrier<PIPE_V>();
-                Select(selected_3, is_kept_2, difference, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, selected_3, tile);
-                PipeBarrier<PIPE_V>();
-                Add(total, total, total_part, kMostRows);
-                Tabulate(kept_3, tile, [&](int64_t row, int64_t column) {
-                    const bool kept = targetGm.At(column).Integer() != ignore_index_;
-                    return kept;
-                });
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_2_part, kept_3, tile);
+                core.Reduce<ReduceType::SUM>(total_2_part, kept_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total_2, total_2, total_2_part, kMostRows);
                 core.Release();
@@ -271,7 +262,7 @@ private:
     const OpgenCrossEntropyTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor logitsGm, targetGm, outGm, faultGm, totalGm, largestGm;
+    Tensor logitsGm, targetGm, outGm, faultGm, termsGm;
     int64_t ignore_index_;
 };
 

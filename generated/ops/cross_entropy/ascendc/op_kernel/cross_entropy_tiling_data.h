@@ -10,7 +10,7 @@ struct OpgenCrossEntropySize {
 
 struct OpgenCrossEntropyTilingData {
     OpgenCrossEntropySize size;
-    opgen::Layout tensors[6];
+    opgen::Layout tensors[5];
     opgen::Stage stages[2];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

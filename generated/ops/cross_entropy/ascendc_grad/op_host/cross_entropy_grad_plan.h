@@ -53,7 +53,7 @@ struct OpgenCrossEntropyGradFormula {
             nest.sweep.sends = {{{kGradLogits, 1}}};
             nest.passes = {3, 1, 6, 0};
             nest.passes.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
-            nest.passes.fetches = {{0}, {0}, {0}};
+            nest.passes.fetches = {{0}, {0}};
             nest.passes.sends = {{{kGradLogits, 1}}};
             plan.Add(nest);
         }

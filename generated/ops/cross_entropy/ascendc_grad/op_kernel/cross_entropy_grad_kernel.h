@@ -183,15 +183,18 @@ private:
         const Mask is_equal = core.RowMask(3);
         const Mask is_kept_2 = core.RowMask(4);
         const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part, &grad_x = largest_part;
-        const Values total_part = core.Rows(2), &magnitude = total_part, &kept_2 = total_part,
-            &filled = total_part, &filled_2 = total_part, &grad_total = total_part;
-        const Values index = core.Rows(3);
-        const Values selected_2 = core.Rows(4);
+        const Values total = core.Rows(1), &grad_x = total;
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &kept_2 = shift,
+            &filled = shift, &filled_2 = shift, &grad_total = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+            &index = largest_part;
+        const Values rescale = core.Rows(4), &selected_2 = rescale;
         const Values selected = core.Rows(5);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.classes; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.classes);
@@ -201,17 +204,16 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.classes; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), logits_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, x_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -224,6 +226,10 @@ private:
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
             const float grad = gradGm.At().Float();
             const int64_t total_2 = totalGm.At().Integer();
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
             Abs(magnitude, largest, kMostRows);
             PipeBarrier<PIPE_V>();
             Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, kMostRows);
@@ -249,10 +255,10 @@ private:
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.classes; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in_3 = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x_3 = core.Load(core.Elements(0), logits_in_3, tile);
+                const Fetched logits_in_2 = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
+                const Values x_2 = core.Load(core.Elements(0), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_3, largest, tile);
+                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();

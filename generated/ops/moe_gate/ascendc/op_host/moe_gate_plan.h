@@ -42,9 +42,9 @@ struct OpgenMoeGateFormula {
         nest.sweep.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
         nest.sweep.fetches = {{0}};
         nest.sweep.sends = {{{kOut_0, 1}, {kOut_1, 1}}};
-        nest.passes = {4, 0, 4, 6};
+        nest.passes = {4, 0, 5, 6};
         nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
-        nest.passes.fetches = {{0}, {0}, {0}};
+        nest.passes.fetches = {{0}, {0}};
         nest.passes.sends = {{{kOut_0, 1}, {kOut_1, 1}}};
         nest.wholeLanes = {1};
         plan.Add(nest);

@@ -97,18 +97,22 @@ private:
     {
         Core core(stage);
         const Values difference = core.Elements(0), &exponential = difference, &experts = difference;
-        const Values best_keys = core.Elements(1), &scores_5 = best_keys, &difference_3 = best_keys,
+        const Values best_keys = core.Elements(1), &scores_4 = best_keys, &difference_3 = best_keys,
             &exponential_3 = best_keys, &out_0 = best_keys;
         const Values best_columns = core.Elements(2), &weights = best_columns;
         const Values difference_2 = core.Elements(3), &exponential_2 = difference_2, &product = difference_2;
         const Values largest = core.Rows(0), &total_2 = largest;
-        const Values largest_part = core.Rows(1), &total = largest_part, &product_2 = largest_part;
-        const Values total_part = core.Rows(2), &filled = total_part;
-        const Values quotient = core.Rows(3);
+        const Values total = core.Rows(1), &product_2 = total;
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+            &quotient = largest_part;
+        const Values rescale = core.Rows(4);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             const Tile tile_2 = core.Whole(rows, size.k);
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
@@ -118,17 +122,16 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_2 = core.Load(core.Elements(0), logits_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, scores_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, scores, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -138,6 +141,10 @@ private:
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
@@ -147,10 +154,10 @@ private:
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_3 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_3 = core.Load(core.Elements(3), logits_in_3, tile);
+                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_2 = core.Load(core.Elements(3), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_3, largest, tile);
+                core.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -160,12 +167,12 @@ private:
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
-            Tabulate(scores_5, tile_2, [&](int64_t row, int64_t column) {
-                const float scores_4 = logitsGm.At(batch, row, Whole(experts.GetValue(tile_2.Place(row, column)))).Float();
-                return scores_4;
+            Tabulate(scores_4, tile_2, [&](int64_t row, int64_t column) {
+                const float scores_3 = logitsGm.At(batch, row, Whole(experts.GetValue(tile_2.Place(row, column)))).Float();
+                return scores_3;
             });
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference_3, scores_5, largest, tile_2);
+            core.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
             PipeBarrier<PIPE_V>();
             Exp(exponential_3, difference_3, tile_2.count);
             PipeBarrier<PIPE_V>();

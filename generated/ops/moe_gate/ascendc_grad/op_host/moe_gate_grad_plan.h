@@ -45,9 +45,9 @@ struct OpgenMoeGateGradFormula {
             nest.sweep.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
             nest.sweep.fetches = {{0}};
             nest.sweep.sends = {{{kExperts, 1}}};
-            nest.passes = {4, 0, 4, 6};
+            nest.passes = {4, 0, 5, 6};
             nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
-            nest.passes.fetches = {{0}, {0}, {0}};
+            nest.passes.fetches = {{0}, {0}};
             nest.passes.sends = {{{kExperts, 1}}};
             nest.wholeLanes = {1};
             plan.Add(nest);
@@ -60,7 +60,7 @@ struct OpgenMoeGateGradFormula {
             nest.sweep.sends = {{{kGradLogits, 1}}};
             nest.passes = {3, 1, 7, 0};
             nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}, {kGrad_0, 1, 1, 0b10, 0b1}};
-            nest.passes.fetches = {{0}, {0}, {1}, {0}, {0}};
+            nest.passes.fetches = {{0}, {1}, {0}, {0}};
             nest.passes.sends = {{{kGradLogits, 1}}};
             plan.Add(nest);
         }

@@ -93,13 +93,17 @@ private:
         const Values best_columns = core.Elements(2);
         const Values difference_2 = core.Elements(3), &exponential_2 = difference_2, &product = difference_2;
         const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part;
-        const Values total_part = core.Rows(2), &filled = total_part;
-        const Values quotient = core.Rows(3);
+        const Values total = core.Rows(1);
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+            &quotient = largest_part;
+        const Values rescale = core.Rows(4);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             const Tile tile_2 = core.Whole(rows, size.k);
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
@@ -109,17 +113,16 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_2 = core.Load(core.Elements(0), logits_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, scores_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, scores, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -129,6 +132,10 @@ private:
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
@@ -138,10 +145,10 @@ private:
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_3 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_3 = core.Load(core.Elements(3), logits_in_3, tile);
+                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_2 = core.Load(core.Elements(3), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_3, largest, tile);
+                core.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -269,22 +276,24 @@ private:
     {
         Core core(stage);
         const Mask is_equal = core.ElementMask(0), &is_equal_2 = is_equal;
-        const Values scores_3 = core.Elements(0), &difference = scores_3, &exponential = scores_3,
-            &difference_2 = scores_3, &exponential_2 = scores_3, &scores_5 = scores_3, &difference_3 = scores_3,
-            &exponential_3 = scores_3, &weights = scores_3, &quotient_2 = scores_3, &product_2 = scores_3,
-            &quotient_3 = scores_3, &total_4 = scores_3, &product_3 = scores_3, &total_5 = scores_3,
-            &product_6 = scores_3, &grad_exponential = scores_3, &grad_logits = scores_3;
+        const Values difference = core.Elements(0), &exponential = difference, &scores_3 = difference,
+            &difference_2 = difference, &exponential_2 = difference, &scores_4 = difference,
+            &difference_3 = difference, &exponential_3 = difference, &weights = difference,
+            &quotient_2 = difference, &product_2 = difference, &quotient_3 = difference, &total_4 = difference,
+            &product_3 = difference, &total_5 = difference, &product_6 = difference,
+            &grad_exponential = difference, &grad_logits = difference;
         const Values index_spread = core.Elements(1), &grad_weights_spread = index_spread,
             &selected = index_spread, &difference_4 = index_spread, &exponential_4 = index_spread,
             &index_2_spread = index_spread, &grad_weights_2_spread = index_spread, &selected_2 = index_spread,
             &difference_5 = index_spread, &exponential_5 = index_spread;
         const Values columns_2 = core.Elements(2), &columns_3 = columns_2;
         const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part, &total_3 = largest_part;
-        const Values total_part = core.Rows(2), &total_2 = total_part, &product = total_part;
-        const Values total_2_part = core.Rows(3), &filled = total_2_part, &total_3_part = total_2_part,
-            &dot = total_2_part, &product_5 = total_2_part;
-        const Values quotient = core.Rows(4);
+        const Values total = core.Rows(1), &product = total;
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &total_2 = shift, &total_3 = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+            &total_2_part = largest_part, &filled = largest_part, &total_3_part = largest_part,
+            &dot = largest_part, &product_5 = largest_part;
+        const Values rescale = core.Rows(4), &quotient = rescale;
         const Values grad_0_2 = core.Rows(5), &grad_weights = grad_0_2, &dot_part = grad_0_2,
             &product_4 = grad_0_2, &grad_0_3 = grad_0_2, &grad_weights_2 = grad_0_2;
         const Values quotient_4 = core.Rows(6), &index = quotient_4, &quotient_5 = quotient_4,
@@ -292,6 +301,8 @@ private:
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
@@ -301,10 +312,30 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, scores, shift, tile);
+                PipeBarrier<PIPE_V>();
+                Exp(exponential, difference, tile.count);
+                PipeBarrier<PIPE_V>();
+                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
+                PipeBarrier<PIPE_V>();
+                Add(total, total, total_part, kMostRows);
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
-            Duplicate(total, 0.0f, kMostRows);
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Duplicate(total_2, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.k; column += core.chunk) {
                 const Tile tile_2 = core.Chunk(rows, column, size.k);
@@ -314,50 +345,33 @@ private:
                     return scores_2;
                 });
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, scores_3, largest, tile_2);
+                core.ByRow<Math::kSub>(difference_2, scores_3, largest, tile_2);
                 PipeBarrier<PIPE_V>();
-                Exp(exponential, difference, tile_2.count);
+                Exp(exponential_2, difference_2, tile_2.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile_2);
-                PipeBarrier<PIPE_V>();
-                Add(total, total, total_part, kMostRows);
-                PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total_2, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_4 = core.Load(core.Elements(0), logits_in_2, tile);
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_4, largest, tile);
-                PipeBarrier<PIPE_V>();
-                Exp(exponential_2, difference_2, tile.count);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_2_part, exponential_2, tile);
+                core.Reduce<ReduceType::SUM>(total_2_part, exponential_2, tile_2);
                 PipeBarrier<PIPE_V>();
                 Add(total_2, total_2, total_2_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            Div(quotient, filled, total_2, kMostRows);
+            Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            Mul(product, total, quotient, kMostRows);
+            Mul(product, total_2, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
             Duplicate(total_3, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.k; column += core.chunk) {
                 const Tile tile_2 = core.Chunk(rows, column, size.k);
                 const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile_2, 1);
-                Tabulate(scores_5, tile_2, [&](int64_t row, int64_t column) {
+                Tabulate(scores_4, tile_2, [&](int64_t row, int64_t column) {
                     const int64_t experts = expertsGm.At(batch, row, column).Integer();
                     const float scores_2 = logitsGm.At(batch, row, experts).Float();
                     return scores_2;
                 });
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_3, scores_5, largest, tile_2);
+                core.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_3, difference_3, tile_2.count);
                 PipeBarrier<PIPE_V>();
@@ -404,10 +418,10 @@ private:
                     Add(total_4, total_4, selected, tile.count);
                     PipeBarrier<PIPE_V>();
                 }
-                const Fetched logits_in_3 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_6 = core.Load(core.Elements(1), logits_in_3, tile);
+                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_5 = core.Load(core.Elements(1), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_4, scores_6, largest, tile);
+                core.ByRow<Math::kSub>(difference_4, scores_5, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_4, difference_4, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -449,13 +463,13 @@ private:
                     Add(total_5, total_5, selected_2, tile.count);
                     PipeBarrier<PIPE_V>();
                 }
-                const Fetched logits_in_4 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched logits_in_3 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
                 core.ByRow<Math::kMul>(product_6, total_5, quotient, tile);
                 PipeBarrier<PIPE_V>();
                 core.ByRow<Math::kSub>(grad_exponential, product_6, product_5, tile);
-                const Values scores_7 = core.Load(core.Elements(1), logits_in_4, tile);
+                const Values scores_6 = core.Load(core.Elements(1), logits_in_3, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_5, scores_7, largest, tile);
+                core.ByRow<Math::kSub>(difference_5, scores_6, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_5, difference_5, tile.count);
                 PipeBarrier<PIPE_V>();

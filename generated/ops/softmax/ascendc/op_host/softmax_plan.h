@@ -37,9 +37,9 @@ struct OpgenSoftmaxFormula {
         nest.sweep.inputs = {{kX, 1, 0, 0b10, 0b1}};
         nest.sweep.fetches = {{0}};
         nest.sweep.sends = {{{kOut, 1}}};
-        nest.passes = {1, 0, 4, 0};
+        nest.passes = {1, 0, 5, 0};
         nest.passes.inputs = {{kX, 1, 0, 0b10, 0b1}};
-        nest.passes.fetches = {{0}, {0}, {0}};
+        nest.passes.fetches = {{0}, {0}};
         nest.passes.sends = {{{kOut, 1}}};
         plan.Add(nest);
     }

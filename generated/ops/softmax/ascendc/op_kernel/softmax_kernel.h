@@ -68,12 +68,16 @@ private:
         const Values difference = core.Elements(0), &e = difference, &difference_2 = difference,
             &e_2 = difference, &out = difference;
         const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part;
-        const Values total_part = core.Rows(2), &filled = total_part;
-        const Values quotient = core.Rows(3);
+        const Values total = core.Rows(1);
+        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
+        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+            &quotient = largest_part;
+        const Values rescale = core.Rows(4);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
@@ -83,17 +87,16 @@ private:
                 core.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, x_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e, difference, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -103,16 +106,20 @@ private:
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x_3 = core.Load(core.Elements(0), x_in_3, tile);
+                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_3, largest, tile);
+                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();

@@ -37,9 +37,9 @@ struct OpgenSoftmaxGradFormula {
         nest.sweep.inputs = {{kX, 1, 0, 0b10, 0b1}, {kGrad, 1, 0, 0b10, 0b1}};
         nest.sweep.fetches = {{0, 1}};
         nest.sweep.sends = {{{kGradX, 1}}};
-        nest.passes = {2, 0, 5, 0};
+        nest.passes = {2, 0, 6, 0};
         nest.passes.inputs = {{kX, 1, 0, 0b10, 0b1}, {kGrad, 1, 0, 0b10, 0b1}};
-        nest.passes.fetches = {{0}, {0, 1}, {1, 0}};
+        nest.passes.fetches = {{0, 1}, {1, 0}};
         nest.passes.sends = {{{kGradX, 1}}};
         plan.Add(nest);
     }

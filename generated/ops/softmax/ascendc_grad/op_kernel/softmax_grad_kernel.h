@@ -85,47 +85,53 @@ private:
     __aicore__ inline void Passes(const Stage& stage)
     {
         Core core(stage);
-        const Values difference = core.Elements(0), &e = difference, &product_4 = difference,
-            &grad_e = difference, &grad_x = difference;
-        const Values product = core.Elements(1), &difference_2 = product, &e_2 = product;
+        const Values difference = core.Elements(0), &e = difference, &product = difference,
+            &product_4 = difference, &grad_e = difference, &grad_x = difference;
+        const Values difference_2 = core.Elements(1), &e_2 = difference_2;
         const Values largest = core.Rows(0);
-        const Values largest_part = core.Rows(1), &total = largest_part, &product_2 = largest_part;
+        const Values total = core.Rows(1), &product_2 = total;
         const Values dot = core.Rows(2), &product_3 = dot;
-        const Values total_part = core.Rows(3), &dot_part = total_part, &filled = total_part;
-        const Values quotient = core.Rows(4);
+        const Values shift = core.Rows(3), &nan_if_infinite = shift, &nan_if_infinite_2 = shift,
+            &filled = shift;
+        const Values largest_part = core.Rows(4), &raised = largest_part, &total_part = largest_part,
+            &dot_part = largest_part, &quotient = largest_part;
+        const Values rescale = core.Rows(5);
         for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
+            Duplicate(total, 0.0f, kMostRows);
+            Duplicate(dot, 0.0f, kMostRows);
+            Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
                 const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
                 const Values x = core.Load(core.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 core.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
                 PipeBarrier<PIPE_V>();
-            }
-            Duplicate(total, 0.0f, kMostRows);
-            Duplicate(dot, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference, x_2, largest, tile);
+                Sub(rescale, shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Exp(rescale, rescale, kMostRows);
+                CopyValues(shift, raised, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Mul(total, total, rescale, kMostRows);
+                Mul(dot, dot, rescale, kMostRows);
+                core.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e, difference, tile.count);
-                const Values grad = core.Load(core.Elements(1), grad_in, tile);
                 PipeBarrier<PIPE_V>();
-                Mul(product, grad, e, tile.count);
                 core.Reduce<ReduceType::SUM>(total_part, e, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
+                const Values grad = core.Load(core.Elements(1), grad_in, tile);
+                PipeBarrier<PIPE_V>();
+                Mul(product, grad, e, tile.count);
                 PipeBarrier<PIPE_V>();
                 core.Reduce<ReduceType::SUM>(dot_part, product, tile);
                 PipeBarrier<PIPE_V>();
@@ -133,6 +139,14 @@ private:
                 core.Release();
                 PipeBarrier<PIPE_V>();
             }
+            Sub(nan_if_infinite, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(total, total, nan_if_infinite, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Sub(nan_if_infinite_2, largest, largest, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Add(dot, dot, nan_if_infinite_2, kMostRows);
+            PipeBarrier<PIPE_V>();
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
@@ -144,15 +158,15 @@ private:
             for (int64_t column = 0; column < size.columns; column += core.chunk) {
                 const Tile tile = core.Chunk(rows, column, size.columns);
                 const Fetched grad_in_2 = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
                 const Values grad_2 = core.Load(core.Elements(0), grad_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 core.ByRow<Math::kMul>(product_4, grad_2, quotient, tile);
                 PipeBarrier<PIPE_V>();
                 core.ByRow<Math::kSub>(grad_e, product_4, product_3, tile);
-                const Values x_3 = core.Load(core.Elements(1), x_in_3, tile);
+                const Values x_2 = core.Load(core.Elements(1), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_3, largest, tile);
+                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();

@@ -8,14 +8,17 @@ from typing import Any
 
 import torch
 
-from ..programs.frame import Slot
-from ..recipes.strides import dense_strides
-from ..target import Tiling
-from .launcher import LONGEST_SECOND_AXIS, Launch, grid_of, index_type, overlapping, power_of_two, tiles, warps_for
-from .nests import Nested, Step, Temporary, WarpKernels
-from .row_tiles import PARTIAL_SUMS, lane_widths
+from ...programs.frame import Slot
+from ...recipes.strides import dense_strides
+from ...target import Tiling
+from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, index_type, overlapping, power_of_two, tiles, warps_for
+from ..nests import Nested, Step, Temporary, WarpKernels
+from ..row_tiles import PARTIAL_SUMS, lane_widths
+from .looped import LoopedTiles
+from .pointwise import PointwiseTiles
+from .resident import ResidentTiles
+from .tiles import WarpTiles
 from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
-from .warp_tiles import WarpTiles
 
 _LONG_ROW = 256  # elements
 _SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
@@ -31,9 +34,16 @@ class WarpLaunches:
         self._owns = {slot: own for slot, own in owns.items() if own and slot.is_wanted}
         self._ways: dict[Slot, str] = {}
         self._summed_rows = self._choose_sums()
-        self.tiles = WarpTiles(kernels, tiling, self.walk, count(self._summed_rows) if self._summed_rows else 0)
-        self.in_passes = self.tiles.in_passes
+        self.tiles = self._choose_tiles()
+        self.in_passes = isinstance(self.tiles, LoopedTiles)
         self._partial_strides: dict[Slot, tuple[Pair, ...]] = {}
+
+    def _choose_tiles(self) -> WarpTiles:
+        parts = self.kernels, self.tiling, self.walk, count(self._summed_rows) if self._summed_rows else 0
+        if self.kernels.pointwise:
+            return PointwiseTiles(*parts)
+        resident = ResidentTiles(*parts)
+        return resident if self.kernels.resident and resident.suits() else LoopedTiles(*parts)
 
     def _choose_sums(self) -> list[Dimension] | None:
         """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn, or `both`.
@@ -41,9 +51,8 @@ class WarpLaunches:
         All that it adds down must share those rows, which it gives.
         """
         walk, rows = self.walk, None
-        for slot, own in sorted(
-            self._owns.items(), key=lambda item: (not walk.lane_stride(item[1]), walk.elements(item[1]))
-        ):
+        smallest = sorted(self._owns.items(), key=lambda item: (not walk.lane_stride(item[1]), walk.elements(item[1])))
+        for slot, own in smallest:
             shared = [item for item in rows or walk.dimensions if not item.steps[own]]
             batches = count(item for item in walk.dimensions if item not in shared)
             fits = batches * max(tiles(walk.columns, self.tiling.block // 2 or 1), 1) <= self.tiling.programs
@@ -61,11 +70,11 @@ class WarpLaunches:
     ) -> tuple[list[Step], list[tuple[Slot, Slot]]]:
         """`rest` are the operands after the tensors. Beside the steps it gives each gradient that is left in parts."""
         choice, kernels = self.tiles, self.kernels
-        self._arrange(choice.height)
+        self._arrange(choice.shape[0])
         self._stages, stacked = 1, max(self._batch_count * self._row_tiles, 1)
-        self._column_tiles = 1 if choice.reduces else max(tiles(choice.columns, choice.width), 1)
+        self._column_tiles = max(tiles(choice.columns, choice.shape[1]), 1) if kernels.pointwise else 1
         column_programs, row_programs = grid_of(self.tiling.programs, self._column_tiles, stacked)
-        if choice.reduces:
+        if not kernels.pointwise:
             row_programs = min(stacked, self.tiling.programs)
         if self._summed_rows:
             row_programs = self._batch_count * self._programs_of_sum(column_programs)
@@ -76,16 +85,16 @@ class WarpLaunches:
         constants |= overlapping(self.tiling, self.nest.frame.device)
         constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
         totals = [(partial, slot) for slot, partial in sums.items()]
-        if choice.in_passes and kernels.passes:
+        if self.in_passes and kernels.passes:
             return self._passes(temporary, operands, rest, constants, row_programs), totals
-        grid = (row_programs,) if choice.reduces else (column_programs, row_programs)
+        grid = (column_programs, row_programs) if kernels.pointwise else (row_programs,)
         launch = self._launch(grid, row_programs, constants, column_programs)
         return [Step(launch, (*operands, *rest))], totals
 
     def _arrange(self, height: int) -> None:
         choice = self.tiles
-        innermost = choice.tall or (None if choice.reduces else choice.shared)
-        self._batches, self._rows = self.walk.arranged(height, self._summed_rows, innermost, choice.shared)
+        innermost = choice.tall or (choice.shared if self.kernels.pointwise else None)
+        self._batches, self._rows = self.walk.arranged(self._summed_rows, innermost, choice.shared)
         self._height, self._batch_count = height, count(self._batches)
         self._row_tiles = tiles(count(self._rows), height)
 
@@ -108,7 +117,7 @@ class WarpLaunches:
         if way in ("down", "both"):
             strides.append(elements * copies)
             copies *= row_programs // max(self._batch_count, 1)
-        if way in ("across", "both") and not self.tiles.reduces:
+        if way in ("across", "both") and self.kernels.pointwise:
             strides.append(elements * copies)
             copies *= self._column_tiles
         self._partial_strides[slot] = tuple(stride_pair(stride, self._vector) for stride in strides)
@@ -125,13 +134,14 @@ class WarpLaunches:
         self, temporary: Temporary, operands: Sequence[Slot], rest: Sequence[Slot], constants: Any, programs: int
     ) -> list[Step]:
         choice, kernels, limit = self.tiles, self.kernels, self.tiling.programs
-        chunks = tiles(choice.columns, choice.width)
+        assert isinstance(choice, LoopedTiles)
+        chunks = tiles(choice.columns, choice.shape[1])
         if not choice.is_split:
             # Where rows are few, several programs each reduce the whole of one, and then share its last pass.
             idle = choice.multiprocessors // programs
             turns = tiles(chunks, max(min(idle, limit // programs), 1)) if kernels.writes_rows else chunks
             whole = {"write_turns": turns, "PASS": 0, "PARTS": 1, "part_count": 1, "partials_strides": ()}
-            whole["STAGES"] = choice.chunks_ahead() if idle else 1
+            whole["STAGES"] = choice.lone_stages if idle else 1
             launch = self._launch((programs, tiles(chunks, turns)), programs, constants | whole)
             return [Step(launch, (*operands, temporary(None), *rest))]
         turns = max(choice.part_turns, tiles(chunks, limit))
@@ -197,14 +207,14 @@ class WarpLaunches:
         turns = tiles(self._batch_count * self._row_tiles, programs)
         offered: dict[str, Any] = {"turns": turns, "ROWS": self._height}
         farthest = [turns * programs * self._height, walk.farthest()]
-        widths = lane_widths(kernels, self.tiling, walk.lanes, choice.width, choice.in_passes)
-        if len(widths) == 1 and not choice.in_passes:
-            widths = [choice.width]
+        widths = lane_widths(kernels, self.tiling, walk.lanes, choice.shape[1], self.in_passes)
+        if len(widths) == 1 and not self.in_passes:
+            widths = [choice.shape[1]]
         for place, (size, width) in enumerate(zip(walk.lanes, widths, strict=True)):
             suffix = f"_{place + 1}" if place else ""
-            column_turns = max(tiles(tiles(size, width), sharing), int(not choice.reduces))
+            column_turns = max(tiles(tiles(size, width), sharing), int(not self.in_passes))
             offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
             farthest.append(max(2 * (size + sharing * width), count(walk.dimensions) * size))
         offered["INDEX"] = index_type(max(farthest), choice.tile)
-        kernel = kernels.pointwise or (kernels.looped if choice.in_passes else kernels.resident)
+        kernel = kernels.pointwise or (kernels.looped if self.in_passes else kernels.resident)
         return Launch.of(kernel, self.tiling, walk.frame.device, grid, numbers, offered | dict(constants), choice.warps)

@@ -21,14 +21,13 @@ from typing import Any
 
 import triton.language as tl
 
-from ..programs.frame import Slot
-from ..recipes.strides import dense_strides, merge, reach
-from .launcher import divisor
-from .nests import Nested
+from ...programs.frame import Slot
+from ...recipes.strides import dense_strides, merge, reach
+from ..launcher import divisor
+from ..nests import Nested
 
 _LANE = "cCuj"
 _MINOR = 8  # a tensor with so many times fewer elements than another decides nothing
-_FULL_TILES = 16  # of rows, beside which a ragged one costs little
 
 Pair = tuple[Any, ...]
 Walker = Slot | int  # a tensor, or the position along the outer axis with this number
@@ -133,23 +132,16 @@ class Walk:
         return None if any("b" in self.letters[slot] for slot in large) else next(repeats, None)
 
     def arranged(
-        self, height: int, rows: Sequence[Dimension] | None, innermost: Dimension | None, first: Dimension | None
+        self, rows: Sequence[Dimension] | None, innermost: Dimension | None, first: Dimension | None
     ) -> tuple[list[Dimension], list[Dimension]]:
         """The dimensions that tiles walk, and those that the lines of a tile walk. Both are outermost first.
 
-        The lines take `rows` if that is given, and otherwise few, since each dimension more costs them a division.
+        The lines take `rows` if that is given. Otherwise they take all but the one that tiles should walk `first`.
         """
         dimensions = sorted(self.dimensions, key=lambda item: item is innermost)
-        if rows is None and height == 1:
-            rows = [item for item in dimensions if item is not first][:1]
-        elif rows is None:
-            rows, rest = dimensions[-1:], dimensions[:-1]
-            while rest and count(rows) < _FULL_TILES * height and count(rows) % height:
-                rows.insert(0, rest.pop())
-        batches = sorted((item for item in dimensions if item not in rows), key=lambda item: item is first)
+        lines = [item for item in dimensions if (item in rows if rows else item is innermost or item is not first)]
         walkers: list[Walker] = [*self.letters, *self.positions]
-        lines = [item for item in dimensions if item in rows] or [Dimension(1, dict.fromkeys(walkers, 0))]
-        return batches, lines
+        return [item for item in dimensions if item not in lines], lines or [Dimension(1, dict.fromkeys(walkers, 0))]
 
     def farthest(self) -> int:
         def of(slot: Slot) -> int:

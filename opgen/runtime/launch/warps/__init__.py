@@ -1,0 +1,1 @@
+"""Launches on a chip that keeps a tile in the registers of its threads."""

@@ -1,0 +1,96 @@
+"""Tiles that take a long row in chunks, and the parts in which programs share a row."""
+
+from functools import cached_property
+
+from ..launcher import power_of_two, power_within, tiles, warps_for
+from .tiles import NARROW_ROW, WarpTiles
+
+_OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple of the row
+_LONG_READ = 8  # one program takes longer to read such a fraction of a cached row than a second launch takes
+_BUSY = 512  # programs
+_MOST_PARTS = 1024
+_UNKNOWN_CHIP = 2  # multiprocessors
+
+
+class LoopedTiles(WarpTiles):
+    @cached_property
+    def is_split(self) -> bool:
+        size, cached = self.columns * self.itemsize, self.tiling.cached_row
+        if not self.kernels.passes:
+            return False
+        if self.tall:
+            return size * self._side >= cached // _LONG_READ and self.tall.size < self._side * _BUSY
+        if self._reads_again:  # a second pass finds a row in the cache only if it is in the same launch
+            return size > cached
+        return size * self._lane_reads > cached // _LONG_READ
+
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        chunk, longest = self._chunk(), power_within(max(self.columns, 1))
+        height = max(chunk // longest, 1)
+        if self.tall:  # where a row can have only so many parts, shorter tiles make more programs
+            is_idle = self.is_split and tiles(self.tall.size, self._side) * self._most_parts < _BUSY // 2
+            height = min(max(self._side // (2 if is_idle and self.tall.size > self._side // 2 else 1), 1), chunk)
+        return height, min(chunk // height, longest)
+
+    @cached_property
+    def warps(self) -> int:
+        tiling, tile = self.tiling, self.tile
+        if self.tall or (self.is_split and self._has_long_parts):
+            return warps_for(tiling, tile * tiling.elements_per_warp // self._warp_share)
+        if self.is_split:
+            return warps_for(tiling, tile)
+        if self.run == 1:  # only many threads keep enough of such short loads in flight
+            return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 2 * tile)
+        # A longer row gets more, so that fewer rows share the cache.
+        most = min((8 if self._is_light_work else 4) * tiling.block, 2 * tile)
+        return warps_for(tiling, min(max(self.columns * self.itemsize // 8, 4 * tiling.block), most))
+
+    @property
+    def part_turns(self) -> int:
+        """The chunks in each part of a row that is split."""
+        height, width = self.shape
+        if not self.tall:
+            return max(tiles(tiles(self.columns, width), _MOST_PARTS), 2 if self._has_long_parts else 1)
+        filling = power_within(max(_MOST_PARTS // tiles(self.tall.size, height), 2))
+        return tiles(tiles(self.columns, width), min(filling, self._most_parts))
+
+    @property
+    def multiprocessors(self) -> int:
+        return int(self.chip.multi_processor_count) if self.chip else _UNKNOWN_CHIP
+
+    @property
+    def lone_stages(self) -> int:
+        """Of a pass, where no other program on the multiprocessor hides the wait for each chunk."""
+        if not (self.chip and self._can_prefetch):
+            return 1
+        return min(self.tiling.prefetch // max(self._loaded * self.tile, 1), self.tiling.stages) + 1
+
+    def _chunk(self) -> int:
+        """The fewer rows are in flight, the more of each is still in the cache for the next pass."""
+        tiling, columns = self.tiling, self.columns
+        if self.tall or self.is_split:
+            blocks = (1 if columns <= 2 * NARROW_ROW else 2) if self.tall else 4 if self._has_long_parts else 2
+            return max(min(blocks * tiling.block, tiling.capacity), 1)
+        largest = tiling.capacity
+        if self.run == 1:
+            largest = min(largest, 4 * tiling.block) // (1 if self.kernels.writes_rows and self._lane_reads < 4 else 2)
+        chunk = min(largest, power_of_two(columns) // 2)
+        while chunk > tiling.block and tiles(columns, chunk) * chunk > _OVERLAP * columns:
+            chunk //= 2
+        return max(chunk, 1)
+
+    @property
+    def _reads_again(self) -> bool:
+        return self.kernels.passes + self.kernels.writes_rows > 1
+
+    @property
+    def _has_long_parts(self) -> bool:
+        """They share the cost of joining threads. But a shorter row is done sooner in more parts."""
+        return self.columns * self.itemsize * self._lane_reads * _LONG_READ > 3 * self.tiling.cached_row
+
+    @property
+    def _most_parts(self) -> int:
+        """Of a tall tile's rows. In a later pass each part loads the values of them all, so that is about a root."""
+        root = 1 << max(self.columns.bit_length() - 2, 2) // 2
+        return min(root, _MOST_PARTS // 4) if self._reads_again else _MOST_PARTS

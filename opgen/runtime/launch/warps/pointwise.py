@@ -1,0 +1,72 @@
+"""Tiles of a kernel in which nothing reads a whole row."""
+
+from functools import cached_property
+
+from ..launcher import power_of_two, tile_shape, warps_for
+from .tiles import NARROW_ROW, SMALL_CALL, WarpTiles
+from .walk import count
+
+_SHARING_ROWS = 8  # of a tile, where they read the same row of a large tensor
+_LARGE_CALL = 16 * SMALL_CALL
+
+
+class PointwiseTiles(WarpTiles):
+    @cached_property
+    def shape(self) -> tuple[int, int]:
+        columns, block = max(self.columns, 1), self.tiling.block
+        if self._is_small:  # more multiprocessors, for less time each
+            block = max(block // 4, 1)
+        elif self._has_short_loads or self._is_ragged_lookup:
+            block = max(block // 2, 1)
+        if self.tall:
+            return self._transposing(self.tall.size, block)
+        if self.summed_rows:
+            return tile_shape(block, self.summed_rows, columns)
+        if self.shared:
+            width = power_of_two(min(columns, max(block // power_of_two(min(self.shared.size, _SHARING_ROWS)), 1)))
+        else:
+            width = self._coarse(min(NARROW_ROW, block), block) or power_of_two(min(columns, block))
+        return block // width, width
+
+    @cached_property
+    def warps(self) -> int:
+        if self._is_ragged_lookup:
+            return 1
+        return warps_for(self.tiling, self.tile * (4 if self._is_small else 1 if self._is_move or self.tall else 2))
+
+    def _transposing(self, rows: int, block: int) -> tuple[int, int]:
+        """Its rows and its columns both fill lines of the cache. A large move does better with two lines."""
+        widest = max((slot.dtype.itemsize for slot in self.walk.along_lanes), default=4)
+        is_large = self._is_move and self._elements > _LARGE_CALL * self.tiling.block
+        side = max(self.tiling.cache_line * (4 if is_large else 1 if self._is_small else 2) // 2 // widest, 1)
+        tile = max(min(side * side, self.tiling.capacity), block)
+        height = power_of_two(min(rows, side, tile))
+        width = power_of_two(min(max(self.columns, 1), max(min(side, tile // height), block // height)))
+        return max(height, block // width), width
+
+    @property
+    def _elements(self) -> int:
+        return count(self.walk.dimensions) * self.columns
+
+    @property
+    def _is_small(self) -> bool:
+        return self._elements <= SMALL_CALL * self.tiling.block and not self.summed_rows
+
+    @property
+    def _has_short_loads(self) -> bool:
+        """Then many small programs hide latency best."""
+        return self.run == 1 and not self.tall
+
+    @property
+    def _resident(self) -> int:
+        return super()._resident * (2 if self._has_short_loads else 1)
+
+    @property
+    def _is_move(self) -> bool:
+        return self.kernels.live_values <= 1 and len({slot.dtype.itemsize for slot in self.walk.along_lanes}) == 1
+
+    @property
+    def _is_ragged_lookup(self) -> bool:
+        """Whether it moves short rows that do not fill their tile. Then one warp with many loads does best."""
+        is_lookup = self.kernels.gathers and self._is_move and not self.tall
+        return is_lookup and self.columns < 2 * NARROW_ROW and power_of_two(self.columns) != self.columns

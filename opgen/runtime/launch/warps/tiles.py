@@ -1,0 +1,134 @@
+"""What the tiles of every schedule have in common. Each rule is the best of a sweep over formulas, tiles and warps.
+
+Which thread adds up which elements of a row follows from the row's length and strides, and never from the number of
+rows. So a row's bits do not depend on its batch.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from functools import cached_property
+
+from ...target import Tiling
+from ..launcher import chip_of, divisor, power_of_two
+from ..nests import WarpKernels
+from .walk import Dimension, Walk, count
+
+NARROW_ROW = 128  # elements
+SMALL_CALL = 256  # blocks, which are all under way at once, so that padding costs no time
+LIGHT_WORK = 20  # instructions for each element, beyond which a thread should take fewer elements
+_FEW_VALUES = 6  # that are live for each element
+_NARROWEST_PREFETCH = 4  # bytes
+_HOT_ROW = 1024  # bytes
+_SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
+
+
+class WarpTiles(ABC):
+    """A tile is `tall` if its rows, and not its columns, are neighbours in memory."""
+
+    def __init__(self, kernels: WarpKernels, tiling: Tiling, walk: Walk, summed_rows: int) -> None:
+        """`summed_rows` is the number of rows that go into one sum, or 0."""
+        self.kernels, self.tiling, self.walk, self.summed_rows = kernels, tiling, walk, summed_rows
+        self.columns, self.tall, self.chip = walk.columns, walk.tall, chip_of(tiling, walk.frame.device)
+
+    @cached_property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The rows and the columns of a tile."""
+
+    @cached_property
+    @abstractmethod
+    def warps(self) -> int: ...
+
+    @property
+    def tile(self) -> int:
+        return math.prod(self.shape)
+
+    @cached_property
+    def itemsize(self) -> int:
+        """Of the narrowest floating tensor that a lane walks, or else of any."""
+        dtypes = [slot.dtype for slot in self.walk.along_lanes]
+        floats = [dtype for dtype in dtypes if dtype.is_floating_point and dtype.itemsize > 1]
+        return min((dtype.itemsize for dtype in floats or dtypes), default=4)
+
+    @cached_property
+    def run(self) -> int:
+        """The most elements of a row that one load can take."""
+        walk = self.walk
+        sizes = [*walk.lanes[:1], *(getattr(walk.frame.size, name) for name in self.kernels.vectors)]
+        for slot in walk.streams if self.kernels.pointwise else walk.along_lanes:
+            if walk.lane_stride(slot) == 1:
+                sizes += [item.steps[slot] for item in walk.dimensions]
+                sizes += [number for numbers in walk.other_strides(slot) for number in numbers if number != 1]
+        return divisor(self.tiling.widest_load // self.itemsize, *sizes)
+
+    @cached_property
+    def shared(self) -> Dimension | None:
+        return self.walk.shared(self.tiling.cached_row)
+
+    @cached_property
+    def dealing(self) -> dict[str, int]:
+        """How Triton will deal a row out. A RUN of 0 says that it deals out columns instead."""
+        (height, width), threads = self.shape, self.warps * self.tiling.warp
+        share, whole = max(self.tile // threads, 1), {"FOLDS": 1, "SHORTEST": 0, "LONGEST": width}
+        if self.tall:
+            run = divisor(self.tiling.widest_load // self.itemsize, self.tall.size, share)
+            return {"RUN": 0, "THREADS": min(max(threads * run // height, 1), width), **whole}
+        run = math.gcd(self.run, width, share)
+        return {"RUN": run, "THREADS": min(threads, width // run), **whole}
+
+    def residence(self) -> tuple[int, int] | None:
+        """The programs that the chip runs at once, since more would only make more partial sums; and their stages."""
+        tiling, chip = self.tiling, self.chip
+        if not chip:
+            return None
+        # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
+        ahead, room = (tiling.stages - 1) * self._loaded, chip.shared_memory_per_block_optin // self.tile
+        # The widest loads skip the first cache when they run ahead, so all programs would queue for a short shared row.
+        is_hot = self.run * self.itemsize == tiling.widest_load and self.columns * self.itemsize < _HOT_ROW
+        if is_hot or not (ahead and self._can_prefetch) or ahead + _SCRATCH > room:
+            return chip.multi_processor_count * max(self._resident // self.tile, 1), 1
+        used = max(self.shape[0] * int(self.dealing["LONGEST"]), 1)
+        on_each = min(round(self._resident / used), tiling.prefetch // (ahead * used), room // ahead)
+        return chip.multi_processor_count * max(on_each, 1), tiling.stages
+
+    @property
+    def _resident(self) -> int:
+        """The elements on a multiprocessor."""
+        return self.tiling.resident_warps * self.tiling.elements_per_warp
+
+    @property
+    def _can_prefetch(self) -> bool:
+        return bool(self.tiling.prefetch) and self.run * self.itemsize >= _NARROWEST_PREFETCH and not self.tall
+
+    @property
+    def _loaded(self) -> int:
+        """The bytes for each element."""
+        counts = zip(self.walk.reads, self.kernels.loads or [1] * len(self.walk.reads), strict=True)
+        return sum(times * slot.stored.itemsize for slot, times in counts if slot in self.walk.along_lanes)
+
+    @property
+    def _lane_reads(self) -> int:
+        return sum(slot in self.walk.reads for slot in self.walk.along_lanes)
+
+    @property
+    def _side(self) -> int:
+        """The rows of a tall tile, which fill a line of the cache."""
+        assert self.tall
+        return power_of_two(min(self.tall.size, max(self.tiling.cache_line // self.itemsize, 1), self.tiling.block))
+
+    @property
+    def _is_light_work(self) -> bool:
+        may_transpose = self.tall and self._lane_reads > 1
+        return self.kernels.live_values <= _FEW_VALUES and self.kernels.work <= LIGHT_WORK and not may_transpose
+
+    @property
+    def _warp_share(self) -> int:
+        """The elements that a warp takes of a tall tile or a part. The fewer warps share a row, the less they wait."""
+        return self.tiling.elements_per_warp * (2 if self._is_light_work else 1)
+
+    def _coarse(self, *widths: int) -> int:
+        """The width of a small call's tile, or 0. There are few of these, so a row that grows seldom compiles."""
+        if len(self.walk.lanes) != 1 or self.summed_rows or self.kernels.ranks:
+            return 0
+        width = next((width for width in widths if 1 < self.columns <= width <= self.tiling.block), 0)
+        return width if width and count(self.walk.dimensions) * width <= SMALL_CALL * self.tiling.block else 0
