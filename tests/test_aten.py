@@ -58,11 +58,29 @@ def test_an_overload_without_a_spec_has_a_reason():
     assert "no formula" in offer("aten::nonzero").reason
 
 
-@pytest.mark.parametrize("name", ["soft_margin_loss_backward", "_prelu_kernel_backward"])
-def test_an_operator_outside_the_table_gets_a_formula_or_a_delegate(project, opgen, name):
-    opgen("new-op", "mine", "--aten", name, "-p", "cpu")
+def test_an_operator_outside_the_table_gets_torchs_decomposition(project, opgen):
+    opgen("new-op", "slopes", "--aten", "_prelu_kernel_backward", "-p", "cpu", "--dtype", "float32")
 
-    assert re.search("(?m)^(formula|recipe): ", project.read("specs/mine.yaml"))
+    assert "formula: " in project.read("specs/slopes.yaml")
+    project.simulate("cpu", "from ops.slopes.test.op_level import run; run('cpu')")
+
+
+def test_a_formula_that_leaves_out_dim_is_held_to_torch_along_every_one(project, opgen):
+    opgen("new-op", "total", "--aten", "sum", "--formula", "sum(self)", "-p", "cpu", "--dtype", "float32")
+    script = """
+    import torch
+    from ops.total import register_a1
+    from ops.total.test.kernel_level import run
+
+    run("cpu")
+    x, counter = torch.randn(2, 3, 4), {}
+    expected = x.sum((0, 2))
+    with register_a1("CPU", counter):
+        actual = x.sum((0, 2))
+    torch.testing.assert_close(actual, expected)
+    assert counter == {"n": 1}
+    """
+    project.simulate("cpu", script)
 
 
 def test_verify_tries_each_overload(project, opgen):

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from opgen.backends.host import choice_test
 from opgen.backends.package import Port
+from opgen.frontend.formula import Formula
 from opgen.ir import printer as programs
 from opgen.ir.functions import FUNCTIONS
 from opgen.ir.simplify import expand
@@ -17,7 +19,7 @@ def listing(operator: Operator, port: Port) -> Iterator[str]:
         yield f"\n{operator.name} has no formula, and so no IR."
         return
     for variant in formula.variants:
-        case = "".join(f", {_choice(name, holds)}" for name, holds in variant.choices.items())
+        case = "".join(f", {_choice(formula, name, holds)}" for name, holds in variant.choices.items())
         yield from _section(f"Forward program{case}", programs.show(expand(variant.forward, FUNCTIONS)))
         if operator.recipe.has_backward and variant.backward.effects:
             yield from _section(f"Backward program{case}", programs.show(expand(variant.backward, FUNCTIONS)))
@@ -30,10 +32,9 @@ def listing(operator: Operator, port: Port) -> Iterator[str]:
         yield f"\nThis `{port.kind}` kernel is printed from no tile IR."
 
 
-def _choice(name: str, holds: bool) -> str:
-    if name.endswith("?"):
-        return f"{name[:-1]} is {'not None' if holds else 'None'}"
-    return f"{name} is {holds}"
+def _choice(formula: Formula, name: str, holds: bool) -> str:
+    names = {argument: argument for argument in formula.parameters}
+    return f"{name} is {holds}" if name in names else choice_test(names, name, holds)
 
 
 def _section(title: str, lines: Iterable[str]) -> list[str]:

@@ -133,12 +133,26 @@ class CoveredFormulaRecipe(FormulaRecipe):
                 place[name]: tuple(literal(arguments[place[name]], text) for text in texts)
                 for name, texts in self.coverage.items()
             },
+            "assumed": {place[name]: literal(arguments[place[name]], text) for name, text in self._assumed.items()},
             "along": self._along(place),
             "is_elementwise": all(variant.is_elementwise for variant in formula.variants) and not self._moved,
             "indexes": any(variant.trace.index_uses for variant in formula.variants),
             "has_native_backward": not self.has_backward,
         }
         return {key: value for key, value in settings.items() if value}
+
+    @property
+    def _keeps_dimension(self) -> bool:
+        last = self.usual.variants[0].results[0].explicit[-1:] if self.usual.result_count else ()
+        return bool(last) and last[0].axis is None
+
+    @property
+    def _assumed(self) -> dict[str, str]:
+        """The values that the text takes for granted. The runtime serves others too, of which it says nothing."""
+        found = {"keepdim": str(self._keeps_dimension)} if self.schema.argument("keepdim") else {}
+        if self._moved:
+            found[self._moved.name] = LAST_SIZE if self._moved.name == _SHAPE else LAST_DIMENSION
+        return {name: text for name, text in found.items() if name not in (*self.usual.parameters, *self.coverage)}
 
     @property
     def _counts(self) -> bool:
@@ -167,9 +181,8 @@ class CoveredFormulaRecipe(FormulaRecipe):
             firsts[self._moved.name] = (
                 "last" if self._moved.name == _SHAPE else str(place_of_dimension(self.spec.tensors))
             )
-        if self.schema.argument("keepdim") and "keepdim" not in firsts:
-            last = self.usual.variants[0].results[0].explicit[-1:] if self.usual.result_count else ()
-            firsts["keepdim"] = str(bool(last) and last[0].axis is None)
+        if self.schema.argument("keepdim"):
+            firsts.setdefault("keepdim", str(self._keeps_dimension))
         for item in self.schema.arguments:
             if item.type.base == "ScalarType" and not item.type.is_optional:
                 firsts.setdefault(item.name, "dtype")

@@ -330,5 +330,8 @@ slice_backward:
 stack:
   recipe: concatenation
   roles: {sources: tensors, new_dim: dim}
+take:
+  tensors: {index: "int64[...]"}
+  formula: self.reshape(-1)[index]
 tril: self.tril(diagonal)
 triu: self.triu(diagonal)
