@@ -127,14 +127,18 @@ def report(name: str, platform: str, widths: Sequence[int], scratch: Path) -> bo
     for (operator, width), vendor in VENDOR_CYCLES.items():
         if operator == name and not model.chip["regbase"]:
             ours = round(cycles(kernels, name, width))
-            print(f"{name}, width {width}: {ours} modelled vector cycles, the vendor's {vendor}", mark(ours <= vendor))
+            print(
+                f"{name}, width {width}: {ours} modelled vector cycles, the vendor's {vendor}",
+                mark(ours <= vendor),
+                sep="",
+            )
             holds &= ours <= vendor
     found = list(traffic(kernels, name, widths, port.profile.memory.size - port.profile.memory.reserve))
     for direction in dict.fromkeys(item[0] for item in found):
         ratios = [(ratio, width, is_inside) for side, width, ratio, is_inside in found if side == direction]
         (inside, width, _), (anywhere, *_) = max(item for item in ratios if item[2]), max(ratios)
         text = f"{inside:.3f} times the least bytes where a row fits (at width {width}), {anywhere:.3f} at any width"
-        print(f"{name} {direction}: modelled at most {text}", mark(inside <= MOST_TRAFFIC), flush=True)
+        print(f"{name} {direction}: modelled at most {text}", mark(inside <= MOST_TRAFFIC), sep="", flush=True)
         holds &= inside <= MOST_TRAFFIC
     return holds
 

@@ -1,8 +1,12 @@
 """The cost model, by hand and through `explain` and `tune`."""
 
+import os
 import re
+import subprocess
+import sys
 
 import pytest
+from conftest import REPOSITORY
 
 from opgen.sim.ascend.cost import COPY_IN, COPY_OUT, VECTOR, Cost, Step, cost_of
 from opgen.verify import tuning
@@ -74,3 +78,10 @@ def test_explain_goes_on_without_a_compiler(project, opgen, monkeypatch, tmp_pat
     monkeypatch.setenv("CXX", "absent")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
     assert "Not modelled: simulation needs a C++20 compiler" in opgen("explain", "gate", "-p", "ascend910b")
+
+
+def test_the_norms_cost_no_more_than_the_vendors_and_move_few_bytes():
+    command = [sys.executable, "benchmarks/ascend_cost.py", "--widths", "0", "softmax", "rms_norm"]
+    environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, cwd=REPOSITORY, env=environment, capture_output=True, text=True, check=False)
+    assert result.returncode == 0 and result.stdout.count("the vendor's") == 5, result.stdout + result.stderr
