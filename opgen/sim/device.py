@@ -15,6 +15,7 @@ from opgen.sim.modules import device_module, vendor_module
 _LIBRARIES: list[torch.library.Library] = []  # a Library that nobody holds unregisters itself
 _AUTOCAST = "AutocastPrivateUse1"
 _PRODUCTS = ("linear", "matmul", "mm", "bmm", "addmm", "baddbmm", "scaled_dot_product_attention")
+_NORMS = ("layer_norm", "group_norm")  # which autocast runs in float32
 
 
 def install(settings: Mapping[str, Any]) -> None:
@@ -38,8 +39,9 @@ def install(settings: Mapping[str, Any]) -> None:
     everything.fallback(torch.library.fallthrough_kernel, _AUTOCAST)
     if not torch._C._dispatch_has_backend_fallback(torch.DispatchKey.AutogradPrivateUse1):  # torch 2.9 leaves it to us
         everything.fallback(torch.library.fallthrough_kernel, "AutogradPrivateUse1")
-    for name in _PRODUCTS:
-        library.impl(name, partial(_autocast, getattr(torch.ops.aten, name).default, device), _AUTOCAST)
+    for name in (*_PRODUCTS, *_NORMS):
+        dtype = torch.float32 if name in _NORMS else None
+        library.impl(name, partial(_autocast, getattr(torch.ops.aten, name).default, device, dtype), _AUTOCAST)
     for refusal in settings["refuses"]:
         _refuse(library, **refusal)
     try:
@@ -51,13 +53,14 @@ def install(settings: Mapping[str, Any]) -> None:
     interpreter.install(settings["grid_limit"], settings["dtypes"])
 
 
-def _autocast(operator: Any, device: str, /, *positional: Any, **named: Any) -> Any:
-    def lowered(item: Any) -> Any:
+def _autocast(operator: Any, device: str, dtype: torch.dtype | None, /, *positional: Any, **named: Any) -> Any:
+    def cast(item: Any) -> Any:
         is_eligible = isinstance(item, torch.Tensor) and item.is_floating_point() and item.dtype != torch.float64
-        return item.to(torch.get_autocast_dtype(device)) if is_eligible and item.device.type == device else item
+        is_cast = is_eligible and item.device.type == device
+        return item.to(dtype or torch.get_autocast_dtype(device)) if is_cast else item
 
     with torch._C._ExcludeDispatchKeyGuard(torch.DispatchKeySet(getattr(torch.DispatchKey, _AUTOCAST))):
-        return operator(*map(lowered, positional), **named)
+        return operator(*map(cast, positional), **named)
 
 
 def _refuse(library: torch.library.Library, operator: str, argument: str) -> None:
