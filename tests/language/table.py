@@ -283,6 +283,13 @@ y
 x: float[..., n]
 x[x < 0] = 0
 
+x: float[m, n]; y: float[m, n]
+before = x * y
+x += 1
+x[y < 0] = 2
+x[x > 1.5] = 0.25
+before + x.sum(-1, keepdim=True)
+
 x: float[..., n]
 x[x.sum(-1) < 0] = 0
 

@@ -11,8 +11,8 @@ from functools import lru_cache
 
 from opgen.ir.dtypes import BOOL, FLOAT32, Dtype, Kind, fixed
 from opgen.ir.expansions import polynomial
-from opgen.ir.node import COMPARISONS, Node, apply, cast, constant, uncast, where
-from opgen.ir.program import Effect, Program, Store
+from opgen.ir.node import COMPARISONS, TRUE, Node, apply, cast, constant, load, uncast, where
+from opgen.ir.program import Effect, Program, Store, sizes_of
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.schedule.pieces import in_pieces
@@ -74,9 +74,22 @@ def may_be_mask(node: Node) -> bool:
 @lru_cache(maxsize=64)
 def lowered(program: Program) -> Program:
     available = {*NATIVE, *_COMPOSED, *_CLAMPS, "clamp", "relu", "exact_divide"}
+    program = Program(tuple(map(_blended, program.effects)), program.labels)
     program = expand(in_pieces(program), available).rewritten(_composed).rewritten(hoist_normalisers)
     program = with_stored_summands(program)
     return _with_quotients(Program(tuple(map(_converted, program.effects)), program.labels).rewritten(_wrapping))
+
+
+def _blended(effect: Effect) -> Effect:
+    """No copy takes a mask, so `x[x < 0] = 0` writes all of x, with the old values where the mask is false."""
+    if not isinstance(effect, Store) or effect.buffer.role != "argument" or not is_real(effect.buffer.dtype):
+        return effect
+    positions, buffer = effect.place.positions, effect.buffer
+    is_whole = [at.atom for at in positions] == list(effect.axes) and sizes_of(effect.axes) == buffer.sizes
+    if not is_whole or effect.overwrites or effect.mask.axes.isdisjoint(effect.axes[-1:]):
+        return effect
+    old = load(replace(buffer, version=buffer.version - 1), positions)
+    return replace(effect, value=where(effect.mask, cast(effect.value, FLOAT32), cast(old, FLOAT32)), mask=TRUE)
 
 
 def _composed(node: Node) -> Node:
