@@ -29,6 +29,7 @@ Barred = set[tuple[int, str]]  # the place of a case, and a library
 
 PEERS = ("eager", "Inductor", "FlagGems", "Liger")
 _COPY_BLOCK = 1024  # one load of 16 bytes for each of 256 threads, which is the fastest copy found
+_TOLERANCE = 1e-2
 _ROUNDS, _HOST_ROUNDS, _REPEATS = 2, 15, 9
 _HEAD_START_CYCLES = 1_500_000  # for each repeat
 
@@ -58,7 +59,8 @@ def prepare(case: Case, function: Function, dtype: torch.dtype | None = None) ->
     return lambda: torch.autograd.grad(results, leaves, incoming, retain_graph=True)
 
 
-def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
+def errors(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> Iterator[float]:
+    """Of each result, relative to its norm."""
     if case.operator == "dropout":
         torch.manual_seed(0)
         mask = results[1]
@@ -69,8 +71,16 @@ def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.
         found, rounded = (item.detach().to(result.dtype).float().nan_to_num(0, 1e5, -1e5) for item in (result, wanted))
         # A gradient that is a sum may cancel to nothing, as that of a shift in a softmax does.
         least = 1e-3 * largest**0.5 if case.backward and result.numel() < largest else 1e-30
-        error = float((found - rounded).norm() / rounded.norm().clamp(min=least))
-        assert error < 1e-2, f"the relative error is {error:.2g}"
+        yield float((found - rounded).norm() / rounded.norm().clamp(min=least))
+
+
+def check(case: Case, results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
+    """A result may be 1% off. Where rounding decides more, as which of two maxima wins, it may be as far as eager's."""
+    found = list(errors(case, results, expected))
+    if not all(error < _TOLERANCE for error in found):
+        eager = errors(case, as_list(prepare(case, case.libraries["eager"])()), expected)
+        for error, usual in zip(found, eager, strict=True):
+            assert error < _TOLERANCE or error <= usual, f"the relative error is {error:.2g}, and eager's {usual:.2g}"
 
 
 def least_bytes(case: Case) -> int:
@@ -155,27 +165,31 @@ def _entrants(cases: Cases, place: int, barred: Barred) -> tuple[Case, dict[str,
     return case, {library: function for library, function in functions.items() if (place, library) not in barred}
 
 
-def _compile(cases: Cases, place: int, barred: Barred) -> str:
-    """Gives the library that has ruined the process, if one has.
+class Ruined(Exception):
+    """A kernel has faulted, which ends CUDA for its process. The arguments are its case's place and its library."""
 
-    Inductor tunes a kernel when it first runs, so that waits until the GPU is free.
-    """
+
+def _settle(place: int, library: str) -> None:
+    try:
+        torch.cuda.synchronize()
+    except RuntimeError as error:
+        raise Ruined(place, library) from error
+
+
+def _compile(cases: Cases, place: int, barred: Barred) -> None:
+    """Inductor tunes a kernel when it first runs, so that waits until the GPU is free."""
     case, functions = _entrants(cases, place, barred)
     with patch("torch._inductor.runtime.triton_heuristics.CachingAutotuner.run"):
         for library in functions.keys() - {"eager"}:
             with suppress(Exception), torch.set_grad_enabled(case.backward):  # the measurement says what fails
                 prepare(case, functions[library])()
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError:
-                return library
+            _settle(place, library)
     torch.cuda.empty_cache()
-    return ""
 
 
 def _measure(cases: Cases, place: int, barred: Barred) -> Row:
     (case, functions), calls = _entrants(cases, place, barred), dict[str, Call]()
-    failed = {library: "a stray access" for at, library in barred if at == place}
+    failed = {library: "its kernel faults" for at, library in barred if at == place}
     # Waking autograd's thread takes longer than most kernels, and belongs to the host's time.
     with torch.set_grad_enabled(case.backward), torch.autograd.set_multithreading_enabled(case.on_host):
         expected = as_list(prepare(case, functions["eager"], torch.float32)())
@@ -187,6 +201,7 @@ def _measure(cases: Cases, place: int, barred: Barred) -> Row:
                 calls[library] = call
             except Exception as error:  # a peer may be missing, wrong, or unable to take the shape
                 failed[library] = f"{type(error).__name__}: {error}"[-200:]
+            _settle(place, library)
         expected = results = []
         size = least_bytes(case)
         timer, calls = (
@@ -209,19 +224,25 @@ def contest(cases: Cases) -> Iterator[Row]:
         generate(Path(folder), {case.operator: case.spec for case in listed})
         start = partial(ProcessPoolExecutor, 1, context, _start_worker, (folder, context.Lock()))
         barred: Barred = set()
+        workers = [stack.enter_context(start()) for _ in range(count)]
 
-        def ready(places: range) -> ProcessPoolExecutor:
-            worker = stack.enter_context(start())
-            for place in places:
-                if library := worker.submit(_compile, cases, place, set(barred)).result():
-                    barred.add((place, library))
-                    return ready(places)
-            return worker
+        def ask(work: Callable[[Cases, int, Barred], Any], place: int) -> Any:
+            try:
+                return workers[place % count].submit(work, cases, place, set(barred)).result()
+            except Ruined as error:
+                barred.add(error.args)
+                workers[place % count].shutdown()
+                workers[place % count] = stack.enter_context(start())
+                return ask(work, place)
+
+        def compile_share(first: int) -> None:
+            for place in range(first, len(listed), count):
+                ask(_compile, place)
 
         with ThreadPoolExecutor(count) as threads:
-            workers = list(threads.map(ready, [range(first, len(listed), count) for first in range(count)]))
+            list(threads.map(compile_share, range(count)))
         for place in range(len(listed)):
-            yield workers[place % count].submit(_measure, cases, place, barred).result()
+            yield ask(_measure, place)
 
 
 def print_head(*titles: str) -> None:

@@ -87,6 +87,9 @@ class Override(Operator):
         has_tensors = self.tensor_positions or self.list_positions
         return super().device_of(arguments) if has_tensors else torch.get_default_device()
 
+    def reference(self, *arguments: Any) -> Any:
+        return super().reference(*arguments) if self.recipe.is_spelt_out(arguments) else self.composed(*arguments)
+
     def composed(self, *arguments: Any) -> Any:
         results = run_inside(self.dispatch, arguments)
         return as_dtype(results) if self._returns_dtype else results

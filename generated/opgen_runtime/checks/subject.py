@@ -90,6 +90,13 @@ class Subject:
             return True
         return bool(self.operator.written) or all(results is not item for item in arguments if torch.is_tensor(item))
 
+    def leaves_to_native(self, case: Case) -> bool:
+        """Whether an override declines it. The native operator may round more often, or refuse it too."""
+        if not isinstance(self.operator, Override):
+            return False
+        positional, named = self.operator.split(case.placed(case.values(), self.device))
+        return bool(self.operator.objection(self.operator.qualified_name, positional, named))
+
     @cached_property
     def judge(self) -> Judge:
         return Judge(self.backend.TARGET.rounds_once, self.inputs.relative, self.inputs.absolute)

@@ -19,10 +19,10 @@ _FIRST_RUN = 32  # elements that are ordered by comparing each with each
 
 @triton.jit
 def keys_of(values, LARGEST: tl.constexpr):
-    """Integers in which the best value is the greatest."""
+    """Integers in which the best value is the greatest. No floating value gets the lowest, even NaN."""
     if values.dtype.is_floating():
         bits = (values.to(tl.float32) + 0.0).to(tl.int32, bitcast=True)  # which makes -0.0 equal 0.0
-        keys = tl.where(values != values, 0x7FFFFFFF, bits ^ ((bits >> 31) & 0x7FFFFFFF))
+        keys = tl.where(values != values, 0x7FFFFFFE, bits ^ ((bits >> 31) & 0x7FFFFFFF))
     elif values.dtype == tl.int64:
         keys = values
     else:
@@ -62,7 +62,7 @@ def top(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.constexpr):
 
 @triton.jit
 def top_of_floats(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.constexpr):
-    """No floating value has the lowest key, so that can mark what is taken."""
+    """The lowest key marks what is taken."""
     keys, places, slot = keys + tl.zeros([ROWS, 1], keys.dtype), places.to(tl.int32), tl.arange(0, RANKS)[None, :]
     keys, found = tl.where(is_free, keys, lowest_key(keys)), tl.zeros([ROWS, RANKS], tl.int32)
     for rank in range(count):

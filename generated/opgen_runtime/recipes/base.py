@@ -40,6 +40,10 @@ class Recipe:
         """Whether the shapes are ones that a kernel serves."""
         return True
 
+    def is_spelt_out(self, arguments: Arguments) -> bool:
+        """Whether an override's reference speaks of this call. If not, the native operator does."""
+        return True
+
     def wanted(self, needs: Sequence[bool], incoming: Sequence[Any]) -> tuple[bool, ...]:
         """The gradients that are needed, and that some incoming one reaches."""
         return tuple(needs)

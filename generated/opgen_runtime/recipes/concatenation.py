@@ -58,7 +58,7 @@ class Concatenation(Recipe):
 
     def _layout(self, tensors: Sequence[torch.Tensor], dim: int) -> _Layout:
         key = describe(tensors), dim
-        return self._layouts.get(key) or remember(self._layouts, key, _layout(tensors, dim, self.stacks))  # type: ignore[no-any-return]
+        return self._layouts.get(key) or remember(self._layouts, key, _layout(tensors, dim, self.stacks))
 
 
 @cache

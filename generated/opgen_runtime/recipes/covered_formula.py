@@ -19,7 +19,7 @@ from ..rehearsal import kind_of, remember
 from ..target import Target, Unfused, Unsupported
 from .arrangement import Along
 from .formula import Formula
-from .route import Kernel, Route, Usage, frozen, usage_of
+from .route import Kernel, Route, Usage, frozen, holds, usage_of
 
 _Tensor, _default_dtype = torch.Tensor, torch.get_default_dtype
 
@@ -33,6 +33,7 @@ class CoveredFormula(Formula):
         scalars: Sequence[int] = (),
         numbers: Sequence[int] = (),
         served: Mapping[int, Sequence[Any]] | None = None,
+        assumed: Mapping[int, Any] | None = None,
         along: Mapping[str, Any] | None = None,
         is_elementwise: bool = False,
         indexes: bool = False,
@@ -44,6 +45,7 @@ class CoveredFormula(Formula):
         - `scalars` are the numbers that the formula only computes with.
         - `numbers` are the arguments for which it has variants that take Python's numbers.
         - `served` has the values that each of some others must have.
+        - `assumed` has those that its text takes for granted, where a route makes any other call fit.
         """
         super().__init__(**formula)
         self.scalars, self.numbers = scalars, numbers
@@ -51,6 +53,7 @@ class CoveredFormula(Formula):
             position: [getattr(torch, value["constant"]) if isinstance(value, dict) else value for value in values]
             for position, values in (served or {}).items()
         }
+        self.assumed = assumed or {}
         self.along = Along(**along) if along else None
         self.is_elementwise, self.indexes, self.has_native_backward = is_elementwise, indexes, has_native_backward
         self._routes: dict[Any, Route | str] = {}
@@ -67,6 +70,10 @@ class CoveredFormula(Formula):
             if overload.written:
                 raise
             raise Unsupported("an index is out of range, which the native operator lets pass") from None
+
+    def is_spelt_out(self, arguments: Arguments) -> bool:
+        first = arguments[self.positions[0]]
+        return all(holds(arguments[position], value, first) for position, value in self.assumed.items())
 
     def admit_backward(self, overload: Overload, target: Target, kernel: Kernel, arguments: Arguments) -> None:
         if not self._route(overload, target, kernel, arguments).is_as_written:

@@ -60,6 +60,8 @@ class Route:
         kept = given[along.argument] if along and along.counts else None
         is_cpu = device == _HOST or target.profile.simulated
         self._forms = rehearse(overload, arguments, int(not recipe.indexes), kept, on_accelerator=not is_cpu)
+        if not any(self._forms):
+            raise Unsupported("no result is asked for")
         self._arrangement = along and Arrangement(along, given)
         self._steps: list[tuple[int, Step]] = []
         self._fresh = (
@@ -88,7 +90,7 @@ class Route:
         recipe, parameters = self._recipe, self._overload.defined.arguments
         first = given[recipe.positions[0]]
         for position, values in recipe.served.items():
-            if not any(_holds(given[position], value, first) for value in values):
+            if not any(holds(given[position], value, first) for value in values):
                 raise Unsupported(f"the spec does not cover this value of `{parameters[position].name}`")
         for item, parameter in zip(given, parameters, strict=True):
             dtype = torch.complex128 if isinstance(item, complex) else getattr(item, "dtype", item)
@@ -329,7 +331,7 @@ def _laid_out(result: torch.Tensor, form: Form) -> torch.Tensor:
     return result.new_empty_strided(form.shape, form.strides).copy_(result)
 
 
-def _holds(value: Any, wanted: Any, first: Any) -> bool:
+def holds(value: Any, wanted: Any, first: Any) -> bool:
     shape: Shape = getattr(first, "shape", ())
     if wanted == "last_dimension":
         return bool(shape) and frozen(value) in (-1, len(shape) - 1, (-1,), (len(shape) - 1,))

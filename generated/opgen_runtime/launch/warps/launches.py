@@ -77,7 +77,7 @@ class WarpLaunches:
         if not kernels.pointwise:
             row_programs = min(stacked, self.tiling.programs)
         if self._summed_rows:
-            row_programs = self._batch_count * self._programs_of_sum(column_programs)
+            row_programs = max(self._batch_count, 1) * self._programs_of_sum(column_programs)
         sums = {slot: self._partial_sums(slot, temporary, row_programs) for slot in self._owns}
         operands = [sums.get(slot, slot) for slot in self.nest.letters]
         flags = {flag: self._ways.get(list(self.nest.writes)[at], "") for at, flag in kernels.sums.items()}

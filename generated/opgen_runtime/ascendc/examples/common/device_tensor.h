@@ -74,25 +74,9 @@ private:
         return (bits & 0x80) != 0 ? -size : size;
     }
 
-    // ACL_FLOAT8_E5M2 and ACL_FLOAT8_E4M3FN, which older releases of CANN do not name.
-    bool IsFloat8() const { return dtype_ == 35 || dtype_ == 36; }
-
-    float FromFloat8(uint8_t bits) const
-    {
-        const int width = dtype_ == 35 ? 2 : 3, exponent = (bits & 0x7f) >> width, bias = (64 >> width) - 1;
-        const int digits = (bits & ((1 << width) - 1)) + (exponent > 0 ? 1 << width : 0);
-        return std::ldexp(bits < 0x80 ? digits : -digits, (exponent > 0 ? exponent : 1) - bias - width);
-    }
-
     void Encode(float value, char* stored) const
     {
-        if (IsFloat8()) {
-            uint8_t bits = 0;
-            while (bits < 0x7e && FromFloat8(bits) < std::fabs(value)) {
-                ++bits;
-            }
-            *stored = static_cast<char>(value < 0 ? bits | 0x80 : bits);
-        } else if (IsFloat()) {
+        if (IsFloat()) {
             std::memcpy(stored, reinterpret_cast<char*>(&value) + sizeof(value) - width_, width_);
         } else if (IsFloat8()) {
             int bits = 0;
@@ -108,9 +92,6 @@ private:
 
     float Decode(const char* stored) const
     {
-        if (IsFloat8()) {
-            return FromFloat8(*stored);
-        }
         if (IsFloat()) {
             float value = 0;
             std::memcpy(reinterpret_cast<char*>(&value) + sizeof(value) - width_, stored, width_);

@@ -23,7 +23,7 @@ struct Signature {
 struct Attributes {
     Sizes integers;
     std::vector<float> reals;
-    Sizes layout;
+    Sizes layout{};
 };
 
 // `Formula` is generated. It has its `Size`, and the functions `Listed`, `Infer`, `MaySum` and `Describe`.

@@ -59,7 +59,7 @@ struct Shaped {
 
     Sizes shape;
     Dtype dtype = Dtype::kFloat32;
-    Sizes sizes;     // that kernels stretch its last dimensions to
+    Sizes sizes{};   // that kernels stretch its last dimensions to
     int group = -1;  // that its leading dimensions broadcast in
 };
 
@@ -67,7 +67,7 @@ struct Shaped {
 struct Group {
     std::vector<int64_t*> names;
     Sizes shape;
-    Sizes folded;
+    Sizes folded{};
 };
 
 class Call {

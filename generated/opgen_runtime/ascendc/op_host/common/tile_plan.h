@@ -43,9 +43,9 @@ struct Sum {
 // What one function of a kernel keeps in UB. Its sums take the first homes, and its inputs the others.
 struct Needs {
     uint32_t elementValues, elementMasks, rowValues, spares;
-    std::vector<Access> inputs;
-    std::vector<std::vector<int32_t>> fetches;  // the inputs that share a buffer of the queue
-    std::vector<std::vector<Access>> sends;
+    std::vector<Access> inputs{};
+    std::vector<std::vector<int32_t>> fetches{};  // the inputs that share a buffer of the queue
+    std::vector<std::vector<Access>> sends{};
 };
 
 struct Nest {
@@ -54,8 +54,8 @@ struct Nest {
     bool readsRows = false;  // whether a core must own whole rows
     bool checks = false;
     Needs sweep{}, passes{};
-    std::vector<int32_t> wholeLanes;  // that a tile holds from end to end, in passes too
-    std::vector<Sum> sums;
+    std::vector<int32_t> wholeLanes{};  // that a tile holds from end to end, in passes too
+    std::vector<Sum> sums{};
     int32_t chains = -1;              // the temporary of a scatter
     Role finishes = Role::kUnwanted;  // if it adds up a sum's parts, the role for which it does
 };
