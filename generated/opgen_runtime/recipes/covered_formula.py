@@ -62,7 +62,7 @@ class CoveredFormula(Formula):
     def serve(self, overload: Overload, target: Target, kernel: Kernel, arguments: Arguments, *saved: Any) -> Any:
         route = self._route(overload, target, kernel, arguments)
         try:
-            return route.run(kernel, arguments, saved)
+            return route.follow(kernel, arguments, saved)
         except IndexError:
             # The CPU's error says which index it is. The chip's own kernel might not even look.
             positional, named = overload.split([_on_host(item) for item in arguments])

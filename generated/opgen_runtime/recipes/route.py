@@ -84,7 +84,7 @@ class Route:
         places = [len(arguments) + place if at is None else at for place, at in enumerate(overload.sources)]
         self._pick = None if places == list(range(len(arguments))) else itemgetter(*places, 0)
         self._inputs = [at for at in overload.tensor_positions if at not in overload.written]
-        self.run = self._way(arguments, takes_usage)
+        self.follow = self._way(arguments, takes_usage)
 
     def _check_settings(self, given: Sequence[Any]) -> None:
         recipe, parameters = self._recipe, self._overload.defined.arguments
