@@ -4,6 +4,7 @@ import json
 
 FORMULAS = {
     "gate": "x * sigmoid(y) + z",
+    "gated_total": "tanh(x * sigmoid(y) + z).logsumexp(-1)",
     "joined": "x + y",
     "norm": "x * rsqrt(mean(x * x) + 0.5) * w",
     "soft": "x.softmax(-1)",

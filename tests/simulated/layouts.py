@@ -10,16 +10,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+import triton
+import triton.language as tl
 from standin import DEVICE, assert_close, assert_equal, draw, exact
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from opgen_runtime.launch import layout
 from opgen_runtime.launch.program import Program
+from opgen_runtime.launch.warps.walk import pair_of
 
 IS_REAL = DEVICE == "cuda"
 LONG = 300_000 if IS_REAL else 700  # elements, of a row that programs share
 REFERENCES = {
     "gate": lambda x, y, z: x * y.sigmoid() + z,
+    "gated_total": lambda x, y, z: (x * y.sigmoid() + z).tanh().logsumexp(-1),
     "joined": torch.add,
     "norm": lambda x, w: x * (x.square().mean(-1, keepdim=True) + 0.5).rsqrt() * w,
     "soft": lambda x: x.softmax(-1),
@@ -95,6 +100,25 @@ def test_the_gradient_of_each_broadcast(other, order):
     x, y = laid_out((3, 50, 40), order), draw(math.prod(other), seed=1).view(other)
     compare("gate", x, y, draw(40, seed=2))
     compare("norm", x, y)
+
+
+def test_tensors_whose_strides_are_each_others_in_reverse():
+    """Compiled by Triton 3.6, they can come to share one copy of `layout.offset`."""
+    x, y, z = draw(3, 15, 2048), draw(3, 1, 1, seed=1), draw(1, 15, 1, seed=2)
+    compare("gated_total", x, y, z)
+    compare("gated_total", x, z, y)
+
+
+@triton.jit
+def store_number(out_pointer, pair):
+    tl.store(out_pointer, layout.number(pair))
+
+
+@pytest.mark.parametrize("number", [0, 5, 24, 2**30, 2**31 - 8, 2**31, 2**31 + 4096, 2**33 + 8])
+def test_a_kernel_reads_a_size_of_any_width(number):
+    out = torch.zeros(1, dtype=torch.int64, device=DEVICE)
+    store_number[(1,)](out, pair_of(number, 8))
+    assert out.item() == number
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1)], ids=["dense", "channels last"])

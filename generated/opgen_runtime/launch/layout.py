@@ -2,8 +2,8 @@
 # isort: skip_file
 """Where a tile's elements lie, in tensors of any rank and any strides. `warps/walk.py` makes these arguments.
 
-A size or a stride comes as a pair: a constant factor, and a count of those. So a kernel is compiled for what divides
-the number, which decides how wide a load can be, and not for the number. A stride of 0 or 1 is only its factor.
+A size or a stride comes as a pair: a constant that divides it, and the number. So a kernel is compiled for the factor,
+which decides how wide a load can be, and not for the number. A stride of 0 or 1 is only a constant.
 """
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator, assignment"
@@ -25,8 +25,11 @@ def follow(OVERLAPS: tl.constexpr):
 
 @triton.jit
 def number(pair):
-    """The count is doubled and odd, since Triton would compile apart for a multiple of 16."""
-    return pair[0] if len(pair) == 1 else pair[1] // 2 * pair[0]
+    """Both come doubled, and the number odd, since Triton would compile apart for a multiple of 16.
+
+    Triton 3.6 tells the tuples of two calls apart only by their constants, so a factor must never look like a stride.
+    """
+    return pair[0] if len(pair) == 1 else pair[1] // pair[0] * (pair[0] // 2)
 
 
 @triton.jit

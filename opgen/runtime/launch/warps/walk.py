@@ -41,8 +41,7 @@ class Dimension:
 
 def pair_of(number: int, largest: int = 1) -> Pair:
     """As `layout.number` reads it. The kernel learns what divides it, up to `largest`."""
-    factor = divisor(largest, number)
-    return tl.constexpr(factor), number // factor * 2 + 1
+    return tl.constexpr(2 * divisor(largest, number)), 2 * number + 1
 
 
 def stride_pair(stride: int, largest: int = 1) -> Pair:
