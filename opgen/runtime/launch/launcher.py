@@ -1,5 +1,6 @@
 """One planned launch of a kernel, and the arithmetic of tiles and grids."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ from ..target import Target, Tiling
 
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
+_MOST_OVERLAPPING = 4096  # programs; each of them takes longer to start
 _OPTIONS = ("num_warps", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
 _NO_TENSORS = frozenset([bool, float, int, type(None)])
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
@@ -84,9 +86,10 @@ def is_recent(tiling: Tiling, device: torch.device) -> bool:
     return tiling.fast_launch and not torch.version.hip and getattr(chip_of(tiling, device), "major", 0) >= 9
 
 
-def overlapping(tiling: Tiling, device: torch.device) -> dict[str, bool]:
+def overlapping(tiling: Tiling, device: torch.device, grid: Sequence[int]) -> dict[str, bool]:
     """The constant and the option of a kernel that starts with `layout.follow`."""
-    return {"OVERLAPS": True, "launch_pdl": True} if is_recent(tiling, device) else {"OVERLAPS": False}
+    pays = is_recent(tiling, device) and math.prod(grid) <= _MOST_OVERLAPPING
+    return {"OVERLAPS": True, "launch_pdl": True} if pays else {"OVERLAPS": False}
 
 
 def warps_for(tiling: Tiling, tile: int) -> int:

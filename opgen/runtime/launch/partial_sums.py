@@ -58,7 +58,8 @@ def plan_totals(
     shares = max(min(turns // 2, _BUSY // programs, tiling.programs // programs), 1) if turns > _MOST_TURNS else 1
     turns = tiles(turns, shares)
     index = index_type((shares * turns * height + height) * columns, width)
-    constants = {"row_turns": turns, "ROWS": height, "COLUMNS": width, "INDEX": index, **overlapping(tiling, device)}
+    constants = {"row_turns": turns, "ROWS": height, "COLUMNS": width, "INDEX": index}
+    constants |= overlapping(tiling, device, (programs, shares))
     launch = Launch(add_partial_sums, tiling, device, (programs, shares), (rows, columns), constants)
     targets = [total if shares == 1 else temporary(torch.float32, shares, columns) for _, total in own]
     operands = [slot for (sums, _), into in zip(own, targets, strict=True) for slot in (sums, into)]

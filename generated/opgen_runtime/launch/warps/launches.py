@@ -22,6 +22,7 @@ from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
 
 _LONG_ROW = 256  # elements
 _SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
+_SERIAL_WORK = 320  # instructions for each element, in all those tiles
 
 
 class WarpLaunches:
@@ -82,7 +83,6 @@ class WarpLaunches:
         operands = [sums.get(slot, slot) for slot in self.nest.letters]
         flags = {flag: self._ways.get(list(self.nest.writes)[at], "") for at, flag in kernels.sums.items()}
         constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages}
-        constants |= overlapping(self.tiling, self.nest.frame.device)
         constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
         totals = [(partial, slot) for slot, partial in sums.items()]
         if self.in_passes and kernels.passes:
@@ -101,7 +101,7 @@ class WarpLaunches:
     def _programs_of_sum(self, column_programs: int) -> int:
         """Each of them stays with one batch, since their number in all is a multiple of the batches."""
         programs, self._stages = self.tiles.residence() or (PARTIAL_SUMS, 1)
-        if self._row_tiles <= _SERIAL_TILES:
+        if self._row_tiles <= min(_SERIAL_TILES, _SERIAL_WORK // max(self.kernels.work, 1)):
             return 1
         most = min(min(programs, self.tiling.programs) // column_programs // max(self._batch_count, 1), self._row_tiles)
         return tiles(self._row_tiles, tiles(self._row_tiles, max(most, 1)))
@@ -216,5 +216,6 @@ class WarpLaunches:
             offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
             farthest.append(max(2 * (size + sharing * width), count(walk.dimensions) * size))
         offered["INDEX"] = index_type(max(farthest), choice.tile)
+        offered |= overlapping(self.tiling, walk.frame.device, grid)
         kernel = kernels.pointwise or (kernels.looped if self.in_passes else kernels.resident)
         return Launch.of(kernel, self.tiling, walk.frame.device, grid, numbers, offered | dict(constants), choice.warps)
