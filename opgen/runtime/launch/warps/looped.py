@@ -9,6 +9,7 @@ _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple o
 _LONG_READ = 8  # one program takes longer to read such a fraction of a cached row than a second launch takes
 _BUSY = 512  # programs
 _MOST_PARTS = 1024
+_LEAN_VALUES = 3  # live for each element, with which two of the largest programs share a multiprocessor
 _UNKNOWN_CHIP = 2  # multiprocessors
 
 
@@ -74,7 +75,8 @@ class LoopedTiles(WarpTiles):
             return max(min(blocks * tiling.block, tiling.capacity), 1)
         largest = tiling.capacity
         if self.run == 1:
-            largest = min(largest, 4 * tiling.block) // (1 if self.kernels.writes_rows and self._lane_reads < 4 else 2)
+            is_lean = self.kernels.writes_rows and self.kernels.live_values <= _LEAN_VALUES
+            largest = min(largest, 4 * tiling.block) // (1 if is_lean else 2)
         chunk = min(largest, power_of_two(columns) // 2)
         while chunk > tiling.block and tiles(columns, chunk) * chunk > _OVERLAP * columns:
             chunk //= 2
