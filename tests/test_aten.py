@@ -13,7 +13,8 @@ FOLDER = REPOSITORY / "tests" / "aten"
 # FlagOS-OP's five, and one of each other kind.
 SLICE = """
     gelu sigmoid _softmax native_layer_norm scatter_
-    add div.Tensor_mode eq masked_fill _to_copy fill_ atan2 silu_backward sum max topk index_select cat slice_backward
+    add pow div.Tensor_mode
+    eq masked_fill _to_copy fill_ atan2 silu_backward sum max topk index_select cat slice_backward
 """
 
 

@@ -14,6 +14,7 @@ from opgen.workspace.drafts import Request, new_spec
 
 def main(folder, platform, *names):
     (Path(folder) / "specs").mkdir(parents=True, exist_ok=True)
+    (Path(folder) / "pyproject.toml").write_text("[tool.opgen]\n")  # or a workspace above it would be taken
     os.chdir(folder)
     workspace = current_workspace()
     families = [family for family in all_families() if not names or family.option in names]

@@ -72,6 +72,14 @@ def _layout(tensor):
     return tensor.shape, tensor.stride()
 
 
+def overlaps_itself(tensor):
+    """In a way that torch does not detect, and so leaves undefined. It refuses a stride of 0."""
+    if not torch.is_tensor(tensor) or not tensor.numel() or 0 in tensor.stride():
+        return False
+    places = torch.arange(1 + sum(size * stride for size, stride in zip(*_layout(tensor), strict=True)))
+    return places.as_strided(*_layout(tensor)).unique().numel() < tensor.numel()
+
+
 def _cropped(sample):
     """The large values of a function of one tensor are at the start of a million others."""
     if torch.is_tensor(sample.input) and sample.input.dim() == 2 and sample.input.numel() > LARGEST and not sample.args:

@@ -175,14 +175,15 @@ def sweep(options, name):
                 if isinstance(results, Exception) or not results:
                     continue
             arguments = as_taken_by(overload, given, [samples.room_for(item, chance) for item in results])
-            if not any(map(torch.is_tensor, tree_leaves(arguments))):
+            is_race = any(samples.overlaps_itself(arguments[at]) for at in overload.written)
+            if is_race or not any(map(torch.is_tensor, tree_leaves(arguments))):
                 continue
             native = outcome(overload, arguments, options.device)
             is_valid = not isinstance(native, Exception)
             ours = outcome(overload, arguments, options.device, context=partial(registered, overload, is_valid))
             # Where a chip's kernel and the CPU's differ in a dtype or a layout, either is right.
             fault = difference(overload, arguments, ours, native)
-            is_elsewhere = is_valid and isinstance(ours, list) and ours[0].device != native[0].device
+            is_elsewhere = is_valid and isinstance(ours, list) and ours[0].is_cpu and not native[0].is_cpu
             if is_elsewhere or (fault and difference(overload, arguments, ours, outcome(overload, arguments, "cpu"))):
                 faults.append(f"{overload.name}{described(arguments)}: {fault}")
         if time.monotonic() - started > options.share:

@@ -39,6 +39,7 @@ CALLS = {
     "a comparison rounds its number": (lambda x: x == 0.1, torch.tensor([0.1, 0.2]).half()),
     "a comparison rounds a scalar": (lambda x, y: x == y, torch.tensor([0.1, 0.2]).half(), torch.tensor(0.1)),
     "a mask is filled with a number": (lambda x: x.fill_(1.0), long(0, 1).bool()),
+    "a number to the power of a mask": (lambda x: torch.ops.aten.pow.Scalar(6, x), long(0, 1).bool()),
     "a comparison in place": (lambda x: x.eq_(2.5), long(2, 3)),
     "a fill leaves integers exact": (lambda x, mask: x.masked_fill(mask, 2.5), long(BIG, 1), long(0, 1).bool()),
     "a fill through a view": (lambda x: (x[:, 1::2].fill_(7), x), randn(3, 6)),
