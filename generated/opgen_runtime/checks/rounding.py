@@ -172,10 +172,15 @@ class Jitter(QuietMode):
         places = torch.ones(values.shape, dtype=torch.float64).cumsum(dimension) / values.shape[dimension]
         lead = self._sign * places if self._run < 2 else self._noise(values).double()
         apart = values.double() + lead * (values.double().abs().nan_to_num(0, 0, 0) * 2.0**-30 + 1e-300)
-        indices = function(apart, *args[1:], **kwargs)[1]
+        outs = [item.name for item in function._schema.arguments if item.is_out]
+        rooms = dict(zip(outs, (apart.new_empty(0), apart.new_empty(0, dtype=torch.int64)), strict=False))
+        indices = function(apart, *args[1:], **kwargs | rooms)[1]
         is_open = values.isnan().any(dimension, keepdim=True)
         anywhere = values.shape[dimension] - 1 if self._sign > 0 else 0
-        return values.gather(dimension, indices), indices.masked_fill(is_open, anywhere)
+        results = values.gather(dimension, indices), indices.masked_fill(is_open, anywhere)
+        if not outs:
+            return results
+        return tuple(kwargs[out].resize_(item.shape).copy_(item) for out, item in zip(outs, results, strict=True))
 
     def _cast(self, result: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         """Chips differ on a value that the new dtype cannot hold."""

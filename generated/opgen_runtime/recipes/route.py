@@ -137,7 +137,8 @@ class Route:
         if not isinstance(item, torch.Tensor):
             return None
         operand = Operand(*describe([item])[0])
-        if operand.dtype != torch.bool and (common := self._common_dtype(given) or operand.dtype) != operand.dtype:
+        common = self._common_dtype(given) if item is given[position] and item.dtype != torch.bool else None
+        if common and common != operand.dtype:
             self._steps.append((position, partial(torch.Tensor.to, dtype=common)))
             operand = operand._replace(strides=torch.empty_like(item, device="meta").stride(), dtype=common)
         if position == self._fresh:
