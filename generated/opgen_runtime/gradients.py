@@ -76,7 +76,7 @@ class KernelFunction(torch.autograd.Function):
     def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         call: _Call = context.call
         operator, arguments = call.operator, [*call.kept]
-        for position, tensor in zip(call.saved, context.saved_tensors):  # noqa: B905 - `strict` takes 0.3 µs
+        for position, tensor in zip(call.saved, context.saved_tensors, strict=True):
             arguments[position] = tensor
         needs = _needs(operator, context)
         needs = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs

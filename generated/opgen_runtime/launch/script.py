@@ -56,7 +56,7 @@ class Script:
         lines += [f"{name} = {text}" for text, name in self._bound.items()]
         lines += [f"def run({parameters}):", *_indented(body)]
         lines += [*[f"run.size = {self._known(SimpleNamespace)}({sizes})"] * tells_sizes, "return run"]
-        exec(_code("\n".join(["def bind(key):", *_indented(lines)])), self._globals)
+        exec(_code("\n".join(["def bind(key):", *_indented(lines)])), self._globals)  # noqa: S102
         bind: Bind = self._globals["bind"]
         return bind
 

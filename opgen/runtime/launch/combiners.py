@@ -16,7 +16,7 @@ from . import ranking
 def add_spread(count, mean, squares, values, inside):
     """The sum of the squares of the distances from the mean, by Chan's update."""
     # NaN spoils the sum in any case. Testing for it keeps the count with the threads that hold the values.
-    more = tl.sum(tl.where(inside & (values == values), 1.0, 0.0), axis=0)
+    more = tl.sum(tl.where(inside & (values == values), 1.0, 0.0), axis=0)  # noqa: PLR0124
     middle = tl.sum(tl.where(inside, values, 0.0), axis=0) / tl.maximum(more, 1.0)
     distance = tl.where(inside, values - middle, 0.0)
     step, share = middle - mean, more / tl.maximum(count + more, 1.0)

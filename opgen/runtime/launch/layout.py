@@ -5,7 +5,6 @@ which decides how wide a load can be, and not for the number. A stride of 0 or 1
 """
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator, assignment"
-# ruff: noqa: RUF005 - a kernel cannot unpack a tuple
 
 import triton
 import triton.language as tl
@@ -53,21 +52,22 @@ def place(tile, line, ROWS: tl.constexpr, shape):
     """
     at = ()
     for dimension in tl.static_range(len(shape[0])):
-        at = at + (tile % number(shape[0][dimension]),)
+        at += (tile % number(shape[0][dimension]),)
         tile = tile // number(shape[0][dimension])
     row = tile * ROWS + line
     is_inside = row < number(shape[1][len(shape[1]) - 1])
     for dimension in tl.static_range(len(shape[1]) - 1):
-        at = at + (row % number(shape[1][dimension]),)
+        at += (row % number(shape[1][dimension]),)
         row = row // number(shape[1][dimension])
-    return at + (row,), is_inside
+    at += (row,)
+    return at, is_inside
 
 
 @triton.jit
 def offset(at, strides, column_tile=None):
     """A sum across a tile has a place for each `column_tile`, at the last of the strides."""
     if column_tile is not None:
-        at = at + (column_tile,)
+        at += (column_tile,)
     total = 0
     for dimension in tl.static_range(len(strides)):
         total = total + at[dimension] * number(strides[dimension])
@@ -79,9 +79,10 @@ def sum_offset(program, shape, strides, column_tile):
     """Of the partial sum that a program has made of all its tiles."""
     at = ()
     for dimension in tl.static_range(len(shape[0])):
-        at = at + (program % number(shape[0][dimension]),)
+        at += (program % number(shape[0][dimension]),)
         program = program // number(shape[0][dimension])
-    return offset(at + (program, column_tile), strides)
+    at += (program,)
+    return offset(at, strides, column_tile)
 
 
 @triton.jit
