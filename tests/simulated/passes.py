@@ -5,11 +5,11 @@ import math
 
 import pytest
 import torch
-from opgen_runtime.launch.warps import launches, resident
 from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
 from opgen_runtime.launch import row_tiles, sorting
+from opgen_runtime.launch.warps import launches, resident
 from opgen_runtime.target import Tiling
 
 REFERENCES = {
