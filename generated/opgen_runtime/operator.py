@@ -109,7 +109,7 @@ class Operator(ABC):
         if needs_gradient(arguments):
             if (passes := self._passes.get(backend)) is None:
                 parts = backend.forward, backend.backward, generated_backward(backend), self.recipe.unread
-                passes = self._passes[backend] = Passes(*parts, is_plain=True)
+                passes = self._passes[backend] = Passes(*parts, is_bare=True)
             return apply_to_plain(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
         return run_inside(backend.forward, arguments)
 

@@ -106,7 +106,8 @@ class WritingOperator(NewOperator):
             before[at] is not None and before[at].is_inference() for at in self.tensor_positions if at not in unread
         ):
             raise RuntimeError("Inference tensors cannot be saved for backward. Clone them first.")
-        outputs = KernelFunction.apply(self, Passes(forward, backward, is_generated, unread), *before)
+        is_bare = backward != self._traced_backward
+        outputs = KernelFunction.apply(self, Passes(forward, backward, is_generated, unread, is_bare), *before)
         for position, final in zip(self.written, outputs[count:], strict=True):
             if final is not None:
                 _ = arguments[position].grad_fn  # a view looks like a leaf until it learns that its base has history

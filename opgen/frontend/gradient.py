@@ -1,7 +1,7 @@
 """Reverse-mode differentiation of a formula's values. Each step's own rule comes with the value, as its adjoint."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 
 from opgen.frontend.trace import current
@@ -16,6 +16,8 @@ from opgen.ir.shifts import cancels
 class Gradient:
     node: Node
     outputs: frozenset[int]  # whose incoming gradients reach it
+    # Equal where torch's autograd has one tensor for two gradients. For an incoming one, it is its output's number.
+    origin: object = field(default_factory=object)
 
 
 def is_given(output: int) -> Node:
@@ -32,7 +34,7 @@ def differentiate(outputs: Mapping[int, tuple[Value, Node]]) -> dict[Value, Grad
     incoming = {node for _, node in outputs.values()}
     shares: dict[Value, list[Gradient]] = {}
     for number, (value, node) in outputs.items():
-        shares.setdefault(value, []).append(Gradient(node, frozenset([number])))
+        shares.setdefault(value, []).append(Gradient(node, frozenset([number]), number))
     gradients: dict[Value, Gradient] = {}
     for value in reversed(list(_in_order([value for value, _ in outputs.values()]))):
         if value not in shares or (value.node.operation == "amax" and cancels(value.node, roots)):
@@ -41,8 +43,15 @@ def differentiate(outputs: Mapping[int, tuple[Value, Node]]) -> dict[Value, Grad
         if value.node in labels and not uncast(gradient.node).is_load and gradient.node.axes <= value.node.axes:
             labels.setdefault(gradient.node, f"grad_{labels[value.node]}")
         for operand, adjoint in value.operands:
-            shares.setdefault(operand, []).append(Gradient(adjoint(gradient.node), gradient.outputs))
+            node = adjoint(gradient.node)
+            is_passed_on = node is gradient.node and (value.base is not None or _is_term(operand, value))
+            shares.setdefault(operand, []).append(gradient if is_passed_on else Gradient(node, gradient.outputs))
     return gradients
+
+
+def _is_term(operand: Value, value: Value) -> bool:
+    node = uncast(value.node)
+    return node.operation in ("add", "subtract") and node is not uncast(operand.node)
 
 
 def _in_order(outputs: Sequence[Value]) -> Iterator[Value]:
@@ -60,6 +69,8 @@ def _in_order(outputs: Sequence[Value]) -> Iterator[Value]:
 
 def _total(shares: Sequence[Gradient], incoming: set[Node]) -> Gradient:
     """What an unused output would add is left out, since zeros times an infinite slope are NaN."""
+    if len(shares) == 1:
+        return shares[0]
     outputs = frozenset[int]().union(*(share.outputs for share in shares))
     groups: dict[frozenset[int], Node] = {}
     for share in shares:

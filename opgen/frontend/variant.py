@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 
 from opgen.frontend import writes
-from opgen.frontend.gradient import differentiate
+from opgen.frontend.gradient import Gradient, differentiate
 from opgen.frontend.trace import TRACE, Trace
 from opgen.frontend.value import Strength, Value
 from opgen.frontend.views import refreshed
@@ -106,7 +106,7 @@ class Variant:
         return _finished([*self.trace.effects, *stores], self.trace)
 
     @cached_property
-    def _differentiated(self) -> tuple[Program, dict[str, frozenset[int]]]:
+    def _differentiated(self) -> tuple[Program, dict[str, Gradient]]:
         _ = self.forward  # first, since the backward adds to the trace
         run = self._rerun() if self.written else self._run
         trace, outputs = run.trace, dict[int, tuple[Value, Node]]()
@@ -127,7 +127,7 @@ class Variant:
             for name, value in leaves.items()
         ]
         effects = [effect for effect in trace.effects if not isinstance(effect, Check)]
-        return _finished([*effects, *stores], trace), {name: item.outputs for name, item in found.items()}
+        return _finished([*effects, *stores], trace), found
 
     @property
     def backward(self) -> Program:
@@ -136,7 +136,11 @@ class Variant:
     @property
     def reach(self) -> Mapping[str, frozenset[int]]:
         """For each tensor that has a gradient, the outputs that it has one from."""
-        return self._differentiated[1]
+        return {name: gradient.outputs for name, gradient in self._differentiated[1].items()}
+
+    @property
+    def origins(self) -> Mapping[str, object]:
+        return {name: gradient.origin for name, gradient in self._differentiated[1].items()}
 
 
 def _finished(effects: Sequence[Effect], trace: Trace) -> Program:

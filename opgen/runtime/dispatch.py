@@ -54,11 +54,14 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def is_intercepted() -> bool:
+    """Whether a dispatch mode, a transform or a tracer would miss what a bare kernel computes."""
+    return forward_ad._current_level >= 0 or not is_plain(_included_keys())
+
+
 def is_watched() -> bool:
-    """Whether a mode, a transform, a tracer or a profiler has to see each operator."""
-    if _has_function_mode() or _is_profiling() or forward_ad._current_level >= 0:
-        return True
-    return not is_plain(_included_keys())
+    """Whether anything has to see each operator."""
+    return _has_function_mode() or _is_profiling() or torch._C._is_any_autocast_enabled() or is_intercepted()
 
 
 def needs_gradient(arguments: Arguments) -> bool:

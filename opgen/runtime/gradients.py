@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
-from .dispatch import Arguments, are_plain, run_inside
+from .dispatch import Arguments, are_plain, in_forward_mode, is_intercepted, run_inside
 from .target import Unsupported
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ class Passes(NamedTuple):
     backward: Callable[..., Gradients] | None
     takes_none: bool  # for the gradient of an output that is not used; otherwise it gets zeros
     unread: Collection[int]  # the positions of the tensors whose values it does not read
-    is_plain: bool = False  # whether the arguments are known to be
+    is_bare: bool = False  # whether they run a kernel with no dispatcher between, and so on plain tensors
 
     def saving(self) -> "Passes":
         """For one call, with a dict that the forward fills for the backward."""
@@ -63,7 +63,8 @@ class KernelFunction(torch.autograd.Function):
         forms = None
         if type(results) is tuple and not passes.takes_none:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
-        context.call = _Call(operator, passes.backward, passes.is_plain or are_plain(arguments), kept, saved, forms)
+        is_plain = passes.is_bare or are_plain(arguments)
+        context.call = _Call(operator, passes.backward, passes.is_bare, is_plain, kept, saved, forms)
         if operator.recipe.reach:
             outputs = as_tuple(results)
             constant = operator.recipe.constant_outputs(_needs(operator, context), len(outputs))
@@ -96,6 +97,7 @@ class _Call:
 
     operator: "Operator"
     backward: Callable[..., Gradients] | None
+    is_bare: bool
     is_plain: bool
     kept: Sequence[Any]  # the arguments, with None for those that autograd saves
     saved: Sequence[int]
@@ -115,6 +117,8 @@ def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:
 
 def _fused(call: _Call, needs: Sequence[bool], incoming: Arguments, arguments: Sequence[Any]) -> Gradients | None:
     if call.backward is None or (call.is_plain and not are_plain(incoming)):
+        return None
+    if is_intercepted() if call.is_bare else in_forward_mode():
         return None
     # A kernel's gradient has no history either, so a second derivative goes through torch's own operators. But a chip
     # may refuse the native backward of an override, so a linear one is tried first: it shows whether it lost history.

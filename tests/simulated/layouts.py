@@ -13,10 +13,13 @@ import torch
 import triton
 import triton.language as tl
 from standin import DEVICE, assert_close, assert_equal, draw, exact
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opgen_runtime.launch import layout
+from opgen_runtime.launch.launcher import Launch
 from opgen_runtime.launch.program import Program
 from opgen_runtime.launch.warps.walk import pair_of
 
@@ -182,6 +185,41 @@ def test_a_gradient_that_equals_the_incoming_one_is_not_copied():
     found = torch.autograd.grad(operator("joined")(x, y), (x, y), grad)
     assert found[0].data_ptr() == grad.data_ptr()
     assert_close(found[1], exact(grad).sum(0))
+
+
+def test_equal_gradients_stay_apart_where_torchs_do():
+    x, y, w = draw(8, requires_grad=True), draw(8, requires_grad=True), draw(2, 4, seed=1)
+    for _ in range(3):  # each leaf keeps the first gradient's memory, and adds to it
+        operator("apart")(x=x.view(2, 4), y=y.view(2, 4), w=w).sum().backward()
+    assert_close(x.grad, 3 * exact(w).flatten())
+
+
+def test_a_backward_is_seen_by_what_starts_to_watch_after_the_forward():
+    x, w, grad = draw(3, 8, requires_grad=True), draw(8, seed=1), draw(3, 8, seed=2)
+    out, wide = operator("norm")(x, w), exact(x)
+    (expected,) = torch.autograd.grad(REFERENCES["norm"](wide, exact(w)), wide, exact(grad))
+
+    def backward(incoming):
+        return torch.autograd.grad(out, x, incoming, retain_graph=True)[0]
+
+    assert_close(make_fx(backward)(torch.ones_like(grad))(grad), expected)
+    with forward_ad.dual_level():
+        assert_close(forward_ad.unpack_dual(backward(forward_ad.make_dual(w.expand(3, 8).clone(), grad)))[1], expected)
+
+
+def test_a_count_past_32_bits(monkeypatch):
+    """The interpreter would take hours to add so many ones, so there each part is given its sum."""
+    rows, columns, start = 3 * 2**14, 2**16, Launch.start
+
+    def with_known_parts(launch, grid, operands, sizes, options):
+        if options["PASS"] != 1:
+            return start(launch, grid, operands, sizes, options)
+        operands[2].view(torch.float32).fill_(rows * columns / options["part_count"])
+
+    if not IS_REAL:
+        monkeypatch.setattr(Launch, "start", with_known_parts)
+    ones = torch.ones(1, 1, device=DEVICE).expand(rows, columns)
+    assert operator("mean_of_two")(ones).item() == pytest.approx(1, rel=1e-4)
 
 
 def test_tanh_and_erf_keep_their_accuracy():

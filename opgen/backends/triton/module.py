@@ -193,13 +193,17 @@ class _PlanWriter:
         return [*found, *["size = run.size"] * any("size." in line for line in lines), *lines]
 
     def _twins(self) -> list[str]:
-        stores = [store for store in self._program.stores if store.buffer.role == "gradient"]
+        """Only where torch has one tensor too, since two leaves can come to keep it as their `grad`."""
+        origins = self.direction.variant.origins if self.direction.is_backward else {}
+        stores = [
+            item for item in self._program.stores if item.buffer.role == "gradient" and item.buffer.name in origins
+        ]
         single = [store for store in stores if sum(other.buffer == store.buffer for other in stores) == 1]
-        first = {(store.value, store.place.operands): store for store in reversed(single)}
-        lines = []
+        first, lines = dict[object, Store](), []
         for store in single:
-            source, twin = uncast(store.value), first[store.value, store.place.operands]
-            if source.is_load and source.detail.role == "incoming" and _is_copy(store, source):
+            source, origin = uncast(store.value), origins[store.buffer.name]
+            twin = first.setdefault((origin, store.value, store.place.operands), store)
+            if isinstance(origin, int) and source.is_load and _is_copy(store, source):
                 lines.append(f"plan.hand_on({self._slot(store.buffer)}, {self._slot(source.detail)})")
             if twin is not store:
                 lines.append(f"plan.share({self._slot(store.buffer)}, {self._slot(twin.buffer)})")

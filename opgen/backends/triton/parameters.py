@@ -78,6 +78,7 @@ class Parameters:
         sizes += [size for buffer in buffers for size in buffer.sizes]
         sizes += [node.detail for node in nest.nodes if node.operation == "index"]
         self.sizes = {name: scope.claim(name) for name in symbols_of(sizes)}
+        self.widened = set[str]()  # the sizes whose arithmetic needs the type of an offset
         self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
         self.rows = {
             axis: scope.claim(_singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
@@ -149,6 +150,10 @@ class Parameters:
 
     def opening(self) -> list[str]:
         """A kernel's first statements, which give its sizes."""
+        widened = [name for symbol, name in self.sizes.items() if symbol in self.widened]
+        return [*self._sizes(), *(f"{name} = tl.full([], {name}, INDEX)" for name in widened)]
+
+    def _sizes(self) -> list[str]:
         return [f"{self.sizes[symbol]} = {count} * VECTOR" for symbol, count in self.vectors.items()]
 
     def signature(self, body: Sequence[str]) -> list[list[str]]:

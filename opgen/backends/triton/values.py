@@ -7,7 +7,7 @@ from functools import reduce
 
 from opgen.backends.triton.parameters import Parameters, TensorParameter
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
-from opgen.ir.index import ZERO, Axis, Index, Loaded, Symbol, index, is_nonnegative, spell
+from opgen.ir.index import ZERO, Axis, Derived, Index, Loaded, Symbol, index, is_nonnegative, spell
 from opgen.ir.node import COMPARISONS, Labels, Node, within
 from opgen.ir.printer import AND, ATOM, COMPARISON, OPERATORS, PRODUCT, SUM, Code, Namer, formatted, infix, literal
 
@@ -29,6 +29,19 @@ FORMS = {
 }
 
 
+def _growing(value: Index) -> set[str]:
+    """The sizes that start a product or join a sum of sizes. That may need more bits than any of them."""
+    found = set[str]()
+    for part in (
+        value,
+        *(side for atom in value.atoms if isinstance(atom, Derived) for side in (atom.left, atom.right)),
+    ):
+        terms = [([atom.name for atom in atoms if isinstance(atom, Symbol)], factor) for atoms, factor in part.terms]
+        terms = [(names, factor) for names, factor in terms if names]
+        found |= {names[0] for names, factor in terms if len(terms) > 1 or len(names) > 1 or abs(factor) > 1}
+    return found
+
+
 class Values:
     forms = FORMS
 
@@ -46,13 +59,18 @@ class Values:
     def dtype(self, dtype: Dtype) -> str:
         return self.parameters.dtypes.get(dtype) or f"tl.{_NAMES.get(dtype.name, dtype.name)}"
 
-    def position(self, value: Index, in_address: bool = False) -> Code:
+    def position(self, value: Index, in_address: bool = False, as_value: bool = False) -> Code:
+        """As a value, a product of sizes may be beyond any offset, and so beyond INDEX."""
+        growing = _growing(value)
+        self.parameters.widened |= set() if as_value else growing
+
         def atom(item: Symbol | Axis | Loaded) -> str:
             if isinstance(item, Loaded):
                 text = self.tensor(item.node).within(ATOM)
                 return f"{text}.to(INDEX)" if in_address else text
             if isinstance(item, Symbol):
-                return self.parameters.sizes[item.name]
+                name = self.parameters.sizes[item.name]
+                return f"tl.full([], {name}, tl.int64)" if as_value and item.name in growing else name
             return f"(start + {self.parameters.lanes[item].lane})" if item == self.moving else self.axes[item]
 
         is_atom = isinstance(value.atom, Symbol | Axis | Loaded) or (value.constant is not None and value.constant >= 0)
@@ -91,7 +109,7 @@ class Values:
         return Code(f"tl.full([], {value}, tl.int64).to({dtype})")
 
     def _size(self, node: Node, dtype: Dtype) -> Code:
-        code = self.position(node.detail)
+        code = self.position(node.detail, as_value=True)
         if not node.axes and not node.operands:
             return Code(f"tl.full([], {code.text}, {self.dtype(dtype)})")
         return Code(f"{code.within(ATOM)}.to({self.dtype(dtype)})")

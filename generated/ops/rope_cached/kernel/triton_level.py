@@ -30,6 +30,7 @@ def rope_cached_forward(
     # a, b = x.chunk(2, -1)
     # cat([a * cos - b * sin, b * cos + a * sin], -1)
     half = vectors * VECTOR
+    half = tl.full([], half, INDEX)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -113,6 +114,7 @@ def rope_cached_backward_2(
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     half = vectors * VECTOR
+    half = tl.full([], half, INDEX)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -151,6 +153,7 @@ def rope_cached_backward_4(
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     half = vectors * VECTOR
+    half = tl.full([], half, INDEX)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]

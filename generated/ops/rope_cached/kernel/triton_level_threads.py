@@ -31,6 +31,7 @@ def rope_cached_forward(
     layout.follow(OVERLAPS)
     half = layout.number(half)
     positions = layout.number(positions)
+    half = tl.full([], half, INDEX)
     line = tl.arange(0, ROWS)[:, None]
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -122,6 +123,7 @@ def rope_cached_backward_2(
     layout.follow(OVERLAPS)
     half = layout.number(half)
     heads = layout.number(heads)
+    half = tl.full([], half, INDEX)
     line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
     column = lane.to(INDEX)
     inside = threads.inside(lane, heads, SHORTEST, LONGEST)
@@ -157,6 +159,7 @@ def rope_cached_backward_2_in_passes(
     layout.follow(OVERLAPS)
     half = layout.number(half)
     heads = layout.number(heads)
+    half = tl.full([], half, INDEX)
     line = tl.arange(0, ROWS)[:, None]
     lane = threads.lanes(COLUMNS, RUN).to(INDEX)
     for turn in range(turns):
@@ -208,6 +211,7 @@ def rope_cached_backward_4(
     layout.follow(OVERLAPS)
     half = layout.number(half)
     positions = layout.number(positions)
+    half = tl.full([], half, INDEX)
     line = tl.arange(0, ROWS)[:, None]
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)

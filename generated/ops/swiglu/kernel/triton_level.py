@@ -24,6 +24,7 @@ def swiglu_forward(
 ):
     # a, b = chunk(x, 2); silu(a) * b
     columns = vectors * VECTOR
+    columns = tl.full([], columns, INDEX)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -64,6 +65,7 @@ def swiglu_backward(
     # grad_b = grad * silu(a)
     # grad_x[i, j, columns + k] = grad_b
     columns = vectors * VECTOR
+    columns = tl.full([], columns, INDEX)
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]

@@ -27,6 +27,7 @@ def swiglu_forward(
     # a, b = chunk(x, 2); silu(a) * b
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
+    columns = tl.full([], columns, INDEX)
     line = tl.arange(0, ROWS)[:, None]
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
@@ -70,6 +71,7 @@ def swiglu_backward(
     # grad_x[i, j, columns + k] = grad_b
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
+    columns = tl.full([], columns, INDEX)
     line = tl.arange(0, ROWS)[:, None]
     for column_turn in range(column_turns):
         column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)

@@ -101,7 +101,7 @@ class WarpParameters(Parameters):
         self.vectors = vectors
         self.positions = {axis: name for axis, name in self.positions.items() if name in used}
 
-    def opening(self) -> list[str]:
+    def _sizes(self) -> list[str]:
         return ["layout.follow(OVERLAPS)", *(f"{name} = layout.number({name})" for name in self.sizes.values())]
 
     def signature(self, body: Sequence[str]) -> list[list[str]]:
