@@ -13,7 +13,7 @@ FORMULAS = {
     "total": "x.sum(-1)",
     "total_down": "x.sum(-2)",
     "total_of_all": "x.sum()",
-    "mean_of_two": "x.mean((-2, -1))",
+    "mean_of_all": "x.mean()",
     "spread": "x.var(-1)",
     "spread_of_two": "F.layer_norm(x, x.shape[-2:])",
     "best": "x.argmax(-1), x.argmin(-1)",

@@ -208,18 +208,17 @@ def test_a_backward_is_seen_by_what_starts_to_watch_after_the_forward():
 
 
 def test_a_count_past_32_bits(monkeypatch):
-    """The interpreter would take hours to add so many ones, so there each part is given its sum."""
+    """The interpreter would take hours to add so many ones, so there each row is given its sum."""
     rows, columns, start = 3 * 2**14, 2**16, Launch.start
 
-    def with_known_parts(launch, grid, operands, sizes, options):
-        if options["PASS"] != 1:
-            return start(launch, grid, operands, sizes, options)
-        operands[2].view(torch.float32).fill_(rows * columns / options["part_count"])
+    def with_known_rows(launch, grid, operands, *rest):
+        is_first = "forward_1" in launch.kernel.__name__
+        return operands[1].fill_(columns) if is_first else start(launch, grid, operands, *rest)
 
     if not IS_REAL:
-        monkeypatch.setattr(Launch, "start", with_known_parts)
-    ones = torch.ones(1, 1, device=DEVICE).expand(rows, columns)
-    assert operator("mean_of_two")(ones).item() == pytest.approx(1, rel=1e-4)
+        monkeypatch.setattr(Launch, "start", with_known_rows)
+    ones = torch.ones(columns, device=DEVICE).expand(rows, columns)
+    assert importlib.import_module("ops.mean_of_all").mean_of_all(ones).item() == pytest.approx(1, rel=1e-4)
 
 
 def test_tanh_and_erf_keep_their_accuracy():

@@ -156,7 +156,7 @@ class Values:
         ):
             return self.position(operand.detail)
         if node.operation == "divide" and operand is node.operands[1] and not other.is_host:
-            return self.position(operand.operands[0].detail)
+            return self.position(operand.operands[0].detail, as_value=True)
         return self.code(operand)
 
     def cast(self, operand: Node, dtype: Dtype) -> Code:
