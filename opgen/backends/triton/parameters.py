@@ -63,8 +63,9 @@ class TensorParameter:
 
 class Parameters:
     WORDS = words("""
-        CASTS FOLDS INDEX LONGEST ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn fault_pointer
-        first_column first_row float is_new line maths range ranking start threads tile tl triton turn turns
+        CASTS FOLDS INDEX LONGEST OVERLAPS PARTS PASS ROWS RUN SHORTEST STAGES THREADS VECTOR column_tile column_turn
+        fault_pointer first_column first_row float is_new line maths range ranking start threads tile tl triton turn
+        turns
     """)
 
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:

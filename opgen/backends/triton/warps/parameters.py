@@ -15,8 +15,8 @@ _DIGITS = "0123456789"
 
 class WarpParameters(Parameters):
     WORDS = Parameters.WORDS | words("""
-        OVERLAPS PARTS PASS at combiners functions in_rows layout part_count partials partials_pointer partials_strides
-        parts shape write_turns
+        at combiners functions in_rows layout part_count partials partials_pointer partials_strides parts shape
+        write_turns
     """)
 
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
