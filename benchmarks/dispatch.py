@@ -58,12 +58,12 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--calls", type=int, default=100)
     options = parser.parse_args()
-    importlib.import_module("ops.silu_mul")
+    silu_mul = importlib.import_module("ops.silu_mul").silu_mul
     table, indices = torch.randn(64, 16, device=options.device), torch.arange(8, device=options.device)
     print(f"{'µs of CPU time a call':26}{'bare kernel':>12}{'direct':>12}{'registered':>12}{'registered - direct':>22}")
     passed = [
         compare("embedding", torch.embedding, (table, indices, -1, False, False), options),
-        compare("silu_mul", torch.ops.opgen.silu_mul, (table, table), options),
+        compare("silu_mul", silu_mul, (table, table), options),
     ]
     print(f"{'PASS' if all(passed) else 'FAIL'}: at most {MOST_MICROSECONDS} µs under no_grad")
     return 0 if all(passed) else 1
