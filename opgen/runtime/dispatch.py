@@ -56,7 +56,7 @@ def in_forward_mode() -> bool:
 
 def is_intercepted() -> bool:
     """Whether a dispatch mode, a transform or a tracer would miss what a bare kernel computes."""
-    return forward_ad._current_level >= 0 or not is_plain(_included_keys())
+    return in_forward_mode() or not is_plain(_included_keys())
 
 
 def is_watched() -> bool:

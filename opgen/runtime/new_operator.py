@@ -107,15 +107,14 @@ class NewOperator(Operator):
         return route
 
     def _counted(self, arguments: Arguments, serve: Callable[[Backend, Arguments], Any]) -> Any:
-        backend, counter = self._routes.get(self.device_of(arguments)) or self._route(arguments)
+        backend, counter = self._route(arguments)
         try:
             results = serve(backend, arguments)
         except Unfused as refusal:
             if counter is not None:
                 counter.fall_back(str(refusal))
             return self.composed(*arguments)
-        if counter is not None:
-            count(counter, "n")
+        count(counter, "n")
         return results
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
