@@ -194,6 +194,20 @@ def test_sums_into_one_place_are_float32_and_repeat(formula):
     assert torch.equal(function.gradients(noise)[0], function.gradients(noise)[0])
 
 
+def test_sorts_and_scatters_of_new_sizes_share_a_plan(formula, monkeypatch):
+    from opgen_runtime.launch.program import Program
+
+    plans, plan = [], Program._plan
+    monkeypatch.setattr(Program, "_plan", lambda *arguments: plans.append(1) or plan(*arguments))
+    ordering, adding = formula("x.sort(-1)[0]"), formula("table.index_add_(0, ids, rows)", **ROWS)
+    for count in range(35, 47, 2):
+        x, ids, table = torch.randn(2, count), torch.arange(count) % 5, torch.randn(5, 2)
+        assert torch.equal(ordering(x=x), x.sort(-1)[0])
+        adding(table=table, ids=ids, rows=x.t())
+        torch.testing.assert_close(adding.after["table"].cpu(), table.index_add(0, ids, x.t()))
+    assert len(plans) <= 4
+
+
 def test_empty_tensors_whose_dimensions_do_not_merge(formula):
     x = torch.ones(2, 0, 7, 7)
     assert formula("x.topk(2).indices | i, x.sum(-1) - y")(x=x, i=x[..., :2].int(), y=torch.ones(7))[1].shape == (

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from ..programs.call import Operand, Shaped
 from ..programs.frame import Frame, Slot, reduce_gradient
-from ..recipes.strides import Shape, dense_strides, merge
+from ..recipes.strides import Shape, dense_strides
 from ..target import Target, Tiling
 from .launcher import is_recent, stored_dtype
 from .maths import cast_gaps
@@ -99,25 +99,13 @@ class Plan:
         self._waiting.append((plan, list(reads), [] if kernels.checks else list(writes)))
 
     def sort(self, order: Slot, keys: Slot, descending: bool) -> None:
-        self._require_sizes()
-
-        def plan() -> None:
-            if count := math.prod(keys.sizes):
-                run = plan_sort(self.tiling, self.frame.device, count, keys.sizes[-1], keys.stored, descending)
-                self.steps.append(Step(run, (keys, order)))
-
-        self._waiting.append((plan, [keys], [order]))
+        steps = partial(plan_sort, self.tiling, self.frame.device, self._scratch, keys, order, descending)
+        self._waiting.append((lambda: self.steps.extend(steps()), [keys], [order]))
 
     def scatter(self, table: Slot, keys: Slot, values: Slot, averages: Slot, rank: int, accumulates: bool) -> None:
-        self._require_sizes()
-
-        def plan() -> None:
-            if math.prod(table.sizes):
-                self.steps.append(
-                    Step(self._scatter(table, keys, values, rank, accumulates), (table, keys, values, averages))
-                )
-
-        self._waiting.append((plan, [keys, values], [table]))
+        device, slots = self.frame.device, (table, keys, values, averages)
+        steps = partial(plan_scatter, self.target, self.tiling, device, self._scratch, slots, rank, accumulates)
+        self._waiting.append((lambda: self.steps.extend(steps()), [keys, values], [table]))
 
     def settle(self) -> None:
         """Plan the launches that something needs."""
@@ -129,11 +117,7 @@ class Plan:
                     slot.is_wanted = True
         for plan in reversed(needed):
             plan()
-        if self.frame.finishers or self.frame.has_sized_copies:
-            self._require_sizes()
-
-    def _require_sizes(self) -> None:
-        if self.varies:
+        if self.varies and (self.frame.finishers or self.frame.has_sized_copies):
             raise NeedsSizes
 
     def _tiles(self, kernels: Kernels, nest: Nested) -> RowTiles | WarpLaunches:
@@ -179,24 +163,3 @@ class Plan:
             self.frame.finishers[place] = partial(reduce_gradient, operand=operand)
             if (dtype, self.frame.device) == (output.dtype, operand.device):
                 del self.frame.finishers[place]
-
-    def _scatter(self, table: Slot, keys: Slot, values: Slot, rank: int, accumulates: bool) -> Callable[..., object]:
-        table_matrix, is_direct = self._matrix(table, len(table.sizes) - rank)
-        values_matrix, is_readable = self._matrix(values, len(keys.sizes))  # which lack the row's dimensions of 1
-        scatter = plan_scatter(self.target, self.tiling, table_matrix, values_matrix, accumulates)
-
-        def run(rows: torch.Tensor, keys: torch.Tensor, addends: torch.Tensor, averages: bool) -> None:
-            room = rows if is_direct else table.view(rows).contiguous()
-            scatter(room, keys, addends if is_readable else values.view(addends).contiguous(), bool(averages))
-            if not is_direct:
-                table.view(rows).copy_(room)
-
-        return run
-
-    def _matrix(self, slot: Slot, cut: int) -> tuple[Operand, bool]:
-        """With the dimensions before `cut` as rows; and whether it lies so already, or has to be made contiguous."""
-        shape = math.prod(slot.sizes[:cut]), math.prod(slot.sizes[cut:])
-        sides = [merge(slot.sizes, axes, [slot.strides]) for axes in (range(cut), range(cut, len(slot.sizes)))]
-        is_direct = all(len(side) <= 1 for side in sides)
-        strides = tuple(side[0][1][0] if side else 1 for side in sides) if is_direct else dense_strides(shape)
-        return Operand(shape, strides, slot.stored, self.frame.device), is_direct

@@ -1,0 +1,86 @@
+"""What was worked out for recent calls, found again by one test in C++ of all their tensors.
+
+The test is that of torch.compile's guards: each tensor's dtype, device, shape, strides and need of a gradient, and the
+dispatch keys that it would have in this thread, but for those of a dispatch mode. Reading all that in Python takes
+longer than a small kernel's launch.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import compress
+from typing import Any, Generic, TypeVar
+
+import torch
+
+Value = TypeVar("Value")
+Layouts = Sequence[tuple[Sequence[int | None], Sequence[int | None]]]  # shapes and strides, with None for any number
+
+TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
+_TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
+_MOST_GUARDS = 8
+_PATIENCE = 16  # misses before one more guard pushes out the oldest; more layouts than guards may be taking turns
+
+
+class Guards(Generic[Value]):
+    def __init__(self) -> None:
+        self._guards: list[Callable[[Sequence[Any], object], Value | None]] = []  # the latest to be used first
+        self._misses = 0
+
+    def find(self, arguments: Sequence[Any], context: object = None) -> Value | None:
+        for guard in (guards := self._guards):
+            if found := guard(arguments, context):
+                if guard is not guards[0]:
+                    self._guards = guards = guards.copy()  # another thread may be going through them
+                    guards.remove(guard)
+                    guards.insert(0, guard)
+                return found
+        return None
+
+    def add(
+        self,
+        arguments: Sequence[Any],
+        context: object,
+        value: Value | None = None,
+        finder: Callable[[Sequence[Any]], Value | None] | None = None,
+        layouts: Layouts = (),
+    ) -> None:
+        """Calls with an equal `context` and such arguments get the value, or else what `finder` gives for theirs.
+
+        Of an argument that is no tensor, only the class counts. Without `layouts`, tensors may have any of their rank.
+        """
+        self._misses += 1
+        if len(self._guards) >= _MOST_GUARDS and self._misses % _PATIENCE:
+            return
+        are_tensors = tuple(isinstance(item, torch.Tensor) for item in arguments)
+        tensors = [*compress(arguments, are_tensors)]
+        # The test fails for a tensor that is given twice.
+        if len({id(item) for item in tensors if type(item) in TENSOR_TYPES}) < max(len(tensors), 1):
+            return
+        layouts = layouts or [([None] * item.dim(),) * 2 for item in tensors]
+        sizes, strides = ([list(layout[part]) for layout in layouts] for part in range(2))
+        test = _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+        guard = _maker(are_tensors)(context, test, value, finder, *map(type, arguments))
+        self._guards = [guard, *self._guards][:_MOST_GUARDS]
+
+    def clear(self) -> None:
+        self._guards = []
+
+
+@cache
+def _maker(are_tensors: tuple[bool, ...]) -> Callable[..., Any]:
+    """Written out for each argument, a guard takes a third of the time that a loop does."""
+    names = [f"argument_{place}" for place in range(len(are_tensors))]
+    tensors = [*compress(names, are_tensors)]
+    tests = [f"type({name}) is class_of_{name}" for name in names]
+    tests += [f"not {name}.is_nested" for name in tensors]  # for which the test would abort the process
+    source = f"""
+def make(own_context, test, value, finder, {", ".join(f"class_of_{name}" for name in names)}):
+    def guard(arguments, context):
+        {", ".join(names)}, = arguments
+        if {" and ".join(tests)} and test({", ".join(tensors)}) and context == own_context:
+            return value or finder(arguments)
+    return guard
+"""
+    exec(compile(source, "<guard>", "exec"), scope := dict[str, Any]())  # noqa: S102
+    make: Callable[..., Any] = scope["make"]
+    return make
