@@ -10,7 +10,7 @@ from torch import nn
 
 from .fused import Fused
 from .miniature import Draw
-from .place import Misfit, Place, Swap, is_named, names_in_forward
+from .place import Misfit, Place, Swap, attribute, is_named, names_in_forward
 
 _ATTRIBUTES = {"eps": ("eps", "variance_epsilon", "epsilon")}  # what a layer may call an operator's argument
 _WIDTH = 48  # of a trial's input, where the layer does not say
@@ -53,7 +53,7 @@ def attribute_for(layer: nn.Module, argument: str) -> str:
 
 def _whole_layer(layer: Any, fused: Fused, count: int, attributes: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
     if len(inputs) == count and not named:
-        result = fused(*inputs, *[getattr(layer, name) for name in attributes])
+        result = fused(*inputs, *[attribute(layer, name) for name in attributes])
         if result is not None:
             return result
     return type(layer).forward(layer, *inputs, **named)
@@ -78,9 +78,10 @@ class GatedMlp(Place):
 
 def _gated_mlp(layer: Any, fused: Fused, projections: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
     if len(inputs) == 1 and not named:
-        gated = fused(*[layer._modules[name](*inputs) for name in projections])
+        children = layer._modules
+        gated = fused(*[children[name](*inputs) for name in projections])
         if gated is not None:
-            return layer.down_proj(gated)
+            return children["down_proj"](gated)
     return type(layer).forward(layer, *inputs, **named)
 
 

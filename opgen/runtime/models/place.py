@@ -65,6 +65,17 @@ def replaced_forward(layer: nn.Module) -> str:
     return f"the forward of {type(layer).__name__} has been replaced already" if forward and not is_from_hub else ""
 
 
+def is_hooked(layer: nn.Module) -> bool:
+    """A hook, as of a sharded model, must see the layer run."""
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+def attribute(layer: nn.Module, name: str) -> Any:
+    """`getattr`, which finds a parameter only after it has failed to find anything else."""
+    parameters = layer._parameters
+    return parameters[name] if name in parameters else getattr(layer, name)
+
+
 def names_in_forward(layer: nn.Module) -> Collection[str]:
     """The globals and attributes that the forward of its class mentions."""
     code = getattr(inspect.unwrap(type(layer).forward), "__code__", None)
