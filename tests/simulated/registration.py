@@ -12,6 +12,7 @@ import torch
 from standin import BACKEND_KEY, DEVICE, MODES, PLATFORM, assert_close, draw, exact, only_on, tensor
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ops.embedding
@@ -128,11 +129,23 @@ def per_sample_gradients(function, x):
     return torch.vmap(torch.func.grad(lambda item: function(item).square().sum()))(torch.stack([x, 2 * x]))
 
 
+def on_the_backward(transform):
+    """The forward is an ordinary call, and only its backward is transformed."""
+
+    def run(function, x):
+        out = function(leaf := x.detach().requires_grad_())
+        return transform(lambda grad: torch.autograd.grad(out, leaf, grad, retain_graph=True)[0], out.detach().sin())
+
+    return run
+
+
 TRANSFORMS = {
     "double backward": second_derivative,
     "forward AD": forward_derivative,
     "vmap": lambda function, x: torch.vmap(function, in_dims=2)(torch.stack([x, 2 * x, -x], 2)),
     "backward through vmap": backward_through_vmap,
+    "vmap of a backward": on_the_backward(lambda backward, grad: torch.vmap(backward)(torch.stack([grad, -grad]))),
+    "compiled backward": on_the_backward(lambda backward, grad: torch.compile(backward, backend="eager")(grad)),
     "per-sample gradients": per_sample_gradients,
     "jvp": lambda function, x: torch.func.jvp(function, (x,), (x.sin(),))[1],
     "jacrev": lambda function, x: torch.func.jacrev(function)(x),
@@ -144,6 +157,7 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # which the compiler reads
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms_agree_with_torch(subject, function, transform):
     x = draw(4, 5)
@@ -174,6 +188,26 @@ def test_gradients_survive_a_dispatch_mode_which_sees_the_operator(subject, coun
     assert subject.name in seen
     assert counter == {"n": 1}
     assert_close(x.grad, wide.grad)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors", "ignore:.*Profiler clears")
+def test_a_call_like_the_last_one_is_still_seen_by_what_has_come_since():
+    x, y, silu_mul = draw(4, 5), draw(4, 5, seed=1), ops.silu_mul.silu_mul
+    expected = silu_mul(x, y)
+    assert "opgen.silu_mul" in make_fx(lambda x, y: silu_mul(x, y))(x, y).code
+    with torch.profiler.profile() as profile:
+        silu_mul(x, y)
+    assert "opgen::silu_mul" in [event.name for event in profile.events()]
+    with SILU_MUL.register(BACKEND_KEY, counter := {}):
+        silu_mul(x, y)
+    assert_close(silu_mul(x, y._neg_view()), -expected)
+    assert counter == {"n": 1} and silu_mul(x, y.clone().requires_grad_()).requires_grad
+    with pytest.raises((NotImplementedError, RuntimeError)):
+        silu_mul(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]), y)
+    with torch.autocast(DEVICE, torch.bfloat16), torch.library._scoped_library("opgen", "FRAGMENT") as library:
+        assert silu_mul(x, y).dtype == torch.float32
+        library.impl("silu_mul", lambda x, y: x.bfloat16(), f"Autocast{BACKEND_KEY}")
+        assert silu_mul(x, y).dtype == torch.bfloat16
 
 
 def test_result_is_no_view_and_can_be_changed_in_place(subject, function):
