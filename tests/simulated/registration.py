@@ -18,7 +18,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import ops.embedding
 import ops.silu_mul
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore:.*torch.jit.script.*")
+TORCHS_OWN = ("torch.jit.script", "The .grad attribute", "nested tensors", "Profiler clears")
+pytestmark = pytest.mark.filterwarnings("error", *(f"ignore:.*{text}" for text in TORCHS_OWN))
 
 INDICES = [[2, 0, 2], [1, 3, 2]]
 KEYS = [BACKEND_KEY, f"Autograd{BACKEND_KEY}"]
@@ -157,7 +158,6 @@ TRANSFORMS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:The .grad attribute")  # which the compiler reads
 @pytest.mark.parametrize("transform", TRANSFORMS)
 def test_transforms_agree_with_torch(subject, function, transform):
     x = draw(4, 5)
@@ -190,7 +190,6 @@ def test_gradients_survive_a_dispatch_mode_which_sees_the_operator(subject, coun
     assert_close(x.grad, wide.grad)
 
 
-@pytest.mark.filterwarnings("ignore:.*nested tensors", "ignore:.*Profiler clears")
 def test_a_call_like_the_last_one_is_still_seen_by_what_has_come_since():
     x, y, silu_mul = draw(4, 5), draw(4, 5, seed=1), ops.silu_mul.silu_mul
     expected = silu_mul(x, y)
