@@ -65,7 +65,8 @@ MODELS: dict[str, Row] = {
     },
 }
 CONTENDERS = ("eager", "Liger", "opgen")
-OPERATORS = "rms_norm gemma_rms_norm silu_mul gelu_mul rotary qk_norm_rotary gemma_qk_norm_rotary cross_entropy"
+NORMS = "rms_norm gemma_rms_norm add_rms_norm qk_norm_rotary gemma_qk_norm_rotary"
+OPERATORS = f"{NORMS} silu_mul gelu_mul rotary cross_entropy"
 TINY = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}
 # Without a GPU, as under `opgen simulate cuda`, the script only tries itself out on tiny models.
 DEVICE = os.environ.get("OPGEN_DEVICE", "cuda")

@@ -154,7 +154,7 @@ def test_a_model_is_patched_before_it_moves_and_runs_where_there_is_no_kernel():
 def test_weights_are_not_read_and_no_grad_mode_matters():
     with torch.device("meta"), torch.inference_mode():
         patch = ops.patch(build("qwen3", "meta"))
-    assert len(patch.replaced) == 14 and patch.left == {}
+    assert len(patch.replaced) == 16 and patch.left == {}
 
 
 def test_a_hook_on_a_norm_inside_attention_sees_it_run():
@@ -164,6 +164,27 @@ def test_a_hook_on_a_norm_inside_attention_sees_it_run():
     ops.patch(model)
     assert_same(step(model), native)
     assert_same(seen[1], seen[0])
+
+
+@pytest.mark.parametrize("device", [DEVICE, "cpu"])
+def test_without_gradients_the_residual_joins_the_next_norm(device):
+    model, tokens = build("llama", device), torch.tensor(TOKENS).to(device)
+    run = torch.no_grad()(lambda: model(tokens, output_hidden_states=True).hidden_states)
+    native, patch = run(), ops.patch(model)
+    observed, calls = served(run)
+    assert_same(observed, native)
+    assert (calls if device == DEVICE else patch.fallbacks)["add_rms_norm"] == 2
+    model.model.layers[0].post_attention_layernorm.register_forward_hook(lambda *call: 0 * call[-1])
+    assert not torch.allclose(run()[1], native[1], atol=1e-2)
+
+
+def test_a_decoder_layer_that_joins_otherwise_is_left():
+    class Parallel(transformers.models.llama.modeling_llama.LlamaDecoderLayer):
+        def forward(self, x, **named):
+            attended, _ = self.self_attn(hidden_states=self.input_layernorm(x), **named)
+            return x + attended + self.mlp(self.post_attention_layernorm(x))
+
+    assert "add_rms_norm: its result differs" in ops.patch(Parallel(build("llama", "cpu").config, 0)).left[""]
 
 
 def test_a_second_patch_leaves_the_first_alone():

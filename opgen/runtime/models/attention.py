@@ -95,19 +95,26 @@ class CalledRotary(_InAttention):
         return Swap(layer, "forward", _ReboundForward(layer, fused))
 
 
-def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+def _called(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+    """The rotary functions that its forward calls. One with a hook is a module."""
     names = inspect.unwrap(type(layer).forward).__globals__
-    called = [name for name in names_in_forward(layer) if name.startswith(_FUNCTION)]
-    return {name: names[name] for name in called if inspect.isfunction(names.get(name))}
+    return {name: names[name] for name in names_in_forward(layer) if name.startswith(_FUNCTION) and name in names}
+
+
+def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+    return {name: function for name, function in _called(layer).items() if inspect.isfunction(function)}
 
 
 class _ReboundForward:
     """The forward of the layer's class, with other values for some of its globals."""
 
-    def __init__(self, layer: nn.Module, fused: Fused) -> None:
-        self._layer, self._fused = layer, fused
-        ours = {name: partial(_called_rotary, fused, function) for name, function in _plain_functions(layer).items()}
-        self._forward = _rebound(type(layer).forward, ours)
+    def __init__(self, layer: nn.Module, fused: Fused, *settings: str) -> None:
+        self._layer, self._fused, self._settings = layer, fused, settings
+        self._forward = _rebound(type(layer).forward, self._functions())
+
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+        originals = _plain_functions(self._layer)
+        return {name: partial(_called_rotary, self._fused, function) for name, function in originals.items()}
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         # The compiler looks globals up in their module.
@@ -115,7 +122,7 @@ class _ReboundForward:
         return forward(self._layer, *arguments, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._layer, self._fused)
+        return type(self), (self._layer, self._fused, *self._settings)
 
 
 def _called_rotary(fused: Fused, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
@@ -135,13 +142,13 @@ def _rebound(function: Any, names: Mapping[str, Any]) -> Callable[..., Any]:
 
 
 class NormAndRotary(_InAttention):
-    """The forward runs on a view of the layer whose norms leave their work to its rotary hook."""
+    """The forward runs on a view of the layer whose norms leave their work to its rotary function."""
 
     name = "norm_and_rotary"
 
     def is_in(self, layer: nn.Module) -> bool:
         norms = [layer._modules.get(name) for name in ("q_norm", "k_norm")]
-        return all(hasattr(norm, "weight") for norm in norms) and super().is_in(layer) and _hook(layer) is not None
+        return all(hasattr(norm, "weight") for norm in norms) and super().is_in(layer)
 
     def obstacle(self, layer: Any) -> str:
         replaced = map(replaced_forward, (layer, layer.q_norm, layer.k_norm))
@@ -151,29 +158,30 @@ class NormAndRotary(_InAttention):
         eps = attribute_for(layer.q_norm, "eps")
         if not eps or getattr(layer.q_norm, eps) != getattr(layer.k_norm, eps, None):
             raise Misfit("its two norms do not share an epsilon")
-        return Swap(layer, "forward", partial(_with_late_norms, layer, fused, eps))
+        return Swap(layer, "forward", _WithLateNorms(layer, fused, eps))
 
 
-def _with_late_norms(layer: Any, fused: Fused, eps: str, /, *arguments: Any, **named: Any) -> Any:
-    children = layer._modules
-    q_norm, k_norm = children["q_norm"], children["k_norm"]
-    is_as_tried = named.get("position_embeddings") is not None and not (is_hooked(q_norm) or is_hooked(k_norm))
-    if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
-        return type(layer).forward(layer, *arguments, **named)
-    view, hooks = object.__new__(type(layer)), layer._kernel_funcs
-    # A child that is among the attributes is found in a tenth of the time.
-    view.__dict__ = {
-        **children,
-        **vars(layer),
-        "q_norm": partial(_Unnormed, q_norm),
-        "k_norm": partial(_Unnormed, k_norm),
-        "_kernel_funcs": {**hooks, _HOOK: _LateNorms(fused, eps, hooks[_HOOK])},
-    }
-    return type(layer).forward(view, *arguments, **named)
+class _WithLateNorms(_ReboundForward):
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+        rotary = partial(_late_rotary, self._fused, *self._settings)
+        return {name: partial(rotary, function) for name, function in _called(self._layer).items()}
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        layer = self._layer
+        children: dict[str, Any] = layer._modules
+        q_norm, k_norm = children["q_norm"], children["k_norm"]
+        is_as_tried = named.get("position_embeddings") is not None and not (is_hooked(q_norm) or is_hooked(k_norm))
+        if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
+            return type(layer).forward(layer, *arguments, **named)
+        view = object.__new__(type(layer))
+        # A child that is among the attributes is found in a tenth of the time.
+        late = {"q_norm": partial(_Unnormed, q_norm), "k_norm": partial(_Unnormed, k_norm)}
+        view.__dict__ = {**vars(layer), **children, **late}
+        return self._forward(view, *arguments, **named)
 
 
 class _Unnormed:
-    """Stands for a norm's result on its way to the rotary hook. Any other use runs the norm after all."""
+    """Stands for a norm's result on its way to the rotary function. Any other use runs the norm after all."""
 
     __slots__ = ("is_transposed", "norm", "x")
 
@@ -192,16 +200,9 @@ class _Unnormed:
         return getattr(self.normed(), name)
 
 
-class _LateNorms:
-    def __init__(self, fused: Fused, eps: str, rotary: Any) -> None:
-        self._parts = fused, eps, rotary
-
-    def forward(self, q: Any, k: Any, *rest: Any, **named: Any) -> Any:
-        fused, eps, rotary = self._parts
-        if type(q) is type(k) is _Unnormed and q.is_transposed == k.is_transposed:
-            extra = attribute(q.norm, "weight"), attribute(k.norm, "weight"), getattr(q.norm, eps)
-            if turned := _rotated(fused, extra, q.is_transposed, q.x, k.x, *rest, **named):
-                return turned
-        return rotary(*(item.normed() if type(item) is _Unnormed else item for item in (q, k)), *rest, **named)
-
-    __call__ = forward
+def _late_rotary(fused: Fused, eps: str, original: Any, /, q: Any, k: Any, *rest: Any, **named: Any) -> Any:
+    if type(q) is type(k) is _Unnormed and q.is_transposed == k.is_transposed:
+        extra = attribute(q.norm, "weight"), attribute(k.norm, "weight"), getattr(q.norm, eps)
+        if turned := _rotated(fused, extra, q.is_transposed, q.x, k.x, *rest, **named):
+            return turned
+    return original(*(item.normed() if type(item) is _Unnormed else item for item in (q, k)), *rest, **named)

@@ -1,6 +1,6 @@
 """Finds the places in a model that operators claim, and holds a trial for each kind of layer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from torch import nn
@@ -11,6 +11,7 @@ from .claims import Claims
 from .fused import Fused
 from .layers import CausalLoss, Experts, GatedMlp, WholeLayer
 from .place import Misfit, Place
+from .residual import ResidualNorm
 from .trial import Candidate, tried
 
 # A layer gets the first of these that an operator fits.
@@ -22,6 +23,7 @@ PLACES: tuple[Place, ...] = (
     NormAndRotary(),
     HookedRotary(),
     CalledRotary(),
+    ResidualNorm(),
     CausalLoss(),
 )
 
@@ -52,7 +54,7 @@ def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module
             if (names := [name for name, patterns in claims.items() if place.is_claimed(layer, patterns)])
         }
         if claimed:
-            kind = _kind(layer)
+            kind = _kind(layer, {name for place in claimed for name in _members(place, layer)})
             if kind not in kinds:
                 kinds[kind] = _first_fit(layer, claimed, candidate)
             yield replace(kinds[kind], path=path, layer=layer)
@@ -78,7 +80,11 @@ def _first_fit(
     return Finding("", layer, "; ".join(dict.fromkeys(reasons)))
 
 
-def _kind(layer: nn.Module) -> tuple[object, ...]:
+def _members(place: Place, layer: nn.Module) -> Collection[str]:
+    return layer._modules if place.members is None else place.members
+
+
+def _kind(layer: nn.Module, members: Collection[str] | None = None) -> tuple[object, ...]:
     """Layers of one kind run the same code with the same settings. A layer that knows its index is a kind alone."""
     settings = tuple(
         (name, value if isinstance(value, bool | int | float | str | None) else id(value))
@@ -86,4 +92,5 @@ def _kind(layer: nn.Module) -> tuple[object, ...]:
         if not name.startswith("_") or callable(value)
     )
     parameters = tuple((item.shape, item.device) for item in layer.parameters(recurse=False))
-    return type(layer), settings, parameters, tuple(map(_kind, layer.children()))
+    children = (child for name, child in layer.named_children() if members is None or name in members)
+    return type(layer), settings, parameters, tuple(map(_kind, children))
