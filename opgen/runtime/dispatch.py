@@ -20,6 +20,7 @@ _included_keys, _keys_of, _Tensor = torch._C._dispatch_tls_local_include_set, to
 
 class _Thread(threading.local):
     inside = False  # whether one of our kernels is running
+    runs: list[Any] | None = None  # see replay.py
 
 
 THREAD = _Thread()

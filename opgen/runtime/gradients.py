@@ -8,6 +8,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from .dispatch import Arguments, are_plain, in_forward_mode, is_intercepted, is_watched, never_traced, run_inside
 from .guards import Guards
+from .replay import Replay, listening, replay_of
 from .target import Unsupported
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Gradients = Sequence[torch.Tensor | None]
 _PRINTED = ("triton", "torch", "ascendc")
+_MOST_REPLAYS = 64
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -42,6 +44,7 @@ class Backward:
         unread: Collection[int],
         is_bare: bool = False,
         saves: bool = False,
+        is_planned: bool = False,
     ) -> None:
         self.operator = operator
         self.function = function
@@ -50,10 +53,41 @@ class Backward:
         self.read = [position for position in operator.tensor_positions if position not in unread]
         self.is_bare = is_bare  # whether it runs a kernel with no dispatcher between, and so on plain tensors
         self.saves = saves  # whether both directions take a last argument: a dict, which one fills for the other
+        self.is_planned = is_planned  # whether all that it does is to run one plan
+        self.replays: dict[torch.Size | None, Replay | None] = {}  # by the shape of the first incoming gradient
         self._plain = Guards[bool]()  # the incoming gradients that are known to be
-        self.flags = [2 + position for position in operator.tensor_positions]  # their places in `needs_input_grad`
 
-    def fused(self, needs: Sequence[bool], incoming: Arguments, kept: Sequence[Any], forms: Any) -> Gradients | None:
+    def needs(self, flags: Sequence[bool]) -> tuple[bool, ...]:
+        """Of each tensor, from `needs_input_grad`."""
+        return tuple([flags[2 + position] for position in self.operator.tensor_positions])
+
+    def gradients(self, call: Arguments, incoming: Arguments, saved: Arguments) -> Arguments:
+        """Of all that `KernelFunction.forward` takes."""
+        _, (flags, others), notes, forms = call
+        operator, arguments, needs = self.operator, [*others], self.needs(flags)
+        for position, tensor in zip(self.read, saved, strict=True):
+            arguments[position] = tensor
+        wanted = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs
+        order = [-1] * (2 + len(arguments))
+        if True not in wanted or all(grad is None for grad in incoming):
+            return (None,) * len(order)
+        for place, position in enumerate(operator.tensor_positions):
+            order[2 + position] = place if wanted[place] else -1
+        shape = getattr(incoming[0], "shape", None)
+        if self.is_planned and len(self.replays) < _MOST_REPLAYS and shape not in self.replays:
+            with listening() as runs:
+                found = self._fused(wanted, incoming, [*arguments, *notes], forms)
+            # -0.0 equals 0.0, and may give other gradients.
+            if found and not any(type(item) is float and not item for item in others):
+                is_all = len(runs) == 1 and runs[0][2] is found
+                parts = incoming + saved, (flags, others), notes, order
+                self.replays[shape] = replay_of(*runs[0][:2], *parts) if is_all else None
+        else:
+            found = self._fused(wanted, incoming, [*arguments, *notes], forms)
+        found = found or recompute(operator, wanted, incoming, (*arguments,))
+        return tuple([None if place < 0 else found[place] for place in order])
+
+    def _fused(self, needs: Sequence[bool], incoming: Arguments, kept: Sequence[Any], forms: Any) -> Gradients | None:
         if self.function is None:
             return None
         if not (self.is_bare and not is_watched() and self._plain.find(incoming)) and not self._takes(incoming, kept):
@@ -87,42 +121,34 @@ class KernelFunction(torch.autograd.Function):
     # `setup_context` would cost 16 µs more a call, and only function transforms need it, which never get here.
     @staticmethod
     def forward(context: Any, forward: Callable[..., Any], backward: Backward, *arguments: Any) -> Any:
-        kept = [*arguments, {}] if backward.saves else [*arguments]
-        results = run_inside(forward, kept)
+        notes: Arguments = ({},) if backward.saves else ()
+        results, kept, saved = run_inside(forward, arguments + notes), [*arguments], []
         context.materialize_grads = False  # zeros times an infinite slope are NaN
         # A tensor whose values the backward never reads may change before then, so its version is not checked.
         for position in backward.unread:
             kept[position] = None if kept[position] is None else kept[position].detach()
-        saved = []
         for position in backward.read:
             saved.append(kept[position])
             kept[position] = None
-        context.save_for_backward(*saved)
+        context.to_save = (*saved,)
         forms = None  # of the outputs, if zeros may be needed
         if not backward.takes_none and type(results) is tuple:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
-        needs = tuple(map(context.needs_input_grad.__getitem__, backward.flags))
-        context.call = backward, needs, kept, forms  # and not the forward, which may hold tensors
+        # The forward is not among these, since it may hold tensors.
+        context.call = backward, (context.needs_input_grad, kept), notes, forms
         if (recipe := backward.operator.recipe).reach:
             outputs = as_tuple(results)
-            if constant := recipe.constant_outputs(needs, len(outputs)):
+            if constant := recipe.constant_outputs(backward.needs(context.needs_input_grad), len(outputs)):
                 context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
         return results
 
     @staticmethod
     @never_traced
     def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        backward, needs, [*kept], forms = context.call
-        operator, found = backward.operator, [None] * (2 + len(kept) - backward.saves)
-        for position, tensor in zip(backward.read, context.saved_tensors, strict=True):
-            kept[position] = tensor
-        needs = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs
-        if True in needs and (incoming[0] is not None or any(grad is not None for grad in incoming)):
-            gradients = backward.fused(needs, incoming, kept, forms)
-            gradients = gradients or recompute(operator, needs, incoming, (*kept[: len(found) - 2],))
-            for place, needed, gradient in zip(backward.flags, needs, gradients, strict=False):
-                found[place] = gradient if needed else None
-        return tuple(found)
+        (backward, others, notes, _), saved = context.call, context.saved_tensors
+        replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
+        found: Arguments = replay and replay(incoming + saved, others, notes)  # type: ignore[assignment]
+        return found or backward.gradients(context.call, incoming, saved)
 
 
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.

@@ -13,6 +13,7 @@ from typing import Any, Generic, TypeVar
 import torch
 
 Value = TypeVar("Value")
+Guard = Callable[[Sequence[Any], object], Any]  # from a call's arguments and context
 Layouts = Sequence[tuple[Sequence[int | None], Sequence[int | None]]]  # shapes and strides, with None for any number
 
 TENSOR_TYPES = (torch.Tensor, torch.nn.Parameter)
@@ -23,12 +24,13 @@ _PATIENCE = 16  # misses before one more guard pushes out the oldest; more layou
 
 class Guards(Generic[Value]):
     def __init__(self) -> None:
-        self._guards: list[Callable[[Sequence[Any], object], Value | None]] = []  # the latest to be used first
+        self._guards: list[Guard] = []  # the latest to be used first
         self._misses = 0
 
     def find(self, arguments: Sequence[Any], context: object = None) -> Value | None:
         for guard in (guards := self._guards):
-            if found := guard(arguments, context):
+            found: Value | None = guard(arguments, context)
+            if found:
                 if guard is not guards[0]:
                     self._guards = guards = guards.copy()  # another thread may be going through them
                     guards.remove(guard)
@@ -36,38 +38,41 @@ class Guards(Generic[Value]):
                 return found
         return None
 
-    def add(
-        self,
-        arguments: Sequence[Any],
-        context: object,
-        value: Value | None = None,
-        finder: Callable[[Sequence[Any]], Value | None] | None = None,
-        layouts: Layouts = (),
-    ) -> None:
-        """Calls with an equal `context` and such arguments get the value, or else what `finder` gives for theirs.
-
-        Of an argument that is no tensor, only the class counts. Without `layouts`, tensors may have any of their rank.
-        """
+    def add(self, arguments: Sequence[Any], context: object, value: Value | None = None, **details: Any) -> None:
+        """It takes what `guard_of` does."""
         self._misses += 1
-        if len(self._guards) >= _MOST_GUARDS and self._misses % _PATIENCE:
-            return
-        are_tensors = tuple(isinstance(item, torch.Tensor) for item in arguments)
-        tensors = [*compress(arguments, are_tensors)]
-        # The test fails for a tensor that is given twice.
-        if len({id(item) for item in tensors if type(item) in TENSOR_TYPES}) < max(len(tensors), 1):
-            return
-        layouts = layouts or [([None] * item.dim(),) * 2 for item in tensors]
-        sizes, strides = ([list(layout[part]) for layout in layouts] for part in range(2))
-        test = _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
-        guard = _maker(are_tensors)(context, test, value, finder, *map(type, arguments))
-        self._guards = [guard, *self._guards][:_MOST_GUARDS]
+        has_room = len(self._guards) < _MOST_GUARDS or not self._misses % _PATIENCE
+        if has_room and (guard := guard_of(arguments, context, value, **details)):
+            self._guards = [guard, *self._guards][:_MOST_GUARDS]
 
     def clear(self) -> None:
         self._guards = []
 
 
+def guard_of(
+    arguments: Sequence[Any],
+    context: object,
+    value: object,
+    finder: Callable[[Sequence[Any]], object] | None = None,
+    layouts: Layouts = (),
+) -> Guard | None:
+    """For calls with an equal `context` and such arguments, it gives the value, or else what `finder` gives for them.
+
+    Of an argument that is no tensor, only the class counts. Without `layouts`, a tensor may have any of its rank.
+    """
+    are_tensors = tuple(isinstance(item, torch.Tensor) for item in arguments)
+    tensors = [*compress(arguments, are_tensors)]
+    # The test fails for a tensor that is given twice.
+    if len({id(item) for item in tensors if type(item) in TENSOR_TYPES}) < max(len(tensors), 1):
+        return None
+    layouts = layouts or [([None] * item.dim(),) * 2 for item in tensors]
+    sizes, strides = ([list(layout[part]) for layout in layouts] for part in range(2))
+    test = _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+    return _maker(are_tensors)(context, test, value, finder, *map(type, arguments))
+
+
 @cache
-def _maker(are_tensors: tuple[bool, ...]) -> Callable[..., Any]:
+def _maker(are_tensors: tuple[bool, ...]) -> Callable[..., Guard]:
     """Written out for each argument, a guard takes a third of the time that a loop does."""
     names = [f"argument_{place}" for place in range(len(are_tensors))]
     tensors = [*compress(names, are_tensors)]
@@ -82,5 +87,5 @@ def make(own_context, test, value, finder, {", ".join(f"class_of_{name}" for nam
     return guard
 """
     exec(compile(source, "<guard>", "exec"), scope := dict[str, Any]())  # noqa: S102
-    make: Callable[..., Any] = scope["make"]
+    make: Callable[..., Guard] = scope["make"]
     return make

@@ -209,6 +209,24 @@ def test_a_call_like_the_last_one_is_still_seen_by_what_has_come_since():
         assert silu_mul(x, y).dtype == torch.bfloat16
 
 
+def test_backwards_of_one_shape_keep_their_own_numbers_layouts_and_needs():
+    from ops.rms_norm import rms_norm
+
+    def gradients(function, x, weight, eps, grad, count):
+        leaves = [item.detach().requires_grad_(place < count) for place, item in enumerate((x, weight))]
+        return torch.autograd.grad(function(*leaves, eps), leaves[:count], grad)
+
+    def reference(x, weight, eps):
+        return torch.nn.functional.rms_norm(x, weight.shape, weight, eps)
+
+    x, weight, grad = draw(4, 4), draw(4, seed=1), draw(4, 4, seed=2)
+    usual = {"x": x, "weight": weight, "eps": 0.5, "grad": grad, "count": 2}
+    changes = [{}, {"x": 2 * x}, {"eps": 3.0}, {"x": x.t()}, {"grad": grad.t()}, {"grad": grad._neg_view()}]
+    for change in (*changes, {"count": 1}):
+        for found, wanted in zip(*(gradients(f, **usual | change) for f in (rms_norm, reference)), strict=True):
+            assert_close(found, wanted.cpu(), rtol=1e-4, atol=1e-4)
+
+
 def test_result_is_no_view_and_can_be_changed_in_place(subject, function):
     x = draw(4, 5, requires_grad=True)
     wide = exact(x)

@@ -8,10 +8,12 @@ from typing import Any
 
 import torch
 
+from ..dispatch import THREAD
 from ..guards import Guards
 from ..programs.call import describe
 from ..programs.frame import Slot, backward_frame, forward_frame
 from ..recipes.formula import Formula
+from ..replay import noted
 from ..target import Target
 from .launcher import stored_dtype
 from .nests import Kernels, WarpKernels
@@ -59,7 +61,8 @@ class Program:
     ) -> Run:
         """It takes the incoming gradients first."""
         tensors, context = (*tensors, *incoming), (target, deciding, _default_dtype(), saves, tuple(needs))
-        return self._guards.find(tensors, context) or self._find(tensors, context)
+        run = self._guards.find(tensors, context) or self._find(tensors, context)
+        return run if THREAD.runs is None else noted(run)
 
     def _find(self, tensors: Sequence[Any], context: tuple[Any, ...]) -> Run:
         key = describe(tensors), context

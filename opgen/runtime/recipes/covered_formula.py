@@ -23,6 +23,7 @@ _Tensor, _default_dtype = torch.Tensor, torch.get_default_dtype
 
 
 class CoveredFormula(Formula):
+    is_only_planned = False
     takes_numbers = True
     USUAL = usage_of()
 

@@ -25,6 +25,8 @@ Places = Sequence[int | None]
 
 
 class Formula(Recipe):
+    is_only_planned = True
+
     def __init__(
         self,
         infer: Callable[..., None],
