@@ -1,6 +1,6 @@
 """Modelled vector cycles and bytes of the shipped Ascend C kernels. Nothing here is a timing.
 
-python benchmarks/ascend_cost.py [--platform ascend910b] [--widths 12] [OP...]
+python benchmarks/ascend_cost.py [--platform ascend910b] [--widths 12] [--cores 2] [OP...]
 
 It exits with 1 if a kernel takes more vector cycles than the vendor's, or moves over 1.1 times the least bytes.
 """
@@ -35,7 +35,6 @@ VENDOR_CYCLES = {
     ("rms_norm", 8192): 2068,
 }
 MOST_TRAFFIC = 1.1
-CORES = 2
 ROWS_A_CORE = 64  # at least; a call of 3072 rows gives each core of a 910B that many
 
 
@@ -84,14 +83,16 @@ def fits(tensors: Sequence[torch.Tensor], width: int, usable: int) -> bool:
     return width * (4 + sum(item.itemsize for item in tensors if item.shape[-1:] == (width,))) <= usable
 
 
-def cycles(kernels: Kernels, name: str, width: int) -> float:
-    rows = CORES * ROWS_A_CORE * TILE // width
+def cycles(kernels: Kernels, name: str, width: int, cores: int) -> float:
+    rows = cores * ROWS_A_CORE * TILE // width
     return kernels.costs(CALLS[name](rows, width), backward=False)[0]["forward"].vector_cycles / ROWS_A_CORE
 
 
-def traffic(kernels: Kernels, name: str, widths: Sequence[int], usable: int) -> Iterator[tuple[str, int, float, bool]]:
+def traffic(
+    kernels: Kernels, name: str, widths: Sequence[int], usable: int, cores: int
+) -> Iterator[tuple[str, int, float, bool]]:
     for width in widths:
-        arguments = CALLS[name](CORES * max(ROWS_A_CORE, 8 * math.ceil(TILE / width)), width)
+        arguments = CALLS[name](cores * max(ROWS_A_CORE, 8 * math.ceil(TILE / width)), width)
         costs, results = kernels.costs(arguments)
         for direction, cost in costs.items():
             tensors = moved(name, direction, arguments, results)
@@ -103,17 +104,18 @@ def main() -> int:
     parser.add_argument("operators", nargs="*", metavar="OP", default=list(CALLS))
     parser.add_argument("--platform", default="ascend910b")
     parser.add_argument("--widths", type=int, default=12, help="how many to draw, beside 16 and 32768")
+    parser.add_argument("--cores", type=int, default=2, help="each gets the same rows, so more take longer")
     options = parser.parse_args()
     draws = random.Random(0)
     widths = sorted({16, 32768, *(2 * round(2 ** draws.uniform(3, 14)) for _ in range(options.widths))})
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as scratch:
         sys.path.insert(0, scratch)
-        verdicts = [report(name, options.platform, widths, Path(scratch)) for name in options.operators]
+        verdicts = [report(name, options.platform, widths, options.cores, Path(scratch)) for name in options.operators]
     return int(not all(verdicts))
 
 
-def report(name: str, platform: str, widths: Sequence[int], scratch: Path) -> bool:
+def report(name: str, platform: str, widths: Sequence[int], cores: int, scratch: Path) -> bool:
     workspace = Workspace.find(scratch)
     try:
         package = workspace.package(with_added_platform(workspace, find_spec(workspace, name), platform, "ascendc"))
@@ -122,18 +124,18 @@ def report(name: str, platform: str, widths: Sequence[int], scratch: Path) -> bo
         return False
     port = package.port(platform)
     assert port and port.profile.memory
-    model = Model(**{**(ascendc_settings(port.profile) or {}), "cores": CORES})
+    model = Model(**{**(ascendc_settings(port.profile) or {}), "cores": cores})
     kernels, holds = Kernels(write_scratch(workspace, package.narrowed(port), scratch), platform, model), True
     for (operator, width), vendor in VENDOR_CYCLES.items():
         if operator == name and not model.chip["regbase"]:
-            ours = round(cycles(kernels, name, width))
+            ours = round(cycles(kernels, name, width, cores))
             print(
                 f"{name}, width {width}: {ours} modelled vector cycles, the vendor's {vendor}",
                 mark(ours <= vendor),
                 sep="",
             )
             holds &= ours <= vendor
-    found = list(traffic(kernels, name, widths, port.profile.memory.size - port.profile.memory.reserve))
+    found = list(traffic(kernels, name, widths, port.profile.memory.size - port.profile.memory.reserve, cores))
     for direction in dict.fromkeys(item[0] for item in found):
         ratios = [(ratio, width, is_inside) for side, width, ratio, is_inside in found if side == direction]
         (inside, width, _), (anywhere, *_) = max(item for item in ratios if item[2]), max(ratios)

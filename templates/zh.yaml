@@ -202,12 +202,14 @@ opgen writes none for the {name} recipe: opgen 不为 {name} 配方生成此类�
 uses `{name}`: 用到了 `{name}`
 "Null for tensors in their own shapes. Otherwise each tensor is its bytes, as uint8, and this gives the sizes, dtypes and strides, as `BindBytes` in `call_binding.h` reads them.": "张量按自身形状传入时为空。否则每个张量以 uint8 字节传入，由它给出尺寸、数据类型和步长，格式见 `call_binding.h` 中的 `BindBytes`。"
 "Without `layoutOptional`, the tensors that follow the spec's dtypes have the same one. The kernel computes in float32 and rounds once.": "不传 `layoutOptional` 时，取规格数据类型的各张量须为同一类型。内核以 float32 计算，只舍入一次。"
-"The gradient of a broadcast tensor has the tensor's shape if that is one row, and otherwise the broadcast shape, for the caller to sum.": "被广播的张量若只有一行，其梯度与它同形；否则梯度为广播后的形状，由调用方求和。"
+"The gradient of a broadcast tensor has the tensor's shape. If it is given the broadcast shape instead, it is not summed.": "被广播的张量，其梯度与它同形；若改传广播后的形状，则不求和。"
 "sums": "累加和"
 "adds up integers that float32 may not hold": "累加 float32 可能容纳不下的整数"
 "has a tensor of more than {count} dimensions": "含有超过 {count} 维的张量"
 "uses `{name}` on floats": "对浮点数使用了 `{name}`"
 "uses `{name}` on integers": "对整数使用了 `{name}`"
+"What the forward has saved. If it is empty, it is worked out again.": "前向保存的值。为空时重新计算。"
+"One number for the backward. Empty if it is not wanted.": "留给反向的一个数。不需要时为空。"
 "The gradient of `{name}`. Empty if it is not wanted.": "`{name}` 的梯度。不需要时为空。"
 "A result, with all the leading dimensions that the inputs broadcast to.": "一个结果，带有各输入广播后的全部前导维度。"
 "One zero, which becomes 1 if an index is out of range. If it is empty, the kernel stops instead.": "一个 0，索引越界时变为 1。若它为空，内核改为中止。"
@@ -358,7 +360,7 @@ a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 
 tensors that do not all broadcast together, or of which only some are empty: 各张量不能一起广播，或只有部分张量为空
 a written tensor that shares memory, or whose leading dimensions do not merge: 被写入的张量共享内存，或其前导维度无法合并
 'undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions': 未声明的整数：int8 与 uint8 相遇，或张量与更宽的零维张量相遇
-in Ascend C, arithmetic on integers alone, results that differ in shape, and empty or narrow rows: 在 Ascend C 中，纯整数运算、各结果形状不同，以及空行或较窄的行
+"in Ascend C, arithmetic on undeclared integers alone, counts from 2²⁴ up, and a `topk` of more than 1024": "在 Ascend C 中：只涉及未声明整数的运算、不小于 2²⁴ 的计数，以及超过 1024 个的 `topk`"
 a dtype or a shape that differs from the spec's `tensors`: 数据类型或形状与规格的 `tensors` 不符
 "in a kernel that takes no `usage`: mixed or integer dtypes, and any dimension but the last": 在不接收 `usage` 的内核中：数据类型不一致或为整数，以及最后一维以外的维度
 what torch's own CPU kernel refuses or warns about, and an `out` that overlaps an argument: torch 自身的 CPU 内核会报错或警告的调用，以及与参数重叠的 `out`

@@ -61,7 +61,7 @@ def _unfused(package: Package, formula: Formula) -> Iterator[str]:
         yield Phrase("a written tensor that shares memory, or whose leading dimensions do not merge")
     if any(port.is_compiled for port in package.ports):
         yield Phrase(
-            "in Ascend C, arithmetic on integers alone, results that differ in shape, and empty or narrow rows"
+            "in Ascend C, arithmetic on undeclared integers alone, counts from 2²⁴ up, and a `topk` of more than 1024"
         )
 
 

@@ -20,8 +20,8 @@ _DEEPEST_NEST = 12
 
 
 class Scheduler:
-    def __init__(self, program: Program, tall: bool = False, strides: bool = True) -> None:
-        self._tall, self._strides = tall, strides
+    def __init__(self, program: Program, tall: bool = False, strides: bool = True, holds: bool = False) -> None:
+        self._tall, self._strides, self._holds = tall, strides, holds
         self.labels: Labels = dict(program.labels)
         self._program = program
         buffers = [buffer for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
@@ -88,7 +88,7 @@ class Scheduler:
             effect = as_summed(effect, self._tall, effect.nodes[-1] in parts)
             hidden = hidden if own else hidden | parts
             space = space_of(effect, hidden, self._tall, self._strides)
-            found = list(dict.fromkeys(misfits(effect, space, hidden, self._tall)))
+            found = list(dict.fromkeys(misfits(effect, space, hidden, self._tall, self._holds)))
             if missing := [node for node in found if node not in self._loads]:
                 stack.append((self._temporary(missing[0]), missing[0]))
                 continue

@@ -44,6 +44,7 @@ class Loop:
     body: Sequence[Step]
     is_serial: bool = False
     running: Mapping[Node, Node] = field(default_factory=dict)  # each sum that is rescaled as this maximum grows
+    held: Sequence[Node] = ()  # what a serial loop reads one position at a time, from a tile that has them all
 
     @property
     def accumulated(self) -> list[Node]:
@@ -145,10 +146,17 @@ class _Builder:
                 self.home(node).done.add(node)
 
     def accumulate(
-        self, axis: Axis, nodes: Sequence[Node], running: Mapping[Node, Node] | None = None, is_serial: bool = False
+        self,
+        axis: Axis,
+        nodes: Sequence[Node],
+        running: Mapping[Node, Node] | None = None,
+        is_serial: bool = False,
+        effects: Sequence[Fusable] = (),
     ) -> None:
+        """`effects` are written in each turn."""
         running, homes = running or {}, list(map(self.home, nodes))
-        self.levels.append(level := _Level(frozenset([axis])))
+        self.compute(held := self._held(axis, nodes) if is_serial else [])
+        self.levels.append(level := _Level(frozenset([axis]), done=set(held)))
         late = [node for node in nodes if node in running]
         maxima = set(running.values())
         early = walk((node.operands[0] for node in late), lambda node: () if node in maxima else node.operands)
@@ -161,9 +169,18 @@ class _Builder:
             self.compute(node.operands)
             level.steps.append(Accumulate(node))
             level.done.add(node)
+        self.write(effects)
         self.levels.pop()
-        homes[0].steps.append(Loop(axis, level.steps, is_serial, {node: running[node] for node in late}))
+        homes[0].steps.append(Loop(axis, level.steps, is_serial, {node: running[node] for node in late}, held))
         homes[0].done.update(nodes)
+
+    def _held(self, axis: Axis, reductions: Sequence[Node]) -> list[Node]:
+        """A ranking whose places the loop walks, and the floats that are loaded for those places."""
+        axes, values = {*self.nest.outer, axis}, (node.operands[0] for node in reductions)
+        reached = walk(values, lambda node: node.operands if axis in node.axes and not node.bound else ())
+        rankings = [node for node in reached if node.operation == "top" and node.order == axis]
+        loads = [node for node in reached if node.is_load and is_direct_load(node) and node.dtype.is_floating]
+        return rankings and [*rankings, *(node for node in loads if node.axes == axes)]
 
     def write(self, effects: Sequence[Fusable]) -> None:
         """Everything is read before anything is written. A check is also a barrier, so it comes last."""
@@ -184,6 +201,24 @@ def at_once(nest: Nest, loads_first: bool = False) -> Tiled:
         builder.compute(node for node in reached if is_direct_load(node))
     builder.write(nest.effects)
     return builder.finish("resident" if nest.binders or not nest.lanes else "pointwise", nest.lanes)
+
+
+def in_shared_loops(nest: Nest) -> Tiled:
+    """As `at_once`, with one serial loop for all that a pointwise nest does along an axis, its stores included."""
+    if nest.binders or not nest.lanes:
+        return at_once(nest)
+    builder, tile = _Builder(nest, nest.lanes), {*nest.outer, *nest.lanes}
+    first = [node for node in nest.nodes if node.is_reduction and node.axes == tile and is_first_reduction(node)]
+    for axis in dict.fromkeys(node.detail for node in first):
+        effects = [effect for effect in nest.effects if axis in effect.axes]
+        builder.accumulate(axis, [node for node in first if node.detail == axis], is_serial=True, effects=effects)
+    builder.write([effect for effect in nest.effects if tile.issuperset(effect.axes)])
+    return builder.finish("pointwise", nest.lanes)
+
+
+def is_first_reduction(node: Node) -> bool:
+    """Whether it waits for no other."""
+    return node.is_reduction and not any(item.bound for item in walk(node.operands))
 
 
 def is_direct_load(node: Node) -> bool:

@@ -168,20 +168,25 @@ def space_of(effect: Fusable, apart: set[Node], tall: bool = False, strides: boo
     return along(axes[-1] if axes else None)
 
 
-def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False) -> Iterator[Node]:
-    """The values that a launch over this space cannot compute, or would compute many times over."""
-    waiting: list[tuple[Node, Axis | None, bool]] = [(node, space.lane, False) for node in effect.nodes]
+def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False, holds: bool = False) -> Iterator[Node]:
+    """The values that a launch over this space cannot compute, or would compute many times over.
+
+    With `holds`, a serial loop over the places of a ranking can read them from the tile that has them all.
+    """
+    waiting: list[tuple[Node, Axis | None, Axis | None]] = [(node, space.lane, None) for node in effect.nodes]
     seen = set(waiting)
     while waiting:
-        node, lane, in_serial = waiting.pop()
-        fits_tile = lane is not None and node.axes == space.row | {lane} and not in_serial
+        node, lane, serial = waiting.pop()
+        fits_tile = lane is not None and node.axes == space.row | {lane} and not serial
         if node in apart:
             fits = False
         elif node.is_reduction and node.axes == space.row:
-            fits, lane, in_serial = not _column_sum(node, tall) or effect.nodes[-1] is node, node.detail, False
+            fits, lane, serial = not _column_sum(node, tall) or effect.nodes[-1] is node, node.detail, None
         elif node.is_reduction:
             is_lane = _suits_lane(node, tall) if len(node.axes) < 2 else _runs_along_memory(node)
-            fits, in_serial = fits_tile and not _column_sum(node, tall) and not is_lane, True
+            fits, serial = fits_tile and not _column_sum(node, tall) and not is_lane, node.detail
+        elif holds and node.operation == "top" and node.order == serial and node.axes == space.row | {serial}:
+            fits, lane, serial = True, node.bound, None
         elif node.bound:
             fits, lane = fits_tile and node.order == lane, node.bound
         else:
@@ -189,6 +194,6 @@ def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False)
         if not fits:
             yield node
             continue
-        fresh = [item for item in ((operand, lane, in_serial) for operand in node.operands) if item not in seen]
+        fresh = [item for item in ((operand, lane, serial) for operand in node.operands) if item not in seen]
         seen.update(fresh)
         waiting += fresh

@@ -21,8 +21,10 @@ class Saving:
     backward: Program  # that loads them
 
 
-def find_saving(forward: Program, backward: Program, tall: bool = False) -> Saving | None:
+def find_saving(forward: Program, backward: Program, tall: bool = False, rows: bool = True) -> Saving | None:
+    """Without `rows`, it keeps only single numbers."""
     shared = {node for node in forward.nodes if node.is_reduction or node.operation == "top"}
+    shared = {node for node in shared if rows or not node.axes}
     nodes = [
         node for node in walk(backward.roots, lambda node: () if node in shared else node.operands) if node in shared
     ]

@@ -3,8 +3,10 @@
 Left alone, the launch that adds them up would pick them, on one core. The one that reads the rows has them at hand.
 """
 
-from opgen.ir.node import Buffer, Node, walk
-from opgen.ir.program import Effect, Program, Store, memory_order, sizes_of, whole
+from opgen.ir.dtypes import BOOL
+from opgen.ir.index import ONE, Axis, fresh_axis
+from opgen.ir.node import Buffer, Node, load, walk
+from opgen.ir.program import Effect, Program, Store, memory_order, roots_of, sizes_of, whole
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
 
@@ -24,6 +26,34 @@ def with_stored_summands(program: Program) -> Program:
     if len(effects) == len(program.effects):
         return program
     return min(Program(tuple(effects), labels), program, key=lambda item: len(Scheduler(item).launches()))
+
+
+def with_running_sums(program: Program) -> Program:
+    """The launch that reads the rows adds such terms up as it goes, and with them the other sums over those rows."""
+    stores = (store for store in program.stores if not store.axes)
+    outermost = walk(roots_of(stores), lambda node: () if node.bound else node.operands)
+    sums = [node for node in outermost if not node.axes and _is_plain_sum(node)]
+    rows = {_term(node).axes for node in sums if _picks_and_reduces(_term(node))}
+    scope = Scope(effect.buffer.name for effect in program.effects if hasattr(effect, "buffer"))
+    effects, labels, loads = list[Effect](), dict(program.labels), dict[Node, Node]()
+    for effect in program.effects:
+        for node in walk(effect.nodes) if rows and isinstance(effect, Store) else ():
+            if node in sums and _term(node).axes in rows and node not in loads:
+                axes = memory_order(_term(node).axes, [node])
+                unit, buffer = fresh_axis(ONE, axes), Buffer(scope.claim("total"), node.dtype, (ONE,))
+                effects.append(Store(whole(buffer, [unit]), _term(node), (*axes, unit)))
+                loads[node] = load(buffer, [0])
+        effects.append(replaced(effect, loads, labels) if isinstance(effect, Store) else effect)
+    return Program(tuple(effects), labels) if loads else program
+
+
+def _is_plain_sum(node: Node) -> bool:
+    """Whether it has nothing but sums round its term, each along an axis of that. Integers must be a count."""
+    term, axes = node, set[Axis]()
+    while term.operation == "sum":
+        term, axes = term.operands[0], {*axes, term.detail}
+    is_count = term.operation == "cast" and term.operands[0].dtype is BOOL
+    return bool(axes) and term is _term(node) and term.axes == axes and (term.dtype.is_floating or is_count)
 
 
 def _term(node: Node) -> Node:

@@ -81,7 +81,7 @@ def test_explain_goes_on_without_a_compiler(project, opgen, monkeypatch, tmp_pat
 
 
 def test_the_norms_cost_no_more_than_the_vendors_and_move_few_bytes():
-    command = [sys.executable, "benchmarks/ascend_cost.py", "--widths", "0", "softmax", "rms_norm"]
+    command = [sys.executable, "benchmarks/ascend_cost.py", "--widths", "0", "softmax", "rms_norm", "rope_cached"]
     environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"}
     result = subprocess.run(command, cwd=REPOSITORY, env=environment, capture_output=True, text=True, check=False)
     assert result.returncode == 0 and result.stdout.count("the vendor's") == 5, result.stdout + result.stderr

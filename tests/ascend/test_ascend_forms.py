@@ -23,6 +23,11 @@ SPECS = {
     },
     "halves": {"formula": "a, b = chunk(x, 2); c, d = chunk(y, 2); where(first & second, a * d, b + c)"},
     "lookup": {"tensors": {"table": MATRIX, "ids": "int[...]"}, "formula": "table[ids]"},
+    "product": {"formula": "x * y"},
+    "add_rows": {
+        "tensors": {"table": "float[places, heads, width]", "ids": "int[count]", "rows": "float[count, heads, width]"},
+        "formula": "table.index_add_(0, ids, rows)\nrows.sum(-1)",
+    },
 }
 
 
@@ -42,6 +47,7 @@ def test_they_match_torch_on_the_model(project, opgen):
         project.write(f"specs/{name}.yaml", json.dumps({"name": name, **spec, "platforms": platforms}))
     opgen("generate")
     assert "layer_norm.yaml now lists ascend950: ascendc" in opgen("add-platform", "layer_norm", "-p", "ascend950")
+    opgen("add-platform", "cross_entropy", "moe_gate", "rope_cached", "-p", "ascend950")
 
     options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider"]
     script, environment = Path(__file__).with_name("forms_on_the_model.py"), {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
@@ -52,6 +58,7 @@ def test_they_match_torch_on_the_model(project, opgen):
     ("text", "declared"),
     [
         ("x += y", {}),
+        ("x.fill_(1); x * y", {"x": MATRIX, "y": "float[]"}),
         ("x.topk(2).values, x.argmax(-1), x.cumsum(-1)", {}),
         ("(x.float() * 2).to(x.dtype) * y, x.to(int8)", {}),
         ("x * n", {"x": MATRIX, "n": "int[tokens, width]"}),

@@ -32,7 +32,7 @@ class Register:
 
     @property
     def place(self) -> str:
-        return f"core.{'RowMask' if self.is_mask and self.lane is None else self.pool}({self.index})"
+        return f"ub.{'RowMask' if self.is_mask and self.lane is None else self.pool}({self.index})"
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,7 @@ class Needs:
     sends: list[list[Access]] = field(default_factory=list)
     spares: int = 0
     exact: dict[Index, None] = field(default_factory=dict)  # bounds that must stay under 2**24
+    walked: set[Index] = field(default_factory=set)  # the dimensions of the caller's tensors that a tile runs along
     headers: set[str] = field(default_factory=set)
     slowness: Phrase | None = None  # what the scalar unit does for each element of a result
 
@@ -61,7 +62,8 @@ class Frame:
             first_home,
         )
         self.namer = Namer(
-            CppScope("rows", "size", "stage"), {node: text for node, text in labels.items() if text.isascii()}
+            CppScope("rows", "size", "stage", "share", "ub", "traffic"),
+            {node: text for node, text in labels.items() if text.isascii()},
         )
         self.needs = Needs()
         self.steps: list[Instruction] = []
@@ -117,7 +119,7 @@ class Frame:
 
     def release(self, has_sent: bool = False) -> None:
         if self.fetched or has_sent:
-            self.emit("core.Release();", is_release=True)
+            self.emit("traffic.Release();", is_release=True)
         self.fetched, self.head = {}, len(self.steps)
 
     @contextmanager

@@ -11,12 +11,12 @@ from functools import lru_cache
 
 from opgen.ir.dtypes import BOOL, FLOAT32, Dtype, Kind, fixed
 from opgen.ir.expansions import polynomial
-from opgen.ir.node import COMPARISONS, TRUE, Node, apply, cast, constant, load, uncast, where
+from opgen.ir.node import COMPARISONS, TRUE, Buffer, Node, apply, cast, constant, load, uncast, where
 from opgen.ir.program import Effect, Program, Store, sizes_of
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.schedule.pieces import in_pieces
-from opgen.schedule.summands import with_stored_summands
+from opgen.schedule.summands import with_running_sums, with_stored_summands
 
 UNARY = {"abs": "Abs", "exp": "Exp", "log": "Ln", "sqrt": "Sqrt"}
 # The vendor's tables of boundary values have `Max` and `Min` pass NaN on, as torch does.
@@ -66,6 +66,11 @@ def is_real(dtype: Dtype) -> bool:
     return Kind.FLOAT in dtype.kind
 
 
+def is_ours(buffer: Buffer) -> bool:
+    """Whether it is float32, bool or int64, whatever the dtype that the formula knows its values by."""
+    return buffer.role in ("temporary", "saved")
+
+
 def may_be_mask(node: Node) -> bool:
     """Whether it is a tensor that `&`, `|` and `^` take for bool, though a call could give integers."""
     return node.is_load and node.dtype.kind is Kind.INTEGER | Kind.BOOL
@@ -76,7 +81,7 @@ def lowered(program: Program) -> Program:
     available = {*NATIVE, *_COMPOSED, *_CLAMPS, "clamp", "relu", "exact_divide"}
     program = Program(tuple(map(_blended, program.effects)), program.labels)
     program = expand(in_pieces(program), available).rewritten(_composed).rewritten(hoist_normalisers)
-    program = with_stored_summands(program)
+    program = with_stored_summands(with_running_sums(program))
     return _with_quotients(Program(tuple(map(_converted, program.effects)), program.labels).rewritten(_wrapping))
 
 
@@ -134,7 +139,7 @@ def _converted(effect: Effect) -> Effect:
     if not isinstance(effect, Store):
         return effect
     dtype = effect.buffer.dtype
-    is_plain = is_real(dtype) and (effect.buffer.role != "temporary" or not effect.place.axes >= set(effect.axes))
+    is_plain = is_real(dtype) and (not is_ours(effect.buffer) or not effect.place.axes >= set(effect.axes))
     target = (effect.value.dtype if is_real(effect.value.dtype) else FLOAT32) if is_plain else dtype
     return replace(effect, value=cast(effect.value, target))
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import reduce
 
-from opgen.backends.ascendc.functions import NARROW_RANGES, is_real, may_be_mask
+from opgen.backends.ascendc.functions import NARROW_RANGES, is_ours, is_real, may_be_mask
 from opgen.ir.dtypes import BOOL, INT32, INT64
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Derived, Index, Loaded, index, is_nonnegative
 from opgen.ir.node import Key, Node, walk
@@ -23,9 +23,13 @@ class Bounds:
         self._stored: dict[Key, Index | None] = {}
         for launch in launches:
             for effect in launch.effects if isinstance(launch, Nest) else [launch]:
-                if isinstance(effect, Store | Scatter) and effect.buffer.role == "temporary":
-                    found = self.of(effect.value) if isinstance(effect, Store) else None
+                if isinstance(effect, Store | Scatter) and is_ours(effect.buffer):
+                    found = self._of_stored(effect) if isinstance(effect, Store) else None
                     self._stored[effect.buffer.key] = _widest([found, self._stored.get(effect.buffer.key, ZERO)])
+
+    def _of_stored(self, store: Store) -> Index | None:
+        bound, summed = self.of(store.value), (axis.size for axis in store.axes if axis not in store.place.axes)
+        return None if bound is None else reduce(Index.__mul__, summed, bound)
 
     def of(self, root: Node) -> Index | None:
         """None if nothing is known, or it is too large for float32 in any call."""

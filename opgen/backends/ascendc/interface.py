@@ -22,6 +22,7 @@ class CannTensor:
     dtype: Dtype
     is_ref: bool = False  # whether it is an output that names an input again, which aclnn then leaves out
     is_flag: bool = False
+    is_saved: bool = False
     gradient_of: str = ""
 
     @property
@@ -51,8 +52,7 @@ class Demands:
 
     floating: Sequence[Sequence[int]]  # sets of arguments, each of which must have one that is no integer
     masks: Sequence[int]  # the arguments that must be bool
-    sums: list[int] = field(default_factory=list)  # the gradients that it adds up, if their tensor is one row
-    dense: list[int] = field(default_factory=list)  # the inputs that must be contiguous
+    unfolds: str = ""  # the size that may stand for several leading dimensions
     exact: dict[Index, None] = field(default_factory=dict)  # what must stay under 2**24
     places: list[Index] = field(default_factory=list)  # how many of a row each ranking picks
     numbers: dict[Node, None] = field(default_factory=dict)  # the attributes that it reads

@@ -9,19 +9,22 @@ from opgen.backends.ascendc.frame import Frame, Needs
 from opgen.backends.ascendc.functions import is_real
 from opgen.backends.ascendc.integers import Bounds
 from opgen.backends.ascendc.members import ON_DEVICE, Member, Members
+from opgen.backends.ascendc.scatters import Keys
 from opgen.backends.ascendc.stores import Stores, stored_value
 from opgen.backends.ascendc.vectors import Vectors
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node
-from opgen.ir.program import Store
+from opgen.ir.program import Check, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of
+from opgen.schedule.nests import Nest
 
 # The instruction that joins two values, and what leaves the other as it is.
 _JOINS = {
     **{"sum": ("Add", "0.0f"), "cumsum": ("Add", "0.0f"), "prod": ("Mul", "1.0f"), "sample": ("", "0.0f")},
     **{"amax": ("Max", "-kInfinity"), "amin": ("Min", "kInfinity")},
 }
+_OPENING = ("const Share share(stage);", "Ub ub(stage);", "Traffic traffic(ub);")
 _LOWEST = "-3.40282347e+38f"
 _REDUCE_TYPES = {"sum": "SUM", "amax": "MAX", "amin": "MIN"}
 
@@ -41,7 +44,15 @@ def write_function(
     writer.write()
     steps = writer.frame.steps
     buffers = allocate(steps)
-    return Function(["Core core(stage);", *declarations(steps), *statements(steps)], writer.frame.needs, buffers)
+    return Function([*_OPENING, *declarations(steps), *statements(steps)], writer.frame.needs, buffers)
+
+
+def write_keys(keys: Keys, members: Members, bounds: Bounds, labels: Labels, call: str) -> list[str]:
+    """`call` is a statement in which `{}` stands for the function that gives each key."""
+    nest = Nest((), [Check(keys.node, (keys.place,))])
+    frame = Frame(Tiled(nest, "pointwise", (), (), nest.lanes), members, bounds, labels, 0)
+    frame.emit(call.replace("{}", Vectors(frame).scalars.of_value(keys.node).text))
+    return statements(frame.steps)
 
 
 class _Writer:
@@ -50,17 +61,18 @@ class _Writer:
         self.sums = {store: frame.claim(f"{frame.members.tensors[store.buffer.key].name}_sum") for store in parts}
         self._states: dict[Node, list[Register]] = {}  # what lasts through the turns of a loop
         # A value that is only rounded for its store is rounded by that.
-        readers = Counter(node for step in flattened(frame.tiled.body) for node in inputs_of(step))
+        steps = [*frame.tiled.prologue, *frame.tiled.body]
+        readers = Counter(node for step in flattened(steps) for node in inputs_of(step))
         readers.subtract(store.value for store in frame.nest.stores if stored_value(store) is not store.value)
         self._unread = {store.value for store in frame.nest.stores if not readers[store.value]}
 
     def write(self) -> None:
         frame = self.frame
         if frame.tiled.schedule != "pointwise":
-            self._rows(lambda lane, rows: f"core.Whole({rows}, {self._width(lane)})")
+            self._rows(lambda lane, rows: f"share.Whole({rows}, {self._width(lane)})")
             return
-        with frame.loop("for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk)"):
-            self._rows(lambda lane, rows: f"core.Share({rows}, column)")
+        with frame.loop("for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk)"):
+            self._rows(lambda lane, rows: f"share.Own({rows}, column)")
 
     def _width(self, axis: Axis) -> str:
         return self.frame.members.size(axis.size, ON_DEVICE)
@@ -69,9 +81,10 @@ class _Writer:
         """The loop over this core's tiles of rows."""
         frame = self.frame
         for home, (store, name) in enumerate(self.sums.items()):
-            frame.emit(f"ColumnSum {name}(core, {self.parts[store].variable}, {home}, {self._width(store.axes[-1])});")
+            parts = self.parts[store].variable
+            frame.emit(f"ColumnSum {name}(share, ub, {parts}, {home}, {self._width(store.axes[-1])});")
             frame.needs.headers.add("tile_sums.h")
-        with frame.loop("for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows))"):
+        with frame.loop("for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows))"):
             positions, rest = ["row = rows.row"] * bool(frame.row), "rows.batch"
             for place, axis in reversed(list(enumerate(frame.nest.outer[:-1]))):
                 size = self._width(axis) if axis.size.atom else f"({self._width(axis)})"
@@ -133,15 +146,20 @@ class _Writer:
             shift = self.vectors.register("shift", None)
             self._states[maximum].append(self.vectors.call("Duplicate", shift, _LOWEST))
         if loop.is_serial:
-            place = frame.claim("place")
+            place, held = frame.claim("place"), {node: self.vectors.vector(node, loop.axis) for node in loop.held}
             with frame.loop(f"for (int64_t {place} = 0; {place} < {width}; ++{place})", loop.axis):
                 frame.axes[loop.axis] = place
+                for node, values in held.items():
+                    frame.registers[node, None] = picked = self.vectors.register(f"{values}_here", None)
+                    frame.emit(
+                        f"ColumnOfRows({picked}, {values}, {frame.tile(loop.axis)}, {place});", [values], [picked]
+                    )
                 self._block(loop.body, loop)
         else:
             is_short = loop.accumulated and all(node.operation == "sample" for node in loop.accumulated)
             end = f"Smaller({width}, 1)" if is_short else width
-            with frame.loop(f"for (int64_t column = 0; column < {end}; column += core.chunk)"):
-                frame.emit_ahead(f"const Tile {frame.tile(loop.axis)} = core.Chunk(rows, column, {width});")
+            with frame.loop(f"for (int64_t column = 0; column < {end}; column += share.chunk)"):
+                frame.emit_ahead(f"const Tile {frame.tile(loop.axis)} = share.Chunk(rows, column, {width});")
                 self._block(loop.body, loop)
         for total, maximum in loop.running.items():  # it is NaN where the maximum is infinite, as in one pass more
             sums, largest = self._states[total][0], self._states[maximum][0]
@@ -224,7 +242,7 @@ class _Writer:
         if node.operation == "sample":
             frame.emit(f"FirstOfRows({result}, {values}, {tile});", [values], [result])
         else:
-            text = f"core.Reduce<ReduceType::{_REDUCE_TYPES[node.operation]}>({result}, {values}, {tile});"
+            text = f"ub.Reduce<ReduceType::{_REDUCE_TYPES[node.operation]}>({result}, {values}, {tile});"
             frame.emit(text, [values], [result], takes_scratch=True)
         return result
 
@@ -232,7 +250,7 @@ class _Writer:
         frame, values = self.frame, self._operand(node, node.bound)
         frame.needs.spares = max(frame.needs.spares, 4)
         frame.needs.headers.add("tile_orders.h")
-        frame.emit(f"Scan<Math::k{math}>(core, {result}, {values}, {frame.tile(node.bound)});", [values], [result])
+        frame.emit(f"Scan<Math::k{math}>(ub, {result}, {values}, {frame.tile(node.bound)});", [values], [result])
         return result
 
     def _last(self, result: Register, values: Register, otherwise: str) -> Register:
@@ -246,5 +264,5 @@ class _Writer:
         frame.needs.spares = max(frame.needs.spares, 6)
         frame.needs.headers.add("tile_orders.h")
         operands = [*winners, values, frame.tile(ranking.axis), frame.tile(ranking.place), str(ranking.largest).lower()]
-        text = f"Rank(core, {', '.join(map(str, operands))});"
+        text = f"Rank(ub, {', '.join(map(str, operands))});"
         frame.emit(text, [values, *winners], winners, is_apart=True, takes_scratch=True)

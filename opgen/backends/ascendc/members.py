@@ -23,6 +23,7 @@ class Member:
 
     name: str
     position: int  # in the tiling data
+    source: str = ""  # the operator's tensor whose memory it has, if that has another name
 
     @property
     def variable(self) -> str:
@@ -68,8 +69,8 @@ class Members:
         self.read: dict[Node, None] = {}  # those that the variant which is being printed reads
         self.count = 0
 
-    def add(self, key: Key, wanted: str) -> Member:
-        self.tensors[key] = Member(self.scope.claim(wanted), self.count)
+    def add(self, key: Key, wanted: str, source: str = "") -> Member:
+        self.tensors[key] = Member(self.scope.claim(wanted), self.count, source)
         self.count += 1
         return self.tensors[key]
 

@@ -1,4 +1,4 @@
-"""The UB plan. `op_host/common/tile_plan.h` does the same arithmetic on the chip, with the size that it is told."""
+"""The UB plan. `op_host/common/stage_plan.h` does the same arithmetic on the chip, with the size that it is told."""
 
 import math
 from dataclasses import astuple, dataclass, replace
@@ -29,7 +29,7 @@ class Footprint:
     sums: int = 0
 
     def regions(self, block: int, buffers: int, width: int) -> list[tuple[Phrase, int]]:
-        """The layout of UB, from its start."""
+        """The parts of UB."""
         mask = -(-block // (8 * _DATA_BLOCK)) * _DATA_BLOCK
         early = block * FLOAT32_BYTES // 8 + LANES * _DATA_BLOCK
         late = -(-early // (8 * _DATA_BLOCK)) * _DATA_BLOCK + LANES * _DATA_BLOCK

@@ -39,35 +39,41 @@ def write_module(operator: Operator, operators: Sequence[CannOperator]) -> Modul
         calls = []
         for place, (direction, demands) in enumerate(zip(directions, cann.demands, strict=True)):
             constant = direction.scope.claim(direction.name.upper())
-            lines += wrapped(f"{constant} = Launcher(", [definition, *_settings(cann, demands, gradients)], ")")
+            lines += wrapped(f"{constant} = Launcher(", [definition, *_settings(cann, demands)], ")")
             limits = [] if cann.is_backward else _limits([item.demands[place] for item in operators])
             calls.append(_call(direction, cann, demands, constant, limits))
         bodies[cann.is_backward] = [*directions[0].opening, *branches(formula, names, calls)]
     folders = "`ascendc/` and, for the backward, `ascendc_grad/`" if len(operators) > 1 else "`ascendc/`"
-    return _Caller(f"in Ascend C. The kernels are in {folders}.", bodies, [lines])
+    return _Caller(f"in Ascend C. The kernels are in {folders}.", bodies, [lines], saves=bool(_saved(operators[0])))
 
 
 def _gradients(direction: Direction, cann: CannOperator) -> list[int]:
     return [direction.formula.tensors.index(item.gradient_of) for item in cann.outputs if item.gradient_of]
 
 
+def _saved(cann: CannOperator) -> list[str]:
+    return [item.dtype.name for item in cann.tensors if item.is_saved]
+
+
 def _definition(name: str, cann: CannOperator, dtypes: Sequence[str], gradients: Sequence[int]) -> list[str]:
-    binaries = [dumps(" ".join([dtype, *combination])) for combination, dtype in cann.natural(dtypes).items()]
+    binaries = [
+        dumps(" ".join([dtype, *(own for own, item in zip(typed, cann.tensors, strict=True) if not item.is_saved)]))
+        for typed, dtype in cann.natural(dtypes).items()
+    ]
     items = [
         f'Built(FOLDER / "{cann.folder}", "{cann.entry}"),',
         *wrapped("sizes=[", list(map(dumps, cann.sizes)), "],", width=104),
         *wrapped("binaries=[", binaries, "],", width=104),
         *[f"gradients={gradients},"] * bool(gradients),
+        *[f"saved={dumps(_saved(cann))},"] * bool(_saved(cann)),
         *["checks=True,"] * any(item.is_flag for item in cann.outputs),
     ]
     return [f"{name} = Definition(", *indented(items), ")"]
 
 
-def _settings(cann: CannOperator, demands: Demands, gradients: Sequence[int]) -> list[str]:
-    """The frame has a slot for the gradient of every argument, and the operator only for some."""
-    sums = [len(cann.inputs) + gradients[position - len(cann.inputs)] for position in demands.sums]
+def _settings(cann: CannOperator, demands: Demands) -> list[str]:
     settings = {} if cann.is_backward else {"floating": demands.floating, "masks": demands.masks}
-    return [f"{key}={value}" for key, value in (settings | {"sums": sums, "dense": demands.dense}).items() if value]
+    return [f"{key}={dumps(value)}" for key, value in (settings | {"unfolds": demands.unfolds}).items() if value]
 
 
 def _limits(directions: Sequence[Demands]) -> list[str]:
@@ -94,6 +100,7 @@ def _call(
     gradients = ["needs", python_tuple(direction.incoming.values())] if direction.is_backward else []
     lines = [*limits, *host.lines, *(wrapped("numbers = [", numbers, "]") if numbers else [])]
     items = ["target", "call", *gradients, direction.tensors, *["numbers"] * bool(numbers)]
+    items += ["saved=saved"] * bool(_saved(cann))
     last = wrapped(f"return {constant}.{'backward' if direction.is_backward else 'forward'}(", items, ")")
     return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
 

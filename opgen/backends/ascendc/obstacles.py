@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from opgen.backends.ascendc.functions import ON_INTEGERS, is_real
+from opgen.backends.ascendc.functions import ON_INTEGERS, is_ours, is_real
 from opgen.ir.dtypes import FLOAT32, Dtype
 from opgen.ir.node import COMPARISONS, Node, uncast
 from opgen.ir.program import Program, Scatter, Sort
@@ -43,7 +43,7 @@ def floating_sets(program: Program) -> list[frozenset[str]]:
     found = [_names(dtypes) for node in program.nodes if not node.is_host for dtypes in _meetings(node)]
     for store in program.stores:
         source = uncast(store.value)
-        is_copy = source.is_load and source.dtype is store.buffer.dtype and store.buffer.role != "temporary"
+        is_copy = source.is_load and source.dtype is store.buffer.dtype and not is_ours(store.buffer)
         found += [] if is_copy and store.place.axes >= set(store.axes) else [_names([store.buffer.dtype])]
     found += [_names([effect.buffer.dtype]) for effect in program.effects if isinstance(effect, Scatter)]
     sets = list(dict.fromkeys(filter(None, found)))

@@ -92,7 +92,8 @@ def lower_port(operator: Operator, platform: Platform) -> Kernel:
     operators, architecture = _operators(operator), ARCHITECTURES[chip_of(platform).regbase]
     if lacking := [dtype for dtype in platform.dtypes if dtype not in DTYPES]:
         raise platform.error(f"an Ascend C kernel has no {lacking[0]}; narrow this platform's `dtypes`")
-    sources = [module_source(operator, _MODULE, write_module(operator, operators))]
+    module = write_module(operator, operators)
+    sources = [module_source(operator, _MODULE, module)]
     bindings: dict[str, str] = {
         Phrase("CANN operators"): Phrase.joined(", ", [f"`{cann.type}`" for cann in operators]),
         Phrase("On-chip memory"): str(budget_of(platform)),
@@ -127,6 +128,7 @@ def lower_port(operator: Operator, platform: Platform) -> Kernel:
         bindings=bindings,
         features=(*["device_assert"] * checks, *operator.recipe.gaps),
         tilings=tilings,
+        saves=module.saves,
         shared=_shared,
         tiled={name: item for cann in operators for name, item in cann.tiled.items()},
     )

@@ -146,14 +146,25 @@ class _Sampler:
             *given.values(),
             *(evaluation.latest(key) if evaluation.is_in_range else {} for key, _ in self.outputs),
         ]
-        tensors = [
+        own = [
+            (item, dtype)
+            for item, dtype in zip(cann.tensors, dtypes, strict=True)
+            if not (item.is_flag or item.is_saved)
+        ]
+        listed = (
             SampleTensor(
                 item.name, dtype, _shape(value, self.sizes), _shape(value, self.large), _in_order(found), item.is_ref
             )
-            for item, dtype, value, found in zip(cann.tensors, dtypes, values, contents, strict=False)
-        ]
-        tensors += [
-            SampleTensor(item.name, "int32", (1,), (1,), [], is_flag=True) for item in cann.outputs if item.is_flag
+            for (item, dtype), value, found in zip(own, values, contents, strict=True)
+        )
+        shape = (0,) if cann.is_backward else (1,)  # a backward is left to work out what is saved
+        tensors = [
+            SampleTensor(item.name, dtype, (1,), (1,), [], is_flag=True)
+            if item.is_flag
+            else SampleTensor(item.name, dtype, shape, shape, [])
+            if item.is_saved
+            else next(listed)
+            for item, dtype in zip(cann.tensors, dtypes, strict=True)
         ]
         texts = {item.name: self._attribute(evaluation, item.number, item.is_integer) for item in cann.attributes}
         by_kind = [

@@ -107,6 +107,10 @@ class Scalars:
         positions = [
             position(at.replace(lambda atom: ZERO if at_start and atom == lane else None)) for at in place.positions
         ]
+        for steps in () if place.detail.is_dense else (walk.down or (), walk.along or ()):
+            self.frame.needs.walked.update(
+                size for size, step in zip(place.detail.sizes, steps, strict=False) if step != ZERO
+            )
         roots = [*(node for at in positions for node in at.operands), mask]
 
         def text() -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from opgen.backends.ascendc.frame import Access, is_widening
-from opgen.backends.ascendc.functions import is_real
+from opgen.backends.ascendc.functions import is_ours, is_real
 from opgen.backends.ascendc.members import FAULT
 from opgen.backends.ascendc.scalars import Function, Walk
 from opgen.backends.ascendc.vectors import Vectors, step_of
@@ -16,7 +16,7 @@ from opgen.schedule.nests import Fusable, is_summed
 def stored_value(store: Store) -> Node:
     """Without the casts that the store does itself."""
     value = store.value
-    if value.operation == "cast" and value.dtype is store.buffer.dtype and store.buffer.role != "temporary":
+    if value.operation == "cast" and value.dtype is store.buffer.dtype and not is_ours(store.buffer):
         is_rounding = is_real(value.dtype) and is_real(value.operands[0].dtype)
         value = value.operands[0] if is_rounding else value
     while is_widening(value) and is_real(value.operands[0].dtype):
@@ -47,7 +47,7 @@ class Stores:
             function = self.scalars.of_value(check.condition)
             fault, tile = self.frame.members.tensors[FAULT].variable, self.frame.tile(self._lane(check))
             self.vectors.await_reads(function)
-            self.frame.emit(f"core.Require({fault}, {tile}, {function.text});", function.reads)
+            self.frame.emit(f"traffic.Require({fault}, {tile}, {function.text});", function.reads)
         sends = [self._send(store, staged) for store, staged in self._staged.items()]
         for text, function in sends:
             self.vectors.await_reads(function)
@@ -71,12 +71,13 @@ class Stores:
         tensor, tile = frame.members.tensors[store.buffer.key], frame.tile(lane)
         self._waiting.remove(store)
         if store in self.sums:
+            vectors.require_exact(store.place)
             values = vectors.vector(value, lane)
             frame.emit(f"{self.sums[store]}.Add({values}, {tile});", [values], takes_scratch=True)
             if is_summed(store):
                 return
         name = self._staged[store] = frame.claim(f"{tensor.name}_out")
-        start = f"const Staged {name} = core"
+        start = f"const Staged {name} = traffic"
         self._accesses.append(Access(tensor, 2 if store in self._odd else int(lane is not None)))
         if odd := self._odd.get(store):
             self._waiting.remove(odd)
@@ -100,15 +101,15 @@ class Stores:
         if is_real(value.dtype):
             is_known = (value, lane) in self.frame.registers
             return not is_known or not value.dtype.is_floating
-        return value.dtype is store.buffer.dtype and "temporary" not in (value.detail.role, store.buffer.role)
+        return value.dtype is store.buffer.dtype and not is_ours(value.detail) and not is_ours(store.buffer)
 
     def _send(self, store: Store, staged: str) -> tuple[str, Function]:
         lane, walked = self._lane(store), self.scalars.walk_of(store.place, store.mask)
-        tile = f"Core::Paired({self.frame.tile(lane)})" if store in self._odd else self.frame.tile(lane)
+        tile = f"Traffic::Paired({self.frame.tile(lane)})" if store in self._odd else self.frame.tile(lane)
         if lane is None and walked.down is None:
             walked = Walk(None, None)
         if lane and store not in self._odd and step_of(store.place, walked) != 1:
             self.vectors.note_slowness(store.place)
         window = self.scalars.window(store.place, walked, store.mask, store in self._odd)
         function = "SendEach" if walked.along is None else "SendRows" if walked.down is None else "Send"
-        return f"core.{function}({staged}, {tile}, {window.text});", window
+        return f"traffic.{function}({staged}, {tile}, {window.text});", window

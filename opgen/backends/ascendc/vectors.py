@@ -120,9 +120,7 @@ class Vectors:
         is_scalar = node.dtype is BOOL and not self.frame.is_computed(node)
         rows = self._tabulated(node) if is_scalar else self.numbers(node, None)
         spread = self.register(f"{rows}_spread", lane)
-        self.frame.emit(
-            f"core.Spread({spread}, {rows}, {self.frame.tile(lane)});", [rows], [spread], takes_scratch=True
-        )
+        self.frame.emit(f"ub.Spread({spread}, {rows}, {self.frame.tile(lane)});", [rows], [spread], takes_scratch=True)
         return self.as_mask(spread) if node.dtype is BOOL else spread
 
     def _made(self, node: Node) -> Register:
@@ -197,15 +195,15 @@ class Vectors:
             frame.release()
             frame.emit("Handover<HardEvent::V_S>();")
             frame.emit(
-                f"const Fetched {name} = core.FetchRows({tensor.variable}, {tile}, {window.text});", window.reads
+                f"const Fetched {name} = traffic.FetchRows({tensor.variable}, {tile}, {window.text});", window.reads
             )
             frame.head = len(frame.steps)
         elif walked.down is None:
-            frame.emit_ahead(f"const Fetched {name} = core.FetchRows({tensor.variable}, {tile}, {window.text});")
+            frame.emit_ahead(f"const Fetched {name} = traffic.FetchRows({tensor.variable}, {tile}, {window.text});")
         else:
             home = [str(frame.first_home + place)] if access.lane >= 0 else []
             rest = ["kNoHome", str(access.step)] if access.step > 1 else home
-            frame.emit_ahead(f"const Fetched {name} = core.Fetch({', '.join([window.text, tile, *rest])});")
+            frame.emit_ahead(f"const Fetched {name} = traffic.Fetch({', '.join([window.text, tile, *rest])});")
         frame.needs.fetches += [] if frame.fetched else [[]]
         frame.needs.fetches[-1].append(place)
         frame.fetched[node] = name
@@ -233,7 +231,7 @@ class Vectors:
         if node.dtype is not BOOL and (node, lane) in frame.registers:
             return frame.registers[node, lane]
         fetched, result = self.fetch(node, lane), Register(frame.namer.word(node), lane, is_loaded=True)
-        frame.emit(f"const Values {result} = core.{{load}}({{place}}, {fetched}, {frame.tile(lane)});", [], [result])
+        frame.emit(f"const Values {result} = traffic.{{load}}({{place}}, {fetched}, {frame.tile(lane)});", [], [result])
         if node.dtype is not BOOL:
             frame.registers[node, lane] = result
         return result
@@ -294,7 +292,7 @@ class Vectors:
             self.call(function, result, self.vector(left, lane), self.vector(right, lane))
 
     def by_row(self, function: str, result: Register, values: Register, of_rows: Register) -> None:
-        text = f"core.ByRow<Math::k{function}>({result}, {values}, {of_rows}, {self.frame.tile(result.lane)});"
+        text = f"ub.ByRow<Math::k{function}>({result}, {values}, {of_rows}, {self.frame.tile(result.lane)});"
         self.frame.emit(text, [values, of_rows], [result], takes_scratch=True)
 
     def _compare(self, mode: str, result: Register, left: Node, right: Node) -> None:
@@ -329,9 +327,7 @@ class Vectors:
         scratch.append(self.register("is_large", result.lane, is_mask=True))
         operands = ", ".join(map(str, [result, angles, *scratch, self.frame.count(result.lane)]))
         self.frame.needs.headers.add("tile_angles.h")
-        self.frame.emit(
-            f"WrapAngles(core, {operands});", [angles], [result, *scratch], is_apart=True, takes_scratch=True
-        )
+        self.frame.emit(f"WrapAngles(ub, {operands});", [angles], [result, *scratch], is_apart=True, takes_scratch=True)
 
     def await_reads(self, function: Function) -> None:
         if function.reads:

@@ -34,12 +34,15 @@ class Kernels:
         """The cost of each direction that launches a kernel, and the forward's results."""
         found, results = dict[str, Cost](), tuple[torch.Tensor, ...]()
         with suppress(_runtime("target").Unsupported), self._model.costing() as costs:
-            results = _runtime("gradients").as_tuple(self._backend.forward(*arguments))
+            saved: list[dict[int, torch.Tensor]] = (
+                [{}] if backward and self._backend.TARGET.saves else []
+            )  # as autograd does
+            results = _runtime("gradients").as_tuple(self._backend.forward(*arguments, *saved))
             found |= {"forward": costs.pop()} if costs else {}
             needs = tuple(item.is_floating_point() for item in arguments if isinstance(item, torch.Tensor))
             grads = [torch.ones_like(item) if item.is_floating_point() else None for item in results]
             if backward and getattr(self._backend, "backward", None) and any(item is not None for item in grads):
-                self._backend.backward(needs, *grads, *arguments)
+                self._backend.backward(needs, *grads, *arguments, *saved)
                 found |= {"backward": costs.pop()} if costs else {}
         return found, results
 

@@ -1,74 +1,62 @@
-// The plan of a call: for each stage, how large a tile UB holds and how the cores share it. It needs nothing of CANN.
+// The plan of a call: which stages it needs, the plan of each, and its workspace. It needs nothing of CANN.
 #pragma once
 
 #include <cstring>
+#include <map>
+#include <numeric>
 
-#include "call_shapes.h"
+#include "stage_plan.h"
 
 namespace opgen {
 
 constexpr int64_t kSmallestShare = 1024;  // elements; less is not worth starting a core for
-constexpr int64_t kSmallestChunk = 1024;  // that is worth having, to make room for a whole row beside it
 constexpr int64_t kLargestWhole = 1 << 24;
-
-// The spec's `ub` and `tiling` for one SoC.
-struct Settings {
-    uint64_t ubSize;  // 0 takes what the platform reports
-    uint64_t ubReserve;
-    uint32_t buffers;
-    uint32_t largestBlock;
-    uint32_t mostCores;  // 0 takes them all
-};
+constexpr int64_t kLongestSegment = 1024;  // of a scatter's keys
+constexpr int64_t kMostLinked = 1 << 29;   // keys or rows, whose chains are counted in 32 bits
 
 struct Chip {
     uint64_t ubSize;
     uint32_t cores;
 };
 
-// A tile that a kernel fetches or sends.
-struct Access {
-    int32_t tensor;
-    int32_t step = 1;     // the columns of the tensor for each of the tile; 0 for one value a row
-    int32_t lane = -1;    // of an input that may have a home
-    uint32_t down = 0;    // a bit for each dimension whose position changes with the row
-    uint32_t across = 0;  // and with the batch
+// A dimension of what is added up.
+struct Extent {
+    int64_t size;
+    bool isSummed;
 };
 
-struct Sum {
-    int32_t tensor, parts, lane;
-    bool isAlways;  // or else only if the call has the tensor as one row
-};
+using Extents = std::vector<Extent>;
 
-// What one function of a kernel keeps in UB. Its sums take the first homes, and its inputs the others.
-struct Needs {
-    uint32_t elementValues, elementMasks, rowValues, spares;
-    std::vector<Access> inputs{};
-    std::vector<std::vector<int32_t>> fetches{};  // the inputs that share a buffer of the queue
-    std::vector<std::vector<Access>> sends{};
-};
+// Without those of size 1, and with neighbours of a kind as one.
+inline Extents Merged(const Extents& extents)
+{
+    Extents merged;
+    for (const Extent& extent : extents) {
+        if (!merged.empty() && merged.back().isSummed == extent.isSummed) {
+            merged.back().size *= extent.size;
+        } else if (extent.size != 1) {
+            merged.push_back(extent);
+        }
+    }
+    return merged;
+}
 
-struct Nest {
-    Sizes outer, lanes;
-    std::vector<int32_t> reads, writes;
-    bool readsRows = false;  // whether a core must own whole rows
-    bool checks = false;
-    Needs sweep{}, passes{};
-    std::vector<int32_t> wholeLanes{};  // that a tile holds from end to end, in passes too
-    std::vector<Sum> sums{};
-    int32_t chains = -1;              // the temporary of a scatter
-    Role finishes = Role::kUnwanted;  // if it adds up a sum's parts, the role for which it does
-};
-
-inline int64_t CeilDiv(int64_t value, int64_t unit) { return (value + unit - 1) / unit; }
-inline int64_t Aligned(int64_t value, int64_t unit) { return CeilDiv(value, unit) * unit; }
+inline int64_t KeptCount(const Extents& extents)
+{
+    int64_t count = 1;
+    for (const Extent& extent : extents) {
+        count *= extent.isSummed ? 1 : extent.size;
+    }
+    return count;
+}
 
 // The operator's `Describe` lists its temporaries and its nests here, once the caller's tensors are known.
 class Plan {
 public:
-    void Bind(int32_t tensor, Dtype dtype, Role role, const Sizes& shape, const Sizes& strides)
+    void Bind(int32_t tensor, Dtype dtype, Role role, const Sizes& shape, const Sizes& strides, uint16_t unfolded = 0)
     {
         tensors.resize(std::max<size_t>(tensors.size(), tensor + 1));
-        Layout& layout = tensors[tensor] = Layout{{}, {}, 0, dtype, role, BytesOf(dtype), static_cast<uint32_t>(shape.size())};
+        Layout& layout = tensors[tensor] = Layout{{}, {}, -1, dtype, role, BytesOf(dtype), static_cast<uint16_t>(shape.size() - unfolded), unfolded};
         std::copy_n(shape.begin(), std::min<size_t>(shape.size(), kMostDimensions), layout.sizes);
         std::copy_n(strides.begin(), std::min<size_t>(strides.size(), kMostDimensions), layout.strides);
     }
@@ -79,6 +67,24 @@ public:
         temporaries_.push_back(tensor);
     }
 
+    // The gradient of a broadcast tensor. Kernels write it with `sizes`, which `extents` cut up in the same order.
+    void BindSum(int32_t tensor, Dtype dtype, const Sizes& sizes, const Extents& extents)
+    {
+        Bind(tensor, dtype, Role::kSummed, sizes, DenseStrides(sizes));
+        summed_[tensor] = Merged(extents);
+        call.Require(summed_[tensor].size() <= kMostDimensions, "a gradient is summed over too many separate dimensions");
+    }
+
+    // A number that the forward gives and the backward takes. If the caller has left it out, each works it out for itself.
+    void Saved(int32_t tensor, bool isTaken)
+    {
+        if (!IsWanted(tensor)) {
+            Temporary(tensor, tensors[tensor].dtype, {});
+        } else if (isTaken) {
+            tensors[tensor].role = Role::kGiven;
+        }
+    }
+
     // The vector unit holds counts and positions in float32.
     void RequireExact(int64_t largest) { call.Require(largest < kLargestWhole, "a count or a position is too large for float32"); }
 
@@ -86,23 +92,54 @@ public:
     {
         nests_.push_back(nest);
         for (const Sum& sum : nest.sums) {
-            Temporary(sum.parts, Dtype::kFloat32, {0, nest.lanes[sum.lane]});
-            Nest total{{}, {nest.lanes[sum.lane]}, {sum.parts}, {sum.tensor}};
-            total.sweep = {2, 0, 0, 0, {{sum.parts}}, {{0}}, {{{sum.tensor}}}};
-            total.finishes = sum.isAlways ? Role::kPlain : Role::kSummed;
-            nests_.push_back(total);
+            const int64_t width = nest.lanes[sum.lane];
+            const Extents own = sum.isAlways ? Extents{{width, false}} : ExtentsOf(sum.tensor);
+            const bool isRow = !own.empty() && !own.back().isSummed && own.back().size == width && KeptCount(own) == width;
+            Bind(sum.parts, Dtype::kFloat32, Role::kUnwanted, {}, {});
+            if (isRow || (!own.empty() && KeptCount(own) == 1)) {
+                Temporary(sum.parts, Dtype::kFloat32, {});
+                summed_[sum.parts] = {{0, true}, {width, !isRow}};  // the rows follow from the grid of cores
+            }
+            if (sum.isAlways) {
+                AddUp(sum.tensor, sum.parts, sum.parts);
+            }
         }
     }
 
-    void Scatter(int32_t table, int32_t keys, int32_t values, int32_t chains, size_t rank)
+    // After all that writes a gradient whose tensor a call may broadcast. `total` is the caller's memory. Unless a nest
+    // has summed its columns into `parts`, the gradient is written whole into the workspace, and `parts` is a view of that.
+    void Total(int32_t gradient, int32_t parts, int32_t total)
     {
-        const Sizes shape = tensors[table].rank >= rank ? SizesOf(table) : Sizes(rank);  // a gradient may be left out
-        const int64_t rows = Product({shape.begin(), shape.end() - rank});
-        Temporary(chains, Dtype::kInt64, {0, Product(SizesOf(keys))});
-        Nest nest{{rows}, {Product({shape.end() - rank, shape.end()})}, {keys, values, chains}, {table}};
-        nest.sweep = {2, 0, 0, 0, {{values}, {table}}, {{0}, {1}}, {{{table}}}};
-        nest.chains = chains;
-        nests_.push_back(nest);
+        const bool isSummed = tensors[gradient].role == Role::kSummed, isWhole = isSummed && summed_.count(parts) == 0;
+        const Extents own = ExtentsOf(gradient);
+        Bind(total, tensors[gradient].dtype, isSummed ? Role::kPlain : Role::kUnwanted, {KeptCount(own)}, {1});
+        if (isWhole) {
+            Temporary(parts, Dtype::kFloat32, {});  // it takes no room, so it starts where the next one does
+            Temporary(gradient, Dtype::kFloat32, SizesOf(gradient));
+            summed_[parts] = own;
+        }
+        if (!isSummed) {
+            Bind(parts, Dtype::kFloat32, Role::kUnwanted, {}, {});
+        }
+        summed_.erase(gradient);
+        AddUp(total, parts, isWhole ? gradient : parts);
+    }
+
+    // `reads` are the tensors that its keys come from.
+    void Add(const Scatter& scatter, const std::vector<int32_t>& reads)
+    {
+        for (const int32_t tensor : {scatter.starts, scatter.entries, scatter.overflow}) {
+            Temporary(tensor, Dtype::kUint8, {});
+        }
+        Nest dealing{{}, {}, reads, {scatter.entries}};
+        dealing.kind = Nest::kDeals;
+        const int64_t run = std::gcd(EvenRun(scatter.table, scatter.width), EvenRun(scatter.values, scatter.width));
+        Nest adding{{scatter.rows}, {run}, {scatter.values, scatter.starts, scatter.entries, scatter.overflow}, {scatter.table}};
+        adding.sweep = {2, 0, 0, 0, {{scatter.values}, {scatter.table}}, {{0}, {1}}, {{{scatter.table}}}};
+        adding.turns = CeilDiv(scatter.width, std::max<int64_t>(run, 1)) * (1 + scatter.count / std::max<int64_t>(scatter.rows, 1));
+        adding.kind = Nest::kScatters;
+        dealing.scatter = adding.scatter = scatter;
+        nests_.insert(nests_.end(), {dealing, adding});
     }
 
     // False, with a refusal, if not even the smallest tile fits.
@@ -112,12 +149,18 @@ public:
         usableUb = size - std::min(size, settings.ubReserve);
         settings_ = settings;
         call.Require(chip.cores > 0, "the platform has no vector core");
+        for (const auto& sum : summed_) {
+            call.Require(tensors[sum.first].role != Role::kSummed, "this tensor cannot be broadcast, so its gradient is not summed");
+        }
         const std::vector<bool> needed = FindNeeded();
         stages.assign(nests_.size(), Stage{});
+        bool hasAddedUp = false;
         for (size_t index = 0; index < nests_.size() && call.refusal.empty(); ++index) {
             if (needed[index]) {
                 PlanStage(stages[index], nests_[index], settings.mostCores == 0 ? chip.cores : std::min(chip.cores, settings.mostCores));
                 cores = std::max(cores, stages[index].rowGroups * stages[index].columnGroups);
+                stages[index].waits = !(hasAddedUp && nests_[index].kind == Nest::kAddsUp);  // no total is made of another
+                hasAddedUp = nests_[index].kind == Nest::kAddsUp;
             }
         }
         for (const int32_t tensor : temporaries_) {
@@ -153,7 +196,33 @@ public:
     uint64_t usableUb = 0, workspaceBytes = 0;
 
 private:
+    UbPlanner Planner() const { return {tensors, settings_, usableUb}; }
     bool IsWanted(int32_t tensor) const { return tensors[tensor].role != Role::kUnwanted; }
+    bool IsWritten(int32_t tensor) const { return IsWanted(tensor) && tensors[tensor].role != Role::kGiven; }
+    Extents ExtentsOf(int32_t tensor) const { return summed_.count(tensor) > 0 ? summed_.at(tensor) : Extents{}; }
+
+    // How many of a row's last elements lie evenly.
+    int64_t EvenRun(int32_t tensor, int64_t width) const
+    {
+        const Layout& layout = tensors[tensor];
+        int64_t run = 1, step = 0;
+        for (uint32_t dimension = layout.rank; dimension-- > 0 && run < width; run *= layout.sizes[dimension]) {
+            step = run == 1 ? layout.strides[dimension] : step;
+            if (layout.sizes[dimension] > 1 && layout.strides[dimension] != run * step) {
+                break;
+            }
+        }
+        return std::min(run, width);
+    }
+
+    // `source` is the tensor that has to be written for `parts` to hold anything.
+    void AddUp(int32_t total, int32_t parts, int32_t source)
+    {
+        Nest nest{{}, {}, {source}, {total}};
+        nest.sweep = nest.passes = {2, 0, 2, 0, {{parts}}, {{0}}, {{{total}}}};
+        nest.kind = Nest::kAddsUp;
+        nests_.push_back(nest);
+    }
 
     // From the last stage to the first: one is needed if it checks, or writes what is wanted, and then so is what it reads.
     std::vector<bool> FindNeeded()
@@ -161,12 +230,9 @@ private:
         std::vector<bool> needed(nests_.size());
         for (size_t index = nests_.size(); index-- > 0;) {
             const Nest& nest = nests_[index];
-            needed[index] = nest.checks || std::any_of(nest.writes.begin(), nest.writes.end(), [&](int32_t tensor) { return IsWanted(tensor); });
-            if (nest.finishes != Role::kUnwanted) {
-                Role& role = tensors[nest.writes[0]].role;
-                needed[index] = role == nest.finishes;
-                role = needed[index] ? Role::kSummed : role;
-            }
+            needed[index] = nest.checks || std::any_of(nest.writes.begin(), nest.writes.end(), [&](int32_t tensor) { return IsWritten(tensor); });
+            needed[index] = needed[index] && !(nest.yields && needed[index + 1]);
+            needed[index] = needed[index] && !(nest.kind == Nest::kAddsUp && Product(SizesOf(nest.writes[0])) == 0);
             for (const int32_t tensor : nest.reads) {
                 tensors[tensor].role = needed[index] && !IsWanted(tensor) ? Role::kPlain : tensors[tensor].role;
             }
@@ -174,165 +240,82 @@ private:
         return needed;
     }
 
-    void PlanStage(Stage& stage, const Nest& nest, int64_t available)
+    void PlanStage(Stage& stage, Nest& nest, int64_t available)
     {
+        stage.buffers = settings_.buffers;
+        if (nest.kind == Nest::kDeals) {
+            return PlanDealing(stage, nest.scatter, available);
+        }
+        if (nest.kind == Nest::kAddsUp) {
+            ShapeSum(nest);
+        }
         stage.rows = nest.outer.empty() ? 1 : nest.outer.back();
         stage.batches = nest.outer.empty() ? 1 : Product({nest.outer.begin(), nest.outer.end() - 1});
         stage.columns = nest.readsRows ? 0 : nest.lanes[0];
-        stage.buffers = settings_.buffers;
         const int64_t rows = stage.batches * stage.rows;
         const int64_t widest = nest.lanes.empty() ? 1 : std::max<int64_t>(*std::max_element(nest.lanes.begin(), nest.lanes.end()), 1);
-        ShareWork(stage, std::min(available, CeilDiv(rows * widest, kSmallestShare)));
+        ShareWork(stage, std::min(available, CeilDiv(rows * widest * std::max<int64_t>(nest.turns, 1), kSmallestShare)));
         const int64_t share = nest.readsRows ? widest : std::min(widest, CeilDiv(CeilDiv(widest, kColumnUnit), stage.columnGroups) * kColumnUnit);
-        call.Require(FitSweep(stage, nest, share) || (nest.readsRows && FitPasses(stage, nest)), "too little UB for the smallest tile");
+        call.Require(Planner().FitSweep(stage, nest, share) || (nest.readsRows && Planner().FitPasses(stage, nest)), "too little UB for the smallest tile");
         for (const Sum& sum : nest.sums) {
-            tensors[sum.parts].sizes[0] = rows == 0 ? 0 : stage.rowGroups;
+            if (IsWanted(sum.parts)) {
+                summed_[sum.parts][0].size = rows == 0 ? 0 : stage.rowGroups;
+                Resize(sum.parts, Dtype::kFloat32, {summed_[sum.parts][0].size, nest.lanes[sum.lane]});
+            }
         }
-        if (nest.chains >= 0) {
-            const int64_t length = Aligned(tensors[nest.chains].sizes[1] + CeilDiv(rows, stage.rowGroups), kCacheLine);
-            Bind(nest.chains, Dtype::kInt64, Role::kPlain, {stage.rowGroups * stage.columnGroups, length}, {length, 1});
+        if (nest.kind == Nest::kScatters) {
+            SizeChains(stage, nest.scatter);
         }
     }
 
-    // Of all grids, the one whose busiest core has the least to do. At a tie, rows stay whole.
-    static void ShareWork(Stage& stage, int64_t available)
+    void Resize(int32_t tensor, Dtype dtype, const Sizes& shape) { Bind(tensor, dtype, tensors[tensor].role, shape, DenseStrides(shape)); }
+
+    // As `AddUp` in tile_sums.h takes it.
+    void ShapeSum(Nest& nest)
     {
-        const int64_t rows = stage.batches * stage.rows, columns = std::max<int64_t>(stage.columns, 1), units = CeilDiv(columns, kColumnUnit);
-        int64_t least = INT64_MAX;
-        stage.rowGroups = stage.columnGroups = 1;
-        for (int64_t down = std::min(available, rows); down >= 1; --down) {
-            const int64_t across = std::min(available / down, units);
-            const int64_t load = CeilDiv(rows, down) * std::min(CeilDiv(units, across) * kColumnUnit, columns);
-            if (load < least) {
-                least = load;
-                stage.rowGroups = down;
-                stage.columnGroups = across;
-            }
-        }
+        const int32_t parts = nest.sweep.inputs[0].tensor;
+        const Extents extents = Merged(summed_[parts]);
+        Sizes sizes(kMostDimensions, 1);
+        std::transform(extents.begin(), extents.end(), sizes.end() - extents.size(), [](const Extent& extent) { return extent.size; });
+        Resize(parts, Dtype::kFloat32, sizes);
+        nest.readsRows = extents.empty() || extents.back().isSummed;
+        nest.outer = nest.readsRows ? Sizes{sizes[0] * sizes[2], sizes[4]} : Sizes{sizes[1] * sizes[3]};
+        nest.lanes = {sizes[5]};
+        nest.turns = nest.readsRows ? sizes[1] * sizes[3] : sizes[0] * sizes[2] * sizes[4];
     }
 
-    // Whether the input is the same wherever those dimensions are.
-    bool IsShared(const Access& input, uint32_t dimensions) const
+    // Its rows are the segments of keys. A key and its entry take two values each.
+    void PlanDealing(Stage& stage, const Scatter& scatter, int64_t available)
     {
-        const Layout& layout = tensors[input.tensor];
-        for (uint32_t dimension = 0; dimension < layout.rank; ++dimension) {
-            if ((dimensions >> dimension & 1) != 0 && layout.strides[dimension] != 0 && layout.sizes[dimension] > 1) {
-                return false;
-            }
+        int64_t length = kLongestSegment;
+        while (!Planner().LayOut(stage, {4, 0, 0, 0}, length, {}, 0) && length > kLanes) {
+            length /= 2;
         }
-        return true;
+        call.Require(stage.workBytes <= usableUb, "too little UB for the smallest tile");
+        call.Require(std::max(scatter.count, scatter.rows) < kMostLinked, "a scatter has too many keys or rows");
+        stage.batches = 1;
+        stage.rows = CeilDiv(scatter.count, length);
+        ShareWork(stage, available);
+        Resize(scatter.entries, Dtype::kUint8, {stage.rows, length});
     }
 
-    // Gives each part of UB its place. `homes` has the bytes of each home.
-    bool LayOut(Stage& stage, const Needs& needs, int64_t block, const Sizes& homes, size_t sums) const
+    void SizeChains(const Stage& stage, const Scatter& scatter)
     {
-        int64_t narrowest = sizeof(float), inputs = kDataBlock, results = kDataBlock;
-        for (const std::vector<int32_t>& together : needs.fetches) {
-            int64_t bytes = 0;
-            for (const int32_t index : together) {
-                const int64_t size = tensors[needs.inputs[index].tensor].elementBytes;
-                bytes += homes[sums + index] > 0 ? 0 : block * size * needs.inputs[index].step;
-                narrowest = std::min(narrowest, size);
-            }
-            inputs = std::max(inputs, bytes);
+        const int64_t segments = tensors[scatter.entries].sizes[0], length = tensors[scatter.entries].sizes[1];
+        const int64_t owned = CeilDiv(scatter.rows, stage.rowGroups);
+        int64_t bytes = 1;
+        while (owned * length > int64_t{1} << 8 * bytes) {
+            ++bytes;
         }
-        for (const std::vector<Access>& together : needs.sends) {
-            int64_t bytes = 0;
-            for (const Access& result : together) {
-                const Layout& layout = tensors[result.tensor];
-                // A summed tensor is sent only by the stage that adds up its parts.
-                const bool isSent = layout.role == Role::kPlain || (layout.role == Role::kSummed && sums == 0);
-                bytes += isSent ? (result.step == 0 ? kMostRows : block * result.step) * layout.elementBytes : 0;
-                narrowest = std::min<int64_t>(narrowest, layout.elementBytes);
-            }
-            results = std::max(results, bytes);
-        }
-        const int64_t value = block * sizeof(float), brcb = kMostRows * kDataBlock;
-        stage.block = block;
-        stage.alignment = kDataBlock / narrowest;
-        stage.inputBytes = inputs;
-        stage.resultBytes = results;
-        stage.lateScratch = value / 8 + brcb;
-        stage.rowValues = stage.lateScratch + Aligned(stage.lateScratch / 8, kDataBlock) + brcb;
-        stage.elementValues = stage.rowValues + needs.rowValues * kMostRows * sizeof(float);
-        stage.spares = stage.elementValues + needs.elementValues * value;
-        stage.masks = stage.spares + std::max<int64_t>(needs.spares, narrowest == 1) * value;
-        int64_t end = stage.masks + needs.elementMasks * Aligned(block / 8, kDataBlock);
-        for (size_t home = 0; home < std::min<size_t>(homes.size(), kMostHomes); end += homes[home++]) {
-            stage.homes[home] = homes[home] > 0 ? end : 0;
-        }
-        stage.workBytes = end;
-        return stage.buffers * (inputs + results) + end <= static_cast<int64_t>(usableUb);
-    }
-
-    // Whole rows, or for a nest that reads none, any chunk of them. What rows share is kept in float32.
-    bool FitSweep(Stage& stage, const Nest& nest, int64_t width) const
-    {
-        const Needs& needs = nest.sweep;
-        const int64_t turns = CeilDiv(stage.batches * stage.rows, stage.rowGroups);
-        for (int64_t block = settings_.largestBlock; block >= kLanes; block -= kLanes) {
-            Sizes homes;
-            for (const Sum& sum : nest.sums) {
-                homes.push_back(IsWanted(sum.parts) ? block * sizeof(float) : 0);
-            }
-            for (const Access& input : needs.inputs) {
-                const Layout& layout = tensors[input.tensor];
-                const bool lasts = IsShared(input, input.across) || stage.rows * width > block;  // longer than a tile
-                const bool isKept = input.lane >= 0 && IsShared(input, input.down) && lasts && turns > 1 && homes.size() < kMostHomes;
-                homes.push_back(isKept && (layout.elementBytes <= 2 || layout.dtype == Dtype::kFloat32) ? block * sizeof(float) : 0);
-            }
-            const bool fits = LayOut(stage, needs, block, homes, nest.sums.size());
-            const int64_t pitch = Aligned(width, stage.alignment);
-            if (nest.readsRows && pitch > block) {
-                return false;
-            }
-            if (fits) {
-                stage.chunk = std::min(block, Aligned(width, kLanes));
-                stage.tileRows = std::clamp<int64_t>(block / pitch, 1, std::clamp<int64_t>(std::min(turns, stage.rows), 1, kMostRows));
-                return true;
-            }
-        }
-        return false;
-    }
-
-    // Chunks of one row. The sums, and the inputs that would be fetched again, stay in UB as far as there is room.
-    bool FitPasses(Stage& stage, const Nest& nest) const
-    {
-        const Needs& needs = nest.passes;
-        int64_t whole = 0;
-        for (const int32_t lane : nest.wholeLanes) {
-            whole = std::max(whole, Aligned(nest.lanes[lane], kLanes));
-        }
-        Sizes wanted, homes(nest.sums.size() + needs.inputs.size());
-        for (const Sum& sum : nest.sums) {
-            wanted.push_back(IsWanted(sum.parts) ? Aligned(nest.lanes[sum.lane], kLanes) * sizeof(float) : 0);
-        }
-        for (size_t index = 0; index < needs.inputs.size(); ++index) {
-            const Access& input = needs.inputs[index];
-            const auto has = [&](const std::vector<int32_t>& together) { return std::count(together.begin(), together.end(), index) > 0; };
-            const bool isWhole = std::count(nest.wholeLanes.begin(), nest.wholeLanes.end(), input.lane) > 0;
-            const bool mayStay = input.lane >= 0 && !isWhole && wanted.size() < kMostHomes;
-            const bool stays = mayStay && (IsShared(input, input.down) || std::count_if(needs.fetches.begin(), needs.fetches.end(), has) > 1);
-            wanted.push_back(stays ? Aligned(nest.lanes[input.lane], kLanes) * tensors[input.tensor].elementBytes : 0);
-        }
-        const int64_t largest = std::max<int64_t>(settings_.largestBlock, 2 * whole + kLanes);
-        for (size_t home = 0; home < homes.size(); ++home) {
-            homes[home] = wanted[home];
-            homes[home] = LayOut(stage, needs, std::min(largest, kSmallestChunk + whole), homes, nest.sums.size()) ? wanted[home] : 0;
-        }
-        stage.inPasses = stage.tileRows = 1;
-        for (int64_t block = largest; block >= whole + kLanes; block -= kLanes) {
-            if (LayOut(stage, needs, block, homes, nest.sums.size())) {
-                stage.chunk = block - whole;
-                return true;
-            }
-        }
-        return false;
+        Resize(scatter.starts, Dtype::kInt16, {segments, stage.rowGroups + 1});
+        Resize(scatter.entries, Dtype::kUint8, {segments, length, bytes});
+        Resize(scatter.overflow, Dtype::kInt32, {stage.rowGroups * stage.columnGroups, Aligned(owned + 2 * scatter.count, kCacheLine)});
     }
 
     Settings settings_{};
     std::vector<Nest> nests_;
     std::vector<int32_t> temporaries_;
+    std::map<int32_t, Extents> summed_;  // of each summed gradient, and of the parts of each sum
 };
 
 } // namespace opgen

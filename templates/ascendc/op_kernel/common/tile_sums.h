@@ -1,38 +1,40 @@
-// Sums into one place. They are in float32, and their order is fixed.
+// Sums over rows, and over the copies of a broadcast tensor. They are in float32, and their order is fixed.
 #pragma once
 
-#include "tile_core.h"
+#include "tile_traffic.h"
 
 namespace opgen {
 
-// The sum of all rows. Each group of cores adds up its own into one row of `parts`, and `AddParts` adds up those.
+// The sum of all rows. Each group of cores adds up its own into one row of `parts`, and `AddUp` adds up those.
 class ColumnSum {
 public:
-    __aicore__ inline ColumnSum(Core& core, const Tensor& parts, int32_t home, int64_t width)
-        : core_(core), parts_(parts), home_(home), isWanted_(parts.layout->role != Role::kUnwanted && core.firstRow < core.endRow)
+    __aicore__ inline ColumnSum(const Share& share, Ub& ub, const Tensor& parts, int32_t home, int64_t width)
+        : share_(share), ub_(ub), parts_(parts), width_(width), home_(home),
+          isWanted_(parts.layout->role != Role::kUnwanted && share.firstRow < share.endRow)
     {
-        if (isWanted_ && core.HasHome(home)) {
-            Duplicate(core.Home(home), 0.0f, core.stage.inPasses ? RoundUp(width, kLanes) : core.stage.block);
+        if (isWanted_ && ub.HasHome(home)) {
+            const int64_t tile = Smaller(ub.stage.block, kMostRows * RoundUp(Smaller(width, ub.stage.block), kDataBlock));
+            Duplicate(ub.Home(home), 0.0f, ub.stage.inPasses ? RoundUp(width, kLanes) : tile);
             PipeBarrier<PIPE_V>();
         }
     }
 
     __aicore__ inline void Add(const Values& values, const Tile& tile)
     {
-        if (isWanted_ && core_.HasHome(home_)) {
-            const Values sums = core_.Home(home_)[core_.stage.inPasses ? tile.column : 0];
+        if (isWanted_ && ub_.HasHome(home_)) {
+            const Values sums = ub_.Home(home_)[ub_.stage.inPasses ? tile.column : 0];
             AscendC::Add(sums, sums, values, tile.rows * tile.pitch);
         } else if (isWanted_) {  // the row is too long for UB; no other core adds to these addresses
-            Write(values, tile.column, tile.columns, tile.batch * core_.stage.rows + tile.row > core_.firstRow);
+            Write(values, tile.column, tile.columns, tile.batch * ub_.stage.rows + tile.row > share_.firstRow);
         }
     }
 
     // `tile` has the columns that were added.
     __aicore__ inline void Finish(const Tile& tile)
     {
-        if (isWanted_ && core_.HasHome(home_)) {
-            SumIntoFirstRow(core_.Home(home_), core_.stage.tileRows, tile.pitch);
-            Write(core_.Home(home_), tile.column, tile.columns, false);
+        if (isWanted_ && ub_.HasHome(home_)) {
+            SumIntoFirstRow(ub_.Home(home_), ub_.stage.tileRows, tile.pitch);
+            Write(ub_.Home(home_), tile.column, tile.columns, false);
         }
     }
 
@@ -46,114 +48,91 @@ private:
             SetAtomicAdd<float>();
         }
         if (columns > 0) {
-            DataCopyPad(GlobalAt<float>(parts_.data)[parts_.At(core_.rowGroup, column).offset], values, params);
+            DataCopyPad(GlobalAt<float>(parts_.data)[share_.rowGroup * width_ + column], values, params);
         }
         DisableDmaAtomic();
         Handover<HardEvent::MTE3_V>();
     }
 
-    Core& core_;
+    const Share& share_;
+    Ub& ub_;
     const Tensor& parts_;
+    int64_t width_;
     int32_t home_;
     bool isWanted_;
 };
 
-// Adds a row of global memory to one in UB.
-__aicore__ inline void AddRow(Core& core, const Values& sums, const Window& row, const Tile& tile)
+// Adds a tile of global memory to one in UB.
+__aicore__ inline void AddTile(Ub& ub, Traffic& traffic, const Values& sums, const Window& window, const Tile& tile)
 {
-    const Values addends = core.Load(core.Elements(1), core.Fetch(row, tile), tile);
+    const Values addends = traffic.Load(ub.Elements(1), traffic.Fetch(window, tile), tile);
     PipeBarrier<PIPE_V>();
-    Add(sums, sums, addends, tile.pitch);
+    Add(sums, sums, addends, tile.rows * tile.pitch);
     PipeBarrier<PIPE_V>();
-    core.Release();
+    traffic.Release();
 }
 
-// The window on a row of a tensor whose last `rank` dimensions lie back to back.
-__aicore__ inline Window RowOf(const Tensor& tensor, int32_t rank, int64_t row, int64_t column)
+// A row of `total` is the sum of many rows of `parts`: those along its even dimensions.
+__aicore__ inline void AddUpRows(const Share& share, Ub& ub, Traffic& traffic, const Tensor& total, const Tensor& parts)
 {
-    Window window = tensor.At();
-    window.offset = column;
-    window.columnStride = 1;
-    for (int32_t dimension = tensor.layout->rank - rank - 1; dimension >= 0; --dimension) {
-        window.offset += row % tensor.layout->sizes[dimension] * tensor.layout->strides[dimension];
-        row /= tensor.layout->sizes[dimension];
-    }
-    return window;
-}
-
-__aicore__ inline void AddParts(const Stage& stage, Tensor total, const Tensor& parts)
-{
-    Core core(stage);
-    Layout plain = *total.layout;
-    plain.role = Role::kPlain;
-    total.layout = &plain;
-    for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-        const Tile tile = core.Share(core.FirstRows(), column);
-        Duplicate(core.Elements(0), 0.0f, tile.count);
-        for (int64_t part = 0; part < parts.layout->sizes[0]; ++part) {
-            AddRow(core, core.Elements(0), parts.At(part, column).Along(1), tile);
-        }
-        PipeBarrier<PIPE_V>();
-        core.Send(core.Put(total, core.Elements(0), tile), tile, RowOf(total, plain.rank, 0, column));
-        PipeBarrier<PIPE_V>();
-        core.Release();
-    }
-}
-
-// Each row of `values` is added to the row of `table` that its key names, and a key outside the table is skipped.
-// A core owns a range of the table's rows. It chains their addends, in its own row of `chains`, and then sums each row
-// once. The table's rows are its last `rank` dimensions.
-__aicore__ inline void ScatterRows(const Stage& stage, const Tensor& table, const Tensor& keys, const Tensor& values,
-    const Tensor& chains, int32_t rank, bool accumulates, bool averages)
-{
-    Core core(stage);
-    if (core.firstRow == core.endRow) {
-        return;
-    }
-    int64_t count = 1;
-    for (uint32_t dimension = 0; dimension < keys.layout->rank; ++dimension) {
-        count *= keys.layout->sizes[dimension];
-    }
-    const int32_t valuesRank = values.layout->rank - keys.layout->rank;
-    GlobalTensor<int64_t> next = GlobalAt<int64_t>(chains.data)[chains.At(GetBlockIdx(), 0).offset], heads = next[count];
-    for (int64_t row = core.firstRow; row < core.endRow; ++row) {
-        heads.SetValue(row - core.firstRow, -1);
-    }
-    for (int64_t place = count - 1; place >= 0; --place) {
-        if (const int64_t key = RowOf(keys, 0, place, 0).Integer(); core.firstRow <= key && key < core.endRow) {
-            next.SetValue(place, heads.GetValue(key - core.firstRow));
-            heads.SetValue(key - core.firstRow, place);
-        }
-    }
-    for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            const Tile tile = core.Share(rows, column), one = core.Share({0, 0, 0, 1}, column);
-            const auto isTouched = [&](int64_t row) { return heads.GetValue(row - core.firstRow) >= 0; };
-            Duplicate(core.Elements(0), 0.0f, tile.count);
-            for (int64_t row = tile.row; row < tile.row + tile.rows; ++row) {
-                const Values sums = core.Elements(0)[tile.Place(row, column)];
-                int64_t addends = 0;
-                for (int64_t place = heads.GetValue(row - core.firstRow); place >= 0; place = next.GetValue(place), ++addends) {
-                    AddRow(core, sums, RowOf(values, valuesRank, place, column), one);
-                }
-                if (averages && addends > 1) {
-                    Duplicate(core.Elements(1), static_cast<float>(addends), tile.pitch);
-                    PipeBarrier<PIPE_V>();
-                    Div(sums, sums, core.Elements(1), tile.pitch);
-                    PipeBarrier<PIPE_V>();
-                }
-                if (accumulates && addends > 0) {
-                    AddRow(core, sums, RowOf(table, rank, row, column), one);
+    const int64_t* sizes = parts.layout->sizes;
+    const Values sums = ub.Elements(0);
+    for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+        const Tile one = share.Own({0, 0, 0, 1}, column);
+        const int32_t together = Larger(Smaller(Smaller(kMostRows, sizes[4]), ub.stage.block / one.pitch), 1);
+        for (int64_t row = share.firstRow; row < share.endRow; ++row) {
+            Duplicate(sums, 0.0f, RoundUp(together * one.pitch, kLanes));
+            for (int64_t outer = 0; outer < sizes[0] * sizes[2]; ++outer) {
+                for (int64_t inner = 0; inner < sizes[4]; inner += together) {
+                    const Window window = parts.At(outer / sizes[2], row / sizes[3], outer % sizes[2], row % sizes[3], inner, column);
+                    const Tile rows{0, 0, 0, static_cast<int32_t>(Smaller(together, sizes[4] - inner))};
+                    AddTile(ub, traffic, sums, window.Down(4).Along(5), share.Own(rows, column));
                 }
             }
+            SumIntoFirstRow(sums, together, one.pitch);
             PipeBarrier<PIPE_V>();
-            core.SendRows(core.Put(table, core.Elements(0), tile), tile,
-                [&](int64_t row) { return RowOf(table, rank, row, column).If(!accumulates || isTouched(row)); });
+            traffic.Send(traffic.Put(total, sums, one), one, total.Flat(row * sizes[5] + column));
             PipeBarrier<PIPE_V>();
-            core.Release();
+            traffic.Release();
         }
     }
-    DataCacheCleanAndInvalid<int64_t, CacheLine::ENTIRE_DATA_CACHE>(next);  // so that no line is written back later
+}
+
+// An element of `total` is the sum of whole rows of `parts`: those along its odd dimensions.
+__aicore__ inline void AddUpElements(const Share& share, Ub& ub, Traffic& traffic, const Tensor& total, const Tensor& parts)
+{
+    const int64_t* sizes = parts.layout->sizes;
+    const Values sums = ub.Rows(0), more = ub.Rows(1);
+    for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
+        Duplicate(sums, 0.0f, kMostRows);
+        for (int64_t outer = 0; outer < sizes[1] * sizes[3]; ++outer) {
+            for (int64_t column = 0; column < sizes[5]; column += share.chunk) {
+                const Window window = parts.At(rows.batch / sizes[2], outer / sizes[3], rows.batch % sizes[2], outer % sizes[3], rows.row, column);
+                const Tile tile = share.Chunk(rows, column, sizes[5]);
+                const Values addends = traffic.Load(ub.Elements(0), traffic.Fetch(window.Down(4).Along(5), tile), tile);
+                PipeBarrier<PIPE_V>();
+                ub.Reduce<ReduceType::SUM>(more, addends, tile);
+                PipeBarrier<PIPE_V>();
+                Add(sums, sums, more, kMostRows);
+                traffic.Release();
+            }
+        }
+        Window window = total.Flat(rows.batch * sizes[4] + rows.row);
+        window.rowStride = 1;
+        PipeBarrier<PIPE_V>();
+        traffic.Send(traffic.Put(total, sums, rows), rows, window);
+        PipeBarrier<PIPE_V>();
+        traffic.Release();
+    }
+}
+
+// Both are dense. `parts` has six dimensions, of which every other one is summed: the last, unless cores share columns.
+__aicore__ inline void AddUp(const Stage& stage, const Tensor& total, const Tensor& parts)
+{
+    const Share share(stage);
+    Ub ub(stage);
+    Traffic traffic(ub);
+    stage.columns > 0 ? AddUpRows(share, ub, traffic, total, parts) : AddUpElements(share, ub, traffic, total, parts);
 }
 
 } // namespace opgen

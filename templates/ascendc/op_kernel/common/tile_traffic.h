@@ -1,14 +1,13 @@
-// One core in one stage: its share of the rows, its UB, and the traffic between that and global memory.
+// The traffic between global memory and a core's UB.
 //
 // All inputs share one queue and all results another, so their number is not bound by the eight events of a pair of
 // pipes. A dtype is a field of the tiling data, which costs a scalar branch for each tile and lets any of them meet.
 #pragma once
 
-#include "tile_tensor.h"
+#include "tile_share.h"
+#include "tile_ub.h"
 
 namespace opgen {
-
-constexpr int32_t kNoHome = -1;
 
 // An input on its way into UB.
 struct Fetched {
@@ -26,86 +25,12 @@ struct Staged {
     bool isWanted;
 };
 
-// The stages of a kernel, in turn.
-template <bool hasSeveral>
-class Stages {
+class Traffic {
 public:
-    __aicore__ inline Stages(const Stage* planned, GM_ADDR workspace) : next_(planned), workspace_(workspace) {}
-
-    // False if the call does not need it. What one stage wrote, every core may read in the next: by a copy, or through
-    // the scalar unit's cache.
-    __aicore__ inline bool Next()
+    __aicore__ inline explicit Traffic(Ub& ub) : ub_(ub), stage_(ub.stage)
     {
-        const bool isNeeded = next_++->rowGroups > 0;
-        if constexpr (hasSeveral) {
-            if (isNeeded && hasRun_) {
-                PipeBarrier<PIPE_ALL>();
-                SyncAll();
-                DataCacheCleanAndInvalid<uint8_t, CacheLine::ENTIRE_DATA_CACHE>(GlobalAt<uint8_t>(workspace_));
-                GetTPipePtr()->Reset();
-            }
-        }
-        hasRun_ = hasRun_ || isNeeded;
-        return isNeeded;
-    }
-
-    __aicore__ inline const Stage& operator*() const { return next_[-1]; }
-    __aicore__ inline bool InPasses() const { return next_[-1].inPasses != 0; }
-
-private:
-    const Stage* next_;
-    GM_ADDR workspace_;
-    bool hasRun_ = false;
-};
-
-class Core {
-public:
-    __aicore__ inline explicit Core(const Stage& planned) : stage(planned)
-    {
-        const int64_t groups = stage.rowGroups, all = stage.batches * stage.rows;
-        const int64_t units = Larger((stage.columns + kColumnUnit - 1) / kColumnUnit, 1);
-        const int64_t columnGroup = GetBlockIdx() % stage.columnGroups;
-        rowGroup = GetBlockIdx() / stage.columnGroups;
-        // Shares differ by one row, or one unit of columns, at most. A core outside the grid has neither.
-        firstRow = Smaller(all * rowGroup / groups, all);
-        endRow = Smaller(all * (rowGroup + 1) / groups, all);
-        firstColumn = units * columnGroup / stage.columnGroups * kColumnUnit;
-        endColumn = Smaller(units * (columnGroup + 1) / stage.columnGroups * kColumnUnit, Larger(stage.columns, 1));
-        endColumn = rowGroup < groups ? endColumn : 0;
-        chunk = stage.chunk;
-        GetTPipePtr()->InitBuffer(inputQueue_, static_cast<uint8_t>(stage.buffers), stage.inputBytes);
-        GetTPipePtr()->InitBuffer(resultQueue_, static_cast<uint8_t>(stage.buffers), stage.resultBytes);
-        GetTPipePtr()->InitBuffer(work_, stage.workBytes);
-    }
-
-    // The rows of a tile, which never leave their batch. There are none after the last.
-    __aicore__ inline Tile FirstRows() const { return RowsFrom(firstRow); }
-    __aicore__ inline Tile NextRows(const Tile& rows) const { return RowsFrom(rows.batch * stage.rows + rows.row + rows.rows); }
-
-    __aicore__ inline Tile Whole(const Tile& rows, int64_t width) const { return Columns(rows, 0, width); }
-
-    __aicore__ inline Tile Chunk(const Tile& rows, int64_t column, int64_t width) const
-    {
-        return Columns(rows, column, Smaller(chunk, width - column));
-    }
-
-    // The chunk at `column` of this core's share of the columns.
-    __aicore__ inline Tile Share(const Tile& rows, int64_t column) const
-    {
-        return Chunk(rows, column, Smaller(endColumn, stage.columns));
-    }
-
-    __aicore__ inline Values Scratch() { return Work(0); }
-    __aicore__ inline Values Rows(int32_t index) { return Work(stage.rowValues)[index * kMostRows]; }
-    __aicore__ inline Values Elements(int32_t index) { return Work(stage.elementValues)[index * stage.block]; }
-    // Only bytes are cast through a spare. Without any, its place may be the buffer's end, where no tensor may start.
-    __aicore__ inline Values Spare(int32_t index) { return stage.spares < stage.masks ? Work(stage.spares)[index * stage.block] : Values(); }
-    __aicore__ inline Values Home(int32_t home) { return Work(stage.homes[home]); }
-    __aicore__ inline bool HasHome(int32_t home) const { return home != kNoHome && stage.homes[home] != 0; }
-    __aicore__ inline Mask RowMask(int32_t index) { return Rows(index).ReinterpretCast<uint8_t>(); }
-    __aicore__ inline Mask ElementMask(int32_t index)
-    {
-        return Work(stage.masks).ReinterpretCast<uint8_t>()[index * RoundUp(stage.block / 8, kDataBlock)];
+        GetTPipePtr()->InitBuffer(inputQueue_, static_cast<uint8_t>(stage_.buffers), stage_.inputBytes);
+        GetTPipePtr()->InitBuffer(resultQueue_, static_cast<uint8_t>(stage_.buffers), stage_.resultBytes);
     }
 
     // Starts the copy of a tile, unless it is in UB already. `step` is the column stride that there is room for.
@@ -117,10 +42,10 @@ public:
         const bool isNarrow = layout.elementBytes <= 2 || layout.dtype == Dtype::kFloat32;
         if (isNarrow && window.columnStride == 0 && window.first <= 0 && window.end >= tile.columns) {
             fetched.form = Fetched::kOneColumn;
-        } else if (HasHome(home) && !stage.inPasses) {
+        } else if (ub_.HasHome(home) && !stage_.inPasses) {
             fetched.form = Fetched::kKept;
-        } else if (HasHome(home)) {
-            fetched.bytes = Home(home).ReinterpretCast<uint8_t>()[tile.column * layout.elementBytes];
+        } else if (ub_.HasHome(home)) {
+            fetched.bytes = ub_.Home(home).ReinterpretCast<uint8_t>()[tile.column * layout.elementBytes];
             if (!Claim(home, window, tile)) {
                 Handover<HardEvent::V_MTE2>();
                 TakeInput(0);
@@ -172,21 +97,22 @@ public:
         if (fetched.form == Fetched::kKept) {
             CopyValues(dst, Kept(fetched, tile, dst), tile.count);
         } else if (fetched.form == Fetched::kFirstRow) {
-            Widen(dst, fetched.bytes, dtype, tile.pitch, Spare(0));
+            Widen(dst, fetched.bytes, dtype, tile.pitch, ub_.Spare(0));
             RepeatFirstRow(dst, tile.rows, tile.pitch);
         } else if (fetched.form == Fetched::kOneColumn && window.rowStride == 0) {
             Duplicate(dst, window.Float(), tile.count);
         } else if (fetched.form == Fetched::kOneColumn) {
             const Tile rows{0, 0, 0, tile.rows, 1, 1, kMostRows};
-            Tabulate(Scratch(), rows, [&](int64_t row, int64_t) { return window.Moved(row, 0).Float(); });
-            SpreadRows(dst, Scratch(), tile, Work(stage.lateScratch));
+            Tabulate(ub_.Scratch(), rows, [&](int64_t row, int64_t) { return window.Moved(row, 0).Float(); });
+            SpreadRows(dst, ub_.Scratch(), tile, ub_.LateScratch());
             PipeBarrier<PIPE_V>();
         } else if (fetched.form == Fetched::kStepped) {
-            Compact(Spare(1), fetched, tile);
-            Widen(dst, Spare(1).ReinterpretCast<uint8_t>(), dtype, tile.count, Spare(0));
+            NumberBytes(ub_.Spare(0), window.columnStride * window.layout->elementBytes, tile.count);
+            GatherBits(ub_.Spare(1).ReinterpretCast<uint8_t>(), fetched.bytes, ub_.Spare(0), window.layout->elementBytes, tile.count);
+            Widen(dst, ub_.Spare(1).ReinterpretCast<uint8_t>(), dtype, tile.count, ub_.Spare(0));
             PipeBarrier<PIPE_V>();
         } else {
-            Widen(dst, fetched.bytes, dtype, tile.count, Spare(0));
+            Widen(dst, fetched.bytes, dtype, tile.count, ub_.Spare(0));
         }
         return dst;
     }
@@ -195,7 +121,7 @@ public:
     {
         const Staged staged = TakeResult(tensor, tile);
         if (staged.isWanted) {
-            Narrow(staged.bytes, values, tensor.Type(), tile.count, Spare(0));
+            Narrow(staged.bytes, values, tensor.Type(), tile.count, ub_.Spare(0));
         }
         return staged;
     }
@@ -231,7 +157,7 @@ public:
     __aicore__ inline Staged PutPairs(const Tensor& tensor, const Values& even, const Values& odd, const Tile& tile)
     {
         const Staged staged = TakeResult(tensor, tile, 2);
-        const Values offsets = Spare(0), halves = Spare(2), pairs = Spare(4);
+        const Values offsets = ub_.Spare(0), halves = ub_.Spare(2), pairs = ub_.Spare(4);
         const int32_t count = 2 * tile.count;
         if (!staged.isWanted) {
             return staged;
@@ -296,7 +222,7 @@ public:
     {
         AwaitResults();
         if (staged.isWanted) {
-            CopyEachOut(staged.bytes, tile, Scratch().ReinterpretCast<uint8_t>(), function);
+            CopyEachOut(staged.bytes, tile, ub_.Scratch().ReinterpretCast<uint8_t>(), function);
         }
     }
 
@@ -327,56 +253,20 @@ public:
         if (!holds && fault.layout->role == Role::kUnwanted) {
             Trap();
         } else if (!holds) {
-            const Bytes flag = Scratch().ReinterpretCast<uint8_t>();
+            const Bytes flag = ub_.Scratch().ReinterpretCast<uint8_t>();
             FillBits(flag, sizeof(int32_t), Tile{0, 0, 0, 1, 1, 1, 1}, [](int64_t, int64_t) { return 1; });
             CopyRowsOut(fault.At(), flag, 1, 1, 0);
             PipeBarrier<PIPE_ALL>();
         }
     }
 
-    template <ReduceType type>
-    __aicore__ inline void Reduce(const Values& dst, const Values& src, const Tile& tile)
-    {
-        ReduceRows<type>(dst, src, tile, Scratch(), Work(stage.lateScratch));
-    }
-
-    template <Math math, bool isMirrored = false>
-    __aicore__ inline void ByRow(const Values& dst, const Values& src, const Values& ofRows, const Tile& tile)
-    {
-        WithRows<math, isMirrored>(dst, src, ofRows, tile, Scratch());
-    }
-
-    __aicore__ inline void Spread(const Values& dst, const Values& ofRows, const Tile& tile)
-    {
-        SpreadRows(dst, ofRows, tile, Scratch());
-    }
-
-    const Stage& stage;
-    int64_t rowGroup, firstRow, endRow;  // rows count through all the batches
-    int64_t firstColumn, endColumn, chunk;
-
 private:
     enum State { kFree, kFilling, kArrived };
-
-    __aicore__ inline Values Work(uint32_t start) { return work_.Get<float>()[start / sizeof(float)]; }
-
-    __aicore__ inline Tile RowsFrom(int64_t first) const
-    {
-        const int64_t length = Larger(stage.rows, 1), row = first % length;
-        const int32_t rows = Smaller(stage.tileRows, Smaller(endRow - first, length - row));
-        return {first / length, row, 0, rows, 1, 1, kMostRows};
-    }
-
-    __aicore__ inline Tile Columns(const Tile& rows, int64_t column, int32_t columns) const
-    {
-        const int32_t pitch = RoundUp(Larger(columns, 1), stage.alignment);
-        return {rows.batch, rows.row, column, rows.rows, columns, pitch, RoundUp(rows.rows * pitch, kLanes)};
-    }
 
     // Whether a home holds this chunk already; if not, it is about to. A home has one row, known by where it starts.
     __aicore__ inline bool Claim(int32_t home, const Window& window, const Tile& tile)
     {
-        const int64_t start = window.offset - (stage.inPasses ? tile.column * window.columnStride : 0);
+        const int64_t start = window.offset - (stage_.inPasses ? tile.column * window.columnStride : 0);
         const bool isThere = window.outside == 0 && starts_[home] == start && tile.column < ends_[home];
         if (!isThere) {
             starts_[home] = window.outside == 0 ? start : INT64_MIN;
@@ -392,6 +282,10 @@ private:
             return;
         }
         tile.rows = rows;
+        if (stage_.staging != 0 && MayGather(window)) {
+            GatherRowsIn(dst, window, tile, ub_.Staging(), Smaller(stage_.block, kMostStaged));
+            return;
+        }
         FillBits(dst, window.layout->elementBytes, tile,
             [&](int64_t row, int64_t column) { return window.Moved(row - tile.row, column - tile.column).Bits(); });
     }
@@ -399,32 +293,16 @@ private:
     // An input that rows share is fetched, widened and repeated for a whole tile once, by way of `room`.
     __aicore__ inline Values Kept(const Fetched& fetched, const Tile& tile, const Values& room)
     {
-        const Values kept = Home(fetched.home);
+        const Values kept = ub_.Home(fetched.home);
         if (!Claim(fetched.home, fetched.window, tile)) {
             Handover<HardEvent::V_MTE2>();
             CopyIn(room.ReinterpretCast<uint8_t>(), fetched.window, tile, 1);
             Handover<HardEvent::MTE2_V>();
-            Widen(kept, room.ReinterpretCast<uint8_t>(), fetched.window.layout->dtype, tile.pitch, Spare(0));
-            RepeatFirstRow(kept, stage.tileRows, tile.pitch);
+            Widen(kept, room.ReinterpretCast<uint8_t>(), fetched.window.layout->dtype, tile.pitch, ub_.Spare(0));
+            RepeatFirstRow(kept, stage_.tileRows, tile.pitch);
             PipeBarrier<PIPE_V>();
         }
         return kept;
-    }
-
-    __aicore__ inline void Compact(const Values& dst, const Fetched& fetched, const Tile& tile)
-    {
-        const LocalTensor<int32_t> offsets = Spare(0).ReinterpretCast<int32_t>();
-        const int32_t size = fetched.window.layout->elementBytes;
-        CreateVecIndex(offsets, 0, tile.count);
-        PipeBarrier<PIPE_V>();
-        Muls(offsets, offsets, static_cast<int32_t>(fetched.window.columnStride * size), tile.count);
-        PipeBarrier<PIPE_V>();
-        if (size == sizeof(float)) {
-            Gather(dst, fetched.bytes.ReinterpretCast<float>(), offsets.ReinterpretCast<uint32_t>(), 0, tile.count);
-        } else {
-            Gather(dst.ReinterpretCast<uint16_t>(), fetched.bytes.ReinterpretCast<uint16_t>(), offsets.ReinterpretCast<uint32_t>(), 0, tile.count);
-        }
-        PipeBarrier<PIPE_V>();
     }
 
     __aicore__ inline Bytes TakeInput(uint32_t elementBytes)
@@ -435,7 +313,7 @@ private:
             inputsTaken_ = 0;
         }
         const uint32_t start = elementBytes == 0 ? 0 : inputsTaken_;
-        inputsTaken_ += stage.block * elementBytes;
+        inputsTaken_ += stage_.block * elementBytes;
         return inputs_[start];
     }
 
@@ -459,7 +337,7 @@ private:
             resultsTaken_ = 0;
         }
         const Bytes bytes = results_[resultsTaken_];
-        resultsTaken_ += (tile.pitch == 1 ? kMostRows : stage.block * step) * tensor.layout->elementBytes;
+        resultsTaken_ += (tile.pitch == 1 ? kMostRows : stage_.block * step) * tensor.layout->elementBytes;
         return {bytes, true};
     }
 
@@ -474,9 +352,10 @@ private:
         }
     }
 
+    Ub& ub_;
+    const Stage& stage_;
     TQue<TPosition::VECIN, 1> inputQueue_;
     TQue<TPosition::VECOUT, 1> resultQueue_;
-    TBuf<TPosition::VECCALC> work_;
     Bytes inputs_, results_;
     State inputState_ = kFree, resultState_ = kFree;
     uint32_t inputsTaken_ = 0, resultsTaken_ = 0;
