@@ -37,6 +37,8 @@ def test_include_and_exclude():
     with ops.register_all(include=["clone", "own_tanh"], exclude="clone") as registrations:
         draw(3).clone().tanh()
     assert registrations.counter["served"] == {"own_tanh": 1}
+    with ops.register_all(include=["aten::clone", "tanh"], exclude=["other_tanh"]) as registrations:
+        assert registrations.registered.keys() == {"clone", "own_tanh"}
 
 
 @pytest.mark.parametrize(
