@@ -283,7 +283,11 @@ def filling(item: object, like: object) -> object:
     if isinstance(item, int | float):
         is_whole = isinstance(item, float) and item.is_integer() and abs(item) < 2**31 and str(item) != "-0.0"
         return int(item) if is_whole else item
-    is_needed = Kind.FLOAT in lift(item).dtype.kind and Kind.INTEGER in tensor(like).dtype.kind
+    value, dtype = lift(item), tensor(like).dtype
+    if Kind.BOOL in dtype.kind and Kind.INTEGER in dtype.kind and value.strength is not Strength.NUMBER:
+        # Only a call shows whether it fills truth values, which are held as integers: 0.1 then has to become 1.
+        return _held_like(replace(copied(value), node=rounded_to(value, dtype)), like)
+    is_needed = Kind.FLOAT in value.dtype.kind and Kind.INTEGER in dtype.kind
     return _held_like(item, like) if is_needed else item
 
 

@@ -76,7 +76,8 @@ def difference(overload, arguments, ours, native):
         relative, absolute = TOLERANCES.get(one.dtype, (0, 0))
         close = partial(torch.isclose, one, rtol=relative, atol=absolute, equal_nan=True)
         is_right = close(other) if one.is_floating_point() else one == other
-        if "_backward" in overload.name:  # whether a slope at NaN is NaN differs even between one CPU kernel's loops
+        # Whether a slope at NaN is NaN differs even between one CPU kernel's loops, and a formula's NaN has no sign.
+        if "_backward" in overload.name or "copysign" in overload.name:
             is_right |= sum(item.isnan().expand(one.shape) for item in arguments if _stretches(item, one.shape)) > 0
         if not is_right.all():
             # A native kernel may round more often than ours.

@@ -113,6 +113,13 @@ def test_fill_leaves_other_integers_exact(formula):
     assert filled.tolist() == [2**60 + 1, 2]
 
 
+@pytest.mark.parametrize("value", [0.1, 0.0, 256, 2**32])
+def test_what_fills_truth_values_is_true_unless_it_is_zero(formula, value):
+    x, mask = tensor([False, True, False]), tensor([True, True, False])
+    found = formula("x.masked_fill(mask > 0, value)")(x=x, mask=mask, value=tensor(value))
+    assert found.view(torch.uint8).tolist() == [bool(value), bool(value), False]
+
+
 def test_layer_norm_of_equal_values(formula):
     assert not formula("layer_norm(x, x.shape[-1:])")(x=torch.full((768,), 3000.7)).any()
 
