@@ -1,7 +1,6 @@
 """The place in a decoder layer where attention's result joins the residual, and the sum is normed for the MLP."""
 
 import inspect
-from collections.abc import Set
 from functools import partial
 from typing import Any
 
@@ -55,7 +54,7 @@ def _keywords(layer: nn.Module) -> list[str]:
     return [item.name for item in parameters if item.kind is not item.VAR_KEYWORD]
 
 
-def _decoder_layer(layer: Any, fused: Fused, eps: str, keywords: Set[str], /, *inputs: Any, **named: Any) -> Any:
+def _decoder_layer(layer: Any, fused: Fused, eps: str, keywords: frozenset[str], /, *inputs: Any, **named: Any) -> Any:
     parts = layer._modules
     is_as_tried = not torch.is_grad_enabled() and len(inputs) == 1 and named.keys() >= keywords
     if torch.compiler.is_compiling() or not is_as_tried or is_hooked(norm := parts[_NORM]):
