@@ -28,6 +28,7 @@ def noted(run: Run) -> Run:
         THREAD.runs.append((run, given, found := run(*given)))
         return found
 
+    vars(noting).update(vars(run))  # the sizes that it tells
     return noting
 
 
