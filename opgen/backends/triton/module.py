@@ -23,7 +23,7 @@ from opgen.ir.functions import FUNCTIONS
 from opgen.ir.index import Symbol, index
 from opgen.ir.node import TRUE, Buffer, Labels, Node, cast, uncast
 from opgen.ir.printer import show
-from opgen.ir.program import Check, Program, Scatter, Sort, Store
+from opgen.ir.program import Check, Program, Scatter, Sort, Store, sizes_of
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
@@ -198,13 +198,16 @@ class _PlanWriter:
         stores = [
             item for item in self._program.stores if item.buffer.role == "gradient" and item.buffer.name in origins
         ]
-        single = [store for store in stores if sum(other.buffer == store.buffer for other in stores) == 1]
+        written = [effect.buffer.key for effect in self._program.effects if not isinstance(effect, Check)]
+        single = [store for store in stores if written.count(store.buffer.key) == 1]
         first, lines = dict[object, Store](), []
         for store in single:
             source, origin = uncast(store.value), origins[store.buffer.name]
             twin = first.setdefault((origin, store.value, store.place.operands), store)
             if isinstance(origin, int) and source.is_load and _is_copy(store, source):
                 lines.append(f"plan.hand_on({self._slot(store.buffer)}, {self._slot(source.detail)})")
+            if places := _repeated_places(store, source):
+                lines.append(f"plan.repeat({self._slot(store.buffer)}, {self._slot(source.detail)}, {places})")
             if twin is not store:
                 lines.append(f"plan.share({self._slot(store.buffer)}, {self._slot(twin.buffer)})")
         return lines
@@ -362,6 +365,17 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
 def _is_copy(store: Store, source: Node) -> bool:
     is_whole = source.operands == store.place.operands and source.detail.sizes == store.buffer.sizes
     return is_whole and store.mask is TRUE and store.value is cast(source, FLOAT32)
+
+
+def _repeated_places(store: Store, source: Node) -> list[int | None]:
+    """If the store only repeats an incoming gradient along some axes: the dimension of that for each of its own."""
+    if not (source.is_load and source.detail.role == "incoming" and store.value is cast(source, FLOAT32)):
+        return []
+    own, given = list(store.place.positions), list(source.positions)
+    is_whole = [at.atom for at in own] == list(store.axes) and sizes_of(store.axes) == store.buffer.sizes
+    is_plain = all(at.constant == 0 or (at in own and given.count(at) == 1) for at in given)
+    places = [given.index(at) if at in given else None for at in own]
+    return places if is_whole and is_plain and store.mask is TRUE and None in places else []
 
 
 def _lines_of(group: Sequence[str]) -> list[str]:

@@ -11,7 +11,7 @@ import triton.language as tl
 
 from ..programs.call import Operand, Shaped
 from ..programs.frame import Frame, Slot, reduce_gradient
-from ..recipes.strides import Shape, dense_strides
+from ..recipes.strides import Shape, broadcast_strides, dense_strides
 from ..target import Target, Tiling
 from .launcher import is_recent, stored_dtype
 from .maths import cast_gaps
@@ -41,6 +41,7 @@ class Plan:
     temporaries: list[Slot] = field(default_factory=list)
     kept: list[Slot] = field(default_factory=list)  # those of the temporaries
     aliases: dict[int, int] = field(default_factory=dict)  # the slot whose tensor an output is
+    views: dict[int, tuple[int, Shape, Shape]] = field(default_factory=dict)  # the slot, shape and strides of such
     fault: Slot | None = None
     _waiting: list[tuple[Callable[[], None], Sequence[Slot], Sequence[Slot]]] = field(default_factory=list)
 
@@ -68,12 +69,33 @@ class Plan:
         if incoming.index not in self.frame.copies:
             self._alias(gradient, incoming, self.frame.inputs[incoming.index])
 
+    def repeat(self, gradient: Slot, incoming: Slot, places: Sequence[int | None]) -> None:
+        """As in torch, a sum's gradient is a view. `places` has the incoming one's dimension for each of its own."""
+        own, like = self.frame.outputs[gradient.index - self._first_output], self.frame.inputs[incoming.index]
+        if not (own and like) or own.is_stretched or own.dtype != like.dtype or incoming.index in self.frame.copies:
+            return
+        leading = len(places) - len(own.sizes)
+        kept = list(range(leading)) if like.group else [None] * leading
+        if own.operand.device != like.operand.device or like.group not in (None, own.group) or places[:leading] != kept:
+            return
+        steps, rank = broadcast_strides(*like.operand[:2], len(like.full_shape)), len(own.full_shape) - len(own.sizes)
+        strides = [*(steps[:rank] if like.group else [0] * rank)]
+        strides += [0 if at is None else steps[at - len(incoming.sizes)] for at in places[leading:]]
+        # A leaf may keep a gradient as it is, unless that overlaps itself.
+        if any(size > 1 and step == 0 for size, step in zip(own.full_shape, strides, strict=True)):
+            self.views[gradient.index] = incoming.index, tuple(own.operand.shape), tuple(strides[-own.ndim :])
+            self._spare(gradient)
+
     def _alias(self, gradient: Slot, other: Slot, like: Shaped | None) -> None:
-        own = self.frame.outputs[place := gradient.index - self._first_output]
+        own = self.frame.outputs[gradient.index - self._first_output]
         if own and like and own.operand._replace(strides=()) == like.operand._replace(strides=()):
             self.aliases[gradient.index] = self.aliases.get(other.index, other.index)
-            gradient.is_wanted, self.frame.rooms[place] = False, None
-            self.frame.finishers.pop(place, None)
+            self._spare(gradient)
+
+    def _spare(self, gradient: Slot) -> None:
+        place = gradient.index - self._first_output
+        gradient.is_wanted, self.frame.rooms[place] = False, None
+        self.frame.finishers.pop(place, None)
 
     @property
     def _first_output(self) -> int:

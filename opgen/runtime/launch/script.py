@@ -214,6 +214,8 @@ class Script:
             lines += [f"if {_name(plan.fault.index)}.item():", '    raise IndexError("index out of range in self")']
         for place, finish in plan.frame.finishers.items():
             lines.append(f"{_name(first + place)} = {self._known(finish)}({_name(first + place)})")
+        for index, (source, *layout) in plan.views.items():
+            lines.append(f"{_name(index)} = {_name(source)}.as_strided({', '.join(map(self._ready, layout))})")
         outputs = ", ".join(_name(plan.aliases.get(index, index)) for index in range(first, len(plan.frame.slots)))
         return [*lines, f"return [{outputs}]" if self._is_backward else f"return {outputs}"]
 
