@@ -17,6 +17,7 @@ FORMULAS = {
     "spread": "x.var(-1)",
     "spread_of_two": "F.layer_norm(x, x.shape[-2:])",
     "best": "x.argmax(-1), x.argmin(-1)",
+    "extremes": "x.amax(-1), x.amin(-1)",
     "waves": "tanh(x), erf(x)",
 }
 DECLARED = {

@@ -21,8 +21,7 @@ class Choice:
     @property
     def passes(self) -> int:
         """Over a long row."""
-        looped = (tiled for tiled in self.schedules if tiled.schedule == "looped")
-        return sum(isinstance(step, Loop) for tiled in looped for step in tiled.body)
+        return sum(_passes(tiled) for tiled in self.schedules if tiled.schedule == "looped")
 
 
 def choose(
@@ -39,11 +38,18 @@ def choose(
     sums = [store for store in sums if sums_under_masks or not (reduces or is_summed(store))]
     whole = at_once(nest, loads_first=by_thread)
     schedules = [whole] if not reduces or (sums_under_masks and not is_long) else []
-    schedules += [in_passes(_with_combiners(nest, labels) if by_thread else nest)] if reduces and not sums else []
+    if reduces and not sums:
+        schedules.append(_in_fewest_passes(nest, labels) if by_thread else in_passes(nest))
     extra = 2 * bool(sums) if by_thread else reduces + bool(sums)  # a padded copy is one more tile
     return Choice(schedules, sums, whole.live_values + extra, reduces and bool(sums))
 
 
-def _with_combiners(nest: Nest, labels: Labels | None) -> Nest:
+def _in_fewest_passes(nest: Nest, labels: Labels | None) -> Tiled:
+    """Combiners cost instructions, so they have to save a pass."""
     found = rewrite(nest.roots, combined, labels)
-    return Nest(nest.outer, [effect.mapped(found.__getitem__) for effect in nest.effects])
+    nests = nest, Nest(nest.outer, [effect.mapped(found.__getitem__) for effect in nest.effects])
+    return min((in_passes(item, defers=True) for item in nests), key=_passes)
+
+
+def _passes(tiled: Tiled) -> int:
+    return sum(isinstance(step, Loop) for step in tiled.body)

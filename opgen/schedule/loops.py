@@ -227,8 +227,24 @@ def is_direct_load(node: Node) -> bool:
     return node.is_load and not any(operand.operands for operand in node.operands)
 
 
-def in_passes(nest: Nest, rescales: bool = True) -> Tiled:
-    """With `rescales`, a sum of shifted exponentials shares the pass that finds their maximum."""
+def _deferred(looped: Sequence[Node], depths: Mapping[Node, int]) -> list[Node]:
+    """The sums that no reduction waits for, and that read only what the last pass reads anyway."""
+
+    def loads(nodes: Iterable[Node]) -> set[Node]:
+        reached = walk((node.operands[0] for node in nodes), lambda node: () if node.bound else node.operands)
+        return {node for node in reached if node.is_load}
+
+    last = [node for node in looped if depths[node] == max(map(depths.__getitem__, looped))]
+    awaited, axes = set(walk(node.operands[0] for node in looped)), {node.bound for node in last}
+    free = (node for node in looped if node.operation == "sum" and node not in awaited and {node.bound} == axes)
+    return [node for node in free if loads([node]) <= loads(last)]
+
+
+def in_passes(nest: Nest, rescales: bool = True, defers: bool = False) -> Tiled:
+    """With `rescales`, a sum of shifted exponentials shares the pass that finds their maximum.
+
+    With `defers`, a sum waits for the last pass where that costs no load, so that the first has fewer.
+    """
     whole = [node.detail.place for node in nest.binders if node.operation == "top"]
     looped = [node for node in nest.binders if node.operation != "cumsum" and node.bound not in whole]
     running = {node: found for node in looped if rescales and (found := running_maximum(node))}
@@ -236,6 +252,8 @@ def in_passes(nest: Nest, rescales: bool = True) -> Tiled:
     for node in nest.nodes:
         depths[node] = max((depths[operand] for operand in node.operands), default=0) + (node in looped)
         depths[node] = depths[running[node]] if node in running else depths[node]
+    late = [node for node in _deferred(looped, depths) if node not in running] if defers else []
+    depths |= dict.fromkeys(late, max((depths[node] for node in looped), default=0))
     builder = _Builder(nest, whole)
     for depth, axis in sorted({(depths[node], node.bound): None for node in looped}, key=lambda item: item[0]):
         assert axis

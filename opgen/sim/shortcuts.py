@@ -1,4 +1,4 @@
-"""Work that Triton's interpreter does again for every step of a kernel, done once or not at all. No result changes."""
+"""Work that Triton's interpreter does again for every step of a kernel, done once or not at all."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import replace
@@ -16,6 +16,7 @@ def hasten() -> set[int]:
     builder.options = replace(builder.options, sanitize_overflow=False)
     _remember_types()
     _remember_broadcasts()
+    _reduce_whole_slices()
     patch, patched = interpreter._patch_lang, set[int]()
 
     def patch_once(function: Any) -> Any:
@@ -73,6 +74,22 @@ def _remember_broadcasts() -> None:
         return results
 
     semantic.broadcast_impl_value = remembered
+
+
+def _reduce_whole_slices() -> None:
+    """It calls a kernel's own combining function once for each element. Like a chip, this folds a tile in halves."""
+    by_element = interpreter.ReduceOps.generic_reduce
+
+    def in_halves(self: Any, tiles: Any) -> Any:
+        if len(tiles) > 1 or self.axis is None or self.keep_dims or len(tiles[0].shape) < 2:
+            return by_element(self, tiles)
+        values, dtype = tiles[0].handle.data, tiles[0].dtype
+        while values.shape[self.axis] > 1:
+            halves = (self.to_tensor(half, dtype) for half in numpy.split(values, 2, self.axis))
+            values = self.combine_fn.fn(*halves).handle.data
+        return self.to_tensor(values.squeeze(self.axis), dtype)
+
+    interpreter.ReduceOps.generic_reduce = in_halves
 
 
 def _remembered(initialise: Callable[..., None]) -> Callable[..., None]:

@@ -21,6 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from opgen_runtime.launch import layout
 from opgen_runtime.launch.launcher import Launch
 from opgen_runtime.launch.program import Program
+from opgen_runtime.launch.warps import looped
 from opgen_runtime.launch.warps.walk import pair_of
 
 IS_REAL = DEVICE == "cuda"
@@ -172,7 +173,9 @@ def test_the_first_extreme_wins_and_nan_beats_all(columns):
 
 
 @pytest.mark.parametrize("name", ["soft", "spread", "norm"])
-@pytest.mark.parametrize("columns", [24, 100, 129, 768, 2000, 5000, 40000, LONG] if IS_REAL else [24, 100, LONG])
+@pytest.mark.parametrize(
+    "columns", [15, 24, 100, 129, 300, 768, 1026, 2000, 5000, 40000, LONG] if IS_REAL else [24, 100, LONG]
+)
 def test_the_bits_of_a_row_do_not_depend_on_its_batch(name, columns):
     x, rest = draw(30_000_000 // columns if IS_REAL else 5, columns), [draw(columns, seed=1)] * (name == "norm")
     whole = operator(name)(x, *rest)
@@ -180,11 +183,53 @@ def test_the_bits_of_a_row_do_not_depend_on_its_batch(name, columns):
         assert torch.equal(operator(name)(x[-rows:].clone(), *rest), whole[-rows:])
 
 
+def test_programs_that_share_the_threads_of_a_row_give_its_bits(monkeypatch):
+    x, stripes, start = draw(300 if IS_REAL else 3, 100_000 if IS_REAL else 200), [], Launch.__init__
+
+    def noting(launch, *arguments):
+        start(launch, *arguments)
+        stripes.append(launch.options["STRIPES"])
+
+    monkeypatch.setattr(looped, "_SLOW_ROW", 0)
+    monkeypatch.setattr(Launch, "__init__", noting)
+    x[-1, :150] = -math.inf
+    whole, alone = operator("soft")(x), operator("soft")(x[-1:].clone())
+    assert stripes[0] == 1 < stripes[1]
+    assert torch.equal(alone, whole[-1:])
+    assert_close(alone, exact(x[-1:]).softmax(-1))
+
+
+@pytest.mark.parametrize("columns", [24, 200, LONG])
+def test_extremes_keep_nan(columns):
+    x = torch.randn(4, columns, generator=torch.Generator().manual_seed(0))
+    x[0, 0], x[1, -1], x[2] = math.nan, math.nan, -math.inf
+    for values in (x, x.T.contiguous().T):
+        for found, wanted in zip(operator("extremes")(values.to(DEVICE)), (x.amax(-1), x.amin(-1)), strict=True):
+            assert_close(found, wanted, rtol=0, atol=0)
+
+
+def test_tensors_that_run_in_three_directions():
+    x, y = laid_out((3, 32, 5, 12), (3, 0, 2, 1)), laid_out((3, 32, 5, 12), (1, 0, 3, 2), 1)
+    compare("gate", x, y, draw(32, 1, 1, seed=2))
+    compare("norm", x, y)
+
+
 def test_a_gradient_that_equals_the_incoming_one_is_not_copied():
     x, y, grad = draw(3, 8, requires_grad=True), draw(8, requires_grad=True), draw(3, 8, seed=1)
     found = torch.autograd.grad(operator("joined")(x, y), (x, y), grad)
     assert found[0].data_ptr() == grad.data_ptr()
     assert_close(found[1], exact(grad).sum(0))
+
+
+@pytest.mark.parametrize("name", ["total", "total_down", "total_of_all"])
+@pytest.mark.parametrize("shape", [(5, 8), (2, 3, 5, 8), (3, 1, 1)])
+def test_the_gradient_of_a_sum_is_a_view_unless_a_leaf_could_keep_it(name, shape):
+    x = draw(*shape, requires_grad=True)
+    out = operator(name)(x)
+    grad = draw(out.numel() + 1, seed=1)[1:].view(out.shape[::-1]).permute([*range(out.dim())][::-1])
+    (found,) = torch.autograd.grad(out, x, grad)
+    assert_close(found, torch.autograd.grad(REFERENCES[name](wide := exact(x)), wide, exact(grad))[0])
+    assert (found.data_ptr() == grad.data_ptr()) == (out.numel() < x.numel())
 
 
 def test_equal_gradients_stay_apart_where_torchs_do():

@@ -29,7 +29,7 @@ class AccessWriter:
         self.is_exact = scans or any(store.buffer.role == "argument" for store in self.nest.stores)
         self.guards: set[Node] = set()
         self.serial: list[Axis] = []  # of the serial loops that the text is inside
-        self.is_last_pass = self.reads_once = False
+        self.is_last_pass = False
         self._read_before: set[Node] = set()
 
     def row_test(self) -> Code:
@@ -71,7 +71,7 @@ class AccessWriter:
         """With the statements that come before it."""
         values, lines = self.values, self._guard(node)
         lines += [] if self.serial or values.moving else values.row_pointer(node, self.inner)
-        hint = _EVICT_FIRST if self.is_last_pass and (self.reads_once or node in self._read_before) else ""
+        hint = _EVICT_FIRST if self.is_last_pass and node in self._read_before else ""
         self._read_before.add(node)
         text = self._loading(node, hint)
         # Triton 3.0 loads a bool as int8.

@@ -11,8 +11,8 @@ from opgen.ir.node import Node
 from opgen.ir.printer import UNARY, Code, literal
 from opgen.schedule.loops import Loop
 
-_FUNCTIONS = {"sum": "sum", "amax": "max", "amin": "min"}
-ALONG_ROW = "tl.{}({}, axis=1)[:, None]"
+_FUNCTIONS = {"sum": "tl.sum", "amax": "tl.max", "amin": "tl.min"}
+ALONG_ROW = "{}({}, axis=1)[:, None]"
 STEPS = {
     "sum": "{0} + {1}",
     "prod": "{0} * {1}",
@@ -56,16 +56,20 @@ class Reductions:
         return f"tl.where({mask}, {operand.text}, {self.values.code(neutral(node)).text})"
 
     def _across(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
-        """`form` takes Triton's name for the reduction, and the values."""
+        """`form` takes the function that reduces, and the values."""
         if node.operation == "prod":
             return [f"{name} = tl.reduce({lanes}, 1, maths.multiply)[:, None]"]
         if node.operation == "sum" or Kind.FLOAT not in node.dtype.kind or shifts.may_drop_nan(node, self.roots):
             return [f"{name} = {form.format(_FUNCTIONS[node.operation], lanes)}"]
+        return self._extreme(node, lanes, name, form)
+
+    def _extreme(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
+        """Of values among which NaN wins."""
         lines, function = [], _FUNCTIONS[node.operation]
         if not lanes.isidentifier():
             lines, lanes = [f"{self._companion(node, 'lanes')} = {lanes}"], self._companion(node, "lanes")
-        nans = form.format("sum", f"tl.where({lanes} != {lanes}, {lanes}, 0)")
-        return [*lines, f"{name} = {form.format(function, lanes)} + {nans}  # tl.{function} drops NaN"]
+        nans = form.format("tl.sum", f"tl.where({lanes} != {lanes}, {lanes}, 0)")
+        return [*lines, f"{name} = {form.format(function, lanes)} + {nans}  # {function} drops NaN"]
 
     def at_once(self, node: Node, mask: str) -> list[str]:
         padded = self._padded(node, mask) if node.operation != "top" else ""
@@ -83,9 +87,9 @@ class Reductions:
             ]
             function = "top_of_floats" if node.operands[0].dtype is FLOAT32 else "top"
             return [f"{self._named(node)} = ranking.{function}({', '.join(operands)})"]
-        return self._across(node, padded, self._named(node), self._row_form())
+        return self._across(node, padded, self._named(node), self._row_form(node))
 
-    def _row_form(self) -> str:
+    def _row_form(self, node: Node) -> str:
         return ALONG_ROW
 
     def _keys(self, node: Node) -> str:
@@ -176,5 +180,5 @@ class Reductions:
     def _running_sum(self, node: Node, maximum: Node, mask: str, lines: LoopLines) -> None:
         name, rescale = self._own(node), self._companion(maximum, "rescale")
         lines.before.append(self._start(node, name, "1"))
-        lines.body.append(f"{name} = {name} * {rescale} + {ALONG_ROW.format('sum', self._padded(node, mask))}")
+        lines.body.append(f"{name} = {name} * {rescale} + {ALONG_ROW.format('tl.sum', self._padded(node, mask))}")
         lines.after.append(f'{name} = tl.where({self._own(maximum)} == float("-inf"), float("nan"), {name})')

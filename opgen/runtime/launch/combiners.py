@@ -9,14 +9,14 @@ row. A chunk is dealt out by `threads.by_thread`.
 import triton
 import triton.language as tl
 
-from . import ranking
+from . import ranking, threads
 
 
 @triton.jit
 def add_spread(count, mean, squares, values, inside):
     """The sum of the squares of the distances from the mean, by Chan's update."""
     # NaN spoils the sum in any case. Testing for it keeps the count with the threads that hold the values.
-    more = tl.sum(tl.where(inside & (values == values), 1.0, 0.0), axis=0)  # noqa: PLR0124
+    more = tl.sum(tl.where(inside & (values == values), 1.0, 0.0), axis=0)
     middle = tl.sum(tl.where(inside, values, 0.0), axis=0) / tl.maximum(more, 1.0)
     distance = tl.where(inside, values - middle, 0.0)
     step, share = middle - mean, more / tl.maximum(count + more, 1.0)
@@ -46,12 +46,13 @@ def nowhere(places):
 @triton.jit
 def add_extreme(key, place, values, start, lane, LARGEST: tl.constexpr):
     """The place of the first of the most extreme values. NaN beats every number."""
+    extreme = threads.amax(values, 0) if LARGEST else threads.amin(values, 0)
+    is_hit = (values == extreme[None]) | (values != values)
+    first = start + tl.min(tl.where(is_hit, lane.to(tl.int32), 0x7FFFFFFF), axis=0)
     if values.dtype.is_floating():
-        keys = ranking.keys_of(values if LARGEST else -values, True)
+        best = ranking.keys_of(extreme if LARGEST else -extreme, True)
     else:
-        keys = ranking.keys_of(values, LARGEST)
-    best = tl.max(keys, axis=0)
-    first = start + tl.min(tl.where(keys == best[None], lane.to(tl.int32), 0x7FFFFFFF), axis=0)
+        best = ranking.keys_of(extreme, LARGEST)
     is_better = (best > key) | ((best == key) & (first < place))
     return tl.where(is_better, best, key), tl.where(is_better, first.to(place.dtype), place)
 

@@ -12,7 +12,7 @@ from opgen.ir.index import ZERO, Axis, Index, index
 from opgen.ir.node import Node, load
 from opgen.ir.printer import SUM, Code
 from opgen.ir.program import Store
-from opgen.schedule.loops import Tiled
+from opgen.schedule.loops import Loop, Tiled
 
 IN_ROWS = Code("in_rows")
 
@@ -43,6 +43,8 @@ class WarpAccesses(AccessWriter):
     def __init__(self, tiled: Tiled, values: Values, dialect: Dialect) -> None:
         super().__init__(tiled, values, dialect)
         self.is_folded = dialect.deals_by_thread(self.nest) and not self.is_looped
+        passes = sum(isinstance(step, Loop) for step in tiled.body)
+        self._only_reads = passes < 2 and bool(self.nest.binders) and not any(map(self.nest.lane_of, self.nest.effects))
 
     def row_test(self) -> Code:
         return IN_ROWS
@@ -62,11 +64,15 @@ class WarpAccesses(AccessWriter):
         values, tensor = self.values, self.parameters.tensors[node.detail.key]
         if (repeated := self.parameters.repeated(node)) and not values.bounds(node):
             return self._loading_repeated(node, *repeated)
-        if "c" not in tensor.walk or values.bounds(node):
+        bounds, is_single = values.bounds(node), node.axes.isdisjoint(self.inner)
+        hint = ", eviction_policy=EVICTION" if self._only_reads and not is_single else hint
+        if "c" not in tensor.walk or (bounds and not is_single):
             return super()._loading(node, hint)
-        place = tensor.walk.index("c")
+        place, row = tensor.walk.index("c"), values.row_start(node, self.inner)
+        if is_single:
+            inside = f", {conjunction(bounds).text}" if bounds else ""
+            return f"layout.load({row}, tl.zeros([1, 1], INDEX), {tensor.strides[place]}, in_rows{inside})"
         *start, column = values.lane_parts(tensor.joined(node.positions)[place])
-        row = values.row_start(node, self.inner)
         operands = [row, column.text, tensor.strides[place], IN_ROWS.text]
         operands += [self.inside(axis).text for axis in self._whole_lanes(node.axes)]
         return f"layout.load({', '.join([*operands, *(f'start={item.text}' for item in start)])}{hint})"

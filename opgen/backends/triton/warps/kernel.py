@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
+from opgen.backends.triton.accesses import under
 from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.kernel import BARRIER, KernelWriter
 from opgen.backends.triton.parameters import Lane, words_in
 from opgen.backends.triton.reductions import LoopLines
 from opgen.backends.triton.warps.accesses import WarpAccesses, WarpValues
 from opgen.backends.triton.warps.parameters import WarpParameters
-from opgen.backends.triton.warps.reductions import ThreadReductions
+from opgen.backends.triton.warps.reductions import ThreadReductions, WarpReductions
 from opgen.ir.index import Axis, divisions_in
 from opgen.ir.node import Labels, Node, uncast, walk
 from opgen.ir.printer import Code
@@ -30,8 +31,7 @@ class WarpKernelWriter(KernelWriter):
         # Triton follows a lane through a division only if no hint has cut it into runs.
         places = [*self.nest.nodes, *(at for store in self.nest.stores for at in store.place.operands)]
         self._hint = "0" if any(node.operation == "index" and divisions_in(node.detail) for node in places) else "RUN"
-        if self.by_thread:
-            self.reductions = self.threads
+        self.reductions = self.threads if self.by_thread else WarpReductions(self.values, self.nest.roots)
 
     @property
     def writes_rows(self) -> bool:
@@ -41,6 +41,8 @@ class WarpKernelWriter(KernelWriter):
         return [*super()._head(), *["line = tl.arange(0, ROWS)[:, None]"] * (not self.accesses.is_folded)]
 
     def _counted(self, lane: Lane) -> str:
+        if self.may_split:
+            return f"parts.lanes({lane.width}, THREADS, RUN, STRIPES, {self._hint})"
         is_held = self.by_thread or self.tiled.schedule == "pointwise"
         return f"threads.lanes({lane.width}, {self._hint})" if is_held else super()._counted(lane)
 
@@ -65,14 +67,15 @@ class WarpKernelWriter(KernelWriter):
     def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
         """To save registers, the assembler would start a later load only after the first reduction's have arrived.
 
-        It moves none past a barrier, so the later ones go first. But a barrier stops a loop that sums from prefetching.
+        It moves none past a barrier, so the later ones go first.
         """
-        if not self.accesses.is_folded or self.parameters.sums:
+        if not self.accesses.is_folded:
             return [], []
-        soonest = set(walk(node for node in self.nest.binders if not any(item.bound for item in walk(node.operands))))
+        soonest = set(walk(self.nest.binders[:1]))
         loads = [step for step in steps if isinstance(step, Compute) and is_direct_load(step.node)]
         later = [step for step in loads if uncast(step.node) not in soonest]
-        return later if len(later) < len(loads) else [], [f"{BARRIER}  # so that all loads are under way at once"]
+        barrier = under("AT_ONCE", [f"{BARRIER}  # so that all loads are under way together"])
+        return later if len(later) < len(loads) else [], barrier
 
     def _defined(self, node: Node, code: Code, is_loaded: bool, is_shared: bool) -> list[str]:
         if not (is_loaded and self._is_dealt(node)):
@@ -111,18 +114,10 @@ class WarpKernelWriter(KernelWriter):
         if not self.may_split:
             return super()._chunk(loop, lane, is_backwards)
         turns = lane.turns if loop.accumulated else "write_turns"
-        first = f"tl.program_id(1) * {turns}" + " * (PASS > 0)" * bool(loop.accumulated)
+        first = f"tl.program_id(1) * {turns}" + " * (PASS > 0 and STRIPES == 1)" * bool(loop.accumulated)
         turn = f"{turns} - 1 - column_turn" if is_backwards else "column_turn"
         own = f"parts.turns({turns}, PASS, {self.threads.passes + 1})"
         return f"tl.range({own}, num_stages=STAGES)" if loop.accumulated else f"range({own})", f"{first} + {turn}"
-
-    def _chunks(self, loop: Loop, lines: LoopLines) -> str:
-        head = super()._chunks(loop, lines)
-        # What no later pass reads need not push anything else out of the cache.
-        is_only = sum(not tensor.walk.endswith(tuple("-b0123456789")) for tensor in self.parameters.reads.values()) == 1
-        if is_only and [step for step in self.tiled.body if isinstance(step, Loop)] == [loop]:
-            self.accesses.reads_once = self.accesses.is_last_pass = True
-        return head
 
     def _fresh(self, test: str) -> str:
         return _dealt(test) if self._is_dealing else test

@@ -70,10 +70,11 @@ class WarpParameters(Parameters):
             word = "column" if letter == "C" and place == len(dimensions) - 1 else "outer"
             strides.append(self.scope.claim(f"{stem}_{word}_stride") if letter in "Cb" else "")
         along = [positions for positions, letter in zip(dimensions, walk, strict=True) if letter in "Cb"]
-        is_plain = len(along) == 1 and all(at.axes & set(self.lanes) and at.axes <= set(self.lanes) for at in along[0])
+        has_rows = any(letter in _DIGITS for letter in walk)
+        is_plain = len(along) == 1 and all(at.axes <= set(self.lanes) and (at.axes or has_rows) for at in along[0])
         if is_plain and not buffer.is_dense and not self._is_written(buffer) and not self._serial:
             walk = walk.replace("C", "c")
-        rows = any(letter in f"c{_DIGITS}" for letter in walk)
+        rows = has_rows or "c" in walk
         is_summed = any(store.buffer == buffer for store in self.sums)
         tensor = TensorParameter(buffer, stem, self.scope.claim(f"{stem}_pointer"), walk, tuple(strides))
         return replace(tensor, steps=self.scope.claim(f"{stem}_strides")) if rows or is_summed else tensor

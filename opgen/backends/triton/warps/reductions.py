@@ -14,23 +14,28 @@ from opgen.ir.dtypes import FLOAT32
 from opgen.ir.node import Node
 from opgen.schedule.loops import Loop
 
-_WITHIN_THREAD = "tl.{}({}, axis=0)"
+_WITHIN_THREAD = "{}({}, axis=0)"
 
 
-class ThreadReductions(Reductions):
+class WarpReductions(Reductions):
+    def _extreme(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
+        return [f"{name} = {form.format(f'threads.{node.operation}', lanes)}"]
+
+
+class ThreadReductions(WarpReductions):
     def __init__(self, values: Values, roots: Sequence[Node], may_split: bool) -> None:
         super().__init__(values, roots)
         self.may_split, self.passes, self.partials = may_split, 0, 0
         self._carried: list[tuple[str, str, str]] = []  # by each thread, by the row, and by a part that is not there
 
-    def _across(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
+    def _extreme(self, node: Node, lanes: str, name: str, form: str) -> list[str]:
         if node.operation == "amax" and node.operands[0].operation == "abs" and node.dtype is FLOAT32:
-            bits = form.format("max", f"{lanes}.to(tl.int32, bitcast=True)")
+            bits = form.format("tl.max", f"{lanes}.to(tl.int32, bitcast=True)")
             return [f"{name} = {bits}.to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude"]
-        return super()._across(node, lanes, name, form)
+        return super()._extreme(node, lanes, name, form)
 
-    def _row_form(self) -> str:
-        return "threads.row_{}({}, FOLDS)"
+    def _row_form(self, node: Node) -> str:
+        return f"threads.row_{node.operation}({{1}}, FOLDS)"
 
     def accumulate(self, node: Node, loop: Loop, mask: str, lines: LoopLines) -> None:
         if node.operation == "spread":
@@ -47,7 +52,9 @@ class ThreadReductions(Reductions):
         self.passes, self.partials = self.passes + 1, self.partials + len(carried)
         if self.may_split:
             taken = [f"{own} = parts.kept(partials, {at}, {own}, {absent}, PARTS)" for at, (own, _, absent) in carried]
-            kept = [f"parts.keep(partials, {at}, {row}, PARTS)" for at, (_, row, _) in carried]
+            kept = [
+                f"parts.keep(partials, {at}, {own} if STRIPES > 1 else {row}, PARTS)" for at, (own, row, _) in carried
+            ]
             lines.after[:0] = [f"if PASS > {self.passes}:", *indented(taken)]
             lines.after += [f"if PASS == {self.passes}:", *indented(kept)]
 
@@ -57,7 +64,7 @@ class ThreadReductions(Reductions):
         if node.operation != "sum" and node.detail in node.operands[0].axes:  # what chunks share changes no extreme
             padded = self.values.code(node.operands[0]).text
         if node.operation == "sum":
-            lines.body.append(f"{own} += {_WITHIN_THREAD.format('sum', padded)}")
+            lines.body.append(f"{own} += {_WITHIN_THREAD.format('tl.sum', padded)}")
         else:
             lines.body += self._across(node, padded, chunk, _WITHIN_THREAD)
             lines.body.append(f"{own} = {STEPS[node.operation].format(own, chunk)}")
@@ -78,8 +85,8 @@ class ThreadReductions(Reductions):
     def _running_sum(self, node: Node, maximum: Node, mask: str, lines: LoopLines) -> None:
         own, rescale = self._companion(node, "threads"), self._companion(maximum, "rescale")
         lines.before.append(self._start(node, own, "THREADS"))
-        lines.body.append(f"{own} = {own} * {rescale} + {_WITHIN_THREAD.format('sum', self._padded(node, mask))}")
-        lines.after.append(f"{self._own(node)} = {ALONG_ROW.format('sum', f'{own} * {rescale}')}")
+        lines.body.append(f"{own} = {own} * {rescale} + {_WITHIN_THREAD.format('tl.sum', self._padded(node, mask))}")
+        lines.after.append(f"{self._own(node)} = {ALONG_ROW.format('tl.sum', f'{own} * {rescale}')}")
         self._carried.append((own, self._own(node), "0.0"))
 
     def _spread(self, node: Node, mask: str, lines: LoopLines) -> None:
