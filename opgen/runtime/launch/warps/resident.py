@@ -61,11 +61,11 @@ class ResidentTiles(WarpTiles):
     @property
     def _tall_share(self) -> int:
         """The elements of a warp."""
-        usual, is_wide = self.tiling.elements_per_warp, self.columns > NARROW_ROW
-        if self.columns == 1 or (is_wide and self.summed_rows):  # running sums take registers
+        usual = self.tiling.elements_per_warp
+        if self.columns == 1 or (self.columns > NARROW_ROW and self.summed_rows):  # running sums take registers
             return usual // 2
-        only_loads = is_wide and self.kernels.work <= LIGHT_WORK and not self.walk.stores_are_tall
-        return 2 * usual if only_loads else self._warp_share
+        fills_multiprocessor = self.tile > 4 * self.tiling.block and self.kernels.work <= LIGHT_WORK
+        return 2 * usual if fills_multiprocessor else self._warp_share
 
     def _halves_warps(self, used: int, size: int) -> bool:
         """Each warp adds to the cost of every reduction. With wide loads, half as many still keep the memory busy."""
@@ -125,7 +125,7 @@ class ResidentTiles(WarpTiles):
     @property
     def _shortest_side(self) -> int:
         """A store has to fill a sector, but the cache keeps the rest of a load's for the next program."""
-        load = self.tiling.widest_load // (2 if self.columns > self.tiling.block // 2 else 1)
+        load = self.tiling.widest_load // (2 if self.columns > self.tiling.elements_per_warp else 1)
         return min(self._side, max((self.walk.sector if self.walk.stores_are_tall else load) // self.itemsize, 1))
 
     @property
