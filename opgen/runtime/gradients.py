@@ -143,18 +143,26 @@ class KernelFunction(torch.autograd.Function):
         return results
 
     @staticmethod
-    @never_traced
-    def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        (backward, others, notes, _), saved = context.call, context.saved_tensors
-        replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
-        found: Arguments = replay and replay(incoming + saved, others, notes)  # type: ignore[assignment]
-        return found or backward.gradients(context.call, incoming, saved)
+    def backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
+        """Only compiled autograd calls this."""
+        found: Arguments = torch.compiler.disable(_backward)(context, *incoming)
+        return found
 
 
+@never_traced
+def _backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
+    (backward, others, notes, _), saved = context.call, context.saved_tensors
+    replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
+    found: Arguments = (replay and replay(incoming + saved, others, notes)) or backward.gradients(
+        context.call, incoming, saved
+    )
+    return found
+
+
+# Torch's own only chooses between `backward` and `vjp`, on autograd's thread, whose caches are cold.
+KernelFunction._backward_cls.apply = _backward  # type: ignore[attr-defined]
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
 apply_to_plain = super(torch.autograd.Function, KernelFunction).apply
-# Torch's own only chooses between `backward` and `vjp`, on autograd's thread, whose caches are cold.
-KernelFunction._backward_cls.apply = KernelFunction.backward  # type: ignore[attr-defined]
 
 
 def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:
