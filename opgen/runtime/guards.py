@@ -7,7 +7,6 @@ longer than a small kernel's launch.
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from itertools import compress
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -60,23 +59,26 @@ def guard_of(
 
     Of an argument that is no tensor, only the class counts. Without `layouts`, a tensor may have any of its rank.
     """
-    are_tensors = tuple(isinstance(item, torch.Tensor) for item in arguments)
-    tensors = [*compress(arguments, are_tensors)]
-    # The test fails for a tensor that is given twice.
-    if len({id(item) for item in tensors if type(item) in TENSOR_TYPES}) < max(len(tensors), 1):
+    tensors = {place: item for place, item in enumerate(arguments) if isinstance(item, torch.Tensor)}
+    if not tensors or any(type(item) not in TENSOR_TYPES for item in tensors.values()):
         return None
-    layouts = layouts or [([None] * item.dim(),) * 2 for item in tensors]
+    layouts = layouts or [([None] * item.dim(),) * 2 for item in tensors.values()]
+    # The test fails for a tensor that is given twice, so it gets each in its last place alone.
+    last = {id(item): (place, layout) for (place, item), layout in zip(tensors.items(), layouts, strict=True)}
+    places, layouts = zip(*sorted(last.values()), strict=True)
     sizes, strides = ([list(layout[part]) for layout in layouts] for part in range(2))
-    test = _TensorGuards(*tensors, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
-    return _maker(are_tensors)(context, test, value, finder, *map(type, arguments))
+    test = _TensorGuards(*map(tensors.get, places), dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+    twins = tuple((place, last[id(item)][0]) for place, item in tensors.items() if place not in places)
+    return _maker(len(arguments), places, twins)(context, test, value, finder, *map(type, arguments))
 
 
 @cache
-def _maker(are_tensors: tuple[bool, ...]) -> Callable[..., Guard]:
+def _maker(count: int, places: tuple[int, ...], twins: tuple[tuple[int, int], ...]) -> Callable[..., Guard]:
     """Written out for each argument, a guard takes a third of the time that a loop does."""
-    names = [f"argument_{place}" for place in range(len(are_tensors))]
-    tensors = [*compress(names, are_tensors)]
+    names = [f"argument_{place}" for place in range(count)]
+    tensors = [names[place] for place in places]
     tests = [f"type({name}) is class_of_{name}" for name in names]
+    tests += [f"{names[place]} is {names[twin]}" for place, twin in twins]
     tests += [f"not {name}.is_nested" for name in tensors]  # for which the test would abort the process
     source = f"""
 def make(own_context, test, value, finder, {", ".join(f"class_of_{name}" for name in names)}):

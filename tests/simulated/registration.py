@@ -200,6 +200,8 @@ def test_a_call_like_the_last_one_is_still_seen_by_what_has_come_since():
     with SILU_MUL.register(BACKEND_KEY, counter := {}):
         silu_mul(x, y)
     assert_close(silu_mul(x, y._neg_view()), -expected)
+    assert_close(silu_mul(x, x), silu_mul(x, x.clone()))
+    assert_close(silu_mul(x[:1], y), silu_mul(x[:1].repeat(4, 1), y))
     assert counter == {"n": 1} and silu_mul(x, y.clone().requires_grad_()).requires_grad
     with pytest.raises((NotImplementedError, RuntimeError)):
         silu_mul(torch.nested.nested_tensor([torch.ones(2), torch.ones(3)]), y)
