@@ -13,8 +13,8 @@ from enum import IntEnum
 from opgen.naming import Scope, words
 
 _FUNCTIONAL = words("""
-    cross_entropy elu embedding gelu glu hardsigmoid hardswish hardtanh layer_norm leaky_relu logsigmoid mish normalize
-    one_hot pad relu6 rms_norm silu softplus softsign
+    cross_entropy elu embedding gelu glu hardsigmoid hardswish hardtanh layer_norm leaky_relu linear logsigmoid mish
+    normalize one_hot pad relu6 rms_norm scaled_dot_product_attention silu softplus softsign
 """)
 _SHORT_REDUCTIONS = words("sum mean amax amin")
 _FACTORIES = words("arange empty full ones zeros")

@@ -19,7 +19,7 @@ _KINDS = {"float": Kind.FLOAT, "int": Kind.INTEGER, "any": Kind.ANY}
 
 class Declaration:
     def __init__(self, text: str, dtype: str, sizes: tuple[Index, ...], has_leading: bool) -> None:
-        """`dtype` is a dtype's name, or one of `_KINDS`."""
+        """`dtype` is a dtype's name, one of `_KINDS`, or empty if the formula has only implied the sizes."""
         self.text, self.dtype, self.sizes, self.has_leading = text, dtype, sizes, has_leading
 
     def dtype_of(self, name: str) -> Dtype:

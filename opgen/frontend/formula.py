@@ -10,14 +10,14 @@ from opgen.frontend.declarations import Declaration, Solution, parse_declaration
 from opgen.frontend.interpreter import Interpreter
 from opgen.frontend.numbers import describe, number
 from opgen.frontend.source import Text
-from opgen.frontend.trace import Assumptions, Restart, Trace
+from opgen.frontend.trace import Assumptions, IsMatrix, Restart, Trace
 from opgen.frontend.value import FormulaError, Strength, Value
 from opgen.frontend.variant import Reading, Variant, tracing
 from opgen.frontend.views import refreshed, whole_rows
 from opgen.ir.dtypes import BOOL, FLOAT64, INT64, Kind, fixed
-from opgen.ir.index import Symbol
+from opgen.ir.index import Symbol, index
 from opgen.ir.node import parameter, position
-from opgen.naming import DTYPES, check_argument_name
+from opgen.naming import DTYPES, Scope, check_argument_name
 
 MOST_VARIANTS = 16
 WHOLE = "#"  # the choice of whether a call's numbers are all whole
@@ -125,7 +125,7 @@ class _Reader:
         self.sizes = {name for item in self.declared.values() for name in item.symbols}
 
     def settle(self, choices: dict[str, bool]) -> Reading:
-        given = self.parameters or dict.fromkeys(self.declared, Parameter("tensor"))
+        given = self.parameters or {name: Parameter("tensor") for name, item in self.declared.items() if item.dtype}
         tensors = [name for name, item in given.items() if item.kind == "tensor" and not choices.get(f"{name}#")]
         present = [name for name in tensors if choices.get(f"{name}?", True)]
         used = [name for name in present if name in self.text.names or name in self.declared]
@@ -222,7 +222,19 @@ def parse_formula(
     options: ReadingOptions | None = None,
 ) -> Formula:
     """Without `parameters`, the declared names and then the free ones are tensors, in order of first use."""
-    reader = _Reader(Text(text), parameters, declared or {}, options or ReadingOptions())
+    source, declared = Text(text), dict(declared or {})
+    while True:
+        reader = _Reader(source, parameters, declared, options or ReadingOptions())
+        try:
+            return _formula(text, reader, _without_idle_whole(_runs(reader)))
+        except IsMatrix as found:
+            scope = Scope({*source.names, *reader.sizes, *(parameters or ())})
+            sizes = (index(Symbol(scope.claim(f"{found.name}_{word}"))) for word in ("rows", "columns"))
+            declared[found.name] = Declaration("a matrix", "", tuple(sizes), has_leading=False)
+
+
+def _runs(reader: _Reader) -> list[Reading]:
+    parameters = reader.parameters
     optional = [name for name, item in (parameters or {}).items() if item.is_optional and name in reader.text.names]
     open_ended = [
         f"{name}#" for name, item in (parameters or {}).items() if item.kind == "tensor" and item.takes_numbers
@@ -245,7 +257,7 @@ def parse_formula(
             if not (absent and reader.options.is_override):
                 note = f" (when `{absent[0]}` is None; test it with `if {absent[0]} is not None:`)" if absent else ""
                 raise TextError(f"{error}{note}", error.offset) from None
-    return _formula(text, reader, _without_idle_whole(runs))
+    return runs
 
 
 def _without_idle_whole(runs: list[Reading]) -> list[Reading]:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from opgen.errors import unknown
-from opgen.frontend import indexing, library, pointwise, shapes, writes
+from opgen.frontend import indexing, library, pointwise, products, shapes, writes
 from opgen.frontend.numbers import lift, tensor
 from opgen.frontend.objects import DTYPE_WORDS, Namespace, attribute_of, item_of, standing_alone, unpacked
 from opgen.frontend.pointwise import operate
@@ -35,7 +35,6 @@ _MODULES = ("torch", "nn", "F", "math")
 _MATH = ("ceil", "cos", "erf", "exp", "floor", "log", "log1p", "log2", "log10", "pow", "sin", "sqrt", "tanh")
 _ADVICE: dict[type[ast.AST], str] = {
     ast.Assert: "a formula asserts nothing; declare its tensors under `tensors`, and each call is checked",
-    ast.BinOp: f"a formula has no `@`: {library.INSTEAD['matmul']}",
     ast.For: "a formula has no loops; write the steps out, or reduce over a dimension",
     ast.While: "a formula has no loops; write the steps out, or reduce over a dimension",
     ast.ListComp: "a formula has no loops; write the items out",
@@ -218,7 +217,7 @@ class Interpreter:
                 if isinstance(symbol, ast.Invert):
                     return pointwise.inverted(value)
                 return operate("negate", value) if isinstance(symbol, ast.USub) else _number_or_tensor(value)
-            case ast.BinOp(left=left, op=symbol, right=right) if not isinstance(symbol, ast.MatMult):
+            case ast.BinOp(left=left, op=symbol, right=right):
                 return self._operator(symbol, self._evaluate(left), self._evaluate(right))
             case ast.BoolOp(op=symbol, values=[*earlier, last]):
                 ending = (item for item in earlier if self._truth(item) == isinstance(symbol, ast.Or))
@@ -265,8 +264,8 @@ class Interpreter:
             return left * right
         if type(symbol) in _BITWISE:
             return pointwise.bitwise(_BITWISE[type(symbol)], left, right)
-        if type(symbol) not in _ARITHMETIC:
-            raise FormulaError(_ADVICE[ast.BinOp])
+        if isinstance(symbol, ast.MatMult):
+            return products.matmul(left, right)
         return operate(_ARITHMETIC[type(symbol)], left, right)
 
     def _comparison(self, node: ast.Compare) -> object:
@@ -307,7 +306,7 @@ class Interpreter:
         """The function, its name, and the tensor that it is a method of."""
         functions: dict[str, object] = {**library.FUNCTIONS, **_prelude()}
         if not (self._in_prelude or self._is_trusted):
-            functions = {name: item for name, item in functions.items() if not name.startswith("_")}
+            functions = {name: item for name, item in functions.items() if name[0] != "_" or name in library.FUNCTIONS}
         else:
             functions |= library.PRIVATE
         owners: list[object] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opgen.frontend import indexing, pointwise, reductions, shapes, writes
+from opgen.frontend import indexing, pointwise, products, reductions, shapes, writes
 from opgen.frontend.numbers import lift, number, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.value import FormulaError, Operand, Strength, Value
@@ -122,6 +122,7 @@ FUNCTIONS: dict[str, Function] = {
             transpose unbind unflatten unsqueeze
         """)
     },
+    "_int_mm": products.integer_matmul,
     "all": partial(reductions.truth, "amin"),
     "any": partial(reductions.truth, "amax"),
     "bitwise_not": pointwise.inverted,
@@ -135,6 +136,7 @@ FUNCTIONS: dict[str, Function] = {
     "iinfo": partial(_limits, Kind.INTEGER),
     "logical_not": lambda input: pointwise.logical("opposite", input),
     "logical_xor": partial(_logical, "not_equal"),
+    "matmul": products.matmul,
     "neg": partial(_unary, "negate"),
     "ones": partial(shapes.filled, 1),
     "pow": lambda input, exponent: operate("pow", input, exponent),
@@ -165,8 +167,8 @@ METHODS: dict[str, Function] = {
 ONLY_METHODS = words("expand_as fill new_full new_ones new_zeros reshape_as type_as view_as zero")
 NO_METHODS = words("""
     arange cat concat cross_entropy elu embedding empty_like fill finfo full full_like gelu glu hardsigmoid hardswish
-    hardtanh iinfo layer_norm leaky_relu logsigmoid mish normalize one_hot ones ones_like pad relu6 rms_norm silu
-    softplus softsign stack zero zeros zeros_like
+    hardtanh iinfo layer_norm leaky_relu linear logsigmoid mish normalize one_hot ones ones_like pad relu6 rms_norm
+    scaled_dot_product_attention silu softplus softsign stack zero zeros zeros_like _int_mm
 """)
 # These also have a method that writes its result in place, with `_` after the name.
 IN_PLACE = words("""
@@ -184,6 +186,8 @@ SHORT_FORMS: dict[str, Function] = {
     "amin": lambda input: reductions.extreme("amin", _rows(input), -1, True, verdict="unless_empty"),
 }
 PRIVATE: dict[str, Function] = {
+    "_as_softmax": products.as_softmax,
+    "_attended": products.attended,
     "_by_kind": pointwise.by_kind,
     "_checked": indexing.checked,
     "_count": reductions.count_along,
@@ -195,22 +199,24 @@ PRIVATE: dict[str, Function] = {
     "_is_whole": lambda input: Kind.FLOAT not in tensor(input).dtype.kind,
     "_largest": lambda input, dim: replace(reductions.reduce("amax", input, dim, True), operands=()),
     "_last": reductions.last_dimensions,
+    "_masked": products.masked,
     "_random_bits": pointwise.random_bits_like,
     "_refuse": _refuse,
     "_sample": lambda input, dim: reductions.reduce("sample", input, dim, dim is not None),
     "_softplus": partial(_unary, "softplus"),
+    "_statistic": products.statistic,
     "_typed_as": pointwise.typed_as,
     "_widened": pointwise.widened,
     "_with_slopes": pointwise.with_slopes,
 }
 # What people try, and what to write instead.
 INSTEAD = {
-    **dict.fromkeys(words("bmm einsum linear matmul mm"), "write a small product as `(a[..., None] * b).sum(-2)`"),
+    **dict.fromkeys(words("einsum tensordot"), "write it with `@` and `transpose`"),
     **dict.fromkeys(words("item tolist numpy"), "a tensor's value is known only to the kernel; keep it a tensor"),
     **dict.fromkeys(words("masked_select nonzero unique"), "only the data knows its size; use `where(mask, ...)`"),
     **dict.fromkeys(words("dropout rand rand_like randn randn_like"), "pass the random values in as a tensor"),
     **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
-    "scaled_dot_product_attention": "write attention as a `custom` kernel, or start from the catalogue's `sdpa`",
+    "_scaled_mm": "write `(a.float() @ b.float()) * scale_a * scale_b`, which multiplies the narrow values",
     "double": "kernels hold floating values in float32, so write `.float()`",
     "index_fill": "write `y = x.clone(); y[..., index] = value`",
     "movedim": "write `permute` or `transpose`",

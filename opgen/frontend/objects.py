@@ -94,6 +94,6 @@ _PROPERTIES: dict[str, Callable[[Value], object]] = {
     "dtype": lambda value: value.dtype,
     "device": lambda value: None,
     "ndim": shapes.rank,
-    "T": lambda value: shapes.permute(value, *reversed(range(shapes.rank(value)))),
+    "T": shapes.reversed_dimensions,
     "mT": lambda value: shapes.transpose(value, -1, -2),
 }

@@ -38,7 +38,7 @@ def type_as(input, other): return input.to(other.dtype)
 def view_as(input, other): return input.view(other.shape)
 def reshape_as(input, other): return input.reshape(other.shape)
 def expand_as(input, other): return input.expand(other.shape)
-def t(input): return input.transpose(0, -1)
+def t(input): return input.T
 def select(input, dim, index): return input.narrow(dim, index, 1).squeeze(dim)
 def outer(input, vec2): return input[:, None] * vec2
 def _diagonals(input): return arange(input.size(-1)) - arange(input.size(-2))[:, None]
@@ -168,23 +168,44 @@ def nan_to_num(input, nan=0.0, posinf=None, neginf=None):
 
 def softmax(input, dim, dtype=None):
     scores = _floating(input if dtype is None else input.to(dtype))
-    largest = _largest(scores, dim)
+    largest = _statistic(_largest(scores, dim), "largest")
     exponential = exp(scores - largest)
-    total = exponential.sum(dim, True)
-    return exponential / total
+    total = _statistic(exponential.sum(dim, True), "total")
+    return _as_softmax(exponential / total, scores, dim)
 
 def log_softmax(input, dim, dtype=None):
     scores = _floating(input if dtype is None else input.to(dtype))
-    largest = _largest(scores, dim)
+    largest = _statistic(_largest(scores, dim), "largest")
     shifted = scores - largest
-    total = exp(shifted).sum(dim, True)
+    total = _statistic(exp(shifted).sum(dim, True), "total")
     return shifted - log(total)
 
 def logsumexp(input, dim, keepdim=False):
     scores = _floating(input)
-    largest = _largest(scores, dim)
-    total = exp(scores - largest).sum(dim, True)
+    largest = _statistic(_largest(scores, dim), "largest")
+    total = _statistic(exp(scores - largest).sum(dim, True), "total")
     return where(isinf(largest), largest, largest + log(total)).sum(dim, keepdim)
+
+def mm(input, mat2): return input @ mat2
+def bmm(input, mat2): return input @ mat2
+def linear(input, weight, bias=None): return input @ weight.T if bias is None else input @ weight.T + bias
+def baddbmm(input, batch1, batch2, *, beta=1, alpha=1): return addmm(input, batch1, batch2, beta=beta, alpha=alpha)
+def addmm(input, mat1, mat2, *, beta=1, alpha=1): return where(beta == 0, 0, input) * beta + mat1 @ mat2 * alpha
+
+def _for_each_head(shared, query): return shared.repeat_interleave(query.size(-3) // shared.size(-3), -3)
+
+def scaled_dot_product_attention(
+    query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False
+):
+    if not _is(dropout_p, 0):
+        return _refuse("a formula draws no random numbers; write the softmax out, and multiply it by a mask")
+    if enable_gqa:
+        key, value = _for_each_head(key, query), _for_each_head(value, query)
+    scale = max(query.size(-1), 1) ** -0.5 if scale is None else scale
+    scores = query @ key.mT * scale
+    if is_causal:
+        scores = scores.masked_fill(_diagonals(scores) > 0, -math.inf)
+    return _attended(scores if attn_mask is None else _masked(scores, attn_mask), value, True)
 
 def _centred(input, dim):
     first = _sample(_floating(input), dim)

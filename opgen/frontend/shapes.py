@@ -8,7 +8,7 @@ from math import prod
 
 from opgen.frontend.numbers import as_size, lift, number, place_of, tensor
 from opgen.frontend.pointwise import common_dtype, converted, to
-from opgen.frontend.trace import advice, current, new_dimensions
+from opgen.frontend.trace import IsMatrix, advice, current, new_dimensions
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value, View, axes_of
 from opgen.frontend.views import common_dimensions, copied, derived, rearranged, spread, viewed, whole_rows
 from opgen.ir.dtypes import BOOL, DEFAULT, INT64, Dtype, Kind
@@ -210,6 +210,15 @@ def permute(input: object, *dims: object) -> Value:
     if sorted(order) != list(range(len(value.dimensions))):
         raise FormulaError(f"name each of the {len(value.dimensions)} dimensions once")
     return rearranged(value, [value.dimensions[place] for place in order])
+
+
+def reversed_dimensions(input: object) -> Value:
+    """`T`, which torch means for matrices."""
+    value = tensor(input)
+    name, *others = sorted(value.leading) or [""]
+    if name and not others and name not in current().declared and len(value.explicit) == current().depth(name):
+        raise IsMatrix(name)
+    return permute(value, *reversed(range(rank(value))))
 
 
 def transpose(input: object, dim0: object, dim1: object) -> Value:

@@ -20,6 +20,7 @@ from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype, Kind, Rank
 from opgen.ir.index import ONE, Atom, Axis, Index, Symbol, fresh_axis, index, is_nonnegative
 from opgen.ir.node import Buffer, Labels, Node
+from opgen.ir.products import Kept
 from opgen.ir.program import Effect, Store, memory_order, sizes_of, whole
 from opgen.ir.rewriting import LONGEST_INDEX, Substitution
 from opgen.naming import Scope
@@ -29,6 +30,13 @@ TRACE: ContextVar[Trace] = ContextVar("trace")
 
 class Restart(Exception):
     """The assumptions have grown."""
+
+
+@dataclass
+class IsMatrix(Exception):
+    """The text treats this undeclared tensor as one."""
+
+    name: str
 
 
 @dataclass
@@ -91,6 +99,8 @@ class Trace:
         self.ranks: dict[tuple[Rank, int], str] = {}  # the least that each must be, and the text that needs it
         self.casts: dict[tuple[Dtype, Dtype], str] = {}  # that must not lower a kind, and the error if one does
         self.detached: list[Node] = []
+        self.kept: dict[Buffer, Kept] = {}
+        self.softmaxes: dict[Value, Value] = {}  # of products, with their scores
         self.measures: dict[str, Measure] = {}
         self.groups: dict[frozenset[Source], tuple[str, ...]] = {}
         self.parameters: list[str] = []  # the whole-number arguments that are sizes
@@ -114,9 +124,12 @@ class Trace:
         self.assumptions.kinds[name] = Kind.ANY
         return self.tensors.setdefault(name, self._argument(name))
 
-    def _argument(self, name: str) -> Value:
+    def _declared_dtype(self, name: str) -> Dtype | None:
         declaration = self.declared.get(name)
-        dtype = declaration.dtype_of(name) if declaration else dtypes.of_argument(name, self.assumptions.kinds[name])
+        return declaration.dtype_of(name) if declaration and declaration.dtype else None
+
+    def _argument(self, name: str) -> Value:
+        dtype = self._declared_dtype(name) or dtypes.of_argument(name, self.assumptions.kinds[name])
         dtype = dtypes.BOOL if dtype.kind is Kind.BOOL else dtype
         dimensions = self._dimensions(name)
         stretches = any(self.is_stretched(dimension) for dimension in dimensions)
@@ -233,7 +246,7 @@ class Trace:
 
     def narrow(self, value: Value, kind: Kind) -> None:
         """The undeclared tensors that decide the value's dtype are of this kind."""
-        names = [name for name in value.dtype.arguments if name not in self.declared]
+        names = [name for name in value.dtype.arguments if not self._declared_dtype(name)]
         narrowed = {name: self.assumptions.kinds[name] & kind for name in names}
         if changed := {name: new for name, new in narrowed.items() if new and new != self.assumptions.kinds[name]}:
             self.assumptions.kinds |= changed

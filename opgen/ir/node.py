@@ -67,6 +67,7 @@ class Node:
     | load                 | Buffer      | an `index` for each dimension     |
     | a reduction, cumsum  | Axis        | the values                        |
     | top                  | Ranking     | the values                        |
+    | dot                  | Role        | the factors of a product's term   |
     | random               | Axis set    | the key                           |
     | rounded              | Dtype       | a number, to round as it would    |
     | limit                | Dtype, name |                                   |

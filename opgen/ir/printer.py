@@ -73,6 +73,8 @@ def noun(node: Node, labels: Labels) -> str:
             return "inverse_rms"
         case Node("sum", [Node("multiply", [a, b])]):
             return "sum_of_squares" if a is b else "dot"
+        case Node("sum", [Node("dot") | Node("sum", [Node("dot")])]):
+            return "product"
         case Node("divide", [Node("sum"), size]) if size.is_host:
             return "mean"
     return _NOUNS.get(inner.operation, inner.operation)
@@ -141,8 +143,8 @@ class Sketch:
             return Code(spell(node.detail, self.atom), ATOM if node.detail.atom or not node.detail.atoms else SUM)
         if node.operation == "cast":
             return operands[0] if self.is_terse else Code(f"{operands[0].within(ATOM)}.to({node.dtype})")
-        if node.operation in OPERATORS:
-            return infix(operands[0], *OPERATORS[node.operation], operands[1])
+        if node.operation in OPERATORS or (node.operation == "dot" and self.is_terse):
+            return infix(operands[0], *OPERATORS.get(node.operation, ("@", PRODUCT)), operands[1])
         if node.operation in ("negate", "opposite"):
             return formatted("-{}" if node.operation == "negate" else "~{}", operands)
         along = [f"over={self.atom(node.bound)}"] if node.bound and not self.is_terse else []

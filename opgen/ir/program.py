@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opgen.ir.dtypes import BOOL
-from opgen.ir.index import Axis, Index, Loaded
+from opgen.ir.index import Axis, Index, Loaded, Symbol
 from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, walk
+from opgen.ir.products import Role, pointwise
 from opgen.ir.rewriting import rewrite
 
 
@@ -91,7 +92,67 @@ class Scatter:
         return self.keys, self.values
 
 
-Effect = Store | Check | Sort | Scatter
+@dataclass(frozen=True)
+class Layout:
+    """How a matrix unit walks some stores. A program takes one position along `batch`, and a tile along `rows`."""
+
+    batch: tuple[Axis, ...]
+    rows: tuple[Axis, ...]
+    column: Axis  # of which it takes a tile too; or a sweep, one tile after another
+    serial: tuple[Axis, ...] = ()  # that a sweep also sums along
+    role: Role = Role.PLAIN  # of the product that a sweep walks
+
+    @property
+    def is_sweep(self) -> bool:
+        return self.role is not Role.PLAIN
+
+    @property
+    def holds_heads(self) -> bool:
+        """Whether a tile has all of the axes that scores are summed along."""
+        return self.role is Role.SCORES
+
+    def is_like(self, other: Layout) -> bool:
+        return set(self.batch) == set(other.batch) and replace(self, batch=other.batch) == other
+
+
+@dataclass(frozen=True)
+class Slab:
+    """Launches that run again and again, on `count` positions from `first` on, until they have covered `size`."""
+
+    size: Index
+    first: Symbol
+    count: Symbol
+    buffer: Buffer  # that holds one slab
+
+
+@dataclass(frozen=True)
+class Product:
+    """Stores of what a matrix unit accumulates. Only a schedule makes these, and nothing rewrites them."""
+
+    stores: tuple[Store, ...]
+    layout: Layout
+    part: Axis | None = None  # if any, a sweep sums only its share of the columns at each position along this
+    slab: Slab | None = None
+
+    nodes = ()
+
+    @property
+    def roots(self) -> list[Node]:
+        return roots_of(self.stores)
+
+    @cached_property
+    def totals(self) -> list[Node]:
+        """What it accumulates. A maximum that sums are shifted by comes before them."""
+        outer = [node for node in pointwise(self.roots) if node.bound]
+        maxima = [node for node in walk(outer) if node.operation == "amax"]
+        return list(dict.fromkeys([*maxima, *outer]))
+
+    @property
+    def reads(self) -> tuple[Buffer, ...]:
+        return tuple(dict.fromkeys(buffer for store in self.stores for buffer in reads_of(store)))
+
+
+Effect = Store | Check | Sort | Scatter | Product
 
 
 def roots_of(effects: Iterable[Effect]) -> list[Node]:
@@ -99,11 +160,17 @@ def roots_of(effects: Iterable[Effect]) -> list[Node]:
 
 
 def reads_of(effect: Effect) -> list[Buffer]:
-    if isinstance(effect, Sort | Scatter):
+    if isinstance(effect, Sort | Scatter | Product):
         return list(effect.reads)
     return sorted(
         {node.detail for node in loads_of(effect.nodes)}, key=lambda item: (item.name, item.role, item.version)
     )
+
+
+def writes_of(effect: Effect) -> list[Buffer]:
+    if isinstance(effect, Product):
+        return [store.buffer for store in effect.stores]
+    return [] if isinstance(effect, Check) else [effect.buffer]
 
 
 class HasEffects:
@@ -141,7 +208,7 @@ class Program(HasEffects):
         needed: set[Buffer] = set()
         seen: set[Node] = set()
         for effect in reversed(self.effects):
-            if isinstance(effect, Check) or effect.buffer.role != "temporary" or effect.buffer in needed:
+            if isinstance(effect, Check) or any(item.role != "temporary" or item in needed for item in writes_of(effect)):
                 kept.append(effect)
                 nodes = walk(effect.nodes, lambda node: () if node in seen else node.operands)
                 needed.update(getattr(effect, "reads", ()), (node.detail for node in nodes if node.is_load))

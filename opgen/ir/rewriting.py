@@ -41,6 +41,16 @@ def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node], labels: Labels 
     return rewritten
 
 
+def with_nodes(roots: Iterable[Node], others: Mapping[Node, Node], labels: Labels | None = None) -> dict[Node, Node]:
+    """Map each node to what it is once some have given way to others."""
+    known = dict(others)
+    for node in walk(roots, lambda node: () if node in others else node.operands):
+        if node not in known:
+            known[node] = rebuild(node, [known[operand] for operand in node.operands])
+        _inherit(labels, node, known[node])
+    return known
+
+
 def _inherit(labels: Labels | None, old: Node, new: Node) -> None:
     if labels and old in labels:
         labels.setdefault(new, labels[old])

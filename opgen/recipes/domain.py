@@ -99,6 +99,8 @@ def _evaluate(node: Node, operands: Sequence[list[float]], scalars: Mapping[str,
             return list(range(_COLUMNS)) if node.axes else [_COLUMNS] * _COLUMNS
         case "cast" | "rounded":
             return [_as(node.dtype, value) for value in operands[0]]
+        case "dot":
+            return list(map(FUNCTIONS["multiply"].evaluate, *operands))
         case "cumsum":
             return list(accumulate(operands[0]))
         case "shift_left" | "shift_right" if max(operands[1]) >= 32:

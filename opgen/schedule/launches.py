@@ -7,13 +7,13 @@ from dataclasses import replace
 from opgen.ir.index import Axis, Loaded
 from opgen.ir.node import Buffer, Labels, Node, depths_of, load, walk
 from opgen.ir.printer import noun
-from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole
-from opgen.ir.rewriting import rebuild
+from opgen.ir.program import Check, Effect, Product, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole, writes_of
+from opgen.ir.rewriting import with_nodes
 from opgen.naming import Scope
 from opgen.schedule.linearity import with_early_sums
 from opgen.schedule.nests import Fusable, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
 
-Launch = Nest | Sort | Scatter
+Launch = Nest | Sort | Scatter | Product
 
 # A long row is read once for each level of nested reductions, and each pass computes the earlier values again.
 _DEEPEST_NEST = 12
@@ -25,7 +25,7 @@ class Scheduler:
         self.labels: Labels = dict(program.labels)
         self._program = program
         buffers = [buffer for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
-        self._scope = Scope([buffer.name for buffer in buffers])
+        self.scope = Scope([buffer.name for buffer in buffers])
         self._dimensions = {size for item in buffers if item.role in ("argument", "gradient") for size in item.sizes}
         self._loads: dict[Node, Node] = {}
         self._saved = {store.value: store for store in program.stores if store.buffer.role == "saved"}
@@ -37,6 +37,10 @@ class Scheduler:
             if (stale := next(_stale_loads(launches), None)) is None:
                 return launches
             effects = self._with_snapshot(effects, stale)
+
+    def launches_of(self, stores: Sequence[Store]) -> list[Launch]:
+        """Of stores that a schedule adds."""
+        return self._grouped(stores, set())
 
     def summable(self, nest: Nest) -> list[Store]:
         """The stores that the launch may add up as it goes. A tensor can shrink only if nothing else writes it."""
@@ -101,7 +105,7 @@ class Scheduler:
             self._loads[node] = store.place
             return store
         axes = memory_order(node.axes, [node])
-        buffer = Buffer(self._scope.claim(noun(node, self.labels)), node.dtype, sizes_of(axes))
+        buffer = Buffer(self.scope.claim(noun(node, self.labels)), node.dtype, sizes_of(axes))
         self._loads[node] = whole(buffer, axes)
         return Store(self._loads[node], node, axes)
 
@@ -132,13 +136,7 @@ class Scheduler:
 def replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusable:
     if not loads:
         return effect
-    known = dict(loads)
-    for node in walk(effect.nodes, lambda node: () if node in loads else node.operands):
-        if node not in known:
-            known[node] = rebuild(node, [known[operand] for operand in node.operands])
-        if node in labels:
-            labels.setdefault(known[node], labels[node])
-    return effect.mapped(known.__getitem__)
+    return effect.mapped(with_nodes(effect.nodes, loads, labels).__getitem__)
 
 
 def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
@@ -152,7 +150,7 @@ def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
 def _writes(item: Effect | Nest) -> list[Buffer]:
     if isinstance(item, Nest):
         return [store.buffer for store in item.stores]
-    return [] if isinstance(item, Check) else [item.buffer]
+    return writes_of(item)
 
 
 def _reads(item: Effect | Nest) -> list[Buffer]:
@@ -207,7 +205,7 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
     for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
         readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
         first = max([first, *readers])
-    if isinstance(effect, Sort | Scatter):
+    if isinstance(effect, Sort | Scatter | Product):
         launches.append(effect)
         return
     assert space

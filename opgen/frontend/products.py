@@ -1,0 +1,239 @@
+"""Matrix products, and attention: a softmax that goes straight into one."""
+
+import math
+from dataclasses import replace
+from functools import cache
+
+from opgen.frontend import reductions, shapes
+from opgen.frontend.numbers import number, place_of, tensor
+from opgen.frontend.pointwise import as_floating, common_dtype, operate, to
+from opgen.frontend.pointwise import where as choose
+from opgen.frontend.trace import current
+from opgen.frontend.value import Dimension, FormulaError, Operand, Value
+from opgen.frontend.views import common_dimensions, derived, distinct, spread, whole_rows
+from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype, Kind, fixed
+from opgen.ir.index import ONE, Axis, index
+from opgen.ir.node import Node, apply, cast, constant, equal, make, reduction, uncast, walk, where
+from opgen.ir.products import WIDEST_HEAD, Kept, Role, dot, is_product, narrowest
+from opgen.ir.program import Store, sizes_of, whole
+from opgen.ir.rewriting import rewrite
+
+_INT8 = fixed("int8")
+_LONGEST_BYTE_SUM = 2**17 - 1  # terms that int32 is sure to hold
+
+
+def matmul(input: object, other: object) -> Value:
+    left, right = _factor(input), _factor(other)
+    if (scores := _scores_of(left)) and (right.hidden or len(right.dimensions) > 1):
+        return attended(scores, right, False)
+    return _kept(_contracted(left, right), Kept.PRODUCT, "product")
+
+
+def integer_matmul(input: object, mat2: object) -> Value:
+    if {tensor(input).dtype, tensor(mat2).dtype} != {_INT8}:
+        raise FormulaError("this takes two int8 tensors; declare them, as in `x: int8[rows, width]`")
+    return matmul(to(input, INT32), to(mat2, INT32))
+
+
+def _factor(item: object) -> Value:
+    value = whole_rows(tensor(item))
+    if value.dtype.is_either:
+        current().narrow(value, Kind.FLOAT)
+    if value.dtype.is_either or Kind.BOOL in value.dtype.kind or value.dtype.name.startswith("float8"):
+        raise FormulaError("a product takes two floating tensors or two of integers; cast this, as in `x.float()`")
+    if not value.dimensions:
+        raise FormulaError("a product takes tensors that have dimensions; `*` multiplies by a single value")
+    return value
+
+
+def _contracted(left: Value, right: Value, role: Role = Role.PLAIN) -> Value:
+    """`role` is that of the product which gives the left side's gradient."""
+    trace, (dimensions, sides, place) = current(), _lined_up(left, right)
+    dtype, axis = common_dtype([left, right]), dimensions[place].axis
+    factors = [side.node for side in sides]
+    are_bytes = all(_before_widening(node).dtype is _INT8 for node in factors)
+    if are_bytes:
+        trace.require(dimensions[place].size, index(_LONGEST_BYTE_SUM), verdict="assume")
+    if dtype.is_floating:
+        term = dot(factors[0], factors[1], dtype)
+    elif are_bytes and dtype in (INT32, INT64):
+        term = dot(_before_widening(factors[0]), _before_widening(factors[1]), _INT8)
+    else:
+        return to(reductions.sum_(operate("multiply", *sides), place), dtype)
+    _require_narrow_heads(factors, axis)
+    node = reduction("sum", term, axis) if axis else term
+
+    @cache
+    def shared(gradient: Node) -> Node:
+        """Both products read it from memory, unless it is of scores, which are never there."""
+        is_of_scores = _loads(gradient, Kept.STATISTIC) or _loads(gradient, Kept.ROW) or role is Role.SCORES
+        if uncast(gradient).is_load or is_of_scores or gradient.axes != node.axes or not is_product(node):
+            return gradient
+        axes = tuple(item.axis for item in dimensions if item.axis and item.axis in node.axes)
+        return _stored(gradient, axes, trace.labels.get(gradient, "grad_product"), None, dtype)
+
+    operands = [
+        (sides[0], lambda gradient: dot(shared(gradient), factors[1], dtype, role)),
+        (sides[1], lambda gradient: dot(factors[0], shared(gradient), dtype)),
+    ]
+    return derived(node, (*dimensions[:place], *dimensions[place:][1:]), dtype, operands)
+
+
+def _before_widening(node: Node) -> Node:
+    while (node := narrowest(node)).operation == "cast" and node.dtype in (INT32, INT64):
+        node = node.operands[0]
+    return node
+
+
+def _lined_up(left: Value, right: Value) -> tuple[tuple[Dimension, ...], list[Value], int]:
+    """Both on all the dimensions of their terms, and the place of the one that is summed."""
+    trace, place = current(), -1
+    if right.hidden or len(right.dimensions) > 1:
+        has_rows = (right.hidden or len(right.dimensions) > 2) and (left.hidden or len(left.dimensions) > 1)
+        for value in (left, right) if has_rows else (right,):
+            place_of(value, -2)
+        trace.require_rank(left, 1)
+        left, right, place = shapes.unsqueeze(left, -1), shapes.unsqueeze(right, -3) if has_rows else right, -2
+    dimensions = list(common_dimensions([left, right]))
+    inner = [value.dimensions[place] for value in (left, right)]
+    trace.pin(*inner)
+    trace.require(inner[0].size, inner[1].size, is_equality=True)
+    if inner[0].size != inner[1].size:  # so that products which share their left side walk it together
+        dimensions[place] = replace(dimensions[place], size=inner[0].size, axis=inner[0].axis)
+    common = distinct(dimensions)
+    return common, [spread(left, common), spread(right, common)], place
+
+
+def _kept(value: Value, kind: Kept, word: str) -> Value:
+    if kind is Kept.PRODUCT and not any(node.operation == "dot" for node in walk([value.node], _inside_sums)):
+        return value
+    return replace(value, node=_stored(value.node, value.axes, word, kind))
+
+
+def _inside_sums(node: Node) -> tuple[Node, ...]:
+    return node.operands if node.operation == "sum" else ()
+
+
+def _stored(node: Node, axes: tuple[Axis, ...], word: str, kind: Kept | None, dtype: Dtype | None = None) -> Node:
+    trace = current()
+    # A schedule reads it at other positions, which a scan or a ranking allows only from memory.
+    node = rewrite([node], lambda item: trace.spill(item) if item.order else item, trace.labels)[node]
+    place = whole(trace.temporary(word, dtype or node.dtype, sizes_of(axes)), axes)
+    trace.effects.append(Store(place, node, axes))
+    trace.kept |= {place.detail: kind} if kind else {}
+    return cast(place, node.dtype)
+
+
+def _loads(node: Node, kind: Kept) -> list[Node]:
+    return [item for item in node.loads | {node} if item.is_load and current().kept.get(item.detail) is kind]
+
+
+def statistic(input: object, word: str) -> Value:
+    """A softmax's maximum or total."""
+    value = tensor(input)
+    return _kept(value, Kept.STATISTIC, word) if _loads(value.node, Kept.PRODUCT) else value
+
+
+def _require_narrow_heads(factors: list[Node], axis: Axis | None) -> None:
+    trace = current()
+    products = {effect.buffer: effect for effect in trace.effects if isinstance(effect, Store)}
+    for weights, values in (factors, factors[::-1]):
+        scores = [products[load.detail].value for load in _loads(weights, Kept.PRODUCT) if axis in load.axes]
+        if scores and _loads(weights, Kept.STATISTIC):
+            for head in (*filter(None, (node.bound for node in scores)), *sorted(values.axes - weights.axes, key=str)):
+                trace.require(head.size, index(WIDEST_HEAD), verdict="assume")
+
+
+def as_softmax(weights: object, scores: object, dim: object) -> Value:
+    """Notes what they are the softmax of."""
+    value, source = tensor(weights), tensor(scores)
+    if source.dimensions and dim in (-1, len(source.dimensions) - 1) and _loads(source.node, Kept.PRODUCT):
+        current().softmaxes[value] = source
+    return value
+
+
+def _scores_of(weights: Value) -> Value | None:
+    """A cast to the dtype of the product, which rounds its factors anyway, may come between."""
+    value, known = weights, current().softmaxes
+    while value not in known and len(value.operands) == 1:
+        source = value.operands[0][0]
+        if uncast(source.node) is not uncast(value.node) or source.dimensions != value.dimensions:
+            return None
+        if value.node.dtype not in (FLOAT32, weights.dtype):
+            return None
+        value = source
+    return replace(known[value], dtype=weights.dtype, operands=((known[value], _same),)) if value in known else None
+
+
+def attended(input: object, other: object, spares_blind_rows: object) -> Value:
+    """`softmax(input, -1) @ other`, in a form that takes one pass over the keys in each direction.
+
+    The product comes before the division by the total. And the softmax's derivative needs the sum over the keys of each
+    weight times its gradient, which is that over the columns of each result times its own.
+    """
+    trace, scores, values = current(), as_floating(input), _factor(other)
+    keys = scores.dimensions[place_of(scores, -1)]
+    trace.require(ONE, keys.size, verdict="assume")
+    rows = reductions.reduce("sum", scores, -1, True)
+
+    def along_keys(operation: str, node: Node, word: str) -> Node:
+        return _stored(reduction(operation, node, keys.axis) if keys.axis else node, rows.axes, word, Kept.STATISTIC)
+
+    binary = _in_base_two(scores.node)
+    exponents, unit = (binary, math.log(2)) if binary else (scores.node, 1.0)
+    largest = along_keys("amax", exponents, "largest")
+    shift = where(equal(largest, -math.inf), 0, largest)
+    exponentials = apply("exp", (exponents - shift) * unit)
+    total = along_keys("sum", exponentials, "total")
+    total = where(equal(total, 0), 1, total) if spares_blind_rows else total
+    if binary:
+        normaliser = _stored(shift + apply("log", total) / unit, rows.axes, "log_total", Kept.ROW)
+        chances = apply("exp", (exponents - normaliser) * unit)
+    else:  # beside a mask of -1e9, the logarithm would be lost
+        chances = exponentials * (1 / total)
+    trace.labels |= {shift: "shift", exponentials: "weights", chances: "weights", exponents: "scores"}
+    weights = derived(chances, scores.dimensions, scores.dtype, [(scores, chances.__mul__)])
+    product = _contracted(weights, values, Role.SCORES)
+    sums = _contracted(replace(weights, node=exponentials), values)
+    divisor = spread(replace(rows, node=total), product.dimensions).node
+    out = _stored(sums.node / divisor, product.axes, "attended", Kept.ATTENTION, product.dtype)
+
+    def share(gradient: Node) -> Node:
+        return -_stored(gradient, rows.axes, "share", Kept.ROW)
+
+    totals = spread(derived(total, rows.dimensions, scores.dtype, [(weights, share)]), product.dimensions)
+    return derived(out, product.dimensions, product.dtype, [(product, _same), (totals, out.__mul__)])
+
+
+def _same(gradient: Node) -> Node:
+    return gradient
+
+
+def _in_base_two(scores: Node) -> Node | None:
+    """The scores times log2(e), where that costs nothing. A term that is added might overflow."""
+    match scores:
+        case Node("where", [condition, chosen, other]) if constant(-math.inf) in (chosen, other):
+            sides = [side if side.is_constant else _in_base_two(side) for side in (chosen, other)]
+            return where(condition, sides[0], sides[1]) if sides[0] and sides[1] else None
+        case Node("multiply", [values, factor]) if factor.is_host and _is_moderate(values):
+            return values * (factor * math.log2(math.e))
+        case Node("multiply", [factor, values]) if factor.is_host and _is_moderate(values):
+            return values * (factor * math.log2(math.e))
+        case Node("divide", [values, divisor]) if divisor.is_host and _is_moderate(values):
+            return values * (math.log2(math.e) / divisor)
+    return scores * math.log2(math.e) if _is_moderate(scores) else None
+
+
+def _is_moderate(node: Node) -> bool:
+    return node.operation == "tanh" or (node.is_load and node.detail in current().kept)
+
+
+def masked(scores: object, mask: object) -> Operand:
+    """As torch's attention takes a mask: one of truth values says what is seen, and a floating one is added."""
+    dtype = tensor(mask).dtype
+    if dtype is BOOL:
+        return choose(mask, scores, -math.inf)
+    is_added = operate("equal", number(make("limit", (), FLOAT64, (dtype, "highest"))), math.inf)
+    wide = to(mask, FLOAT32)
+    term = wide if dtype.is_floating else choose(is_added, wide, choose(wide, 0.0, -math.inf))
+    return replace(tensor(operate("add", scores, term)), dtype=tensor(scores).dtype)

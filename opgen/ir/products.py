@@ -1,0 +1,117 @@
+"""Matrix products. A `dot` is a multiplication that a matrix unit may do, and a product is a sum of those."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import Enum
+
+from opgen.ir.dtypes import FLOAT32, INT32, Dtype
+from opgen.ir.index import Axis
+from opgen.ir.node import Node, cast, make, reduction, walk, where
+
+WIDEST_HEAD = 256  # attention holds whole heads in a tile
+
+
+class Role(Enum):
+    """Of a `dot`. All but the first stand under a softmax, and are computed again instead of being stored."""
+
+    PLAIN = "plain"
+    SCORES = "scores"  # whose softmax goes into another product
+    LOGITS = "logits"
+
+
+class Kept(Enum):
+    """What the front end has put in a temporary, so that a backward finds it again under any view."""
+
+    PRODUCT = "product"
+    STATISTIC = "statistic"  # the maximum or the total of a softmax over a product
+    ATTENTION = "attention"
+    ROW = "row"  # what attention's backward works out once for each query
+
+
+@dataclass(frozen=True)
+class Contraction:
+    left: Node
+    right: Node
+    axes: tuple[Axis, ...]
+    role: Role
+
+    @property
+    def is_of_matrices(self) -> bool:
+        """Whether each side has an axis of its own, along which the other is reused."""
+        return bool(self.left.axes - self.right.axes and self.right.axes - self.left.axes)
+
+    def with_first(self, axis: Axis) -> tuple[Node, Node]:
+        """The side that has this axis, and the other."""
+        return (self.left, self.right) if axis in self.left.axes else (self.right, self.left)
+
+
+def dot(left: Node, right: Node, dtype: Dtype, role: Role = Role.PLAIN) -> Node:
+    """The factors are rounded to `dtype`, and their product is exact."""
+    return make("dot", [_rounded(left, dtype), _rounded(right, dtype)], FLOAT32 if dtype.is_floating else INT32, role)
+
+
+def _rounded(node: Node, dtype: Dtype) -> Node:
+    is_widened = node.operation == "cast" and node.dtype is FLOAT32 and node.operands[0].dtype.is_floating
+    return cast(node.operands[0] if is_widened else node, dtype)
+
+
+def contraction_of(node: Node) -> Contraction | None:
+    term, axes = node, list[Axis]()
+    while term.operation == "sum" and term.detail not in axes:
+        term, axes = term.operands[0], [*axes, term.detail]
+    if term.operation != "dot" or not axes or not all(operand.axes >= set(axes) for operand in term.operands):
+        return None
+    return Contraction(term.operands[0], term.operands[1], tuple(axes), term.detail)
+
+
+def is_product(node: Node) -> bool:
+    return bool((found := contraction_of(node)) and found.is_of_matrices)
+
+
+def narrowest(factor: Node) -> Node:
+    """A factor before the casts that change no value. A matrix unit is faster on that."""
+    while factor.operation == "cast":
+        source = factor.operands[0].dtype
+        is_byte = source.name in ("int8", "float8_e4m3fn", "float8_e5m2") and factor.dtype.is_floating
+        if not (is_byte or factor.dtype is FLOAT32 or factor.dtype.rule == "held"):
+            break
+        factor = factor.operands[0]
+    return factor
+
+
+def pointwise(roots: Iterable[Node]) -> list[Node]:
+    """The values that these are made of, down to the reductions and not into them."""
+    return walk(roots, lambda node: () if node.bound else node.operands)
+
+
+def with_sums_at_dots(node: Node) -> Node:
+    """A rule for `rewrite`. A gradient's sums take several terms as one, and each product needs a sum of its own."""
+    if node.operation != "sum":
+        return node
+    values = node.operands[0]
+
+    def summed(item: Node) -> Node:
+        return with_sums_at_dots(reduction("sum", item, node.detail))
+
+    match values:
+        case Node("dot", [left, right]) if node.detail not in left.axes & right.axes:
+            fixed, moving = (right, left) if node.detail in left.axes else (left, right)
+            return cast(fixed, node.dtype) * reduction("sum", cast(moving, node.dtype), node.detail)
+        case Node("add", [left, right]) if _has_terms(values, node.detail):
+            return summed(left) + summed(right)
+        case Node("where", [condition, chosen, other]) if condition.is_host and _has_terms(values, node.detail):
+            return where(condition, summed(chosen), other if other.is_constant and not other.detail else summed(other))
+    return node
+
+
+def _has_terms(values: Node, axis: Axis) -> bool:
+    terms = walk([values], lambda node: node.operands if node.operation in ("add", "where", "sum") else ())
+    return any(node.operation == "dot" and all(axis in item.axes for item in node.operands) for node in terms)
+
+
+def as_multiplication(node: Node) -> Node:
+    """A rule for `rewrite`, for the terms that no matrix unit takes."""
+    if node.operation != "dot":
+        return node
+    left, right = (cast(narrowest(item), node.dtype) for item in node.operands)
+    return left * right

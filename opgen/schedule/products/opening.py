@@ -1,0 +1,190 @@
+"""Which of the values that the front end has kept are computed where they are used, and which a forward saves."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+from functools import partial
+
+from opgen.ir.index import Axis, Derived, Index, fresh_axis, index
+from opgen.ir.node import Buffer, Node, load, loads_of, make, uncast
+from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
+from opgen.ir.program import Check, Effect, Program, Store, reads_of
+from opgen.ir.rewriting import Substitution, rebuild, rewrite
+
+
+class Use(Enum):
+    STORED = auto()  # element by element, in what a store sets
+    FACTOR = auto()
+    WEIGHTS = auto()  # of a product, after a softmax
+    STATISTIC = auto()
+    SUMMED = auto()
+    GATHERED = auto()
+    OTHER = auto()
+
+
+_NEVER_IN_MEMORY = {Use.WEIGHTS, Use.STATISTIC, Use.SUMMED, Use.GATHERED}
+
+
+@dataclass(frozen=True)
+class Opened:
+    forward: Program
+    backward: Program  # which still computes what is saved, for the calls that have saved nothing
+    saved: tuple[Buffer, ...]
+
+
+def opened(
+    forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equal: Mapping[Index, Index], saves: bool
+) -> Opened:
+    """`equal` has, for a size, the product of sizes that every call makes it."""
+    uses: dict[Buffer, dict[Node, set[Use]]] = {buffer: {} for buffer in kept}
+    for place, use in _uses(forward, kept):
+        uses[place.detail].setdefault(place, set()).add(use)
+    kinds = {buffer: set[Use]().union(*found.values()) for buffer, found in uses.items()}
+    roles = {
+        buffer: Role.SCORES if Use.WEIGHTS in found else Role.LOGITS
+        for buffer, found in kinds.items()
+        if kept[buffer] is Kept.PRODUCT and Use.STATISTIC in found and found <= _NEVER_IN_MEMORY
+    }
+    statistics = {buffer for buffer, kind in kept.items() if kind is Kept.STATISTIC}
+    stores = {store.buffer: store for program in (forward, backward) for store in program.stores}
+    swept = {item for item in statistics & stores.keys() if not roles.keys().isdisjoint(reads_of(stores[item]))}
+    fused = {
+        buffer
+        for buffer, found in kinds.items()
+        if found == {Use.STORED} or (found == {Use.FACTOR} and kept[buffer] is Kept.PRODUCT)
+    }
+
+    def may_save(buffer: Buffer) -> bool:
+        """A product that is read in pieces would have to be computed once more, whole."""
+        if kept.get(buffer) is not Kept.PRODUCT:
+            return buffer in swept or kept.get(buffer) is Kept.ATTENTION
+        is_whole = all(isinstance(at.atom, Axis) for place in uses[buffer] for at in place.positions)
+        return buffer not in roles and (buffer not in fused or (is_whole and len(uses[buffer]) == 1))
+
+    saved = [buffer for buffer in _needed(backward, set(filter(may_save, kept))) if saves]
+    lacking = [stores[buffer] for buffer in saved if stores[buffer] not in forward.effects]
+    forward = replace(forward, effects=(*forward.effects, *lacking))
+    recomputed = {*roles, *(statistics - swept)}
+    ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
+    programs = (
+        _inlined(forward, roles, saved, {*recomputed, *swept, *fused}, (), ()),
+        _inlined(backward, roles, saved, recomputed, swept, ahead),
+    )
+    first, second = (_with_groups(_normalised(program), equal) for program in programs)
+    return Opened(first, second, tuple(map(_as_saved, saved)))
+
+
+def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node, Use]]:
+    def under(binder: Node, effect: Effect) -> list[tuple[Node, Use]]:
+        (values,) = binder.operands
+        if isinstance(effect, Store) and kept.get(effect.buffer) is Kept.STATISTIC:
+            return [(values, Use.STATISTIC)]
+        if values.operation != "dot":
+            return [(values, Use.SUMMED if binder.operation == "sum" else Use.OTHER)]
+        weighs = [any(kept.get(node.detail) is Kept.STATISTIC for node in item.loads) for item in values.operands]
+        return [(item, Use.WEIGHTS if flag else Use.FACTOR) for item, flag in zip(values.operands, weighs, strict=True)]
+
+    for effect in program.effects:
+        waiting = [(node, Use.STORED) for node in effect.nodes]
+        seen = set(waiting)
+        while waiting:
+            node, use = waiting.pop()
+            if node.is_load and node.detail in kept:
+                yield node, Use.GATHERED if any(at.operands for at in node.operands) else use
+            inner = under(node, effect) if node.bound else [(operand, use) for operand in node.operands]
+            waiting += (item for item in inner if item not in seen)
+            seen.update(inner)
+
+
+def _needed(backward: Program, savable: Collection[Buffer]) -> list[Buffer]:
+    """Those that it reads, if it computes none of them."""
+    needed, found = set[Buffer](), list[Buffer]()
+    for effect in reversed(backward.effects):
+        if isinstance(effect, Check) or effect.buffer.role != "temporary":
+            needed.update(reads_of(effect))
+        elif effect.buffer in needed and effect.buffer in savable:
+            found.insert(0, effect.buffer)
+        elif effect.buffer in needed:
+            needed.update(reads_of(effect))
+    return found
+
+
+def _as_saved(buffer: Buffer) -> Buffer:
+    return replace(buffer, role="saved")
+
+
+def _inlined(
+    program: Program,
+    roles: Mapping[Buffer, Role],
+    saved: Sequence[Buffer],
+    everywhere: Collection[Buffer],
+    also: Collection[Buffer],
+    inside: Collection[Buffer],
+) -> Program:
+    """Loads give way to the values that were stored: of some buffers `everywhere`, and of others `inside` some stores."""
+    labels, stores, effects = dict(program.labels), dict[Buffer, Store](), list[Effect]()
+    substitute = Substitution(labels)
+
+    def rule(opens_more: bool, node: Node) -> Node:
+        if not node.is_load:
+            return node
+        if node.detail in everywhere or (opens_more and node.detail in also):
+            store = stores[node.detail]
+            if node in labels:
+                labels.setdefault(store.value, labels[node])
+            return substitute(store.value, dict(zip(store.axes, node.positions, strict=True)))
+        return load(_as_saved(node.detail), node.positions) if node.detail in saved else node
+
+    for effect in program.effects:
+        if isinstance(effect, Store | Check):
+            opens_more = isinstance(effect, Store) and effect.buffer in inside
+            effect = effect.mapped(rewrite(effect.nodes, partial(rule, opens_more), labels).__getitem__)
+        if isinstance(effect, Store):
+            if role := roles.get(effect.buffer):
+                effect = replace(effect, value=_in_role(effect.value, role))
+            stores[effect.buffer] = effect
+            if effect.buffer in saved:
+                effect = replace(effect, place=load(_as_saved(effect.buffer), effect.place.positions))
+        effects.append(effect)
+    return Program(tuple(effects), labels).pruned()
+
+
+def _in_role(product: Node, role: Role) -> Node:
+    if product.operation == "dot":
+        return make("dot", product.operands, product.dtype, role)
+    return rebuild(product, [_in_role(product.operands[0], role)])
+
+
+def _normalised(program: Program) -> Program:
+    """Each `dot` that is left stands right under its sums, and has two matrices."""
+
+    def rule(node: Node) -> Node:
+        if node.operation == "dot":
+            left, right = node.operands
+            return node if left.axes - right.axes and right.axes - left.axes else as_multiplication(node)
+        return with_sums_at_dots(node)
+
+    def unsummed(node: Node) -> Node:
+        return node if node.operation == "sum" else rebuild(node, list(map(as_multiplication, node.operands)))
+
+    program = program.rewritten(rule).rewritten(unsummed)
+    effects = (item.mapped(as_multiplication) if isinstance(item, Store) else item for item in program.effects)
+    return Program(tuple(effects), program.labels)
+
+
+def _with_groups(program: Program, equal: Mapping[Index, Index]) -> Program:
+    """Heads that share their keys get an axis that a schedule can cut in two."""
+    labels = dict(program.labels)
+    substitute = Substitution(labels)
+
+    def regrouped(store: Store) -> Store:
+        places = [uncast(node) for node in loads_of(store.nodes)]
+        atoms = {atom for node in places for at in node.positions for atom in at.atoms if isinstance(atom, Derived)}
+        for place, axis in enumerate(store.axes):
+            if axis.size in equal and any(atom.left == index(axis) for atom in atoms):
+                new = fresh_axis(equal[axis.size], store.axes)
+                store = store.mapped(partial(substitute, positions={axis: index(new)}))
+                store = replace(store, axes=(*store.axes[:place], new, *store.axes[place + 1 :]))
+        return store
+
+    return Program(tuple(regrouped(item) if isinstance(item, Store) else item for item in program.effects), labels)
