@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 
 from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction
+from opgen.backends.products import program_of
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import FLOAT32, INT64, Dtype
 from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
 from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
+from opgen.ir.products import contraction_of
 from opgen.ir.program import Check, Effect, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
 from opgen.schedule.launches import writes_last
@@ -50,7 +52,8 @@ def write_bodies(
 class _Writer:
     def __init__(self, direction: Direction, wide: str) -> None:
         self.direction, self.wide = direction, wide
-        self.program = program = expand(in_pieces(direction.program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
+        program = program_of(direction.variant, direction.is_backward)
+        self.program = program = expand(in_pieces(program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
         self.slots = dict(direction.slots)
         self.host = HostWriter(direction.names, direction.scope, program.labels, wide)
         self.namer = Namer(direction.scope, program.labels)
@@ -149,7 +152,7 @@ class _Writer:
 
     def _compute(self, roots: Sequence[Node]) -> None:
         codes = self.namer.codes
-        for node in walk(roots, lambda node: () if node in codes or node.is_host else node.operands):
+        for node in walk(roots, lambda node: () if node in codes or node.is_host else _inputs(node)):
             if not (node in codes or node.is_host or node.operation == "index"):
                 code = self._value(node)
                 is_view = node.is_load and "composed." not in code.text
@@ -201,6 +204,9 @@ class _Writer:
         if operation == "random":
             shape = python_tuple(size_text(axis.size) if axis in node.axes else "1" for axis in self.axes)
             return Code(f"composed.random_bits({shape}, frame)")
+        if product := contraction_of(node):
+            factors = ", ".join(self._tensor(item).text for item in _inputs(node))
+            return Code(f"composed.product({factors}, {sorted(map(self.axes.index, product.axes))})")
         if node.bound:
             return self._along(node)
         if operation in OPERATORS:
@@ -266,6 +272,11 @@ class _Writer:
         if ordered != self.axes:
             text += f"[{', '.join(':' if axis in found else 'None' for axis in self.axes)}]"
         return text
+
+
+def _inputs(node: Node) -> Sequence[Node]:
+    """A product's terms are never in memory."""
+    return (found.left, found.right) if (found := contraction_of(node)) else node.operands
 
 
 def _is_huge(node: Node) -> bool:

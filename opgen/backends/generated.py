@@ -42,12 +42,14 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     if "float64" in platform.dtypes and operator.spec.formula:
         raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
     missing = platform.profile.missing
-    dialect = Dialect(has_warps(platform), "masked_sum" in missing, "known_offsets" in missing)
+    has_descriptors = formula_of(operator).multiplies and platform.tiling_defaults.descriptors
+    dialect = Dialect(has_warps(platform), "masked_sum" in missing, "known_offsets" in missing, has_descriptors)
     module, facts, tiled = _in_triton(operator, dialect)
     variants = {
         "two_stage": dialect.avoids_masked_sums,
         "threads": dialect.has_warps,
         "hidden_offsets": dialect.hides_offsets,
+        "descriptors": dialect.has_descriptors,
     }
     is_plain = not any(variants.values()) or module == _in_triton(operator, Dialect())[0]
     name = kernel_module("triton", *(word for word, holds in variants.items() if holds and not is_plain))

@@ -107,7 +107,7 @@ def plan_tile(platform: Platform, live_values: int, width: int = FLOAT32_BYTES, 
         if not defaults.elements_per_warp:
             raise platform.error(f"{platform.name} leaves the warps to its compiler", "tiling", "elements_per_warp")
         defaults = defaults.model_copy(update={"elements_per_warp": wanted.elements_per_warp})
-    launching = defaults.model_dump(exclude={"block", "buffers", "programs"})
+    launching = defaults.model_dump(exclude={"block", "buffers", "programs", "descriptors"})
     largest = block if wanted.block else capacity
     plan = TilePlan(budget, live_values, width, buffers, block, largest, programs, launching)
     if plan.used > budget.usable:

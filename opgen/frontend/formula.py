@@ -95,6 +95,11 @@ class Formula:
         inside = {node.dtype.name for node in casts if node.dtype.rule == "fixed" and not node.is_host}
         return sorted(inside.union(self.named_dtypes))
 
+    @cached_property
+    def multiplies(self) -> bool:
+        """Whether it has a matrix product."""
+        return any(variant.trace.kept for variant in self.variants)
+
     def solved(self, variant: Variant) -> dict[str, Solution]:
         return solve(
             {name: self.declared[name] for name in variant.tensors if name in self.declared}, variant.size_parameters

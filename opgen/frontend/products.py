@@ -50,14 +50,14 @@ def _contracted(left: Value, right: Value, role: Role = Role.PLAIN) -> Value:
     """`role` is that of the product which gives the left side's gradient."""
     trace, (dimensions, sides, place) = current(), _lined_up(left, right)
     dtype, axis = common_dtype([left, right]), dimensions[place].axis
-    factors = [side.node for side in sides]
+    factors = [side.node if _is_argument(side, dtype) else _rounded(side.node, dtype) for side in sides]
     are_bytes = all(_before_widening(node).dtype is _INT8 for node in factors)
     if are_bytes:
         trace.require(dimensions[place].size, index(_LONGEST_BYTE_SUM), verdict="assume")
     if dtype.is_floating:
-        term = dot(factors[0], factors[1], dtype)
+        term = dot(factors[0], factors[1])
     elif are_bytes and dtype in (INT32, INT64):
-        term = dot(_before_widening(factors[0]), _before_widening(factors[1]), _INT8)
+        term = dot(_before_widening(factors[0]), _before_widening(factors[1]))
     else:
         return to(reductions.sum_(operate("multiply", *sides), place), dtype)
     _require_narrow_heads(factors, axis)
@@ -73,10 +73,20 @@ def _contracted(left: Value, right: Value, role: Role = Role.PLAIN) -> Value:
         return _stored(gradient, axes, trace.labels.get(gradient, "grad_product"), None, dtype)
 
     operands = [
-        (sides[0], lambda gradient: dot(shared(gradient), factors[1], dtype, role)),
-        (sides[1], lambda gradient: dot(factors[0], shared(gradient), dtype)),
+        (sides[0], lambda gradient: dot(_rounded(shared(gradient), dtype), factors[1], role)),
+        (sides[1], lambda gradient: dot(factors[0], _rounded(shared(gradient), dtype))),
     ]
     return derived(node, (*dimensions[:place], *dimensions[place:][1:]), dtype, operands)
+
+
+def _is_argument(value: Value, dtype: Dtype) -> bool:
+    """As it was given. The dtype that it is promoted to holds all its values."""
+    return value.node.is_load and value.node.dtype is value.dtype and value.dtype.kind is dtype.kind
+
+
+def _rounded(node: Node, dtype: Dtype) -> Node:
+    is_widened = node.operation == "cast" and node.dtype is FLOAT32 and node.operands[0].dtype.is_floating
+    return cast(node.operands[0] if is_widened else node, dtype)
 
 
 def _before_widening(node: Node) -> Node:
@@ -181,13 +191,13 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
 
     binary = _in_base_two(scores.node)
     exponents, unit = (binary, math.log(2)) if binary else (scores.node, 1.0)
-    largest = along_keys("amax", exponents, "largest")
+    largest = along_keys("amax", exponents, "maximum")
     shift = where(equal(largest, -math.inf), 0, largest)
     exponentials = apply("exp", (exponents - shift) * unit)
-    total = along_keys("sum", exponentials, "total")
+    total = along_keys("sum", exponentials, "denominator")
     total = where(equal(total, 0), 1, total) if spares_blind_rows else total
     if binary:
-        normaliser = _stored(shift + apply("log", total) / unit, rows.axes, "log_total", Kept.ROW)
+        normaliser = _stored(shift + apply("log", total) / unit, rows.axes, "log_total", Kept.STATISTIC)
         chances = apply("exp", (exponents - normaliser) * unit)
     else:  # beside a mask of -1e9, the logarithm would be lost
         chances = exponentials * (1 / total)
@@ -196,7 +206,7 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
     product = _contracted(weights, values, Role.SCORES)
     sums = _contracted(replace(weights, node=exponentials), values)
     divisor = spread(replace(rows, node=total), product.dimensions).node
-    out = _stored(sums.node / divisor, product.axes, "attended", Kept.ATTENTION, product.dtype)
+    out = _stored(sums.node / divisor, product.axes, "attention", Kept.ATTENTION, product.dtype)
 
     def share(gradient: Node) -> Node:
         return -_stored(gradient, rows.axes, "share", Kept.ROW)

@@ -13,6 +13,7 @@ from opgen.frontend.views import refreshed
 from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype
 from opgen.ir.node import Buffer, Node, cast, constant, load, uncast
+from opgen.ir.products import Kept
 from opgen.ir.program import Check, Effect, Program, Store, reads_of, whole
 
 _LEAVES = ("constant", "index", "load")
@@ -106,7 +107,7 @@ class Variant:
         return _finished([*self.trace.effects, *stores], self.trace)
 
     @cached_property
-    def _differentiated(self) -> tuple[Program, dict[str, Gradient]]:
+    def _differentiated(self) -> tuple[Program, dict[str, Gradient], Trace]:
         _ = self.forward  # first, since the backward adds to the trace
         run = self._rerun() if self.written else self._run
         trace, outputs = run.trace, dict[int, tuple[Value, Node]]()
@@ -127,11 +128,15 @@ class Variant:
             for name, value in leaves.items()
         ]
         effects = [effect for effect in trace.effects if not isinstance(effect, Check)]
-        return _finished([*effects, *stores], trace), found
+        return _finished([*effects, *stores], trace), found, trace
 
     @property
     def backward(self) -> Program:
         return self._differentiated[0]
+
+    @property
+    def kept(self) -> Mapping[Buffer, Kept]:
+        return self._differentiated[2].kept | self.trace.kept
 
     @property
     def reach(self) -> Mapping[str, frozenset[int]]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
-from opgen.ir.dtypes import FLOAT32, INT32, Dtype
+from opgen.ir.dtypes import FLOAT32, INT32, Kind
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, cast, make, reduction, walk, where
 
@@ -45,14 +45,9 @@ class Contraction:
         return (self.left, self.right) if axis in self.left.axes else (self.right, self.left)
 
 
-def dot(left: Node, right: Node, dtype: Dtype, role: Role = Role.PLAIN) -> Node:
-    """The factors are rounded to `dtype`, and their product is exact."""
-    return make("dot", [_rounded(left, dtype), _rounded(right, dtype)], FLOAT32 if dtype.is_floating else INT32, role)
-
-
-def _rounded(node: Node, dtype: Dtype) -> Node:
-    is_widened = node.operation == "cast" and node.dtype is FLOAT32 and node.operands[0].dtype.is_floating
-    return cast(node.operands[0] if is_widened else node, dtype)
+def dot(left: Node, right: Node, role: Role = Role.PLAIN) -> Node:
+    """It is exact, whatever the dtypes of its factors."""
+    return make("dot", [left, right], INT32 if left.dtype.kind is Kind.INTEGER else FLOAT32, role)
 
 
 def contraction_of(node: Node) -> Contraction | None:

@@ -208,7 +208,9 @@ class Program(HasEffects):
         needed: set[Buffer] = set()
         seen: set[Node] = set()
         for effect in reversed(self.effects):
-            if isinstance(effect, Check) or any(item.role != "temporary" or item in needed for item in writes_of(effect)):
+            if isinstance(effect, Check) or any(
+                item.role != "temporary" or item in needed for item in writes_of(effect)
+            ):
                 kept.append(effect)
                 nodes = walk(effect.nodes, lambda node: () if node in seen else node.operands)
                 needed.update(getattr(effect, "reads", ()), (node.detail for node in nodes if node.is_load))
@@ -219,7 +221,7 @@ class Program(HasEffects):
         """Raises AssertionError for a program that no backend could be asked to make sense of."""
         for node in self.nodes:
             values = node.operands[1:] if node.operation == "where" else node.operands
-            if node.operation not in ("index", "load", "exact_power") and not node.is_host:
+            if node.operation not in ("index", "load", "exact_power", "dot") and not node.is_host:
                 held = {operand.dtype for operand in values}
                 assert len(held) <= 1 or all(dtype.is_either for dtype in held), f"{node} mixes {held}"
             assert node.operation != "where" or node.operands[0].dtype is BOOL, f"{node} chooses by no condition"

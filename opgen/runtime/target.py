@@ -38,6 +38,9 @@ class Tiling:
     widest_load: int = 16  # bytes
     cache_line: int = 128  # bytes
     cached_row: int = 512 << 10  # the most bytes that every multiprocessor can read twice from the shared cache
+    shared_memory: int = 48 << 10  # bytes, unless the device tells
+    matrix_cores: int = 32  # likewise
+    vendor_products: bool = False
     fast_launch: bool = False
     alignment: int = 0  # the bytes that the compiler pads each row of a tile to
 

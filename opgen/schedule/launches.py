@@ -7,7 +7,20 @@ from dataclasses import replace
 from opgen.ir.index import Axis, Loaded
 from opgen.ir.node import Buffer, Labels, Node, depths_of, load, walk
 from opgen.ir.printer import noun
-from opgen.ir.program import Check, Effect, Product, Program, Scatter, Sort, Store, memory_order, reads_of, sizes_of, whole, writes_of
+from opgen.ir.program import (
+    Check,
+    Effect,
+    Product,
+    Program,
+    Scatter,
+    Sort,
+    Store,
+    memory_order,
+    reads_of,
+    sizes_of,
+    whole,
+    writes_of,
+)
 from opgen.ir.rewriting import with_nodes
 from opgen.naming import Scope
 from opgen.schedule.linearity import with_early_sums

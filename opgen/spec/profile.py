@@ -100,6 +100,14 @@ class TilingDefaults(Model):
         None, description="The longest row that each multiprocessor finds in the cache again. 512KiB if left out."
     )
     alignment: Bytes | None = Field(None, description="What Triton pads each row of a tile to, if anything.")
+    shared_memory: Bytes | None = Field(
+        None, description="With warps, what a product's tiles may take. 48KiB if left out."
+    )
+    matrix_cores: Count | None = Field(None, description="The programs of a product that run at once. 32 if left out.")
+    descriptors: bool = Field(False, description="Whether a copy engine fetches a long product's tiles, as on Hopper.")
+    vendor_products: bool = Field(
+        False, description="Whether `torch.bmm` takes the large products that nothing is fused with."
+    )
     fast_launch: bool = Field(
         False, description="Call compiled kernels directly. It needs upstream Triton's internals."
     )

@@ -22,6 +22,10 @@ tiling:
   widest_load: 16
   cache_line: 128
   cached_row: 512KiB
+  shared_memory: 227KiB
+  matrix_cores: 132
+  descriptors: true
+  vendor_products: true
   fast_launch: true
 sources:
   dtypes: Triton compiles float8_e4m3fn for compute capability 8.9 and later.

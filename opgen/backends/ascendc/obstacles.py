@@ -30,6 +30,8 @@ def check_program(program: Program) -> None:
         operation = node.operation
         if node.is_load and len(node.operands) > MOST_DIMENSIONS:
             raise Obstacle(Phrase("has a tensor of more than {count} dimensions", count=MOST_DIMENSIONS))
+        if operation == "dot":
+            raise Obstacle(Phrase("has a matrix product"))
         if node.is_host:
             continue
         if operation in ON_INTEGERS and is_real(node.dtype):

@@ -6,7 +6,7 @@ from opgen.backends.host import indented
 from opgen.backends.triton.dialect import Dialect, reaches_back, skips
 from opgen.backends.triton.parameters import Lane, TensorParameter
 from opgen.backends.triton.values import Values, conjunction
-from opgen.ir.dtypes import BOOL, FLOAT32, Kind
+from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Loaded, index
 from opgen.ir.node import TRUE, Node, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
@@ -169,15 +169,7 @@ class AccessWriter:
         return [self.values.position(index(axis)).text for axis in axes if axis not in store.place.axes]
 
     def _stored(self, store: Store) -> str:
-        """A store itself rounds to the floating dtypes that a spec may list, and converts between integers."""
-        source, target = store.value.dtype, store.buffer.dtype
-        is_usual = target is FLOAT32 or (target.rule != "fixed" and store.buffer.role != "argument")
-        rounds = is_usual and (source is FLOAT32 or source.rule == "held")
-        is_whole = source.kind | target.kind is Kind.INTEGER and target.name not in ("int8", "uint8")
-        if source is target or rounds or is_whole:
-            return self.values.code(store.value).text if source is FLOAT32 else self.values.tensor(store.value).text
-        dtype = f"{self._tensor(store).pointer}.dtype.element_ty"
-        return f"maths.converted({self.values.tensor(store.value).text}, {dtype}, CASTS)"
+        return self.values.stored(store, self._tensor(store).pointer)
 
 
 def _masked(tests: Sequence[Code]) -> str:

@@ -13,6 +13,7 @@ class Dialect:
     has_warps: bool = False
     avoids_masked_sums: bool = False
     hides_offsets: bool = False  # whether its compiler must not see a negative offset, or that two stores take turns
+    has_descriptors: bool = False  # whether a copy engine may fetch a product's tiles
 
     @property
     def walks_freely(self) -> bool:

@@ -3,13 +3,19 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby
 from json import dumps
+from math import prod
 
 from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, size_text, wrapped
 from opgen.backends.module import Direction, Module
+from opgen.backends.products import equalities, opened_variant, program_of
 from opgen.backends.triton.dialect import Dialect, skips
 from opgen.backends.triton.kernel import KernelWriter
-from opgen.backends.triton.parameters import Parameters
+from opgen.backends.triton.parameters import Parameters, Scalars
+from opgen.backends.triton.products.kernel import ProductWriter
+from opgen.backends.triton.products.plan import description
+from opgen.backends.triton.products.sweep import SweepWriter
 from opgen.backends.triton.values import Values
 from opgen.backends.triton.warps.accesses import WarpValues
 from opgen.backends.triton.warps.centring import with_rare_shifts
@@ -20,18 +26,22 @@ from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
 from opgen.ir.dtypes import FLOAT32, INT64
 from opgen.ir.functions import FUNCTIONS
-from opgen.ir.index import Symbol, index
+from opgen.ir.index import ONE, Symbol, index
 from opgen.ir.node import TRUE, Buffer, Labels, Node, cast, uncast
 from opgen.ir.printer import show
-from opgen.ir.program import Check, Program, Scatter, Sort, Store, sizes_of
+from opgen.ir.program import Check, Product, Program, Scatter, Slab, Sort, Store, reads_of, sizes_of, writes_of
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
+from opgen.naming import Scope
 from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
 from opgen.schedule.choice import Choice, choose
 from opgen.schedule.launches import Launch, Scheduler
 from opgen.schedule.loops import Tiled
 from opgen.schedule.nests import Nest, is_summed
 from opgen.schedule.pieces import first_as_sample, in_pieces
+from opgen.schedule.products.extraction import with_products
+from opgen.schedule.products.masks import in_positions
+from opgen.schedule.products.sharing import in_parts, in_slabs
 from opgen.schedule.saving import Saving, find_saving
 
 _LONGEST_HEADING = 32  # lines
@@ -67,17 +77,29 @@ class Facts:
 
 
 @lru_cache(maxsize=64)
-def lowered(variant: Variant, is_backward: bool, dialect: Dialect) -> Program:
-    program = variant.backward if is_backward else variant.forward
+def lowered(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool = False) -> Program:
+    """`saves` is for products, whose programs are the same whether or not a call has saved anything."""
+    program = program_of(variant, is_backward, saves)
     available = (WarpValues if dialect.walks_freely else Values).available()
     program = with_rare_shifts(program) if dialect.has_warps else program
     program = in_pieces(program.rewritten(first_as_sample))
+    if variant.trace.kept:
+        scope, program = _names_in(variant, program), expand(program.rewritten(in_positions), available)
+        program = in_slabs(with_products(program, scope, dialect.walks_freely), scope)
     if dialect.walks_freely:
         program = with_joined_reductions(program, [name for names in variant.trace.groups.values() for name in names])
     return expand(program, available).rewritten(hoist_normalisers)
 
 
+def _names_in(variant: Variant, program: Program) -> Scope:
+    buffers = (buffer.name for effect in program.effects for buffer in (*reads_of(effect), *writes_of(effect)))
+    return Scope([*buffers, *variant.trace.known, *variant.trace.measures])
+
+
 def _saving(variant: Variant, dialect: Dialect) -> Saving | None:
+    if variant.trace.kept:
+        programs = (lowered(variant, is_backward, dialect, saves=True) for is_backward in (False, True))
+        return Saving(saved, *programs) if (saved := opened_variant(variant, True).saved) else None
     if variant.all_written:
         return None
     return find_saving(lowered(variant, False, dialect), lowered(variant, True, dialect), dialect.walks_freely)
@@ -99,9 +121,9 @@ def _unfolded(variant: Variant, programs: Sequence[Program]) -> tuple[str, Seque
 
 def write_module(
     name: str, formula: Formula, arguments: Mapping[str, str], dialect: Dialect, has_backward: bool
-) -> tuple[Module, list[Facts], dict[str, tuple[Tiled, Labels]]]:
+) -> tuple[Module, list[Facts], dict[str, tuple[Tiled | Product, Labels]]]:
     """With the facts of the forward and of any backward, and the tile IR of each kernel."""
-    tiled: dict[str, tuple[Tiled, Labels]] = {}
+    tiled: dict[str, tuple[Tiled | Product, Labels]] = {}
     definitions, programs, bodies, facts = list[Sequence[str]](), list[str](), {}, dict[bool, Facts]()
     savings = [_saving(variant, dialect) if has_backward else None for variant in formula.variants]
     for is_backward in (False, True)[: 1 + has_backward]:
@@ -116,6 +138,7 @@ def write_module(
                 "FORMULA",
                 *[f'unfolds="{writer.unfolds}"'] * bool(writer.unfolds),
             ]
+            settings += ["multiplies=True"] * formula.multiplies
             calls.append(writer.call())
             settings += ["tells_sizes=True"] * ("size = run.size" in calls[-1])
             programs.append(f"{writer.constant} = Program({', '.join(settings)})")
@@ -131,12 +154,14 @@ class _PlanWriter:
     def __init__(self, operator: str, direction: Direction, saving: Saving | None, dialect: Dialect) -> None:
         self._saving = saving
         self.direction, self.dialect, self.facts = direction, dialect, Facts()
-        self.tiled: dict[str, tuple[Tiled, Labels]] = {}
+        self.tiled: dict[str, tuple[Tiled | Product, Labels]] = {}
         self.constant = direction.scope.claim(direction.name.upper())  # an argument may have any name
         self._stem = f"{operator}_{direction.name}"
         self._program = lowered(direction.variant, direction.is_backward, dialect)
         programs: Sequence[Program] = [self._program]
-        if saving:
+        if saving and direction.variant.trace.kept:
+            programs = [saving.backward if direction.is_backward else saving.forward]
+        elif saving:
             programs = [self._program, saving.backward] if direction.is_backward else [saving.forward]
         self.unfolds, self._programs = (
             _unfolded(direction.variant, programs) if dialect.walks_freely else ("", programs)
@@ -146,14 +171,14 @@ class _PlanWriter:
         self._numbers: dict[Node, str] = {}
         self._kernels: list[Sequence[str]] = []
         # The backward repeats the forward's products.
-        self._rounds_products = not may_contract(lowered(direction.variant, False, dialect).roots)
+        self._rounds_products = not may_contract(_roots(lowered(direction.variant, False, dialect)))
 
     def definitions(self) -> list[Sequence[str]]:
         saving, twins = self._saving, self._twins()
         for buffer in saving.buffers if saving else ():
             self._slot(buffer)
         steps = self._after_host([])
-        if saving and self.direction.is_backward:
+        if len(self._programs) > 1:
             known, anew = dict(self._slots), self._launches(self._programs[0])
             self._slots, self._host = known, HostWriter(self.direction.names, self.direction.scope, {})
             steps += [
@@ -175,7 +200,21 @@ class _PlanWriter:
         launches = self._scheduler.launches()
         self.facts |= Facts(launches=len(launches))
         suffixes = [suffix] if len(launches) == 1 else [f"{suffix}_{place + 1}" for place in range(len(launches))]
-        return [line for pair in zip(launches, suffixes, strict=True) for line in self._launch(*pair)]
+        lines = list[str]()
+        for slab, pairs in groupby(zip(launches, suffixes, strict=True), lambda pair: getattr(pair[0], "slab", None)):
+            lines += (
+                self._in_slabs(slab, list(pairs)) if slab else [line for pair in pairs for line in self._launch(*pair)]
+            )
+        return lines
+
+    def _in_slabs(self, slab: Slab, launches: Sequence[tuple[Launch, str]]) -> list[str]:
+        others = prod((size for size in slab.buffer.sizes if size != index(slab.count)), start=ONE)
+        whole, count = size_text(slab.size), size_text(index(slab.count))
+        lines = self._after_host([f"{count} = plan.slab({whole}, {size_text(others)})"])
+        for buffer in (item for launch, _ in launches if isinstance(launch, Product) for item in writes_of(launch)):
+            self._slot(buffer)
+        lines += self._after_host([f"for {size_text(index(slab.first))}, {count} in plan.slabs({whole}, {count}):"])
+        return [*lines, *indented(line for pair in launches for line in self._launch(*pair))]
 
     def call(self) -> list[str]:
         """The lines that check a call and run it."""
@@ -247,7 +286,37 @@ class _PlanWriter:
             return self._after_host(
                 wrapped("plan.scatter(", [*operands, f"rank={launch.rank}", f"accumulates={launch.accumulates}"], ")")
             )
-        return self._nest(launch, suffix, is_long)
+        return self._product(launch, suffix) if isinstance(launch, Product) else self._nest(launch, suffix, is_long)
+
+    def _product(self, product: Product, suffix: str) -> list[str]:
+        scheduler = self._scheduler
+        kind, equal = SweepWriter if product.layout.is_sweep else ProductWriter, equalities(self.direction.variant)
+        writer = kind(product, scheduler.labels, self.dialect, equal)
+        parameters, body = writer.parameters, writer.lines()
+        parameters.keep_used([body])
+        name = self.direction.scope.claim(self._stem + suffix)
+        self._add_kernel(name, parameters, body)
+        self.tiled[name] = product, scheduler.labels
+        self.facts |= Facts(writer.live_values)
+        lines = description(writer, name, self._slot, self._rounds_products, not self.direction.formula.is_override)
+        run = wrapped("plan.product(", ["product", *self._numbers_of(parameters)], ")")
+        lines, is_whole = self._after_host(lines), product.part or self.direction.is_backward
+        if not (split := None if is_whole else in_parts(product, scheduler.scope, scheduler.labels)):
+            return [*lines, *run]
+        known, (first, endings) = dict(self._slots), split
+        assert first.part
+        apart, parts = self._product(first, f"{suffix}_in_parts"), size_text(first.part.size)
+        for place, launch in enumerate(scheduler.launches_of(endings)):
+            apart += self._launch(launch, f"{suffix}_joined" + f"_{place + 1}" * bool(place))
+        self._slots = known
+        shared = "else:  # few rows, as in decoding, so several programs share each"
+        return [*lines, f"{parts} = plan.parts(product)", f"if {parts} == 1:", *indented(run), shared, *indented(apart)]
+
+    def _numbers_of(self, parameters: Scalars) -> list[str]:
+        """The last arguments of a launch: its numbers, and its dtypes by name."""
+        numbers = [self._number(node, word) for node, word in parameters.numbers.items()]
+        dtypes = (f"{name}={self._host.dtype(dtype)}" for dtype, name in parameters.dtypes.items())
+        return [*[f"[{', '.join(numbers)}]"] * bool(numbers), *dtypes]
 
     def _nest(self, nest: Nest, suffix: str, is_long: bool) -> list[str]:
         dialect, by_thread = self.dialect, self.dialect.deals_by_thread(nest)
@@ -280,11 +349,7 @@ class _PlanWriter:
             "{" + ", ".join(f'{self._slot(item.buffer)}: "{item.walk}"' for item in side.values()) + "}"
             for side in (parameters.reads, parameters.writes)
         ]
-        numbers = [self._number(node, word) for node, word in parameters.numbers.items()]
-        rest = [
-            *[f"[{', '.join(numbers)}]"] * bool(numbers),
-            *(f"{name}={self._host.dtype(dtype)}" for dtype, name in parameters.dtypes.items()),
-        ]
+        rest = self._numbers_of(parameters)
         lines = self._after_host(kernels)
         if not choice.is_split_if_long:
             return [*lines, *wrapped("plan.launch(", ["kernels", *sizes, *walks, *rest], ")")]
@@ -308,12 +373,15 @@ class _PlanWriter:
         ending = "_in_passes" if tiled.schedule == "looped" else ""
         name = self.direction.scope.claim(self._stem + suffix + ending)
         self.tiled[name] = tiled, self._scheduler.labels
+        self._add_kernel(name, parameters, body)
+        return name
+
+    def _add_kernel(self, name: str, parameters: Scalars, body: Sequence[str]) -> None:
         body = [*parameters.opening(), *body]
         groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
         self._kernels.append(
             ["@triton.jit", f"def {name}(", *indented(groups), "):", *indented([*self._heading(), *body])]
         )
-        return name
 
     def _heading(self) -> list[str]:
         """A direction's first kernel starts with what it computes."""
@@ -360,6 +428,13 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
     summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
     flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
     return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
+
+
+def _roots(program: Program) -> list[Node]:
+    return [
+        *program.roots,
+        *(node for effect in program.effects if isinstance(effect, Product) for node in effect.roots),
+    ]
 
 
 def _is_copy(store: Store, source: Node) -> bool:

@@ -61,7 +61,45 @@ class TensorParameter:
         ]
 
 
-class Parameters:
+class Scalars:
+    """What any kernel is passed beside its tensors."""
+
+    WORDS: frozenset[str]
+
+    def __init__(self, sizes: Iterable[Index]) -> None:
+        self.scope = Scope(self.WORDS)
+        self.sizes = {name: self.scope.claim(name) for name in symbols_of(sizes)}
+        self.widened = set[str]()  # the sizes whose arithmetic needs the type of an offset
+        self.numbers: dict[Node, str] = {}
+        self.dtypes: dict[Dtype, str] = {}
+
+    def claim_numbers(self, nodes: Sequence[Node], roots: Sequence[Node], labels: Labels) -> None:
+        """Those that the host works out, and the dtypes that only a call shows."""
+        numbers = [*(operand for node in nodes if not node.is_host for operand in node.operands), *roots]
+        self.numbers = {
+            node: self.scope.claim(noun(node, labels))
+            for node in dict.fromkeys(numbers)
+            if node.is_host and not is_inline(node)
+        }
+        dtypes = dict.fromkeys(node.dtype for node in (*nodes, *self.numbers))
+        self.dtypes = {dtype: self.scope.claim(_constant_name(dtype)) for dtype in dtypes if dtype.rule != "fixed"}
+
+    def keep_used(self, bodies: Iterable[Sequence[str]]) -> None:
+        """Drop what no kernel turned out to need."""
+        used = words_in(line for body in bodies for line in body)
+        self.sizes = {symbol: name for symbol, name in self.sizes.items() if name in used}
+        self.dtypes = {dtype: name for dtype, name in self.dtypes.items() if name in used}
+
+    def opening(self) -> list[str]:
+        """A kernel's first statements, which give its sizes."""
+        return [f"{name} = tl.full([], {name}, INDEX)" for symbol, name in self.sizes.items() if symbol in self.widened]
+
+    def signature(self, body: Sequence[str]) -> list[list[str]]:
+        """In groups, each of which starts a line."""
+        raise NotImplementedError
+
+
+class Parameters(Scalars):
     WORDS = words("""
         AT_ONCE CASTS EVICTION FOLDS INDEX LONGEST OVERLAPS PARTS PASS ROWS RUN SHORTEST STAGES STRIPES THREADS VECTOR
         column_tile column_turn fault_pointer first_column first_row float is_new line maths range ranking start threads
@@ -70,7 +108,6 @@ class Parameters:
 
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
         self.nest, self.sums = nest, sums
-        self.scope = scope = Scope(self.WORDS)
         self.outer = nest.outer or (Axis(ONE),)
         nodes = [*nest.nodes, *(store.place for store in nest.stores)]
         buffers = [node.detail for node in nodes if node.is_load]
@@ -78,11 +115,11 @@ class Parameters:
         sizes += [node.bound.size for node in nodes if node.bound]
         sizes += [size for buffer in buffers for size in buffer.sizes]
         sizes += [node.detail for node in nest.nodes if node.operation == "index"]
-        self.sizes = {name: scope.claim(name) for name in symbols_of(sizes)}
-        self.widened = set[str]()  # the sizes whose arithmetic needs the type of an offset
+        super().__init__(sizes)
+        scope = self.scope
         self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
         self.rows = {
-            axis: scope.claim(_singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
+            axis: scope.claim(singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
         }
         self.vectors = {
             name: scope.claim("vectors") for name in symbols_of(axis.size for axis in nest.lanes if axis.size.atom)
@@ -90,17 +127,8 @@ class Parameters:
         self.reads = self._tensors((node for node in nest.nodes if node.is_load), known={})
         self.writes = self._tensors((store.place for store in nest.stores), known=self.reads)
         self.flags = {store.buffer: self.flag(store) for store in sums if not is_summed(store)}
-        numbers = [operand for node in nest.nodes if not node.is_host for operand in node.operands]
-        numbers += [*nest.roots, *(neutral(node) for node in nest.nodes if node.operation in _NEUTRALS)]
-        self.numbers = {
-            node: scope.claim(noun(node, labels))
-            for node in dict.fromkeys(numbers)
-            if node.is_host and not is_inline(node)
-        }
-        dtypes = [*(node.dtype for node in nest.nodes), *(node.dtype for node in self.numbers)]
-        self.dtypes = {
-            dtype: scope.claim(_constant_name(dtype)) for dtype in dict.fromkeys(dtypes) if dtype.rule != "fixed"
-        }
+        neutrals = (neutral(node) for node in nest.nodes if node.operation in _NEUTRALS)
+        self.claim_numbers(nest.nodes, [*nest.roots, *neutrals], labels)
 
     def flag(self, store: Store) -> str:
         return self.scope.claim(f"SUM_{store.buffer.name.upper()}")
@@ -143,22 +171,16 @@ class Parameters:
         return any(isinstance(effect, Check) for effect in self.nest.effects)
 
     def keep_used(self, bodies: Iterable[Sequence[str]]) -> None:
-        """Drop what no kernel turned out to need."""
-        used = words_in(line for body in bodies for line in body)
-        self.sizes = {symbol: name for symbol, name in self.sizes.items() if name in used}
+        super().keep_used(bodies)
         self.vectors = {symbol: name for symbol, name in self.vectors.items() if symbol in self.sizes}
-        self.dtypes = {dtype: name for dtype, name in self.dtypes.items() if name in used}
 
     def opening(self) -> list[str]:
-        """A kernel's first statements, which give its sizes."""
-        widened = [name for symbol, name in self.sizes.items() if symbol in self.widened]
-        return [*self._sizes(), *(f"{name} = tl.full([], {name}, INDEX)" for name in widened)]
+        return [*self._sizes(), *super().opening()]
 
     def _sizes(self) -> list[str]:
         return [f"{self.sizes[symbol]} = {count} * VECTOR" for symbol, count in self.vectors.items()]
 
     def signature(self, body: Sequence[str]) -> list[list[str]]:
-        """In groups, each of which starts a line."""
         used, tensors = words_in(body), self.tensors.values()
         pointers = [*(tensor.pointer for tensor in tensors), *["fault_pointer"] * self.checks, *self.numbers.values()]
         sizes = [self.vectors.get(symbol, name) for symbol, name in self.sizes.items()]
@@ -189,11 +211,11 @@ def is_inline(node: Node) -> bool:
     )
 
 
-def _singular(axis: Axis, otherwise: str) -> str:
+def singular(axis: Axis, otherwise: str) -> str:
     match = isinstance(axis.size.atom, Symbol) and re.fullmatch(
         r"(\w{2,}?)(?:(?<=ch|ss)es|s)(_\d+)?", axis.size.atom.name
     )
-    return match[1] + (match[2] or "") if match and match[1] != "column" else otherwise
+    return re.sub("ie$", "y", match[1]) + (match[2] or "") if match and match[1] != "column" else otherwise
 
 
 def _constant_name(dtype: Dtype) -> str:

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from copy import deepcopy
 from functools import reduce
 
-from opgen.backends.triton.parameters import Parameters, TensorParameter
+from opgen.backends.triton.parameters import Parameters, Scalars, TensorParameter
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
 from opgen.ir.index import ZERO, Axis, Derived, Index, Loaded, Symbol, index, is_nonnegative, spell
 from opgen.ir.node import COMPARISONS, Labels, Node, within
 from opgen.ir.printer import AND, ATOM, COMPARISON, OPERATORS, PRODUCT, SUM, Code, Namer, formatted, infix, literal
+from opgen.ir.program import Store
 
 FLOAT32_LARGEST = 3.4028234663852886e38
 _FLOAT32_SMALLEST_NORMAL = 2.0**-126
@@ -42,19 +43,22 @@ def _growing(value: Index) -> set[str]:
     return found
 
 
-class Values:
+class Arithmetic:
+    """What needs no address."""
+
     forms = FORMS
 
     @classmethod
     def available(cls) -> set[str]:
         return {*OPERATORS, *cls.forms}
 
-    def __init__(self, parameters: Parameters, labels: Labels) -> None:
+    def __init__(self, parameters: Scalars, labels: Labels) -> None:
         self.parameters = parameters
         self.namer = Namer(deepcopy(parameters.scope), labels)
-        self.axes = {axis: lane.column for axis, lane in parameters.lanes.items()} | parameters.rows
-        self.moving: Axis | None = None  # the lane whose positions are `start + lane`
-        self._row_pointers: dict[str, str] = {}
+        self.axes: dict[Axis, str] = {}
+
+    def axis(self, axis: Axis) -> str:
+        return self.axes[axis]
 
     def dtype(self, dtype: Dtype) -> str:
         return self.parameters.dtypes.get(dtype) or f"tl.{_NAMES.get(dtype.name, dtype.name)}"
@@ -69,9 +73,9 @@ class Values:
                 text = self.tensor(item.node).within(ATOM)
                 return f"{text}.to(INDEX)" if in_address else text
             if isinstance(item, Symbol):
-                name = self.parameters.sizes[item.name]
+                name = self.parameters.sizes.get(item.name, item.name)
                 return f"tl.full([], {name}, tl.int64)" if as_value and item.name in growing else name
-            return f"(start + {self.parameters.lanes[item].lane})" if item == self.moving else self.axes[item]
+            return self.axis(item)
 
         is_atom = isinstance(value.atom, Symbol | Axis | Loaded) or (value.constant is not None and value.constant >= 0)
         return Code(
@@ -184,6 +188,37 @@ class Values:
         below = infix(code, "<", COMPARISON, end) if at.atoms else infix(end, ">", COMPARISON, code)
         return tests if is_nonnegative(size - 1 - at) else [*tests, below]
 
+    def wide(self, at: Index) -> Code:
+        code = self.position(at, in_address=True)
+        return (
+            code
+            if at.axes or any(isinstance(atom, Loaded) for atom in at.atoms)
+            else Code(f"tl.full([], {code.text}, INDEX)")
+        )
+
+    def stored(self, store: Store, pointer: str) -> str:
+        """A store itself rounds to the floating dtypes that a spec may list, and converts between integers."""
+        source, target = store.value.dtype, store.buffer.dtype
+        is_usual = target is FLOAT32 or (target.rule != "fixed" and store.buffer.role != "argument")
+        rounds = is_usual and (source is FLOAT32 or source.rule == "held")
+        is_whole = source.kind | target.kind is Kind.INTEGER and target.name not in ("int8", "uint8")
+        if source is target or rounds or is_whole:
+            return self.code(store.value).text if source is FLOAT32 else self.tensor(store.value).text
+        return f"maths.converted({self.tensor(store.value).text}, {pointer}.dtype.element_ty, CASTS)"
+
+
+class Values(Arithmetic):
+    parameters: Parameters
+
+    def __init__(self, parameters: Parameters, labels: Labels) -> None:
+        super().__init__(parameters, labels)
+        self.axes = {axis: lane.column for axis, lane in parameters.lanes.items()} | parameters.rows
+        self.moving: Axis | None = None  # the lane whose positions are `start + lane`
+        self._row_pointers: dict[str, str] = {}
+
+    def axis(self, axis: Axis) -> str:
+        return f"(start + {self.parameters.lanes[axis].lane})" if axis == self.moving else self.axes[axis]
+
     def row_pointer(self, place: Node, inner: frozenset[Axis]) -> list[str]:
         """Names the part of an address that all of a row shares, unless it has a name."""
         if not all(node in self.namer.codes or node.is_host for at in place.operands for node in at.operands):
@@ -219,7 +254,7 @@ class Values:
 
         def terms(places: range) -> list[str]:
             steps = [
-                self.scaled(self._wide(positions[at]), tensor.strides[at])
+                self.scaled(self.wide(positions[at]), tensor.strides[at])
                 for at in places
                 if at < scaled and positions[at] != ZERO
             ]
@@ -241,16 +276,8 @@ class Values:
             if total and size.constant != 1:
                 total = infix(total, "*", PRODUCT, self.position(size))
             if at != ZERO:
-                total = infix(total, "+", SUM, self._wide(at)) if total else self._wide(at)
+                total = infix(total, "+", SUM, self.wide(at)) if total else self.wide(at)
         return [total.within(SUM + (" + " in total.text and total.precedence == SUM))] if total else []
-
-    def _wide(self, at: Index) -> Code:
-        code = self.position(at, in_address=True)
-        return (
-            code
-            if at.axes or any(isinstance(atom, Loaded) for atom in at.atoms)
-            else Code(f"tl.full([], {code.text}, INDEX)")
-        )
 
     def scaled(self, position: Code, stride: str) -> str:
         return f"{position.within(PRODUCT)} * {stride}" if stride else position.within(SUM)
@@ -261,7 +288,7 @@ class Values:
             start = Code("start")
             start = start if rest == ZERO else infix(self.position(rest, in_address=True), "+", SUM, start)
             return [start, Code(self.parameters.lanes[self.moving].lane)]
-        return [] if at == ZERO else [self._wide(at)]
+        return [] if at == ZERO else [self.wide(at)]
 
     def _along(self, at: Index, stride: str) -> list[str]:
         parts = self.lane_parts(at)

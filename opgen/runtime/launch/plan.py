@@ -13,15 +13,19 @@ from ..programs.call import Operand, Shaped
 from ..programs.frame import Frame, Slot, reduce_gradient
 from ..recipes.strides import Shape, broadcast_strides, dense_strides
 from ..target import Target, Tiling
-from .launcher import is_recent, stored_dtype
+from .launcher import is_recent, power_of_two, power_within, stored_dtype
 from .maths import cast_gaps
 from .nests import Kernels, Nested, Step, WarpKernels
 from .partial_sums import plan_totals
+from .products.described import Product
+from .products.steps import chip_for, plan_product
+from .products.tiles import parts_of
 from .ranking import plan_sort
 from .row_tiles import RowTiles
 from .scatter import plan_scatter
 from .warps.launches import WarpLaunches
 
+_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 27, 256
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
 
@@ -129,11 +133,31 @@ class Plan:
         steps = partial(plan_scatter, self.target, self.tiling, device, self._scratch, slots, rank, accumulates)
         self._waiting.append((lambda: self.steps.extend(steps()), [keys, values], [table]))
 
-    def settle(self) -> None:
+    def product(self, product: Product, numbers: Sequence[Slot] = (), **dtypes: torch.dtype) -> None:
+        def plan() -> None:
+            constants, device = self._constants(dtypes), self.frame.device
+            self.steps += plan_product(product, self.tiling, device, self._scratch, numbers, constants)
+
+        self._waiting.append(
+            (plan, [block for block in product.tensors if block not in product.writes], product.writes)
+        )
+
+    def parts(self, product: Product) -> int:
+        return parts_of(product, chip_for(self.tiling, self.frame.device))
+
+    def slab(self, columns: int, rows: int) -> int:
+        """How many columns of a matrix are in memory at once."""
+        return min(columns, max(power_within(max(_SLAB_ELEMENTS // power_of_two(rows), 1)), _NARROWEST_SLAB))
+
+    def slabs(self, columns: int, widest: int) -> list[tuple[int, int]]:
+        """The first column of each, and their number."""
+        return [(first, min(widest, columns - first)) for first in range(0, max(columns, 1), max(widest, 1))]
+
+    def settle(self, is_backward: bool) -> None:
         """Plan the launches that something needs."""
-        needed = []
+        needed, given = [], self.kept if is_backward and self.saves else []
         for plan, reads, writes in reversed(self._waiting):
-            if not writes or any(slot.is_wanted for slot in writes):
+            if not writes or any(slot.is_wanted and slot not in given for slot in writes):
                 needed.append(plan)
                 for slot in reads:
                     slot.is_wanted = True
@@ -152,16 +176,17 @@ class Plan:
         slot.is_wanted = dtype is not None
         return slot
 
+    def _constants(self, dtypes: Mapping[str, torch.dtype]) -> dict[str, Any]:
+        names = {key: _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch.") for key, dtype in dtypes.items()}
+        casts = cast_gaps(self.target, is_recent(self.tiling, self.frame.device))
+        return {key: getattr(tl, name) for key, name in names.items()} | {"CASTS": casts}
+
     def _launch(self, kernels: Kernels, nest: Nested, numbers: Sequence[Slot], dtypes: Mapping[str, Any]) -> None:
         # A kernel stores its temporaries whether or not a later one reads them, unless it has a flag for one.
         optional = [*self.kept, *(list(nest.writes)[at] for at, flag in kernels.sums.items() if flag)]
         for slot in nest.letters:
             slot.is_wanted |= slot in self.temporaries and slot not in optional
-        constants: dict[str, Any] = {
-            name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
-            for name, dtype in dtypes.items()
-        }
-        constants["CASTS"], faults = cast_gaps(self.target, is_recent(self.tiling, self.frame.device)), []
+        constants, faults = self._constants(dtypes), []
         if kernels.checks:
             if self.target.lacks("device_assert"):
                 self.fault = self.fault or self._scratch(torch.int32)

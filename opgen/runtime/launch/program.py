@@ -18,10 +18,12 @@ from ..target import Target
 from .launcher import stored_dtype
 from .nests import Kernels, WarpKernels
 from .plan import NeedsSizes, Plan
+from .products.described import Block, Product
+from .products.steps import takes_tf32
 from .script import Binder, Run, Script
 from .varying import Answers, flattened
 
-__all__ = ["Kernels", "Program", "WarpKernels"]
+__all__ = ["Block", "Kernels", "Product", "Program", "WarpKernels"]
 
 _MOST_FIXED, _MOST_PLANS, _MOST_COMPARED = 1024, 64, 16
 _default_dtype = torch.get_default_dtype
@@ -37,9 +39,15 @@ class Program:
     """
 
     def __init__(
-        self, steps: Callable[..., None], formula: Formula, unfolds: str = "", tells_sizes: bool = False
+        self,
+        steps: Callable[..., None],
+        formula: Formula,
+        unfolds: str = "",
+        tells_sizes: bool = False,
+        multiplies: bool = False,
     ) -> None:
         self._steps, self._formula, self._unfolds, self._tells_sizes = steps, formula, unfolds, tells_sizes
+        self._settings = (lambda: (_default_dtype(), takes_tf32())) if multiplies else _default_dtype
         self._guards = Guards[Run]()
         self._fixed: dict[Key, Run] = {}  # of the geometries that plans were made for
         self._binders: list[Binder] = []  # of the plans that serve many geometries, the latest to be used first
@@ -47,7 +55,7 @@ class Program:
 
     def forward(self, target: Target, tensors: Sequence[Any], deciding: Any = (), saves: bool = False) -> Run:
         """It takes the tensors, the numbers, a dict to fill if it saves, and perhaps room for its result."""
-        context = target, deciding, _default_dtype(), saves, None
+        context = target, deciding, self._settings(), saves, None
         return self._guards.find(tensors, context) or self._find(tensors, context)
 
     def backward(
@@ -60,7 +68,7 @@ class Program:
         saves: bool = False,
     ) -> Run:
         """It takes the incoming gradients first."""
-        tensors, context = (*tensors, *incoming), (target, deciding, _default_dtype(), saves, tuple(needs))
+        tensors, context = (*tensors, *incoming), (target, deciding, self._settings(), saves, tuple(needs))
         run = self._guards.find(tensors, context) or self._find(tensors, context)
         return run if THREAD.runs is None else noted(run)
 
@@ -108,7 +116,7 @@ class Program:
         numbers = self._steps.__code__.co_argcount - 1 - len(frame.slots)
         plan = Plan(target, tiling, frame, saves, numbers, varies=bool(answers.unknowns))
         self._steps(plan, *frame.slots, *map(Slot, range(-numbers, 0)))
-        plan.settle()
+        plan.settle(needs is not None)
         return Script(plan, needs is not None).compiled(key, answers, self._tells_sizes)
 
 

@@ -189,7 +189,8 @@ class Script:
         start = f"{self._known(launch.start)}({grid}, ({operands}), {sizes}, {self._ready(options)})"
         if not launch.is_fast:
             return [start]
-        tensors = [index for index in indices if index >= 0 and index not in self._absent]
+        tensors = [slot.index for slot in step.operands if slot.is_tensor and slot.index >= 0]
+        tensors = [index for index in tensors if index not in self._absent]
         addresses = [f"address_{index}" for index in tensors]
         shifts = "".join(f"{address} % {ALIGNMENT} > 0, " for address in addresses)
         # The rest of what Triton compiles apart for. The plan has fixed the sizes and the dtypes.

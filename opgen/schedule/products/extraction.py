@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from opgen.ir.dtypes import Kind
-from opgen.ir.node import Buffer, Node, reduction, uncast, walk
+from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.node import Buffer, Node, apply, cast, constant, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, pointwise
 from opgen.ir.program import (
@@ -122,10 +122,13 @@ class _Extraction:
         }
         if running := shift_of(total):
             own[running[0]] = self._swept(running[0], layout)
-        sides = {weights: self._resolved([weights], own)[weights]} | ({values: self._factor(values)} if values else {})
         if values is None:
-            return self._labelled(total, reduction(total.operation, sides[weights], total.detail))
-        return with_nodes([total], sides, self.labels)[total]
+            return self._labelled(total, rebuild(total, [self._resolved([weights], own)[weights]]))
+        rest, scale = _unscaled(weights)
+        found = self._resolved([rest, scale], own)
+        return (
+            with_nodes([total], {weights: found[rest], values: self._factor(values)}, self.labels)[total] * found[scale]
+        )
 
     def _labelled(self, old: Node, new: Node) -> Node:
         self.labels |= {new: self.labels[old]} if old in self.labels else {}
@@ -146,6 +149,18 @@ class _Extraction:
                 self.effects[place:] = [*between, joined]
                 return
         self.effects.append(new)
+
+
+def _unscaled(weights: Node) -> tuple[Node, Node]:
+    """A factor that all of them have costs less after their sum."""
+    match weights:
+        case Node("cast", [values]):
+            rest, scale = _unscaled(values)
+            return cast(rest, weights.dtype), scale
+        case Node("multiply" | "divide" as operation, [values, factor]) if factor.is_host and factor.dtype is FLOAT32:
+            rest, scale = _unscaled(values)
+            return rest, apply(operation, scale, factor)
+    return weights, constant(1)
 
 
 def _products(launch: Product) -> set[Node]:

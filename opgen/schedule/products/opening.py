@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
-from opgen.ir.index import Axis, Derived, Index, fresh_axis, index
-from opgen.ir.node import Buffer, Node, load, loads_of, make, uncast
+from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
+from opgen.ir.node import Buffer, Node, load, loads_of, make
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
 from opgen.ir.program import Check, Effect, Program, Store, reads_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
+from opgen.schedule.pieces import in_pieces
 
 
 class Use(Enum):
@@ -25,6 +26,9 @@ class Use(Enum):
 _NEVER_IN_MEMORY = {Use.WEIGHTS, Use.STATISTIC, Use.SUMMED, Use.GATHERED}
 
 
+Equalities = Mapping[Index, Index]  # for a size, another that every call makes it
+
+
 @dataclass(frozen=True)
 class Opened:
     forward: Program
@@ -32,10 +36,7 @@ class Opened:
     saved: tuple[Buffer, ...]
 
 
-def opened(
-    forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equal: Mapping[Index, Index], saves: bool
-) -> Opened:
-    """`equal` has, for a size, the product of sizes that every call makes it."""
+def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equal: Equalities, saves: bool) -> Opened:
     uses: dict[Buffer, dict[Node, set[Use]]] = {buffer: {} for buffer in kept}
     for place, use in _uses(forward, kept):
         uses[place.detail].setdefault(place, set()).add(use)
@@ -47,7 +48,9 @@ def opened(
     }
     statistics = {buffer for buffer, kind in kept.items() if kind is Kept.STATISTIC}
     stores = {store.buffer: store for program in (forward, backward) for store in program.stores}
-    swept = {item for item in statistics & stores.keys() if not roles.keys().isdisjoint(reads_of(stores[item]))}
+    swept = set[Buffer]()
+    for buffer in (buffer for buffer in kept if buffer in statistics & stores.keys()):
+        swept.update([buffer] if {*roles, *swept}.intersection(reads_of(stores[buffer])) else [])
     fused = {
         buffer
         for buffer, found in kinds.items()
@@ -70,7 +73,7 @@ def opened(
         _inlined(forward, roles, saved, {*recomputed, *swept, *fused}, (), ()),
         _inlined(backward, roles, saved, recomputed, swept, ahead),
     )
-    first, second = (_with_groups(_normalised(program), equal) for program in programs)
+    first, second = (_with_groups(in_pieces(_normalised(program)), equal) for program in programs)
     return Opened(first, second, tuple(map(_as_saved, saved)))
 
 
@@ -172,16 +175,16 @@ def _normalised(program: Program) -> Program:
     return Program(tuple(effects), program.labels)
 
 
-def _with_groups(program: Program, equal: Mapping[Index, Index]) -> Program:
+def _with_groups(program: Program, equal: Equalities) -> Program:
     """Heads that share their keys get an axis that a schedule can cut in two."""
     labels = dict(program.labels)
     substitute = Substitution(labels)
 
     def regrouped(store: Store) -> Store:
-        places = [uncast(node) for node in loads_of(store.nodes)]
+        places = loads_of(store.nodes)
         atoms = {atom for node in places for at in node.positions for atom in at.atoms if isinstance(atom, Derived)}
         for place, axis in enumerate(store.axes):
-            if axis.size in equal and any(atom.left == index(axis) for atom in atoms):
+            if any(atom.left == index(axis) and atom.right.atom in equal.get(axis.size, ZERO).atoms for atom in atoms):
                 new = fresh_axis(equal[axis.size], store.axes)
                 store = store.mapped(partial(substitute, positions={axis: index(new)}))
                 store = replace(store, axes=(*store.axes[:place], new, *store.axes[place + 1 :]))

@@ -1,11 +1,11 @@
 """One product in several pieces: parts of the keys for programs to share, and slabs of logits that take turns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from opgen.ir.index import Axis, Index, Symbol, index
-from opgen.ir.node import Buffer, Labels, Node, before, load, reduction, uncast, walk, where
+from opgen.ir.node import Buffer, Labels, Node, constant, load, reduction, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import Role, contraction_of
 from opgen.ir.program import Effect, Product, Program, Slab, Store, reads_of, sizes_of, whole, writes_of
@@ -70,10 +70,12 @@ def _places(user: Product, buffer: Buffer) -> list[Node]:
 def _takes_slabs(user: Product, buffer: Buffer) -> bool:
     places = _places(user, buffer)
     is_simple = len(places) == len(user.totals) == 1 and not user.layout.is_sweep and not user.slab
-    return is_simple and places[0] in user.totals[0].loads and all(isinstance(at.atom, Axis) for at in places[0].positions)
+    return (
+        is_simple and places[0] in user.totals[0].loads and all(isinstance(at.atom, Axis) for at in places[0].positions)
+    )
 
 
-def _slabs(maker: Product, users: Sequence[Product], scope: Scope, labels: Labels) -> Iterator[Effect]:
+def _slabs(maker: Product, users: Sequence[Product], scope: Scope, labels: Labels) -> list[Effect]:
     (store,), classes, substitute = maker.stores, _classes(maker), Substitution(labels)
     assert classes
     first, count = (Symbol(scope.claim(word)) for word in ("first", "slab"))
@@ -99,14 +101,13 @@ def _slabs(maker: Product, users: Sequence[Product], scope: Scope, labels: Label
         batch, rows = (_renamed(axes, axis, inner) for axes in (layout.batch, layout.rows))
         return Product(tuple(renamed), replace(layout, batch=batch, rows=rows, column=column), slab=slab)
 
-    yield along(maker, classes)
-    endings: list[Store] = []
+    zeros, launches, endings = list[Store](), [along(maker, classes)], list[Store]()
     for user in users:
         (place,), (total,) = _places(user, store.buffer), user.totals
         axis, product, axes = place.positions[dimension].atom, contraction_of(total), user.stores[0].axes
         assert product and isinstance(axis, Axis)
         if axis not in product.axes:
-            yield along(user, axis)
+            launches.append(along(user, axis))
             continue
         term = total
         while term.operation == "sum":
@@ -115,10 +116,11 @@ def _slabs(maker: Product, users: Sequence[Product], scope: Scope, labels: Label
         for summed in reversed(_renamed(product.axes, axis, inner)):
             share = reduction("sum", share, summed)
         sums = whole(Buffer(scope.claim("sums"), total.dtype, sizes_of(axes)), axes)
-        yield Product((Store(sums, where(before(0, first), sums, 0) + share, axes),), user.layout, slab=slab)
+        zeros.append(Store(sums, constant(0), axes))
+        launches.append(Product((Store(sums, sums + share, axes),), user.layout, slab=slab))
         found = with_nodes(user.roots, {total: sums}, labels)
         endings += (item.mapped(found.__getitem__) for item in user.stores)
-    yield from endings
+    return [*zeros, *launches, *endings]
 
 
 def _renamed(axes: Sequence[Axis], old: Axis, new: Axis) -> tuple[Axis, ...]:

@@ -28,7 +28,7 @@ class WarpValues(Values):
         start += [f"layout.offset(at, {tensor.steps})"] * any(item.isdigit() or item == "c" for item in tensor.walk)
         for at, letter, stride in zip(tensor.joined(positions), tensor.walk, tensor.strides, strict=True):
             if "j" in tensor.walk and letter in "cC" and at != ZERO:  # its stride may not be linear
-                (rest if at.axes & inner else start).append(self.scaled(self._wide(at), stride))
+                (rest if at.axes & inner else start).append(self.scaled(self.wide(at), stride))
             elif not letter.isdigit():
                 (rest if at.axes & inner else start).extend(self._along(at, stride))
         return " + ".join(start), rest

@@ -1,0 +1,81 @@
+"""What the kernels of products call. `maths` says what Huawei's compiler takes of tests on dtypes."""
+
+# mypy: disable-error-code="no-untyped-def, untyped-decorator"
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def dot(left, right, total, PRECISION: tl.constexpr):
+    """`total`, or None, plus the product. Unlike factors meet in the narrowest dtype that holds both."""
+    if left.dtype != right.dtype:
+        left, right = _widened(left, right), _widened(right, left)
+    if left.dtype == tl.int8:
+        if total is not None:  # noqa: SIM102 - `and` may look at both sides
+            if total.dtype == tl.int32:
+                total = tl.dot(left, right, total, out_dtype=tl.int32)
+            else:
+                total += tl.dot(left, right, out_dtype=tl.int32).to(tl.float32)
+        else:
+            total = tl.dot(left, right, out_dtype=tl.int32).to(tl.float32)
+    elif left.dtype.is_fp8():
+        # Hopper's matrix unit keeps about 14 bits of such a sum, so each tile's is added on its own.
+        total = tl.dot(left, right, total, max_num_imprecise_acc=left.shape[1])
+    elif left.dtype.primitive_bitwidth == 16 and left.dtype != tl.int16:
+        total = tl.dot(left, right, total)
+    else:
+        total = tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision=PRECISION)
+    return total
+
+
+@triton.jit
+def _widened(own, other):
+    is_half: tl.constexpr = (other.dtype == tl.float16) | (other.dtype == tl.bfloat16)
+    if own.dtype.primitive_bitwidth == 8:
+        own = own.to(tl.float32).to(
+            other.dtype if is_half else tl.float16 if other.dtype.primitive_bitwidth == 8 else tl.float32
+        )
+    elif other.dtype.primitive_bitwidth != 8:
+        own = own.to(tl.float32)
+    return own
+
+
+@triton.jit
+def padded(values, inside):
+    """Zero times padding that is not finite would spoil a sum."""
+    return tl.where(inside, values, tl.zeros_like(values))
+
+
+@triton.jit
+def placed(tile, row_tiles, column_tiles):
+    """Programs that run together take a few rows of tiles, column by column, and so share factors in the cache."""
+    place = tile % (row_tiles * column_tiles)
+    first = place // (8 * column_tiles) * 8
+    height = tl.minimum(row_tiles - first, 8)
+    place = place % (8 * column_tiles)
+    return first + place % height, place // height
+
+
+@triton.jit
+def tamed(number):
+    """Far enough to stand for any larger, as a window of `sys.maxsize` is, and safe to add to."""
+    return tl.minimum(tl.maximum(number.to(tl.int64), -(2**40)), 2**40)
+
+
+@triton.jit
+def chunks(start, inner_start, inner_stop, stop, part, parts, COLUMNS: tl.constexpr):
+    """Of this part's tiles between `start` and `stop`: the first, and how many lie before, inside and at the edges."""
+    end = ((tl.maximum(stop, 0) + COLUMNS - 1) // COLUMNS).to(tl.int32)
+    first = tl.minimum(start // COLUMNS, end).to(tl.int32)
+    share = (end - first + parts - 1) // parts
+    first = tl.minimum(first + part * share, end).to(tl.int32)
+    end = tl.minimum(first + share, end).to(tl.int32)
+    inner_first = tl.minimum(tl.maximum((inner_start + COLUMNS - 1) // COLUMNS, first), end).to(tl.int32)
+    inner = tl.minimum(tl.maximum(inner_stop // COLUMNS, inner_first), end).to(tl.int32) - inner_first
+    return first, inner_first - first, inner, end - first - inner
+
+
+@triton.jit
+def chunk(turn, first, before, inner, EDGE: tl.constexpr):
+    return first + turn + (tl.where(turn < before, 0, inner) if EDGE else before)

@@ -1,0 +1,135 @@
+"""The tile of a product, and the parts that a sweep's columns are shared in."""
+
+from dataclasses import dataclass, replace
+from itertools import product as combinations
+
+from ...target import Tiling
+from ..launcher import power_of_two, power_within, tiles
+from .described import Block, Product
+
+_LEAST_SIDE = 16  # of a `tl.dot`
+_LEAST_BYTES = 32  # along the summed side
+_GROUP_ROWS = 64  # that four warps take in one of Hopper's matrix instructions
+_MOST_SUMS = 128 * 256  # of eight warps, whose registers they half fill
+_WIDEST_SUMS = 256  # for each row of four warps
+_LOAD_COST = 40  # of a row or column of a tile, in elements that are accumulated
+_SHORTEST_PART, _MOST_PARTS = 256, 32
+
+
+@dataclass(frozen=True)
+class Chip:
+    tiling: Tiling
+    cores: int
+    memory: int  # the bytes that a program's blocks may take
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    columns: int
+    depth: int
+    widths: dict[str, int]
+    warps: int = 0
+    stages: int = 0
+    stays: bool = False  # whether each core keeps one program, which loads for its next tile while it stores
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth, **self.widths}
+
+    def bytes(self, block: Block) -> int:
+        return self.constants[block.height] * self.constants[block.width] * block.slot.stored.itemsize
+
+
+def tile_of(product: Product, chip: Chip) -> Tile:
+    sizes = [block.slot.stored.itemsize for block in product.blocks if block.is_in_loop]
+    least = max(_LEAST_SIDE, _LEAST_BYTES // min(sizes))
+    widths = {name: max(power_of_two(size), least) for name, size in product.widths.items()}
+    whole = Tile(_side(product.rows, 256), _side(product.columns, 256, least), _side(product.depth, 512, least), widths)
+    if not chip.tiling.elements_per_warp:
+        return _in_one_buffer(product, whole, least, chip.tiling.block)
+    if product.widths:
+        return _of_heads(product, whole, least, chip)
+    return _of_matrices(product, whole, least, chip)
+
+
+def _side(size: int, most: int, least: int = _LEAST_SIDE) -> int:
+    return max(power_of_two(min(size, most)), least)
+
+
+def _in_one_buffer(product: Product, whole: Tile, least: int, block: int) -> Tile:
+    """No value is larger than a block."""
+    side = max(block // max([power_within(1 << (block.bit_length() // 2)), *whole.widths.values()]), least)
+    rows = min(whole.rows, side)
+    columns = min(whole.columns, side if whole.widths else max(block // rows, least))
+    return replace(whole, rows=rows, columns=columns, depth=min(whole.depth, max(block // max(rows, columns), least)))
+
+
+def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
+    """Large tiles load the least, and small ones keep every core busy."""
+    looped = [block for block in product.blocks if "DEPTH" in (block.height, block.width)]
+    size, count = max(block.slot.stored.itemsize for block in looped), len(product.totals)
+    most = _MOST_SUMS // (4 if size > 2 else 1)
+
+    def programs(rows: int, columns: int) -> int:
+        return product.batches * tiles(product.rows, rows) * tiles(product.columns, columns)
+
+    def cost(sides: tuple[int, int]) -> int:
+        rows, columns = sides
+        loads = sum(rows if "ROWS" in (block.height, block.width) else columns for block in looped)
+        return tiles(programs(*sides), chip.cores) * (rows * columns * count + _LOAD_COST * loads)
+
+    heights = [side for side in (128, 64, 32, 16) if side <= whole.rows and side >= min(whole.rows // 2, _GROUP_ROWS)]
+    widths = [side for side in (256, 128, 64, 32, 16) if least <= side <= whole.columns]
+    sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= most]
+    rows, columns = min(sides or [(_LEAST_SIDE, least)], key=cost)
+    sums, is_alone = rows * columns * count, programs(rows, columns) <= chip.cores
+    tile = Tile(rows, columns, min(whole.depth, max(128 // size, least)), {}, 8 if 2 * sums >= most else 4)
+    if is_alone and size <= 2:  # nothing else hides its waits, so it loads far ahead
+        return _staged(product, replace(tile, depth=whole.depth), least, chip.memory, range(4, 6))
+    if sums < most:  # two programs share a core, and one's sums go on while the other stores
+        return _staged(product, tile, least, chip.memory // 2, range(3, 5))
+    if count == 1 and not product.scores and len(looped) == len(product.blocks) and size <= 2:
+        return _staged(product, replace(tile, stays=True), least, chip.memory - 2 * sums, range(3, 5))
+    return _staged(product, tile, least, chip.memory, range(3, 5))
+
+
+def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
+    """Two small programs on a core beat a large one, since one's softmax goes on beside the other's products."""
+    is_wide = any(block.slot.stored.itemsize > 2 for block in product.blocks if block.width in whole.widths)
+    side = max(_GROUP_ROWS // (2 if is_wide else 1), least)
+    tile = replace(whole, rows=min(whole.rows, side), columns=min(whole.columns, side), warps=4)
+    if _stages(product, tile, chip.memory // 2) >= 2:
+        return _staged(product, tile, least, chip.memory // 2, range(2, 4))
+    sums = sum(whole.widths[name] for name in product.totals if name in whole.widths)
+    rows = min(whole.rows, side * (2 if sums <= _WIDEST_SUMS and not is_wide else 1))
+    tile = replace(tile, rows=rows, warps=8 if rows >= _GROUP_ROWS else 4)
+    return _staged(product, tile, least, chip.memory, range(2, 4))
+
+
+def _stages(product: Product, tile: Tile, memory: int) -> int:
+    """The turns whose blocks fit at once. What a product loads after its loop takes the same room again."""
+    looped, once = (sum(tile.bytes(item) for item in product.blocks if item.is_in_loop == flag) for flag in (True, False))
+    return (memory - once * bool(product.scores)) // looped
+
+
+def _staged(product: Product, tile: Tile, least: int, memory: int, wanted: range) -> Tile:
+    """It shrinks until enough turns can load ahead."""
+    while (stages := _stages(product, tile, memory)) < wanted[0]:
+        if tile.depth > least and not product.widths:
+            tile = replace(tile, depth=tile.depth // 2)
+        elif tile.columns > least:
+            tile = replace(tile, columns=tile.columns // 2)
+        elif tile.rows > _LEAST_SIDE:
+            tile = replace(tile, rows=tile.rows // 2)
+        else:
+            break
+    return replace(tile, stages=max(min(stages, wanted[-1]), 1))
+
+
+def parts_of(product: Product, chip: Chip) -> int:
+    """How many programs share each tile of rows, so that few rows keep all the cores busy."""
+    programs = product.batches * tiles(product.rows, tile_of(product, chip).rows)
+    if not programs or programs >= 2 * chip.cores or product.columns < 2 * _SHORTEST_PART:
+        return 1
+    return power_within(min(2 * chip.cores // programs, product.columns // _SHORTEST_PART, _MOST_PARTS))
