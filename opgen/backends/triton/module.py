@@ -299,7 +299,7 @@ class _PlanWriter:
         self.tiled[name] = product, scheduler.labels
         self.facts |= Facts(writer.live_values)
         lines = description(writer, name, self._slot, self._rounds_products, not self.direction.formula.is_override)
-        run = wrapped("plan.product(", ["product", *self._numbers_of(parameters)], ")")
+        run = wrapped("plan.product(", ["kernels", *self._numbers_of(parameters)], ")")
         lines, is_whole = self._after_host(lines), product.part or self.direction.is_backward
         if not (split := None if is_whole else in_parts(product, scheduler.scope, scheduler.labels)):
             return [*lines, *run]
@@ -310,7 +310,7 @@ class _PlanWriter:
             apart += self._launch(launch, f"{suffix}_joined" + f"_{place + 1}" * bool(place))
         self._slots = known
         shared = "else:  # few rows, as in decoding, so several programs share each"
-        return [*lines, f"{parts} = plan.parts(product)", f"if {parts} == 1:", *indented(run), shared, *indented(apart)]
+        return [*lines, f"{parts} = plan.parts(kernels)", f"if {parts} == 1:", *indented(run), shared, *indented(apart)]
 
     def _numbers_of(self, parameters: Scalars) -> list[str]:
         """The last arguments of a launch: its numbers, and its dtypes by name."""

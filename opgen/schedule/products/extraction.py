@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.index import Axis
 from opgen.ir.node import Buffer, Node, apply, cast, constant, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, pointwise
@@ -22,7 +23,7 @@ from opgen.ir.program import (
 )
 from opgen.ir.rewriting import rebuild, with_nodes
 from opgen.naming import Scope
-from opgen.schedule.products.layouts import is_accumulated, is_tiled, layout_of, shift_of, sides_of
+from opgen.schedule.products.layouts import is_accumulated, is_tiled, layout_of, scores_in, shift_of, sides_of
 
 
 def with_products(program: Program, scope: Scope, packs: bool) -> Program:
@@ -60,7 +61,7 @@ class _Extraction:
 
     def _stored(self, node: Node) -> Node:
         if node not in self._loads:
-            axes = memory_order(node.axes, [node])
+            axes = _order(node)
             place = whole(Buffer(self._scope.claim(noun(node, self.labels)), node.dtype, sizes_of(axes)), axes)
             self.add(Store(place, node, axes))
             self._loads[node] = place
@@ -149,6 +150,12 @@ class _Extraction:
                 self.effects[place:] = [*between, joined]
                 return
         self.effects.append(new)
+
+
+def _order(node: Node) -> tuple[Axis, ...]:
+    """For a temporary. What is made of logits lies as they would, so that a tile's rows have the softmax's values."""
+    order, logits = memory_order(node.axes, [node]), next(iter(scores_in(node)), None)
+    return tuple(sorted(order, key=lambda axis: logits is not None and axis not in logits.left.axes))
 
 
 def _unscaled(weights: Node) -> tuple[Node, Node]:

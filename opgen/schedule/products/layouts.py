@@ -36,7 +36,7 @@ def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
     if node.operation not in ("sum", "amax"):
         return None
     weights, values = sides_of(node)
-    product, scores = contraction_of(node), next(iter(_scores(weights)), None)
+    product, scores = contraction_of(node), next(iter(scores_in(weights)), None)
     if scores is None or (product and (scores.role is Role.LOGITS or not product.is_of_matrices)):
         return None
     summed, shared = product.axes if product else (node.detail,), values.axes if values else frozenset()
@@ -54,7 +54,7 @@ def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
     return Layout(batch, rows, along[-1], tuple(axis for axis in summed if axis != along[-1]), scores.role)
 
 
-def _scores(weights: Node) -> list[Contraction]:
+def scores_in(weights: Node) -> list[Contraction]:
     found = (contraction_of(node) for node in pointwise([weights]) if is_product(node))
     return [item for item in found if item and item.role is not Role.PLAIN]
 
@@ -63,7 +63,7 @@ def sides_of(total: Node) -> tuple[Node, Node | None]:
     """Of what a sweep accumulates: what it makes of the scores, and any matrix that this is multiplied with."""
     if not (found := contraction_of(total)):
         return total.operands[0], None
-    return (found.left, found.right) if _scores(found.left) else (found.right, found.left)
+    return (found.left, found.right) if scores_in(found.left) else (found.right, found.left)
 
 
 def is_accumulated(node: Node, layout: Layout, axes: Sequence[Axis]) -> bool:

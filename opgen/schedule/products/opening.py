@@ -61,12 +61,14 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         """A product that is read in pieces would have to be computed once more, whole."""
         if kept.get(buffer) is not Kept.PRODUCT:
             return buffer in swept or kept.get(buffer) is Kept.ATTENTION
-        is_whole = all(isinstance(at.atom, Axis) for place in uses[buffer] for at in place.positions)
+        is_whole = all(_is_whole(place, equal) for place in uses[buffer])
         return buffer not in roles and (buffer not in fused or (is_whole and len(uses[buffer]) == 1))
 
     saved = [buffer for buffer in _needed(backward, set(filter(may_save, kept))) if saves]
     lacking = [stores[buffer] for buffer in saved if stores[buffer] not in forward.effects]
     forward = replace(forward, effects=(*forward.effects, *lacking))
+    read = {buffer: next(iter(uses[buffer])) for buffer in saved if buffer in fused and kept[buffer] is Kept.PRODUCT}
+    forward = _as_read(forward, read)
     recomputed = {*roles, *(statistics - swept)}
     ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
     programs = (
@@ -99,6 +101,12 @@ def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node,
             seen.update(inner)
 
 
+def _is_whole(place: Node, equal: Equalities) -> bool:
+    pairs = zip(place.positions, place.detail.sizes, strict=True)
+    are_whole = (isinstance(at.atom, Axis) and at.atom.size in (size, equal.get(size)) for at, size in pairs)
+    return all(are_whole) and len(place.axes) == len(place.operands)
+
+
 def _needed(backward: Program, savable: Collection[Buffer]) -> list[Buffer]:
     """Those that it reads, if it computes none of them."""
     needed, found = set[Buffer](), list[Buffer]()
@@ -110,6 +118,20 @@ def _needed(backward: Program, savable: Collection[Buffer]) -> list[Buffer]:
         elif effect.buffer in needed:
             needed.update(reads_of(effect))
     return found
+
+
+def _as_read(program: Program, places: Mapping[Buffer, Node]) -> Program:
+    """With these buffers stored along the axes that they are read along, so that one launch can do both."""
+    labels = dict(program.labels)
+    substitute = Substitution(labels)
+
+    def renamed(store: Store) -> Store:
+        positions = places[store.buffer].positions
+        axes = tuple(at.atom for at in positions if isinstance(at.atom, Axis))
+        return Store(places[store.buffer], substitute(store.value, dict(zip(store.axes, positions, strict=True))), axes)
+
+    effects = (renamed(item) if isinstance(item, Store) and item.buffer in places else item for item in program.effects)
+    return Program(tuple(effects), labels)
 
 
 def _as_saved(buffer: Buffer) -> Buffer:

@@ -41,14 +41,14 @@ def description(
         "writes": [f"[{', '.join(map(slot, parameters.writes))}]"],
         "sizes": wrapped("[", [f"size.{symbol}" for symbol in parameters.sizes], "]", 92),
         "blocks": ["[", *indented(f"{_block(block, slot)}," for block in parameters.blocks), "]"],
-        "rounds_products": ["True"] * rounds_products,
+        "rounds_products": ["True"] * (writer.rounds_products if isinstance(writer, SweepWriter) else rounds_products),
         **{key: [text] for key, text in _plain(product, slot).items() if may_delegate},
     }
     lines = [f"{kernel},"]
     for key, value in fields.items():
         lines += [f"{key}={value[0]}", *value[1:]] if value else []
         lines[-1] += "," * bool(value)
-    return ["product = Product(", *indented(lines), ")"]
+    return ["kernels = Product(", *indented(lines), ")"]
 
 
 def _count(axes: Iterable[Axis]) -> str:

@@ -30,6 +30,11 @@ class SweepWriter(ProductWriter):
         self.limits = list(limits_of(product.totals, self.layout))
         self._factors = Factors()
 
+    @property
+    def rounds_products(self) -> bool:
+        """A score has to equal the maximum that it was, however large. Under a soft cap none is large."""
+        return all(node.operation != "tanh" for node in pointwise(self.weights.values()))
+
     def _place(self) -> list[str]:
         # Under a causal mask the last rows see the most, and so start first.
         is_reversed = any(limit.is_stop and limit.rises for limit in self.limits)
@@ -198,16 +203,20 @@ class SweepWriter(ProductWriter):
         """Padding counts for nothing below a maximum, where its scores are minus infinity."""
         tiles, name, (weights, values) = self.tiles, self._name(total), sides_of(total)
         weights = narrowest(weights)
+        is_rounded = weights.operation == "cast" and values is not None
+        wide = weights.operands[0] if is_rounded else weights
         is_shared = sum(uncast(other) is uncast(weights) for other in self.weights.values()) > 1
-        lines = tiles.compute([weights], [*self._later(weights), *[uncast(weights)] * is_shared])
-        code, decay = tiles.code(weights).text, decays[self.running[total][0]] if total in self.running else ""
+        lines = tiles.compute([wide], [*self._later(weights), *[wide] * is_shared])
+        code, decay = tiles.code(wide), decays[self.running[total][0]] if total in self.running else ""
+        code = code if decay else Code(f"tl.where({inside}, {code.text}, 0.0)")
         if values is None:
-            code = code if decay else f"tl.where({inside}, {code}, 0.0)"
-            return [*lines, f"{name} = {name}{f' * {decay}' * bool(decay)} + tl.sum({code}, 1)"]
+            return [*lines, f"{name} = {name}{f' * {decay}' * bool(decay)} + tl.sum({code.text}, 1)"]
+        with tiles.along([], {wide: code}):
+            code = tiles.cast(wide, weights.dtype) if is_rounded else code
         assert (width := self._width_of(total))
         more, other = self.factor(values, self.columns, width, factors)
-        code, earlier = (code, f"{name} * {decay}[:, None]") if decay else (f"blocks.padded({code}, {inside})", name)
-        return [*lines, *more, *wrapped(f"{name} = blocks.dot(", [code, other, earlier, "PRECISION"], ")", 100)]
+        operands = [code.text, other, f"{name} * {decay}[:, None]" if decay else name, "PRECISION"]
+        return [*lines, *more, *wrapped(f"{name} = blocks.dot(", operands, ")", 100)]
 
 
 def _inputs(node: Node) -> Sequence[Node]:

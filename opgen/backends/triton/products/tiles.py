@@ -211,7 +211,8 @@ class Tiles(Arithmetic):
     def _end(self, node: Node, side: Side, group: Sequence[int]) -> Index:
         end = index(1)
         for axis, place in zip(side.axes, group, strict=True):
-            end *= least(self._start(node, place) + axis.size, node.detail.sizes[place])
+            own, size = self._start(node, place) + axis.size, node.detail.sizes[place]
+            end *= own if self._equal.get(size) == own else least(own, size)
         return end
 
     def store(self, store: Store, is_optional: bool) -> list[str]:
