@@ -206,6 +206,7 @@ uses `{name}`: 用到了 `{name}`
 "sums": "累加和"
 "adds up integers that float32 may not hold": "累加 float32 可能容纳不下的整数"
 "has a tensor of more than {count} dimensions": "含有超过 {count} 维的张量"
+has a matrix product: 含有矩阵乘法
 "uses `{name}` on floats": "对浮点数使用了 `{name}`"
 "uses `{name}` on integers": "对整数使用了 `{name}`"
 "What the forward has saved. If it is empty, it is worked out again.": "前向保存的值。为空时重新计算。"
@@ -357,6 +358,7 @@ in a `torch` kernel, what `supports` in [reference.py](reference.py) rejects: �
 'nothing to draw: no training, a probability of 1 or out of range, or no element': 无需抽样：不在训练模式、概率为 1 或越界，或没有元素
 'on {platform}: {reason}': 在 {platform} 上：{reason}
 a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts: 公式用于归约、切分或索引的大小为 0、为负数，或是被广播的 1
+"attention with no keys, or with heads wider than {count}": "没有键的注意力，或头宽度超过 {count} 的注意力"
 tensors that do not all broadcast together, or of which only some are empty: 各张量不能一起广播，或只有部分张量为空
 a written tensor that shares memory, or whose leading dimensions do not merge: 被写入的张量共享内存，或其前导维度无法合并
 'undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions': 未声明的整数：int8 与 uint8 相遇，或张量与更宽的零维张量相遇

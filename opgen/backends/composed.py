@@ -13,7 +13,7 @@ from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
 from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
 from opgen.ir.products import contraction_of
-from opgen.ir.program import Check, Effect, Scatter, Sort, Store, reads_of, roots_of
+from opgen.ir.program import Check, Effect, Product, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
 from opgen.schedule.launches import writes_last
 from opgen.schedule.pieces import first_as_sample, in_pieces
@@ -71,7 +71,7 @@ class _Writer:
     def lines(self) -> list[str]:
         direction, effects = self.direction, list(writes_last(self.program.effects))
         for place, effect in enumerate(effects):
-            if not isinstance(effect, Check) and effect.buffer.role == "argument":
+            if isinstance(effect, Store | Scatter) and effect.buffer.role == "argument":
                 self._read_ahead(effect.buffer, effects[place:])
             self._effect(effect)
         inputs = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
@@ -135,6 +135,7 @@ class _Writer:
             unseen = [size_text(axis.size) for axis in effect.axes if axis not in effect.condition.axes]
             self.body += [f"if {' and '.join(unseen)}:", *indented([line])] if unseen else [line]  # none may be empty
             return
+        assert not isinstance(effect, Product)
         target = self._slot(effect.buffer)
         if isinstance(effect, Sort):
             order = f"{self._slot(effect.keys)}.argsort(dim=-1, descending={effect.descending}, stable=True)"

@@ -12,6 +12,7 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.module import Facts, write_module
 from opgen.frontend.formula import Formula
 from opgen.ir.node import Labels
+from opgen.ir.program import Product
 from opgen.naming import kernel_module
 from opgen.recipes.operator import Operator
 from opgen.schedule.loops import Tiled
@@ -32,7 +33,9 @@ def module_source(operator: Operator, name: str, module: Module) -> Source:
 
 
 @lru_cache(maxsize=8)
-def _in_triton(operator: Operator, dialect: Dialect) -> tuple[Module, list[Facts], dict[str, tuple[Tiled, Labels]]]:
+def _in_triton(
+    operator: Operator, dialect: Dialect
+) -> tuple[Module, list[Facts], dict[str, tuple[Tiled | Product, Labels]]]:
     return write_module(
         operator.name, formula_of(operator), formula_names(operator), dialect, operator.recipe.has_backward
     )

@@ -7,9 +7,11 @@ from opgen.backends.package import Port
 from opgen.frontend.formula import Formula
 from opgen.ir import printer as programs
 from opgen.ir.functions import FUNCTIONS
+from opgen.ir.program import Product
 from opgen.ir.simplify import expand
 from opgen.recipes.operator import Operator
 from opgen.schedule import printer as tiles
+from opgen.schedule.products import printer as products
 from opgen.schedule.verifier import verify
 
 
@@ -24,6 +26,10 @@ def listing(operator: Operator, port: Port) -> Iterator[str]:
         if operator.recipe.has_backward and variant.backward.effects:
             yield from _section(f"Backward program{case}", programs.show(expand(variant.backward, FUNCTIONS)))
     for name, (tiled, labels) in port.kernel.tiled.items():
+        if isinstance(tiled, Product):
+            schedule = "sweep" if tiled.layout.is_sweep else "product"
+            yield from _section(f"Kernel {name} ({schedule})", products.show(tiled, labels))
+            continue
         verify(tiled)
         yield from _section(
             f"Kernel {name} ({tiled.schedule}; live values: {tiled.live_values})", tiles.show(tiled, labels)

@@ -100,6 +100,10 @@ class Formula:
         """Whether it has a matrix product."""
         return any(variant.trace.kept for variant in self.variants)
 
+    @property
+    def attends(self) -> bool:
+        return any(variant.trace.attends for variant in self.variants)
+
     def solved(self, variant: Variant) -> dict[str, Solution]:
         return solve(
             {name: self.declared[name] for name in variant.tensors if name in self.declared}, variant.size_parameters

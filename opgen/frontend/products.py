@@ -150,6 +150,7 @@ def _require_narrow_heads(factors: list[Node], axis: Axis | None) -> None:
     for weights, values in (factors, factors[::-1]):
         scores = [products[load.detail].value for load in _loads(weights, Kept.PRODUCT) if axis in load.axes]
         if scores and _loads(weights, Kept.STATISTIC):
+            trace.attends = True
             for head in (*filter(None, (node.bound for node in scores)), *sorted(values.axes - weights.axes, key=str)):
                 trace.require(head.size, index(WIDEST_HEAD), verdict="assume")
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import Kind
-from opgen.ir.program import Check, Program, reads_of
+from opgen.ir.program import Program, reads_of, writes_of
 
 
 def gradient_reads(formula: Formula) -> dict[str, list[str]]:
@@ -22,7 +22,7 @@ def _only(program: Program, gradient: str) -> Program:
     effects = [
         effect
         for effect in program.effects
-        if isinstance(effect, Check) or effect.buffer.role != "gradient" or effect.buffer.name == gradient
+        if all(buffer.role != "gradient" or buffer.name == gradient for buffer in writes_of(effect))
     ]
     return Program(tuple(effects), program.labels).pruned()
 

@@ -14,7 +14,7 @@ from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype
 from opgen.ir.node import Buffer, Node, cast, constant, load, uncast
 from opgen.ir.products import Kept
-from opgen.ir.program import Check, Effect, Program, Store, reads_of, whole
+from opgen.ir.program import Check, Effect, Product, Program, Store, reads_of, whole
 
 _LEAVES = ("constant", "index", "load")
 
@@ -175,7 +175,7 @@ def _without_copy(program: Program, store: Store) -> Program:
 
 
 def _retargeted(effect: Effect, old: Buffer, new: Buffer) -> Effect:
-    if isinstance(effect, Check) or effect.buffer != old:
+    if isinstance(effect, Check | Product) or effect.buffer != old:
         return effect
     if isinstance(effect, Store):
         return replace(effect, place=load(new, effect.place.positions))

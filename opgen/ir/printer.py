@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from opgen.ir.index import Axis, Loaded, Symbol, spell
 from opgen.ir.node import Labels, Node, walk
-from opgen.ir.program import Check, Effect, Program, Scatter, Sort
+from opgen.ir.products import contraction_of
+from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store
 from opgen.naming import Scope
 
 LONGEST_INLINE = 56
@@ -145,6 +146,8 @@ class Sketch:
             return operands[0] if self.is_terse else Code(f"{operands[0].within(ATOM)}.to({node.dtype})")
         if node.operation in OPERATORS or (node.operation == "dot" and self.is_terse):
             return infix(operands[0], *OPERATORS.get(node.operation, ("@", PRODUCT)), operands[1])
+        if self.is_terse and node.operation == "sum" and contraction_of(node):
+            return operands[0]
         if node.operation in ("negate", "opposite"):
             return formatted("-{}" if node.operation == "negate" else "~{}", operands)
         along = [f"over={self.atom(node.bound)}"] if node.bound and not self.is_terse else []
@@ -158,6 +161,7 @@ class Sketch:
             return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]
         if isinstance(effect, Scatter):
             return [f"{effect.buffer.word}[{effect.keys.name}] += {effect.values.name}"]
+        assert isinstance(effect, Store)
         target, value = self._place(effect.place), codes[effect.value].text
         condition = "" if effect.mask.is_constant else f" if {codes[effect.mask].text}"
         symbol = "=" if effect.place.axes >= set(effect.axes) else "+="
@@ -172,17 +176,22 @@ class Sketch:
         return node.detail.word if self.is_terse and is_whole else f"{node.detail.word}[{positions}]"
 
 
+def statements(program: Program, sketch: Sketch) -> list[str]:
+    namer, shared, lines = sketch.namer, shared_among(program.roots, program.nodes), list[str]()
+    for effect in program.effects:
+        for node in walk(effect.nodes, lambda node: () if node in namer.codes else node.operands):
+            if node not in namer.codes:
+                is_plain = node.operation in ("index", "constant") or (sketch.is_terse and node.is_load)
+                lines += namer.define(node, sketch.code(node), node in shared and not is_plain)
+        lines += sketch.effect(effect)
+    return lines
+
+
 def show(program: Program, is_terse: bool = False) -> list[str]:
     """A program as lines to read."""
     walked = [axis for effect in program.effects for axis in getattr(effect, "axes", ())]
     sketch = Sketch(program.labels, [*walked, *(node.bound for node in program.nodes if node.bound)], is_terse)
     sketch.namer.scope.reserve(node.detail.name for node in program.nodes if node.is_load and is_terse)
-    namer, shared, lines = sketch.namer, shared_among(program.roots, program.nodes), list[str]()
-    for effect in program.effects:
-        for node in walk(effect.nodes, lambda node: () if node in namer.codes else node.operands):
-            if node not in namer.codes:
-                is_plain = node.operation in ("index", "constant") or (is_terse and node.is_load)
-                lines += namer.define(node, sketch.code(node), node in shared and not is_plain)
-        lines += sketch.effect(effect)
+    lines = statements(program, sketch)
     ranges = ", ".join(f"{name} < {axis.size}" for axis, name in sketch.axes.items())
     return lines if is_terse or not ranges else [f"for all {ranges}:", *(f"    {line}" for line in lines)]

@@ -59,6 +59,12 @@ def contraction_of(node: Node) -> Contraction | None:
     return Contraction(term.operands[0], term.operands[1], tuple(axes), term.detail)
 
 
+def factors_of(product: Node) -> Contraction:
+    found = contraction_of(product)
+    assert found, f"{product} is no product"
+    return found
+
+
 def is_product(node: Node) -> bool:
     return bool((found := contraction_of(node)) and found.is_of_matrices)
 

@@ -16,9 +16,9 @@ from opgen.spec.cases import CaseGroup
 
 def is_of_rows(formula: Formula) -> bool:
     asks_for_size = re.search(r"\.(shape|size)\b|\[", formula.text)  # of a tensor that may have no dimensions
-    return not (formula.declared or formula.written or asks_for_size or takes_one_dtype(formula.text)) and all(
-        map(_is_of_rows, formula.variants)
-    )
+    return not (
+        formula.declared or formula.written or formula.multiplies or asks_for_size or takes_one_dtype(formula.text)
+    ) and all(map(_is_of_rows, formula.variants))
 
 
 def _is_of_rows(variant: Variant) -> bool:

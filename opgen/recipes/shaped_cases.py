@@ -14,6 +14,7 @@ from opgen.ir.index import ONE, index, symbols_of
 from opgen.ir.program import Scatter
 from opgen.recipes.formula_cases import LONG_ROW, FormulaCases
 from opgen.recipes.indices import Indices
+from opgen.recipes.product_cases import tiled_sizes
 from opgen.recipes.recipe import CaseSketch, Names, Wishes
 from opgen.recipes.sizing import LEADING, Sizes, Sizing
 from opgen.recipes.strictness import norm_weights, takes_one_dtype
@@ -191,8 +192,11 @@ class ShapedCases(FormulaCases):
             groups.append(self._group("scalars", [3], odd, arguments=unusual))
         for values in (_ODD[1:], _EVEN) if self.parameters else ():
             groups.append(self._group("sizes", [3], small | dict(zip(self.parameters, cycle(values)))))
+        products = list(tiled_sizes(self.variant, self.free))
+        groups += [self._group("tiles", [2], sizes) for sizes in products]
         for arguments in self.other_variants():
-            groups += [self._group("variant", *sized, arguments=arguments) for sized in self._dense()[:4]]
+            sized = [*self._dense()[:4], *(([2], sizes) for sizes in products[:3])]
+            groups += [self._group("variant", *item, arguments=arguments) for item in sized]
         return groups
 
     def _dense(self) -> list[tuple[Sequence[int], Sizes]]:
@@ -226,7 +230,9 @@ class ShapedCases(FormulaCases):
             at.operands for store in program.stores for at in store.place.operands
         )
         is_possible = (
-            floats[1:] and "float32" in self.spec.dtypes[1:] and not (scatters or takes_one_dtype(self.formula.text))
+            floats[1:]
+            and "float32" in self.spec.dtypes[1:]
+            and not (scatters or self.formula.multiplies or takes_one_dtype(self.formula.text))
         )
         return {floats[-1]: {"dtype": "float32"}} if is_possible else {}
 

@@ -35,7 +35,11 @@ class Sizing:
             for item in self.trace.requirements
         )
         self.requirements = [item for item in dict.fromkeys(found) if item.lower != item.upper]
-        spans = {math.prod((axis.size for axis in node.axes), start=index(1)) for node in _unflattened(variant)}
+        spans = {
+            math.prod((axis.size for axis in node.axes), start=index(1))
+            for node in _unflattened(variant)
+            if node.operation != "dot"
+        }
         self._extents = {*map(self.plain, spans), *map(self.elements, tensors)}
 
     def plain(self, size: Index) -> Index:

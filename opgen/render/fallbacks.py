@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from opgen.backends.package import Package, Port
 from opgen.frontend.formula import Formula
+from opgen.ir.products import WIDEST_HEAD
 from opgen.render.filters import markdown
 from opgen.spec.python_files import parse_python
 from opgen.translation import Phrase
@@ -53,6 +54,8 @@ def _unfused(package: Package, formula: Formula) -> Iterator[str]:
         yield Phrase(
             "a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts"
         )
+    if formula.attends:
+        yield Phrase("attention with no keys, or with heads wider than {count}", count=WIDEST_HEAD)
     if formula.result_count > 1 and any(len(members) > 1 for trace in traces for members in trace.groups):
         yield Phrase("tensors that do not all broadcast together, or of which only some are empty")
     if any(variant.loosely_promoted for variant in formula.variants):

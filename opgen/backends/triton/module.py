@@ -201,10 +201,9 @@ class _PlanWriter:
         self.facts |= Facts(launches=len(launches))
         suffixes = [suffix] if len(launches) == 1 else [f"{suffix}_{place + 1}" for place in range(len(launches))]
         lines = list[str]()
-        for slab, pairs in groupby(zip(launches, suffixes, strict=True), lambda pair: getattr(pair[0], "slab", None)):
-            lines += (
-                self._in_slabs(slab, list(pairs)) if slab else [line for pair in pairs for line in self._launch(*pair)]
-            )
+        for slab, group in groupby(zip(launches, suffixes, strict=True), lambda pair: getattr(pair[0], "slab", None)):
+            pairs = list(group)
+            lines += self._in_slabs(slab, pairs) if slab else (line for pair in pairs for line in self._launch(*pair))
         return lines
 
     def _in_slabs(self, slab: Slab, launches: Sequence[tuple[Launch, str]]) -> list[str]:

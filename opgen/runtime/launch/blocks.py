@@ -12,7 +12,7 @@ def dot(left, right, total, PRECISION: tl.constexpr):
     if left.dtype != right.dtype:
         left, right = _widened(left, right), _widened(right, left)
     if left.dtype == tl.int8:
-        if total is not None:  # noqa: SIM102 - `and` may look at both sides
+        if total is not None:
             if total.dtype == tl.int32:
                 total = tl.dot(left, right, total, out_dtype=tl.int32)
             else:

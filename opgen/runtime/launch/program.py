@@ -70,7 +70,7 @@ class Program:
         """It takes the incoming gradients first."""
         tensors, context = (*tensors, *incoming), (target, deciding, self._settings(), saves, tuple(needs))
         run = self._guards.find(tensors, context) or self._find(tensors, context)
-        return run if THREAD.runs is None else noted(run)
+        return run if THREAD.runs is None or self._settings is not _default_dtype else noted(run)
 
     def _find(self, tensors: Sequence[Any], context: tuple[Any, ...]) -> Run:
         key = describe(tensors), context

@@ -63,7 +63,7 @@ def product(left: torch.Tensor, right: torch.Tensor, summed: Sequence[int]) -> t
     """The sum of `left * right` along those dimensions, which it keeps."""
     if not left.is_floating_point():  # few devices multiply integers, and float32 holds such a sum of bytes exactly
         pairs = zip(*(item.float().split(_EXACT_BYTES, summed[0]) for item in (left, right)), strict=True)
-        return reduce(torch.add, (product(*pair, summed).int() for pair in pairs))
+        return reduce(torch.add, (product(first, second, summed).int() for first, second in pairs))
     wide, every = torch.promote_types(left.dtype, torch.float32), list(range(left.dim()))
     with torch._C._DisableAutocast():
         total = torch.einsum(left.to(wide), every, right.to(wide), every, [at for at in every if at not in summed])

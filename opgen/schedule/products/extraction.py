@@ -119,7 +119,7 @@ class _Extraction:
         own = {
             node: self._multiplied(node, once)
             for node in pointwise([weights])
-            if (found := contraction_of(node)) and len(found.axes) == 1 and is_tiled(node, layout)
+            if (inner := contraction_of(node)) and len(inner.axes) == 1 and is_tiled(node, layout)
         }
         if running := shift_of(total):
             own[running[0]] = self._swept(running[0], layout)
@@ -136,7 +136,7 @@ class _Extraction:
         return new
 
     def _join(self, new: Product) -> None:
-        """Launches that would compute the same product become one, where the first stands or else where the last does."""
+        """Launches that would compute the same product become one, in the place of either."""
         for place, earlier in enumerate(self.effects):
             if not (isinstance(earlier, Product) and earlier.layout.is_like(new.layout)):
                 continue

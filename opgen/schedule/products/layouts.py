@@ -69,7 +69,7 @@ def sides_of(total: Node) -> tuple[Node, Node | None]:
 def is_accumulated(node: Node, layout: Layout, axes: Sequence[Axis]) -> bool:
     """Whether a launch with this layout can give it to a store over these axes."""
     own = layout_of(node, [axis for axis in axes if axis in node.axes], packs=True) if node.bound else None
-    if own is None or own.is_sweep != layout.is_sweep or layout.column in node.axes and layout.is_sweep:
+    if own is None or own.is_sweep != layout.is_sweep or (layout.column in node.axes and layout.is_sweep):
         return False
     if not layout.is_sweep:
         return node.axes == set(axes) and is_tiled(node, layout)

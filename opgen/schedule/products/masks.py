@@ -1,9 +1,10 @@
 """The columns that a tile of rows can see, so that a sweep leaves out the others, and masks only at the edges."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from operator import add, neg, sub
 
 from opgen.ir.dtypes import FLOAT32, INT64, Kind
 from opgen.ir.functions import FUNCTIONS
@@ -13,7 +14,7 @@ from opgen.ir.products import pointwise
 from opgen.ir.program import Layout
 from opgen.schedule.products.layouts import sides_of
 
-_ON_POSITIONS = {"add": Index.__add__, "subtract": Index.__sub__, "negate": Index.__neg__}
+_ON_POSITIONS: dict[str, Callable[..., Index]] = {"add": add, "subtract": sub, "negate": neg}
 # A comparison holds where `sign * (right - left) - least` is not negative.
 _GAPS = {"less": (1, 1), "less_equal": (1, 0), "greater": (-1, 1), "greater_equal": (-1, 0)}
 

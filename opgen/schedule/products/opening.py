@@ -8,7 +8,7 @@ from functools import partial
 from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
 from opgen.ir.node import Buffer, Node, load, loads_of, make
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
-from opgen.ir.program import Check, Effect, Program, Store, reads_of
+from opgen.ir.program import Check, Effect, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
 from opgen.schedule.pieces import in_pieces
 
@@ -111,12 +111,11 @@ def _needed(backward: Program, savable: Collection[Buffer]) -> list[Buffer]:
     """Those that it reads, if it computes none of them."""
     needed, found = set[Buffer](), list[Buffer]()
     for effect in reversed(backward.effects):
-        if isinstance(effect, Check) or effect.buffer.role != "temporary":
+        written = writes_of(effect)
+        if not written or written[0].role != "temporary" or (written[0] in needed and written[0] not in savable):
             needed.update(reads_of(effect))
-        elif effect.buffer in needed and effect.buffer in savable:
-            found.insert(0, effect.buffer)
-        elif effect.buffer in needed:
-            needed.update(reads_of(effect))
+        elif written[0] in needed:
+            found.insert(0, written[0])
     return found
 
 
@@ -146,7 +145,7 @@ def _inlined(
     also: Collection[Buffer],
     inside: Collection[Buffer],
 ) -> Program:
-    """Loads give way to the values that were stored: of some buffers `everywhere`, and of others `inside` some stores."""
+    """Loads give way to what was stored: of some buffers `everywhere`, and of others `inside` some stores."""
     labels, stores, effects = dict(program.labels), dict[Buffer, Store](), list[Effect]()
     substitute = Substitution(labels)
 

@@ -17,7 +17,7 @@ from opgen.schedule.products.layouts import shift_of, sides_of
 def in_parts(sweep: Product, scope: Scope, labels: Labels) -> tuple[Product, list[Store]] | None:
     """A softmax's sweep in which each program takes a part of the columns, and the stores that put those together."""
     layout, totals = sweep.layout, sweep.totals
-    running = {total: found[0] for total in totals if layout.is_sweep and (found := shift_of(total))}
+    running = {total: shift[0] for total in totals if layout.is_sweep and (shift := shift_of(total))}
     if len(maxima := set(running.values())) != 1 or set(totals) != {*maxima, *running}:
         return None
     (maximum,), part = maxima, Axis(index(Symbol(scope.claim("parts"))))

@@ -1,4 +1,4 @@
-"""The kernel of a product: a tile of rows by columns, which is accumulated and then goes through the rest of a formula."""
+"""The kernel of a product: a tile of rows by columns is accumulated, and goes through the rest of a formula."""
 
 from collections.abc import Sequence
 from math import prod
@@ -12,7 +12,7 @@ from opgen.ir.dtypes import INT32
 from opgen.ir.index import ONE, Axis
 from opgen.ir.node import Labels, Node, walk
 from opgen.ir.printer import PRODUCT, Code
-from opgen.ir.products import Contraction, contraction_of, narrowest
+from opgen.ir.products import Contraction, factors_of, narrowest
 from opgen.ir.program import Product, Store, memory_order, sizes_of
 from opgen.schedule.products.opening import Equalities
 
@@ -68,10 +68,10 @@ class ProductWriter:
         return lines
 
     def multiplied(self, products: Sequence[Node]) -> tuple[list[str], dict[Node, Code]]:
-        """Tiles of rows by columns. Products along the same axes share a loop, and the factors that they have in common."""
+        """Tiles of rows by columns. Products along the same axes share a loop, and any factor that they both have."""
         groups: dict[frozenset[Axis], dict[Node, Contraction]] = {}
         for node in products:
-            assert (found := contraction_of(node))
+            found = factors_of(node)
             groups.setdefault(frozenset(found.axes), {})[node] = found
         lines, codes, tiles, was_in_loop = list[str](), dict[Node, Code](), self.tiles, self.tiles.is_in_loop
         for axes, group in groups.items():

@@ -33,9 +33,9 @@ class Block:
 
 class ProductParameters(Scalars):
     WORDS = words("""
-        CASTS COLUMNS DEPTH EDGE INDEX PRECISION ROWS STAYS before blocks column_tile column_tiles edges first first_column first_row
-        float functions inner inner_start inner_stop highest lowest maths place raised range row_tile row_tiles start
-        stop tile tiles tl triton turn turn_of_grid turn_of_sweep
+        CASTS COLUMNS DEPTH EDGE INDEX PRECISION ROWS STAYS before blocks column_tile column_tiles edges first
+        first_column first_row float functions highest inner inner_start inner_stop lowest maths place raised range
+        row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid turn_of_sweep
     """)
 
     def __init__(self, product: Product, labels: Labels) -> None:
@@ -49,7 +49,7 @@ class ProductParameters(Scalars):
         self.positions = {axis: self.scope.claim(_word(axis)) for axis in dict.fromkeys(axes)}
         self.reads, self.writes = list(reads.values()), list(writes.values())
         self.tensors = {key: self._tensor(buffer) for key, buffer in (reads | writes).items()}
-        groups = (axis.size.atom for axis in self.positions if _word(axis) == "member")
+        groups = (axis.size.atom for axis in self.positions if axis.size.atom and _word(axis) == "member")
         self.groups = {atom: Symbol(self.scope.claim("group")) for atom in dict.fromkeys(groups)}
         self.blocks: list[Block] = []
         self.widths: dict[Index, str] = {}  # the constants that hold whole heads
@@ -85,7 +85,8 @@ class ProductParameters(Scalars):
             "DEPTH",
             *self.widths.values(),
             "INDEX",
-            "STAYS", "PRECISION",
+            "STAYS",
+            "PRECISION",
             "CASTS",
         ]
         return [

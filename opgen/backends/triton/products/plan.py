@@ -72,11 +72,11 @@ def _plain(product: Product, slot: Slots) -> dict[str, str]:
     casts = [node for node in walk([left, right]) if node.operation == "cast"]
     if not all(place.is_load for place in places) or any(node.dtype.rule == "fixed" for node in casts):
         return {}
-    letters: dict[object, str] = {ZERO: "-"}
+    letters, lengths = {ZERO: "-"}, dict[str, str]()
     for at in (at for place in places for at in place.positions if at != ZERO):
         if not isinstance(at.atom, Axis):
             return {}
-        letters.setdefault(at, ascii_lowercase[len(letters) - 1])
+        lengths[letters.setdefault(at, ascii_lowercase[len(letters) - 1])] = size_text(at.atom.size)
     walks = (f'({slot(place.detail)}, "{"".join(letters[at] for at in place.positions)}")' for place in places)
-    lengths = ", ".join(f'"{letter}": {size_text(at.atom.size)}' for at, letter in letters.items() if at != ZERO)
-    return {"plain": f"[{', '.join(walks)}]", "lengths": f"{{{lengths}}}"}
+    listed = ", ".join(f'"{letter}": {size}' for letter, size in lengths.items())
+    return {"plain": f"[{', '.join(walks)}]", "lengths": f"{{{listed}}}"}

@@ -10,7 +10,7 @@ from opgen.backends.triton.products.parameters import Side
 from opgen.ir.index import ONE, Axis, Loaded, Symbol, spell
 from opgen.ir.node import Labels, Node, uncast, walk
 from opgen.ir.printer import ATOM, PRODUCT, Code
-from opgen.ir.products import contraction_of, narrowest, pointwise
+from opgen.ir.products import contraction_of, factors_of, narrowest, pointwise
 from opgen.ir.program import Product, Store, sizes_of
 from opgen.schedule.products.layouts import guarded, shift_of, sides_of
 from opgen.schedule.products.masks import Limit, limits_of
@@ -44,7 +44,7 @@ class SweepWriter(ProductWriter):
     def _width_of(self, node: Node) -> Side | None:
         """The side, beside the rows, of a value that is multiplied out."""
         axis = next(iter(node.axes - {*self.batch, *self.layout.rows}), None)
-        return axis and self.parameters.whole(axis)
+        return self.parameters.whole(axis) if axis else None
 
     def _sides_of(self, store: Store) -> tuple[Side, ...]:
         return self.rows, *filter(None, [self._width_of(store.place)])
@@ -78,11 +78,11 @@ class SweepWriter(ProductWriter):
     def _before(self) -> list[str]:
         """What all the turns share: the rows' own factors and values."""
         tiles, layout, lines = self.tiles, self.layout, list[str]()
-        heads = [contraction_of(node) for node in self.scores if layout.holds_heads]
-        widths = [self.parameters.whole(found.axes[0]) for found in heads if found]
+        heads = [factors_of(node) for node in self.scores if layout.holds_heads]
+        widths = [self.parameters.whole(found.axes[0]) for found in heads]
         for side in dict.fromkeys([*widths, *filter(None, map(self._width_of, self.product.totals))]):
             lines += tiles.positions(side)
-        for found, width in zip(filter(None, heads), widths, strict=True):
+        for found, width in zip(heads, widths, strict=True):
             factor = found.with_first(layout.column)[1]
             if factor.axes.isdisjoint(layout.serial):
                 lines += self.factor(factor, self.rows, width, self._factors)[0]
@@ -170,7 +170,7 @@ class SweepWriter(ProductWriter):
         return lines
 
     def _score(self, node: Node, factors: Factors, codes: dict[Node, Code]) -> list[str]:
-        assert (found := contraction_of(node))
+        found = factors_of(node)
         (right, left), width = found.with_first(self.layout.column), self.parameters.whole(found.axes[0])
         first, second = self.factor(left, self.rows, width, factors), self.factor(right, width, self.columns, factors)
         codes[node] = Code(self.namer.word(node))
@@ -213,7 +213,8 @@ class SweepWriter(ProductWriter):
             return [*lines, f"{name} = {name}{f' * {decay}' * bool(decay)} + tl.sum({code.text}, 1)"]
         with tiles.along([], {wide: code}):
             code = tiles.cast(wide, weights.dtype) if is_rounded else code
-        assert (width := self._width_of(total))
+        width = self._width_of(total)
+        assert width
         more, other = self.factor(values, self.columns, width, factors)
         operands = [code.text, other, f"{name} * {decay}[:, None]" if decay else name, "PRECISION"]
         return [*lines, *more, *wrapped(f"{name} = blocks.dot(", operands, ")", 100)]

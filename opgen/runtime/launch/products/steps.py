@@ -50,7 +50,13 @@ def plan_product(
     count = product.batches * tiles(product.rows, tile.rows)
     count *= 1 if product.scores else tiles(product.columns, tile.columns)
     farthest = max(count * tile.rows, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
-    options = {**constants, **tile.constants, "INDEX": index_type(farthest, 1 << 16), "tiles": count, "STAYS": tile.stays}
+    options = {
+        **constants,
+        **tile.constants,
+        "INDEX": index_type(farthest, 1 << 16),
+        "tiles": count,
+        "STAYS": tile.stays,
+    }
     options["PRECISION"] = "tf32" if tiling.elements_per_warp and takes_tf32() else "ieee"
     options |= {"num_stages": tile.stages, "enable_fp_fusion": not product.rounds_products} if tile.stages else {}
     strides = [slot.strides[place] for slot, places in product.tensors.items() for place in places]

@@ -109,7 +109,9 @@ def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
 
 def _stages(product: Product, tile: Tile, memory: int) -> int:
     """The turns whose blocks fit at once. What a product loads after its loop takes the same room again."""
-    looped, once = (sum(tile.bytes(item) for item in product.blocks if item.is_in_loop == flag) for flag in (True, False))
+    looped, once = (
+        sum(tile.bytes(item) for item in product.blocks if item.is_in_loop == flag) for flag in (True, False)
+    )
     return (memory - once * bool(product.scores)) // looped
 
 
