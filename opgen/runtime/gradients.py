@@ -63,7 +63,7 @@ class Backward:
 
     def gradients(self, call: Arguments, incoming: Arguments, saved: Arguments) -> Arguments:
         """Of all that `KernelFunction.forward` takes."""
-        _, (flags, others), notes, forms = call
+        (flags, others), notes, forms = call
         operator, arguments, needs = self.operator, [*others], self.needs(flags)
         for position, tensor in zip(self.read, saved, strict=True):
             arguments[position] = tensor
@@ -130,12 +130,14 @@ class KernelFunction(torch.autograd.Function):
         for position in backward.read:
             saved.append(kept[position])
             kept[position] = None
-        context.to_save = (*saved,)
+        # As autograd's own, what the forward has kept is freed by the backward, and dropped by a checkpoint.
+        keys = [key for key, item in notes[0].items() if isinstance(item, torch.Tensor)] if notes else ()
+        context.to_save = (*saved, *map(notes[0].pop, keys)) if keys else (*saved,)
         forms = None  # of the outputs, if zeros may be needed
         if not backward.takes_none and type(results) is tuple:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
         # The forward is not among these, since it may hold tensors.
-        context.call = backward, (context.needs_input_grad, kept), notes, forms
+        context.call = backward, (context.needs_input_grad, kept), notes, keys, forms
         if (recipe := backward.operator.recipe).reach:
             outputs = as_tuple(results)
             if constant := recipe.constant_outputs(backward.needs(context.needs_input_grad), len(outputs)):
@@ -151,10 +153,12 @@ class KernelFunction(torch.autograd.Function):
 
 @never_traced
 def _backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
-    (backward, others, notes, _), saved = context.call, context.saved_tensors
+    (backward, others, notes, keys, forms), saved = context.call, context.saved_tensors
+    if keys:
+        notes, saved = (notes[0] | dict(zip(keys, saved[-len(keys) :], strict=True)),), saved[: -len(keys)]
     replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
     found: Arguments = (replay and replay(incoming + saved, others, notes)) or backward.gradients(
-        context.call, incoming, saved
+        (others, notes, forms), incoming, saved
     )
     return found
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from opgen.ir.node import loads_of
-from opgen.ir.program import Check, Store, reads_of
+from opgen.ir.program import Store, reads_of, writes_of
 from opgen.schedule.launches import Launch
 from opgen.schedule.loops import is_first_reduction
 from opgen.schedule.nests import Nest
@@ -42,7 +42,7 @@ def _may_move(nest: Launch, launches: Sequence[Launch]) -> bool:
     if not isinstance(nest, Nest) or not _is_pointwise(nest) or any(node.bound for node in nest.nodes):
         return False
     effects = [effect for item in launches for effect in (item.effects if isinstance(item, Nest) else [item])]
-    writers = Counter(effect.buffer.key for effect in effects if not isinstance(effect, Check))
+    writers = Counter(buffer.key for effect in effects for buffer in writes_of(effect))
     read = {buffer.key for effect in effects for buffer in reads_of(effect)}
     own = Counter(store.buffer.key for store in nest.stores)
     return (

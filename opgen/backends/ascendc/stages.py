@@ -18,7 +18,7 @@ from opgen.backends.host import indented
 from opgen.frontend.variant import Variant
 from opgen.ir.index import ONE, ZERO, Index, Symbol, index
 from opgen.ir.node import Buffer, Key, Labels, loads_of
-from opgen.ir.program import Check, Program, Scatter, Store, reads_of
+from opgen.ir.program import Check, Program, Scatter, Store, reads_of, writes_of
 from opgen.schedule.launches import Scheduler
 from opgen.schedule.loops import Tiled, in_passes, in_shared_loops
 from opgen.schedule.nests import Nest, is_summed
@@ -68,7 +68,7 @@ class StageWriter:
         effects = [
             effect for launch in launches for effect in (launch.effects if isinstance(launch, Nest) else [launch])
         ]
-        written = [effect.buffer for effect in effects if not isinstance(effect, Check)]
+        written = [buffer for effect in effects for buffer in writes_of(effect)]
         for buffer in {item.key: item for item in written if item.role == "temporary"}.values():
             member = self.members.tensors.get(buffer.key) or self.members.add(buffer.key, buffer.name)
             sizes = braced(map(self.members.size, buffer.sizes))

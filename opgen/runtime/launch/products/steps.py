@@ -59,7 +59,9 @@ def plan_product(
     }
     options["PRECISION"] = "tf32" if tiling.elements_per_warp and takes_tf32() else "ieee"
     options |= {"num_stages": tile.stages, "enable_fp_fusion": not product.rounds_products} if tile.stages else {}
-    strides = [slot.strides[place] for slot, places in product.tensors.items() for place in places]
+    strides = [
+        slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places
+    ]
     grid = (min(count, chip.cores if tile.stays else tiling.programs),)
     launch = Launch.of(product.kernel, tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
     work = product.batches * product.rows * product.columns * (product.depth or 2 * sum(product.widths.values()))
