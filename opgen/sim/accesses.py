@@ -49,9 +49,9 @@ class Accesses:
         builder = InterpreterBuilder
         load, to_pointer, enter = builder.create_masked_load, builder.create_int_to_ptr, builder.set_grid_idx
 
-        def masked_load(this: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        def masked_load(this: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **options: Any) -> Any:
             self._check("reads", pointers, mask)
-            return load(this, pointers, mask, _undefined(pointers) if other is None else other, *rest)
+            return load(this, pointers, mask, _undefined(pointers) if other is None else other, *rest, **options)
 
         def int_to_pointer(*arguments: Any) -> Any:
             self._extents = None  # a table of addresses may lead anywhere

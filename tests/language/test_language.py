@@ -21,9 +21,12 @@ from opgen.frontend.formula import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
 
-def test_kernels_agree_with_torch():
+@pytest.mark.parametrize(
+    "names", [("known_values.py", "against_torch.py"), ("products_against_torch.py",)], ids=["rows", "products"]
+)
+def test_kernels_agree_with_torch(names):
     """In a process of their own, since the stand-in device takes it over."""
-    files = [Path(__file__).with_name(name) for name in ("known_values.py", "against_torch.py")]
+    files = [Path(__file__).with_name(name) for name in names]
     command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", *files]
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "OMP_NUM_THREADS": "1"}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
@@ -77,6 +80,7 @@ def generate(step, count):
         ("h = h.unflatten(-1, (2, -1)).mT.flatten(-2)", 40),
         ("h = h.unflatten(-1, (2, -1)).flip(-1).mT.flatten(-2) + h", 40),
         ("h = h.gather(-1, i)", 100),
+        ("h = h + relu(h @ w.T) @ w", 40),
         ("x += h", 200),
         ("h[..., 0] += 1", 100),
     ],

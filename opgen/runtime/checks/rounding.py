@@ -64,6 +64,7 @@ class Jitter(QuietMode):
         self._generator = torch.Generator().manual_seed(run // 2)
         self._sign = -1 if run % 2 else 1
         self._has_softmax = self._has_attention = False
+        self._lengths: dict[int, torch.Tensor] = {}  # of the terms of the latest product with so many elements
         self._difference: tuple[Any, Any] = (None, None)  # the latest, and the size of what it was taken from
 
     def __torch_dispatch__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -142,6 +143,10 @@ class Jitter(QuietMode):
         moved = tree_map(self._moved, args)
         if is_product(name):
             moved, self._has_attention = tree_map(self._as_factor, moved, args), self._has_softmax
+            is_huge |= any((item.abs() > torch.finfo(self._runs.dtype).max).any() for item in args if _is_single(item))
+            if name in ("mm", "bmm"):
+                lengths = function(args[0].square(), args[1].square()).sqrt()
+                self._lengths[lengths.numel()] = lengths
         if function._schema.is_mutable:
             moved = (args[0], *moved[1:])
         wide = _in_double(function, moved, kwargs)
@@ -175,7 +180,8 @@ class Jitter(QuietMode):
 
     def _through_result(self, gradient: torch.Tensor, weights: torch.Tensor, dimension: int, *_: Any) -> torch.Tensor:
         """Attention's backward takes the mean of a row's gradients from its result, which has been rounded."""
-        size = gradient.abs().nan_to_num(0, 0, 0).amax(dimension, keepdim=True)
+        lengths = self._lengths.get(gradient.numel(), gradient.abs()).reshape(gradient.shape)
+        size = lengths.nan_to_num(0, 0, 0).amax(dimension, keepdim=True)
         return weights * size * torch.finfo(self._runs.dtype).eps * self._noise(size)
 
     def _is_huge(self, values: torch.Tensor) -> torch.Tensor:

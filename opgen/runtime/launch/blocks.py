@@ -22,7 +22,7 @@ def dot(left, right, total, PRECISION: tl.constexpr):
     elif left.dtype.is_fp8():
         # Hopper's matrix unit keeps about 14 bits of such a sum, so each tile's is added on its own.
         total = tl.dot(left, right, total, max_num_imprecise_acc=left.shape[1])
-    elif left.dtype.primitive_bitwidth == 16 and left.dtype != tl.int16:
+    elif (left.dtype == tl.float16) | (left.dtype == tl.bfloat16):
         total = tl.dot(left, right, total)
     else:
         total = tl.dot(left.to(tl.float32), right.to(tl.float32), total, input_precision=PRECISION)
@@ -31,13 +31,15 @@ def dot(left, right, total, PRECISION: tl.constexpr):
 
 @triton.jit
 def _widened(own, other):
-    is_half: tl.constexpr = (other.dtype == tl.float16) | (other.dtype == tl.bfloat16)
-    if own.dtype.primitive_bitwidth == 8:
-        own = own.to(tl.float32).to(
-            other.dtype if is_half else tl.float16 if other.dtype.primitive_bitwidth == 8 else tl.float32
-        )
-    elif other.dtype.primitive_bitwidth != 8:
+    if own.dtype.primitive_bitwidth > 8:
+        if other.dtype.primitive_bitwidth > 8:
+            own = own.to(tl.float32)
+    elif (other.dtype == tl.float16) | (other.dtype == tl.bfloat16):
+        own = own.to(tl.float32).to(other.dtype)
+    elif other.dtype.primitive_bitwidth > 8:
         own = own.to(tl.float32)
+    else:
+        own = own.to(tl.float32).to(tl.float16)
     return own
 
 

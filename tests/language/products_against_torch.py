@@ -1,0 +1,203 @@
+"""Products and attention against torch executing the same text, in a process that `test_language.py` starts.
+
+PRODUCT_SEEDS, as in `1000:2000`, picks the random ones.
+"""
+
+import math
+import os
+import re
+import sys
+from itertools import compress
+
+import pytest
+import torch
+from kernels import Compiled
+from oracle import execute
+from product_forms import SIZES, TABLE, Form, draw_form
+
+from opgen_runtime.launch import launcher, plan
+from opgen_runtime.launch.products import steps
+from opgen_runtime.target import Unfused, Unsupported
+
+DIALECTS = ("warps", "plain", "unmasked")
+SEEDS = range(*map(int, os.environ.get("PRODUCT_SEEDS", "0:24").split(":")))
+
+
+@pytest.fixture(autouse=True)
+def _small_slabs(monkeypatch):
+    monkeypatch.setattr(plan, "_SLAB_ELEMENTS", 1)
+
+
+def arguments_of(form, dtype=torch.float32):
+    sizes, generator, found = SIZES | form.sizes, torch.Generator().manual_seed(0), {}
+    for name, text in form.tensors.items():
+        kind, listed = re.fullmatch(r"(\w+)\[(.*)\]", text).groups()
+        shape = [eval(size, {}, sizes) for size in listed.split(",") if size]
+        values = torch.randn(shape, generator=generator)
+        if kind.startswith("float"):
+            found[name] = (values / 2).to(dtype if kind == "float" else getattr(torch, kind))
+        else:
+            low, high = {"bool": (0, 2), "int8": (-128, 128)}.get(kind, (0, 19))
+            found[name] = torch.randint(low, high, shape, generator=generator).to(getattr(torch, kind))
+    return found | form.numbers
+
+
+def compiled(form):
+    return Compiled(form.text, form.tensors if form.is_declared else None, form.parameters)
+
+
+def outputs_of(results, arguments, written):
+    return [
+        *(results if isinstance(results, tuple) else [] if results is None else [results]),
+        *map(arguments.get, written),
+    ]
+
+
+def on(device, arguments):
+    return {name: item.to(device, copy=True) if torch.is_tensor(item) else item for name, item in arguments.items()}
+
+
+def assert_near(actual, expected, tolerance):
+    assert actual.shape == expected.shape
+    largest = float(expected.detach().abs().max()) if expected.is_floating_point() else 0
+    bound = tolerance * max(largest, 0.1) * expected.is_floating_point()
+    torch.testing.assert_close(actual.cpu().to(expected.dtype), expected.detach(), rtol=0, atol=bound)
+
+
+def check(form, dialects, dtype=torch.float32, tolerance=5e-5):
+    program, arguments = compiled(form), arguments_of(form, dtype)
+    wide = {name: item.float() for name, item in arguments.items() if getattr(item, "dtype", None) == dtype}
+    leaves = {name: item.clone().requires_grad_() for name, item in wide.items()}
+    given = arguments | {name: item.clone() for name, item in leaves.items()}
+    expected = outputs_of(execute(form.text, given, SIZES | form.sizes), given, program.written)
+    incoming = [torch.randn_like(item).to(dtype) if item.requires_grad else None for item in expected]
+    pairs = [(item, grad.float()) for item, grad in zip(expected, incoming, strict=True) if grad is not None]
+    loss = sum((item * grad).sum() for item, grad in pairs)
+    gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True) if pairs else ()
+    for dialect in dialects:
+        kernel, device = program.kernel(dialect), "cpu" if dialect == "torch" else "mlu"
+        for saved in ([], [{}]) if "saved=None" in kernel.source else ([],):
+            own = on(device, arguments)
+            found = outputs_of(kernel.forward(*own.values(), *saved), own, program.written)
+            for actual, wanted in zip(found, expected, strict=True):
+                assert_near(actual, wanted, tolerance)
+            if gradients:
+                needs = [name in leaves for name in form.tensors]
+                grads = [grad if grad is None else grad.to(device) for grad in incoming]
+                found = kernel.backward(needs, *grads, *on(device, arguments).values(), *saved)
+                for actual, wanted in zip(compress(found, needs), gradients, strict=True):
+                    assert_near(torch.zeros_like(wanted) if actual is None else actual, wanted, tolerance)
+
+
+@pytest.mark.parametrize(("place", "name"), list(enumerate(TABLE)), ids=list(TABLE))
+def test_table(place, name):
+    in_turn = DIALECTS if os.environ.get("EVERY_DIALECT") else ["warps", *DIALECTS[1 + place % 4 :][:1]]
+    check(TABLE[name], ["torch", *in_turn])
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_programs(seed):
+    check(draw_form(seed), ["torch", ("warps", "plain", "warps")[seed % 3]], tolerance=2e-4)
+
+
+@pytest.mark.parametrize("name", ["gated", "a capped window", "a loss", "int8 weights"])
+def test_bfloat16_through_descriptors(monkeypatch, name):
+    made, describe = [], steps._descriptor
+    monkeypatch.setattr(steps, "is_recent", lambda *_: True)
+    monkeypatch.setattr(steps, "_LONG_LAUNCH", 0)
+    monkeypatch.setattr(steps, "_descriptor", lambda *given: made.append(given) or describe(*given))
+    form = TABLE[name]
+    sizes = form.sizes | {"depth": 48, "columns": form.sizes.get("columns", 24)}
+    check(Form(form.text, form.tensors, form.is_declared, sizes, form.numbers), ["warps"], torch.bfloat16, 2e-2)
+    assert made
+
+
+def run(form, dialect="warps", **changed):
+    return compiled(form).kernel(dialect).forward(*on("mlu", arguments_of(form) | changed).values()).cpu()
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_addmm_ignores_its_bias_when_beta_is_zero(dialect):
+    tensors = {"b": "float[1, 2]", "x": "float[1, 2]", "w": "float[2, 2]"}
+    form = Form("addmm(b, x, w, beta=beta)", tensors, is_declared=False, numbers={"beta": 0})
+    given = {"b": [[math.nan, math.inf]], "x": [[1.0, 2]], "w": [[1.0, 2], [3, 4]]}
+    assert run(form, dialect, **{name: torch.tensor(rows) for name, rows in given.items()}).tolist() == [[7, 10]]
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_tiles_that_are_wholly_masked_are_not_read(dialect):
+    form = TABLE["a capped window"]
+    form = Form(form.text, form.tensors, sizes={"batch": 1, "queries": 3, "keys": 400}, numbers={"window": 9})
+    spoilt = arguments_of(form)["v"]
+    spoilt[:, :, :256] = math.nan
+    assert torch.equal(run(form, dialect, v=spoilt), run(form, dialect))
+
+
+def test_a_row_masked_with_the_least_float_is_averaged():
+    form = TABLE["a bias"]
+    result = run(form, b=torch.full((35, 35), torch.finfo(torch.float32).min))
+    torch.testing.assert_close(result, arguments_of(form)["v"].mean(2, keepdim=True).expand_as(result))
+
+
+@pytest.mark.parametrize("name", ["attention", "ALiBi", "dropped weights", "with its logsumexp", "a capped loss"])
+@pytest.mark.parametrize("dialect", ["warps", "plain"])
+def test_scores_and_logits_are_never_in_memory(monkeypatch, name, dialect):
+    form, plans, settle = TABLE[name], [], plan.Plan.settle
+    form = Form(form.text, form.tensors, sizes={"batch": 1, "heads": 1, "tokens": 2048, "rows": 2048, "columns": 2048})
+    monkeypatch.setattr(plan.Plan, "settle", lambda own, *given: plans.append(own) or settle(own, *given))
+    monkeypatch.setattr(launcher.Launch, "start", lambda *_: None)
+    kernel, arguments, saved = compiled(form).kernel(dialect), on("mlu", arguments_of(form)).values(), {}
+    monkeypatch.setattr(torch.Tensor, "item", lambda _: 0)  # no kernel has run to check the indices
+    results = kernel.forward(*arguments, saved)
+    needs = [text.startswith("float") and key != "slopes" for key, text in form.tensors.items()]
+    kernel.backward(needs, *(results if isinstance(results, tuple) else [results]), *arguments, saved)
+    sizes = [math.prod(slot.sizes) for own in plans for slot in own.temporaries if slot.is_wanted]
+    assert len(plans) == 2 and max(sizes) <= 2048 * 256
+
+
+@pytest.fixture
+def launches(monkeypatch):
+    seen, start = [], launcher.Launch.start
+    monkeypatch.setattr(launcher.Launch, "start", lambda own, *given: seen.append(own) or start(own, *given))
+    return seen
+
+
+def test_one_query_is_shared_among_programs(launches):
+    run(TABLE["decoding"])
+    assert launches[0].grid[0] > SIZES["key_heads"]
+
+
+def test_products_that_share_a_factor_take_one_launch_with_what_follows(launches):
+    run(TABLE["gated"])
+    assert len(launches) == 1
+
+
+def test_float32_follows_the_setting_for_tf32(launches):
+    form = TABLE["bias and gelu"]
+    kernel, arguments = compiled(form).kernel("warps"), on("mlu", arguments_of(form)).values()
+    for setting in ("highest", "high", "highest"):
+        torch.set_float32_matmul_precision(setting)
+        kernel.forward(*arguments)
+    assert [launch.options["PRECISION"] for launch in launches] == ["ieee", "tf32", "ieee"]
+
+
+def test_a_plain_product_may_be_the_vendors(launches):
+    tensors = {"x": "float[batch, rows, depth]", "w": "float[columns, depth]"}
+    check(Form("x @ w.T", tensors, sizes={"rows": 40, "columns": 50}), ["warps"])
+    assert not launches
+    check(Form("x @ w.T", tensors, sizes={"rows": 4}), ["warps"])
+    assert launches
+
+
+def test_a_window_of_any_length_is_safe():
+    form = TABLE["a capped window"]
+    check(Form(form.text, form.tensors, sizes={"batch": 1}, numbers={"window": sys.maxsize}), ["warps"])
+
+
+def test_calls_that_torch_refuses_or_no_tile_holds():
+    with pytest.raises((Unsupported, Unfused), match=r"w_columns|dimension"):
+        run(TABLE["bias and gelu"], w=torch.ones(21, 36))
+    with pytest.raises(Unsupported, match="`w` must be a matrix"):
+        run(TABLE["bias and gelu"], w=torch.ones(2, 21, 37))
+    with pytest.raises(Unfused, match="width <= 256"):
+        run(Form(TABLE["attention"].text, TABLE["attention"].tensors, sizes={"width": 257}))
