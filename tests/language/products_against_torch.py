@@ -12,11 +12,11 @@ from itertools import compress
 import pytest
 import torch
 from kernels import Compiled
+from opgen_runtime.launch.products import steps
 from oracle import execute
 from product_forms import SIZES, TABLE, Form, draw_form
 
 from opgen_runtime.launch import launcher, plan
-from opgen_runtime.launch.products import steps
 from opgen_runtime.target import Unfused, Unsupported
 
 DIALECTS = ("warps", "plain", "unmasked")

@@ -236,7 +236,7 @@ class _PlanWriter:
         stores = [
             item for item in self._program.stores if item.buffer.role == "gradient" and item.buffer.name in origins
         ]
-        written = [effect.buffer.key for effect in self._program.effects if not isinstance(effect, Check)]
+        written = [buffer.key for effect in self._program.effects for buffer in writes_of(effect)]
         single = [store for store in stores if written.count(store.buffer.key) == 1]
         first, lines = dict[object, Store](), []
         for store in single:
