@@ -64,9 +64,10 @@ MODELS: dict[str, Row] = {
         "sliding_window": 512,
     },
 }
-CONTENDERS = ("eager", "Liger", "opgen")
+LEAN = ", no logits"  # with the head's product inside the loss
+CONTENDERS = ("eager", "Liger", f"Liger{LEAN}", "opgen", f"opgen{LEAN}")
 NORMS = "rms_norm gemma_rms_norm add_rms_norm qk_norm_rotary gemma_qk_norm_rotary"
-OPERATORS = f"{NORMS} silu_mul gelu_mul rotary cross_entropy"
+OPERATORS = f"{NORMS} silu_mul gelu_mul rotary cross_entropy linear_cross_entropy"
 TINY = {"vocab_size": 96, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "head_dim": 16}
 # Without a GPU, as under `opgen simulate cuda`, the script only tries itself out on tiny models.
 DEVICE = os.environ.get("OPGEN_DEVICE", "cuda")
@@ -88,18 +89,19 @@ def build(name: str, **changes: Any) -> Any:
 
 
 def fuse(contender: str, model: Any) -> Any:
-    if contender == "Liger":
+    is_lean = contender.endswith(LEAN)
+    if contender.startswith("Liger"):
         from liger_kernel import transformers as liger
 
         apply = getattr(liger, f"apply_liger_kernel_to_{model.config.model_type}")
         names = vars(sys.modules[type(model).__module__])
         classes = {name: value for name, value in names.items() if isinstance(value, type)}
-        apply(model=model, cross_entropy=True, fused_linear_cross_entropy=False)  # the faster of its two losses
+        apply(model=model, cross_entropy=not is_lean, fused_linear_cross_entropy=is_lean)
         names.update(classes)  # so that the next model is built as the others' are
-    if contender == "opgen":
+    if contender.startswith("opgen"):
         import ops
 
-        return ops.patch(model)
+        return ops.patch(model, exclude=() if is_lean else ["linear_cross_entropy"])
     return None
 
 
@@ -226,20 +228,20 @@ class Contender:
 def measure(contenders: list[Contender], profile: bool) -> None:
     for item in contenders:
         item.row |= item.ask(load, item.row["model"], item.row["contender"]) or {}
-        item.row |= item.ask(time_steps, profile and item.row["contender"] == "opgen") or {}
+        item.row |= item.ask(time_steps, profile and item is contenders[-1]) or {}
     rounds = [[item.ask(time_tokens) or [] for item in contenders] for _ in range(ROUNDS)]
     for item, times in zip(contenders, zip(*rounds, strict=True), strict=True):
         if "failure" not in item.row:
             item.row["one token ms"] = median(value for one in times for value in one)
-        item.row |= item.ask(unload, profile and item.row["contender"] == "opgen") or {}
+        item.row |= item.ask(unload, profile and item is contenders[-1]) or {}
         item.process.shutdown()
 
 
 def report(rows: list[Row]) -> None:
     columns = ("step ms", "unwaited ms", "peak GiB", "one token ms", "loss", "loss error", "gradient error")
-    print(f"\n{rows[0]['model']:14}", *(f"{name:>14}" for name in columns))
+    print(f"\n{rows[0]['model']:16}", *(f"{name:>14}" for name in columns))
     for row in rows:
-        print(f"{row['contender']:14}", *(f"{row.get(name, float('nan')):14.4g}" for name in columns))
+        print(f"{row['contender']:16}", *(f"{row.get(name, float('nan')):14.4g}" for name in columns))
     for row in rows:
         for key in ("failure", "patch", "fallbacks", "kernels", "functions"):
             if row.get(key):
@@ -283,7 +285,7 @@ def main() -> int:
         report([item.row for item in group])
         if options.json:
             options.json.write_text(json.dumps([item.row for group in groups for item in group], indent=1))
-    return int(not all(is_right(group[0].row, group[-1].row) for group in groups))
+    return int(not all(is_right(group[0].row, ours.row) for group in groups for ours in group[-2:]))
 
 
 if __name__ == "__main__":
