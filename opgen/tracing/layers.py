@@ -56,6 +56,8 @@ class LayerWatch:
             return None
         if finding.place.members is None:
             return (*tokens, *self._tried[finding.fused.function][2:])
+        if finding.place.part:  # whose operator has sizes of its own
+            return None
         classes = getattr(finding.layer, "vocab_size", None)
         return classes and (math.prod(tokens), classes)
 

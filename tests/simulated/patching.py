@@ -1,6 +1,7 @@
 """`ops.patch`, against the same model as transformers runs it."""
 
 import copy
+import inspect
 import io
 import threading
 from types import MethodType
@@ -22,6 +23,7 @@ FUSED = {
     "gemma3_text": {"gemma_rms_norm": 9, "gemma_qk_norm_rotary": 2, "gelu_mul": 2},
     "deepseek_v3": {"rms_norm": 9, "rotary_interleaved": 2, "silu_mul": 2, "swiglu": 1},
 }
+LOSS = {"linear_cross_entropy": 1}
 
 
 def served(function, *arguments, **options):
@@ -50,7 +52,7 @@ def test_a_family_is_fused_gives_native_results_and_is_restored(family):
         assert torch.equal(torch.get_rng_state(), random_state)
         observed, calls = served(step, model)
         assert_same(observed, native)
-        assert calls == FUSED[family] | {"cross_entropy": 1}
+        assert calls == FUSED[family] | LOSS
         assert greedy(model) == text
         assert (patch.left, patch.fallbacks) == ({}, {})
         assert patch.replaced["model.norm"] in ("rms_norm", "gemma_rms_norm")
@@ -71,7 +73,7 @@ def test_copies_have_weights_of_their_own_and_stay_fused(family, tmp_path):
     for twin in copies:
         observed, calls = served(step, twin)
         assert_same(observed, native)
-        assert calls == FUSED[family] | {"cross_entropy": 1}
+        assert calls == FUSED[family] | LOSS
     assert_same(step(transformers.AutoModelForCausalLM.from_pretrained(tmp_path).to(DEVICE)), native)
 
 
@@ -83,7 +85,7 @@ def test_a_loaded_model_stays_fused_when_it_changes_mode_and_a_hub_kernel_gives_
     with ops.patch(model):
         for mode in (True, False):
             model.cpu().train(mode).to(DEVICE)  # transformers refuses to choose kernels for an `mlu`
-            assert served(step, model)[1] == FUSED["llama"] | {"cross_entropy": 1}
+            assert served(step, model)[1] == FUSED["llama"] | LOSS
         assert served(step, reloaded(model).cpu().train().to(DEVICE))[1]["rotary"] == 2
     assert norm.forward is from_hub
 
@@ -110,7 +112,8 @@ def test_torch_compile_takes_a_patched_model_whole(family):
     assert calls["rms_norm"] >= 3 and calls["silu_mul"] == calls["cross_entropy"] == 1
 
 
-def test_the_loss_of_accumulated_batches_and_of_one_without_targets():
+@pytest.mark.parametrize(("exclude", "loss"), [([], "linear_cross_entropy"), ("linear_cross_entropy", "cross_entropy")])
+def test_the_loss_of_accumulated_batches_and_of_one_without_targets(exclude, loss):
     model = build("llama", DEVICE, num_hidden_layers=1)
     labels = torch.tensor(TOKENS).to(DEVICE).masked_fill(torch.arange(6, device=DEVICE) < 3, -100)
     cases = [
@@ -119,10 +122,52 @@ def test_the_loss_of_accumulated_batches_and_of_one_without_targets():
         {"shift_labels": labels.masked_fill(labels < 0, 7), "ignore_index": 7},
     ]
     native = [step(model, **case) for case in cases]
-    ops.patch(model)
+    ops.patch(model, exclude)
     observed, calls = served(lambda: [step(model, **case) for case in cases])
     assert_same(observed, native)
-    assert calls["cross_entropy"] == 3
+    assert calls[loss] == 3
+
+
+class Doubled(torch.autograd.Function):
+    forward = backward = staticmethod(lambda context, x: 2 * x)
+
+
+USES = {
+    "a second loss": lambda logits: logits.float().logsumexp(-1).square().mean(),
+    "an autograd function": lambda logits: Doubled.apply(logits).square().mean(),
+    "a write": lambda logits: (logits.mul_(0.5), torch.cat([logits, logits]).square().mean())[1],
+}
+
+
+@pytest.mark.parametrize("use", USES)
+def test_logits_that_the_loss_did_without_are_there_for_whoever_asks(use):
+    def train(model):
+        tokens = torch.tensor(TOKENS).to(DEVICE)
+        used, late = (model(tokens, labels=tokens) for _ in range(2))
+        (used.loss + USES[use](used.logits)).backward()
+        torch.optim.SGD(model.parameters(), 1).step()
+        return [item.detach().cpu() for item in (late.logits, *model.parameters())]
+
+    model = build("llama", DEVICE, num_hidden_layers=1, tie_word_embeddings=True)
+    native, signature = train(copy.deepcopy(model)), inspect.signature(model.forward)
+    ops.patch(model)
+    observed, calls = served(train, model)
+    assert_same(observed, native)
+    assert calls["linear_cross_entropy"] == 2 and inspect.signature(model.forward) == signature
+
+
+def test_the_head_makes_no_logits_unless_the_model_changes_them():
+    tokens = torch.tensor(TOKENS).to(DEVICE)
+    ops.patch(model := build("llama", DEVICE, num_hidden_layers=1))
+    output = model(tokens, labels=tokens)
+    output.loss.backward()
+    assert (wide := output.logits.float()).shape == (2, 6, 64) and wide.value is output.logits.value is None
+    assert type(model(tokens).logits) is type(torch.no_grad()(model)(tokens, labels=tokens).logits) is torch.Tensor
+    native = step(capped := build("gemma3_text", DEVICE, num_hidden_layers=1, final_logit_softcapping=2.0))
+    ops.patch(capped)
+    observed, calls = served(step, capped)
+    assert_same(observed, native)
+    assert calls["cross_entropy"] == 1 and "linear_cross_entropy" not in calls
 
 
 @pytest.mark.parametrize("family", ["qwen3", "gemma3_text"])
@@ -145,7 +190,7 @@ def test_a_model_is_patched_before_it_moves_and_runs_where_there_is_no_kernel():
     native = step(model)
     patch = ops.patch(model)
     assert_same(step(model), native)
-    assert patch.fallbacks == {"rms_norm": 9, "qk_norm_rotary": 2, "silu_mul": 2, "cross_entropy": 1}
+    assert patch.fallbacks == {"rms_norm": 9, "qk_norm_rotary": 2, "silu_mul": 2, "cross_entropy": 1} | LOSS
     observed, calls = served(step, model.to(DEVICE))
     assert_same(observed, native)
     assert calls["qk_norm_rotary"] == 2
@@ -154,7 +199,7 @@ def test_a_model_is_patched_before_it_moves_and_runs_where_there_is_no_kernel():
 def test_weights_are_not_read_and_no_grad_mode_matters():
     with torch.device("meta"), torch.inference_mode():
         patch = ops.patch(build("qwen3", "meta"))
-    assert len(patch.replaced) == 16 and patch.left == {}
+    assert len(patch.replaced) == 17 and patch.left == {}
 
 
 def test_a_hook_on_a_norm_inside_attention_sees_it_run():

@@ -1,4 +1,4 @@
-"""The places that are a whole layer, the gate of an MLP, or the loss."""
+"""The places that are a whole layer, or the gate of an MLP."""
 
 import inspect
 from collections.abc import Collection, Sequence
@@ -111,49 +111,3 @@ class Experts(Place):
 def _gate(layer: Any, fused: Fused, gate_up: torch.Tensor) -> Any:
     gated = fused(gate_up)
     return type(layer)._apply_gate(layer, gate_up) if gated is None else gated
-
-
-class CausalLoss(Place):
-    """`loss_function`. The operator takes logits of any dtype, targets and the one to ignore, and gives a mean."""
-
-    name = "causal_loss"
-    members = ()
-
-    def is_in(self, layer: Any) -> bool:
-        return "loss_function" in names_in_forward(layer) and hasattr(layer, "can_generate") and layer.can_generate()
-
-    def obstacle(self, layer: nn.Module) -> str:
-        return "its loss has been replaced already" if "_loss_function" in vars(layer) else ""
-
-    def swap(self, layer: Any, fused: Fused) -> Swap:
-        return Swap(layer, "_loss_function", partial(_causal_loss, layer.loss_function, fused))
-
-    def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
-        labels = torch.tensor([[3, 7, 11], [5, -100, 2]], device="cpu")
-        loss = partial(layer.loss_function, logits=draw.tokens(_WIDTH, (1, 3, 1)), labels=labels, vocab_size=_WIDTH)
-        return loss(), loss(num_items_in_batch=5)
-
-
-def _causal_loss(
-    original: Any,
-    fused: Fused,
-    /,
-    logits: torch.Tensor,
-    labels: torch.Tensor,
-    vocab_size: int,
-    num_items_in_batch: Any = None,
-    ignore_index: int = -100,
-    shift_labels: torch.Tensor | None = None,
-    **rest: Any,
-) -> Any:
-    # The labels are shifted instead of the logits, which are never copied.
-    shifted = nn.functional.pad(labels[..., 1:], (0, 1), value=ignore_index) if shift_labels is None else shift_labels
-    targets = shifted.reshape(-1).to(logits.device)
-    mean = fused(logits.reshape(-1, vocab_size), targets, ignore_index)
-    if mean is None:
-        return original(logits, labels, vocab_size, num_items_in_batch, ignore_index, shift_labels, **rest)
-    if num_items_in_batch is None:
-        return mean
-    # One of several accumulated batches may have no target at all, and then adds 0.
-    count = (targets != ignore_index).sum()
-    return torch.where(count > 0, mean * count, 0.0) / torch.as_tensor(num_items_in_batch, device=mean.device)

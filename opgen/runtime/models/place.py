@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -24,13 +24,18 @@ class Swap:
     holder: object
     attribute: str
     value: Callable[..., Any]
+    beside: Sequence["Swap"] = ()  # that are made and undone with it
     _earlier: Callable[..., Any] | None = None
 
     def make(self) -> None:
         self._earlier = vars(self.holder).get(self.attribute)
         vars(self.holder)[self.attribute] = self.value
+        for other in self.beside:
+            other.make()
 
     def undo(self) -> None:
+        for other in self.beside:
+            other.undo()
         if vars(self.holder).get(self.attribute) is self.value:
             del vars(self.holder)[self.attribute]
             vars(self.holder).update({self.attribute: self._earlier} if self._earlier else {})
@@ -38,6 +43,7 @@ class Swap:
 
 class Place(ABC):
     name: str  # by which an operator claims it
+    part = ""  # the child that it is reported as, if it may go beside another place of the layer
     members: Collection[str] | None = None  # the parameters and children that a trial needs, if not all
 
     def is_claimed(self, layer: nn.Module, patterns: Collection[str]) -> bool:

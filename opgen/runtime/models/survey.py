@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 
 from torch import nn
 
@@ -9,12 +10,13 @@ from ..dispatch import run_inside
 from .attention import CalledRotary, HookedRotary, NormAndRotary
 from .claims import Claims
 from .fused import Fused
-from .layers import CausalLoss, Experts, GatedMlp, WholeLayer
+from .layers import Experts, GatedMlp, WholeLayer
+from .loss import CausalLoss, HeadAndLoss
 from .place import Misfit, Place
 from .residual import ResidualNorm
 from .trial import Candidate, tried
 
-# A layer gets the first of these that an operator fits.
+# Each part of a layer gets the first of these that an operator fits.
 PLACES: tuple[Place, ...] = (
     WholeLayer(),
     GatedMlp("gated_mlp", "gate_proj", "up_proj"),
@@ -25,6 +27,7 @@ PLACES: tuple[Place, ...] = (
     CalledRotary(),
     ResidualNorm(),
     CausalLoss(),
+    HeadAndLoss(),
 )
 
 
@@ -47,17 +50,18 @@ class Absent(Misfit):
 
 def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module], Candidate]) -> Iterator[Finding]:
     kinds: dict[object, Finding] = {}
-    for path, layer in model.named_modules():
+    parts = dict.fromkeys(place.part for place in PLACES)
+    for (path, layer), part in product(model.named_modules(), parts):
         claimed = {
             place: names
             for place in PLACES
-            if (names := [name for name, patterns in claims.items() if place.is_claimed(layer, patterns)])
+            if place.part == part and (names := [name for name in claims if place.is_claimed(layer, claims[name])])
         }
         if claimed:
-            kind = _kind(layer, {name for place in claimed for name in _members(place, layer)})
+            kind = part, _kind(layer, {name for place in claimed for name in _members(place, layer)})
             if kind not in kinds:
                 kinds[kind] = _first_fit(layer, claimed, candidate)
-            yield replace(kinds[kind], path=path, layer=layer)
+            yield replace(kinds[kind], path=".".join(filter(None, (path, part))), layer=layer)
 
 
 def _first_fit(
