@@ -145,6 +145,8 @@ def check(name: str, contender: str) -> Row:
     pairs = zip(model.parameters(), exact.parameters(), strict=True)
     worst = max(((ours.grad - theirs.grad).norm() / theirs.grad.norm()).item() for ours, theirs in pairs)
     one_token(model, tokens_for(model, (1, 1)))
+    if contender != "eager":
+        step(model, tokens_for(model, BATCH))
     del model, exact, pairs
     release()
     return {"loss error": error, "gradient error": worst}
