@@ -33,7 +33,7 @@ class ResidentTiles(WarpTiles):
         if self.tall:
             blocks = 1 if self.summed_rows and self.columns <= NARROW_ROW else 2
             side = max(min(self._side, blocks * self.tiling.block // width), self._shortest_side)
-            return max(self._warp_share // width, side), width
+            return max(power_within(self._warp_share) // width, side), width
         width = self._coarse_width or width
         return max(self._block // width, 1), width
 
@@ -51,8 +51,7 @@ class ResidentTiles(WarpTiles):
         used = tiling.block if tile <= tiling.block else self.shape[0] * max(self.columns, 1)
         # Running sums take registers, so there the size rounds to the nearest power instead of down.
         size = power_within(4 * used // 3 if self.summed_rows else used)
-        work = self.kernels.work + _SHORT_LOAD * len(self.walk.along_lanes) * (self.run == 1)
-        if work > LIGHT_WORK * (2 if self.summed_rows else 1):  # a thread should take fewer elements
+        if self._is_costly:
             size = max(size, min(2 * size, 2 * tiling.block))
         elif self._halves_warps(used, size):
             size //= 2
@@ -66,6 +65,12 @@ class ResidentTiles(WarpTiles):
             return usual // 2
         fills_multiprocessor = self.tile > 4 * self.tiling.block and self.kernels.work <= LIGHT_WORK
         return 2 * usual if fills_multiprocessor else self._warp_share
+
+    @property
+    def _is_costly(self) -> bool:
+        """Then a thread should take fewer elements."""
+        work = self.kernels.work + _SHORT_LOAD * len(self.walk.along_lanes) * (self.run == 1)
+        return work > LIGHT_WORK * (2 if self.summed_rows else 1)
 
     def _halves_warps(self, used: int, size: int) -> bool:
         """Each warp adds to the cost of every reduction. With wide loads, half as many still keep the memory busy."""
@@ -111,7 +116,9 @@ class ResidentTiles(WarpTiles):
             return self.tiling.block
         if self._is_small or self.kernels.ranks:
             return min(2 * NARROW_ROW, self.tiling.block)
-        return max(self.tiling.block // (2 if self._takes_one_warp else 1), 1)
+        if self._takes_one_warp:
+            return min(self._warp_row * (1 if self._is_costly and self.kernels.by_thread else 2), self.tiling.block)
+        return self.tiling.block
 
     @cached_property
     def _coarse_width(self) -> int:
@@ -120,18 +127,24 @@ class ResidentTiles(WarpTiles):
         if self.run * self.itemsize == self.tiling.widest_load:  # the usual widths are worth their own tiles
             return self._coarse(min(NARROW_ROW, block // 2))
         tiny = [_TINY_ROW] * (self.run == 1)
-        return self._coarse(*tiny, min(NARROW_ROW, block // 2), min(self.tiling.elements_per_warp, block), block)
+        return self._coarse(*tiny, min(NARROW_ROW, block // 2), self._warp_row, block)
 
     @property
     def _shortest_side(self) -> int:
         """A store has to fill a sector, but the cache keeps the rest of a load's for the next program."""
-        load = self.tiling.widest_load // (2 if self.columns > self.tiling.elements_per_warp else 1)
-        return min(self._side, max((self.walk.sector if self.walk.stores_are_tall else load) // self.itemsize, 1))
+        load = self.tiling.widest_load // (2 if self.columns > self._warp_row else 1)
+        # Running sums of a row that is any longer would not fit in the registers.
+        least = self.walk.sector if self.walk.stores_are_tall or self.summed_rows else load
+        return min(self._side, max(least // self.itemsize, 1))
 
     @property
     def _takes_one_warp(self) -> bool:
         """Which waits for no other, and finds its greatest integer in one instruction."""
-        return self.columns <= self.tiling.elements_per_warp and not self.summed_rows
+        return self.columns <= self._warp_row and not self.summed_rows
+
+    @property
+    def _warp_row(self) -> int:
+        return min(power_within(self.tiling.elements_per_warp), self.tiling.block)
 
     @property
     def _is_tiny(self) -> bool:
