@@ -78,9 +78,9 @@ def moved(name: str, direction: str, arguments: Sequence[Any], results: Sequence
     return [*read, *(item for item in (*results, *given) if item.is_floating_point())]
 
 
-def fits(tensors: Sequence[torch.Tensor], width: int, usable: int) -> bool:
-    """Whether UB holds a row of each of those tensors, and one of float32 to compute in."""
-    return width * (4 + sum(item.itemsize for item in tensors if item.shape[-1:] == (width,))) <= usable
+def widest(tensors: Sequence[torch.Tensor], width: int, usable: int) -> int:
+    """The largest even width at which UB holds a row of each of those tensors, and one of float32 to compute in."""
+    return usable // (4 + sum(item.itemsize for item in tensors if item.shape[-1:] == (width,))) // 2 * 2
 
 
 def cycles(kernels: Kernels, name: str, width: int, cores: int) -> float:
@@ -91,12 +91,16 @@ def cycles(kernels: Kernels, name: str, width: int, cores: int) -> float:
 def traffic(
     kernels: Kernels, name: str, widths: Sequence[int], usable: int, cores: int
 ) -> Iterator[tuple[str, int, float, bool]]:
-    for width in widths:
+    """At those widths, and at the widest that fits, where UB is shortest."""
+    waiting = list(widths)
+    for width in waiting:
         arguments = CALLS[name](cores * max(ROWS_A_CORE, 8 * math.ceil(TILE / width)), width)
         costs, results = kernels.costs(arguments)
         for direction, cost in costs.items():
             tensors = moved(name, direction, arguments, results)
-            yield direction, width, cost.bytes / sum(item.nbytes for item in tensors), fits(tensors, width, usable)
+            limit = widest(tensors, width, usable)
+            waiting += [limit] * (width == widths[-1] and limit < width and limit not in waiting)
+            yield direction, width, cost.bytes / sum(item.nbytes for item in tensors), width <= limit
 
 
 def main() -> int:

@@ -6,6 +6,7 @@
 namespace opgen {
 
 constexpr int64_t kSmallestChunk = 1024;  // that is worth having, to make room for a whole row beside it
+constexpr int64_t kLastChunk = 256;       // the same, if nothing is then read twice
 
 // The spec's `ub` and `tiling` for one SoC.
 struct Settings {
@@ -183,9 +184,10 @@ public:
             wanted.push_back(stays ? Aligned(nest.lanes[input.lane], kLanes) * tensors_[input.tensor].elementBytes : 0);
         }
         const int64_t largest = std::max<int64_t>(settings_.largestBlock, 2 * whole + kLanes);
+        const bool allStay = LayOut(stage, needs, std::min(largest, kLastChunk + whole), wanted, nest.sums.size());
         for (size_t home = 0; home < homes.size(); ++home) {
             homes[home] = wanted[home];
-            homes[home] = LayOut(stage, needs, std::min(largest, kSmallestChunk + whole), homes, nest.sums.size()) ? wanted[home] : 0;
+            homes[home] = allStay || LayOut(stage, needs, std::min(largest, kSmallestChunk + whole), homes, nest.sums.size()) ? wanted[home] : 0;
         }
         stage.inPasses = stage.tileRows = 1;
         for (int64_t block = largest; block >= whole + kLanes; block -= kLanes) {
