@@ -169,8 +169,8 @@ Plan PlanCall(const std::vector<Shaped>& inputs, const std::vector<Shaped>& outp
         BindBytes(plan, size, tensors, attributes.layout);
     }
     if (plan.call.refusal.empty()) {
-        plan.sizes.resize(sizeof(size) / sizeof(int64_t));
-        std::memcpy(plan.sizes.data(), &size, sizeof(size));
+        plan.formulaSizes.resize(sizeof(size) / sizeof(int64_t));
+        std::memcpy(plan.formulaSizes.data(), &size, sizeof(size));
         plan.integers = attributes.integers;
         plan.reals = attributes.reals;
         Formula::Describe(plan, size, attributes.integers);

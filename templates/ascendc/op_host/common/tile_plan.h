@@ -175,7 +175,7 @@ public:
     TilingData Filled() const
     {
         TilingData tiling{};
-        std::memcpy(&tiling.size, sizes.data(), sizeof(tiling.size));
+        std::memcpy(&tiling.size, formulaSizes.data(), sizeof(tiling.size));
         std::copy(tensors.begin(), tensors.end(), tiling.tensors);
         std::copy(stages.begin(), stages.end(), tiling.stages);
         std::copy(integers.begin(), integers.end(), tiling.integers);
@@ -189,7 +189,7 @@ public:
     Call call;
     std::vector<Layout> tensors;
     std::vector<Stage> stages;
-    Sizes sizes;
+    Sizes formulaSizes;
     Sizes integers;  // the attributes of each kind
     std::vector<float> reals;
     uint32_t variant = 0, cores = 1;
