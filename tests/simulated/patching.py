@@ -232,6 +232,27 @@ def test_a_decoder_layer_that_joins_otherwise_is_left():
     assert "add_rms_norm: its result differs" in ops.patch(Parallel(build("llama", "cpu").config, 0)).left[""]
 
 
+@pytest.mark.parametrize("how", ["a hook", "a global hook", "a forward", "the class", "a plain weight"])
+def test_whatever_changes_a_linear_layer_after_the_patch_takes_effect(how, monkeypatch, request):
+    models, halved = [build("qwen3", DEVICE, num_hidden_layers=1) for _ in range(2)], lambda *call: call[-1] / 2
+    ops.patch(models[0])
+    if how == "a global hook":
+        hook = nn.modules.module.register_module_forward_hook(
+            lambda *call: halved(*call) if type(call[0]) is nn.Linear else None
+        )
+        request.addfinalizer(hook.remove)
+    if how == "the class":
+        monkeypatch.setattr(nn.Linear, "forward", lambda layer, x: x @ layer.weight.t() / 2)
+    for layer in (item for model in models for item in model.modules() if type(item) is nn.Linear):
+        if how == "a hook":
+            layer.register_forward_hook(halved)
+        if how == "a forward":
+            layer.forward = lambda x, layer=layer: x @ layer.weight.t() / 2
+        if how == "a plain weight":
+            layer.weight = layer._parameters.pop("weight").detach() / 2
+    assert_same(*map(step, models))
+
+
 def test_a_second_patch_leaves_the_first_alone():
     model = build("deepseek_v3", DEVICE)
     first = ops.patch(model)

@@ -15,6 +15,7 @@ from torch import nn
 
 from .fused import Fused
 from .layers import attribute_for
+from .linear import Direct, bare, is_bare
 from .miniature import Draw
 from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
 
@@ -175,8 +176,10 @@ class _WithLateNorms(_ReboundForward):
             return type(layer).forward(layer, *arguments, **named)
         view = object.__new__(type(layer))
         # A child that is among the attributes is found in a tenth of the time.
-        late = {"q_norm": partial(_Unnormed, q_norm), "k_norm": partial(_Unnormed, k_norm)}
-        view.__dict__ = {**vars(layer), **children, **late}
+        view.__dict__ = own = {
+            name: Direct(bare, child) if is_bare(child) else child for name, child in children.items()
+        }
+        own.update(vars(layer), q_norm=partial(_Unnormed, q_norm), k_norm=partial(_Unnormed, k_norm))
         return self._forward(view, *arguments, **named)
 
 

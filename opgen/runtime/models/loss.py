@@ -12,6 +12,7 @@ from torch import nn
 from ..guards import TENSOR_TYPES
 from .deferred import Deferred, Factors
 from .fused import Fused
+from .linear import is_linear
 from .miniature import Draw
 from .place import Place, Swap, names_in_forward, replaced_forward
 
@@ -127,9 +128,10 @@ class _NoticingLabels:
 
 
 def _head(head: Any, input: torch.Tensor) -> Any:
-    deferred, weight = None if torch.compiler.is_compiling() else _DEFERRED.get(), head.weight
-    is_plain = type(input) is torch.Tensor and type(weight) in TENSOR_TYPES and input.ndim > 1
-    if deferred is None or not is_plain or torch._C._are_functorch_transforms_active():
+    deferred = None if torch.compiler.is_compiling() else _DEFERRED.get()
+    if deferred is None or not is_linear(head) or head.bias is not None or torch._C._are_functorch_transforms_active():
+        return type(head).forward(head, input)
+    if type(input) is not torch.Tensor or type(weight := head.weight) not in TENSOR_TYPES or input.ndim < 2:
         return type(head).forward(head, input)
     if torch.is_autocast_enabled(device := input.device.type) and torch.float64 not in (input.dtype, weight.dtype):
         input, weight = (item.to(torch.get_autocast_dtype(device)) for item in (input, weight))

@@ -1,0 +1,40 @@
+"""Linear layers without the five Python calls of a module, which a small model spends a twentieth of its time on."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.modules import module
+
+from .place import is_hooked
+
+_FORWARD = nn.Linear.forward
+_IS_TORCHS = _FORWARD.__code__.co_names == ("F", "linear", "weight", "bias")
+_GLOBAL_HOOKS = [
+    vars(module)[f"_global_{kind}_hooks"] for kind in ("forward", "forward_pre", "backward", "backward_pre")
+]
+
+
+def is_linear(layer: Any) -> bool:
+    """Whether the forward of its class is `F.linear` of its own parameters."""
+    return type(layer) is nn.Linear and _IS_TORCHS and nn.Linear.forward is _FORWARD and len(layer._parameters) == 2
+
+
+def is_bare(layer: Any) -> bool:
+    """Whether nothing would notice if `bare` were called instead."""
+    return is_linear(layer) and not (
+        "forward" in vars(layer) or layer._compiled_call_impl or is_hooked(layer) or any(_GLOBAL_HOOKS)
+    )
+
+
+def bare(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    parameters = layer._parameters
+    return nn.functional.linear(x, parameters["weight"], parameters["bias"])
+
+
+class Direct(partial[torch.Tensor]):
+    """`Direct(bare, layer)` stands for a bare layer."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.args[0], name)
