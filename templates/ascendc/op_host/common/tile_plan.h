@@ -12,7 +12,6 @@ namespace opgen {
 constexpr int64_t kSmallestShare = 1024;  // elements; less is not worth starting a core for
 constexpr int64_t kLargestWhole = 1 << 24;
 constexpr int64_t kLongestSegment = 1024;  // of a scatter's keys
-constexpr int64_t kMostLinked = 1 << 29;   // keys or rows, whose chains are counted in 32 bits
 
 struct Chip {
     uint64_t ubSize;
@@ -292,7 +291,6 @@ private:
             length /= 2;
         }
         call.Require(stage.workBytes <= usableUb, "too little UB for the smallest tile");
-        call.Require(std::max(scatter.count, scatter.rows) < kMostLinked, "a scatter has too many keys or rows");
         stage.batches = 1;
         stage.rows = CeilDiv(scatter.count, length);
         ShareWork(stage, available);
@@ -303,6 +301,7 @@ private:
     {
         const int64_t segments = tensors[scatter.entries].sizes[0], length = tensors[scatter.entries].sizes[1];
         const int64_t owned = CeilDiv(scatter.rows, stage.rowGroups);
+        call.Require(owned + 2 * scatter.count <= INT32_MAX, "a scatter has too many keys for chains of 32 bits");
         int64_t bytes = 1;
         while (owned * length > int64_t{1} << 8 * bytes) {
             ++bytes;
