@@ -21,6 +21,7 @@ from opgen.recipes.operator import Operator
 _STEPS = 16
 _MOST_ELEMENTS = 512  # that are worth listing
 _GROWTH = 3001  # of a size, in the call that fills tiles
+_LARGEST_TENSOR = 2**29  # elements, in that call
 _TOLERANCES = {"float16": 2e-3, "bfloat16": 1e-2, "float8_e4m3fn": 0.07, "float8_e5m2": 0.13}
 
 
@@ -112,12 +113,14 @@ class _Sampler:
     def _grown(self) -> dict[str, int]:
         """As many sizes as the formula and the kernel allow grow, up to two."""
         sizes, leading = dict(self.sizes), [name for names in self.variant.trace.groups.values() for name in names[:-1]]
+        values = [*self.variant.tensors.values(), *self.variant.results]
         for name in reversed([name for name in sizes if name not in (*self.variant.size_parameters, *leading)]):
             wider = _derived(self.variant, sizes | {name: sizes[name] * _GROWTH})
             is_exact = all(bound.evaluate(wider) < 2**24 for bound in self.cann.demands[0].exact)
             is_short = all(size.evaluate(wider) <= _MOST_ELEMENTS for size in self.cann.demands[0].places)
             if (
                 _holds(self.variant, wider)
+                and all(math.prod(_shape(value, wider)) <= _LARGEST_TENSOR for value in values)
                 and is_exact
                 and is_short
                 and sum(size > _GROWTH for size in sizes.values()) < 2
