@@ -105,11 +105,11 @@ def test_a_copy_from_the_catalogue_brings_only_the_platforms_asked_for(project, 
 
     assert [list(listed(project, name)) for name in names] == [["cambricon"]] * len(names)
     assert listed(project, "embedding") == {"cambricon": {"kernel": "delegate"}}
-    assert [path.name for path in (project.root / "specs/sdpa").iterdir()] == ["reference.py"]
+    assert [path.name for path in (project.root / "specs/sdpa_math").iterdir()] == ["reference.py"]
     assert list(listed(project, "norm")) == ["cpu", "cuda"]
     assert list(listed(project, "attention")) == ["ascend910b"]
 
     opgen("add-platform", "embedding", "sdpa", "-p", "p800", "-p", "ascend910b")
     assert listed(project, "embedding")["p800-kunlunxin"] == {"kernel": "delegate"}
-    assert listed(project, "sdpa")["ascend910b"]["kernel"] == "custom"
+    assert listed(project, "sdpa")["ascend910b"]["kernel"] == "triton"
     assert "starter" not in opgen("list")

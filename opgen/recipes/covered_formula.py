@@ -6,6 +6,7 @@ from functools import cached_property
 from opgen.errors import SpecError, TextError, unknown
 from opgen.frontend.declarations import parse_declaration
 from opgen.frontend.formula import Formula, ReadingOptions, parse_formula
+from opgen.ir.index import Derived
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.recipe import Wishes
 from opgen.spec.cases import CaseGroup
@@ -135,6 +136,7 @@ class CoveredFormulaRecipe(FormulaRecipe):
             },
             "assumed": {place[name]: literal(arguments[place[name]], text) for name, text in self._assumed.items()},
             "along": self._along(place),
+            "divided": self._divided,
             "is_elementwise": all(variant.is_elementwise for variant in formula.variants) and not self._moved,
             "indexes": any(variant.trace.index_uses for variant in formula.variants),
             "has_native_backward": not self.has_backward,
@@ -157,6 +159,19 @@ class CoveredFormulaRecipe(FormulaRecipe):
     @property
     def _counts(self) -> bool:
         return any(item.size_parameters or item.trace.assumptions.divisors for item in self.formula.variants)
+
+    @property
+    def _divided(self) -> int | None:
+        """The dimension, from the end, whose sizes the formula divides by each other, as it does those of heads."""
+        for variant in self.formula.variants:
+            sizes = (size for item in variant.trace.requirements for size in (item.lower, item.upper))
+            quotients = (atom for size in sizes for atom in size.atoms if isinstance(atom, Derived))
+            divided = {atom.left for atom in quotients if atom.operation == "//" and atom.right.constant is None}
+            for value in variant.tensors.values():
+                for place, dimension in enumerate(value.dimensions, -len(value.dimensions)):
+                    if dimension.size in divided:
+                        return place
+        return None
 
     def _along(self, place: Mapping[str, int]) -> Mapping[str, object]:
         if not self._moved:

@@ -47,6 +47,11 @@ TABLE = {
     ),
     "after a norm": Form("rms_norm(x, [depth], g, 1e-6) @ w.T", MATRICES | {"g": "float[depth]"}),
     "a router": Form("p, experts = (x @ w.T).softmax(-1).topk(2)\np / sum(p), experts", MATRICES),
+    "a maximum of its own": Form(
+        "z = (x.flatten(0, 1) @ w.T).view(batch, rows, columns) + b\n(z - z.amax(-1, True)).logsumexp(-1)",
+        {"x": "float[batch, rows, depth]", "w": MATRICES["w"], "b": "float[columns]"},
+        sizes={"rows": 3, "depth": 33, "columns": 33},
+    ),
     "a residual": Form("x + linear(relu(linear(x, w)), u)", MATRICES | {"u": "float[depth, columns]"}),
     "gathered rows": Form("w[at] @ x.T", MATRICES | {"at": "int64[tokens]"}),
     "int8": Form("(x.float() @ w.float().T) * s[:, None]", BYTES | {"s": "float[rows]"}),

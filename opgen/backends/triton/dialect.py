@@ -41,6 +41,17 @@ def reaches_back(place: Node) -> bool:
     return any(any(factor < 0 for _, factor in at.terms) and not is_nonnegative(at) for at in place.positions)
 
 
+def row_indices(nest: Nest) -> set[Node]:
+    """The loaded positions that only ever pick a whole row."""
+    places = [*(node for node in nest.nodes if node.is_load), *(store.place for store in nest.stores)]
+    pairs = [
+        (node, place.axes.isdisjoint(nest.lanes)) for place in places for at in place.operands for node in at.operands
+    ]
+    return {node for node, _ in pairs if node.axes.isdisjoint(nest.lanes)} - {
+        node for node, is_single in pairs if is_single
+    }
+
+
 def skips(place: Node, lanes: Sequence[Axis]) -> bool:
     """Whether a load or a store leaves gaps along a lane, as `x[..., ::2]` does."""
     terms = [term for at in place.positions[-1:] for term in at.terms] if place.is_load else []

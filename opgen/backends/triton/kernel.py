@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from opgen.backends.host import indented
 from opgen.backends.triton.accesses import AccessWriter
-from opgen.backends.triton.dialect import Dialect
+from opgen.backends.triton.dialect import Dialect, row_indices
 from opgen.backends.triton.parameters import Lane, Parameters
 from opgen.backends.triton.reductions import LoopLines, Reductions
 from opgen.backends.triton.values import Values, conjunction
@@ -30,6 +30,8 @@ class KernelWriter:
         self.accesses = self.ACCESSES(tiled, self.values, dialect)
         self.reductions = Reductions(self.values, self.nest.roots)
         self._passes = 0
+        if dialect.hides_offsets and self.nest.binders:  # whose tiles cannot always have two rows
+            self.values.row_indices = row_indices(self.nest)
 
     def lines(self) -> list[str]:
         head, lanes = self._head(), self.parameters.lanes.values()

@@ -125,10 +125,11 @@ def write_module(
     """With the facts of the forward and of any backward, and the tile IR of each kernel."""
     tiled: dict[str, tuple[Tiled | Product, Labels]] = {}
     definitions, programs, bodies, facts = list[Sequence[str]](), list[str](), {}, dict[bool, Facts]()
+    texts: dict[tuple[str, ...], str] = {}
     savings = [_saving(variant, dialect) if has_backward else None for variant in formula.variants]
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
-        writers = [_PlanWriter(name, *pair, dialect) for pair in zip(directions, savings, strict=True)]
+        writers = [_PlanWriter(name, *pair, dialect, texts) for pair in zip(directions, savings, strict=True)]
         calls: list[list[str]] = []
         for writer in writers:
             definitions += writer.definitions()
@@ -151,8 +152,16 @@ def write_module(
 
 
 class _PlanWriter:
-    def __init__(self, operator: str, direction: Direction, saving: Saving | None, dialect: Dialect) -> None:
-        self._saving = saving
+    def __init__(
+        self,
+        operator: str,
+        direction: Direction,
+        saving: Saving | None,
+        dialect: Dialect,
+        texts: dict[tuple[str, ...], str],
+    ) -> None:
+        """`texts` has the name of each kernel that the module has so far."""
+        self._saving, self._texts = saving, texts
         self.direction, self.dialect, self.facts = direction, dialect, Facts()
         self.tiled: dict[str, tuple[Tiled | Product, Labels]] = {}
         self.constant = direction.scope.claim(direction.name.upper())  # an argument may have any name
@@ -293,11 +302,11 @@ class _PlanWriter:
         writer = kind(product, scheduler.labels, self.dialect, equal)
         parameters, body = writer.parameters, writer.lines()
         parameters.keep_used([body])
-        name = self.direction.scope.claim(self._stem + suffix)
-        self._add_kernel(name, parameters, body)
-        self.tiled[name] = product, scheduler.labels
+        name = self._define(product, parameters, body, suffix)
         self.facts |= Facts(writer.live_values)
-        lines = description(writer, name, self._slot, self._rounds_products, not self.direction.formula.is_override)
+        lines = description(
+            writer, name, self._slot, self._host.dtype, self._rounds_products, not self.direction.formula.is_override
+        )
         run = wrapped("plan.product(", ["kernels", *self._numbers_of(parameters)], ")")
         lines, is_whole = self._after_host(lines), product.part or self.direction.is_backward
         if not (split := None if is_whole else in_parts(product, scheduler.scope, scheduler.labels)):
@@ -368,19 +377,18 @@ class _PlanWriter:
             *indented(apart),
         ]
 
-    def _define(self, tiled: Tiled, parameters: Parameters, body: Sequence[str], suffix: str) -> str:
-        ending = "_in_passes" if tiled.schedule == "looped" else ""
-        name = self.direction.scope.claim(self._stem + suffix + ending)
-        self.tiled[name] = tiled, self._scheduler.labels
-        self._add_kernel(name, parameters, body)
-        return name
-
-    def _add_kernel(self, name: str, parameters: Scalars, body: Sequence[str]) -> None:
+    def _define(self, tiled: Tiled | Product, parameters: Scalars, body: Sequence[str], suffix: str) -> str:
+        """Variants share the kernels that they have in common."""
         body = [*parameters.opening(), *body]
         groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
-        self._kernels.append(
-            ["@triton.jit", f"def {name}(", *indented(groups), "):", *indented([*self._heading(), *body])]
-        )
+        if (text := (*groups, *body)) not in self._texts:
+            ending = "_in_passes" if isinstance(tiled, Tiled) and tiled.schedule == "looped" else ""
+            name = self._texts[text] = self.direction.scope.claim(self._stem + suffix + ending)
+            self.tiled[name] = tiled, self._scheduler.labels
+            self._kernels.append(
+                ["@triton.jit", f"def {name}(", *indented(groups), "):", *indented([*self._heading(), *body])]
+            )
+        return self._texts[text]
 
     def _heading(self) -> list[str]:
         """A direction's first kernel starts with what it computes."""

@@ -60,6 +60,9 @@ class Arithmetic:
     def axis(self, axis: Axis) -> str:
         return self.axes[axis]
 
+    def _in_address(self, index: Node, text: str) -> str:
+        return text
+
     def dtype(self, dtype: Dtype) -> str:
         return self.parameters.dtypes.get(dtype) or f"tl.{_NAMES.get(dtype.name, dtype.name)}"
 
@@ -71,7 +74,7 @@ class Arithmetic:
         def atom(item: Symbol | Axis | Loaded) -> str:
             if isinstance(item, Loaded):
                 text = self.tensor(item.node).within(ATOM)
-                return f"{text}.to(INDEX)" if in_address else text
+                return self._in_address(item.node, f"{text}.to(INDEX)") if in_address else text
             if isinstance(item, Symbol):
                 name = self.parameters.sizes.get(item.name, item.name)
                 return f"tl.full([], {name}, tl.int64)" if as_value and item.name in growing else name
@@ -214,7 +217,11 @@ class Values(Arithmetic):
         super().__init__(parameters, labels)
         self.axes = {axis: lane.column for axis, lane in parameters.lanes.items()} | parameters.rows
         self.moving: Axis | None = None  # the lane whose positions are `start + lane`
+        self.row_indices: set[Node] = set()  # the loaded positions of rows, where a tile of one row needs a scalar
         self._row_pointers: dict[str, str] = {}
+
+    def _in_address(self, index: Node, text: str) -> str:
+        return f"maths.scalar_if_single({text})" if index in self.row_indices else text
 
     def axis(self, axis: Axis) -> str:
         return f"(start + {self.parameters.lanes[axis].lane})" if axis == self.moving else self.axes[axis]

@@ -159,6 +159,9 @@ class Jitter(QuietMode):
         for result, exact in zip(tree_leaves(results), tree_leaves(wide), strict=True):
             if _is_single(result) and 0 not in result.stride():
                 self._disturb(result, exact, 2 * STEP_ERROR * result.abs() + _through_logsumexp(function, args, result))
+        if name.endswith("softmax") and self._lengths and self._runs.is_backward and results.numel():
+            # A backward computes the scores again, and a last place of these is enough to change every weight.
+            results.masked_fill_(args[0].amax(args[1], True).abs().nan_to_num(0, 0, 0) * STEP_ERROR > 1, math.nan)
         if name == "_softmax_backward_data" and self._has_attention and results.numel():
             results += self._through_result(*args)
         return results

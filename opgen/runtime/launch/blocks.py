@@ -8,17 +8,14 @@ import triton.language as tl
 
 @triton.jit
 def dot(left, right, total, PRECISION: tl.constexpr):
-    """`total`, or None, plus the product. Unlike factors meet in the narrowest dtype that holds both."""
+    """`total` plus the product. Unlike factors meet in the narrowest dtype that holds both."""
     if left.dtype != right.dtype:
         left, right = _widened(left, right), _widened(right, left)
     if left.dtype == tl.int8:
-        if total is not None:
-            if total.dtype == tl.int32:
-                total = tl.dot(left, right, total, out_dtype=tl.int32)
-            else:
-                total += tl.dot(left, right, out_dtype=tl.int32).to(tl.float32)
+        if total.dtype == tl.int32:
+            total = tl.dot(left, right, total, out_dtype=tl.int32)
         else:
-            total = tl.dot(left, right, out_dtype=tl.int32).to(tl.float32)
+            total += tl.dot(left, right, out_dtype=tl.int32).to(tl.float32)
     elif left.dtype.is_fp8():
         # Hopper's matrix unit keeps about 14 bits of such a sum, so each tile's is added on its own.
         total = tl.dot(left, right, total, max_num_imprecise_acc=left.shape[1])

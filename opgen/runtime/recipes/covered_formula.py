@@ -34,6 +34,7 @@ class CoveredFormula(Formula):
         served: Mapping[int, Sequence[Any]] | None = None,
         assumed: Mapping[int, Any] | None = None,
         along: Mapping[str, Any] | None = None,
+        divided: int | None = None,
         is_elementwise: bool = False,
         indexes: bool = False,
         has_native_backward: bool = False,
@@ -45,6 +46,7 @@ class CoveredFormula(Formula):
         - `numbers` are the arguments for which it has variants that take Python's numbers.
         - `served` has the values that each of some others must have.
         - `assumed` has those that its text takes for granted, where a route makes any other call fit.
+        - `divided` is a dimension whose sizes have to divide each other, and so stay as they are in a rehearsal.
         """
         super().__init__(**formula)
         self.scalars, self.numbers = scalars, numbers
@@ -53,7 +55,7 @@ class CoveredFormula(Formula):
             for position, values in (served or {}).items()
         }
         self.assumed = assumed or {}
-        self.along = Along(**along) if along else None
+        self.along, self.divided = Along(**along) if along else None, divided
         self.is_elementwise, self.indexes, self.has_native_backward = is_elementwise, indexes, has_native_backward
         self._routes: dict[Any, Route | str] = {}
         self._traits = cache(self._traits_of)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import partial
 
 from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
-from opgen.ir.node import Buffer, Node, load, loads_of, make
+from opgen.ir.node import Buffer, Node, load, loads_of, make, walk
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
 from opgen.ir.program import Check, Effect, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
@@ -82,7 +82,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
 def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node, Use]]:
     def under(binder: Node, effect: Effect) -> list[tuple[Node, Use]]:
         (values,) = binder.operands
-        if isinstance(effect, Store) and kept.get(effect.buffer) is Kept.STATISTIC:
+        if isinstance(effect, Store) and kept.get(effect.buffer) is Kept.STATISTIC and binder in _outermost(effect):
             return [(values, Use.STATISTIC)]
         if values.operation != "dot":
             return [(values, Use.SUMMED if binder.operation == "sum" else Use.OTHER)]
@@ -99,6 +99,11 @@ def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node,
             inner = under(node, effect) if node.bound else [(operand, use) for operand in node.operands]
             waiting += (item for item in inner if item not in seen)
             seen.update(inner)
+
+
+def _outermost(store: Store) -> list[Node]:
+    """Any other maximum gets a gradient where it equals a value, which a product computed again need not do."""
+    return walk([store.value], lambda node: node.operands if node.bound else ())
 
 
 def _is_whole(place: Node, equal: Equalities) -> bool:

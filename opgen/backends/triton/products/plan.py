@@ -9,21 +9,29 @@ from opgen.backends.host import indented, python_tuple, size_text, wrapped
 from opgen.backends.triton.products.kernel import ProductWriter
 from opgen.backends.triton.products.parameters import Block
 from opgen.backends.triton.products.sweep import SweepWriter
+from opgen.ir.dtypes import Dtype
 from opgen.ir.index import ONE, ZERO, Axis
 from opgen.ir.node import Buffer, uncast, walk
-from opgen.ir.products import contraction_of
+from opgen.ir.products import contraction_of, narrowest
 from opgen.ir.program import Product, sizes_of
 
 Slots = Callable[[Buffer], str]
 
 
 def description(
-    writer: ProductWriter, kernel: str, slot: Slots, rounds_products: bool, may_delegate: bool
+    writer: ProductWriter,
+    kernel: str,
+    slot: Slots,
+    dtype: Callable[[Dtype], str],
+    rounds_products: bool,
+    may_delegate: bool,
 ) -> list[str]:
     """The statement that makes the runtime's `Product`. An override must not delegate, since it may get the call."""
     parameters, product, layout = writer.parameters, writer.product, writer.layout
     found = filter(None, map(contraction_of, writer.scores if isinstance(writer, SweepWriter) else product.totals))
     depths = [_count(item.axes) for item in found if not layout.holds_heads]
+    factors = (narrowest(item) for node in walk(product.roots) if node.operation == "dot" for item in node.operands)
+    rounded = [node.dtype for node in factors if not node.is_load]
     widths = ", ".join(f'"{name}": {size_text(size)}' for size, name in parameters.widths.items())
     strided = (
         f"{slot(item.buffer)}: {python_tuple(str(place) for place, name in enumerate(item.strides) if name)}"
@@ -33,6 +41,7 @@ def description(
         "batches": [_count(writer.batch)],
         "rows": [_count(layout.rows)],
         "columns": [size_text(layout.column.size)],
+        "rounded": [f"[{', '.join(dict.fromkeys(map(dtype, rounded)))}]"] * bool(rounded),
         "depth": depths[:1],
         "widths": [f"{{{widths}}}"] * bool(widths),
         "totals": [dumps(writer.accumulators)],

@@ -174,7 +174,8 @@ class SweepWriter(ProductWriter):
         (right, left), width = found.with_first(self.layout.column), self.parameters.whole(found.axes[0])
         first, second = self.factor(left, self.rows, width, factors), self.factor(right, width, self.columns, factors)
         codes[node] = Code(self.namer.word(node))
-        return [*first[0], *second[0], f"{codes[node].text} = blocks.dot({first[1]}, {second[1]}, None, PRECISION)"]
+        operands = [first[1], second[1], "tl.zeros([ROWS, COLUMNS], tl.float32)", "PRECISION"]
+        return [*first[0], *second[0], *wrapped(f"{codes[node].text} = blocks.dot(", operands, ")", 100)]
 
     def _later(self, node: Node) -> list[Node]:
         """The values in it that other accumulators need too."""

@@ -1,8 +1,10 @@
 """What a generated plan says of a product's launch."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+import torch
 
 from ...programs.frame import Slot
 from ...recipes.strides import Shape
@@ -37,9 +39,14 @@ class Product:
     writes: Sequence[Slot]
     sizes: Sequence[int]
     blocks: Sequence[Block]
+    rounded: Sequence[torch.dtype] = ()  # what the factors that it computes are rounded to
     depth: int = 0  # of the sums, unless tiles hold whole heads
     widths: Mapping[str, int] = field(default_factory=dict)  # of those
     scores: int = 0  # the products that a sweep makes of each tile of columns
     rounds_products: bool = False  # whether a fused multiply-add would spoil an exact difference
     plain: Sequence[tuple[Slot, str]] = ()  # if it only multiplies two tensors: those and the result, as for `einsum`
     lengths: Mapping[str, int] = field(default_factory=dict)  # of each letter
+
+    def factor_bytes(self, blocks: Iterable[Block]) -> int:
+        """Of an element, once these and the computed factors have met in one dtype."""
+        return max(dtype.itemsize for dtype in (*self.rounded, *(block.slot.stored for block in blocks)))

@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
+import triton
 import triton.language as tl
 
 from ...programs.frame import Slot
@@ -22,6 +23,18 @@ _SPARE_MEMORY = 1 << 10  # that a kernel needs beside its blocks
 _FEW_ROWS = 32  # for which our tiles beat the vendor's
 
 Description = tuple[Shape, Shape]  # a descriptor's shape and strides
+
+
+class _Shrinking(Launch):
+    """Only the compiler knows all that a kernel keeps in shared memory. If it is too much, it has fewer stages."""
+
+    def start(self, grid: Sequence[int], operands: Sequence[Any], sizes: Sequence[Any], options: Any) -> Any:
+        try:
+            return super().start(grid, operands, sizes, options)
+        except triton.OutOfResources:
+            if options.get("num_stages", 1) < 2:
+                raise
+            return self.start(grid, operands, sizes, options | {"num_stages": options["num_stages"] - 1})
 
 
 def chip_for(tiling: Tiling, device: torch.device) -> Chip:
@@ -63,13 +76,17 @@ def plan_product(
         slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places
     ]
     grid = (min(count, chip.cores if tile.stays else tiling.programs),)
-    launch = Launch.of(product.kernel, tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
+    launch = _Shrinking.of(product.kernel, tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
     work = product.batches * product.rows * product.columns * (product.depth or 2 * sum(product.widths.values()))
-    describes = options["INDEX"] == tl.int32 and is_recent(tiling, device) and work >= _LONG_LAUNCH
+    describes = options["INDEX"] == tl.int32 and is_recent(tiling, device)
     steps, descriptors = [], {block: temporary(None) for block in product.blocks if block.dimensions}
     for block, slot in descriptors.items():
         slot.is_tensor = False
-        if describes and (found := _description(block)):
+        found = _description(block) if describes else None
+        # Triton loads single elements from rows whose strides it does not know 16 to divide.
+        if found and (
+            work >= _LONG_LAUNCH or any(size % ALIGNMENT for size in (found[0][-1], found[1][-2] * (found[0][-2] > 1)))
+        ):
             steps.append(Step(partial(_descriptor, _box(block, tile)), [block.slot], found, gives=[slot]))
     return [*steps, Step(launch, [*product.tensors, *numbers, *descriptors.values()])]
 

@@ -68,7 +68,7 @@ def _in_one_buffer(product: Product, whole: Tile, least: int, block: int) -> Til
 def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     """Large tiles load the least, and small ones keep every core busy."""
     looped = [block for block in product.blocks if "DEPTH" in (block.height, block.width)]
-    size, count = max(block.slot.stored.itemsize for block in looped), len(product.totals)
+    size, count = product.factor_bytes(looped), len(product.totals)
     most = _MOST_SUMS // (4 if size > 2 else 1)
 
     def programs(rows: int, columns: int) -> int:
@@ -84,7 +84,9 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= most]
     rows, columns = min(sides or [(_LEAST_SIDE, least)], key=cost)
     sums, is_alone = rows * columns * count, programs(rows, columns) <= chip.cores
-    tile = Tile(rows, columns, min(whole.depth, max(128 // size, least)), {}, 8 if 2 * sums >= most else 4)
+    # A few rows leave the matrix unit idle, and memory is fastest in long runs.
+    depth = (512 if rows < _GROUP_ROWS else 128) // size
+    tile = Tile(rows, columns, min(whole.depth, max(depth, least)), {}, 8 if 2 * sums >= most else 4)
     if is_alone and size <= 2:  # nothing else hides its waits, so it loads far ahead
         return _staged(product, replace(tile, depth=whole.depth), least, chip.memory, range(4, 6))
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
@@ -96,7 +98,9 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
 
 def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     """Two small programs on a core beat a large one, since one's softmax goes on beside the other's products."""
-    is_wide = any(block.slot.stored.itemsize > 2 for block in product.blocks if block.width in whole.widths)
+    is_wide = (
+        product.factor_bytes(block for block in product.blocks if {block.height, block.width} & {*whole.widths}) > 2
+    )
     side = max(_GROUP_ROWS // (2 if is_wide else 1), least)
     tile = replace(whole, rows=min(whole.rows, side), columns=min(whole.columns, side), warps=4)
     if _stages(product, tile, chip.memory // 2) >= 2:
