@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from opgen.backends.package import Package, Port
@@ -157,13 +157,14 @@ class Verification:
         for platform, site in {trial.port.name: trial.site for trial in trials}.items():
             here = [trial for trial in trials if trial.port.name == platform]
             compiled = [trial for trial in here if has_kernel_to_compile(trial.port)]
+            warming = [pool.submit(step) for step in self._warming(compiled)]
             # Check by check, so that one operator's checks seldom compile the same kernel at the same time.
             batch: list[Future[Any]] = [
                 submit(trial.check_correctness, name) for name in DEVICE_CHECKS for trial in here
             ]
             compiling = [submit(check_compile, trial.port, trial.folder, site) for trial in compiled]
             rehearsals = [pool.submit(trial.gate.rehearse) for trial in here if trial.gate.needs_rehearsal]
-            batches.append((site, [*batch, *compiling, *rehearsals, pool.submit(site.probe)]))
+            batches.append((site, [*warming, *batch, *compiling, *rehearsals, pool.submit(site.probe)]))
             others += compiling
         for site, batch in batches:
             for future in batch:
@@ -171,6 +172,16 @@ class Verification:
             if site.absence:
                 site.close()  # each holds a copy of torch
         return [future.result() for future in others]
+
+    def _warming(self, trials: Sequence[Trial]) -> list[Callable[[], object]]:
+        """On a chip the kernel level compiles some hundred kernels. Shares of its cases fill Triton's cache at once."""
+        trials = [trial for trial in trials if not (trial.site.absence or trial.port.is_compiled)]
+        shares = -(-2 * self.options.jobs // max(len(trials), 2))
+        return [
+            partial(trial.site.ask, "share", folder=str(trial.folder), share=share, shares=shares)
+            for share in range(shares if min(self.options.jobs, shares) > 1 else 0)
+            for trial in trials
+        ]
 
     def _packaging(self, host: Site, package: Package) -> Check:
         answer = host.ask("packaging", folder=str(self.workspace.package_folder(package.name)))

@@ -42,6 +42,12 @@ def correctness(folder: str, platform: str, device: str | None, check: str, case
         return {"instead": error.known}
 
 
+def share(folder: str, platform: str, device: str | None, share: int, shares: int) -> Report:
+    _choose_device(folder, device)
+    report: Report = _runtime("checks.kernel_level").run_share(_subject(folder, platform), share, shares)
+    return report
+
+
 def _checked(folder: str, platform: str, check: str, may_be_idle: bool = False) -> Report:
     if check == "golden":
         report = _runtime("checks.golden").check_golden(_subject(folder, platform))

@@ -4,6 +4,8 @@ import random
 import re
 from dataclasses import dataclass, field
 
+import torch
+
 MATRICES = {"x": "float[rows, depth]", "w": "float[columns, depth]"}
 BYTES = {"x": "int8[rows, depth]", "w": "int8[columns, depth]"}
 HEADS = dict.fromkeys("qkv", "float[batch, heads, tokens, width]")
@@ -28,6 +30,20 @@ class Form:
     @property
     def parameters(self):
         return ", ".join([*(f"Tensor {name}" for name in self.tensors), *(f"int {name}" for name in self.numbers)])
+
+
+def arguments_of(form, dtype=torch.float32):
+    sizes, generator, found = SIZES | form.sizes, torch.Generator().manual_seed(0), {}
+    for name, text in form.tensors.items():
+        kind, listed = re.fullmatch(r"(\w+)\[(.*)\]", text).groups()
+        shape = [eval(size, {}, sizes) for size in listed.split(",") if size]
+        values = torch.randn(shape, generator=generator)
+        if kind.startswith("float"):
+            found[name] = (values / 2).to(dtype if kind == "float" else getattr(torch, kind))
+        else:
+            low, high = {"bool": (0, 2), "int8": (-128, 128)}.get(kind, (0, 19))
+            found[name] = torch.randint(low, high, shape, generator=generator).to(getattr(torch, kind))
+    return found | form.numbers
 
 
 def _undeclared(text, **tensors):

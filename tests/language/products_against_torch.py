@@ -5,18 +5,17 @@ PRODUCT_SEEDS, as in `1000:2000`, picks the random ones.
 
 import math
 import os
-import re
 import sys
 from itertools import compress
 
 import pytest
 import torch
 from kernels import Compiled
-from opgen_runtime.launch.products import steps
 from oracle import execute
-from product_forms import SIZES, TABLE, Form, draw_form
+from product_forms import SIZES, TABLE, Form, arguments_of, draw_form
 
 from opgen_runtime.launch import launcher, plan
+from opgen_runtime.launch.products import steps
 from opgen_runtime.target import Unfused, Unsupported
 
 DIALECTS = ("warps", "plain", "unmasked")
@@ -26,20 +25,6 @@ SEEDS = range(*map(int, os.environ.get("PRODUCT_SEEDS", "0:24").split(":")))
 @pytest.fixture(autouse=True)
 def _small_slabs(monkeypatch):
     monkeypatch.setattr(plan, "_SLAB_ELEMENTS", 1)
-
-
-def arguments_of(form, dtype=torch.float32):
-    sizes, generator, found = SIZES | form.sizes, torch.Generator().manual_seed(0), {}
-    for name, text in form.tensors.items():
-        kind, listed = re.fullmatch(r"(\w+)\[(.*)\]", text).groups()
-        shape = [eval(size, {}, sizes) for size in listed.split(",") if size]
-        values = torch.randn(shape, generator=generator)
-        if kind.startswith("float"):
-            found[name] = (values / 2).to(dtype if kind == "float" else getattr(torch, kind))
-        else:
-            low, high = {"bool": (0, 2), "int8": (-128, 128)}.get(kind, (0, 19))
-            found[name] = torch.randint(low, high, shape, generator=generator).to(getattr(torch, kind))
-    return found | form.numbers
 
 
 def compiled(form):

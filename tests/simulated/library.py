@@ -13,7 +13,8 @@ import triton.language as tl
 FOLDERS = {path.parent.name: path.parent for path in sorted(Path().glob("generated/*/*/goldendata"))}
 (RUNTIME,) = (path.parent.name for path in Path().glob("generated/*/checks"))
 Subject = importlib.import_module(f"{RUNTIME}.checks.subject").Subject
-check_case = importlib.import_module(f"{RUNTIME}.checks.kernel_level").check_case
+kernel_level = importlib.import_module(f"{RUNTIME}.checks.kernel_level")
+check_case = kernel_level.check_case
 
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2)
 
@@ -31,6 +32,12 @@ def test_the_reference_takes_every_derived_case_and_the_kernels_agree(name):
     for group in ("dense", "int32", "variant"):
         for case in next((cases for (own, _), cases in groups.items() if own == group), [])[:1]:
             assert check_case(on_cuda, case).is_served
+
+
+def test_the_shares_that_warm_a_chip_cover_every_case():
+    subject = Subject.at(FOLDERS["hot"], "cpu")
+    shares = [kernel_level.run_share(subject, share, 3)["cases"] for share in range(3)]
+    assert min(shares) > 0 and sum(shares) == kernel_level.run_share(subject, 0, 1)["cases"]
 
 
 def judge(name, compute, *arguments):

@@ -47,7 +47,11 @@ class ProductWriter:
         head.append(f"row_tiles = tl.cdiv({rows}, ROWS)")
         body = [*self._place(), *tiles.positions(self.rows), *self._accumulate(), *self._stores()]
         if self.dialect.walks_freely and self.layout.is_sweep:
-            return [*head, "tile = tl.program_id(0).to(INDEX)", *body]
+            # Triton drops a loop of one turn, and with it the registers that it would hoist values into.
+            tile = (
+                "tile = tl.minimum(tl.full([], turn_of_grid, INDEX) * tl.num_programs(0) + tl.program_id(0), tiles - 1)"
+            )
+            return [*head, "for turn_of_grid in range(turns):", *indented([tile, *body])]
         turns = "tl.program_id(0), tiles, tl.num_programs(0)"
         turns = f"tl.range({turns}, flatten=STAYS)" if self.dialect.walks_freely else f"range({turns})"
         return [*head, f"for turn_of_grid in {turns}:", *indented(["tile = tl.full([], turn_of_grid, INDEX)", *body])]

@@ -35,7 +35,7 @@ class ProductParameters(Scalars):
     WORDS = words("""
         CASTS COLUMNS DEPTH EDGE INDEX PRECISION ROWS STAYS before blocks column_tile column_tiles edges first
         first_column first_row float functions highest inner inner_start inner_stop lowest maths place raised range
-        row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid turn_of_sweep
+        row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid turn_of_sweep turns
     """)
 
     def __init__(self, product: Product, labels: Labels) -> None:
@@ -93,7 +93,7 @@ class ProductParameters(Scalars):
             [*(tensor.pointer for tensor in tensors), *self.numbers.values()],
             descriptors,
             *([stride for stride in tensor.strides if stride] for tensor in tensors),
-            [*self.sizes.values(), *["tiles"] * ("tiles" in used)],
+            [*self.sizes.values(), *(name for name in ("tiles", "turns") if name in used)],
             [f"{name}: tl.constexpr" for name in constants if name in used],
         ]
 

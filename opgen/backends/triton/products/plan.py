@@ -43,6 +43,7 @@ def description(
         "columns": [size_text(layout.column.size)],
         "rounded": [f"[{', '.join(dict.fromkeys(map(dtype, rounded)))}]"] * bool(rounded),
         "depth": depths[:1],
+        "sweeps": [_count(layout.serial)] * bool(layout.serial),
         "widths": [f"{{{widths}}}"] * bool(widths),
         "totals": [dumps(writer.accumulators)],
         "scores": [str(len(writer.scores))] if isinstance(writer, SweepWriter) else [],

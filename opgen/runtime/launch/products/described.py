@@ -41,6 +41,7 @@ class Product:
     blocks: Sequence[Block]
     rounded: Sequence[torch.dtype] = ()  # what the factors that it computes are rounded to
     depth: int = 0  # of the sums, unless tiles hold whole heads
+    sweeps: int = 1  # that a program makes over the columns
     widths: Mapping[str, int] = field(default_factory=dict)  # of those
     scores: int = 0  # the products that a sweep makes of each tile of columns
     rounds_products: bool = False  # whether a fused multiply-add would spoil an exact difference

@@ -18,7 +18,7 @@ from ..nests import Step, Temporary
 from .described import Block, Product
 from .tiles import Chip, Tile, tile_of
 
-_LONG_LAUNCH = 1 << 31  # multiplications, which take longer than the host needs to make descriptors
+_LONG_LAUNCH = 1 << 31  # multiplications if all cores are busy, which outlast the making of descriptors
 _SPARE_MEMORY = 1 << 10  # that a kernel needs beside its blocks
 _FEW_ROWS = 32  # for which our tiles beat the vendor's
 
@@ -76,8 +76,10 @@ def plan_product(
         slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places
     ]
     grid = (min(count, chip.cores if tile.stays else tiling.programs),)
+    options["turns"] = tiles(count, grid[0])
     launch = _Shrinking.of(product.kernel, tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
-    work = product.batches * product.rows * product.columns * (product.depth or 2 * sum(product.widths.values()))
+    depth = (product.depth or 2 * sum(product.widths.values())) * product.sweeps
+    work = max(count, chip.cores) * tile.rows * (product.columns if product.scores else tile.columns) * depth
     describes = options["INDEX"] == tl.int32 and is_recent(tiling, device)
     steps, descriptors = [], {block: temporary(None) for block in product.blocks if block.dimensions}
     for block, slot in descriptors.items():

@@ -86,7 +86,9 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     sums, is_alone = rows * columns * count, programs(rows, columns) <= chip.cores
     # A few rows leave the matrix unit idle, and memory is fastest in long runs.
     depth = (512 if rows < _GROUP_ROWS else 128) // size
-    tile = Tile(rows, columns, min(whole.depth, max(depth, least)), {}, 8 if 2 * sums >= most else 4)
+    tile = Tile(
+        rows, columns, min(whole.depth, max(depth, least)), {}, 8 if 2 * sums >= most or columns > 4 * rows else 4
+    )
     if is_alone and size <= 2:  # nothing else hides its waits, so it loads far ahead
         return _staged(product, replace(tile, depth=whole.depth), least, chip.memory, range(4, 6))
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
@@ -116,7 +118,8 @@ def _stages(product: Product, tile: Tile, memory: int) -> int:
     looped, once = (
         sum(tile.bytes(item) for item in product.blocks if item.is_in_loop == flag) for flag in (True, False)
     )
-    return (memory - once * bool(product.scores)) // looped
+    is_in_registers = tile.rows < _GROUP_ROWS and not product.widths  # one turn's blocks, for the older instruction
+    return (memory - once * bool(product.scores)) // looped + is_in_registers
 
 
 def _staged(product: Product, tile: Tile, least: int, memory: int, wanted: range) -> Tile:
