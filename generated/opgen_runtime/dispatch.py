@@ -4,27 +4,41 @@
 
 import threading
 from collections.abc import Callable, Iterable, MutableMapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch.autograd import forward_ad
+from torch._C._dynamo import eval_frame
+from torch.autograd import forward_ad, profiler
 
 Arguments = tuple[Any, ...]
+Function = TypeVar("Function", bound=Callable[..., Any])
 Counter = MutableMapping[str, int]
 
 _PLAIN_KEYS = {"CPU", "CUDA", "PrivateUse1", "BackendSelect", "ADInplaceOrView"}
 _PLAIN_KEY_SETS: dict[int, bool] = {}
-_has_function_mode, _is_profiling = torch._C._is_torch_function_mode_enabled, torch._C._autograd._profiler_enabled
+_has_function_mode, _dispatch_modes = torch._C._is_torch_function_mode_enabled, torch._C._len_torch_dispatch_stack
 _included_keys, _keys_of, _Tensor = torch._C._dispatch_tls_local_include_set, torch._C._dispatch_keys, torch.Tensor
 
 
 class _Thread(threading.local):
     inside = False  # whether one of our kernels is running
+    runs: list[Any] | None = None  # see replay.py
 
 
 THREAD = _Thread()
 
 
+def never_traced(function: Function) -> Function:
+    """Between two compiled graphs, torch.compile would trace any Python frame that it met, and so kernels too.
+
+    Unlike `torch.compiler.disable`, this costs a call nothing, and does not import the compiler.
+    """
+    never = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
+    eval_frame.set_code_exec_strategy(function.__code__, never)
+    return function
+
+
+@never_traced
 def run_inside(function: Callable[..., Any], arguments: Sequence[object]) -> Any:
     """While a kernel runs, every override passes calls on to the native kernel, so that none can recurse."""
     outer, THREAD.inside = THREAD.inside, True
@@ -62,8 +76,10 @@ def is_intercepted() -> bool:
 
 
 def is_watched() -> bool:
-    """Whether anything has to see each operator."""
-    return _has_function_mode() or _is_profiling() or torch._C._is_any_autocast_enabled() or is_intercepted()
+    """Whether anything that a tensor's dispatch keys do not show has to see each operator."""
+    return bool(
+        _has_function_mode() or _dispatch_modes() or profiler._is_profiler_enabled or forward_ad._current_level >= 0
+    )
 
 
 def needs_gradient(arguments: Arguments) -> bool:

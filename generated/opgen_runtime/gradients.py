@@ -3,12 +3,14 @@
 """Autograd for a kernel whose results have no history of their own."""
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
-from .dispatch import Arguments, are_plain, in_forward_mode, is_intercepted, run_inside
+from .dispatch import Arguments, are_plain, in_forward_mode, is_intercepted, is_watched, never_traced, run_inside
+from .guards import Guards
+from .replay import Replay, listening, replay_of
 from .target import Unsupported
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 Gradients = Sequence[torch.Tensor | None]
 _PRINTED = ("triton", "torch", "ascendc")
+_MOST_REPLAYS = 64
 
 
 def as_tuple(results: Any) -> tuple[Any, ...]:
@@ -32,83 +35,140 @@ def generated_backward(backend: "Backend | None") -> bool:
     return backend is not None and backend.backward is not None and backend.TARGET.kernel in _PRINTED
 
 
-class Passes(NamedTuple):
-    forward: Callable[..., Any]
-    backward: Callable[..., Gradients] | None
-    takes_none: bool  # for the gradient of an output that is not used; otherwise it gets zeros
-    unread: Collection[int]  # the positions of the tensors whose values it does not read
-    is_bare: bool = False  # whether they run a kernel with no dispatcher between, and so on plain tensors
+class Backward:
+    """A kernel's backward, and what is the same for each of its calls."""
 
-    def saving(self) -> "Passes":
-        """For one call, with a dict that the forward fills for the backward."""
-        saved: dict[int, torch.Tensor] = {}
-        forward, backward = self.forward, self.backward
-        assert backward
-        return self._replace(forward=lambda *rest: forward(*rest, saved), backward=lambda *rest: backward(*rest, saved))
+    def __init__(
+        self,
+        operator: "Operator",
+        function: Callable[..., Gradients] | None,
+        takes_none: bool,
+        unread: Collection[int],
+        is_bare: bool = False,
+        saves: bool = False,
+        is_planned: bool = False,
+    ) -> None:
+        self.operator = operator
+        self.function = function
+        self.takes_none = takes_none  # for the gradient of an output that is not used; otherwise it gets zeros
+        self.unread = unread  # the positions of the tensors whose values it does not read
+        self.read = [position for position in operator.tensor_positions if position not in unread]
+        self.is_bare = is_bare  # whether it runs a kernel with no dispatcher between, and so on plain tensors
+        self.saves = saves  # whether both directions take a last argument: a dict, which one fills for the other
+        self.is_planned = is_planned  # whether all that it does is to run one plan
+        self.replays: dict[torch.Size | None, Replay | None] = {}  # by the shape of the first incoming gradient
+        self._plain = Guards[bool]()  # the incoming gradients that are known to be
+
+    def needs(self, flags: Sequence[bool]) -> tuple[bool, ...]:
+        """Of each tensor, from `needs_input_grad`."""
+        return tuple([flags[2 + position] for position in self.operator.tensor_positions])
+
+    def gradients(self, call: Arguments, incoming: Arguments, saved: Arguments) -> Arguments:
+        """Of all that `KernelFunction.forward` takes."""
+        (flags, others), notes, forms = call
+        operator, arguments, needs = self.operator, [*others], self.needs(flags)
+        for position, tensor in zip(self.read, saved, strict=True):
+            arguments[position] = tensor
+        wanted = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs
+        order = [-1] * (2 + len(arguments))
+        if True not in wanted or all(grad is None for grad in incoming):
+            return (None,) * len(order)
+        for place, position in enumerate(operator.tensor_positions):
+            order[2 + position] = place if wanted[place] else -1
+        shape = getattr(incoming[0], "shape", None)
+        if self.is_planned and len(self.replays) < _MOST_REPLAYS and shape not in self.replays:
+            with listening() as runs:
+                found = self._fused(wanted, incoming, [*arguments, *notes], forms)
+            # -0.0 equals 0.0, and may give other gradients.
+            if found and not any(type(item) is float and not item for item in others):
+                is_all = len(runs) == 1 and runs[0][2] is found
+                parts = incoming + saved, (flags, others), notes, order
+                self.replays[shape] = replay_of(*runs[0][:2], *parts) if is_all else None
+        else:
+            found = self._fused(wanted, incoming, [*arguments, *notes], forms)
+        found = found or recompute(operator, wanted, incoming, (*arguments,))
+        return tuple([None if place < 0 else found[place] for place in order])
+
+    def _fused(self, needs: Sequence[bool], incoming: Arguments, kept: Sequence[Any], forms: Any) -> Gradients | None:
+        if self.function is None:
+            return None
+        if not (self.is_bare and not is_watched() and self._plain.find(incoming)) and not self._takes(incoming, kept):
+            return None
+        # A kernel's gradient has no history either, so a second derivative goes through torch's own operators. But a
+        # chip may refuse the native backward of an override, so a linear one is tried first, and shows if it lost any.
+        operator, needs_history = self.operator, torch.is_grad_enabled()
+        if needs_history and not (operator.recipe.is_linear and operator.overload.namespace == "aten"):
+            return None
+        try:
+            given = _with_zeros(incoming, forms) if forms else incoming
+            gradients: Gradients = run_inside(self.function, (needs, *given, *kept))
+        except Unsupported:
+            return None
+        if needs_history and any(grad is not None and grad.requires_grad for grad in incoming):
+            return gradients if all(item is None or item.requires_grad for item in gradients) else None
+        return gradients
+
+    def _takes(self, incoming: Arguments, kept: Sequence[Any]) -> bool:
+        """Whether no subclass, mode or transform would miss what it does."""
+        if not self.is_bare:
+            return not in_forward_mode() and (are_plain(incoming) or not are_plain(kept))
+        if is_intercepted() or not are_plain(incoming):
+            return False
+        if not is_watched():
+            self._plain.add(incoming, None, True)
+        return True
 
 
 class KernelFunction(torch.autograd.Function):
     # `setup_context` would cost 16 µs more a call, and only function transforms need it, which never get here.
     @staticmethod
-    def forward(context: Any, operator: "Operator", passes: Passes, *arguments: Any) -> Any:
-        results = run_inside(passes.forward, arguments)
-        context.set_materialize_grads(False)  # zeros times an infinite slope are NaN
-        kept, saved = list(arguments), operator.tensor_positions
-        if passes.unread:
-            saved = [position for position in saved if position not in passes.unread]
-            # A tensor whose values the backward never reads may change before then, so its version is not checked.
-            for position in passes.unread:
-                kept[position] = None if kept[position] is None else kept[position].detach()
-        context.save_for_backward(*[arguments[position] for position in saved])
-        for position in saved:
+    def forward(context: Any, forward: Callable[..., Any], backward: Backward, *arguments: Any) -> Any:
+        notes: Arguments = ({},) if backward.saves else ()
+        results, kept, saved = run_inside(forward, arguments + notes), [*arguments], []
+        context.materialize_grads = False  # zeros times an infinite slope are NaN
+        # A tensor whose values the backward never reads may change before then, so its version is not checked.
+        for position in backward.unread:
+            kept[position] = None if kept[position] is None else kept[position].detach()
+        for position in backward.read:
+            saved.append(kept[position])
             kept[position] = None
-        forms = None
-        if type(results) is tuple and not passes.takes_none:
+        # As autograd's own, what the forward has kept is freed by the backward, and dropped by a checkpoint.
+        keys = [key for key, item in notes[0].items() if isinstance(item, torch.Tensor)] if notes else ()
+        context.to_save = (*saved, *map(notes[0].pop, keys)) if keys else (*saved,)
+        forms = None  # of the outputs, if zeros may be needed
+        if not backward.takes_none and type(results) is tuple:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
-        is_plain = passes.is_bare or are_plain(arguments)
-        context.call = _Call(operator, passes.backward, passes.is_bare, is_plain, kept, saved, forms)
-        if operator.recipe.reach:
+        # The forward is not among these, since it may hold tensors.
+        context.call = backward, (context.needs_input_grad, kept), notes, keys, forms
+        if (recipe := backward.operator.recipe).reach:
             outputs = as_tuple(results)
-            constant = operator.recipe.constant_outputs(_needs(operator, context), len(outputs))
-            context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
+            if constant := recipe.constant_outputs(backward.needs(context.needs_input_grad), len(outputs)):
+                context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
         return results
 
     @staticmethod
-    def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-        call: _Call = context.call
-        operator, arguments = call.operator, [*call.kept]
-        for position, tensor in zip(call.saved, context.saved_tensors, strict=True):
-            arguments[position] = tensor
-        needs = _needs(operator, context)
-        needs = operator.recipe.wanted(needs, incoming) if operator.recipe.reach else needs
-        found: list[torch.Tensor | None] = [None] * (2 + len(arguments))
-        if True in needs and (incoming[0] is not None or any(grad is not None for grad in incoming)):
-            gradients = _fused(call, needs, incoming, arguments) or recompute(operator, needs, incoming, (*arguments,))
-            for place, position in enumerate(operator.tensor_positions):
-                found[2 + position] = gradients[place] if needs[place] else None
-        return tuple(found)
+    def backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
+        """Only compiled autograd calls this."""
+        found: Arguments = torch.compiler.disable(_backward)(context, *incoming)
+        return found
 
 
+@never_traced
+def _backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
+    (backward, others, notes, keys, forms), saved = context.call, context.saved_tensors
+    if keys:
+        notes, saved = (notes[0] | dict(zip(keys, saved[-len(keys) :], strict=True)),), saved[: -len(keys)]
+    replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
+    found: Arguments = (replay and replay(incoming + saved, others, notes)) or backward.gradients(
+        (others, notes, forms), incoming, saved
+    )
+    return found
+
+
+# Torch's own only chooses between `backward` and `vjp`, on autograd's thread, whose caches are cold.
+KernelFunction._backward_cls.apply = _backward  # type: ignore[attr-defined]
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
 apply_to_plain = super(torch.autograd.Function, KernelFunction).apply
-
-
-@dataclass(slots=True)
-class _Call:
-    """What the backward keeps. The forward is not among it, since that may hold tensors."""
-
-    operator: "Operator"
-    backward: Callable[..., Gradients] | None
-    is_bare: bool
-    is_plain: bool
-    kept: Sequence[Any]  # the arguments, with None for those that autograd saves
-    saved: Sequence[int]
-    forms: Sequence[tuple[torch.Size, torch.dtype] | None] | None  # of the outputs, if zeros may be needed
-
-
-def _needs(operator: "Operator", context: Any) -> tuple[bool, ...]:
-    needs = context.needs_input_grad
-    return tuple([needs[2 + position] for position in operator.tensor_positions])
 
 
 def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:
@@ -117,32 +177,13 @@ def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:
     return tuple(like.new_zeros(form[0], dtype=form[1]) if grad is None and form else grad for grad, form in pairs)
 
 
-def _fused(call: _Call, needs: Sequence[bool], incoming: Arguments, arguments: Sequence[Any]) -> Gradients | None:
-    if call.backward is None or (call.is_plain and not are_plain(incoming)):
-        return None
-    if is_intercepted() if call.is_bare else in_forward_mode():
-        return None
-    # A kernel's gradient has no history either, so a second derivative goes through torch's own operators. But a chip
-    # may refuse the native backward of an override, so a linear one is tried first: it shows whether it lost history.
-    operator, needs_history = call.operator, torch.is_grad_enabled()
-    if needs_history and not (operator.recipe.is_linear and operator.overload.namespace == "aten"):
-        return None
-    try:
-        given = _with_zeros(incoming, call.forms) if call.forms else incoming
-        gradients: Gradients = run_inside(call.backward, (needs, *given, *arguments))
-    except Unsupported:
-        return None
-    if needs_history and any(grad is not None and grad.requires_grad for grad in incoming):
-        return gradients if all(item is None or item.requires_grad for item in gradients) else None
-    return gradients
-
-
 def recompute(operator: "Operator", needs: Sequence[bool], incoming: Arguments, arguments: Arguments) -> Gradients:
     """The gradients that autograd finds by running the operator again, composed from torch's operators."""
     keep_history = torch.is_grad_enabled()
     values = list(arguments)
     positions = [position for position, needed in zip(operator.tensor_positions, needs, strict=True) if needed]
-    with torch.enable_grad():
+    # The forward ran outside any transform that is now applied to its backward.
+    with torch.enable_grad(), temporarily_clear_interpreter_stack():
         for position in positions:
             tensor = values[position]
             # An alias for each position, or a tensor that is passed twice would get both shares twice.

@@ -8,11 +8,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._C._dynamo import eval_frame
 from torch.overrides import has_torch_function
 
 from .backends import Backend
-from .dispatch import THREAD, Arguments, are_plain, count, in_forward_mode, is_plain, run_inside
+from .dispatch import THREAD, Arguments, are_plain, count, in_forward_mode, is_plain, never_traced, run_inside
 from .hits import Hits
 from .overloads import NUMBERS, Overload
 from .target import Unsupported
@@ -84,6 +83,7 @@ class AtBackend(_Interceptor):
         # Nothing lies below this key, and asking the dispatcher for each call's keys costs 2 µs.
         self._keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
 
+    @never_traced
     def call(self, /, *positional: Any, **named: Any) -> Any:
         if THREAD.inside:
             return self.native(self._keys, positional, named)
@@ -104,6 +104,7 @@ class AtBackend(_Interceptor):
 
 
 class AtAutograd(_Interceptor):
+    @never_traced
     def call(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
         if THREAD.inside:
             return self.native(keys, positional, named)
@@ -124,9 +125,3 @@ class AtAutograd(_Interceptor):
                 count(self.counter, "n")
                 return results
         return self.fall_back(reason, keys, positional, named)
-
-
-# Between two compiled graphs, torch.compile would trace any Python frame that it met, kernels and launches included.
-_NEVER = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
-eval_frame.set_code_exec_strategy(AtBackend.call.__code__, _NEVER)
-eval_frame.set_code_exec_strategy(AtAutograd.call.__code__, _NEVER)

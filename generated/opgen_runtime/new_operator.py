@@ -5,7 +5,9 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
+from functools import partial, reduce
 from itertools import compress
+from operator import or_
 from types import NoneType
 from typing import Any
 
@@ -13,8 +15,19 @@ import torch
 
 from .backends import Backend
 from .compile_cache import CodeVersion
-from .dispatch import Arguments, are_plain, count, in_forward_mode, is_plain, is_watched, needs_gradient, run_inside
-from .gradients import Gradients, KernelFunction, Passes, as_tuple, generated_backward, recompute, unpacked
+from .dispatch import (
+    Arguments,
+    are_plain,
+    count,
+    in_forward_mode,
+    is_intercepted,
+    is_plain,
+    is_watched,
+    needs_gradient,
+    run_inside,
+)
+from .gradients import Backward, Gradients, KernelFunction, as_tuple, generated_backward, recompute, unpacked
+from .guards import TENSOR_TYPES, Guards
 from .hits import Hits
 from .operator import Operator
 from .profiles import Profile
@@ -23,10 +36,15 @@ from .registration import Registration
 from .target import Unfused, Unsupported
 
 _DEFINED: dict[str, "NewOperator"] = {}
-_TYPES = {"Tensor": (torch.Tensor, torch.nn.Parameter), "float": (float,), "int": (int,), "bool": (bool,)}
+_TYPES = {"Tensor": TENSOR_TYPES, "float": (float,), "int": (int,), "bool": (bool,)}
 _PLAIN_TYPES = {**_TYPES, **{f"Optional[{name}]": (*kinds, NoneType) for name, kinds in _TYPES.items()}}
 _is_dynamo_compiling, _is_excluded = torch.compiler.is_dynamo_compiling, torch._C._dispatch_tls_is_dispatch_key_excluded
+_is_grad_enabled, _is_autocasting = torch.is_grad_enabled, torch._C._is_any_autocast_enabled
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
+_AUTOCAST_KEYS = [getattr(torch.DispatchKey, f"Autocast{device}") for device in ("CPU", "CUDA", "PrivateUse1")]
+_AUTOCAST = reduce(or_, map(torch.DispatchKeySet, _AUTOCAST_KEYS))
+
+Serve = Callable[[Arguments], Any]
 
 
 class NewOperator(Operator):
@@ -41,7 +59,8 @@ class NewOperator(Operator):
             raise ImportError(f"{self.schema.name} is already defined by another package; use another `namespace`")
         self._version = CodeVersion(self.schema.name, self.folder)
         self._awaits_sharding = True
-        self._suitable: dict[tuple[type, ...], bool] = {}  # whether arguments of these types need no converting
+        self._short_ways = Guards[tuple[Serve, Hits | None]]()
+        self._plain_types = [_PLAIN_TYPES.get(str(item.real_type), ()) for item in self.schema.arguments]
         self._pins: dict[str, tuple[Backend, Hits | None]] = {}
         self._routes: dict[torch.device, tuple[Backend, Hits | None]] = {}
         self._library = torch.library.Library(namespace, "FRAGMENT")
@@ -72,35 +91,58 @@ class NewOperator(Operator):
 
     def direct(self, *arguments: Any) -> Any:
         """A call of the package's function. Where the dispatcher would only hand it back, it takes a shorter way."""
-        if _is_dynamo_compiling() or is_watched():
+        if _is_dynamo_compiling() or is_watched() or (_is_autocasting() and self._has_rule_for_autocast()):
             return self.dispatch(*arguments)
-        if (suits := self._suitable.get(types := tuple(map(type, arguments)))) is None:
-            pairs = zip(types, self.schema.arguments, strict=True)
-            suits = self._suitable[types] = all(
-                kind in _PLAIN_TYPES.get(str(item.real_type), ()) for kind, item in pairs
-            )
-        if not (suits and are_plain(arguments)):
-            return self.dispatch(*arguments)
-        if needs_gradient(arguments):
-            if _is_excluded(_AUTOGRAD):  # as inside another operator
-                return self.dispatch(*arguments)
-            if self.constants:
-                positional, named = self.split(arguments)
-                arguments = self.bind(*positional, **named)
-        return self._counted(arguments, self.serve)
+        way = self._short_ways.find(arguments, _is_grad_enabled()) or self._find_short_way(arguments)
+        return self._counted(arguments, *way) if way else self.dispatch(*arguments)
+
+    def _has_rule_for_autocast(self) -> bool:
+        """One can be added at any time, with `torch.library.register_autocast`."""
+        return torch._C._dispatch_has_kernel_for_any_dispatch_key(self.schema.name, _AUTOCAST)
+
+    def _find_short_way(self, arguments: Arguments) -> tuple[Serve, Hits | None] | None:
+        """All that it looks at is in the guard, so its answer holds for the calls that pass that."""
+        if is_intercepted() or not are_plain(arguments):
+            return None
+        if not all(type(item) in types for item, types in zip(arguments, self._plain_types, strict=True)):
+            return None
+        has_history = needs_gradient(arguments)
+        if has_history and _is_excluded(_AUTOGRAD):  # as inside another operator
+            return None
+        backend, counter = self._route(arguments)
+        way = self._serving(backend, arguments, has_history), counter
+        if has_history and self.constants:
+            way = partial(self._detaching, way[0]), counter
+        self._short_ways.add(arguments, _is_grad_enabled(), way)
+        return way
+
+    def _serving(self, backend: Backend, arguments: Arguments, has_history: bool) -> Serve:
+        """`serve`, for calls like this one."""
+        if has_history:
+            function = self.with_autograd(backend)
+            return lambda arguments: function(*arguments)
+        return partial(run_inside, backend.forward)
+
+    def _detaching(self, serve: Serve, arguments: Arguments) -> Any:
+        positional, named = self.split(arguments)
+        return serve(self.bind(*positional, **named))
 
     def composed(self, *arguments: Any) -> Any:
         return run_inside(self.recipe.compose, (self.reference, arguments))
 
     def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         self._pins[profile.device] = (self.backends.load(profile), counter)
-        self._routes.clear()
+        self._forget_routes()
 
         def unpin() -> None:
             del self._pins[profile.device]
-            self._routes.clear()
+            self._forget_routes()
 
         registration.on_close = unpin
+
+    def _forget_routes(self) -> None:
+        self._routes.clear()
+        self._short_ways.clear()
 
     def _route(self, arguments: Arguments) -> tuple[Backend, Hits | None]:
         device = self.device_of(arguments)
@@ -108,28 +150,32 @@ class NewOperator(Operator):
             route = self._routes[device] = self._pins.get(device.type) or (self.backend_for(device), None)
         return route
 
-    def _counted(self, arguments: Arguments, serve: Callable[[Backend, Arguments], Any]) -> Any:
+    def _routed(self, arguments: Arguments, serve: Callable[[Backend, Arguments], Any]) -> Any:
         backend, counter = self._route(arguments)
+        return self._counted(arguments, partial(serve, backend), counter)
+
+    def _counted(self, arguments: Arguments, serve: Serve, counter: Hits | None) -> Any:
         try:
-            results = serve(backend, arguments)
+            results = serve(arguments)
         except Unfused as refusal:
             if counter is not None:
                 counter.fall_back(str(refusal))
             return self.composed(*arguments)
-        count(counter, "n")
+        if counter is not None:
+            count(counter, "n")
         return results
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
         arguments = self.bind(*positional, **named)
         if not torch.is_grad_enabled():  # as in inference mode; entering `no_grad` takes microseconds
-            return self._counted(arguments, self.serve)
+            return self._routed(arguments, self.serve)
         with torch.no_grad():
-            return self._counted(arguments, self.serve)
+            return self._routed(arguments, self.serve)
 
     def _at_autograd(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
         arguments = self.bind(*positional, **named)
         if is_plain(keys) and not in_forward_mode():
-            return self._counted(arguments, self.serve)
+            return self._routed(arguments, self.serve)
         if in_forward_mode() or (torch._C._are_functorch_transforms_active() and needs_gradient(arguments)):
             if (counter := self._pins.get(self.device_of(arguments).type, (None, None))[1]) is not None:
                 counter.fall_back("a forward-mode derivative, or a torch.func transform that differentiates")
@@ -149,8 +195,8 @@ class NewOperator(Operator):
         if not needs_gradient(arguments):
             return below_autograd(*arguments)
         takes_none = generated_backward(self._traced_backend(arguments))
-        passes = Passes(below_autograd, self._traced_backward, takes_none, self.recipe.unread)
-        return KernelFunction.apply(self, passes, *arguments)
+        backward = Backward(self, self._traced_backward, takes_none, self.recipe.unread)
+        return KernelFunction.apply(below_autograd, backward, *arguments)
 
     def _traced_backend(self, arguments: Arguments) -> Backend | None:
         return None if self.device_of(arguments).type == "meta" else self._route(arguments)[0]

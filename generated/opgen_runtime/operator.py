@@ -4,7 +4,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_map_only
 
 from .backends import Backend, Backends
 from .dispatch import Arguments, needs_gradient, run_inside
-from .gradients import Passes, apply_to_plain, as_tuple, generated_backward
+from .gradients import Backward, apply_to_plain, as_tuple, generated_backward
 from .hits import Hits
 from .profiles import Profile
 from .recipes.base import Recipe
@@ -45,7 +45,7 @@ class Operator(ABC):
         self.keywords = [item.name for item in arguments if item.kwarg_only]
         self.constants = [index for index, item in enumerate(arguments) if item.name in no_gradient]
         self._backends: dict[torch.device, Backend] = {}
-        self._passes: dict[Backend, Passes] = {}
+        self._with_autograd: dict[Backend, Callable[..., Any]] = {}
 
     @property
     def folder(self) -> Path:
@@ -107,11 +107,17 @@ class Operator(ABC):
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
         """Run one platform's kernel, with autograd. Raises Unsupported."""
         if needs_gradient(arguments):
-            if (passes := self._passes.get(backend)) is None:
-                parts = backend.forward, backend.backward, generated_backward(backend), self.recipe.unread
-                passes = self._passes[backend] = Passes(*parts, is_bare=True)
-            return apply_to_plain(self, passes.saving() if backend.TARGET.saves else passes, *arguments)
+            return self.with_autograd(backend)(*arguments)
         return run_inside(backend.forward, arguments)
+
+    def with_autograd(self, backend: Backend) -> Callable[..., Any]:
+        """The kernel as an autograd function, for plain tensors."""
+        if (function := self._with_autograd.get(backend)) is None:
+            parts = backend.backward, generated_backward(backend), self.recipe.unread
+            is_planned = backend.TARGET.kernel == "triton" and self.recipe.is_only_planned
+            backward = Backward(self, *parts, is_bare=True, saves=backend.TARGET.saves, is_planned=is_planned)
+            function = self._with_autograd[backend] = partial(apply_to_plain, backend.forward, backward)
+        return function
 
     def outputs(self, *arguments: Any) -> Arguments:
         """All that a backward has incoming gradients for, composed. The arguments stay as they are."""

@@ -23,7 +23,7 @@ def require_apart(arguments: Sequence[Any], written: Sequence[int]) -> None:
     for index in written:
         if not isinstance(tensor := arguments[index], torch.Tensor):
             continue
-        if not tensor.is_contiguous() and _repeats(tensor.shape, tensor.stride()):
+        if not tensor.is_contiguous() and repeats(tensor.shape, tensor.stride()):
             raise Unfused("elements of a tensor that is written share memory")
         if sum(map(_is_alias_of, tensors, repeat(tensor))) > 1:
             _require_apart_from(tensor, (*arguments[:index], *arguments[index + 1 :]))
@@ -37,7 +37,7 @@ def _require_apart_from(tensor: torch.Tensor, others: Sequence[Any]) -> None:
                 raise Unfused("a tensor that is written shares memory with another argument")
 
 
-def _repeats(shape: Shape, strides: Shape) -> bool:
+def repeats(shape: Shape, strides: Shape) -> bool:
     return any(known(stride == 0) and known(size > 1) for size, stride in zip(shape, strides, strict=True))
 
 

@@ -30,7 +30,7 @@ class Tiling:
     block: int  # elements in a tile
     programs: int  # the most in one launch
     capacity: int = 0  # the largest tile that fits, where a launch may take more than `block`
-    longest_sweep: int = 0  # on a chip with warps, the longest row to read once, unless a gradient is summed
+    longest_sweep: int = 0  # on a chip with warps, the longest row to read once, if one kernel can take it in passes
     elements_per_warp: int = 0  # 0 leaves `num_warps` to Triton
     resident_warps: int = 0  # on each multiprocessor, where programs stay and loop; 0 if the device is not asked
     prefetch: int = 0  # the bytes that a multiprocessor's looping programs load ahead, unless one alone needs more
@@ -40,6 +40,9 @@ class Tiling:
     widest_load: int = 16  # bytes
     cache_line: int = 128  # bytes
     cached_row: int = 512 << 10  # the most bytes that every multiprocessor can read twice from the shared cache
+    shared_memory: int = 48 << 10  # bytes, unless the device tells
+    matrix_cores: int = 32  # likewise
+    vendor_products: bool = False
     fast_launch: bool = False
     alignment: int = 0  # the bytes that the compiler pads each row of a tile to
 

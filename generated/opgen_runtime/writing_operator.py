@@ -17,12 +17,13 @@ from torch._C._autograd import CreationMeta, _get_creation_meta
 from .backends import Backend
 from .compiled_writes import define_copy, is_compiled, prepare
 from .dispatch import Arguments, needs_gradient, run_inside
-from .gradients import Gradients, KernelFunction, Passes, as_tuple, generated_backward, unpacked
-from .new_operator import NewOperator
+from .gradients import Backward, Gradients, KernelFunction, as_tuple, generated_backward, unpacked
+from .new_operator import NewOperator, Serve
 from .overlap import require_apart
 from .target import Unfused
 
 _Uncounted = torch._C._AutoDispatchBelowADInplaceOrView  # writes inside it add nothing to a version
+_increment_version = torch._C._increment_version
 
 
 class WritingOperator(NewOperator):
@@ -51,16 +52,16 @@ class WritingOperator(NewOperator):
     def _at_versions(self, keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
         below = keys & torch._C._after_ADInplaceOrView_keyset
         return _as_one_change(
-            self._written_in(positional), lambda: self.overload.redispatch(below, *positional, **named)
+            self._written_in(positional), partial(self.overload.redispatch, below, *positional, **named)
         )
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
         with _Uncounted():
-            return self._counted(self.bind(*positional, **named), _without_autograd)
+            return self._routed(self.bind(*positional, **named), _without_autograd)
 
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
         if not needs_gradient(arguments):
-            return _as_one_change(self._written_in(arguments), partial(run_inside, backend.forward, arguments))
+            return _as_one_change(self._written_in(arguments), run_inside, backend.forward, arguments)
 
         def in_place(*_: object) -> Arguments:
             with _Uncounted():
@@ -68,6 +69,12 @@ class WritingOperator(NewOperator):
             return (*results, *(None if arguments[at] is None else arguments[at].data for at in self.written))
 
         return self._with_history(backend, in_place, backend.backward, arguments)
+
+    def _serving(self, backend: Backend, arguments: Arguments, has_history: bool) -> Serve:
+        if has_history:
+            return partial(self.serve, backend)
+        written = [at for at in self.written if arguments[at] is not None]
+        return lambda given: _as_one_change([given[at] for at in written], run_inside, backend.forward, given)
 
     def _traced(self, below_autograd: Callable[..., Any], arguments: Arguments) -> Any:
         """The compiler would take a write inside an autograd function for one without history, so it goes to a copy."""
@@ -107,7 +114,7 @@ class WritingOperator(NewOperator):
         ):
             raise RuntimeError("Inference tensors cannot be saved for backward. Clone them first.")
         is_bare = backward != self._traced_backward
-        outputs = KernelFunction.apply(self, Passes(forward, backward, is_generated, unread, is_bare), *before)
+        outputs = KernelFunction.apply(forward, Backward(self, backward, is_generated, unread, is_bare), *before)
         for position, final in zip(self.written, outputs[count:], strict=True):
             if final is not None:
                 _ = arguments[position].grad_fn  # a view looks like a leaf until it learns that its base has history
@@ -126,12 +133,12 @@ def _without_autograd(backend: Backend, arguments: Arguments) -> Any:
     return run_inside(backend.forward, arguments)
 
 
-def _as_one_change(tensors: Sequence[torch.Tensor], write: Callable[[], Any]) -> Any:
+def _as_one_change(tensors: Sequence[torch.Tensor], write: Callable[..., Any], *arguments: Any) -> Any:
     for tensor in filter(torch.Tensor.is_inference, tensors):
         _require_versioned(tensor)
     with _Uncounted():
-        results = write()
-    torch._C._increment_version(tensors)
+        results = write(*arguments)
+    _increment_version(tensors)
     return results
 
 

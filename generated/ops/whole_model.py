@@ -22,12 +22,12 @@ def register_all(platform=None, counter=None, include=None, exclude=()):
     return registering.register_all(packages.Packages(__package__), platform, counter, include, exclude)
 
 
-def patch(model):
+def patch(model, exclude=()):
     """Put the workspace's fused operators into a transformers model, each after a comparison with the layer's code.
 
     The result has the layers that were `replaced`, and the reasons for those that were `left`.
-    They stay replaced until its `close()` or the end of its `with` block.
+    They stay replaced until its `close()` or the end of its `with` block. `exclude` names operators to leave out.
     """
     from opgen_runtime.models import packages, patching
 
-    return patching.patch(packages.Packages(__package__), model)
+    return patching.patch(packages.Packages(__package__), model, exclude)

@@ -1,5 +1,6 @@
 """What the host works out for a formula, as Python: its sizes, its dtypes, and its arithmetic on numbers."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from opgen.frontend.formula import WHOLE, Formula
@@ -128,9 +129,16 @@ def branches(formula: Formula, names: Mapping[str, str], bodies: Sequence[Sequen
     """The lines of each variant, under the test for it."""
     if not formula.variants[0].choices:
         return list(bodies[0])
-    lines = []
-    for place, (variant, body) in enumerate(zip(formula.variants, bodies, strict=True)):
-        lines += [f"{'elif' if place else 'if'} {_test(variant, names)}:", *indented(body)]
+    tests = defaultdict[tuple[str, ...], list[str]](list)
+    for variant, body in zip(formula.variants, bodies, strict=True):
+        tests[tuple(body)].append(_test(variant, names))
+    lines, keyword = [], "if"
+    for body, either in tests.items():
+        lines += [
+            f"{keyword} {' or '.join(f'({test})' for test in either) if either[1:] else either[0]}:",
+            *indented(body),
+        ]
+        keyword = "if" if keyword == "if" and any(line.startswith("return") for line in body) else "elif"
     return lines
 
 

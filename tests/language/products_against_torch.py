@@ -25,6 +25,7 @@ SEEDS = range(*map(int, os.environ.get("PRODUCT_SEEDS", "0:24").split(":")))
 @pytest.fixture(autouse=True)
 def _small_slabs(monkeypatch):
     monkeypatch.setattr(plan, "_SLAB_ELEMENTS", 1)
+    monkeypatch.setattr(plan, "_NARROWEST_SLAB", 256)
 
 
 def compiled(form):

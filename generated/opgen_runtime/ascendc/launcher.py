@@ -6,17 +6,19 @@ Contiguous tensors whose dtypes a binary lists go as they are. Any others go as 
 gives their dtypes and strides, so neither a broadcast nor a strided row is copied.
 """
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
 
 from ..gradients import unpacked
 from ..programs.call import Call, Operand, describe
-from ..programs.frame import Frame, Slot, backward_frame, forward_frame, reduce_gradient
-from ..recipes.strides import broadcast_strides, dense_strides, reach, significant_strides
+from ..programs.frame import Frame, Slot, backward_frame, forward_frame
+from ..recipes.strides import Shape, broadcast_strides, dense_strides, merge, reach, significant_strides
 from ..target import Target, Unfused
 from .built import Built
 
@@ -27,6 +29,9 @@ _DTYPES = (
 )
 _UNWANTED, _PLAIN, _SUMMED = range(3)
 _LARGEST_RANK = 8  # of aclnn
+_MOST_DIMENSIONS = 6  # of a `Layout`
+
+Saved = dict[int, torch.Tensor] | None
 
 
 def _stored(dtype: torch.dtype) -> torch.dtype:
@@ -41,6 +46,7 @@ class Definition:
     sizes: Sequence[str]
     binaries: Sequence[str]  # the dtypes of each one's tensors, after the spec's dtype that it is built for
     gradients: Sequence[int] = ()  # the arguments that have one
+    saved: Sequence[str] = ()  # the dtype of each number that the forward may leave for the backward
     checks: bool = False  # whether its last output is a flag for an index out of range
 
 
@@ -51,25 +57,31 @@ class Launcher:
     definition: Definition
     floating: Sequence[Sequence[int]] = ()  # sets of arguments, each of which must have one that is no integer
     masks: Sequence[int] = ()  # the arguments that must be bool
-    sums: Sequence[int] = ()  # the gradients that the kernel adds up, if their tensor is one row
-    dense: Sequence[int] = ()  # the inputs that a scatter takes
+    unfolds: str = ""  # the size that may stand for several leading dimensions, since no tile runs along it
 
     @staticmethod
     def code(dtype: torch.dtype) -> int:
         return _DTYPES.index(_stored(dtype))
 
-    def forward(self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[float] = ()) -> Any:
-        if (runner := call.plans.get(self)) is None:
+    def _frame(self, make: Callable[[str], Frame]) -> Frame:
+        """Inputs are copied only if a layout has no room for the dimensions that do not merge."""
+        frame = make(self.unfolds)
+        return frame if all(len(slot.sizes + slot.inner) <= _MOST_DIMENSIONS for slot in frame.slots) else make("")
+
+    def forward(
+        self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[float] = (), saved: Saved = None
+    ) -> Any:
+        if (runner := call.plans.get(key := (self, saved is not None))) is None:
             dtypes = [item and item.dtype for item in call.arguments]
             is_floating = all(
                 any(getattr(dtypes[at], "is_floating_point", False) for at in group) for group in self.floating
             )
             if not is_floating or any(dtypes[at] != torch.bool for at in self.masks):
                 raise Unfused("the call computes with integers, and Ascend C in floating point")
-            frame = forward_frame(call, _stored)
+            frame = self._frame(partial(forward_frame, call, _stored))
             outputs = [*range(len(call.arguments), len(frame.slots)), *call.written]
-            runner = call.plans[self] = _Runner(self, target, frame, outputs, call.written)
-        return unpacked(runner.run(tensors, numbers))
+            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, key[1])
+        return unpacked(runner.run(tensors, numbers, saved))
 
     def backward(
         self,
@@ -79,12 +91,13 @@ class Launcher:
         incoming: Sequence[Any],
         tensors: Sequence[Any],
         numbers: Sequence[float] = (),
+        saved: Saved = None,
     ) -> list[Any]:
-        if (runner := call.plans.get(key := (self, needs, describe(incoming)))) is None:
-            frame = backward_frame(call, _stored, *key[1:])
+        if (runner := call.plans.get(key := (self, needs, describe(incoming), bool(saved)))) is None:
+            frame = self._frame(partial(backward_frame, call, _stored, needs, key[2]))
             outputs = [len(incoming) + len(tensors) + at for at in self.definition.gradients]
-            runner = call.plans[key] = _Runner(self, target, frame, outputs, (), key[2])
-        return runner.run((*incoming, *tensors), numbers)
+            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, key[3], key[2])
+        return runner.run((*incoming, *tensors), numbers, saved)
 
 
 class _Runner:
@@ -92,22 +105,18 @@ class _Runner:
 
     def __init__(
         self,
-        launcher: Launcher,
+        definition: Definition,
         target: Target,
         frame: Frame,
         outputs: Sequence[int],
-        written: Sequence[int],
+        saves: bool,
         incoming: Sequence[Any] = (),
     ) -> None:
-        self._definition, self._target, self._frame = launcher.definition, target, frame
+        self._definition, self._target, self._frame = definition, target, frame
+        self._saves, self._is_backward = saves, bool(incoming)
         self._count = len(frame.slots) - len(frame.rooms)
         self._indices = [*range(self._count), *outputs]
-        self._copies: dict[int, tuple[Slot, Operand]] = {}
-        self._summed = list(filter(self._is_row, launcher.sums))
-        for index in self._summed:
-            self._sum(index)
-        for slot in filter(lambda slot: slot.is_wanted, frame.slots[: self._count]):
-            self._straighten(slot, slot.index in launcher.dense, slot.index in written)
+        self._summed = {index: found for index in outputs if incoming and (found := self._sum(index))}
         if unknown := [slot.stored for slot in frame.slots if slot.stored not in _DTYPES]:
             raise Unfused(f"Ascend C has no {unknown[0]}")
         given: list[Any] = [
@@ -116,42 +125,40 @@ class _Runner:
         ]
         self._dtypes = self._binary([*given, *frame.rooms])
         self._layout = [] if self._dtypes else self._described()
-        self._spans = [_span(frame.slots[index], index in self._summed) for index in self._indices]
+        self._spans = [self._span(frame.slots[index]) for index in self._indices]
 
-    def _is_row(self, index: int) -> bool:
-        output = self._frame.outputs[index - self._count]
-        return output is not None and self._frame.slots[index].is_row and 0 not in output.operand.shape[:-1]
+    def _sum(self, index: int) -> list[tuple[int, bool]]:
+        """The gradient of a broadcast tensor is written in its own shape and dtype.
 
-    def _sum(self, index: int) -> None:
-        """The gradient of a row that all others share is written in its own shape and dtype."""
-        frame, place, slot = self._frame, index - self._count, self._frame.slots[index]
-        output = frame.outputs[place]
-        assert output
-        slot.stored, slot.strides = _stored(output.dtype), (*[0] * (len(slot.sizes) - 1), 1)
+        This gives the dimensions that it is broadcast to, in the order of memory, and whether each is summed.
+        """
+        frame, place = self._frame, index - self._count
+        if (output := frame.outputs[place]) is None or not output.is_stretched or 0 in output.operand.shape:
+            return []
+        shape, slot = output.full_shape, frame.slots[index]
+        strides = broadcast_strides(output.operand.shape, output.dense_strides, len(shape))
+        extents = [(size, not step) for size, (step,) in merge(shape, output.full_order, [strides])]
+        if len(extents) > _MOST_DIMENSIONS:
+            return []
+        slot.stored = _stored(output.dtype)
         frame.rooms[place] = Operand(output.operand.shape, output.dense_strides, slot.stored, frame.device)
-        frame.finishers[place] = partial(reduce_gradient, operand=output.operand)
         if (slot.stored, frame.device) == (output.dtype, output.operand.device):
             del frame.finishers[place]
+        return extents
 
-    def _straighten(self, slot: Slot, is_dense: bool, is_written: bool) -> None:
-        """The copy engine moves only runs of neighbours, so an input that has none is copied first."""
-        lying = significant_strides(slot.sizes, slot.strides)
-        if is_dense and lying != significant_strides(slot.sizes, dense_strides(slot.sizes)):
-            if is_written:
-                raise Unfused("Ascend C adds rows only into a contiguous tensor")
-            shape = slot.sizes
-        elif lying and lying[-1] > 1 and slot.sizes[-1] > 1 and not is_written:
-            shape = tuple(size if stride else 1 for size, stride in zip(slot.sizes, slot.strides, strict=True))
-        else:
-            return
-        room = Operand(shape, dense_strides(shape), slot.stored, self._frame.device)
-        self._copies[slot.index] = Slot(slot.index, sizes=shape, strides=slot.strides), room
-        slot.strides = broadcast_strides(shape, room.strides, len(shape))
+    def _dimensions(self, slot: Slot) -> tuple[Shape, Shape]:
+        """The sizes and the strides, with the unfolded ones last."""
+        return slot.sizes + (self._frame.unfolded if slot.inner else ()), slot.strides + slot.inner
+
+    def _span(self, slot: Slot) -> int:
+        if extents := self._summed.get(slot.index):  # also if there is nothing to add up
+            return math.prod(size for size, is_summed in extents if not is_summed)
+        return reach(*self._dimensions(slot)) + 1 if slot.is_wanted and 0 not in slot.sizes else 0
 
     def _binary(self, operands: Sequence[Operand | None]) -> list[torch.dtype]:
         """The dtypes of a binary that takes the tensors as they are, if there is one."""
         frame, listed = self._frame, [operands[index] for index in self._indices]
-        is_plain = not (frame.copies or frame.finishers or self._copies)
+        is_plain = not (frame.copies or frame.finishers or frame.unfolded)
         is_plain = is_plain and all(list(group.order) == sorted(group.order) for group in frame.call.groups)
         for binary in self._definition.binaries if is_plain and all(map(_is_contiguous, filter(None, listed))) else ():
             lead, *dtypes = (getattr(torch, name) for name in binary.split())
@@ -161,26 +168,43 @@ class _Runner:
         return []
 
     def _described(self) -> list[int]:
-        layout = [getattr(self._frame.size, name, 0) for name in self._definition.sizes]
+        definition, entries = self._definition, list[list[int]]()
         for slot in map(self._frame.slots.__getitem__, self._indices):
-            role = _SUMMED if slot.index in self._summed else _PLAIN if slot.is_wanted else _UNWANTED
-            layout += [Launcher.code(slot.stored), role, len(slot.sizes), *slot.sizes, *slot.strides]
-        return layout + [Launcher.code(torch.int32), _PLAIN, 0] * self._definition.checks
+            extents = self._summed.get(slot.index)
+            role = _SUMMED if extents else _PLAIN if slot.is_wanted else _UNWANTED
+            sizes, strides = self._dimensions(slot)
+            entries.append([Launcher.code(slot.stored), role, len(slot.sizes), len(slot.inner), *sizes, *strides])
+            if extents:
+                entries[-1] += [len(extents), *(size for size, _ in extents), *(int(flag) for _, flag in extents)]
+        role, place = _PLAIN if self._saves else _UNWANTED, self._count if self._is_backward else len(entries)
+        entries[place:place] = ([Launcher.code(getattr(torch, name)), role, 0, 0] for name in definition.saved)
+        entries += [[Launcher.code(torch.int32), _PLAIN, 0, 0]] * definition.checks
+        return [*(getattr(self._frame.size, name, 0) for name in definition.sizes), *chain.from_iterable(entries)]
 
-    def run(self, inputs: Sequence[Any], numbers: Sequence[float]) -> list[Any]:
+    def _kept(self, saved: Saved) -> list[torch.Tensor]:
+        """The tensors of what the forward saves. They are empty if it does not."""
+        if saved and self._is_backward:
+            return list(saved.values())
+        dtypes = (getattr(torch, name) for name in self._definition.saved)
+        return [torch.empty(int(self._saves), dtype=dtype, device=self._frame.device) for dtype in dtypes]
+
+    def run(self, inputs: Sequence[Any], numbers: Sequence[float], saved: Saved) -> list[Any]:
         frame, device = self._frame, self._frame.device
         values = frame.values(inputs)
-        for index, (slot, room) in self._copies.items():
-            values[index] = room.empty().copy_(slot.view(values[index]))
         tensors = [values[index] for index in self._indices]
         if self._layout:
             tensors = [_bytes(tensor, span, device) for tensor, span in zip(tensors, self._spans, strict=True)]
         else:
             pairs = zip(tensors, self._dtypes, strict=False)
             tensors = [torch.empty(0, dtype=dtype, device=device) if item is None else item for item, dtype in pairs]
+        kept = self._kept(saved)
         flags = [torch.zeros(1, dtype=torch.int32, device=device)] if self._definition.checks else []
-        tensors += [flag.view(torch.uint8) for flag in flags] if self._layout else flags
-        self._definition.built(self._target, tensors[: self._count], [*numbers, *self._layout], tensors[self._count :])
+        more = [item.view(torch.uint8) if self._layout else item for item in (*kept, *flags)]
+        cut = len(kept) * self._is_backward
+        given, outputs = [*tensors[: self._count], *more[:cut]], [*tensors[self._count :], *more[cut:]]
+        self._definition.built(self._target, given, [*numbers, *self._layout], outputs)
+        if saved is not None and not self._is_backward:
+            saved.update(enumerate(kept))
         if flags and flags[0].item():
             raise IndexError("index out of range in self")  # as ATen words it
         return frame.finish(values)
@@ -189,12 +213,6 @@ class _Runner:
 def _is_contiguous(operand: Operand) -> bool:
     is_dense = significant_strides(*operand[:2]) == significant_strides(operand.shape, dense_strides(operand.shape))
     return is_dense and 0 not in operand.shape and len(operand.shape) <= _LARGEST_RANK
-
-
-def _span(slot: Slot, is_summed: bool) -> int:
-    if is_summed:  # also if there are no rows to add up
-        return slot.sizes[-1]
-    return reach(slot.sizes, slot.strides) + 1 if slot.is_wanted and 0 not in slot.sizes else 0
 
 
 def _bytes(tensor: torch.Tensor, span: int, device: torch.device) -> torch.Tensor:

@@ -101,6 +101,7 @@ class InputsSpec:
     absolute: Mapping[str, float]
     cases: list[Case]
     bench: list[Case]
+    skips_masked: bool = False
 
     @classmethod
     def read(cls, path: Path) -> "InputsSpec":

@@ -59,6 +59,7 @@ class Judge:
     relative: Mapping[str, float]
     absolute: Mapping[str, float]
     is_extreme: bool = False  # whether rows may differ widely in size, and leave the operator's domain
+    skips_masked: bool = False  # whether NaN under a mask may go unread, as attention's fused kernels leave it
 
     def check(self, label: str, actual: Any, expected: Expected) -> float:
         """Raises AssertionError, or returns the largest absolute error."""
@@ -76,7 +77,7 @@ class Judge:
             span = RankSpan(actual, exact, expected.ranks, self.is_extreme)
         else:
             span = _Span(actual, exact, self._allowed(actual.dtype, exact.double(), rough.detach(), expected.noise))
-        if self.is_extreme:
+        if self.is_extreme or self.skips_masked:
             span.wrong &= exact.double().isfinite()
         # A large result waits less long for a variant that explains it.
         patience = idle = max(min(_PATIENCE, _VARIANT_ELEMENTS // max(actual.numel(), 1)), _LEAST_PATIENCE)

@@ -145,7 +145,9 @@ class Oracle:
         floating = floating_in(values := held.values)
         dtypes = (item.dtype for item in floating if not _is_discrete(item))
         dtype = min(dtypes, key=lambda item: item.itemsize, default=torch.float32)
-        runs = Runs(dtype, max((item.numel() for item in floating), default=0), backward)
+        runs = Runs(
+            dtype, max((item.numel() for item in floating), default=0), backward, any(map(_is_discrete, floating))
+        )
 
         @cache
         def by_peer(peer: Callable[..., Any]) -> Sequence[Any]:

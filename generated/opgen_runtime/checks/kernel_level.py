@@ -41,6 +41,12 @@ def check_kernel(subject: Subject) -> Report:
     return subject.report(detail, cases=len(served), gradients=gradients, error=error)
 
 
+def run_share(subject: Subject, share: int, shares: int) -> Report:
+    """Some of the cases, so that several processes can compile the kernels for all."""
+    cases = [*_cases(subject)][share::shares]
+    return {"cases": sum(check_case(subject, case) is not None for case in cases)}
+
+
 def _cases(subject: Subject) -> Iterator[Case]:
     """Deriving takes a second, which a kernel that fails the spec's own cases is spared."""
     yield from (case for case in subject.cases if case.draw == 0)

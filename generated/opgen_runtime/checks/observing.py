@@ -29,6 +29,10 @@ def name_of_operator(function: Any) -> str:
     return name.rstrip("_")
 
 
+def is_product(name: str) -> bool:
+    return name.endswith("mm") or "attention" in name
+
+
 class QuietMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -60,7 +64,7 @@ class Observer(QuietMode):
         if any(not tensor.is_floating_point() and tensor.dtype != torch.bool for tensor in tensors):
             self._note_integers(function, name, finite)
             self.markers |= dict.fromkeys(named[key] for key in _MARKERS if key in named)
-        self.has_products |= name.endswith("mm") or "attention" in name
+        self.has_products |= is_product(name)
         self.has_order |= name in ORDERING
         results = function(*args, **kwargs)
         sizes = [item.numel() for item in (*tensors, *tree_leaves(results)) if isinstance(item, torch.Tensor)]

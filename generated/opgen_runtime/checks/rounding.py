@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from .observing import ORDERING, QuietMode, name_of_operator
+from .observing import ORDERING, QuietMode, is_product, name_of_operator
 
 STEP_ERROR = 2.0**-21  # four units in float32's last place
 
@@ -27,6 +27,7 @@ _CANCELLING = (
     *("tanh", "erf", "erfc", "expm1", "log", "log2", "log10", "log1p", "logaddexp", "sin", "cos", "sinh", "atanh"),
     *("softplus", "gelu", "elu", "celu", "mish"),
 )
+_FLOAT8_SUM_ERROR = 2.0**-12  # Hopper's matrix unit adds such products up in fewer bits than float32 has
 _ARITHMETIC = ("add", "sub", "rsub", "mul", "div", "neg")
 
 
@@ -46,6 +47,7 @@ class Runs:
     dtype: torch.dtype  # the narrowest among the arguments
     elements: int  # of the largest
     is_backward: bool
+    has_float8: bool = False
     terms: dict[int, torch.Tensor] = field(default_factory=dict)  # of each sum in the latest run
 
 
@@ -63,6 +65,8 @@ class Jitter(QuietMode):
         self._margin = _BACKWARD_MARGIN if runs.is_backward else 1.0
         self._generator = torch.Generator().manual_seed(run // 2)
         self._sign = -1 if run % 2 else 1
+        self._has_softmax = self._has_attention = False
+        self._lengths: dict[int, torch.Tensor] = {}  # of the terms of the latest product with so many elements
         self._difference: tuple[Any, Any] = (None, None)  # the latest, and the size of what it was taken from
 
     def __torch_dispatch__(self, function: Any, types: object, args: Any = (), kwargs: Any = None) -> Any:
@@ -136,25 +140,54 @@ class Jitter(QuietMode):
         if torch.Tag.nondeterministic_seeded in function.tags and "attention" not in function.name():
             return function(*args, **kwargs)
         is_huge = any(self._is_huge(item).any() for item in args if _is_single(item))
+        name = name_of_operator(function)
+        self._has_softmax |= "softmax" in name or "attention" in name
         moved = tree_map(self._moved, args)
+        if is_product(name):
+            moved, self._has_attention = tree_map(self._as_factor, moved, args), self._has_softmax
+            is_huge |= any((item.abs() > torch.finfo(self._runs.dtype).max).any() for item in args if _is_single(item))
+            if name in ("mm", "bmm"):
+                lengths = function(args[0].square(), args[1].square()).sqrt()
+                self._lengths[lengths.numel()] = lengths
         if function._schema.is_mutable:
             moved = (args[0], *moved[1:])
         wide = _in_double(function, moved, kwargs)
         trial = function(*tree_map(_copy, moved), **tree_map(_copy, kwargs))
         pairs = list(zip(tree_leaves(trial), tree_leaves(wide), strict=False))
         rounds = any(_is_single(ours) and ((ours - exact).abs() > 0).any() for ours, exact in pairs)
-        if wide is None or not (rounds or is_huge or name_of_operator(function).endswith("softmax")):
+        if wide is None or not (rounds or is_huge or name.endswith("softmax")):
             return function(*args, **kwargs)  # it only moves values, or picks among them
         results = function(*moved, **kwargs) if function._schema.is_mutable else trial
         for result, exact in zip(tree_leaves(results), tree_leaves(wide), strict=True):
             if _is_single(result) and 0 not in result.stride():
                 self._disturb(result, exact, 2 * STEP_ERROR * result.abs() + _through_logsumexp(function, args, result))
+        if name.endswith("softmax") and self._lengths and self._runs.is_backward and results.numel():
+            # A backward computes the scores again, and a last place of these is enough to change every weight.
+            results.masked_fill_(args[0].amax(args[1], True).abs().nan_to_num(0, 0, 0) * STEP_ERROR > 1, math.nan)
+        if name == "_softmax_backward_data" and self._has_attention and results.numel():
+            results += self._through_result(*args)
         return results
 
     def _moved(self, item: Any) -> Any:
         if not _is_single(item):
             return item
         return (item * (1 + STEP_ERROR * self._noise(item))).masked_fill(self._is_huge(item), math.nan)
+
+    def _as_factor(self, moved: Any, item: Any) -> Any:
+        """A product rounds its factors to the call's dtype. Attention rounds its weights before it divides them."""
+        if not _is_single(item):
+            return moved
+        limits, is_rounded = torch.finfo(self._runs.dtype), self._has_softmax | (item.to(self._runs.dtype) != item)
+        size = item.abs().nan_to_num(0, 0, 0)
+        error = torch.minimum(size.clamp(min=limits.smallest_normal) * limits.eps / 2, size) * is_rounded
+        moved = moved + (error + size * _FLOAT8_SUM_ERROR * self._runs.has_float8) * self._noise(item)
+        return moved.masked_fill(size > limits.max, math.nan)
+
+    def _through_result(self, gradient: torch.Tensor, weights: torch.Tensor, dimension: int, *_: Any) -> torch.Tensor:
+        """Attention's backward takes the mean of a row's gradients from its result, which has been rounded."""
+        lengths = self._lengths.get(gradient.numel(), gradient.abs()).reshape(gradient.shape)
+        size = lengths.nan_to_num(0, 0, 0).amax(dimension, keepdim=True)
+        return weights * size * torch.finfo(self._runs.dtype).eps * self._noise(size)
 
     def _is_huge(self, values: torch.Tensor) -> torch.Tensor:
         return (values.abs() > _LARGEST / self._margin) & values.isfinite()

@@ -99,7 +99,10 @@ class Subject:
 
     @cached_property
     def judge(self) -> Judge:
-        return Judge(self.backend.TARGET.rounds_once, self.inputs.relative, self.inputs.absolute)
+        inputs = self.inputs
+        return Judge(
+            self.backend.TARGET.rounds_once, inputs.relative, inputs.absolute, skips_masked=inputs.skips_masked
+        )
 
     @cached_property
     def oracle(self) -> Oracle:

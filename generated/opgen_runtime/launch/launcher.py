@@ -16,8 +16,7 @@ from ..target import Target, Tiling
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
 _MOST_OVERLAPPING = 4096  # programs; each of them takes longer to start
-_OPTIONS = ("num_warps", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
-_NO_TENSORS = frozenset([bool, float, int, type(None)])
+_OPTIONS = ("num_warps", "num_stages", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 
@@ -128,11 +127,7 @@ class Launch:
         self._on_device = getattr(torch, device.type).device
         # The interpreter has nothing compiled to call.
         self.is_fast = tiling.fast_launch and isinstance(kernel, triton.JITFunction)
-        if self.is_fast:
-            self._compiled: dict[tuple[Any, ...], Any] = {}
-            driver = triton.runtime.driver.active
-            self._current_device, self._current_stream = driver.get_current_device, driver.get_current_stream
-            self.named = [name for name in kernel.arg_names if name in constants]
+        self.named = [name for name in kernel.arg_names if name in constants] if self.is_fast else []
 
     @classmethod
     def of(
@@ -153,29 +148,7 @@ class Launch:
         self.start(self.grid, operands, self.sizes, self.options)
 
     def start(self, grid: Sequence[int], operands: Sequence[Any], sizes: Sequence[Any], options: Any) -> Any:
-        """With other sizes, for which Triton must pick the same compiled kernel. It gives that kernel."""
-        if not self.is_fast:
-            return self._through_triton(grid, operands, sizes, options)
-        # What Triton specialises a kernel on. A plan has fixed the sizes and the dtypes.
-        traits: list[Any] = []
-        values = []
-        for operand in operands:
-            if type(operand) in _NO_TENSORS:
-                traits.append(number_traits(operand))
-                values.append(operand)
-            else:
-                values.append(address := operand.data_ptr())
-                traits.append(not address % ALIGNMENT)
-        compiled = self._compiled.get(key := tuple(traits))
-        if compiled is None or self._current_device() != self.device:
-            compiled = self._compiled[key] = self._through_triton(grid, operands, sizes, options)
-        else:
-            stream, named = self._current_stream(self.device), map(options.__getitem__, self.named)
-            run, handles = entry_of(compiled)
-            run(*grid, stream, *handles, *values, *sizes, *named)
-        return compiled
-
-    def _through_triton(self, grid: Sequence[int], operands: Sequence[Any], sizes: Sequence[Any], options: Any) -> Any:
+        """Through Triton, perhaps with other sizes. It gives the compiled kernel, which a script then calls itself."""
         # Triton launches on the current device and its current stream, and on some chips only inside this context.
         with self._on_device(self.device):
             return self.kernel[grid](*operands, *sizes, **options)
@@ -194,5 +167,5 @@ def entry_of(compiled: Any) -> tuple[Callable[..., None], tuple[Any, ...]]:
 def number_traits(value: Any) -> object:
     """What Triton compiles apart for."""
     if isinstance(value, bool | float | None):
-        return type(value)
+        return value if isinstance(value, bool) else type(value)
     return value == 1, value % ALIGNMENT == 0, -(2**31) <= value < 2**31, value < 2**63

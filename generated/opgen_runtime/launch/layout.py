@@ -113,12 +113,12 @@ def load(row, column, stride, in_rows, inside=None, start=0, eviction_policy: tl
 def load_repeated(row, column, repeats, stride, mask, RUN: tl.constexpr):
     """Each element stands for `repeats` columns, which RUN divides. So one load serves a whole run."""
     column, mask = tl.broadcast(column, mask)
-    if RUN > 1:
-        runs: tl.constexpr = column.shape[1] // RUN
-        first = tl.min(tl.reshape(column, [column.shape[0], runs, RUN]), axis=2)
-        exists = tl.max(tl.reshape(mask.to(tl.int32), [column.shape[0], runs, RUN]), axis=2) != 0
-        values = tl.load(row + times(first // repeats, stride), exists)[:, :, None]
-        values = tl.reshape(tl.broadcast_to(values, [column.shape[0], runs, RUN]), column.shape)
-    else:
-        values = tl.load(row + times(column // repeats, stride), mask)
-    return values
+    values = tl.load(row + times(_first_of_runs(column, RUN) // repeats, stride), _first_of_runs(mask, RUN))
+    return tl.reshape(tl.broadcast_to(values[:, :, None], [values.shape[0], values.shape[1], RUN or 1]), column.shape)
+
+
+@triton.jit
+def _first_of_runs(tile, RUN: tl.constexpr):
+    for _ in tl.static_range(RUN.bit_length() - 1):
+        tile = tl.split(tl.reshape(tile, [tile.shape[0], tile.shape[1] // 2, 2]))[0]
+    return tile

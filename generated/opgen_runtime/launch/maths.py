@@ -80,6 +80,14 @@ def _to_float8(values, dtype: tl.constexpr):
 
 
 @triton.jit
+def scalar_if_single(index):
+    """Huawei's compiler stops at a tile of one loaded row index, and at a sum of one element."""
+    if index.numel == 1:
+        index = tl.sum(tl.where(tl.arange(0, 8)[None, :] == 0, index, 0))
+    return index
+
+
+@triton.jit
 def remainder(left, right):
     """With the sign of the divisor."""
     left, right = _alike(left, right)

@@ -68,8 +68,12 @@ class Nested:
 
 @dataclass(frozen=True)
 class Step:
+    """A launch, or a function of torch's operators. That gets `sizes` after the operands, and may give tensors."""
+
     run: Callable[..., object]
     operands: Sequence[Slot]
+    sizes: Sequence[Any] = ()
+    gives: Sequence[Slot] = ()  # temporaries that have no room of their own
 
 
 Temporary = Callable[..., Slot]  # from a dtype and sizes, or from None for a tensor that a kernel does without

@@ -4,12 +4,29 @@
 
 PASS is the number of the pass that a launch makes, or 0 if it makes them all. `partials` has a pointer to cells of
 8 bytes, each row's first cell, whether the row exists, and the number of parts.
+
+With STRIPES, so many programs share the threads of one instead, and each thread is a part. The sums then have the same
+bits as if that one program had made them, so a call may choose by its number of rows.
 """
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
 import triton
 import triton.language as tl
+
+from . import threads
+
+
+@triton.jit
+def lanes(COLUMNS: tl.constexpr, THREADS: tl.constexpr, RUN: tl.constexpr, STRIPES: tl.constexpr, HINT: tl.constexpr):
+    """Those of a chunk that this program's THREADS take."""
+    if STRIPES == 1:
+        lane = threads.lanes(COLUMNS, HINT)
+    else:
+        own, stripe = tl.arange(0, COLUMNS // STRIPES)[None, :], THREADS * RUN
+        lane = (own // stripe * STRIPES + tl.program_id(1)) * stripe + own % stripe
+        lane = tl.max_contiguous(lane, [1, RUN]) if RUN > 1 else tl.multiple_of(lane, [1, 1])
+    return lane
 
 
 @triton.jit
@@ -24,7 +41,8 @@ def _cells(partials, slot, dtype: tl.constexpr, PARTS: tl.constexpr):
 
 @triton.jit
 def keep(partials, slot, value, PARTS: tl.constexpr):
-    tl.store(_cells(partials, slot, value.dtype, PARTS) + tl.program_id(1), value, mask=partials[2])
+    part = tl.program_id(1) * value.shape[1] + tl.arange(0, value.shape[1])[None, :]
+    tl.store(_cells(partials, slot, value.dtype, PARTS) + part, value, mask=partials[2])
 
 
 @triton.jit

@@ -13,17 +13,21 @@ import triton.language as tl
 
 from ..programs.call import Operand, Shaped
 from ..programs.frame import Frame, Slot, reduce_gradient
-from ..recipes.strides import Shape, dense_strides, merge
+from ..recipes.strides import Shape, broadcast_strides, dense_strides
 from ..target import Target, Tiling
-from .launcher import is_recent, stored_dtype
+from .launcher import is_recent, power_of_two, power_within, stored_dtype
 from .maths import cast_gaps
 from .nests import Kernels, Nested, Step, WarpKernels
 from .partial_sums import plan_totals
+from .products.described import Product
+from .products.steps import chip_for, plan_product
+from .products.tiles import parts_of
 from .ranking import plan_sort
 from .row_tiles import RowTiles
 from .scatter import plan_scatter
 from .warps.launches import WarpLaunches
 
+_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 24, 4096  # each slab reads and writes the sums over all of them
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
 
@@ -43,6 +47,7 @@ class Plan:
     temporaries: list[Slot] = field(default_factory=list)
     kept: list[Slot] = field(default_factory=list)  # those of the temporaries
     aliases: dict[int, int] = field(default_factory=dict)  # the slot whose tensor an output is
+    views: dict[int, tuple[int, Shape, Shape]] = field(default_factory=dict)  # the slot, shape and strides of such
     fault: Slot | None = None
     _waiting: list[tuple[Callable[[], None], Sequence[Slot], Sequence[Slot]]] = field(default_factory=list)
 
@@ -70,12 +75,33 @@ class Plan:
         if incoming.index not in self.frame.copies:
             self._alias(gradient, incoming, self.frame.inputs[incoming.index])
 
+    def repeat(self, gradient: Slot, incoming: Slot, places: Sequence[int | None]) -> None:
+        """As in torch, a sum's gradient is a view. `places` has the incoming one's dimension for each of its own."""
+        own, like = self.frame.outputs[gradient.index - self._first_output], self.frame.inputs[incoming.index]
+        if not (own and like) or own.is_stretched or own.dtype != like.dtype or incoming.index in self.frame.copies:
+            return
+        leading = len(places) - len(own.sizes)
+        kept = list(range(leading)) if like.group else [None] * leading
+        if own.operand.device != like.operand.device or like.group not in (None, own.group) or places[:leading] != kept:
+            return
+        steps, rank = broadcast_strides(*like.operand[:2], len(like.full_shape)), len(own.full_shape) - len(own.sizes)
+        strides = [*(steps[:rank] if like.group else [0] * rank)]
+        strides += [0 if at is None else steps[at - len(incoming.sizes)] for at in places[leading:]]
+        # A leaf may keep a gradient as it is, unless that overlaps itself.
+        if any(size > 1 and step == 0 for size, step in zip(own.full_shape, strides, strict=True)):
+            self.views[gradient.index] = incoming.index, tuple(own.operand.shape), tuple(strides[-own.ndim :])
+            self._spare(gradient)
+
     def _alias(self, gradient: Slot, other: Slot, like: Shaped | None) -> None:
-        own = self.frame.outputs[place := gradient.index - self._first_output]
+        own = self.frame.outputs[gradient.index - self._first_output]
         if own and like and own.operand._replace(strides=()) == like.operand._replace(strides=()):
             self.aliases[gradient.index] = self.aliases.get(other.index, other.index)
-            gradient.is_wanted, self.frame.rooms[place] = False, None
-            self.frame.finishers.pop(place, None)
+            self._spare(gradient)
+
+    def _spare(self, gradient: Slot) -> None:
+        place = gradient.index - self._first_output
+        gradient.is_wanted, self.frame.rooms[place] = False, None
+        self.frame.finishers.pop(place, None)
 
     @property
     def _first_output(self) -> int:
@@ -101,41 +127,45 @@ class Plan:
         self._waiting.append((plan, list(reads), [] if kernels.checks else list(writes)))
 
     def sort(self, order: Slot, keys: Slot, descending: bool) -> None:
-        self._require_sizes()
-
-        def plan() -> None:
-            if count := math.prod(keys.sizes):
-                run = plan_sort(self.tiling, self.frame.device, count, keys.sizes[-1], keys.stored, descending)
-                self.steps.append(Step(run, (keys, order)))
-
-        self._waiting.append((plan, [keys], [order]))
+        steps = partial(plan_sort, self.tiling, self.frame.device, self._scratch, keys, order, descending)
+        self._waiting.append((lambda: self.steps.extend(steps()), [keys], [order]))
 
     def scatter(self, table: Slot, keys: Slot, values: Slot, averages: Slot, rank: int, accumulates: bool) -> None:
-        self._require_sizes()
+        device, slots = self.frame.device, (table, keys, values, averages)
+        steps = partial(plan_scatter, self.target, self.tiling, device, self._scratch, slots, rank, accumulates)
+        self._waiting.append((lambda: self.steps.extend(steps()), [keys, values], [table]))
 
+    def product(self, product: Product, numbers: Sequence[Slot] = (), **dtypes: torch.dtype) -> None:
         def plan() -> None:
-            if math.prod(table.sizes):
-                self.steps.append(
-                    Step(self._scatter(table, keys, values, rank, accumulates), (table, keys, values, averages))
-                )
+            constants, device = self._constants(dtypes), self.frame.device
+            self.steps += plan_product(product, self.tiling, device, self._scratch, numbers, constants)
 
-        self._waiting.append((plan, [keys, values], [table]))
+        self._waiting.append(
+            (plan, [block for block in product.tensors if block not in product.writes], product.writes)
+        )
 
-    def settle(self) -> None:
+    def parts(self, product: Product) -> int:
+        return parts_of(product, chip_for(self.tiling, self.frame.device))
+
+    def slab(self, columns: int, rows: int) -> int:
+        """How many columns of a matrix are in memory at once."""
+        return min(columns, max(power_within(max(_SLAB_ELEMENTS // power_of_two(rows), 1)), _NARROWEST_SLAB))
+
+    def slabs(self, columns: int, widest: int) -> list[tuple[int, int]]:
+        """The first column of each, and their number."""
+        return [(first, min(widest, columns - first)) for first in range(0, max(columns, 1), max(widest, 1))]
+
+    def settle(self, is_backward: bool) -> None:
         """Plan the launches that something needs."""
-        needed = []
+        needed, given = [], self.kept if is_backward and self.saves else []
         for plan, reads, writes in reversed(self._waiting):
-            if not writes or any(slot.is_wanted for slot in writes):
+            if not writes or any(slot.is_wanted and slot not in given for slot in writes):
                 needed.append(plan)
                 for slot in reads:
                     slot.is_wanted = True
         for plan in reversed(needed):
             plan()
-        if self.frame.finishers or self.frame.has_sized_copies:
-            self._require_sizes()
-
-    def _require_sizes(self) -> None:
-        if self.varies:
+        if self.varies and (self.frame.finishers or self.frame.has_sized_copies):
             raise NeedsSizes
 
     def _tiles(self, kernels: Kernels, nest: Nested) -> RowTiles | WarpLaunches:
@@ -148,16 +178,17 @@ class Plan:
         slot.is_wanted = dtype is not None
         return slot
 
+    def _constants(self, dtypes: Mapping[str, torch.dtype]) -> dict[str, Any]:
+        names = {key: _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch.") for key, dtype in dtypes.items()}
+        casts = cast_gaps(self.target, is_recent(self.tiling, self.frame.device))
+        return {key: getattr(tl, name) for key, name in names.items()} | {"CASTS": casts}
+
     def _launch(self, kernels: Kernels, nest: Nested, numbers: Sequence[Slot], dtypes: Mapping[str, Any]) -> None:
         # A kernel stores its temporaries whether or not a later one reads them, unless it has a flag for one.
         optional = [*self.kept, *(list(nest.writes)[at] for at, flag in kernels.sums.items() if flag)]
         for slot in nest.letters:
             slot.is_wanted |= slot in self.temporaries and slot not in optional
-        constants: dict[str, Any] = {
-            name: getattr(tl, _TRITON_NAMES.get(dtype) or str(dtype).removeprefix("torch."))
-            for name, dtype in dtypes.items()
-        }
-        constants["CASTS"], faults = cast_gaps(self.target, is_recent(self.tiling, self.frame.device)), []
+        constants, faults = self._constants(dtypes), []
         if kernels.checks:
             if self.target.lacks("device_assert"):
                 self.fault = self.fault or self._scratch(torch.int32)
@@ -181,24 +212,3 @@ class Plan:
             self.frame.finishers[place] = partial(reduce_gradient, operand=operand)
             if (dtype, self.frame.device) == (output.dtype, operand.device):
                 del self.frame.finishers[place]
-
-    def _scatter(self, table: Slot, keys: Slot, values: Slot, rank: int, accumulates: bool) -> Callable[..., object]:
-        table_matrix, is_direct = self._matrix(table, len(table.sizes) - rank)
-        values_matrix, is_readable = self._matrix(values, len(keys.sizes))  # which lack the row's dimensions of 1
-        scatter = plan_scatter(self.target, self.tiling, table_matrix, values_matrix, accumulates)
-
-        def run(rows: torch.Tensor, keys: torch.Tensor, addends: torch.Tensor, averages: bool) -> None:
-            room = rows if is_direct else table.view(rows).contiguous()
-            scatter(room, keys, addends if is_readable else values.view(addends).contiguous(), bool(averages))
-            if not is_direct:
-                table.view(rows).copy_(room)
-
-        return run
-
-    def _matrix(self, slot: Slot, cut: int) -> tuple[Operand, bool]:
-        """With the dimensions before `cut` as rows; and whether it lies so already, or has to be made contiguous."""
-        shape = math.prod(slot.sizes[:cut]), math.prod(slot.sizes[cut:])
-        sides = [merge(slot.sizes, axes, [slot.strides]) for axes in (range(cut), range(cut, len(slot.sizes)))]
-        is_direct = all(len(side) <= 1 for side in sides)
-        strides = tuple(side[0][1][0] if side else 1 for side in sides) if is_direct else dense_strides(shape)
-        return Operand(shape, strides, slot.stored, self.frame.device), is_direct

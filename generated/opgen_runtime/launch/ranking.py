@@ -5,14 +5,16 @@
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
-from collections.abc import Callable
+import math
 
 import torch
 import triton
 import triton.language as tl
 
+from ..programs.frame import Slot
 from ..target import Tiling
 from .launcher import Launch, flat_grid, power_of_two, power_within
+from .nests import Step, Temporary
 
 _FIRST_RUN = 32  # elements that are ordered by comparing each with each
 
@@ -132,9 +134,12 @@ def merge_runs(
 
 
 def plan_sort(
-    tiling: Tiling, device: torch.device, count: int, columns: int, dtype: torch.dtype, descending: bool
-) -> Callable[[torch.Tensor, torch.Tensor], None]:
-    """A function that writes the order of each row of `columns` dense values, of which there are `count` in all."""
+    tiling: Tiling, device: torch.device, temporary: Temporary, values: Slot, order: Slot, descending: bool
+) -> list[Step]:
+    """The steps that write the order of each row of the values. Both are dense."""
+    count, columns = math.prod(values.sizes), values.sizes[-1]
+    if not count:
+        return []
     block = power_within(max(tiling.padded(1, [1]).block // 4, 1))  # every access is to a place of its own
     run, runs = min(_FIRST_RUN, power_of_two(columns), tiling.block), list[int]()
     while run << len(runs) < columns:
@@ -142,20 +147,15 @@ def plan_sort(
     height = max(min(block // run, power_of_two(count)), 2)  # some compilers gather into no single row
     grid, turns, index = flat_grid(tiling, count, height)
     constants = {"turns": turns, "DESCENDING": descending, "ROWS": height, "COLUMNS": run, "INDEX": index}
+    # The merges go back and forth between two rooms, and end in `order`.
+    key_dtype = torch.int64 if values.stored == torch.int64 else torch.int32
+    rooms = [(temporary(key_dtype, count), order)]
+    rooms += [(temporary(key_dtype, count), temporary(order.stored, count))] if runs else []
     start = Launch(order_runs, tiling, device, grid, (count, columns), constants)
+    steps = [Step(start, (values, *rooms[len(runs) % 2]))]
     grid, turns, index = flat_grid(tiling, count, block := min(block, power_of_two(count)), 3 * count)
-    merge = Launch(merge_runs, tiling, device, grid, (count, columns), {"turns": turns, "BLOCK": block, "INDEX": index})
-
-    def sort(values: torch.Tensor, order: torch.Tensor) -> None:
-        keys = [
-            torch.empty(count, dtype=torch.int64 if dtype == torch.int64 else torch.int32, device=device)
-            for _ in range(2)
-        ]
-        places = [order, torch.empty_like(order)] if len(runs) % 2 == 0 else [torch.empty_like(order), order]
-        start(values, keys[0], places[0])
-        for turn, length in enumerate(runs):
-            merge(
-                keys[turn % 2], places[turn % 2], keys[1 - turn % 2], places[1 - turn % 2], length, length.bit_length()
-            )
-
-    return sort
+    for left, length in zip(range(len(runs), 0, -1), runs, strict=True):
+        sizes, constants = (length, length.bit_length(), count, columns), {"BLOCK": block, "INDEX": index}
+        merge = Launch(merge_runs, tiling, device, grid, sizes, {"turns": turns, **constants})
+        steps.append(Step(merge, (*rooms[left % 2], *rooms[1 - left % 2])))
+    return steps

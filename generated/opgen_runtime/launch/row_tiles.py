@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -128,20 +128,11 @@ class RowTiles:
         numbers += [
             getattr(rows.frame.size, name) // (vector if name in kernels.vectors else 1) for name in kernels.sizes
         ]
-        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
-        turns = tiles(rows.batches * self.row_tiles, self.row_programs)
-        offered: dict[str, Any] = {"turns": turns, **constants, "ROWS": self.height, "STAGES": 1, "VECTOR": vector}
-        farthest = [
-            turns * self.row_programs * self.height,
-            *(reach(slot.sizes, slot.strides) for slot in rows.letters),
-        ]
         widths = lane_widths(kernels, self.tiling, rows.lanes, self.width, self.in_passes)
-        for place, (size, width) in enumerate(zip(rows.lanes, widths, strict=True)):
-            suffix, programs = f"_{place + 1}" if place else "", self.column_programs
-            column_turns = max(tiles(tiles(size, width), programs), int(not self.reduces))
-            offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
-            farthest.append(max(column_turns * programs * width, rows.batches * rows.rows * size))
-        offered["INDEX"] = index_type(max(farthest), self.height * self.width)
+        farthest = max((reach(slot.sizes, slot.strides) for slot in rows.letters), default=0)
+        shared = Rows(rows.batches * rows.rows, rows.batches * self.row_tiles, self.height, self.row_programs)
+        offered = {**constants, "STAGES": 1, "VECTOR": vector}
+        offered |= loop_constants(shared, rows.lanes, widths, self.column_programs, not self.reduces, farthest)
         kernel = kernels.pointwise or (kernels.looped if self.in_passes else kernels.resident)
         grid = (self.row_programs,) if self.reduces else (self.column_programs, self.row_programs)
         return Launch.of(kernel, self.tiling, rows.frame.device, grid, numbers, offered)
@@ -159,6 +150,28 @@ class RowTiles:
             widest = max(side, tiling.block // power_of_two(min(rows.rows, tiling.block)))
             return tile_shape(tiling.block, rows.rows, rows.columns, widest)
         return tile_shape(tiling.block, rows.rows, rows.columns)
+
+
+class Rows(NamedTuple):
+    total: int
+    tiles: int
+    height: int  # of a tile
+    programs: int  # that share the tiles
+
+
+def loop_constants(
+    rows: Rows, lanes: Shape, widths: Sequence[int], sharing: int, takes_a_turn: bool, farthest: int
+) -> dict[str, Any]:
+    """A kernel's tile, its turns and the type of its offsets. `sharing` programs take turns along each lane."""
+    # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
+    turns = tiles(rows.tiles, rows.programs)
+    constants, reaches = {"turns": turns, "ROWS": rows.height}, [farthest, turns * rows.programs * rows.height]
+    for place, (size, width) in enumerate(zip(lanes, widths, strict=True)):
+        suffix = f"_{place + 1}" if place else ""
+        column_turns = max(tiles(tiles(size, width), sharing), int(takes_a_turn))
+        constants |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
+        reaches += [column_turns * sharing * width, rows.total * size]
+    return constants | {"INDEX": index_type(max(reaches), rows.height * max(widths, default=1))}
 
 
 def lane_widths(kernels: Kernels, tiling: Tiling, lanes: Shape, width: int, in_passes: bool) -> list[int]:

@@ -4,7 +4,7 @@
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,13 @@ import triton
 import triton.language as tl
 
 from ..programs.call import Operand
-from ..recipes.strides import Shape, reach
+from ..programs.frame import Slot
+from ..recipes.strides import Shape, dense_strides, merge, reach
 from ..target import Target, Tiling
 from . import maths
 from .clearing import plan_clearing
 from .launcher import Launch, grid_of, index_type, tile_shape, tiles, vector_length
+from .nests import Step, Temporary
 from .sorting import plan_order
 
 _LONG_TABLE = 4  # table rows to a key, past which it pays to clear them all, and then write the few
@@ -52,8 +54,9 @@ def sum_runs(
 @triton.jit
 def add_rows(
     values_pointer, keys_pointer, positions_pointer, starts_pointer, runs_pointer, table_pointer,
+    AVERAGES: tl.constexpr,
     row_stride, column_stride, table_row_stride, table_column_stride, table_rows, rows, vectors, turns, column_turns,
-    AVERAGES: tl.constexpr, ACCUMULATES: tl.constexpr, SPARSE: tl.constexpr, CASTS: tl.constexpr, RUN: tl.constexpr,
+    ACCUMULATES: tl.constexpr, SPARSE: tl.constexpr, CASTS: tl.constexpr, RUN: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):  # fmt: skip
     """The values that belong to table row keys[r] are those at positions[starts[r]:starts[r + 1]].
@@ -96,43 +99,61 @@ def add_rows(
             tl.store(pointer, maths.converted(total, table_pointer.dtype.element_ty, CASTS), mask=mask)
 
 
-Scatter = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, bool], None]
+def plan_scatter(
+    target: Target,
+    tiling: Tiling,
+    device: torch.device,
+    temporary: Temporary,
+    slots: tuple[Slot, Slot, Slot, Slot],
+    rank: int,
+    accumulates: bool,
+) -> list[Step]:
+    """`slots` are the table, the dense keys, the values, and whether to average. A row has `rank` dimensions."""
+    table, keys, values, averages = slots
+    if not math.prod(table.sizes):
+        return []
+    steps: list[Step] = []
 
+    def as_matrix(slot: Slot, cut: int) -> tuple[Slot, Operand]:
+        """With the dimensions before `cut` as rows. It is a copy, unless the tensor lies so already."""
+        shape = math.prod(slot.sizes[:cut]), math.prod(slot.sizes[cut:])
+        sides = [merge(slot.sizes, axes, [slot.strides]) for axes in (range(cut), range(cut, len(slot.sizes)))]
+        if all(len(side) <= 1 for side in sides):
+            return slot, Operand(shape, tuple(side[0][1][0] if side else 1 for side in sides), slot.stored, device)
+        steps.append(Step(_dense_copy, [slot], [slot.sizes, slot.strides], [copy := temporary(None)]))
+        return copy, Operand(shape, dense_strides(shape), slot.stored, device)
 
-def plan_scatter(target: Target, tiling: Tiling, table: Operand, values: Operand, accumulates: bool) -> Scatter:
-    """A function of the table, the dense keys, the values, and whether to average. Both operands are matrices."""
-    (rows, columns), count, device = table.shape, values.shape[0], table.device
-    is_sparse, runs = accumulates or _LONG_TABLE * count < rows or not count, count // _RUN
-    clear: Callable[[torch.Tensor], object] | None = None
+    room, table_matrix = as_matrix(table, len(table.sizes) - rank)
+    values, values_matrix = as_matrix(values, len(keys.sizes))  # which lack the row's dimensions of 1
+    (rows, columns), count = table_matrix.shape, values_matrix.shape[0]
+    is_sparse = accumulates or _LONG_TABLE * count < rows or not count
     if is_sparse and not accumulates:
-        clear = plan_clearing(tiling, device, rows * columns) if count else torch.Tensor.zero_
-    order = plan_order(tiling, device, count, rows, every_row=not is_sparse) if count else None
+        steps.append(Step(plan_clearing(tiling, device, rows * columns) if count else torch.Tensor.zero_, [room]))
+    if not count:
+        return steps
+    sorting, order = plan_order(tiling, device, temporary, keys, rows, every_row=not is_sparse)
+    steps += sorting
     if is_sparse:  # every program then has rows to wait for, and twice the warps hide that
         tiling = replace(tiling, elements_per_warp=tiling.elements_per_warp // 2)
-    ahead = _launch(sum_runs, target, tiling, [values], runs, (), RUN=_RUN) if runs else None
-    constants = {
-        "ACCUMULATES": accumulates,
-        "SPARSE": is_sparse,
-        "CASTS": maths.cast_gaps(target, rounds_to_float8=False),
-        "RUN": _RUN,
-    }
-    keys = max(count, 1) if is_sparse else rows
-    writes = [
-        _launch(add_rows, target, tiling, [values, table], keys, (rows,), AVERAGES=flag, **constants)
-        for flag in (False, True)
-    ]
-    total_dtype = torch.promote_types(table.dtype, torch.float32) if table.dtype.is_floating_point else torch.int64
+    total_dtype = torch.promote_types(table.stored, torch.float32) if table.stored.is_floating_point else torch.int64
+    totals = temporary(total_dtype, tiles(count, _RUN), columns)
+    if runs := count // _RUN:
+        ahead = _launch(sum_runs, target, tiling, [values_matrix], runs, (), RUN=_RUN)
+        steps.append(Step(ahead, (values, order.indices, order.positions, totals)))
+    casts = maths.cast_gaps(target, rounds_to_float8=False)
+    constants = {"ACCUMULATES": accumulates, "SPARSE": is_sparse, "CASTS": casts, "RUN": _RUN}
+    matrices = [values_matrix, table_matrix]
+    write = _launch(add_rows, target, tiling, matrices, count if is_sparse else rows, (rows,), **constants)
+    steps.append(Step(write, (values, order.keys, order.positions, order.starts, totals, room, averages)))
+    return steps if room is table else [*steps, Step(_copy_back, (table, room), [table.sizes, table.strides])]
 
-    def scatter(table: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, averages: bool) -> None:
-        if clear:
-            clear(table)
-        if order:
-            found, totals = order(keys), torch.empty((tiles(count, _RUN), columns), dtype=total_dtype, device=device)
-            if ahead:
-                ahead(values, found.indices, found.positions, totals)
-            writes[averages](values, found.keys, found.positions, found.starts, totals, table)
 
-    return scatter
+def _dense_copy(tensor: torch.Tensor, sizes: Shape, strides: Shape) -> tuple[torch.Tensor]:
+    return (tensor.as_strided(sizes, strides).contiguous(),)
+
+
+def _copy_back(tensor: torch.Tensor, copy: torch.Tensor, sizes: Shape, strides: Shape) -> None:
+    tensor.as_strided(sizes, strides).copy_(copy)
 
 
 def _launch(

@@ -2,9 +2,8 @@
 # isort: skip_file
 """A plan as a Python function with no loop and no lookup, since its time is all that a small call costs.
 
-def bind(key):                        # once for each geometry
-    size_0 = key[0][0][0][0]
-    if not (2 <= size_0 <= 4096 and key == (...)):
+def bind(size_0):                     # once for each geometry
+    if not (2 <= size_0 <= 4096):
         return None
     bound_0 = (size_0, 1024)
     def run(value_0, value_1, number_0, saved=None):
@@ -14,22 +13,33 @@ def bind(key):                        # once for each geometry
     return run
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from types import CodeType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 import triton
 
+from ..guards import Layouts
+from ..overlap import repeats, require_apart
 from ..programs.call import Operand
+from ..recipes.strides import reach
 from .launcher import ALIGNMENT, Launch, entry_of, number_traits
 from .nests import Step
 from .plan import Plan
 from .varying import Answers, Varying, flattened, varies
 
 Run = Any  # a function, which may have the call's sizes in `size`
-Bind = Callable[[Any], Run | None]
+_MOST_BOUND = 64  # runs of one plan; many would set off the garbage collector
+
+
+class Binder(NamedTuple):
+    """Two ways to a plan's run for a call. Each gives None if the plan does not serve it."""
+
+    by_key: Callable[[Any], Run | None]
+    by_tensors: Callable[[Sequence[Any]], Run | None]  # which are known to have the layouts
+    layouts: Layouts
 
 
 class Script:
@@ -41,24 +51,41 @@ class Script:
         self._absent: set[int] = {slot.index for slot in plan.frame.slots if not slot.is_wanted}
         self._addressed: set[int] = set()
 
-    def compiled(self, key: Any, answers: Answers, tells_sizes: bool) -> Bind:
-        """`key` describes the call, with the sizes that vary."""
+    def compiled(self, key: Any, answers: Answers, tells_sizes: bool) -> Binder:
+        """`key` describes the call, with the sizes that vary. It starts with the tensors."""
         plan, inputs = self._plan, len(self._plan.frame.inputs)
         parameters = ", ".join(
             [*map(_name, range(inputs)), *map(_name, range(-plan.numbers, 0)), "saved=None, into=None"]
         )
-        body = [*self._opening(parameters), *self._allocations(inputs), *self._launches(), *self._ending(inputs)]
+        unknowns = ", ".join(item.name for item in answers.unknowns)
+        body = [*self._opening(f"bind({unknowns})({parameters.replace('=None', '')})"), *self._overlaps()]
+        body += [*self._allocations(inputs), *self._launches(), *self._ending(inputs)]
         sizes = ", ".join(f"{name}={self._spelt(size)}" for name, size in vars(plan.frame.call.size).items())
-        lines = [f"{item.name} = key{_path_to(item.name, key)}" for item in answers.unknowns]
-        if lines:
-            lines = ["try:", *_indented(lines), "except (IndexError, TypeError):", "    return None"]
-            lines += [f"if not (key == {self._spelt(key)} and {' and '.join(answers.tests())}):", "    return None"]
+        lines = [f"if not ({' and '.join(answers.tests())}):", "    return None"] if unknowns else []
         lines += [f"{name} = {text}" for text, name in self._bound.items()]
         lines += [f"def run({parameters}):", *_indented(body)]
         lines += [*[f"run.size = {self._known(SimpleNamespace)}({sizes})"] * tells_sizes, "return run"]
-        exec(_code("\n".join(["def bind(key):", *_indented(lines)])), self._globals)  # noqa: S102
-        bind: Bind = self._globals["bind"]
-        return bind
+        lines = [f"@{self._known(lru_cache(_MOST_BOUND))}", f"def bind({unknowns}):", *_indented(lines)]
+        exec(_code("\n".join([*lines, *self._lookups(key, answers)])), self._globals)  # noqa: S102
+        layouts = [(_fixed(shape), _fixed(strides)) for shape, strides, *_ in filter(None, key[0])]
+        return Binder(self._globals["by_key"], self._globals["by_tensors"], layouts)
+
+    def _lookups(self, key: Any, answers: Answers) -> list[str]:
+        from_key, from_tensors, tests = [], [], []
+        unread = {f"({item.name})": item.name for item in answers.unknowns}
+        call = f"bind({', '.join(unread.values())})"
+        for tensor, part, dimension, size in _varying_in(key[0]):
+            field = f"tensors[{tensor}].{'stride()' if part else 'shape'}[{dimension}]"
+            if name := unread.pop(size.text, None):
+                from_key.append(f"{name} = key[0][{tensor}][{part}][{dimension}]")
+                from_tensors.append(f"{name} = {field}")
+            else:
+                tests.append(f"{field} == {size.text}")
+        if from_key:
+            from_key = ["try:", *_indented(from_key), "except (IndexError, TypeError):", "    return None"]
+        from_key.append(f"return {call} if key == {self._spelt(key)} else None")
+        from_tensors.append(f"return {call} if {' and '.join(tests) or True} else None")
+        return ["def by_key(key):", *_indented(from_key), "def by_tensors(tensors):", *_indented(from_tensors)]
 
     def _known(self, value: Any) -> str:
         """No value stands in the text, so the plans of like calls share their compiled code."""
@@ -78,7 +105,7 @@ class Script:
         text = self._spelt(value)
         return text if text.isidentifier() else self._bound.setdefault(text, f"bound_{len(self._bound)}")
 
-    def _opening(self, parameters: str) -> list[str]:
+    def _opening(self, again: str) -> list[str]:
         if not self._is_fast:
             return []
         driver, device = triton.runtime.driver.active, self._plan.frame.device
@@ -88,10 +115,32 @@ class Script:
         return [
             f"if {known(torch._C._cuda_getDevice)}() != {index}:",
             f"    with {known(torch.cuda.device)}({index}):",
-            f"        return bind(key)({parameters.replace('=None', '')})",
+            f"        return {again}",
             f"stream = {known(driver.get_current_stream)}({index})",
             f"empty = {known(usual)} if {known(torch._C._is_torch_function_mode_enabled)}() else {known(quick)}",
         ]
+
+    def _addresses(self, indices: Sequence[int]) -> list[str]:
+        lines = [f"address_{index} = {_name(index)}.data_ptr()" for index in indices if index not in self._addressed]
+        self._addressed.update(indices)
+        return lines
+
+    def _overlaps(self) -> list[str]:
+        """Tensors whose ranges of addresses do not meet are apart. Others need a closer look."""
+        call = self._plan.frame.call
+        operands = {index: item.operand for index, item in enumerate(call.arguments) if item}
+        if self._is_backward or not (written := [index for index in call.written if index in operands]):
+            return []
+        tensors = "".join(f"{_name(index)}, " for index in range(len(call.arguments)))
+        look = f"{self._known(require_apart)}(({tensors}), {self._known(call.written)})"
+        if any(repeats(*operands[index][:2]) for index in written):
+            return [look]
+        spans = {index: (reach(*item[:2]) + 1) * item.dtype.itemsize for index, item in operands.items()}
+        pairs = sorted({(min(own, other), max(own, other)) for own in written for other in operands if own != other})
+        meetings = [f"{self._ready(-spans[a])} < address_{a} - address_{b} < {self._ready(spans[b])}" for a, b in pairs]
+        lines = [*self._addresses(list(operands)), f"if {' or '.join(meetings)}:", f"    {look}"] if pairs else []
+        self._addressed -= self._plan.frame.copies.keys()
+        return lines
 
     def _allocation(self, room: Operand) -> str:
         layout, dtype = f"{self._ready(tuple(room.shape))}, {self._ready(room.strides)}", self._known(room.dtype)
@@ -127,7 +176,10 @@ class Script:
         indices, launch = [slot.index for slot in step.operands], step.run
         operands = "".join(f"{_name(index)}, " for index in indices)
         if not isinstance(launch, Launch):
-            return [f"{self._known(launch)}({operands})"]
+            self._absent -= {slot.index for slot in step.gives}
+            given = "".join(f"{_name(slot.index)}, " for slot in step.gives)
+            call = f"{self._known(launch)}({operands}{', '.join(map(self._ready, step.sizes))})"
+            return [f"{given}= {call}" if given else call]
         # A constant of the kernel has to stay the same, and so has all else that Triton compiles apart for.
         options = {
             name: int(item) if name.isupper() and varies(item) else item for name, item in launch.options.items()
@@ -139,23 +191,24 @@ class Script:
         start = f"{self._known(launch.start)}({grid}, ({operands}), {sizes}, {self._ready(options)})"
         if not launch.is_fast:
             return [start]
-        tensors = [index for index in indices if index >= 0 and index not in self._absent]
-        lines = [f"address_{index} = {_name(index)}.data_ptr()" for index in tensors if index not in self._addressed]
-        self._addressed.update(tensors)
-        numbers = [
+        tensors = [slot.index for slot in step.operands if slot.is_tensor and slot.index >= 0]
+        tensors = [index for index in tensors if index not in self._absent]
+        addresses = [f"address_{index}" for index in tensors]
+        shifts = "".join(f"{address} % {ALIGNMENT} > 0, " for address in addresses)
+        # The rest of what Triton compiles apart for. The plan has fixed the sizes and the dtypes.
+        traits = [f"({' | '.join(addresses)}) % {ALIGNMENT} > 0 and ({shifts})"]
+        traits += [
             f"type({_name(at)}) is float or {self._known(number_traits)}({_name(at)})" for at in indices if at < 0
         ]
-        traits, compiled = f"({', '.join(numbers)})", self._known({})
         arguments = [f"address_{index}" if index in tensors else _name(index) for index in indices]
         arguments += map(self._ready, (*launch.sizes, *map(options.__getitem__, launch.named)))
+        compiled = self._known({})
         return [
-            *lines,
-            f"if ({' | '.join(f'address_{index}' for index in tensors)}) % {ALIGNMENT}:",
-            f"    {start}",
-            f"elif kernel := {compiled}.get({traits}):",
+            *self._addresses(tensors),
+            f"if kernel := {compiled}.get(traits := ({', '.join(traits)})):",
             f"    kernel[0]({', '.join(map(self._ready, launch.grid))}, stream, *kernel[1], {', '.join(arguments)})",
             "else:",
-            f"    {compiled}[{traits}] = (kernel := {start}) and {self._known(entry_of)}(kernel)",
+            f"    {compiled}[traits] = (kernel := {start}) and {self._known(entry_of)}(kernel)",
         ]
 
     def _ending(self, first: int) -> list[str]:
@@ -164,6 +217,8 @@ class Script:
             lines += [f"if {_name(plan.fault.index)}.item():", '    raise IndexError("index out of range in self")']
         for place, finish in plan.frame.finishers.items():
             lines.append(f"{_name(first + place)} = {self._known(finish)}({_name(first + place)})")
+        for index, (source, *layout) in plan.views.items():
+            lines.append(f"{_name(index)} = {_name(source)}.as_strided({', '.join(map(self._ready, layout))})")
         outputs = ", ".join(_name(plan.aliases.get(index, index)) for index in range(first, len(plan.frame.slots)))
         return [*lines, f"return [{outputs}]" if self._is_backward else f"return {outputs}"]
 
@@ -180,12 +235,15 @@ def _indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
-def _path_to(name: str, item: Any) -> str | None:
-    """The subscripts that lead to the unknown of that name."""
-    if not isinstance(item, tuple):
-        return "" if isinstance(item, Varying) and item.text == f"({name})" else None
-    paths = ((place, _path_to(name, part)) for place, part in enumerate(item))
-    return next((f"[{place}]{path}" for place, path in paths if path is not None), None)
+def _varying_in(described: Sequence[Any]) -> Iterator[tuple[int, int, int, Varying]]:
+    """Each size that varies, after its tensor, 0 for the shape or 1 for the strides, and its dimension."""
+    for tensor, fields in enumerate(described):
+        for part, sizes in enumerate(fields[:2] if fields else ()):
+            yield from ((tensor, part, dimension, size) for dimension, size in enumerate(sizes) if varies(size))
+
+
+def _fixed(sizes: Sequence[Any]) -> list[int | None]:
+    return [None if varies(size) else size for size in sizes]
 
 
 @lru_cache(maxsize=256)

@@ -9,16 +9,17 @@ count, so long lists go to torch.
 
 # mypy: disable-error-code="no-untyped-def, untyped-decorator"
 
-from collections.abc import Callable
-from functools import partial
+import math
 from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
+from ..programs.frame import Slot
 from ..target import Tiling
 from .launcher import Launch, tiles
+from .nests import Step, Temporary
 
 _CHUNK_BITS = 10
 _MOST_CHUNKS = 32  # about where torch's sort becomes faster
@@ -29,10 +30,10 @@ _WARPS = 4
 class Order(NamedTuple):
     """Each tensor may have one more element than there are indices. The starts always do."""
 
-    indices: torch.Tensor
-    positions: torch.Tensor  # that they came from
-    keys: torch.Tensor  # the table rows to visit
-    starts: torch.Tensor  # of each key in this order
+    indices: Slot
+    positions: Slot  # that they came from
+    keys: Slot  # the table rows to visit
+    starts: Slot  # of each key in this order
 
 
 @triton.jit
@@ -85,38 +86,43 @@ def merge_chunks(
 
 
 def plan_order(
-    tiling: Tiling, device: torch.device, count: int, rows: int, every_row: bool
-) -> Callable[[torch.Tensor], Order]:
-    """A function that sorts `count` dense indices. Its keys are those indices, or else `every_row` of the table."""
+    tiling: Tiling, device: torch.device, temporary: Temporary, indices: Slot, rows: int, every_row: bool
+) -> tuple[list[Step], Order]:
+    """The steps that sort dense indices. The keys are those indices, or else `every_row` of the table."""
+    count = math.prod(indices.sizes)
     slots = count + 1  # padding marks the end of the last key
     grids = (tiles(slots, _SORTED_AT_ONCE),), (tiles(slots, _MERGED_AT_ONCE),)
     fits = slots <= _MOST_CHUNKS << _CHUNK_BITS and rows < 2**31 - 1 and max(grids)[0] <= tiling.programs
     if not (tiling.elements_per_warp and fits):
-        return partial(_with_torch, rows, every_row)
+        order = Order(*(temporary(None) for _ in Order._fields))
+        # The dtype is part of a plan. Narrow keys sort faster.
+        dtype = torch.int32 if rows < 2**31 - 1 else torch.int64
+        return [
+            Step(_sorted, [indices], [dtype], order[:2]),
+            Step(_by_row if every_row else _by_index, [order.indices], [rows], order[2:]),
+        ], order
     sorting = {"ROWS": _SORTED_AT_ONCE, "COLUMNS": 1 << _CHUNK_BITS}
     merging = {"BITS": _CHUNK_BITS, "ROWS": _MERGED_AT_ONCE, "COLUMNS": _MOST_CHUNKS}
+    pairs = temporary(torch.int64, slots)
+    ordered, positions, starts = (temporary(torch.int32, slots) for _ in range(3))
     sort = Launch(sort_chunks, tiling, device, grids[0], (count, rows), sorting, _WARPS)
     merge = Launch(merge_chunks, tiling, device, grids[1], (count,), merging, _WARPS)
-
-    def order(indices: torch.Tensor) -> Order:
-        pairs = indices.new_empty(slots, dtype=torch.int64)
-        ordered, positions, starts = (indices.new_empty(slots, dtype=torch.int32) for _ in range(3))
-        sort(indices, pairs)
-        merge(pairs, ordered, positions, starts)
-        return _by_row(ordered, positions, rows) if every_row else Order(ordered, positions, ordered, starts)
-
-    return order
+    steps = [Step(sort, (indices, pairs)), Step(merge, (pairs, ordered, positions, starts))]
+    if not every_row:
+        return steps, Order(ordered, positions, ordered, starts)
+    order = Order(ordered, positions, temporary(None), temporary(None))
+    return [*steps, Step(_by_row, [ordered], [rows], order[2:])], order
 
 
-def _with_torch(rows: int, every_row: bool, indices: torch.Tensor) -> Order:
-    dtype = torch.int32 if rows < 2**31 - 1 else torch.int64  # narrow keys sort faster
-    ordered, positions = torch.sort(indices.view(-1).to(dtype), stable=True)
-    if every_row:
-        return _by_row(ordered, positions, rows)
+def _sorted(indices: torch.Tensor, dtype: torch.dtype) -> tuple[torch.Tensor, torch.Tensor]:
+    return torch.sort(indices.view(-1).to(dtype), stable=True)
+
+
+def _by_index(ordered: torch.Tensor, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
     keys = torch.constant_pad_nd(ordered, (0, 1), rows)
-    return Order(ordered, positions, keys, torch.searchsorted(ordered, keys))
+    return keys, torch.searchsorted(ordered, keys)
 
 
-def _by_row(ordered: torch.Tensor, positions: torch.Tensor, rows: int) -> Order:
+def _by_row(ordered: torch.Tensor, rows: int) -> tuple[torch.Tensor, torch.Tensor]:
     keys = torch.arange(rows + 1, dtype=ordered.dtype, device=ordered.device)
-    return Order(ordered, positions, keys, torch.searchsorted(ordered, keys))
+    return keys, torch.searchsorted(ordered, keys)

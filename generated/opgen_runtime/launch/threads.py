@@ -59,13 +59,34 @@ def row_sum(tile, FOLDS: tl.constexpr):
 
 
 @triton.jit
-def row_max(tile, FOLDS: tl.constexpr):
-    return _beside(tl.max(tl.max(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+def row_amax(tile, FOLDS: tl.constexpr):
+    return _beside(amax(amax(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
 
 
 @triton.jit
-def row_min(tile, FOLDS: tl.constexpr):
-    return _beside(tl.min(tl.min(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+def row_amin(tile, FOLDS: tl.constexpr):
+    return _beside(amin(amin(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
+
+
+@triton.jit
+def amax(tile, axis: tl.constexpr):
+    """Unlike `tl.max` it keeps NaN, in the same one instruction."""
+    return tl.reduce(tile, axis, _larger) if tile.dtype.is_floating() else tl.max(tile, axis)
+
+
+@triton.jit
+def amin(tile, axis: tl.constexpr):
+    return tl.reduce(tile, axis, _smaller) if tile.dtype.is_floating() else tl.min(tile, axis)
+
+
+@triton.jit
+def _larger(left, right):
+    return tl.maximum(left, right, propagate_nan=tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _smaller(left, right):
+    return tl.minimum(left, right, propagate_nan=tl.PropagateNan.ALL)
 
 
 @triton.jit

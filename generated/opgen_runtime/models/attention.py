@@ -17,8 +17,9 @@ from torch import nn
 
 from .fused import Fused
 from .layers import attribute_for
+from .linear import Direct, bare, is_bare
 from .miniature import Draw
-from .place import Misfit, Place, Swap, names_in_forward, replaced_forward
+from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
 
 _HOOK = "rotary_pos_emb"  # transformers gives each attention layer a module of this name, for the function below
 _FUNCTION = "apply_rotary_pos_emb"
@@ -61,20 +62,25 @@ def _hook(layer: nn.Module) -> Any:
 
 def _hooked_rotary(fused: Fused, hook: Any, /, *arguments: Any, **named: Any) -> Any:
     # With no instance to look up, the hook's class calls the function that it was made from.
-    return _rotated(fused, (), *arguments, **named) or type(hook).forward(None, *arguments, **named)
+    return _rotated(fused, (), False, *arguments, **named) or type(hook).forward(None, *arguments, **named)
 
 
-def _rotated(fused: Fused, extra: tuple[Any, ...], /, *tensors: Any, unsqueeze_dim: int = 1, **unknown: Any) -> Any:
-    """Operators take heads after tokens, as the projections lay them out, and attention takes them before."""
+def _rotated(
+    fused: Fused, extra: tuple[Any, ...], is_late: bool, /, *tensors: Any, unsqueeze_dim: int = 1, **unknown: Any
+) -> Any:
+    """Operators take heads after tokens, as the projections lay them out, and attention takes them before.
+
+    With `is_late`, q and k have yet to be transposed.
+    """
     if len(tensors) != 4 or unknown or unsqueeze_dim not in (1, 2):
         return None
     q, k, cos, sin = tensors
     if q.ndim != 4 or cos.ndim != 3 or cos.requires_grad or sin.requires_grad:
         return None
-    if unsqueeze_dim == 2:
-        return fused(q, k, cos, sin, *extra)
-    turned = fused(q.transpose(1, 2), k.transpose(1, 2), cos, sin, *extra)
-    return turned and (turned[0].transpose(1, 2), turned[1].transpose(1, 2))
+    if is_late != (unsqueeze_dim == 1):
+        q, k = q.transpose(1, 2), k.transpose(1, 2)
+    turned = fused(q, k, cos, sin, *extra)
+    return turned if unsqueeze_dim == 2 or not turned else (turned[0].transpose(1, 2), turned[1].transpose(1, 2))
 
 
 class CalledRotary(_InAttention):
@@ -92,19 +98,26 @@ class CalledRotary(_InAttention):
         return Swap(layer, "forward", _ReboundForward(layer, fused))
 
 
-def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+def _called(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+    """The rotary functions that its forward calls. One with a hook is a module."""
     names = inspect.unwrap(type(layer).forward).__globals__
-    called = [name for name in names_in_forward(layer) if name.startswith(_FUNCTION)]
-    return {name: names[name] for name in called if inspect.isfunction(names.get(name))}
+    return {name: names[name] for name in names_in_forward(layer) if name.startswith(_FUNCTION) and name in names}
+
+
+def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
+    return {name: function for name, function in _called(layer).items() if inspect.isfunction(function)}
 
 
 class _ReboundForward:
     """The forward of the layer's class, with other values for some of its globals."""
 
-    def __init__(self, layer: nn.Module, fused: Fused) -> None:
-        self._layer, self._fused = layer, fused
-        ours = {name: partial(_called_rotary, fused, function) for name, function in _plain_functions(layer).items()}
-        self._forward = _rebound(type(layer).forward, ours)
+    def __init__(self, layer: nn.Module, fused: Fused, *settings: str) -> None:
+        self._layer, self._fused, self._settings = layer, fused, settings
+        self._forward = _rebound(type(layer).forward, self._functions())
+
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+        originals = _plain_functions(self._layer)
+        return {name: partial(_called_rotary, self._fused, function) for name, function in originals.items()}
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         # The compiler looks globals up in their module.
@@ -112,11 +125,11 @@ class _ReboundForward:
         return forward(self._layer, *arguments, **named)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._layer, self._fused)
+        return type(self), (self._layer, self._fused, *self._settings)
 
 
 def _called_rotary(fused: Fused, original: Callable[..., Any], /, *arguments: Any, **named: Any) -> Any:
-    return _rotated(fused, (), *arguments, **named) or original(*arguments, **named)
+    return _rotated(fused, (), False, *arguments, **named) or original(*arguments, **named)
 
 
 def _rebound(function: Any, names: Mapping[str, Any]) -> Callable[..., Any]:
@@ -132,13 +145,13 @@ def _rebound(function: Any, names: Mapping[str, Any]) -> Callable[..., Any]:
 
 
 class NormAndRotary(_InAttention):
-    """The forward runs on a view of the layer whose norms do nothing, and whose rotary hook does their work too."""
+    """The forward runs on a view of the layer whose norms leave their work to its rotary function."""
 
     name = "norm_and_rotary"
 
     def is_in(self, layer: nn.Module) -> bool:
         norms = [layer._modules.get(name) for name in ("q_norm", "k_norm")]
-        return all(hasattr(norm, "weight") for norm in norms) and super().is_in(layer) and _hook(layer) is not None
+        return all(hasattr(norm, "weight") for norm in norms) and super().is_in(layer)
 
     def obstacle(self, layer: Any) -> str:
         replaced = map(replaced_forward, (layer, layer.q_norm, layer.k_norm))
@@ -148,36 +161,53 @@ class NormAndRotary(_InAttention):
         eps = attribute_for(layer.q_norm, "eps")
         if not eps or getattr(layer.q_norm, eps) != getattr(layer.k_norm, eps, None):
             raise Misfit("its two norms do not share an epsilon")
-        return Swap(layer, "forward", partial(_with_late_norms, layer, fused, eps))
+        return Swap(layer, "forward", _WithLateNorms(layer, fused, eps))
 
 
-def _with_late_norms(layer: Any, fused: Fused, eps: str, /, *arguments: Any, **named: Any) -> Any:
-    q_norm, k_norm = layer._modules["q_norm"], layer._modules["k_norm"]
-    is_as_tried = named.get("position_embeddings") is not None and not (_is_watched(q_norm) or _is_watched(k_norm))
-    if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
-        return type(layer).forward(layer, *arguments, **named)
-    view = object.__new__(type(layer))
-    hooks = layer._kernel_funcs | {_HOOK: _LateNorms(fused, q_norm, k_norm, eps, layer._kernel_funcs[_HOOK])}
-    vars(view).update(vars(layer), q_norm=_unchanged, k_norm=_unchanged, _kernel_funcs=hooks)
-    return type(layer).forward(view, *arguments, **named)
+class _WithLateNorms(_ReboundForward):
+    def _functions(self) -> Mapping[str, Callable[..., Any]]:
+        rotary = partial(_late_rotary, self._fused, *self._settings)
+        return {name: partial(rotary, function) for name, function in _called(self._layer).items()}
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        layer = self._layer
+        children: dict[str, Any] = layer._modules
+        q_norm, k_norm = children["q_norm"], children["k_norm"]
+        is_as_tried = named.get("position_embeddings") is not None and not (is_hooked(q_norm) or is_hooked(k_norm))
+        if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
+            return type(layer).forward(layer, *arguments, **named)
+        view = object.__new__(type(layer))
+        # A child that is among the attributes is found in a tenth of the time.
+        view.__dict__ = own = {
+            name: Direct(bare, child) if is_bare(child) else child for name, child in children.items()
+        }
+        own.update(vars(layer), q_norm=partial(_Unnormed, q_norm), k_norm=partial(_Unnormed, k_norm))
+        return self._forward(view, *arguments, **named)
 
 
-def _is_watched(norm: nn.Module) -> bool:
-    """A hook, as of a sharded model, must see the norm run."""
-    return bool(norm._forward_hooks or norm._forward_pre_hooks or norm._backward_hooks or norm._backward_pre_hooks)
+class _Unnormed:
+    """Stands for a norm's result on its way to the rotary function. Any other use runs the norm after all."""
+
+    __slots__ = ("is_transposed", "norm", "x")
+
+    def __init__(self, norm: Any, x: torch.Tensor, is_transposed: bool = False) -> None:
+        self.norm, self.x, self.is_transposed = norm, x, is_transposed
+
+    def transpose(self, *dimensions: int) -> Any:
+        if dimensions == (1, 2) and self.x.ndim == 4:
+            return _Unnormed(self.norm, self.x, not self.is_transposed)
+        return self.normed().transpose(*dimensions)
+
+    def normed(self) -> Any:
+        return self.norm(self.x).transpose(1, 2) if self.is_transposed else self.norm(self.x)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.normed(), name)
 
 
-def _unchanged(x: torch.Tensor) -> torch.Tensor:
-    return x
-
-
-class _LateNorms:
-    def __init__(self, fused: Fused, q_norm: Any, k_norm: Any, eps: str, rotary: Any) -> None:
-        self._parts = fused, q_norm, k_norm, eps, rotary
-
-    def forward(self, q: torch.Tensor, k: torch.Tensor, *rest: Any, **named: Any) -> Any:
-        fused, q_norm, k_norm, eps, rotary = self._parts
-        turned = _rotated(fused, (q_norm.weight, k_norm.weight, getattr(q_norm, eps)), q, k, *rest, **named)
-        return turned or rotary(q_norm(q), k_norm(k), *rest, **named)
-
-    __call__ = forward
+def _late_rotary(fused: Fused, eps: str, original: Any, /, q: Any, k: Any, *rest: Any, **named: Any) -> Any:
+    if type(q) is type(k) is _Unnormed and q.is_transposed == k.is_transposed:
+        extra = attribute(q.norm, "weight"), attribute(k.norm, "weight"), getattr(q.norm, eps)
+        if turned := _rotated(fused, extra, q.is_transposed, q.x, k.x, *rest, **named):
+            return turned
+    return original(*(item.normed() if type(item) is _Unnormed else item for item in (q, k)), *rest, **named)

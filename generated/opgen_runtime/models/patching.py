@@ -3,7 +3,7 @@
 """`patch`: the workspace's fused operators, put into a model."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ from .claims import claims_of
 from .fused import Fused
 from .hub import keepers
 from .packages import Packages
+from .place import Swap
 from .survey import Absent, Finding, survey
 from .trial import Candidate
 
@@ -29,10 +30,16 @@ class Patch:
         self._findings = list(findings)
         self.replaced = {item.path: item.operator for item in self._findings if item.fused}
         self.left = {item.path: item.reason for item in self._findings if not item.fused}
-        self._swaps = [item.place.swap(item.layer, item.fused) for item in self._findings if item.place and item.fused]
-        self._swaps += keepers(model) if self._swaps else ()
-        for swap in self._swaps:
-            swap.make()
+        self._swaps: list[Swap] = []
+        for item in self._findings:
+            if item.place and item.fused:
+                self._make(item.place.swap(item.layer, item.fused))  # a later one may go around it
+        for swap in keepers(model) if self._swaps else ():
+            self._make(swap)
+
+    def _make(self, swap: Swap) -> None:
+        swap.make()
+        self._swaps.append(swap)
 
     @property
     def fallbacks(self) -> dict[str, int]:
@@ -43,7 +50,7 @@ class Patch:
         return dict(+counts)
 
     def close(self) -> None:
-        for swap in self._swaps:
+        for swap in reversed(self._swaps):
             swap.undo()
 
     def __enter__(self) -> "Self":
@@ -63,7 +70,7 @@ class Patch:
         return "\n".join(lines) or "no operator claims a layer of this model"
 
 
-def patch(packages: Packages, model: nn.Module) -> Patch:
+def patch(packages: Packages, model: nn.Module, exclude: Collection[str] | None = ()) -> Patch:
     if not isinstance(model, nn.Module):
         raise TypeError(f"patch takes a torch.nn.Module, and this is a {type(model).__name__}")
     candidate_on = cache(partial(_candidate, packages, frozenset(packages.names())))
@@ -71,7 +78,11 @@ def patch(packages: Packages, model: nn.Module) -> Patch:
     def candidate(name: str, layer: nn.Module) -> Candidate:
         return candidate_on(name, next((item.device for item in layer.parameters()), None))
 
-    return Patch(model, survey(model, claims_of(packages), candidate))
+    claims = dict(claims_of(packages))
+    for name in [exclude] if isinstance(exclude, str) else dict.fromkeys(exclude or ()):
+        if claims.pop(name, None) is None:
+            raise ValueError(f"{name!r} claims no layer; these do: {', '.join(claims)}")
+    return Patch(model, survey(model, claims, candidate))
 
 
 def _candidate(packages: Packages, names: frozenset[str], name: str, device: torch.device | None) -> Candidate:

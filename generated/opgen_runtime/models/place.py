@@ -4,7 +4,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -26,13 +26,18 @@ class Swap:
     holder: object
     attribute: str
     value: Callable[..., Any]
+    beside: Sequence["Swap"] = ()  # that are made and undone with it
     _earlier: Callable[..., Any] | None = None
 
     def make(self) -> None:
         self._earlier = vars(self.holder).get(self.attribute)
         vars(self.holder)[self.attribute] = self.value
+        for other in self.beside:
+            other.make()
 
     def undo(self) -> None:
+        for other in self.beside:
+            other.undo()
         if vars(self.holder).get(self.attribute) is self.value:
             del vars(self.holder)[self.attribute]
             vars(self.holder).update({self.attribute: self._earlier} if self._earlier else {})
@@ -40,6 +45,7 @@ class Swap:
 
 class Place(ABC):
     name: str  # by which an operator claims it
+    part = ""  # the child that it is reported as, if it may go beside another place of the layer
     members: Collection[str] | None = None  # the parameters and children that a trial needs, if not all
 
     def is_claimed(self, layer: nn.Module, patterns: Collection[str]) -> bool:
@@ -65,6 +71,17 @@ def replaced_forward(layer: nn.Module) -> str:
     forward = vars(layer).get("forward")
     is_from_hub = "_kernel_repo" in vars(layer) and inspect.isfunction(getattr(forward, "__func__", None))
     return f"the forward of {type(layer).__name__} has been replaced already" if forward and not is_from_hub else ""
+
+
+def is_hooked(layer: nn.Module) -> bool:
+    """A hook, as of a sharded model, must see the layer run."""
+    return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+def attribute(layer: nn.Module, name: str) -> Any:
+    """`getattr`, which finds a parameter only after it has failed to find anything else."""
+    parameters = layer._parameters
+    return parameters[name] if name in parameters else getattr(layer, name)
 
 
 def names_in_forward(layer: nn.Module) -> Collection[str]:

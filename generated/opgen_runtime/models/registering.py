@@ -48,10 +48,10 @@ def register_all(
     platform: object,
     counter: MutableMapping[str, Any] | None,
     include: Collection[str] | None,
-    exclude: Collection[str],
+    exclude: Collection[str] | None,
 ) -> Registrations:
     names = packages.names()
-    wanted, unwanted = _known(names if include is None else include, names), _known(exclude, names)
+    wanted, unwanted = _known(packages, names if include is None else include), _known(packages, exclude or ())
     operators = {name: packages.operator(name) for name in wanted if name not in unwanted}
     profile = _profile(platform, operators.values())
     skipped = {name: reason for name, operator in operators.items() if (reason := _obstacle(operator, profile))}
@@ -77,14 +77,25 @@ def register_all(
     return Registrations(registered, skipped, counter)
 
 
-def _known(given: Collection[str], names: Collection[str]) -> list[str]:
-    given = [given] if isinstance(given, str) else list(given)
-    for name in given:
-        if name not in names:
+def _known(packages: Packages, given: Collection[str]) -> list[str]:
+    names, found = packages.names(), list[str]()
+    for name in [given] if isinstance(given, str) else given:
+        if not (meant := [name] if name in names else _overriding(packages, str(name))):
             nearest = get_close_matches(str(name), names, n=1)
             advice = f"did you mean {nearest[0]!r}?" if nearest else "`opgen list` shows its operators"
             raise ValueError(f"the workspace has no operator {name!r}; {advice}")
-    return given
+        found += meant
+    return found
+
+
+def _overriding(packages: Packages, aten: str) -> list[str]:
+    """The specs of an aten operator or overload, named as a trace does."""
+    wanted = f"aten::{aten.removeprefix('aten::')}"
+    return [
+        name
+        for name in packages.names()
+        if any(wanted in (overload, overload.partition(".")[0]) for overload in packages.operator(name).names)
+    ]
 
 
 def _profile(platform: object, operators: Collection[Operator]) -> Profile:

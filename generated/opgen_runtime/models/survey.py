@@ -2,8 +2,9 @@
 # isort: skip_file
 """Finds the places in a model that operators claim, and holds a trial for each kind of layer."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import product
 
 from torch import nn
 
@@ -11,11 +12,13 @@ from ..dispatch import run_inside
 from .attention import CalledRotary, HookedRotary, NormAndRotary
 from .claims import Claims
 from .fused import Fused
-from .layers import CausalLoss, Experts, GatedMlp, WholeLayer
+from .layers import Experts, GatedMlp, WholeLayer
+from .loss import CausalLoss, HeadAndLoss
 from .place import Misfit, Place
+from .residual import ResidualNorm
 from .trial import Candidate, tried
 
-# A layer gets the first of these that an operator fits.
+# Each part of a layer gets the first of these that an operator fits.
 PLACES: tuple[Place, ...] = (
     WholeLayer(),
     GatedMlp("gated_mlp", "gate_proj", "up_proj"),
@@ -24,7 +27,9 @@ PLACES: tuple[Place, ...] = (
     NormAndRotary(),
     HookedRotary(),
     CalledRotary(),
+    ResidualNorm(),
     CausalLoss(),
+    HeadAndLoss(),
 )
 
 
@@ -47,17 +52,18 @@ class Absent(Misfit):
 
 def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module], Candidate]) -> Iterator[Finding]:
     kinds: dict[object, Finding] = {}
-    for path, layer in model.named_modules():
+    parts = dict.fromkeys(place.part for place in PLACES)
+    for (path, layer), part in product(model.named_modules(), parts):
         claimed = {
             place: names
             for place in PLACES
-            if (names := [name for name, patterns in claims.items() if place.is_claimed(layer, patterns)])
+            if place.part == part and (names := [name for name in claims if place.is_claimed(layer, claims[name])])
         }
         if claimed:
-            kind = _kind(layer)
+            kind = part, _kind(layer, {name for place in claimed for name in _members(place, layer)})
             if kind not in kinds:
                 kinds[kind] = _first_fit(layer, claimed, candidate)
-            yield replace(kinds[kind], path=path, layer=layer)
+            yield replace(kinds[kind], path=".".join(filter(None, (path, part))), layer=layer)
 
 
 def _first_fit(
@@ -80,7 +86,11 @@ def _first_fit(
     return Finding("", layer, "; ".join(dict.fromkeys(reasons)))
 
 
-def _kind(layer: nn.Module) -> tuple[object, ...]:
+def _members(place: Place, layer: nn.Module) -> Collection[str]:
+    return layer._modules if place.members is None else place.members
+
+
+def _kind(layer: nn.Module, members: Collection[str] | None = None) -> tuple[object, ...]:
     """Layers of one kind run the same code with the same settings. A layer that knows its index is a kind alone."""
     settings = tuple(
         (name, value if isinstance(value, bool | int | float | str | None) else id(value))
@@ -88,4 +98,5 @@ def _kind(layer: nn.Module) -> tuple[object, ...]:
         if not name.startswith("_") or callable(value)
     )
     parameters = tuple((item.shape, item.device) for item in layer.parameters(recurse=False))
-    return type(layer), settings, parameters, tuple(map(_kind, layer.children()))
+    children = (child for name, child in layer.named_children() if members is None or name in members)
+    return type(layer), settings, parameters, tuple(map(_kind, children))

@@ -4,6 +4,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from ..gradients import unpacked
 from .call import Call, describe
 from .dtypes import limit
 from .frame import Frame, backward_frame, forward_frame, scalar_on
+
+_EXACT_BYTES = 1024
 
 
 def wide_dtype(call: Call) -> torch.dtype:
@@ -56,6 +59,17 @@ def number(value: float, dtype: torch.dtype, frame: Frame) -> torch.Tensor:
 
 def positions(size: int, place: int, rank: int, frame: Frame) -> torch.Tensor:
     return torch.arange(size, device=frame.device).view([size if at == place else 1 for at in range(rank)])
+
+
+def product(left: torch.Tensor, right: torch.Tensor, summed: Sequence[int]) -> torch.Tensor:
+    """The sum of `left * right` along those dimensions, which it keeps."""
+    if not left.is_floating_point():  # few devices multiply integers, and float32 holds such a sum of bytes exactly
+        pairs = zip(*(item.float().split(_EXACT_BYTES, summed[0]) for item in (left, right)), strict=True)
+        return reduce(torch.add, (product(first, second, summed).int() for first, second in pairs))
+    wide, every = torch.promote_types(left.dtype, torch.float32), list(range(left.dim()))
+    with torch._C._DisableAutocast():
+        total = torch.einsum(left.to(wide), every, right.to(wide), every, [at for at in every if at not in summed])
+    return reduce(torch.unsqueeze, summed, total)
 
 
 def spread(values: torch.Tensor, place: int, size: int, rank: int) -> torch.Tensor:

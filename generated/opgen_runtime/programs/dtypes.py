@@ -67,4 +67,6 @@ def limit(dtype: torch.dtype, name: str) -> float:
     """`lowest` and `highest` lose to every value, in a maximum and in a minimum."""
     if dtype.is_floating_point:
         return {"lowest": -math.inf, "highest": math.inf}.get(name) or float(getattr(torch.finfo(dtype), name))
+    if dtype == torch.bool:
+        return name in ("highest", "max")
     return getattr(torch.iinfo(dtype), {"lowest": "min", "highest": "max"}.get(name, name))  # type: ignore[no-any-return]

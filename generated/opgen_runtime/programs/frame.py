@@ -32,6 +32,7 @@ class Slot:
     strides: Shape = ()
     is_dense: bool = True  # so that kernels need not be told its strides
     is_wanted: bool = True
+    is_tensor: bool = True  # or else a descriptor of one
     own: "Slot | None" = None  # of the gradient of a stretched tensor: how it lies once it is summed
     compound: int = 0  # the dimension that stands for those which the frame has left unfolded
     inner: Shape = ()  # its strides along those, unless they are dense

@@ -30,6 +30,7 @@ class Recipe:
     takes_numbers = False  # in the place of an override's tensors
     has_native_backward = False  # whether an override leaves all of autograd to torch
     is_random = False  # if so, the recipe has `draws` and `replay`
+    is_only_planned = False  # whether a Triton kernel's backward does no more than run a plan, on all its tensors
     floats_set_shapes = False  # whether a result's shape may depend on a `float` argument
 
     def fake(self, arguments: Arguments) -> Any:

@@ -25,6 +25,7 @@ _Tensor, _default_dtype = torch.Tensor, torch.get_default_dtype
 
 
 class CoveredFormula(Formula):
+    is_only_planned = False
     takes_numbers = True
     USUAL = usage_of()
 
@@ -35,6 +36,7 @@ class CoveredFormula(Formula):
         served: Mapping[int, Sequence[Any]] | None = None,
         assumed: Mapping[int, Any] | None = None,
         along: Mapping[str, Any] | None = None,
+        divided: int | None = None,
         is_elementwise: bool = False,
         indexes: bool = False,
         has_native_backward: bool = False,
@@ -46,6 +48,7 @@ class CoveredFormula(Formula):
         - `numbers` are the arguments for which it has variants that take Python's numbers.
         - `served` has the values that each of some others must have.
         - `assumed` has those that its text takes for granted, where a route makes any other call fit.
+        - `divided` is a dimension whose sizes have to divide each other, and so stay as they are in a rehearsal.
         """
         super().__init__(**formula)
         self.scalars, self.numbers = scalars, numbers
@@ -54,7 +57,7 @@ class CoveredFormula(Formula):
             for position, values in (served or {}).items()
         }
         self.assumed = assumed or {}
-        self.along = Along(**along) if along else None
+        self.along, self.divided = Along(**along) if along else None, divided
         self.is_elementwise, self.indexes, self.has_native_backward = is_elementwise, indexes, has_native_backward
         self._routes: dict[Any, Route | str] = {}
         self._traits = cache(self._traits_of)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import compress, count
+from types import NoneType
 from typing import Any
 
 import torch
@@ -26,6 +27,8 @@ Places = Sequence[int | None]
 
 
 class Formula(Recipe):
+    is_only_planned = True
+
     def __init__(
         self,
         infer: Callable[..., None],
@@ -56,6 +59,7 @@ class Formula(Recipe):
         self.fixed_dtypes = fixed_dtypes
         self._checked_call = lru_cache(maxsize=1024)(self.check)
         self._constant_outputs = lru_cache(self._unreached)
+        self._wanted = lru_cache(self._reached)
         self._known_call = lru_cache(maxsize=1024)(self._infer)
 
     def call(self, target: Target, tensors: Sequence[Any], deciding: Arguments = ()) -> Call:
@@ -65,11 +69,12 @@ class Formula(Recipe):
         return call
 
     def wanted(self, needs: Sequence[bool], incoming: Sequence[Any]) -> tuple[bool, ...]:
-        if not self.reach:
-            return tuple(needs)
+        return self._wanted(tuple(needs), *map(type, incoming))
+
+    def _reached(self, needs: tuple[bool, ...], *incoming: type) -> tuple[bool, ...]:
         reached = (self.reach.get(name, range(len(incoming))) for name in self.names)
         return tuple(
-            need and any(incoming[at] is not None for at in outputs)
+            need and (not self.reach or any(incoming[at] is not NoneType for at in outputs))
             for need, outputs in zip(needs, reached, strict=True)
         )
 

@@ -57,7 +57,7 @@ class Route:
         self._device = device = _device_of(given)
         self._check_settings(given)
         along = recipe.along
-        kept = given[along.argument] if along and along.counts else None
+        kept = given[along.argument] if along and along.counts else recipe.divided
         is_cpu = device == _HOST or target.profile.simulated
         self._forms = rehearse(overload, arguments, int(not recipe.indexes), kept, on_accelerator=not is_cpu)
         if not any(self._forms):

@@ -218,10 +218,12 @@ class _PlanWriter:
     def _in_slabs(self, slab: Slab, launches: Sequence[tuple[Launch, str]]) -> list[str]:
         others = prod((size for size in slab.buffer.sizes if size != index(slab.count)), start=ONE)
         whole, count = size_text(slab.size), size_text(index(slab.count))
-        lines = self._after_host([f"{count} = plan.slab({whole}, {size_text(others)})"])
+        lines = self._after_host(
+            [f"{count} = plan.slab({whole}, {size_text(others)})", f"slabs = plan.slabs({whole}, {count})"]
+        )
         for buffer in (item for launch, _ in launches if isinstance(launch, Product) for item in writes_of(launch)):
             self._slot(buffer)
-        lines += self._after_host([f"for {size_text(index(slab.first))}, {count} in plan.slabs({whole}, {count}):"])
+        lines += self._after_host([f"for {size_text(index(slab.first))}, {count} in slabs:"])
         return [*lines, *indented(line for pair in launches for line in self._launch(*pair))]
 
     def call(self) -> list[str]:

@@ -3,7 +3,7 @@
 """The launches of one nest on a chip with warps: their grids and their arguments."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,9 @@ import torch
 from ...programs.frame import Slot
 from ...recipes.strides import dense_strides
 from ...target import Tiling
-from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, index_type, overlapping, power_of_two, tiles, warps_for
+from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, overlapping, power_of_two, tiles, warps_for
 from ..nests import Nested, Step, Temporary, WarpKernels
-from ..row_tiles import PARTIAL_SUMS, lane_widths
+from ..row_tiles import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from .looped import LoopedTiles
 from .pointwise import PointwiseTiles
 from .resident import ResidentTiles
@@ -22,14 +22,15 @@ from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
 
 _LONG_ROW = 256  # elements
 _SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
-_SERIAL_WORK = 320  # instructions for each element, in all those tiles
+_SERIAL_WORK = 160  # instructions for each element, in all those tiles
 
 
 class WarpLaunches:
     def __init__(self, kernels: WarpKernels, tiling: Tiling, nest: Nested) -> None:
         self.kernels, self.tiling, self.nest = kernels, tiling, nest
         # Lanes that are nearly neighbours are cheaper to read with gaps than to reduce in a tall tile.
-        self.walk = Walk(nest, kernels.positions, 0 if kernels.pointwise else tiling.widest_load // 2)
+        gap = 0 if kernels.pointwise else tiling.widest_load
+        self.walk = Walk(nest, kernels.positions, gap, tiling.cache_line // 4)
         written = list(nest.writes)
         owns = {written[at]: written[at] if at in kernels.always_summed else written[at].own for at in kernels.sums}
         self._owns = {slot: own for slot, own in owns.items() if own and slot.is_wanted}
@@ -82,7 +83,8 @@ class WarpLaunches:
         sums = {slot: self._partial_sums(slot, temporary, row_programs) for slot in self._owns}
         operands = [sums.get(slot, slot) for slot in self.nest.letters]
         flags = {flag: self._ways.get(list(self.nest.writes)[at], "") for at, flag in kernels.sums.items()}
-        constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages}
+        constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages, "EVICTION": choice.eviction}
+        constants["AT_ONCE"] &= self._stages == 1  # a barrier would stop the loop from prefetching
         constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
         totals = [(partial, slot) for slot, partial in sums.items()]
         if self.in_passes and kernels.passes:
@@ -93,15 +95,15 @@ class WarpLaunches:
 
     def _arrange(self, height: int) -> None:
         choice = self.tiles
-        innermost = choice.tall or (choice.shared if self.kernels.pointwise else None)
-        self._batches, self._rows = self.walk.arranged(self._summed_rows, innermost, choice.shared)
+        self._batches, self._rows = self.walk.arranged(self._summed_rows, choice.shared, bool(self.kernels.pointwise))
         self._height, self._batch_count = height, count(self._batches)
         self._row_tiles = tiles(count(self._rows), height)
 
     def _programs_of_sum(self, column_programs: int) -> int:
         """Each of them stays with one batch, since their number in all is a multiple of the batches."""
         programs, self._stages = self.tiles.residence() or (PARTIAL_SUMS, 1)
-        if self._row_tiles <= min(_SERIAL_TILES, _SERIAL_WORK // max(self.kernels.work, 1)):
+        serial = _SERIAL_TILES if self._stages > 1 else 2  # or else each tile waits for memory
+        if self._row_tiles <= min(serial, _SERIAL_WORK // max(self.kernels.work, 1)):
             return 1
         most = min(min(programs, self.tiling.programs) // column_programs // max(self._batch_count, 1), self._row_tiles)
         return tiles(self._row_tiles, tiles(self._row_tiles, max(most, 1)))
@@ -133,35 +135,52 @@ class WarpLaunches:
     def _passes(
         self, temporary: Temporary, operands: Sequence[Slot], rest: Sequence[Slot], constants: Any, programs: int
     ) -> list[Step]:
-        choice, kernels, limit = self.tiles, self.kernels, self.tiling.programs
+        choice = self.tiles
         assert isinstance(choice, LoopedTiles)
-        chunks = tiles(choice.columns, choice.shape[1])
-        if not choice.is_split:
-            # Where rows are few, several programs each reduce the whole of one, and then share its last pass.
-            idle = choice.multiprocessors // programs
-            turns = tiles(chunks, max(min(idle, limit // programs), 1)) if kernels.writes_rows else chunks
-            whole = {"write_turns": turns, "PASS": 0, "PARTS": 1, "part_count": 1, "partials_strides": ()}
-            whole["STAGES"] = choice.lone_stages if idle else 1
-            launch = self._launch((programs, tiles(chunks, turns)), programs, constants | whole)
-            return [Step(launch, (*operands, temporary(None), *rest))]
-        turns = max(choice.part_turns, tiles(chunks, limit))
-        parts, dimensions = tiles(chunks, turns), self.walk.dimensions
-        width = power_of_two(parts)
-        cells = temporary(torch.int64, count(dimensions), kernels.partials * width)
-        for item, stride in zip(dimensions, dense_strides([item.size for item in dimensions]), strict=True):
-            item.steps[cells] = stride * kernels.partials * width
-        constants = constants | {"column_turns": turns, "write_turns": turns, "PARTS": width, "part_count": parts}
-        steps = []
+        stripes = choice.stripes(programs)
+        parts = choice.parts if choice.is_split else choice.dealing["THREADS"] if stripes > 1 else 0
+        cells = self._cells(temporary, power_of_two(parts)) if parts else temporary(None)
+        constants = constants | {"PARTS": power_of_two(parts), "part_count": parts, "STRIPES": 1}
+
+        def step(number: int, grid: tuple[int, int], **own: Any) -> Step:
+            own |= {"PASS": number, "partials_strides": self._strides(cells, 2) if parts else ()}
+            return Step(self._launch(grid, grid[0], constants | own), (*operands, cells, *rest))
+
+        if choice.is_split:
+            return list(self._in_parts(choice, step))
+        if stripes > 1:
+            threads, width = parts // stripes, min(parts * self._vector, choice.shape[1])
+            first = {"STRIPES": stripes, "THREADS": threads, "num_warps": threads // self.tiling.warp}
+            return [
+                step(1, (programs, stripes), write_turns=1, **first, STAGES=choice.lone_stages(stripes)),
+                step(2, (programs, tiles(choice.columns, width)), write_turns=1, COLUMNS=width),
+            ]
+        # Where rows are few, several programs each reduce the whole of one, and then share its last pass.
+        idle, chunks = choice.multiprocessors // programs, choice.chunks
+        sharing = max(min(idle, self.tiling.programs // programs), 1) if self.kernels.writes_rows else 1
+        turns = tiles(chunks, sharing)
+        return [
+            step(0, (programs, tiles(chunks, turns)), write_turns=turns, STAGES=choice.lone_stages(1) if idle else 1)
+        ]
+
+    def _in_parts(self, choice: LoopedTiles, step: Callable[..., Step]) -> Iterator[Step]:
+        kernels, width = self.kernels, power_of_two(choice.parts)
+        own = {"column_turns": choice.part_turns, "write_turns": choice.part_turns}
         for number in range(1, kernels.passes + 2):
-            sharing = parts if number <= kernels.passes or kernels.writes_rows else 1
+            sharing = choice.parts
             if number > kernels.passes and not kernels.writes_rows:  # it only joins the parts
                 self._arrange(max(self.tiling.elements_per_warp // 4 // width, 1))
-                constants |= {"num_warps": warps_for(self.tiling, 2 * self._height * width)}
-            programs = max(min(self._batch_count * self._row_tiles, limit // sharing), 1)
-            own = {"PASS": number, "partials_strides": self._strides(cells, 2)}
-            launch = self._launch((programs, sharing), programs, constants | own)
-            steps.append(Step(launch, (*operands, cells, *rest)))
-        return steps
+                sharing, own["num_warps"] = 1, warps_for(self.tiling, 2 * self._height * width)
+            programs = max(min(self._batch_count * self._row_tiles, self.tiling.programs // sharing), 1)
+            yield step(number, (programs, sharing), **own)
+
+    def _cells(self, temporary: Temporary, parts: int) -> Slot:
+        """Room for what each part of each row leaves for the next launch."""
+        dimensions, width = self.walk.dimensions, self.kernels.partials * parts
+        cells = temporary(torch.int64, count(dimensions), width)
+        for item, stride in zip(dimensions, dense_strides([item.size for item in dimensions]), strict=True):
+            item.steps[cells] = stride * width
+        return cells
 
     @property
     def _vector(self) -> int:
@@ -203,19 +222,16 @@ class WarpLaunches:
         numbers += [*(self._strides(axis, vector) for axis in kernels.positions), shape]
         for name in kernels.sizes:
             numbers.append(pair_of(getattr(walk.frame.size, name), 1 if name in kernels.counts else self._vector))
-        # Triton drops a loop whose count is 1, and with it the registers that it would hoist values into.
-        turns = tiles(self._batch_count * self._row_tiles, programs)
-        offered: dict[str, Any] = {"turns": turns, "ROWS": self._height}
-        farthest = [turns * programs * self._height, walk.farthest()]
         widths = lane_widths(kernels, self.tiling, walk.lanes, choice.shape[1], self.in_passes)
         if len(widths) == 1 and not self.in_passes:
             widths = [choice.shape[1]]
-        for place, (size, width) in enumerate(zip(walk.lanes, widths, strict=True)):
-            suffix = f"_{place + 1}" if place else ""
-            column_turns = max(tiles(tiles(size, width), sharing), int(not self.in_passes))
-            offered |= {f"COLUMNS{suffix}": width, f"column_turns{suffix}": column_turns}
-            farthest.append(max(2 * (size + sharing * width), count(walk.dimensions) * size))
-        offered["INDEX"] = index_type(max(farthest), choice.tile)
+        # A part of a row may start past its end.
+        reaches = [
+            walk.farthest(),
+            *(2 * (size + sharing * width) for size, width in zip(walk.lanes, widths, strict=True)),
+        ]
+        rows = Rows(count(walk.dimensions), self._batch_count * self._row_tiles, self._height, programs)
+        offered = loop_constants(rows, walk.lanes, widths, sharing, not self.in_passes, max(reaches))
         offered |= overlapping(self.tiling, walk.frame.device, grid)
         kernel = kernels.pointwise or (kernels.looped if self.in_passes else kernels.resident)
         return Launch.of(kernel, self.tiling, walk.frame.device, grid, numbers, offered | dict(constants), choice.warps)

@@ -5,7 +5,7 @@
 from functools import cached_property
 
 from ..launcher import power_of_two, power_within, tiles, warps_for
-from .tiles import NARROW_ROW, WarpTiles
+from .tiles import LIGHT_WORK, NARROW_ROW, WarpTiles
 
 _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple of the row
 _LONG_READ = 8  # one program takes longer to read such a fraction of a cached row than a second launch takes
@@ -13,6 +13,8 @@ _BUSY = 512  # programs
 _MOST_PARTS = 1024
 _LEAN_VALUES = 3  # live for each element, with which two of the largest programs share a multiprocessor
 _UNKNOWN_CHIP = 2  # multiprocessors
+_SCHEDULERS = 4  # of a multiprocessor, each of which issues for one warp at a time
+_SLOW_ROW = 192  # blocks of instructions, which take a multiprocessor longer than a second launch takes
 
 
 class LoopedTiles(WarpTiles):
@@ -22,7 +24,7 @@ class LoopedTiles(WarpTiles):
         if not self.kernels.passes:
             return False
         if self.tall:
-            return size * self._side >= cached // _LONG_READ and self.tall.size < self._side * _BUSY
+            return size * self._side >= cached // _LONG_READ and self._tall_rows < self._side * _BUSY
         if self._reads_again:  # a second pass finds a row in the cache only if it is in the same launch
             return size > cached
         return size * self._lane_reads > cached // _LONG_READ
@@ -32,48 +34,69 @@ class LoopedTiles(WarpTiles):
         chunk, longest = self._chunk(), power_within(max(self.columns, 1))
         height = max(chunk // longest, 1)
         if self.tall:  # where a row can have only so many parts, shorter tiles make more programs
-            is_idle = self.is_split and tiles(self.tall.size, self._side) * self._most_parts < _BUSY // 2
-            height = min(max(self._side // (2 if is_idle and self.tall.size > self._side // 2 else 1), 1), chunk)
+            is_idle = self.is_split and tiles(self._tall_rows, self._side) * self._most_parts < _BUSY // 2
+            height = min(max(self._side // (2 if is_idle else 1), 1), chunk)
         return height, min(chunk // height, longest)
 
     @cached_property
     def warps(self) -> int:
         tiling, tile = self.tiling, self.tile
+        if self.is_split and self.run == 1 and not self.tall:
+            return warps_for(tiling, 2 * tile)
         if self.tall or (self.is_split and self._has_long_parts):
             return warps_for(tiling, tile * tiling.elements_per_warp // self._warp_share)
         if self.is_split:
             return warps_for(tiling, tile)
         if self.run == 1:  # only many threads keep enough of such short loads in flight
-            return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 2 * tile)
+            return warps_for(tiling, 8 * tiling.block if tile > tiling.block else 4 * tile)
         # A longer row gets more, so that fewer rows share the cache.
         most = min((8 if self._is_light_work else 4) * tiling.block, 2 * tile)
         return warps_for(tiling, min(max(self.columns * self.itemsize // 8, 4 * tiling.block), most))
 
     @property
+    def chunks(self) -> int:
+        return tiles(self.columns, self.shape[1])
+
+    @property
     def part_turns(self) -> int:
         """The chunks in each part of a row that is split."""
-        height, width = self.shape
+        most = min(_MOST_PARTS, self.tiling.programs)
         if not self.tall:
-            return max(tiles(tiles(self.columns, width), _MOST_PARTS), 2 if self._has_long_parts else 1)
-        filling = power_within(max(_MOST_PARTS // tiles(self.tall.size, height), 2))
-        return tiles(tiles(self.columns, width), min(filling, self._most_parts))
+            least = tiles((4 if self._has_long_parts else 2) * self.tiling.block, self.tile)
+            return max(tiles(self.chunks, most), least)
+        filling = power_within(max(_MOST_PARTS // tiles(self._tall_rows, self.shape[0]), 2))
+        return tiles(self.chunks, min(filling, self._most_parts, most))
+
+    @property
+    def parts(self) -> int:
+        return tiles(self.chunks, self.part_turns)
+
+    def stripes(self, programs: int) -> int:
+        """The programs that share the threads of each of so many, where those would leave the chip idle."""
+        kernels, tiling = self.kernels, self.tiling
+        is_whole = self.shape[0] == 1 and self.dealing["THREADS"] == self.warps * tiling.warp and self._can_prefetch
+        is_slow = self.columns * max(kernels.work, LIGHT_WORK // 2) > _SLOW_ROW * tiling.block
+        has_two_passes = kernels.passes == 1 and kernels.writes_rows and not self.is_split
+        if not (is_whole and is_slow and has_two_passes) or programs * self.columns > tiling.programs:
+            return 1
+        return power_within(max(min(self.warps // _SCHEDULERS, self.multiprocessors // programs), 1))
 
     @property
     def multiprocessors(self) -> int:
         return int(self.chip.multi_processor_count) if self.chip else _UNKNOWN_CHIP
 
-    @property
-    def lone_stages(self) -> int:
+    def lone_stages(self, stripes: int) -> int:
         """Of a pass, where no other program on the multiprocessor hides the wait for each chunk."""
         if not (self.chip and self._can_prefetch):
             return 1
-        return min(self.tiling.prefetch // max(self._loaded * self.tile, 1), self.tiling.stages) + 1
+        return min(self.tiling.prefetch * stripes // max(self._loaded * self.tile, 1), self.tiling.stages) + 1
 
     def _chunk(self) -> int:
         """The fewer rows are in flight, the more of each is still in the cache for the next pass."""
         tiling, columns = self.tiling, self.columns
         if self.tall or self.is_split:
-            blocks = (1 if columns <= 2 * NARROW_ROW else 2) if self.tall else 4 if self._has_long_parts else 2
+            is_short = (columns <= 2 * NARROW_ROW or self._is_heavy_work) if self.tall else self.run == 1
+            blocks = 1 if is_short else 4 if self._has_long_parts and not self.tall else 2
             return max(min(blocks * tiling.block, tiling.capacity), 1)
         largest = tiling.capacity
         if self.run == 1:

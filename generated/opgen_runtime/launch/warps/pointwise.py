@@ -6,7 +6,6 @@ from functools import cached_property
 
 from ..launcher import power_of_two, tile_shape, warps_for
 from .tiles import NARROW_ROW, SMALL_CALL, WarpTiles
-from .walk import count
 
 _SHARING_ROWS = 8  # of a tile, where they read the same row of a large tensor
 _LARGE_CALL = 16 * SMALL_CALL
@@ -19,9 +18,9 @@ class PointwiseTiles(WarpTiles):
         if self._is_small:  # more multiprocessors, for less time each
             block = max(block // 4, 1)
         elif self._has_short_loads or self._is_ragged_lookup:
-            block = max(block // 2, 1)
+            block = max(block // (4 if self.summed_rows and columns > block else 2), 1)
         if self.tall:
-            return self._transposing(self.tall.size, block)
+            return self._transposing(self._tall_rows, block)
         if self.summed_rows:
             return tile_shape(block, self.summed_rows, columns)
         if self.shared:
@@ -41,18 +40,10 @@ class PointwiseTiles(WarpTiles):
         widest = max((slot.dtype.itemsize for slot in self.walk.along_lanes), default=4)
         is_large = self._is_move and self._elements > _LARGE_CALL * self.tiling.block
         side = max(self.tiling.cache_line * (4 if is_large else 1 if self._is_small else 2) // 2 // widest, 1)
-        tile = max(min(side * side, self.tiling.capacity), block)
-        height = power_of_two(min(rows, side, tile))
+        tile = max(min(side * side // (2 if self._is_heavy_work else 1), self.tiling.capacity), block)
+        height = power_of_two(min(rows, side * self.walk.directions**2, tile))
         width = power_of_two(min(max(self.columns, 1), max(min(side, tile // height), block // height)))
         return max(height, block // width), width
-
-    @property
-    def _elements(self) -> int:
-        return count(self.walk.dimensions) * self.columns
-
-    @property
-    def _is_small(self) -> bool:
-        return self._elements <= SMALL_CALL * self.tiling.block and not self.summed_rows
 
     @property
     def _has_short_loads(self) -> bool:

@@ -71,12 +71,20 @@ class WarpTiles(ABC):
     def dealing(self) -> dict[str, int]:
         """How Triton will deal a row out. A RUN of 0 says that it deals out columns instead."""
         (height, width), threads = self.shape, self.warps * self.tiling.warp
-        share, whole = max(self.tile // threads, 1), {"FOLDS": 1, "SHORTEST": 0, "LONGEST": width}
+        share, whole = max(self.tile // threads, 1), {"AT_ONCE": True, "FOLDS": 1, "SHORTEST": 0, "LONGEST": width}
         if self.tall:
             run = divisor(self.tiling.widest_load // self.itemsize, self.tall.size, share)
             return {"RUN": 0, "THREADS": min(max(threads * run // height, 1), width), **whole}
         run = math.gcd(self.run, width, share)
         return {"RUN": run, "THREADS": min(threads, width // run), **whole}
+
+    @property
+    def eviction(self) -> str:
+        """For a kernel that only reads: what no other load needs should push nothing else out of the cache."""
+        walk, rows = self.walk, count(self.walk.dimensions)
+        is_shared = any(walk.elements(slot) != rows for slot in walk.along_lanes)
+        splits_sectors = self.tall and (walk.directions > 1 or self.tall.size * self.itemsize % walk.sector)
+        return "" if is_shared or splits_sectors or (walk.close and not self.tall) else "evict_first"
 
     def residence(self) -> tuple[int, int] | None:
         """The programs that the chip runs at once, since more would only make more partial sums; and their stages."""
@@ -92,6 +100,14 @@ class WarpTiles(ABC):
         used = max(self.shape[0] * int(self.dealing["LONGEST"]), 1)
         on_each = min(round(self._resident / used), tiling.prefetch // (ahead * used), room // ahead)
         return chip.multi_processor_count * max(on_each, 1), tiling.stages
+
+    @property
+    def _elements(self) -> int:
+        return count(self.walk.dimensions) * self.columns
+
+    @property
+    def _is_small(self) -> bool:
+        return self._elements <= SMALL_CALL * self.tiling.block and not self.summed_rows
 
     @property
     def _resident(self) -> int:
@@ -115,13 +131,25 @@ class WarpTiles(ABC):
     @property
     def _side(self) -> int:
         """The rows of a tall tile, which fill a line of the cache."""
-        assert self.tall
-        return power_of_two(min(self.tall.size, max(self.tiling.cache_line // self.itemsize, 1), self.tiling.block))
+        return power_of_two(min(self._tall_rows, self._line * self.walk.directions**2, self.tiling.block))
+
+    @property
+    def _line(self) -> int:
+        """The elements in a line of the cache."""
+        return max(self.tiling.cache_line // self.itemsize, 1)
+
+    @property
+    def _tall_rows(self) -> int:
+        return count(self.walk.close)
 
     @property
     def _is_light_work(self) -> bool:
         may_transpose = self.tall and self._lane_reads > 1
         return self.kernels.live_values <= _FEW_VALUES and self.kernels.work <= LIGHT_WORK and not may_transpose
+
+    @property
+    def _is_heavy_work(self) -> bool:
+        return self.kernels.work > 2 * LIGHT_WORK
 
     @property
     def _warp_share(self) -> int:

@@ -55,15 +55,22 @@ def count(dimensions: Iterable[Dimension]) -> int:
 
 
 class Walk:
-    def __init__(self, nest: Nested, positions: Sequence[int], gap: int) -> None:
-        """A tensor whose lanes are at most `gap` bytes apart counts as running along them."""
-        self._gap = gap
+    def __init__(self, nest: Nested, positions: Sequence[int], gap: int, sector: int) -> None:
+        """A tensor whose lanes are at most `gap` bytes apart counts as running along them. Memory hands out sectors."""
+        self.sector = sector
         self.frame, self.lanes, self.reads, self.positions = nest.frame, nest.lanes, nest.reads, positions
         outer, letters = nest.outer, nest.letters
         self.letters = {**letters, **{slot.own: walk for slot, walk in letters.items() if slot.own}}
         self.tensors = [slot for slot in letters if slot.is_wanted]
         dimensions = (item for axis, size in enumerate(outer) for item in self._along(axis, size))
         self.dimensions = merged([item for item in dimensions if item.size != 1])
+        # Without a lane, the results choose the order.
+        large = self.streams if self.columns > 1 else sorted(self._large, key=lambda slot: slot in self.reads)
+        crossing = [slot for slot in large if self._closer(slot)]
+        far = [slot for slot in crossing if self.lane_stride(slot) * slot.stored.itemsize > gap]
+        self.directions = 1  # in which tensors run through memory, beside that of the lanes
+        self.close = self._gather(far or crossing)
+        self.tall = self.close[0] if self.close and (far or self.columns == 1) else None
 
     def _along(self, axis: int, size: int) -> list[Dimension]:
         unfolded = {slot for slot, walk in self.letters.items() if slot.inner and walk[slot.compound] == str(axis)}
@@ -111,18 +118,44 @@ class Walk:
     @cached_property
     def streams(self) -> list[Slot]:
         """The tensors that make up the traffic."""
-        return [slot for slot in self.along_lanes if self.elements(slot) * _MINOR > count(self.dimensions)]
+        return [slot for slot in self.along_lanes if slot in self._large]
 
     @cached_property
-    def tall(self) -> Dimension | None:
-        """The dimension along which some stream runs through memory, if it does not along the lanes."""
-        if self.columns == 1 and self.dimensions:
-            return self.dimensions[-1]
-        for slot in (slot for slot in self.streams if self.lane_stride(slot) * slot.stored.itemsize > self._gap):
-            stepping = (item for item in self.dimensions if 0 < item.steps[slot] < self.lane_stride(slot))
-            if found := min(stepping, key=lambda item: item.steps[slot], default=None):
-                return found
-        return None
+    def _large(self) -> list[Slot]:
+        return [slot for slot in self.tensors if self.elements(slot) * _MINOR > count(self.dimensions)]
+
+    def _closer(self, slot: Slot) -> list[Dimension]:
+        """Those along which it takes shorter steps than along the lanes, the shortest first."""
+        stepping = sorted((item for item in self.dimensions if item.steps[slot]), key=lambda item: item.steps[slot])
+        return [item for item in stepping if self.columns == 1 or item.steps[slot] < self.lane_stride(slot)]
+
+    def _gather(self, crossing: Sequence[Slot]) -> list[Dimension]:
+        """Makes those dimensions innermost along which rows are neighbours in memory, and gives them innermost first.
+
+        If two tensors run in different directions, the first fills only a sector before the second has its turn.
+        """
+        close = self._closer(crossing[0]) if crossing else []
+        others = [slot for slot in crossing if self._closer(slot)[0] is not close[0]]
+        if others:
+            self.directions, own = 2, self._first_rows(close, max(self.sector // crossing[0].stored.itemsize, 1))
+            close = list(dict.fromkeys([*own, *self._closer(others[0]), *self._closer(crossing[0])]))
+        self.dimensions = [*(item for item in self.dimensions if item not in close), *reversed(close)]
+        return close
+
+    def _first_rows(self, dimensions: Sequence[Dimension], rows: int) -> list[Dimension]:
+        """The first of the dimensions that have so many rows. One that has a multiple of them is cut in two."""
+        for place, item in enumerate(dimensions):
+            if item.size > rows and item.size % rows == 0:
+                outer = Dimension(item.size // rows, {key: step * rows for key, step in item.steps.items()})
+                self.dimensions.insert(self.dimensions.index(item), outer)
+                item.size = rows
+            if (rows := -(-rows // item.size)) == 1:
+                return list(dimensions[: place + 1])
+        return list(dimensions)
+
+    @property
+    def stores_are_tall(self) -> bool:
+        return any(slot not in self.reads and self._closer(slot) for slot in self.streams)
 
     def shared(self, least: int) -> Dimension | None:
         """A dimension along which a tensor of at least so many bytes is read again and again."""
@@ -133,14 +166,16 @@ class Walk:
         return None if any("b" in self.letters[slot] for slot in large) else next(repeats, None)
 
     def arranged(
-        self, rows: Sequence[Dimension] | None, innermost: Dimension | None, first: Dimension | None
+        self, rows: Sequence[Dimension] | None, shared: Dimension | None, spans: bool
     ) -> tuple[list[Dimension], list[Dimension]]:
         """The dimensions that tiles walk, and those that the lines of a tile walk. Both are outermost first.
 
-        The lines take `rows` if that is given. Otherwise they take all but the one that tiles should walk `first`.
+        The lines take `rows` if that is given. Otherwise the `shared` one comes first, in a tile that `spans` it.
         """
+        shared = None if shared in self.close else shared
+        innermost = shared if spans and not self.tall else None
         dimensions = sorted(self.dimensions, key=lambda item: item is innermost)
-        lines = [item for item in dimensions if (item in rows if rows else item is innermost or item is not first)]
+        lines = [item for item in dimensions if (item in rows if rows else item is innermost or item is not shared)]
         walkers: list[Walker] = [*self.letters, *self.positions]
         return [item for item in dimensions if item not in lines], lines or [Dimension(1, dict.fromkeys(walkers, 0))]
 

@@ -20,7 +20,7 @@ CANN_OPERATOR = Definition(
         "float32 float32 float32 float32 float32 float32",
     ],
 )
-FORWARD = Launcher(CANN_OPERATOR, floating=[[0, 1]])
+FORWARD = Launcher(CANN_OPERATOR, floating=[[0, 1]], unfolds="batches")
 GRADIENT_OPERATOR = Definition(
     Built(FOLDER / "ascendc_grad", "opgen_add_rms_norm_grad"),
     sizes=["batches", "columns", "own_size", "rows"],
@@ -31,7 +31,7 @@ GRADIENT_OPERATOR = Definition(
     ],
     gradients=[0, 1, 2],
 )
-BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[5, 6, 7])
+BACKWARD = Launcher(GRADIENT_OPERATOR, unfolds="batches")
 
 
 def forward(target, x, residual, weight, eps):

@@ -24,7 +24,8 @@ def add_rms_norm_forward(
     out_0_strides, out_1_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     # h = x + residual; h * rsqrt(mean(h * h) + eps) * weight, h
     layout.follow(OVERLAPS)
@@ -39,7 +40,8 @@ def add_rms_norm_forward(
         mask = in_rows & inside
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
         x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
@@ -61,13 +63,13 @@ def add_rms_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -76,7 +78,7 @@ def add_rms_norm_forward_in_passes(
         residual_row = residual_pointer + layout.offset(at, residual_strides)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
@@ -89,7 +91,7 @@ def add_rms_norm_forward_in_passes(
             sum_of_squares_threads = parts.kept(partials, 0, sum_of_squares_threads, 0.0, PARTS)
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, sum_of_squares, PARTS)
+            parts.keep(partials, 0, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         out_0_row = out_0_pointer + layout.offset(at, out_0_strides)
@@ -130,7 +132,7 @@ def add_rms_norm_backward(
     SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad_0 * weight
     # h = x + residual
@@ -154,16 +156,18 @@ def add_rms_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
-        residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(tl.float32)
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, inside).to(tl.float32)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
         grad_1_row = grad_1_pointer + layout.offset(at, grad_1_strides)
         grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, inside).to(tl.float32)
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        residual_row = residual_pointer + layout.offset(at, residual_strides)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(tl.float32)
         product = grad_0 * weight
         h = x + residual
         sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS)
@@ -214,13 +218,13 @@ def add_rms_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -232,16 +236,16 @@ def add_rms_norm_backward_rows_in_passes(
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad_0 = layout.load(grad_0_row, lane, grad_0_column_stride, in_rows, start=start).to(tl.float32)
+            grad_0 = layout.load(grad_0_row, lane, grad_0_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             grad_0 = threads.by_thread(grad_0, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(tl.float32)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             residual = threads.by_thread(residual, THREADS, RUN)
             h = x + residual
             dot_threads += tl.sum(tl.where(inside, grad_0 * weight * h, 0.0), axis=0)
@@ -252,8 +256,8 @@ def add_rms_norm_backward_rows_in_passes(
         dot = tl.sum(dot_threads, axis=1)[:, None]
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, dot, PARTS)
-            parts.keep(partials, 1, sum_of_squares, PARTS)
+            parts.keep(partials, 0, dot_threads if STRIPES > 1 else dot, PARTS)
+            parts.keep(partials, 1, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns

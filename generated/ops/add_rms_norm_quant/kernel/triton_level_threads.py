@@ -27,7 +27,7 @@ def add_rms_norm_quant_forward(
     shape, columns, turns,
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
     OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     # h = x + residual
@@ -45,7 +45,8 @@ def add_rms_norm_quant_forward(
         mask = in_rows & inside
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
         x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(X_TYPE)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
@@ -55,7 +56,7 @@ def add_rms_norm_quant_forward(
         power = h_2 * h_2
         sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS)
         y = h_2 * tl.rsqrt(sum_of_squares / columns + 1e-06) * weight
-        largest = threads.row_max(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
+        largest = threads.row_amax(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         raised = tl.where(largest < 1e-10, 1e-10, largest)
         scale = raised / 127.0
         round = functions.rounded(y / scale)
@@ -78,12 +79,12 @@ def add_rms_norm_quant_forward_in_passes(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -92,7 +93,7 @@ def add_rms_norm_quant_forward_in_passes(
         residual_row = residual_pointer + layout.offset(at, residual_strides)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
@@ -107,12 +108,12 @@ def add_rms_norm_quant_forward_in_passes(
             sum_of_squares_threads = parts.kept(partials, 0, sum_of_squares_threads, 0.0, PARTS)
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, sum_of_squares, PARTS)
+            parts.keep(partials, 0, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + 1e-06)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
@@ -128,7 +129,7 @@ def add_rms_norm_quant_forward_in_passes(
             largest_threads = parts.kept(partials, 1, largest_threads, float("-inf"), PARTS)
         largest = tl.max(largest_threads.to(tl.int32, bitcast=True), axis=1)[:, None].to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         if PASS == 2:
-            parts.keep(partials, 1, largest, PARTS)
+            parts.keep(partials, 1, largest_threads if STRIPES > 1 else largest, PARTS)
         in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
         raised = tl.where(largest < 1e-10, 1e-10, largest)
         scale = raised / 127.0
@@ -177,7 +178,7 @@ def add_rms_norm_quant_backward(
     SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # h = x + residual
     # inverse_root = rsqrt(sum(pow(h, 2.0)) / columns + 1e-06)
@@ -208,15 +209,17 @@ def add_rms_norm_quant_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(X_TYPE)
-        residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(RESIDUAL_TYPE)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
         grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
         grad_2_row = grad_2_pointer + layout.offset(at, grad_2_strides)
         grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, inside).to(tl.float32)
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(X_TYPE)
+        residual_row = residual_pointer + layout.offset(at, residual_strides)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(RESIDUAL_TYPE)
         h = x + residual
         h_2 = h.to(tl.float32)
         power = h_2 * h_2
@@ -225,7 +228,7 @@ def add_rms_norm_quant_backward(
         product = h_2 * inverse_rms
         y = product * weight
         magnitude = tl.abs(y)
-        largest = threads.row_max(tl.where(inside, magnitude, float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
+        largest = threads.row_amax(tl.where(inside, magnitude, float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         selected = tl.where(magnitude == largest, 1.0, 0.0)
         total = threads.row_sum(tl.where(inside, selected, 0.0), FOLDS)
         product_2 = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total * selected
@@ -278,12 +281,12 @@ def add_rms_norm_quant_backward_rows_in_passes(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -292,7 +295,7 @@ def add_rms_norm_quant_backward_rows_in_passes(
         residual_row = residual_pointer + layout.offset(at, residual_strides)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
@@ -307,12 +310,12 @@ def add_rms_norm_quant_backward_rows_in_passes(
             sum_of_squares_threads = parts.kept(partials, 0, sum_of_squares_threads, 0.0, PARTS)
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, sum_of_squares, PARTS)
+            parts.keep(partials, 0, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + 1e-06)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
@@ -328,10 +331,10 @@ def add_rms_norm_quant_backward_rows_in_passes(
             largest_threads = parts.kept(partials, 1, largest_threads, float("-inf"), PARTS)
         largest = tl.max(largest_threads.to(tl.int32, bitcast=True), axis=1)[:, None].to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         if PASS == 2:
-            parts.keep(partials, 1, largest, PARTS)
+            parts.keep(partials, 1, largest_threads if STRIPES > 1 else largest, PARTS)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 3), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
@@ -347,12 +350,12 @@ def add_rms_norm_quant_backward_rows_in_passes(
             total_threads = parts.kept(partials, 2, total_threads, 0.0, PARTS)
         total = tl.sum(total_threads, axis=1)[:, None]
         if PASS == 3:
-            parts.keep(partials, 2, total, PARTS)
+            parts.keep(partials, 2, total_threads if STRIPES > 1 else total, PARTS)
         grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
         quotient = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 4), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
@@ -371,7 +374,7 @@ def add_rms_norm_quant_backward_rows_in_passes(
             dot_threads = parts.kept(partials, 3, dot_threads, 0.0, PARTS)
         dot = tl.sum(dot_threads, axis=1)[:, None]
         if PASS == 4:
-            parts.keep(partials, 3, dot, PARTS)
+            parts.keep(partials, 3, dot_threads if STRIPES > 1 else dot, PARTS)
         in_rows &= PASS == 0 or PASS > 4  # only the last launch has a row's values
         quotient_2 = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
         tl.store(quotient_pointer + layout.offset(at, quotient_strides), quotient_2, mask=in_rows)

@@ -16,19 +16,20 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=8192, programs=48),
+    saves=True,
+    tiling=Tiling(block=7424, programs=48),
     backward_tiling=Tiling(block=6336, programs=48),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-def forward(logits, target_2, ignore_index):
-    return implementation.forward(TARGET, logits, target_2, ignore_index)
+def forward(logits, target_2, ignore_index, saved=None):
+    return implementation.forward(TARGET, logits, target_2, ignore_index, saved)
 
 
 @precautions.in_plain_formats(TARGET, copies=True)
-def backward(needs, grad, logits, target_2, ignore_index):
-    return implementation.backward(TARGET, needs, grad, logits, target_2, ignore_index)
+def backward(needs, grad, logits, target_2, ignore_index, saved=None):
+    return implementation.backward(TARGET, needs, grad, logits, target_2, ignore_index, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function cross_entropy, and _DEVICE_PROBE

@@ -18,6 +18,7 @@ CANN_OPERATOR = Definition(
         "float16 float16 int64 float32 int32", "bfloat16 bfloat16 int64 float32 int32",
         "float32 float32 int64 float32 int32",
     ],
+    saved=["int64"],
     checks=True,
 )
 FORWARD = Launcher(CANN_OPERATOR)
@@ -29,20 +30,21 @@ GRADIENT_OPERATOR = Definition(
         "float32 float32 float32 int64 float32",
     ],
     gradients=[0],
+    saved=["int64"],
 )
 BACKWARD = Launcher(GRADIENT_OPERATOR)
 
 
-def forward(target, logits, target_2, ignore_index):
+def forward(target, logits, target_2, ignore_index, saved=None):
     call = FORMULA.call(target, (logits, target_2))
     size = call.size
     call.assume(size.tokens < 16777216, "Ascend C counts in float32")
     call.assume(size.classes < 16777216, "Ascend C counts in float32")
     numbers = [int(ignore_index)]
-    return FORWARD.forward(target, call, (logits, target_2), numbers)
+    return FORWARD.forward(target, call, (logits, target_2), numbers, saved=saved)
 
 
-def backward(target, needs, grad, logits, target_2, ignore_index):
+def backward(target, needs, grad, logits, target_2, ignore_index, saved=None):
     call = FORMULA.call(target, (logits, target_2))
     numbers = [int(ignore_index)]
-    return BACKWARD.backward(target, call, needs, (grad,), (logits, target_2), numbers)
+    return BACKWARD.backward(target, call, needs, (grad,), (logits, target_2), numbers, saved=saved)

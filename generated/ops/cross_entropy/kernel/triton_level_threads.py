@@ -24,7 +24,8 @@ def cross_entropy_forward_1(
     logits_strides, logits_column_stride, target_strides, total_strides, largest_strides,
     shape, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # kept = target != ignore_index
     # x = logits.float()
@@ -40,11 +41,11 @@ def cross_entropy_forward_1(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside).to(tl.float32)
-        largest_lanes = tl.where(inside, x, float("-inf"))
-        largest = threads.row_max(largest_lanes, FOLDS) + threads.row_sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), FOLDS)  # tl.max drops NaN
+        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside, eviction_policy=EVICTION).to(tl.float32)
+        largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         total = threads.row_sum(tl.where(inside, functions.exp(x - largest), 0.0), FOLDS)
         kept = target != ignore_index
         selected = tl.where(kept, target, 0)
@@ -62,13 +63,13 @@ def cross_entropy_forward_1_in_passes(
     shape, classes, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
     ignore_index = tl.full([], ignore_index, tl.int64)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -77,13 +78,13 @@ def cross_entropy_forward_1_in_passes(
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             largest_earlier = largest_threads
-            largest_chunk = tl.max(x, axis=0) + tl.sum(tl.where(x != x, x, 0), axis=0)  # tl.max drops NaN
+            largest_chunk = threads.amax(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
             largest = tl.where(largest_threads == float("-inf"), 0.0, largest_threads)
             largest_rescale = tl.exp(largest_earlier - largest)
@@ -91,12 +92,12 @@ def cross_entropy_forward_1_in_passes(
         if PASS > 1:
             largest_threads = parts.kept(partials, 0, largest_threads, float("-inf"), PARTS)
             total_threads = parts.kept(partials, 1, total_threads, 0.0, PARTS)
-        largest = tl.max(largest_threads, axis=1)[:, None] + tl.sum(tl.where(largest_threads != largest_threads, largest_threads, 0), axis=1)[:, None]  # tl.max drops NaN
+        largest = threads.amax(largest_threads, axis=1)[:, None]
         largest_rescale = tl.exp(largest_threads - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
         total = tl.sum(total_threads * largest_rescale, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, largest, PARTS)
-            parts.keep(partials, 1, total, PARTS)
+            parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
+            parts.keep(partials, 1, total_threads if STRIPES > 1 else total, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
         kept = target != ignore_index
@@ -114,7 +115,7 @@ def cross_entropy_forward_2(
     target_strides, target_column_stride, logits_outer_stride, logits_column_stride,
     shape, tokens, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -127,14 +128,14 @@ def cross_entropy_forward_2(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & (column < tokens)
         target_row = target_pointer + layout.offset(at, target_strides)
-        target = layout.load(target_row, column, target_column_stride, in_rows, column < tokens)
+        target = layout.load(target_row, column, target_column_stride, in_rows, column < tokens, eviction_policy=EVICTION)
         kept = target != ignore_index
-        largest = tl.load(largest_pointer + column, mask=column < tokens)
-        total = tl.load(total_pointer + column, mask=column < tokens)
+        largest = tl.load(largest_pointer + column, mask=column < tokens, eviction_policy=EVICTION)
+        total = tl.load(total_pointer + column, mask=column < tokens, eviction_policy=EVICTION)
         selected = tl.where(tl.abs(largest) == float("inf"), largest, largest + tl.log(total))
         selected_2 = tl.where(kept, target, 0)
         in_range = (selected_2 >= 0) & (selected_2 < classes)
-        x = tl.load(logits_pointer + layout.times(column, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=(column < tokens) & in_range).to(tl.float32)
+        x = tl.load(logits_pointer + layout.times(column, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=(column < tokens) & in_range, eviction_policy=EVICTION).to(tl.float32)
         total_2 = tl.sum(tl.where(mask, tl.where(kept, selected - x, 0.0), 0.0), axis=1)[:, None]
         total_3 = tl.sum(tl.where(mask, kept.to(tl.int64), 0), axis=1)[:, None]
         out = total_2 / total_3.to(tl.float32)
@@ -149,7 +150,7 @@ def cross_entropy_forward_2_in_passes(
     target_strides, target_column_stride, logits_outer_stride, logits_column_stride,
     shape, tokens, classes, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -167,14 +168,14 @@ def cross_entropy_forward_2_in_passes(
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = lane >= first_column - start
-            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start)
+            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy=EVICTION)
             kept = target != ignore_index
-            largest = tl.load(largest_pointer + start + lane)
-            total = tl.load(total_pointer + start + lane)
+            largest = tl.load(largest_pointer + start + lane, eviction_policy=EVICTION)
+            total = tl.load(total_pointer + start + lane, eviction_policy=EVICTION)
             selected = tl.where(tl.abs(largest) == float("inf"), largest, largest + tl.log(total))
             selected_2 = tl.where(kept, target, 0)
             in_range = (selected_2 >= 0) & (selected_2 < classes)
-            x = tl.load(logits_pointer + layout.times(start, logits_outer_stride) + layout.times(lane, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=in_range).to(tl.float32)
+            x = tl.load(logits_pointer + layout.times(start, logits_outer_stride) + layout.times(lane, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=in_range, eviction_policy=EVICTION).to(tl.float32)
             total_2_lanes += tl.where(inside, tl.where(kept, selected - x, 0.0), 0.0)
             total_3_lanes += tl.where(inside, kept.to(tl.int64), 0)
         total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
@@ -215,7 +216,8 @@ def cross_entropy_backward_1(
     target_strides, target_column_stride,
     shape, tokens, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # largest = amax(logits)
     # kept = target != ignore_index
@@ -237,7 +239,7 @@ def cross_entropy_backward_1(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         target_row = target_pointer + layout.offset(at, target_strides)
-        target = layout.load(target_row, column, target_column_stride, in_rows, inside)
+        target = layout.load(target_row, column, target_column_stride, in_rows, inside, eviction_policy=EVICTION)
         kept = target != ignore_index
         total = threads.row_sum(tl.where(inside, kept.to(tl.int64), 0), FOLDS)
         tl.store(total_pointer + 0 * line, total, mask=in_rows)
@@ -250,13 +252,13 @@ def cross_entropy_backward_1_in_passes(
     shape, tokens, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
     ignore_index = tl.full([], ignore_index, tl.int64)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -264,10 +266,10 @@ def cross_entropy_backward_1_in_passes(
         target_row = target_pointer + layout.offset(at, target_strides)
         total_threads = tl.full([ROWS, THREADS], 0, tl.int64)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy="evict_first")
+            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy=EVICTION)
             target = threads.by_thread(target, THREADS, RUN)
             kept = target != ignore_index
             total_threads += tl.sum(tl.where(inside, kept.to(tl.int64), 0), axis=0)
@@ -275,7 +277,7 @@ def cross_entropy_backward_1_in_passes(
             total_threads = parts.kept(partials, 0, total_threads, 0, PARTS)
         total = tl.sum(total_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, total, PARTS)
+            parts.keep(partials, 0, total_threads if STRIPES > 1 else total, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         tl.store(total_pointer + 0 * line, total, mask=in_rows)
 
@@ -286,7 +288,8 @@ def cross_entropy_backward_2(
     logits_strides, logits_column_stride, target_strides, grad_logits_strides,
     shape, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -302,10 +305,11 @@ def cross_entropy_backward_2(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
         target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         x = layout.load(logits_row, column, logits_column_stride, in_rows, inside).to(tl.float32)
-        largest = threads.row_max(tl.where(inside, x, float("-inf")), FOLDS)
+        largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
         exponential = functions.exp(x - largest)
@@ -326,7 +330,7 @@ def cross_entropy_backward_2_in_passes(
     shape, classes, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -335,7 +339,7 @@ def cross_entropy_backward_2_in_passes(
     total = tl.load(total_pointer).to(tl.float32)
     quotient = grad / total
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -344,7 +348,7 @@ def cross_entropy_backward_2_in_passes(
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
@@ -362,8 +366,8 @@ def cross_entropy_backward_2_in_passes(
         largest_rescale = tl.exp(largest_threads - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
         total_2 = tl.sum(total_2_threads * largest_rescale, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, largest, PARTS)
-            parts.keep(partials, 1, total_2, PARTS)
+            parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
+            parts.keep(partials, 1, total_2_threads if STRIPES > 1 else total_2, PARTS)
         target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)

@@ -19,7 +19,7 @@ CANN_OPERATOR = Definition(
         "float32 float32 float32 float32 float32",
     ],
 )
-FORWARD = Launcher(CANN_OPERATOR)
+FORWARD = Launcher(CANN_OPERATOR, unfolds="batches")
 GRADIENT_OPERATOR = Definition(
     Built(FOLDER / "ascendc_grad", "opgen_layer_norm_grad"),
     sizes=["batches", "columns", "own_size", "rows"],
@@ -30,7 +30,7 @@ GRADIENT_OPERATOR = Definition(
     ],
     gradients=[0, 1, 2],
 )
-BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[4, 5, 6])
+BACKWARD = Launcher(GRADIENT_OPERATOR, unfolds="batches")
 
 
 def forward(target, x, weight, bias, eps):

@@ -24,7 +24,8 @@ def layer_norm_forward(
     x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride, out_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     # F.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias
     layout.follow(OVERLAPS)
@@ -42,10 +43,11 @@ def layer_norm_forward(
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
         bias_row = bias_pointer + layout.offset(at, bias_strides)
         bias = layout.load(bias_row, column, bias_column_stride, in_rows, inside).to(tl.float32)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = tl.load(x_row + layout.times(column, x_column_stride), mask=mask).to(tl.float32)
-        first = tl.load(x_row, mask=in_rows & (columns > 0)).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
         total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
@@ -66,19 +68,19 @@ def layer_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
-        first = tl.load(x_pointer + layout.offset(at, x_strides), mask=in_rows & (columns > 0)).to(tl.float32)
+        first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
         first_2 = tl.where(sums_exactly, 0.0, first)
         x_row = x_pointer + layout.offset(at, x_strides)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -86,10 +88,10 @@ def layer_norm_forward_in_passes(
         spread_means = tl.zeros([ROWS, THREADS], tl.float32)
         spread_threads = tl.zeros([ROWS, THREADS], tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_row + layout.times(start, x_column_stride) + layout.times(lane, x_column_stride), mask=in_rows).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             shifted = x - first_2
             total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
@@ -102,10 +104,10 @@ def layer_norm_forward_in_passes(
         total = tl.sum(total_threads, axis=1)[:, None]
         spread_count, spread_mean, spread = combiners.join_spread(spread_counts, spread_means, spread_threads)
         if PASS == 1:
-            parts.keep(partials, 0, total, PARTS)
-            parts.keep(partials, 1, spread_count, PARTS)
-            parts.keep(partials, 2, spread_mean, PARTS)
-            parts.keep(partials, 3, spread, PARTS)
+            parts.keep(partials, 0, total_threads if STRIPES > 1 else total, PARTS)
+            parts.keep(partials, 1, spread_counts if STRIPES > 1 else spread_count, PARTS)
+            parts.keep(partials, 2, spread_means if STRIPES > 1 else spread_mean, PARTS)
+            parts.keep(partials, 3, spread_threads if STRIPES > 1 else spread, PARTS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         inverse_deviation = tl.rsqrt(spread / columns + eps)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
@@ -114,7 +116,7 @@ def layer_norm_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = tl.load(x_row + layout.times(start, x_column_stride) + layout.times(lane, x_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
             shifted = x - first_2
             centred = shifted - mean
             normalised = centred * inverse_deviation
@@ -132,7 +134,7 @@ def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
         by_thread=True,
     )
     plan.launch(
-        kernels, (size.rows,), (size.columns,), {x: "-0C", weight: "-0c", bias: "-0c"}, {out: "-0u"},
+        kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c", bias: "-0c"}, {out: "-0u"},
         [sums_exactly, eps],
     )
 
@@ -147,7 +149,7 @@ def layer_norm_backward(
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # grad_normalised = grad * weight
     # first = sample(x)
@@ -176,13 +178,15 @@ def layer_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        x_row = x_pointer + layout.offset(at, x_strides)
-        x = tl.load(x_row + layout.times(column, x_column_stride), mask=mask).to(tl.float32)
-        first = tl.load(x_row, mask=in_rows & (columns > 0)).to(tl.float32)
         grad_row = grad_pointer + layout.offset(at, grad_strides)
         grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
         grad_normalised = grad * weight
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
@@ -239,86 +243,75 @@ def layer_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     sums_exactly = tl.full([], sums_exactly, tl.int1)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
-        first = tl.load(x_pointer + layout.offset(at, x_strides), mask=in_rows & (columns > 0)).to(tl.float32)
+        first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
         first_2 = tl.where(sums_exactly, 0.0, first)
         x_row = x_pointer + layout.offset(at, x_strides)
-        grad_row = grad_pointer + layout.offset(at, grad_strides)
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        spread_counts = tl.zeros([ROWS, THREADS], tl.float32)
-        spread_means = tl.zeros([ROWS, THREADS], tl.float32)
-        spread_threads = tl.zeros([ROWS, THREADS], tl.float32)
-        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = tl.load(x_row + layout.times(start, x_column_stride) + layout.times(lane, x_column_stride), mask=in_rows).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             shifted = x - first_2
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
-            grad = threads.by_thread(grad, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
-            weight = threads.by_thread(weight, THREADS, RUN)
-            grad_normalised = grad * weight
-            spread_counts, spread_means, spread_threads = combiners.add_spread(spread_counts, spread_means, spread_threads, shifted, inside)
-            dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
             total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
         if PASS > 1:
-            spread_counts = parts.kept(partials, 0, spread_counts, 0.0, PARTS)
-            spread_means = parts.kept(partials, 1, spread_means, 0.0, PARTS)
-            spread_threads = parts.kept(partials, 2, spread_threads, 0.0, PARTS)
-            dot_threads = parts.kept(partials, 3, dot_threads, 0.0, PARTS)
-            total_threads = parts.kept(partials, 4, total_threads, 0.0, PARTS)
-        spread_count, spread_mean, spread = combiners.join_spread(spread_counts, spread_means, spread_threads)
-        dot = tl.sum(dot_threads, axis=1)[:, None]
+            total_threads = parts.kept(partials, 0, total_threads, 0.0, PARTS)
         total = tl.sum(total_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, spread_count, PARTS)
-            parts.keep(partials, 1, spread_mean, PARTS)
-            parts.keep(partials, 2, spread, PARTS)
-            parts.keep(partials, 3, dot, PARTS)
-            parts.keep(partials, 4, total, PARTS)
+            parts.keep(partials, 0, total_threads if STRIPES > 1 else total, PARTS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         grad_inverse_deviation_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turns - 1 - column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = threads.by_thread(x, THREADS, RUN)
+            shifted = x - first_2
+            centred = shifted - mean
             grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
             weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
             grad_normalised = grad * weight
-            x = tl.load(x_row + layout.times(start, x_column_stride) + layout.times(lane, x_column_stride), mask=in_rows).to(tl.float32)
-            x = threads.by_thread(x, THREADS, RUN)
-            shifted = x - first_2
-            centred = shifted - mean
+            sum_of_squares_threads += tl.sum(tl.where(inside, centred * centred, 0.0), axis=0)
+            dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
             grad_inverse_deviation_threads += tl.sum(tl.where(inside, grad_normalised * centred, 0.0), axis=0)
             total_2_threads += tl.sum(tl.where(inside, centred, 0.0), axis=0)
         if PASS > 2:
-            grad_inverse_deviation_threads = parts.kept(partials, 5, grad_inverse_deviation_threads, 0.0, PARTS)
-            total_2_threads = parts.kept(partials, 6, total_2_threads, 0.0, PARTS)
+            sum_of_squares_threads = parts.kept(partials, 1, sum_of_squares_threads, 0.0, PARTS)
+            dot_threads = parts.kept(partials, 2, dot_threads, 0.0, PARTS)
+            grad_inverse_deviation_threads = parts.kept(partials, 3, grad_inverse_deviation_threads, 0.0, PARTS)
+            total_2_threads = parts.kept(partials, 4, total_2_threads, 0.0, PARTS)
+        sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
+        dot = tl.sum(dot_threads, axis=1)[:, None]
         grad_inverse_deviation = tl.sum(grad_inverse_deviation_threads, axis=1)[:, None]
         total_2 = tl.sum(total_2_threads, axis=1)[:, None]
         if PASS == 2:
-            parts.keep(partials, 5, grad_inverse_deviation, PARTS)
-            parts.keep(partials, 6, total_2, PARTS)
+            parts.keep(partials, 1, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
+            parts.keep(partials, 2, dot_threads if STRIPES > 1 else dot, PARTS)
+            parts.keep(partials, 3, grad_inverse_deviation_threads if STRIPES > 1 else grad_inverse_deviation, PARTS)
+            parts.keep(partials, 4, total_2_threads if STRIPES > 1 else total_2, PARTS)
         in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
-        inverse_deviation = tl.rsqrt(spread / columns + eps)
+        inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
         product_2 = 2.0 * (product * inverse_deviation / columns)
         quotient = (inverse_deviation * dot + product_2 * total_2) / columns
@@ -362,8 +355,8 @@ def layer_norm_backward_columns(
             inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
             product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = tl.load(x_row + layout.times(column, x_column_stride), mask=mask).to(tl.float32)
-            first = tl.load(x_row, mask=in_rows & (columns > 0)).to(tl.float32)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
+            first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
             first_2 = tl.where(sums_exactly, 0.0, first)
             shifted = x - first_2
             mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
@@ -413,7 +406,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         work=17, loads=[1, 1, 2], by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
     )
     tensors = (
-        (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0C"},
+        (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
         {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"},
     )
     if plan.fits(kernels, *tensors):
@@ -425,10 +418,10 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         inverse_deviation = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=5,
-            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=7, by_thread=True,
+            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=5, by_thread=True,
         )
         plan.launch(
-            kernels, (size.rows,), (size.columns,), {x: "-0C", grad: "-0c", weight: "-0c"},
+            kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
             {quotient: "0", mean: "0", product: "0", inverse_deviation: "0"}, [sums_exactly, eps],
         )
         kernels = WarpKernels(
@@ -437,7 +430,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),
-            {grad: "-0c", weight: "-0c", inverse_deviation: "0", product: "0", x: "-0C", mean: "0", quotient: "0"},
+            {grad: "-0c", weight: "-0c", inverse_deviation: "0", product: "0", x: "-0c", mean: "0", quotient: "0"},
             {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"}, [sums_exactly],
         )
 

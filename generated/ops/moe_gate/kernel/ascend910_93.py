@@ -17,7 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     tiling=Tiling(block=2624, programs=48),
-    backward_tiling=Tiling(block=3200, programs=48),
+    backward_tiling=Tiling(block=2496, programs=48),
 )
 
 

@@ -17,7 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     tiling=Tiling(block=3456, programs=72),
-    backward_tiling=Tiling(block=4224, programs=72),
+    backward_tiling=Tiling(block=3264, programs=72),
 )
 
 

@@ -18,7 +18,7 @@ CANN_OPERATOR = Definition(
         "float16 float16 float32 int32", "bfloat16 bfloat16 float32 int32", "float32 float32 float32 int32",
     ],
 )
-FORWARD = Launcher(CANN_OPERATOR)
+FORWARD = Launcher(CANN_OPERATOR, unfolds="batches")
 GRADIENT_OPERATOR = Definition(
     Built(FOLDER / "ascendc_grad", "opgen_moe_gate_grad"),
     sizes=["batches", "columns", "k", "rows"],
@@ -28,7 +28,7 @@ GRADIENT_OPERATOR = Definition(
     ],
     gradients=[0],
 )
-BACKWARD = Launcher(GRADIENT_OPERATOR)
+BACKWARD = Launcher(GRADIENT_OPERATOR, unfolds="batches")
 
 
 def forward(target, logits, k):

@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch import functions, layout, ranking
+from opgen_runtime.launch import functions, layout, ranking, threads
 from opgen_runtime.launch.program import Program, WarpKernels
 
 from ..definition import FORMULA
@@ -42,8 +42,7 @@ def moe_gate_forward(
         mask_2 = in_rows & (column_2 < k)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         scores = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
-        largest_lanes = tl.where(mask, scores, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
+        largest = threads.amax(tl.where(mask, scores, float("-inf")), axis=1)[:, None]
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
         quotient = 1.0 / total
@@ -95,8 +94,7 @@ def moe_gate_forward_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
-            largest_lanes = tl.where(inside, scores, float("-inf"))
-            largest_chunk = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
+            largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
@@ -187,8 +185,7 @@ def moe_gate_backward_1(
         mask_2 = in_rows & (column_2 < k)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         scores = layout.load(logits_row, column, logits_column_stride, in_rows, column < columns).to(tl.float32)
-        largest_lanes = tl.where(mask, scores, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
+        largest = threads.amax(tl.where(mask, scores, float("-inf")), axis=1)[:, None]
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
         experts = ranking.top_of_floats(ranking.keys_of(exponential * (1.0 / total), True), column, mask, k, ROWS, COLUMNS_2)
@@ -221,8 +218,7 @@ def moe_gate_backward_1_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
-            largest_lanes = tl.where(inside, scores, float("-inf"))
-            largest_chunk = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
+            largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)

@@ -23,7 +23,8 @@ def rms_norm_forward(
     x_strides, x_column_stride, weight_strides, weight_column_stride, out_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     # x * rsqrt(mean(x * x) + eps) * weight
     layout.follow(OVERLAPS)
@@ -38,7 +39,8 @@ def rms_norm_forward(
         mask = in_rows & inside
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
         x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
         sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS)
@@ -54,13 +56,13 @@ def rms_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -68,7 +70,7 @@ def rms_norm_forward_in_passes(
         x_row = x_pointer + layout.offset(at, x_strides)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
@@ -78,7 +80,7 @@ def rms_norm_forward_in_passes(
             sum_of_squares_threads = parts.kept(partials, 0, sum_of_squares_threads, 0.0, PARTS)
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, sum_of_squares, PARTS)
+            parts.keep(partials, 0, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         out_row = out_pointer + layout.offset(at, out_strides)
@@ -109,7 +111,7 @@ def rms_norm_backward(
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad * weight
     # inverse_rms = rsqrt(sum(x * x) / columns + eps)
@@ -128,12 +130,14 @@ def rms_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
         grad_row = grad_pointer + layout.offset(at, grad_strides)
         grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
         product = grad * weight
         sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
@@ -171,13 +175,13 @@ def rms_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     eps = tl.full([], eps, tl.float32)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -188,14 +192,14 @@ def rms_norm_backward_rows_in_passes(
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
             dot_threads += tl.sum(tl.where(inside, grad * weight * x, 0.0), axis=0)
             sum_of_squares_threads += tl.sum(tl.where(inside, x * x, 0.0), axis=0)
@@ -205,8 +209,8 @@ def rms_norm_backward_rows_in_passes(
         dot = tl.sum(dot_threads, axis=1)[:, None]
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, dot, PARTS)
-            parts.keep(partials, 1, sum_of_squares, PARTS)
+            parts.keep(partials, 0, dot_threads if STRIPES > 1 else dot, PARTS)
+            parts.keep(partials, 1, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns

@@ -118,7 +118,8 @@ def rope_cached_backward_2(
     addends_strides, addends_outer_stride,
     row_steps, shape, half, heads, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
@@ -133,13 +134,13 @@ def rope_cached_backward_2(
         row = layout.offset(at, row_steps)
         mask = in_rows & inside
         grad_row = grad_pointer + layout.offset(at, grad_strides) + layout.times(half + row, grad_outer_stride_2)
-        grad = tl.load(grad_row + layout.times(column, grad_outer_stride), mask=mask).to(tl.float32)
+        grad = tl.load(grad_row + layout.times(column, grad_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         x_row = x_pointer + layout.offset(at, x_strides) + layout.times(half + row, x_outer_stride_2)
-        b = tl.load(x_row + layout.times(column, x_outer_stride), mask=mask).to(tl.float32)
+        b = tl.load(x_row + layout.times(column, x_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         grad_row_2 = grad_pointer + layout.offset(at, grad_strides) + layout.times(row, grad_outer_stride_2)
-        grad_2 = tl.load(grad_row_2 + layout.times(column, grad_outer_stride), mask=mask).to(tl.float32)
+        grad_2 = tl.load(grad_row_2 + layout.times(column, grad_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         x_row_2 = x_pointer + layout.offset(at, x_strides) + layout.times(row, x_outer_stride_2)
-        a = tl.load(x_row_2 + layout.times(column, x_outer_stride), mask=mask).to(tl.float32)
+        a = tl.load(x_row_2 + layout.times(column, x_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         grad_cos = threads.row_sum(tl.where(inside, grad * b + grad_2 * a, 0.0), FOLDS)
         grad_sin = threads.row_sum(tl.where(inside, grad * a - grad_2 * b, 0.0), FOLDS)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(row, addends_outer_stride), grad_cos, mask=in_rows)
@@ -154,14 +155,14 @@ def rope_cached_backward_2_in_passes(
     row_steps, shape, half, heads, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
     heads = layout.number(heads)
     half = tl.full([], half, INDEX)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -174,16 +175,16 @@ def rope_cached_backward_2_in_passes(
         grad_cos_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         grad_sin_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, heads - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad = tl.load(grad_row + layout.times(start, grad_outer_stride) + layout.times(lane, grad_outer_stride), mask=in_rows).to(tl.float32)
+            grad = tl.load(grad_row + layout.times(start, grad_outer_stride) + layout.times(lane, grad_outer_stride), mask=in_rows, eviction_policy=EVICTION).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
-            b = tl.load(x_row + layout.times(start, x_outer_stride) + layout.times(lane, x_outer_stride), mask=in_rows).to(tl.float32)
+            b = tl.load(x_row + layout.times(start, x_outer_stride) + layout.times(lane, x_outer_stride), mask=in_rows, eviction_policy=EVICTION).to(tl.float32)
             b = threads.by_thread(b, THREADS, RUN)
-            grad_2 = tl.load(grad_row_2 + layout.times(start, grad_outer_stride) + layout.times(lane, grad_outer_stride), mask=in_rows).to(tl.float32)
+            grad_2 = tl.load(grad_row_2 + layout.times(start, grad_outer_stride) + layout.times(lane, grad_outer_stride), mask=in_rows, eviction_policy=EVICTION).to(tl.float32)
             grad_2 = threads.by_thread(grad_2, THREADS, RUN)
-            a = tl.load(x_row_2 + layout.times(start, x_outer_stride) + layout.times(lane, x_outer_stride), mask=in_rows).to(tl.float32)
+            a = tl.load(x_row_2 + layout.times(start, x_outer_stride) + layout.times(lane, x_outer_stride), mask=in_rows, eviction_policy=EVICTION).to(tl.float32)
             a = threads.by_thread(a, THREADS, RUN)
             grad_cos_threads += tl.sum(tl.where(inside, grad * b + grad_2 * a, 0.0), axis=0)
             grad_sin_threads += tl.sum(tl.where(inside, grad * a - grad_2 * b, 0.0), axis=0)
@@ -193,8 +194,8 @@ def rope_cached_backward_2_in_passes(
         grad_cos = tl.sum(grad_cos_threads, axis=1)[:, None]
         grad_sin = tl.sum(grad_sin_threads, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, grad_cos, PARTS)
-            parts.keep(partials, 1, grad_sin, PARTS)
+            parts.keep(partials, 0, grad_cos_threads if STRIPES > 1 else grad_cos, PARTS)
+            parts.keep(partials, 1, grad_sin_threads if STRIPES > 1 else grad_sin, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(row, addends_outer_stride), grad_cos, mask=in_rows)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(half + row, addends_outer_stride), grad_sin, mask=in_rows)

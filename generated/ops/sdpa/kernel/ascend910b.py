@@ -7,25 +7,33 @@ import torch
 from opgen_runtime import Target, Tiling, precautions
 from opgen_runtime.aliases import backend_aliases
 
-from . import custom_ascend910b as implementation
+from ..definition import OPERATOR, RECIPE
+from . import triton_level as implementation
 
 PLATFORM = "ascend910b"
 SUPPORTED_DEVICE_TYPES = ("npu",)
 TARGET = Target(
     PLATFORM,
-    kernel="custom",
+    kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
-    rounds_once=False,
-    tiling=Tiling(block=4096, programs=48, alignment=32),
-    backward_tiling=Tiling(block=4096, programs=48, alignment=32),
+    rounds_once=True,
+    saves=True,
+    tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
+    backward_tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
 )
 
 
 @precautions.in_plain_formats(TARGET, copies=False)
 @precautions.in_launch_order(TARGET)
-def forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa):
-    return implementation.forward(TARGET, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+def forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None):
+    return RECIPE.serve(OPERATOR.own, TARGET, implementation.forward, (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa), saved)
 
 
-backward = None  # autograd differentiates the native operator
+@precautions.in_plain_formats(TARGET, copies=True)
+@precautions.in_launch_order(TARGET)
+def backward(needs, grad, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None):
+    RECIPE.admit_backward(OPERATOR.own, TARGET, implementation.forward, (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
+    return implementation.backward(TARGET, needs, grad, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved)
+
+
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function sdpa, and _DEVICE_PROBE

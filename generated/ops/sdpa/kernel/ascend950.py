@@ -7,6 +7,7 @@ import torch
 from opgen_runtime import Target
 from opgen_runtime.aliases import backend_aliases
 
+from ..definition import OPERATOR, RECIPE
 from . import delegate_level as implementation
 
 PLATFORM = "ascend950"
@@ -21,7 +22,7 @@ TARGET = Target(
 
 
 def forward(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa):
-    return implementation.forward(TARGET, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    return RECIPE.serve(OPERATOR.own, TARGET, implementation.forward, (query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa))
 
 
 backward = None  # autograd differentiates the native operator

@@ -19,7 +19,7 @@ CANN_OPERATOR = Definition(
         "float32 float32 float32 float32",
     ],
 )
-FORWARD = Launcher(CANN_OPERATOR)
+FORWARD = Launcher(CANN_OPERATOR, unfolds="batches")
 GRADIENT_OPERATOR = Definition(
     Built(FOLDER / "ascendc_grad", "opgen_silu_mul_grad"),
     sizes=["batches", "columns", "rows"],
@@ -30,7 +30,7 @@ GRADIENT_OPERATOR = Definition(
     ],
     gradients=[0, 1],
 )
-BACKWARD = Launcher(GRADIENT_OPERATOR, sums=[3, 4])
+BACKWARD = Launcher(GRADIENT_OPERATOR, unfolds="batches")
 
 
 def forward(target, x, y):

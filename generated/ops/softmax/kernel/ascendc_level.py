@@ -16,7 +16,7 @@ CANN_OPERATOR = Definition(
     sizes=["batches", "columns", "rows"],
     binaries=["float16 float16 float16", "bfloat16 bfloat16 bfloat16", "float32 float32 float32"],
 )
-FORWARD = Launcher(CANN_OPERATOR)
+FORWARD = Launcher(CANN_OPERATOR, unfolds="batches")
 GRADIENT_OPERATOR = Definition(
     Built(FOLDER / "ascendc_grad", "opgen_softmax_grad"),
     sizes=["batches", "columns", "rows"],
@@ -26,7 +26,7 @@ GRADIENT_OPERATOR = Definition(
     ],
     gradients=[0],
 )
-BACKWARD = Launcher(GRADIENT_OPERATOR)
+BACKWARD = Launcher(GRADIENT_OPERATOR, unfolds="batches")
 
 
 def forward(target, x):

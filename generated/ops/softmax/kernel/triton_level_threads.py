@@ -37,7 +37,7 @@ def softmax_forward(
         mask = in_rows & inside
         x_row = x_pointer + layout.offset(at, x_strides)
         x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
-        largest = threads.row_max(tl.where(inside, x, float("-inf")), FOLDS)
+        largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         e = functions.exp(x - largest)
         total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS)
         out = e * (1.0 / total)
@@ -52,12 +52,12 @@ def softmax_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -66,7 +66,7 @@ def softmax_forward_in_passes(
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
@@ -85,8 +85,8 @@ def softmax_forward_in_passes(
         largest_rescale = tl.exp(largest_threads - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
         total = tl.sum(total_threads * largest_rescale, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, largest, PARTS)
-            parts.keep(partials, 1, total, PARTS)
+            parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
+            parts.keep(partials, 1, total_threads if STRIPES > 1 else total, PARTS)
         quotient = 1.0 / total
         out_row = out_pointer + layout.offset(at, out_strides)
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
@@ -113,7 +113,8 @@ def softmax_backward(
     grad_strides, grad_column_stride, x_strides, x_column_stride, grad_x_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ):
     # e = exp(x - amax(x))
     # total = sum(e)
@@ -130,10 +131,11 @@ def softmax_backward(
         mask = in_rows & inside
         grad_row = grad_pointer + layout.offset(at, grad_strides)
         grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
-        tl.debug_barrier()  # so that all loads are under way at once
+        if AT_ONCE:
+            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
         x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
-        largest = threads.row_max(tl.where(inside, x, float("-inf")), FOLDS)
+        largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         e = functions.exp(x - largest)
         total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS)
         quotient = 1.0 / total
@@ -151,12 +153,12 @@ def softmax_backward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
     line = tl.arange(0, ROWS)[:, None]
-    lane = threads.lanes(COLUMNS, RUN).to(INDEX)
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
@@ -167,7 +169,7 @@ def softmax_backward_in_passes(
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
-            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0) + column_turn, INDEX) * COLUMNS
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
             x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
@@ -191,9 +193,9 @@ def softmax_backward_in_passes(
         total = tl.sum(total_threads * largest_rescale, axis=1)[:, None]
         dot = tl.sum(dot_threads * largest_rescale, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, largest, PARTS)
-            parts.keep(partials, 1, total, PARTS)
-            parts.keep(partials, 2, dot, PARTS)
+            parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
+            parts.keep(partials, 1, total_threads if STRIPES > 1 else total, PARTS)
+            parts.keep(partials, 2, dot_threads if STRIPES > 1 else dot, PARTS)
         quotient = 1.0 / total
         product = dot * quotient * quotient
         for column_turn in range(parts.turns(write_turns, PASS, 2)):

@@ -58,11 +58,13 @@ class WarpKernelWriter(KernelWriter):
 
     def _rows(self, steps: Sequence[str]) -> list[str]:
         used, names = words_in(steps), self.values.axes
-        lines = ["at, in_rows = layout.place(tile, line, ROWS, shape)"]
+        lines = list[str]()
         for axis, strides in self.parameters.positions.items():
             lines += [f"{self.parameters.rows[axis]} = layout.offset(at, {strides})"] * (names[axis] in used)
         partials = "partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count"
-        return lines + [partials] * self.may_split
+        lines += [partials] * self.may_split
+        at = "at" if "at" in used or lines else "_"
+        return [f"{at}, in_rows = layout.place(tile, line, ROWS, shape)", *lines]
 
     def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
         """To save registers, the assembler would start a later load only after the first reduction's have arrived.

@@ -7,17 +7,19 @@
 namespace opgen {
 
 // A backward takes the gradient of each result and of each written argument, and then the arguments. It gives a gradient
-// for each argument. A forward gives its results, and then names the written arguments again.
+// for each argument. A forward gives its results, and then names the written arguments again. The numbers that it saves
+// follow its outputs and the backward's inputs.
 struct Signature {
     size_t arguments, results;
     std::vector<size_t> written;
     std::vector<size_t> gradients;  // the arguments that have one
+    size_t saved;
     bool isBackward;
     bool checks;  // whether the last output is a flag for an index out of range
 
     size_t Incoming() const { return isBackward ? results + written.size() : 0; }
-    size_t Inputs() const { return Incoming() + arguments; }
-    size_t Outputs() const { return (isBackward ? gradients.size() : results + written.size()) + checks; }
+    size_t Inputs() const { return Incoming() + arguments + (isBackward ? saved : 0); }
+    size_t Outputs() const { return (isBackward ? gradients.size() : results + written.size() + saved) + checks; }
 };
 
 struct Attributes {
@@ -26,12 +28,12 @@ struct Attributes {
     Sizes layout{};
 };
 
-// `Formula` is generated. It has its `Size`, and the functions `Listed`, `Infer`, `MaySum` and `Describe`.
+// `Formula` is generated. It has its `Size`, and the functions `Listed`, `Infer` and `Describe`.
 template <typename Formula>
 std::vector<Sizes> InferOutputs(Call& call, typename Formula::Size& size, const std::vector<Shaped>& inputs, const Attributes& attributes)
 {
     const Signature signature = Formula::Listed();
-    call.arguments.assign(inputs.begin() + signature.Incoming(), inputs.end());
+    call.arguments.assign(inputs.begin() + signature.Incoming(), inputs.begin() + signature.Incoming() + signature.arguments);
     Formula::Infer(call, size, attributes.integers);
     call.results.resize(signature.results);
     std::vector<Sizes> shapes;
@@ -62,6 +64,12 @@ void BindShapes(Plan& plan, typename Formula::Size& size, const std::vector<Shap
         call.Require(Product(given.shape) == Product(sizes), reason);
         plan.Bind(tensor, given.dtype, Role::kPlain, sizes, DenseStrides(sizes));
     };
+    const auto bindNumber = [&](size_t tensor, const Shaped& given) {
+        plan.Bind(tensor, given.dtype, Product(given.shape) == 0 ? Role::kUnwanted : Role::kPlain, {}, {});
+    };
+    for (size_t index = signature.Incoming() + signature.arguments; index < inputs.size(); ++index) {
+        bindNumber(index, inputs[index]);
+    }
     for (size_t index = 0; index < signature.Incoming(); ++index) {
         const Shaped& like = index < signature.results ? call.results[index] : call.arguments[signature.written[index - signature.results]];
         if (Product(like.shape) == 0 && Product(inputs[index].shape) == 0 && index >= signature.results) {  // it was not given
@@ -77,29 +85,33 @@ void BindShapes(Plan& plan, typename Formula::Size& size, const std::vector<Shap
     for (size_t index = 0; index < outputs.size(); ++index) {
         const size_t tensor = inputs.size() + index;
         const Shaped& output = outputs[index];
-        const bool isFlag = signature.checks && index + 1 == outputs.size();
+        const bool isNumber = index >= (signature.isBackward ? signature.gradients.size() : signature.results + signature.written.size());
         if (!signature.isBackward && index < signature.results) {
             bindDense(tensor, output, call.results[index], "an output does not have the size of its result");
-        } else if (!signature.isBackward && !isFlag && Product(output.shape) > 0) {
+        } else if (!signature.isBackward && !isNumber && Product(output.shape) > 0) {
             const Shaped& argument = call.arguments[signature.written[index - signature.results]];
             bindDense(tensor, argument, argument, "an argument that is written cannot be broadcast");
-        } else if (isFlag || Product(output.shape) == 0) {
-            plan.Bind(tensor, output.dtype, Product(output.shape) == 0 ? Role::kUnwanted : Role::kPlain, {}, {});
+        } else if (isNumber || Product(output.shape) == 0) {
+            bindNumber(tensor, output);
         } else {
             const Shaped& argument = call.arguments[signature.gradients[index]];
-            const Sizes sizes = call.FoldedSizes(argument), strides = call.FoldedStrides(argument);
-            const bool isRow = !sizes.empty() && Product(output.shape) == sizes.back() && Product(argument.shape) == sizes.back();
-            if (Product(output.shape) != Product(sizes) && isRow && (sizes.back() == 1 || strides.back() == 1) && Formula::MaySum(tensor, attributes.integers)) {
-                plan.Bind(tensor, output.dtype, Role::kSummed, sizes, strides);
-            } else {
-                bindDense(tensor, output, argument, "the gradient of a broadcast tensor that is no row needs the broadcast shape");
+            const Sizes full = call.FullShape(argument), strides = call.Strides(argument);
+            if (Product(output.shape) == Product(full) || Product(output.shape) != Product(argument.shape)) {
+                bindDense(tensor, output, argument, "a gradient has neither the shape of its tensor nor the broadcast one");
+                continue;
             }
+            Extents extents;
+            for (size_t axis = 0; axis < full.size(); ++axis) {
+                extents.push_back({full[axis], strides[axis] == 0});
+            }
+            plan.BindSum(tensor, output.dtype, call.FoldedSizes(argument), extents);
         }
     }
 }
 
 // Tensors of any dtypes and strides, each given as its bytes. `layout` lists the formula's sizes, and then for each
-// tensor its dtype, its role, its rank, its folded sizes and their strides.
+// tensor its dtype, its role, its rank, how many dimensions are unfolded, and the sizes and then the strides of all those.
+// A summed gradient goes on with a count of extents, their sizes, and a 1 for each that is summed.
 template <typename Size>
 void BindBytes(Plan& plan, Size& size, const std::vector<Shaped>& tensors, const Sizes& layout)
 {
@@ -118,15 +130,28 @@ void BindBytes(Plan& plan, Size& size, const std::vector<Shaped>& tensors, const
         const auto dtype = static_cast<Dtype>(take(1, static_cast<int64_t>(Dtype::kFloat8E5m2))[0]);
         const auto role = static_cast<Role>(take(1, static_cast<int64_t>(Role::kSummed))[0]);
         const size_t rank = take(1, kMostDimensions)[0];
-        const Sizes sizes = take(rank), strides = take(rank);
+        const size_t unfolded = take(1, rank > 0 ? kMostDimensions - rank : 0)[0];
+        const Sizes sizes = take(rank + unfolded), strides = take(rank + unfolded);
+        const bool isWhole = unfolded == 0 || (role == Role::kPlain && sizes[0] > 0 && sizes[0] == Product({sizes.begin() + rank, sizes.end()}));
+        plan.call.Require(isWhole, "the attribute layout does not describe these tensors");
         int64_t reach = 1;
-        for (size_t axis = 0; axis < rank; ++axis) {
+        for (size_t axis = 0; axis < sizes.size(); ++axis) {
             reach += (sizes[axis] - 1) * strides[axis];
         }
-        reach = role == Role::kSummed && rank > 0 ? sizes.back() : role == Role::kUnwanted || Product(sizes) == 0 ? 0 : reach;
+        reach = role == Role::kUnwanted || Product(sizes) == 0 ? 0 : reach;
+        plan.Bind(tensor, dtype, role, sizes, strides, unfolded);
+        if (role == Role::kSummed) {
+            const Sizes lengths = take(take(1, kMostDimensions)[0]);
+            Extents extents;
+            for (const int64_t length : lengths) {
+                extents.push_back({length, take(1, 1)[0] == 1});
+            }
+            plan.call.Require(Product(lengths) == Product(sizes), "the attribute layout does not describe these tensors");
+            plan.BindSum(tensor, dtype, sizes, extents);
+            reach = KeptCount(extents);
+        }
         const int64_t given = Product(tensors[tensor].shape) * BytesOf(tensors[tensor].dtype);
         plan.call.Require(reach * BytesOf(dtype) <= given, "a layout reaches outside its tensor");
-        plan.Bind(tensor, dtype, role, sizes, strides);
     }
 }
 
@@ -145,8 +170,8 @@ Plan PlanCall(const std::vector<Shaped>& inputs, const std::vector<Shaped>& outp
         BindBytes(plan, size, tensors, attributes.layout);
     }
     if (plan.call.refusal.empty()) {
-        plan.sizes.resize(sizeof(size) / sizeof(int64_t));
-        std::memcpy(plan.sizes.data(), &size, sizeof(size));
+        plan.formulaSizes.resize(sizeof(size) / sizeof(int64_t));
+        std::memcpy(plan.formulaSizes.data(), &size, sizeof(size));
         plan.integers = attributes.integers;
         plan.reals = attributes.reals;
         Formula::Describe(plan, size, attributes.integers);

@@ -161,6 +161,14 @@ public:
 
     Sizes FoldedSizes(const Shaped& tensor) const { return Joined(tensor.group < 0 ? Sizes{} : groups[tensor.group].folded, tensor.sizes); }
 
+    // Along its full shape.
+    Sizes Strides(const Shaped& tensor) const
+    {
+        const size_t rank = FullShape(tensor).size();
+        const Sizes strides = Joined(Sizes(rank), DenseStrides(tensor.shape, true));
+        return {strides.end() - rank, strides.end()};
+    }
+
     // A folded dimension has the stride of the innermost one in it.
     Sizes FoldedStrides(const Shaped& tensor) const
     {
@@ -200,14 +208,6 @@ private:
             shape = Broadcast(shape, tensor->Leading());
         }
         return shape;
-    }
-
-    // Along its full shape.
-    Sizes Strides(const Shaped& tensor) const
-    {
-        const size_t rank = FullShape(tensor).size();
-        const Sizes strides = Joined(Sizes(rank), DenseStrides(tensor.shape, true));
-        return {strides.end() - rank, strides.end()};
     }
 };
 

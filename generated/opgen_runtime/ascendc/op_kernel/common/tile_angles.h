@@ -2,7 +2,7 @@
 // Angles too large for the short range reduction of sin and cos.
 #pragma once
 
-#include "tile_core.h"
+#include "tile_ub.h"
 
 namespace opgen {
 
@@ -27,7 +27,7 @@ __aicore__ inline void AddTurns(
 }
 
 // Replaces each large angle by the same one within half a turn. A tile that has none pays for one comparison.
-__aicore__ inline void WrapAngles(Core& core, const Values& dst, const Values& angles, const Values& high, const Values& low,
+__aicore__ inline void WrapAngles(Ub& ub, const Values& dst, const Values& angles, const Values& high, const Values& low,
     const Values& product, const Values& whole, const Mask& isLarge, int32_t count)
 {
     Abs(high, angles, count);
@@ -36,7 +36,7 @@ __aicore__ inline void WrapAngles(Core& core, const Values& dst, const Values& a
     PipeBarrier<PIPE_V>();
     Select(high, isLarge, high, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, count);
     PipeBarrier<PIPE_V>();
-    core.Reduce<ReduceType::MAX>(low, high, Tile{0, 0, 0, 1, count, count, count});
+    ub.Reduce<ReduceType::MAX>(low, high, Tile{0, 0, 0, 1, count, count, count});
     Handover<HardEvent::V_S>();
     if (low.GetValue(0) == 0.0f) {
         CopyValues(dst, angles, count);

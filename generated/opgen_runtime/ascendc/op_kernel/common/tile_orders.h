@@ -2,18 +2,18 @@
 // What depends on the order along a row: running sums, and the best few.
 #pragma once
 
-#include "tile_core.h"
+#include "tile_ub.h"
 
 namespace opgen {
 
 // Running sums or products. In each round an element takes in the one that lies twice as far back as in the last.
 // The vector unit cannot read off a data block, so a gather shifts them. It takes four spares.
 template <Math math>
-__aicore__ inline void Scan(Core& core, const Values& dst, const Values& src, Tile tile)
+__aicore__ inline void Scan(Ub& ub, const Values& dst, const Values& src, Tile tile)
 {
-    const Values columns = core.Spare(0), earlier = core.Spare(1);
-    const LocalTensor<int32_t> offsets = core.Spare(2).ReinterpretCast<int32_t>();
-    const Mask hasEarlier = core.Spare(3).ReinterpretCast<uint8_t>();
+    const Values columns = ub.Spare(0), earlier = ub.Spare(1);
+    const LocalTensor<int32_t> offsets = ub.Spare(2).ReinterpretCast<int32_t>();
+    const Mask hasEarlier = ub.Spare(3).ReinterpretCast<uint8_t>();
     tile.column = 0;
     CopyValues(dst, src, tile.count);
     CreateVecIndex(offsets, 0, tile.count);
@@ -36,11 +36,15 @@ __aicore__ inline void Scan(Core& core, const Values& dst, const Values& src, Ti
     PipeBarrier<PIPE_V>();
 }
 
+__aicore__ inline void ColumnOfRows(const Values& dst, const Values& src, const Tile& tile, int32_t column)
+{
+    Tabulate(dst, Tile{0, 0, 0, tile.rows, 1, 1, kMostRows}, [&](int64_t row, int64_t) { return src.GetValue(row * tile.pitch + column); });
+}
+
 // The last value of each row, or `otherwise` if it has none.
 __aicore__ inline void LastOfRows(const Values& dst, const Values& src, const Tile& tile, float otherwise)
 {
-    Tabulate(dst, Tile{0, 0, 0, tile.rows, 1, 1, kMostRows},
-        [&](int64_t row, int64_t) { return tile.columns > 0 ? src.GetValue(row * tile.pitch + tile.columns - 1) : otherwise; });
+    tile.columns > 0 ? ColumnOfRows(dst, src, tile, tile.columns - 1) : Duplicate(dst, otherwise, kMostRows);
 }
 
 // NaN ranks as an infinity whose column is moved by this much: before every other if it is the best, or after them.
@@ -49,12 +53,12 @@ constexpr float kNanShift = 0x1p23f;
 // `dst` gets the columns of the best values of each row, in order. Of equal ones the first wins, and NaN is the largest.
 // A later chunk of a long row competes with the winners so far, which stay in `bestKeys` and `bestColumns`.
 // It takes six spares.
-__aicore__ inline void Rank(Core& core, const Values& dst, const Values& bestKeys, const Values& bestColumns,
+__aicore__ inline void Rank(Ub& ub, const Values& dst, const Values& bestKeys, const Values& bestColumns,
     const Values& src, const Tile& tile, const Tile& places, bool isLargest)
 {
-    const Values keys = core.Spare(0), columns = core.Spare(1), work = core.Spare(2), best = core.Spare(3);
-    const Mask chosen = core.Spare(4).ReinterpretCast<uint8_t>();
-    const Values first = core.Spare(5);
+    const Values keys = ub.Spare(0), columns = ub.Spare(1), work = ub.Spare(2), best = ub.Spare(3);
+    const Mask chosen = ub.Spare(4).ReinterpretCast<uint8_t>();
+    const Values first = ub.Spare(5);
     const int32_t carried = tile.column > 0 ? places.pitch : 0;
     Tile all = tile;
     all.columns += carried;
@@ -77,15 +81,15 @@ __aicore__ inline void Rank(Core& core, const Values& dst, const Values& bestKey
     }
     for (int32_t place = 0; place < places.columns; ++place) {
         PipeBarrier<PIPE_V>();
-        core.Reduce<ReduceType::MAX>(best, keys, all);
+        ub.Reduce<ReduceType::MAX>(best, keys, all);
         PipeBarrier<PIPE_V>();
-        core.Spread(work, best, all);
+        ub.Spread(work, best, all);
         PipeBarrier<PIPE_V>();
         Compare(chosen, keys, work, CMPMODE::EQ, all.count);
         PipeBarrier<PIPE_V>();
         Select(work, chosen, columns, kInfinity, SELMODE::VSEL_TENSOR_SCALAR_MODE, all.count);
         PipeBarrier<PIPE_V>();
-        core.Reduce<ReduceType::MIN>(first, work, all);
+        ub.Reduce<ReduceType::MIN>(first, work, all);
         Handover<HardEvent::V_S>();
         for (int32_t row = 0; row < tile.rows; ++row) {
             const float column = first.GetValue(row);
@@ -96,7 +100,7 @@ __aicore__ inline void Rank(Core& core, const Values& dst, const Values& bestKey
         Handover<HardEvent::S_V>();
         if (place + 1 < places.columns) {
             PipeBarrier<PIPE_V>();
-            core.Spread(work, first, all);
+            ub.Spread(work, first, all);
             PipeBarrier<PIPE_V>();
             Compare(chosen, columns, work, CMPMODE::NE, all.count);
             PipeBarrier<PIPE_V>();

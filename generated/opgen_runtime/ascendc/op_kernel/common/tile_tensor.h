@@ -138,9 +138,9 @@ struct Window {
 };
 
 struct Tensor {
-    __aicore__ inline void Init(GM_ADDR address, const Layout& described)
+    __aicore__ inline void Init(GM_ADDR given, GM_ADDR workspace, const Layout& described)
     {
-        data = address + described.start;
+        data = described.start < 0 ? given : workspace + described.start;
         layout = &described;
     }
 
@@ -150,10 +150,36 @@ struct Tensor {
         Window window{data, layout, {static_cast<int64_t>(positions)...}};
         for (uint32_t dimension = 0; dimension < sizeof...(positions); ++dimension) {
             const int64_t position = window.positions[dimension];
-            window.offset += position * layout->strides[dimension];
+            window.offset += Offset(dimension, position);
             window.outside |= position < 0 || position >= layout->sizes[dimension] ? 1u << dimension : 0;
         }
         return window;
+    }
+
+    // The element that has this place in row-major order, and the way to the next ones as far as they lie evenly.
+    __aicore__ inline Window Flat(int64_t place) const
+    {
+        Window window = At();
+        bool isLast = true;
+        for (int32_t dimension = layout->rank - 1; dimension >= 0; --dimension) {
+            if (const int64_t size = layout->sizes[dimension]; size > 1) {
+                window.columnStride = isLast ? layout->strides[dimension] : window.columnStride;
+                window.offset += Offset(dimension, place % size);
+                place /= size;
+                isLast = false;
+            }
+        }
+        return window;
+    }
+
+    __aicore__ inline int64_t Offset(int32_t dimension, int64_t position) const
+    {
+        int64_t offset = position * layout->strides[dimension];
+        for (int32_t inner = layout->rank + layout->unfolded - 1; dimension == 0 && inner >= layout->rank; --inner) {
+            offset += position % layout->sizes[inner] * layout->strides[inner];
+            position /= layout->sizes[inner];
+        }
+        return offset;
     }
 
     __aicore__ inline Dtype Type() const { return layout->dtype; }
@@ -220,6 +246,60 @@ __aicore__ inline void CopyRowsIn(const Bytes& dst, const Window& window, int32_
     for (int32_t row = 0; row < rows; row += together) {
         DataCopyPad(dst[(row * pitch + window.first) * size - padding], window.Moved(row, window.first).Start(), params,
             DataCopyPadExtParams<uint8_t>{false, static_cast<uint8_t>(padding), 0, 0});
+    }
+}
+
+// `Gather` takes elements of two or four bytes, and the gap in a copy has 32 bits.
+__aicore__ inline bool MayGather(const Window& window)
+{
+    const int64_t size = window.layout->elementBytes;
+    return (size == 2 || size == 4) && window.columnStride > 1 && window.columnStride * size <= UINT32_MAX;
+}
+
+// `offsets` gets the multiples of `step`, in bytes.
+__aicore__ inline void NumberBytes(const Values& offsets, int32_t step, int32_t count)
+{
+    CreateVecIndex(offsets.ReinterpretCast<int32_t>(), 0, count);
+    PipeBarrier<PIPE_V>();
+    Muls(offsets.ReinterpretCast<int32_t>(), offsets.ReinterpretCast<int32_t>(), step, count);
+    PipeBarrier<PIPE_V>();
+}
+
+__aicore__ inline void GatherBits(const Bytes& dst, const Bytes& src, const Values& offsets, int32_t elementBytes, int32_t count)
+{
+    if (elementBytes == sizeof(float)) {
+        Gather(dst.ReinterpretCast<float>(), src.ReinterpretCast<float>(), offsets.ReinterpretCast<uint32_t>(), 0, count);
+    } else {
+        Gather(dst.ReinterpretCast<uint16_t>(), src.ReinterpretCast<uint16_t>(), offsets.ReinterpretCast<uint32_t>(), 0, count);
+    }
+    PipeBarrier<PIPE_V>();
+}
+
+// Rows whose elements are no neighbours, `room` elements at a time. Near ones come into `staging` with what lies between
+// them, and far ones each on a data block of its own. A gather then closes the gaps.
+__aicore__ inline void GatherRowsIn(const Bytes& dst, const Window& window, const Tile& tile, const Values& staging, int32_t room)
+{
+    const int64_t size = window.layout->elementBytes, stride = window.columnStride * size;
+    const int64_t end = window.outside == 0 ? Smaller(tile.columns, window.end) : 0;
+    const bool isNear = stride <= kDataBlock && window.first == 0;
+    const int32_t step = isNear ? stride : kDataBlock, together = Larger(room / tile.pitch, 1);
+    const Bytes spaced = staging[room].ReinterpretCast<uint8_t>();
+    PipeBarrier<PIPE_V>();
+    NumberBytes(staging, step, room);
+    for (int32_t row = 0; row < tile.rows; row += together) {
+        for (int64_t column = window.first / room * room; Larger(column, window.first) < end; column += room) {
+            const int64_t first = Larger(column, window.first), count = Smaller(column + room, end) - first;
+            const int32_t rows = Smaller(together, tile.rows - row);
+            const DataCopyExtParams params{static_cast<uint16_t>(isNear ? 1 : count),
+                static_cast<uint32_t>(isNear ? (count - 1) * stride + size : size), static_cast<uint32_t>(isNear ? 0 : stride - size), 0, 0};
+            Handover<HardEvent::V_MTE2>();
+            for (int32_t next = 0; next < rows; ++next) {
+                DataCopyPad(spaced[(next * tile.pitch + first - column) * step], window.Moved(row + next, first).Start(), params,
+                    DataCopyPadExtParams<uint8_t>{false, 0, 0, 0});
+            }
+            Handover<HardEvent::MTE2_V>();
+            GatherBits(dst[(row * tile.pitch + column) * size], spaced, staging, size, (rows - 1) * tile.pitch + first - column + count);
+        }
     }
 }
 

@@ -12,7 +12,7 @@ struct OpgenAddRmsNormFormula {
     enum { kX = 0, kResidual = 1, kWeight = 2, kOut_0 = 3, kOut_1 = 4 };
     static constexpr const char* kAttributes = "f";
 
-    static Signature Listed() { return {3, 2, {}, {}, false, false}; }
+    static Signature Listed() { return {3, 2, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -27,11 +27,6 @@ struct OpgenAddRmsNormFormula {
         call.Lead({&size.batches, &size.rows}, {&x, &residual, &weight});
         call.Give({size.columns}, &x);
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

@@ -4,7 +4,7 @@
 //     h = x + residual; h * rsqrt(mean(h * h) + eps) * weight, h
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "add_rms_norm_tiling_data.h"
 
 namespace opgen {
@@ -17,11 +17,11 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        residualGm.Init(residual, tiling.tensors[1]);
-        weightGm.Init(weight, tiling.tensors[2]);
-        out_0Gm.Init(out_0, tiling.tensors[3]);
-        out_1Gm.Init(out_1, tiling.tensors[4]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        residualGm.Init(residual, workspace, tiling.tensors[1]);
+        weightGm.Init(weight, workspace, tiling.tensors[2]);
+        out_0Gm.Init(out_0, workspace, tiling.tensors[3]);
+        out_1Gm.Init(out_1, workspace, tiling.tensors[4]);
         eps_ = tiling.reals[0];
     }
 
@@ -34,27 +34,29 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values h = core.Elements(0), &product_2 = h, &out_0 = h;
-        const Values product = core.Elements(1);
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
-        const Values filled = core.Rows(1), &root = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values h = ub.Elements(0), &product_2 = h, &out_0 = h;
+        const Values product = ub.Elements(1);
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values filled = ub.Rows(1), &root = filled;
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched residual_in = core.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
-            const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+            const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
             PipeBarrier<PIPE_V>();
             Add(h, x, residual, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_1_out = core.Put(out_1Gm, h, tile);
+            const Staged out_1_out = traffic.Put(out_1Gm, h, tile);
             Mul(product, h, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, sum_of_squares, filled, kMostRows);
@@ -67,15 +69,15 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_2, h, rsqrt, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            ub.ByRow<Math::kMul>(product_2, h, rsqrt, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(out_0, product_2, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_0_out = core.Put(out_0Gm, out_0, tile);
-            core.Send(out_1_out, tile, out_1Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(out_0_out, tile, out_0Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_0_out = traffic.Put(out_0Gm, out_0, tile);
+            traffic.Send(out_1_out, tile, out_1Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(out_0_out, tile, out_0Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -83,31 +85,33 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values h = core.Elements(0), &product = h, &h_2 = h, &product_2 = h, &out_0 = h;
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
-        const Values sum_of_squares_part = core.Rows(1), &filled = sum_of_squares_part,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values h = ub.Elements(0), &product = h, &h_2 = h, &product_2 = h, &out_0 = h;
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values sum_of_squares_part = ub.Rows(1), &filled = sum_of_squares_part,
             &root = sum_of_squares_part;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched residual_in = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
-                const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+                const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h, x, residual, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(product, h, h, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -122,27 +126,27 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched residual_in_2 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
-                const Values residual_2 = core.Load(core.Elements(1), residual_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched residual_in_2 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
+                const Values residual_2 = traffic.Load(ub.Elements(1), residual_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_2, x_2, residual_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_1_out = core.Put(out_1Gm, h_2, tile);
+                const Staged out_1_out = traffic.Put(out_1Gm, h_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_2, h_2, rsqrt, tile);
-                const Values weight = core.Load(core.Elements(1), weight_in, tile);
+                ub.ByRow<Math::kMul>(product_2, h_2, rsqrt, tile);
+                const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(out_0, product_2, weight, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_0_out = core.Put(out_0Gm, out_0, tile);
-                core.Send(out_1_out, tile, out_1Gm.At(batch, row, column).Down(1).Along(2));
-                core.Send(out_0_out, tile, out_0Gm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_0_out = traffic.Put(out_0Gm, out_0, tile);
+                traffic.Send(out_1_out, tile, out_1Gm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(out_0_out, tile, out_0Gm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

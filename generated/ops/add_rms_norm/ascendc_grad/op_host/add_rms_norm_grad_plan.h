@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenAddRmsNormGradFormula {
     using Size = OpgenAddRmsNormGradSize;
-    enum { kGrad_0 = 0, kGrad_1 = 1, kX = 2, kResidual = 3, kWeight = 4, kGradX = 5, kGradResidual = 6, kGradWeight = 7, kGradXParts = 8, kGradResidualParts = 9, kGradWeightParts = 10 };
+    enum { kGrad_0 = 0, kGrad_1 = 1, kX = 2, kResidual = 3, kWeight = 4, kGradX = 5, kGradResidual = 6, kGradWeight = 7, kGradXParts = 8, kGradResidualParts = 9, kGradWeightParts = 10, kGradXTotal = 11, kGradResidualTotal = 12, kGradWeightTotal = 13 };
     static constexpr const char* kAttributes = "fi";
 
-    static Signature Listed() { return {3, 2, {}, {0, 1, 2}, true, false}; }
+    static Signature Listed() { return {3, 2, {}, {0, 1, 2}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -27,11 +27,6 @@ struct OpgenAddRmsNormGradFormula {
         call.Lead({&size.batches, &size.rows}, {&x, &residual, &weight});
         call.Give({size.columns}, &x);
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return tensor == kGradX || tensor == kGradResidual || tensor == kGradWeight;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
@@ -49,6 +44,9 @@ struct OpgenAddRmsNormGradFormula {
         nest.sums.push_back({kGradResidual, kGradResidualParts, 0, false});
         nest.sums.push_back({kGradWeight, kGradWeightParts, 0, false});
         plan.Add(nest);
+        plan.Total(kGradX, kGradXParts, kGradXTotal);
+        plan.Total(kGradResidual, kGradResidualParts, kGradResidualTotal);
+        plan.Total(kGradWeight, kGradWeightParts, kGradWeightTotal);
     }
 };
 

@@ -12,6 +12,7 @@
 #pragma once
 
 #include "common/tile_sums.h"
+#include "common/tile_traffic.h"
 #include "add_rms_norm_grad_tiling_data.h"
 
 namespace opgen {
@@ -24,17 +25,20 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        grad_0Gm.Init(grad_0, tiling.tensors[0]);
-        grad_1Gm.Init(grad_1, tiling.tensors[1]);
-        xGm.Init(x, tiling.tensors[2]);
-        residualGm.Init(residual, tiling.tensors[3]);
-        weightGm.Init(weight, tiling.tensors[4]);
-        grad_xGm.Init(grad_x, tiling.tensors[5]);
-        grad_residualGm.Init(grad_residual, tiling.tensors[6]);
-        grad_weightGm.Init(grad_weight, tiling.tensors[7]);
-        grad_x_partsGm.Init(workspace, tiling.tensors[8]);
-        grad_residual_partsGm.Init(workspace, tiling.tensors[9]);
-        grad_weight_partsGm.Init(workspace, tiling.tensors[10]);
+        grad_0Gm.Init(grad_0, workspace, tiling.tensors[0]);
+        grad_1Gm.Init(grad_1, workspace, tiling.tensors[1]);
+        xGm.Init(x, workspace, tiling.tensors[2]);
+        residualGm.Init(residual, workspace, tiling.tensors[3]);
+        weightGm.Init(weight, workspace, tiling.tensors[4]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[5]);
+        grad_residualGm.Init(grad_residual, workspace, tiling.tensors[6]);
+        grad_weightGm.Init(grad_weight, workspace, tiling.tensors[7]);
+        grad_x_partsGm.Init(nullptr, workspace, tiling.tensors[8]);
+        grad_residual_partsGm.Init(nullptr, workspace, tiling.tensors[9]);
+        grad_weight_partsGm.Init(nullptr, workspace, tiling.tensors[10]);
+        grad_x_totalGm.Init(grad_x, workspace, tiling.tensors[11]);
+        grad_residual_totalGm.Init(grad_residual, workspace, tiling.tensors[12]);
+        grad_weight_totalGm.Init(grad_weight, workspace, tiling.tensors[13]);
         has_grad_0_ = tiling.integers[0];
         eps_ = tiling.reals[0];
     }
@@ -43,50 +47,52 @@ public:
     {
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { stages.InPasses() ? Passes(*stages) : Sweep(*stages); }
-        if (stages.Next()) { AddParts(*stages, grad_xGm, grad_x_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_residualGm, grad_residual_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_weightGm, grad_weight_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_x_totalGm, grad_x_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_residual_totalGm, grad_residual_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_weight_totalGm, grad_weight_partsGm); }
     }
 
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_weight = core.Elements(0);
-        const Values product = core.Elements(1), &product_4 = product, &product_10 = product, &plus_2 = product,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_weight = ub.Elements(0);
+        const Values product = ub.Elements(1), &product_4 = product, &product_10 = product, &plus_2 = product,
             &selected = product, &grad_residual = product, &product_11 = product;
-        const Values h = core.Elements(2);
-        const Values product_2 = core.Elements(3), &product_3 = product_2;
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values h = ub.Elements(2);
+        const Values product_2 = ub.Elements(3), &product_3 = product_2;
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &dot = sum_of_squares, &product_6 = sum_of_squares, &product_8 = sum_of_squares,
             &product_9 = sum_of_squares;
-        const Values filled = core.Rows(1), &root = filled, &product_5 = filled, &product_7 = filled,
+        const Values filled = ub.Rows(1), &root = filled, &product_5 = filled, &product_7 = filled,
             &filled_3 = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        const Values quotient = core.Rows(3);
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_residual_sum(core, grad_residual_partsGm, 1, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        const Values quotient = ub.Rows(3);
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_residual_sum(share, ub, grad_residual_partsGm, 1, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, 0).Down(1).Along(2), tile, 3);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
-            const Fetched residual_in = core.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 6);
-            const Fetched grad_1_in = core.Fetch(grad_1Gm.At(batch, row, 0).Down(1).Along(2), tile, 7);
-            const Values grad_0 = core.Load(core.Elements(0), grad_0_in, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(batch, row, 0).Down(1).Along(2), tile, 3);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
+            const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 6);
+            const Fetched grad_1_in = traffic.Fetch(grad_1Gm.At(batch, row, 0).Down(1).Along(2), tile, 7);
+            const Values grad_0 = traffic.Load(ub.Elements(0), grad_0_in, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(product, grad_0, weight, tile.count);
-            const Values x = core.Load(core.Elements(2), x_in, tile);
-            const Values residual = core.Load(core.Elements(3), residual_in, tile);
+            const Values x = traffic.Load(ub.Elements(2), x_in, tile);
+            const Values residual = traffic.Load(ub.Elements(3), residual_in, tile);
             PipeBarrier<PIPE_V>();
             Add(h, x, residual, tile.count);
             PipeBarrier<PIPE_V>();
             Mul(product_2, h, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, product_2, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, product_2, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, sum_of_squares, filled, kMostRows);
@@ -99,11 +105,11 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_3, product, rsqrt, tile);
+            ub.ByRow<Math::kMul>(product_3, product, rsqrt, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_4, product, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(dot, product_4, tile);
+            ub.Reduce<ReduceType::SUM>(dot, product_4, tile);
             PipeBarrier<PIPE_V>();
             Muls(product_5, dot, -0.5f, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -119,88 +125,90 @@ private:
             PipeBarrier<PIPE_V>();
             Muls(product_9, quotient, 2.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_10, h, product_9, tile);
+            ub.ByRow<Math::kMul>(product_10, h, product_9, tile);
             PipeBarrier<PIPE_V>();
             Add(plus_2, product_3, product_10, tile.count);
             PipeBarrier<PIPE_V>();
             has_grad_0_ ? CopyValues(selected, plus_2, tile.count) : Duplicate(selected, 0.0f, tile.count);
-            const Values grad_1 = core.Load(core.Elements(3), grad_1_in, tile);
+            const Values grad_1 = traffic.Load(ub.Elements(3), grad_1_in, tile);
             PipeBarrier<PIPE_V>();
             Add(grad_residual, grad_1, selected, tile.count);
             PipeBarrier<PIPE_V>();
             grad_x_sum.Add(grad_residual, tile);
-            const Staged grad_x_out = core.Put(grad_xGm, grad_residual, tile);
+            const Staged grad_x_out = traffic.Put(grad_xGm, grad_residual, tile);
             PipeBarrier<PIPE_V>();
             grad_residual_sum.Add(grad_residual, tile);
-            const Staged grad_residual_out = core.Put(grad_residualGm, grad_residual, tile);
+            const Staged grad_residual_out = traffic.Put(grad_residualGm, grad_residual, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_11, h, rsqrt, tile);
+            ub.ByRow<Math::kMul>(product_11, h, rsqrt, tile);
             PipeBarrier<PIPE_V>();
             Mul(grad_weight, grad_0, product_11, tile.count);
             PipeBarrier<PIPE_V>();
             grad_weight_sum.Add(grad_weight, tile);
-            const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
-            core.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
+            traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_residual_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_residual_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values h = core.Elements(0), &product_3 = h, &grad_weight = h;
-        const Values product = core.Elements(1), &product_9 = product, &product_10 = product, &plus_2 = product,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values h = ub.Elements(0), &product_3 = h, &grad_weight = h;
+        const Values product = ub.Elements(1), &product_9 = product, &product_10 = product, &plus_2 = product,
             &selected = product, &grad_residual = product, &product_12 = product;
-        const Values product_2 = core.Elements(2), &h_2 = product_2;
-        const Values product_11 = core.Elements(3);
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values product_2 = ub.Elements(2), &h_2 = product_2;
+        const Values product_11 = ub.Elements(3);
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &product_4 = sum_of_squares, &product_6 = sum_of_squares, &filled_3 = sum_of_squares,
             &product_8 = sum_of_squares;
-        const Values dot = core.Rows(1), &product_5 = dot, &product_7 = dot;
-        const Values sum_of_squares_part = core.Rows(2), &dot_part = sum_of_squares_part,
+        const Values dot = ub.Rows(1), &product_5 = dot, &product_7 = dot;
+        const Values sum_of_squares_part = ub.Rows(2), &dot_part = sum_of_squares_part,
             &filled = sum_of_squares_part, &root = sum_of_squares_part, &quotient = sum_of_squares_part;
-        const Values mean = core.Rows(3), &rsqrt = mean;
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_residual_sum(core, grad_residual_partsGm, 1, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(3), &rsqrt = mean;
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_residual_sum(share, ub, grad_residual_partsGm, 1, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             Duplicate(dot, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 6);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
-                const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 6);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+                const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h, x, residual, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(product, h, h, tile.count);
-                const Values grad_0 = core.Load(core.Elements(2), grad_0_in, tile);
-                const Values weight = core.Load(core.Elements(3), weight_in, tile);
+                const Values grad_0 = traffic.Load(ub.Elements(2), grad_0_in, tile);
+                const Values weight = traffic.Load(ub.Elements(3), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product_2, grad_0, weight, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(product_3, product_2, h, tile.count);
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(dot_part, product_3, tile);
+                ub.Reduce<ReduceType::SUM>(dot_part, product_3, tile);
                 PipeBarrier<PIPE_V>();
                 Add(dot, dot, dot_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -229,61 +237,61 @@ private:
             PipeBarrier<PIPE_V>();
             Muls(product_8, quotient, 2.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched grad_0_in_2 = core.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched weight_in_2 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 6);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in_2 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched grad_1_in = core.Fetch(grad_1Gm.At(batch, row, column).Down(1).Along(2), tile, 7);
-                const Values grad_0_2 = core.Load(core.Elements(0), grad_0_in_2, tile);
-                const Values weight_2 = core.Load(core.Elements(1), weight_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched grad_0_in_2 = traffic.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Fetched weight_in_2 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 6);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in_2 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched grad_1_in = traffic.Fetch(grad_1Gm.At(batch, row, column).Down(1).Along(2), tile, 7);
+                const Values grad_0_2 = traffic.Load(ub.Elements(0), grad_0_in_2, tile);
+                const Values weight_2 = traffic.Load(ub.Elements(1), weight_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product_9, grad_0_2, weight_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_10, product_9, rsqrt, tile);
-                const Values x_2 = core.Load(core.Elements(2), x_in_2, tile);
-                const Values residual_2 = core.Load(core.Elements(3), residual_in_2, tile);
+                ub.ByRow<Math::kMul>(product_10, product_9, rsqrt, tile);
+                const Values x_2 = traffic.Load(ub.Elements(2), x_in_2, tile);
+                const Values residual_2 = traffic.Load(ub.Elements(3), residual_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_2, x_2, residual_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_11, h_2, product_8, tile);
+                ub.ByRow<Math::kMul>(product_11, h_2, product_8, tile);
                 PipeBarrier<PIPE_V>();
                 Add(plus_2, product_10, product_11, tile.count);
                 PipeBarrier<PIPE_V>();
                 has_grad_0_ ? CopyValues(selected, plus_2, tile.count) : Duplicate(selected, 0.0f, tile.count);
-                const Values grad_1 = core.Load(core.Elements(3), grad_1_in, tile);
+                const Values grad_1 = traffic.Load(ub.Elements(3), grad_1_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_residual, grad_1, selected, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_x_sum.Add(grad_residual, tile);
-                const Staged grad_x_out = core.Put(grad_xGm, grad_residual, tile);
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_residual, tile);
                 PipeBarrier<PIPE_V>();
                 grad_residual_sum.Add(grad_residual, tile);
-                const Staged grad_residual_out = core.Put(grad_residualGm, grad_residual, tile);
+                const Staged grad_residual_out = traffic.Put(grad_residualGm, grad_residual, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_12, h_2, rsqrt, tile);
+                ub.ByRow<Math::kMul>(product_12, h_2, rsqrt, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_weight, grad_0_2, product_12, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_weight_sum.Add(grad_weight, tile);
-                const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_residual_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_residual_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     const OpgenAddRmsNormGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor grad_0Gm, grad_1Gm, xGm, residualGm, weightGm, grad_xGm, grad_residualGm, grad_weightGm, grad_x_partsGm, grad_residual_partsGm, grad_weight_partsGm;
+    Tensor grad_0Gm, grad_1Gm, xGm, residualGm, weightGm, grad_xGm, grad_residualGm, grad_weightGm, grad_x_partsGm, grad_residual_partsGm, grad_weight_partsGm, grad_x_totalGm, grad_residual_totalGm, grad_weight_totalGm;
     int64_t has_grad_0_;
     float eps_;
 };

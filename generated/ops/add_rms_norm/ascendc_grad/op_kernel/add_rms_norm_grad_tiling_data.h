@@ -10,7 +10,7 @@ struct OpgenAddRmsNormGradSize {
 
 struct OpgenAddRmsNormGradTilingData {
     OpgenAddRmsNormGradSize size;
-    opgen::Layout tensors[11];
+    opgen::Layout tensors[14];
     opgen::Stage stages[4];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

@@ -12,7 +12,7 @@ struct OpgenAddRmsNormQuantFormula {
     enum { kX = 0, kResidual = 1, kWeight = 2, kOut_0 = 3, kOut_1 = 4, kOut_2 = 5 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {3, 3, {}, {}, false, false}; }
+    static Signature Listed() { return {3, 3, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -29,11 +29,6 @@ struct OpgenAddRmsNormQuantFormula {
         call.Give({size.columns}, &x);
         call.Give({1}, &x);
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

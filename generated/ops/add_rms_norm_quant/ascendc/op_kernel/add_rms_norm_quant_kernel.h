@@ -7,7 +7,7 @@
 //     (y / scale).round().clamp(-127, 127).to(int8), scale, h
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "add_rms_norm_quant_tiling_data.h"
 
 namespace opgen {
@@ -20,12 +20,12 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        residualGm.Init(residual, tiling.tensors[1]);
-        weightGm.Init(weight, tiling.tensors[2]);
-        out_0Gm.Init(out_0, tiling.tensors[3]);
-        out_1Gm.Init(out_1, tiling.tensors[4]);
-        out_2Gm.Init(out_2, tiling.tensors[5]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        residualGm.Init(residual, workspace, tiling.tensors[1]);
+        weightGm.Init(weight, workspace, tiling.tensors[2]);
+        out_0Gm.Init(out_0, workspace, tiling.tensors[3]);
+        out_1Gm.Init(out_1, workspace, tiling.tensors[4]);
+        out_2Gm.Init(out_2, workspace, tiling.tensors[5]);
     }
 
     __aicore__ inline void Process()
@@ -37,29 +37,31 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values h = core.Elements(0), &product = h, &y = h, &quotient = h, &round = h, &maximum_2 = h,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values h = ub.Elements(0), &product = h, &y = h, &quotient = h, &round = h, &maximum_2 = h,
             &minimum = h;
-        const Values power = core.Elements(1), &magnitude = power;
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values power = ub.Elements(1), &magnitude = power;
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &largest = sum_of_squares, &filled_3 = sum_of_squares;
-        const Values filled = core.Rows(1), &root = filled, &maximum = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean, &scale = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values filled = ub.Rows(1), &root = filled, &maximum = filled;
+        const Values mean = ub.Rows(2), &rsqrt = mean, &scale = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched residual_in = core.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
-            const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+            const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
             PipeBarrier<PIPE_V>();
             Add(h, x, residual, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_2_out = core.Put(out_2Gm, h, tile);
+            const Staged out_2_out = traffic.Put(out_2Gm, h, tile);
             Mul(power, h, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, power, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, power, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, sum_of_squares, filled, kMostRows);
@@ -72,14 +74,14 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product, h, rsqrt, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            ub.ByRow<Math::kMul>(product, h, rsqrt, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(y, product, weight, tile.count);
             PipeBarrier<PIPE_V>();
             Abs(magnitude, y, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, magnitude, tile);
+            ub.Reduce<ReduceType::MAX>(largest, magnitude, tile);
             PipeBarrier<PIPE_V>();
             Maxs(maximum, largest, 1e-10f, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -87,8 +89,8 @@ private:
             PipeBarrier<PIPE_V>();
             Div(scale, maximum, filled_3, kMostRows);
             PipeBarrier<PIPE_V>();
-            const Staged out_1_out = core.Put(out_1Gm, scale, rows);
-            core.ByRow<Math::kDiv>(quotient, y, scale, tile);
+            const Staged out_1_out = traffic.Put(out_1Gm, scale, rows);
+            ub.ByRow<Math::kDiv>(quotient, y, scale, tile);
             PipeBarrier<PIPE_V>();
             Cast(round, quotient, RoundMode::CAST_RINT, tile.count);
             PipeBarrier<PIPE_V>();
@@ -96,11 +98,11 @@ private:
             PipeBarrier<PIPE_V>();
             Mins(minimum, maximum_2, 127.0f, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_0_out = core.Put(out_0Gm, minimum, tile);
-            core.Send(out_2_out, tile, out_2Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(out_1_out, rows, out_1Gm.At(batch, row, 0).Down(1));
-            core.Send(out_0_out, tile, out_0Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_0_out = traffic.Put(out_0Gm, minimum, tile);
+            traffic.Send(out_2_out, tile, out_2Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(out_1_out, rows, out_1Gm.At(batch, row, 0).Down(1));
+            traffic.Send(out_0_out, tile, out_0Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -108,34 +110,36 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values h = core.Elements(0), &power = h, &h_2 = h, &product = h, &y = h, &magnitude = h, &h_3 = h,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values h = ub.Elements(0), &power = h, &h_2 = h, &product = h, &y = h, &magnitude = h, &h_3 = h,
             &product_2 = h, &y_2 = h, &quotient = h, &round = h, &maximum_2 = h, &minimum = h;
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &largest = sum_of_squares, &filled_3 = sum_of_squares;
-        const Values sum_of_squares_part = core.Rows(1), &filled = sum_of_squares_part,
+        const Values sum_of_squares_part = ub.Rows(1), &filled = sum_of_squares_part,
             &root = sum_of_squares_part, &largest_part = sum_of_squares_part, &maximum = sum_of_squares_part;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        const Values scale = core.Rows(3);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        const Values scale = ub.Rows(3);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched residual_in = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
-                const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+                const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h, x, residual, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(power, h, h, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, power, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, power, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -152,27 +156,27 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(largest, -kInfinity, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched residual_in_2 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
-                const Values residual_2 = core.Load(core.Elements(1), residual_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched residual_in_2 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
+                const Values residual_2 = traffic.Load(ub.Elements(1), residual_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_2, x_2, residual_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product, h_2, rsqrt, tile);
-                const Values weight = core.Load(core.Elements(1), weight_in, tile);
+                ub.ByRow<Math::kMul>(product, h_2, rsqrt, tile);
+                const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y, product, weight, tile.count);
                 PipeBarrier<PIPE_V>();
                 Abs(magnitude, y, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, magnitude, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, magnitude, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Maxs(maximum, largest, 1e-10f, kMostRows);
@@ -181,24 +185,24 @@ private:
             PipeBarrier<PIPE_V>();
             Div(scale, maximum, filled_3, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched residual_in_3 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched weight_in_2 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Values x_3 = core.Load(core.Elements(0), x_in_3, tile);
-                const Values residual_3 = core.Load(core.Elements(1), residual_in_3, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_3 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched residual_in_3 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Fetched weight_in_2 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Values x_3 = traffic.Load(ub.Elements(0), x_in_3, tile);
+                const Values residual_3 = traffic.Load(ub.Elements(1), residual_in_3, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_3, x_3, residual_3, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_2_out = core.Put(out_2Gm, h_3, tile);
+                const Staged out_2_out = traffic.Put(out_2Gm, h_3, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_2, h_3, rsqrt, tile);
-                const Values weight_2 = core.Load(core.Elements(1), weight_in_2, tile);
+                ub.ByRow<Math::kMul>(product_2, h_3, rsqrt, tile);
+                const Values weight_2 = traffic.Load(ub.Elements(1), weight_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y_2, product_2, weight_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kDiv>(quotient, y_2, scale, tile);
+                ub.ByRow<Math::kDiv>(quotient, y_2, scale, tile);
                 PipeBarrier<PIPE_V>();
                 Cast(round, quotient, RoundMode::CAST_RINT, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -206,15 +210,15 @@ private:
                 PipeBarrier<PIPE_V>();
                 Mins(minimum, maximum_2, 127.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_0_out = core.Put(out_0Gm, minimum, tile);
-                core.Send(out_2_out, tile, out_2Gm.At(batch, row, column).Down(1).Along(2));
-                core.Send(out_0_out, tile, out_0Gm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_0_out = traffic.Put(out_0Gm, minimum, tile);
+                traffic.Send(out_2_out, tile, out_2Gm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(out_0_out, tile, out_0Gm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
-            const Staged out_1_out = core.Put(out_1Gm, scale, rows);
-            core.Send(out_1_out, rows, out_1Gm.At(batch, row, 0).Down(1));
-            core.Release();
+            const Staged out_1_out = traffic.Put(out_1Gm, scale, rows);
+            traffic.Send(out_1_out, rows, out_1Gm.At(batch, row, 0).Down(1));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }

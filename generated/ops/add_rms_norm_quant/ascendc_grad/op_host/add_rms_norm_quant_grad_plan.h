@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenAddRmsNormQuantGradFormula {
     using Size = OpgenAddRmsNormQuantGradSize;
-    enum { kGrad_0 = 0, kGrad_1 = 1, kGrad_2 = 2, kX = 3, kResidual = 4, kWeight = 5, kGradX = 6, kGradResidual = 7, kGradWeight = 8, kGradXParts = 9, kGradResidualParts = 10, kGradWeightParts = 11 };
+    enum { kGrad_0 = 0, kGrad_1 = 1, kGrad_2 = 2, kX = 3, kResidual = 4, kWeight = 5, kGradX = 6, kGradResidual = 7, kGradWeight = 8, kGradXParts = 9, kGradResidualParts = 10, kGradWeightParts = 11, kGradXTotal = 12, kGradResidualTotal = 13, kGradWeightTotal = 14 };
     static constexpr const char* kAttributes = "i";
 
-    static Signature Listed() { return {3, 3, {}, {0, 1, 2}, true, false}; }
+    static Signature Listed() { return {3, 3, {}, {0, 1, 2}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -31,11 +31,6 @@ struct OpgenAddRmsNormQuantGradFormula {
         call.Give({size.columns}, &x);
     }
 
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return tensor == kGradX || tensor == kGradResidual || tensor == kGradWeight;
-    }
-
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
         Nest nest{{size.batches, size.rows}, {size.columns}, {kGrad_1, kGrad_2, kResidual, kWeight, kX}, {kGradX, kGradResidual, kGradWeight, kGradXParts, kGradResidualParts, kGradWeightParts}, true, false};
@@ -51,6 +46,9 @@ struct OpgenAddRmsNormQuantGradFormula {
         nest.sums.push_back({kGradResidual, kGradResidualParts, 0, false});
         nest.sums.push_back({kGradWeight, kGradWeightParts, 0, false});
         plan.Add(nest);
+        plan.Total(kGradX, kGradXParts, kGradXTotal);
+        plan.Total(kGradResidual, kGradResidualParts, kGradResidualTotal);
+        plan.Total(kGradWeight, kGradWeightParts, kGradWeightTotal);
     }
 };
 

@@ -20,6 +20,7 @@
 #pragma once
 
 #include "common/tile_sums.h"
+#include "common/tile_traffic.h"
 #include "add_rms_norm_quant_grad_tiling_data.h"
 
 namespace opgen {
@@ -32,18 +33,21 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        grad_0Gm.Init(grad_0, tiling.tensors[0]);
-        grad_1Gm.Init(grad_1, tiling.tensors[1]);
-        grad_2Gm.Init(grad_2, tiling.tensors[2]);
-        xGm.Init(x, tiling.tensors[3]);
-        residualGm.Init(residual, tiling.tensors[4]);
-        weightGm.Init(weight, tiling.tensors[5]);
-        grad_xGm.Init(grad_x, tiling.tensors[6]);
-        grad_residualGm.Init(grad_residual, tiling.tensors[7]);
-        grad_weightGm.Init(grad_weight, tiling.tensors[8]);
-        grad_x_partsGm.Init(workspace, tiling.tensors[9]);
-        grad_residual_partsGm.Init(workspace, tiling.tensors[10]);
-        grad_weight_partsGm.Init(workspace, tiling.tensors[11]);
+        grad_0Gm.Init(grad_0, workspace, tiling.tensors[0]);
+        grad_1Gm.Init(grad_1, workspace, tiling.tensors[1]);
+        grad_2Gm.Init(grad_2, workspace, tiling.tensors[2]);
+        xGm.Init(x, workspace, tiling.tensors[3]);
+        residualGm.Init(residual, workspace, tiling.tensors[4]);
+        weightGm.Init(weight, workspace, tiling.tensors[5]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[6]);
+        grad_residualGm.Init(grad_residual, workspace, tiling.tensors[7]);
+        grad_weightGm.Init(grad_weight, workspace, tiling.tensors[8]);
+        grad_x_partsGm.Init(nullptr, workspace, tiling.tensors[9]);
+        grad_residual_partsGm.Init(nullptr, workspace, tiling.tensors[10]);
+        grad_weight_partsGm.Init(nullptr, workspace, tiling.tensors[11]);
+        grad_x_totalGm.Init(grad_x, workspace, tiling.tensors[12]);
+        grad_residual_totalGm.Init(grad_residual, workspace, tiling.tensors[13]);
+        grad_weight_totalGm.Init(grad_weight, workspace, tiling.tensors[14]);
         has_grad_1_ = tiling.integers[0];
     }
 
@@ -51,53 +55,55 @@ public:
     {
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { stages.InPasses() ? Passes(*stages) : Sweep(*stages); }
-        if (stages.Next()) { AddParts(*stages, grad_xGm, grad_x_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_residualGm, grad_residual_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_weightGm, grad_weight_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_x_totalGm, grad_x_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_residual_totalGm, grad_residual_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_weight_totalGm, grad_weight_partsGm); }
     }
 
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Mask is_greater = core.ElementMask(0);
-        const Mask is_equal = core.ElementMask(1), &is_less = is_equal;
-        const Values h = core.Elements(0), &product_10 = h, &product_11 = h, &plus_2 = h, &selected_4 = h,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_greater = ub.ElementMask(0);
+        const Mask is_equal = ub.ElementMask(1), &is_less = is_equal;
+        const Values h = ub.Elements(0), &product_10 = h, &product_11 = h, &plus_2 = h, &selected_4 = h,
             &grad_residual = h, &grad_weight = h;
-        const Values power = core.Elements(1), &product = power;
-        const Values product_3 = core.Elements(2), &product_5 = product_3;
-        const Values y = core.Elements(3), &negated = y, &selected_3 = y, &grad_y = y;
-        const Values magnitude = core.Elements(4), &filled_4 = magnitude, &selected_2 = magnitude,
+        const Values power = ub.Elements(1), &product = power;
+        const Values product_3 = ub.Elements(2), &product_5 = product_3;
+        const Values y = ub.Elements(3), &negated = y, &selected_3 = y, &grad_y = y;
+        const Values magnitude = ub.Elements(4), &filled_4 = magnitude, &selected_2 = magnitude,
             &product_2 = magnitude, &product_4 = magnitude;
-        const Values largest_spread = core.Elements(5);
-        const Mask is_greater_equal = core.RowMask(1);
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values largest_spread = ub.Elements(5);
+        const Mask is_greater_equal = ub.RowMask(1);
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &largest = sum_of_squares, &total = sum_of_squares, &dot = sum_of_squares,
             &product_7 = sum_of_squares, &product_9 = sum_of_squares;
-        const Values filled = core.Rows(1), &root = filled, &quotient_2 = filled, &product_6 = filled,
+        const Values filled = ub.Rows(1), &root = filled, &quotient_2 = filled, &product_6 = filled,
             &product_8 = filled, &filled_5 = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean, &quotient_3 = mean;
-        const Values grad_1 = core.Rows(3), &selected = grad_1;
-        const Values filled_3 = core.Rows(4);
-        const Values quotient = core.Rows(5);
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_residual_sum(core, grad_residual_partsGm, 1, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &rsqrt = mean, &quotient_3 = mean;
+        const Values grad_1 = ub.Rows(3), &selected = grad_1;
+        const Values filled_3 = ub.Rows(4);
+        const Values quotient = ub.Rows(5);
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_residual_sum(share, ub, grad_residual_partsGm, 1, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 3);
-            const Fetched residual_in = core.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
-            const Fetched grad_2_in = core.Fetch(grad_2Gm.At(batch, row, 0).Down(1).Along(2), tile, 6);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
-            const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 3);
+            const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
+            const Fetched grad_2_in = traffic.Fetch(grad_2Gm.At(batch, row, 0).Down(1).Along(2), tile, 6);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+            const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
             PipeBarrier<PIPE_V>();
             Add(h, x, residual, tile.count);
             PipeBarrier<PIPE_V>();
             Mul(power, h, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, power, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, power, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, sum_of_squares, filled, kMostRows);
@@ -110,15 +116,15 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product, h, rsqrt, tile);
-            const Values weight = core.Load(core.Elements(2), weight_in, tile);
+            ub.ByRow<Math::kMul>(product, h, rsqrt, tile);
+            const Values weight = traffic.Load(ub.Elements(2), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(y, product, weight, tile.count);
             PipeBarrier<PIPE_V>();
             Compares(is_greater, y, 0.0f, CMPMODE::GT, tile.count);
             Abs(magnitude, y, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, magnitude, tile);
+            ub.Reduce<ReduceType::MAX>(largest, magnitude, tile);
             PipeBarrier<PIPE_V>();
             Compares(is_greater_equal, largest, 1e-10f, CMPMODE::GE, kMostRows);
             Tabulate(grad_1, rows, [&](int64_t row, int64_t) { return grad_1Gm.At(batch, row, 0).Float(); });
@@ -127,7 +133,7 @@ private:
             Div(quotient, grad_1, filled_3, kMostRows);
             PipeBarrier<PIPE_V>();
             Select(selected, is_greater_equal, quotient, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
-            core.Spread(largest_spread, largest, tile);
+            ub.Spread(largest_spread, largest, tile);
             PipeBarrier<PIPE_V>();
             Compare(is_equal, magnitude, largest_spread, CMPMODE::EQ, tile.count);
             PipeBarrier<PIPE_V>();
@@ -135,11 +141,11 @@ private:
             PipeBarrier<PIPE_V>();
             Select(selected_2, is_equal, filled_4, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, selected_2, tile);
+            ub.Reduce<ReduceType::SUM>(total, selected_2, tile);
             PipeBarrier<PIPE_V>();
             Div(quotient_2, selected, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_2, selected_2, quotient_2, tile);
+            ub.ByRow<Math::kMul>(product_2, selected_2, quotient_2, tile);
             Compares(is_less, y, 0.0f, CMPMODE::LT, tile.count);
             PipeBarrier<PIPE_V>();
             Muls(negated, product_2, -1.0f, tile.count);
@@ -150,11 +156,11 @@ private:
             PipeBarrier<PIPE_V>();
             Mul(product_3, grad_y, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_4, product_3, rsqrt, tile);
+            ub.ByRow<Math::kMul>(product_4, product_3, rsqrt, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_5, product_3, h, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(dot, product_5, tile);
+            ub.Reduce<ReduceType::SUM>(dot, product_5, tile);
             PipeBarrier<PIPE_V>();
             Muls(product_6, dot, -0.5f, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -169,91 +175,93 @@ private:
             Div(quotient_3, product_9, filled_5, kMostRows);
             Muls(product_10, h, 2.0f, tile.count);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_11, product_10, quotient_3, tile);
+            ub.ByRow<Math::kMul>(product_11, product_10, quotient_3, tile);
             PipeBarrier<PIPE_V>();
             Add(plus_2, product_4, product_11, tile.count);
             PipeBarrier<PIPE_V>();
             has_grad_1_ ? CopyValues(selected_4, plus_2, tile.count) : Duplicate(selected_4, 0.0f, tile.count);
-            const Values grad_2 = core.Load(core.Elements(2), grad_2_in, tile);
+            const Values grad_2 = traffic.Load(ub.Elements(2), grad_2_in, tile);
             PipeBarrier<PIPE_V>();
             Add(grad_residual, grad_2, selected_4, tile.count);
             PipeBarrier<PIPE_V>();
             grad_x_sum.Add(grad_residual, tile);
-            const Staged grad_x_out = core.Put(grad_xGm, grad_residual, tile);
+            const Staged grad_x_out = traffic.Put(grad_xGm, grad_residual, tile);
             PipeBarrier<PIPE_V>();
             grad_residual_sum.Add(grad_residual, tile);
-            const Staged grad_residual_out = core.Put(grad_residualGm, grad_residual, tile);
+            const Staged grad_residual_out = traffic.Put(grad_residualGm, grad_residual, tile);
             PipeBarrier<PIPE_V>();
             Mul(grad_weight, grad_y, product, tile.count);
             PipeBarrier<PIPE_V>();
             grad_weight_sum.Add(grad_weight, tile);
-            const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
-            core.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
+            traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_residual_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_residual_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Mask is_equal = core.ElementMask(0), &is_greater = is_equal, &is_greater_2 = is_equal;
-        const Mask is_equal_2 = core.ElementMask(1), &is_less = is_equal_2, &is_equal_3 = is_equal_2,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_equal = ub.ElementMask(0), &is_greater = is_equal, &is_greater_2 = is_equal;
+        const Mask is_equal_2 = ub.ElementMask(1), &is_less = is_equal_2, &is_equal_3 = is_equal_2,
             &is_less_2 = is_equal_2;
-        const Values h = core.Elements(0), &power = h, &h_2 = h, &product = h, &y = h, &magnitude = h, &h_3 = h,
+        const Values h = ub.Elements(0), &power = h, &h_2 = h, &product = h, &y = h, &magnitude = h, &h_3 = h,
             &product_2 = h, &y_2 = h, &magnitude_2 = h, &filled_3 = h, &selected = h, &h_4 = h, &product_6 = h,
             &h_5 = h, &product_15 = h, &product_16 = h, &plus_2 = h, &selected_7 = h, &grad_residual = h,
             &grad_weight = h;
-        const Values largest_spread = core.Elements(1), &product_3 = largest_spread, &y_3 = largest_spread,
+        const Values largest_spread = ub.Elements(1), &product_3 = largest_spread, &y_3 = largest_spread,
             &negated = largest_spread, &selected_4 = largest_spread, &grad_y = largest_spread,
             &product_5 = largest_spread, &product_11 = largest_spread;
-        const Values product_13 = core.Elements(2), &product_14 = product_13;
-        const Values magnitude_3 = core.Elements(3), &filled_5 = magnitude_3, &selected_3 = magnitude_3,
+        const Values product_13 = ub.Elements(2), &product_14 = product_13;
+        const Values magnitude_3 = ub.Elements(3), &filled_5 = magnitude_3, &selected_3 = magnitude_3,
             &product_4 = magnitude_3, &y_4 = magnitude_3, &negated_2 = magnitude_3, &selected_6 = magnitude_3,
             &grad_y_2 = magnitude_3;
-        const Values largest_spread_2 = core.Elements(4), &magnitude_4 = largest_spread_2,
+        const Values largest_spread_2 = ub.Elements(4), &magnitude_4 = largest_spread_2,
             &filled_7 = largest_spread_2, &selected_5 = largest_spread_2, &product_12 = largest_spread_2;
-        const Values largest_spread_3 = core.Elements(5);
-        const Mask is_greater_equal = core.RowMask(3);
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
+        const Values largest_spread_3 = ub.Elements(5);
+        const Mask is_greater_equal = ub.RowMask(3);
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares,
             &largest = sum_of_squares;
-        const Values sum_of_squares_part = core.Rows(1), &filled = sum_of_squares_part,
+        const Values sum_of_squares_part = ub.Rows(1), &filled = sum_of_squares_part,
             &root = sum_of_squares_part, &largest_part = sum_of_squares_part, &total = sum_of_squares_part,
             &dot = sum_of_squares_part, &product_8 = sum_of_squares_part, &product_10 = sum_of_squares_part;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        const Values total_part = core.Rows(3), &quotient_2 = total_part;
-        const Values grad_1 = core.Rows(4), &selected_2 = grad_1, &dot_part = grad_1, &product_7 = grad_1,
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        const Values total_part = ub.Rows(3), &quotient_2 = total_part;
+        const Values grad_1 = ub.Rows(4), &selected_2 = grad_1, &dot_part = grad_1, &product_7 = grad_1,
             &product_9 = grad_1, &filled_6 = grad_1;
-        const Values filled_4 = core.Rows(5), &quotient_3 = filled_4;
-        const Values quotient = core.Rows(6);
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_residual_sum(core, grad_residual_partsGm, 1, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values filled_4 = ub.Rows(5), &quotient_3 = filled_4;
+        const Values quotient = ub.Rows(6);
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_residual_sum(share, ub, grad_residual_partsGm, 1, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
-                const Values residual = core.Load(core.Elements(1), residual_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
+                const Values residual = traffic.Load(ub.Elements(1), residual_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h, x, residual, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(power, h, h, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, power, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, power, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -270,48 +278,48 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(largest, -kInfinity, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in_2 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
-                const Values residual_2 = core.Load(core.Elements(1), residual_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in_2 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
+                const Values residual_2 = traffic.Load(ub.Elements(1), residual_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_2, x_2, residual_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product, h_2, rsqrt, tile);
-                const Values weight = core.Load(core.Elements(1), weight_in, tile);
+                ub.ByRow<Math::kMul>(product, h_2, rsqrt, tile);
+                const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y, product, weight, tile.count);
                 PipeBarrier<PIPE_V>();
                 Abs(magnitude, y, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, magnitude, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, magnitude, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(total, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in_3 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in_2 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Values x_3 = core.Load(core.Elements(0), x_in_3, tile);
-                const Values residual_3 = core.Load(core.Elements(1), residual_in_3, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_3 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in_3 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in_2 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Values x_3 = traffic.Load(ub.Elements(0), x_in_3, tile);
+                const Values residual_3 = traffic.Load(ub.Elements(1), residual_in_3, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_3, x_3, residual_3, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_2, h_3, rsqrt, tile);
-                const Values weight_2 = core.Load(core.Elements(1), weight_in_2, tile);
+                ub.ByRow<Math::kMul>(product_2, h_3, rsqrt, tile);
+                const Values weight_2 = traffic.Load(ub.Elements(1), weight_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y_2, product_2, weight_2, tile.count);
                 PipeBarrier<PIPE_V>();
                 Abs(magnitude_2, y_2, tile.count);
-                core.Spread(largest_spread, largest, tile);
+                ub.Spread(largest_spread, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Compare(is_equal, magnitude_2, largest_spread, CMPMODE::EQ, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -319,10 +327,10 @@ private:
                 PipeBarrier<PIPE_V>();
                 Select(selected, is_equal, filled_3, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, selected, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, selected, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Compares(is_greater_equal, largest, 1e-10f, CMPMODE::GE, kMostRows);
@@ -337,24 +345,24 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(dot, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_4 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in_4 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in_3 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Values x_4 = core.Load(core.Elements(0), x_in_4, tile);
-                const Values residual_4 = core.Load(core.Elements(1), residual_in_4, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_4 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in_4 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in_3 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Values x_4 = traffic.Load(ub.Elements(0), x_in_4, tile);
+                const Values residual_4 = traffic.Load(ub.Elements(1), residual_in_4, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_4, x_4, residual_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_3, h_4, rsqrt, tile);
-                const Values weight_3 = core.Load(core.Elements(2), weight_in_3, tile);
+                ub.ByRow<Math::kMul>(product_3, h_4, rsqrt, tile);
+                const Values weight_3 = traffic.Load(ub.Elements(2), weight_in_3, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y_3, product_3, weight_3, tile.count);
                 PipeBarrier<PIPE_V>();
                 Compares(is_greater, y_3, 0.0f, CMPMODE::GT, tile.count);
                 Abs(magnitude_3, y_3, tile.count);
-                core.Spread(largest_spread_2, largest, tile);
+                ub.Spread(largest_spread_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Compare(is_equal_2, magnitude_3, largest_spread_2, CMPMODE::EQ, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -362,7 +370,7 @@ private:
                 PipeBarrier<PIPE_V>();
                 Select(selected_3, is_equal_2, filled_5, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_4, selected_3, quotient_2, tile);
+                ub.ByRow<Math::kMul>(product_4, selected_3, quotient_2, tile);
                 Compares(is_less, y_3, 0.0f, CMPMODE::LT, tile.count);
                 PipeBarrier<PIPE_V>();
                 Muls(negated, product_4, -1.0f, tile.count);
@@ -375,10 +383,10 @@ private:
                 PipeBarrier<PIPE_V>();
                 Mul(product_6, product_5, h_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(dot_part, product_6, tile);
+                ub.Reduce<ReduceType::SUM>(dot_part, product_6, tile);
                 PipeBarrier<PIPE_V>();
                 Add(dot, dot, dot_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Muls(product_7, dot, -0.5f, kMostRows);
@@ -393,25 +401,25 @@ private:
             PipeBarrier<PIPE_V>();
             Div(quotient_3, product_10, filled_6, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_5 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched residual_in_5 = core.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in_4 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched grad_2_in = core.Fetch(grad_2Gm.At(batch, row, column).Down(1).Along(2), tile, 6);
-                const Values x_5 = core.Load(core.Elements(0), x_in_5, tile);
-                const Values residual_5 = core.Load(core.Elements(1), residual_in_5, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_5 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched residual_in_5 = traffic.Fetch(residualGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in_4 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Fetched grad_2_in = traffic.Fetch(grad_2Gm.At(batch, row, column).Down(1).Along(2), tile, 6);
+                const Values x_5 = traffic.Load(ub.Elements(0), x_in_5, tile);
+                const Values residual_5 = traffic.Load(ub.Elements(1), residual_in_5, tile);
                 PipeBarrier<PIPE_V>();
                 Add(h_5, x_5, residual_5, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_11, h_5, rsqrt, tile);
-                const Values weight_4 = core.Load(core.Elements(2), weight_in_4, tile);
+                ub.ByRow<Math::kMul>(product_11, h_5, rsqrt, tile);
+                const Values weight_4 = traffic.Load(ub.Elements(2), weight_in_4, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(y_4, product_11, weight_4, tile.count);
                 PipeBarrier<PIPE_V>();
                 Compares(is_greater_2, y_4, 0.0f, CMPMODE::GT, tile.count);
                 Abs(magnitude_4, y_4, tile.count);
-                core.Spread(largest_spread_3, largest, tile);
+                ub.Spread(largest_spread_3, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Compare(is_equal_3, magnitude_4, largest_spread_3, CMPMODE::EQ, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -419,7 +427,7 @@ private:
                 PipeBarrier<PIPE_V>();
                 Select(selected_5, is_equal_3, filled_7, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_12, selected_5, quotient_2, tile);
+                ub.ByRow<Math::kMul>(product_12, selected_5, quotient_2, tile);
                 Compares(is_less_2, y_4, 0.0f, CMPMODE::LT, tile.count);
                 PipeBarrier<PIPE_V>();
                 Muls(negated_2, product_12, -1.0f, tile.count);
@@ -430,44 +438,44 @@ private:
                 PipeBarrier<PIPE_V>();
                 Mul(product_13, grad_y_2, weight_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_14, product_13, rsqrt, tile);
+                ub.ByRow<Math::kMul>(product_14, product_13, rsqrt, tile);
                 Muls(product_15, h_5, 2.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_16, product_15, quotient_3, tile);
+                ub.ByRow<Math::kMul>(product_16, product_15, quotient_3, tile);
                 PipeBarrier<PIPE_V>();
                 Add(plus_2, product_14, product_16, tile.count);
                 PipeBarrier<PIPE_V>();
                 has_grad_1_ ? CopyValues(selected_7, plus_2, tile.count) : Duplicate(selected_7, 0.0f, tile.count);
-                const Values grad_2 = core.Load(core.Elements(2), grad_2_in, tile);
+                const Values grad_2 = traffic.Load(ub.Elements(2), grad_2_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_residual, grad_2, selected_7, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_x_sum.Add(grad_residual, tile);
-                const Staged grad_x_out = core.Put(grad_xGm, grad_residual, tile);
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_residual, tile);
                 PipeBarrier<PIPE_V>();
                 grad_residual_sum.Add(grad_residual, tile);
-                const Staged grad_residual_out = core.Put(grad_residualGm, grad_residual, tile);
+                const Staged grad_residual_out = traffic.Put(grad_residualGm, grad_residual, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_weight, grad_y_2, product_11, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_weight_sum.Add(grad_weight, tile);
-                const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_residual_out, tile, grad_residualGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_residual_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_residual_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     const OpgenAddRmsNormQuantGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor grad_0Gm, grad_1Gm, grad_2Gm, xGm, residualGm, weightGm, grad_xGm, grad_residualGm, grad_weightGm, grad_x_partsGm, grad_residual_partsGm, grad_weight_partsGm;
+    Tensor grad_0Gm, grad_1Gm, grad_2Gm, xGm, residualGm, weightGm, grad_xGm, grad_residualGm, grad_weightGm, grad_x_partsGm, grad_residual_partsGm, grad_weight_partsGm, grad_x_totalGm, grad_residual_totalGm, grad_weight_totalGm;
     int64_t has_grad_1_;
 };
 

@@ -10,7 +10,7 @@ struct OpgenAddRmsNormQuantGradSize {
 
 struct OpgenAddRmsNormQuantGradTilingData {
     OpgenAddRmsNormQuantGradSize size;
-    opgen::Layout tensors[12];
+    opgen::Layout tensors[15];
     opgen::Stage stages[4];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

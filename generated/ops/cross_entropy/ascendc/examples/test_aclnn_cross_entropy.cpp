@@ -8,12 +8,13 @@ static bool Run(aclrtStream stream)
     DeviceTensor logitsGm(ACL_FLOAT, {3, 3}, std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f});
     DeviceTensor targetGm(ACL_INT64, {3}, std::vector<float>{1.0f, 0.0f, 1.0f});
     DeviceTensor outGm(ACL_FLOAT, {}, std::vector<float>(1));
+    DeviceTensor saved_totalGm(ACL_INT64, {1}, std::vector<float>(1));
     DeviceTensor faultGm(ACL_INT32, {1}, std::vector<float>(1));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenCrossEntropyGetWorkspaceSize(
-        logitsGm.tensor, targetGm.tensor, -100, nullptr, outGm.tensor, faultGm.tensor, &workspaceSize, &executor));
+        logitsGm.tensor, targetGm.tensor, -100, nullptr, outGm.tensor, saved_totalGm.tensor, faultGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenCrossEntropy(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));

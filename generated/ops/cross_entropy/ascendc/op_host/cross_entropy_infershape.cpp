@@ -7,7 +7,8 @@ namespace ops {
 static ge::graphStatus InferDataType4OpgenCrossEntropy(gert::InferDataTypeContext* context)
 {
     context->SetOutputDataType(0, ge::DT_FLOAT);
-    context->SetOutputDataType(1, ge::DT_INT32);
+    context->SetOutputDataType(1, context->GetInputDataType(1));
+    context->SetOutputDataType(2, ge::DT_INT32);
     return ge::GRAPH_SUCCESS;
 }
 

@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenCrossEntropyFormula {
     using Size = OpgenCrossEntropySize;
-    enum { kLogits = 0, kTarget = 1, kOut = 2, kFault = 3, kTerms = 4 };
+    enum { kLogits = 0, kTarget = 1, kOut = 2, kSavedTotal = 3, kFault = 4, kTotal_2 = 5, kTotal_3 = 6, kTotal_2Parts = 7, kTotal_3Parts = 8 };
     static constexpr const char* kAttributes = "i";
 
-    static Signature Listed() { return {2, 1, {}, {}, false, true}; }
+    static Signature Listed() { return {2, 1, {}, {}, 1, false, true}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -27,37 +27,28 @@ struct OpgenCrossEntropyFormula {
         call.Give({});
     }
 
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
-    }
-
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
         plan.RequireExact(size.tokens);
-        plan.Temporary(kTerms, Dtype::kFloat32, {size.tokens});
+        plan.Temporary(kTotal_2, Dtype::kFloat32, {1});
+        plan.Temporary(kTotal_3, Dtype::kInt64, {1});
+        plan.Saved(kSavedTotal, false);
         {
-            Nest nest{{size.tokens}, {size.classes}, {kLogits, kTarget}, {kTerms}, true, true};
+            Nest nest{{size.tokens}, {size.classes, 1}, {kLogits, kTarget}, {kTotal_2, kTotal_3, kTotal_2Parts, kTotal_3Parts}, true, true};
             nest.sweep = {2, 0, 4, 0};
             nest.sweep.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
             nest.sweep.fetches = {{0}};
-            nest.sweep.sends = {{{kTerms, 0}}};
             nest.passes = {1, 0, 5, 0};
             nest.passes.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
             nest.passes.fetches = {{0}};
-            nest.passes.sends = {{{kTerms, 0}}};
+            nest.sums.push_back({kTotal_2, kTotal_2Parts, 1, true});
+            nest.sums.push_back({kTotal_3, kTotal_3Parts, 1, true});
             plan.Add(nest);
         }
         {
-            Nest nest{{}, {size.tokens}, {kTarget, kTerms}, {kOut}, true, false};
-            nest.sweep = {1, 0, 3, 0};
-            nest.sweep.inputs = {{kTerms, 1, 0, 0b0, 0b0}};
-            nest.sweep.fetches = {{0}};
-            nest.sweep.sends = {{{kOut, 0}}};
-            nest.passes = {1, 0, 3, 0};
-            nest.passes.inputs = {{kTerms, 1, 0, 0b0, 0b0}};
-            nest.passes.fetches = {{0}};
-            nest.passes.sends = {{{kOut, 0}}};
+            Nest nest{{}, {}, {kTotal_2, kTotal_3}, {kOut, kSavedTotal}, true, false};
+            nest.sweep = {0, 0, 1, 0};
+            nest.sweep.sends = {{{kOut, 0}, {kSavedTotal, 0}}};
             plan.Add(nest);
         }
     }

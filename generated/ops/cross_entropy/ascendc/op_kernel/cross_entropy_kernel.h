@@ -7,24 +7,29 @@
 //     where(kept, x.logsumexp(-1) - picked, 0.0).sum() / kept.sum()
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_sums.h"
+#include "common/tile_traffic.h"
 #include "cross_entropy_tiling_data.h"
 
 namespace opgen {
 
 class OpgenCrossEntropyKernel {
 public:
-    __aicore__ inline void Init(GM_ADDR logits, GM_ADDR target, GM_ADDR out, GM_ADDR fault,
+    __aicore__ inline void Init(GM_ADDR logits, GM_ADDR target, GM_ADDR out, GM_ADDR saved_total, GM_ADDR fault,
         GM_ADDR workspace, const OpgenCrossEntropyTilingData& tiling)
     {
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        logitsGm.Init(logits, tiling.tensors[0]);
-        targetGm.Init(target, tiling.tensors[1]);
-        outGm.Init(out, tiling.tensors[2]);
-        faultGm.Init(fault, tiling.tensors[3]);
-        termsGm.Init(workspace, tiling.tensors[4]);
+        logitsGm.Init(logits, workspace, tiling.tensors[0]);
+        targetGm.Init(target, workspace, tiling.tensors[1]);
+        outGm.Init(out, workspace, tiling.tensors[2]);
+        saved_totalGm.Init(saved_total, workspace, tiling.tensors[3]);
+        faultGm.Init(fault, workspace, tiling.tensors[4]);
+        total_2Gm.Init(nullptr, workspace, tiling.tensors[5]);
+        total_3Gm.Init(nullptr, workspace, tiling.tensors[6]);
+        total_2_partsGm.Init(nullptr, workspace, tiling.tensors[7]);
+        total_3_partsGm.Init(nullptr, workspace, tiling.tensors[8]);
         ignore_index_ = tiling.integers[0];
     }
 
@@ -32,35 +37,44 @@ public:
     {
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { stages.InPasses() ? Passes1(*stages) : Sweep1(*stages); }
-        if (stages.Next()) { stages.InPasses() ? Passes2(*stages) : Sweep2(*stages); }
+        if (stages.Next()) { AddUp(*stages, total_2Gm, total_2_partsGm); }
+        if (stages.Next()) { AddUp(*stages, total_3Gm, total_3_partsGm); }
+        if (stages.Next()) { Sweep2(*stages); }
     }
 
 private:
     __aicore__ inline void Sweep1(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(1), &exponential = difference;
-        const Mask is_equal = core.RowMask(2), &is_kept_2 = is_equal;
-        const Values largest = core.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
-        const Values magnitude = core.Rows(1), &total = magnitude, &plus = magnitude, &difference_2 = magnitude;
-        const Values log = core.Rows(3), &selected = log;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values selected_3_spread = ub.Elements(0), &ones_spread = selected_3_spread;
+        const Values difference = ub.Elements(1), &exponential = difference;
+        const Mask is_equal = ub.RowMask(2), &is_kept_2 = is_equal;
+        const Values largest = ub.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest,
+            &ones = largest;
+        const Values magnitude = ub.Rows(1), &total = magnitude, &plus = magnitude, &difference_2 = magnitude;
+        const Values log = ub.Rows(3), &selected = log;
+        ColumnSum total_2_sum(share, ub, total_2_partsGm, 0, 1);
+        ColumnSum total_3_sum(share, ub, total_3_partsGm, 1, 1);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
-            const Tile tile = core.Whole(rows, size.classes);
-            const Fetched logits_in = core.Fetch(logitsGm.At(row, 0).Down(0).Along(1), tile, 0);
+            const Tile tile = share.Whole(rows, size.classes);
+            const Tile tile_2 = share.Whole(rows, 1);
+            const Fetched logits_in = traffic.Fetch(logitsGm.At(row, 0).Down(0).Along(1), tile, 2);
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
-            const Values x = core.Load(core.Elements(0), logits_in, tile);
+            const Values x = traffic.Load(ub.Elements(0), logits_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, x, tile);
+            ub.Reduce<ReduceType::MAX>(largest, x, tile);
             PipeBarrier<PIPE_V>();
             Abs(magnitude, largest, kMostRows);
             PipeBarrier<PIPE_V>();
             Compares(is_equal, magnitude, __builtin_inff(), CMPMODE::EQ, kMostRows);
-            core.ByRow<Math::kSub>(difference, x, largest, tile);
+            ub.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, exponential, tile);
+            ub.Reduce<ReduceType::SUM>(total, exponential, tile);
             PipeBarrier<PIPE_V>();
             Ln(log, total, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -86,43 +100,58 @@ private:
             PipeBarrier<PIPE_V>();
             Select(selected_3, is_kept_2, difference_2, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
             PipeBarrier<PIPE_V>();
-            const Staged terms_out = core.Put(termsGm, selected_3, rows);
-            core.Require(faultGm, rows, [&](int64_t row, int64_t) {
+            ub.Spread(selected_3_spread, selected_3, tile_2);
+            PipeBarrier<PIPE_V>();
+            total_2_sum.Add(selected_3_spread, tile_2);
+            Duplicate(ones, 1.0f, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Select(ones, is_kept_2, ones, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
+            PipeBarrier<PIPE_V>();
+            ub.Spread(ones_spread, ones, tile_2);
+            PipeBarrier<PIPE_V>();
+            total_3_sum.Add(ones_spread, tile_2);
+            traffic.Require(faultGm, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;
                 const int64_t selected_2 = kept ? target[row] : 0;
                 return -1 < selected_2 && selected_2 < size.classes;
             });
-            core.Send(terms_out, rows, termsGm.At(row).Down(0));
-            core.Release();
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
+        total_2_sum.Finish(share.Whole(Tile{}, 1));
+        total_3_sum.Finish(share.Whole(Tile{}, 1));
     }
 
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes1(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &exponential = difference;
-        const Mask is_kept_2 = core.RowMask(2);
-        const Mask is_equal = core.RowMask(3);
-        const Values largest = core.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
-        const Values total = core.Rows(1), &plus = total, &difference_2 = total;
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &log = shift,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &exponential = difference, &selected_3_spread = difference,
+            &ones_spread = difference;
+        const Mask is_kept_2 = ub.RowMask(2);
+        const Mask is_equal = ub.RowMask(3);
+        const Values largest = ub.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
+        const Values total = ub.Rows(1), &plus = total, &difference_2 = total, &ones = total;
+        const Values shift = ub.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &log = shift,
             &selected = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part;
-        const Values rescale = core.Rows(4);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part;
+        const Values rescale = ub.Rows(4);
+        ColumnSum total_2_sum(share, ub, total_2_partsGm, 0, 1);
+        ColumnSum total_3_sum(share, ub, total_3_partsGm, 1, 1);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.classes; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x = core.Load(core.Elements(0), logits_in, tile);
+            for (int64_t column = 0; column < size.classes; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.classes);
+                const Fetched logits_in = traffic.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 2);
+                const Values x = traffic.Load(ub.Elements(0), logits_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, x, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -134,14 +163,14 @@ private:
                 CopyValues(shift, raised, kMostRows);
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, x, shift, tile);
+                ub.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, exponential, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
@@ -177,84 +206,47 @@ private:
             PipeBarrier<PIPE_V>();
             Select(selected_3, is_kept_2, difference_2, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
             PipeBarrier<PIPE_V>();
-            const Staged terms_out = core.Put(termsGm, selected_3, rows);
-            core.Require(faultGm, rows, [&](int64_t row, int64_t) {
+            for (int64_t column = 0; column < 1; column += share.chunk) {
+                const Tile tile_2 = share.Chunk(rows, column, 1);
+                ub.Spread(selected_3_spread, selected_3, tile_2);
+                PipeBarrier<PIPE_V>();
+                total_2_sum.Add(selected_3_spread, tile_2);
+                Duplicate(ones, 1.0f, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Select(ones, is_kept_2, ones, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, kMostRows);
+                PipeBarrier<PIPE_V>();
+                ub.Spread(ones_spread, ones, tile_2);
+                PipeBarrier<PIPE_V>();
+                total_3_sum.Add(ones_spread, tile_2);
+                PipeBarrier<PIPE_V>();
+            }
+            traffic.Require(faultGm, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;
                 const int64_t selected_2 = kept ? target[row] : 0;
                 return -1 < selected_2 && selected_2 < size.classes;
             });
-            core.Send(terms_out, rows, termsGm.At(row).Down(0));
-            core.Release();
-            PipeBarrier<PIPE_V>();
         }
+        total_2_sum.Finish(share.Whole(Tile{}, 1));
+        total_3_sum.Finish(share.Whole(Tile{}, 1));
     }
 
     __aicore__ inline void Sweep2(const Stage& stage)
     {
-        Core core(stage);
-        const Values kept_2 = core.Elements(0);
-        const Values total = core.Rows(0);
-        const Values total_2 = core.Rows(1);
-        const Values out = core.Rows(2);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            const Tile tile = core.Whole(rows, size.tokens);
-            const Fetched terms_in = core.Fetch(termsGm.At(0).Along(0), tile, 0);
-            const Values terms = core.Load(core.Elements(0), terms_in, tile);
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values filled = ub.Rows(0);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
+            const float total_2 = total_2Gm.At(0).Float();
+            const int64_t total_3 = total_3Gm.At(0).Integer();
+            const float out = total_2 / static_cast<float>(total_3);
+            Duplicate(filled, out, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, terms, tile);
-            PipeBarrier<PIPE_V>();
-            Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
-                const bool kept = targetGm.At(column).Integer() != ignore_index_;
-                return kept;
-            });
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, kept_2, tile);
-            PipeBarrier<PIPE_V>();
-            Div(out, total, total_2, kMostRows);
-            PipeBarrier<PIPE_V>();
-            const Staged out_out = core.Put(outGm, out, rows);
-            core.Send(out_out, rows, outGm.At());
-            core.Release();
-            PipeBarrier<PIPE_V>();
-        }
-    }
-
-    // A row that is wider than a tile takes a pass for each level of nested reductions.
-    __aicore__ inline void Passes2(const Stage& stage)
-    {
-        Core core(stage);
-        const Values kept_2 = core.Elements(0);
-        const Values total = core.Rows(0);
-        const Values total_2 = core.Rows(1);
-        const Values total_part = core.Rows(2), &total_2_part = total_part, &out = total_part;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            Duplicate(total, 0.0f, kMostRows);
-            Duplicate(total_2, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.tokens; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.tokens);
-                const Fetched terms_in = core.Fetch(termsGm.At(column).Along(0), tile, 0);
-                const Values terms = core.Load(core.Elements(0), terms_in, tile);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, terms, tile);
-                PipeBarrier<PIPE_V>();
-                Add(total, total, total_part, kMostRows);
-                Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
-                    const bool kept = targetGm.At(column).Integer() != ignore_index_;
-                    return kept;
-                });
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_2_part, kept_2, tile);
-                PipeBarrier<PIPE_V>();
-                Add(total_2, total_2, total_2_part, kMostRows);
-                core.Release();
-                PipeBarrier<PIPE_V>();
-            }
-            Div(out, total, total_2, kMostRows);
-            PipeBarrier<PIPE_V>();
-            const Staged out_out = core.Put(outGm, out, rows);
-            core.Send(out_out, rows, outGm.At());
-            core.Release();
+            const Staged out_out = traffic.Put(outGm, filled, rows);
+            const Staged saved_total_out = traffic.PutEach(saved_totalGm, rows, [&](int64_t row, int64_t) { return total_3; });
+            traffic.Send(out_out, rows, outGm.At());
+            traffic.Send(saved_total_out, rows, saved_totalGm.At());
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -262,7 +254,7 @@ private:
     const OpgenCrossEntropyTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor logitsGm, targetGm, outGm, faultGm, termsGm;
+    Tensor logitsGm, targetGm, outGm, saved_totalGm, faultGm, total_2Gm, total_3Gm, total_2_partsGm, total_3_partsGm;
     int64_t ignore_index_;
 };
 

@@ -8,12 +8,13 @@ static bool Run(aclrtStream stream)
     DeviceTensor gradGm(ACL_FLOAT, {}, std::vector<float>{-0.9375f});
     DeviceTensor logitsGm(ACL_FLOAT, {3, 3}, std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f});
     DeviceTensor targetGm(ACL_INT64, {3}, std::vector<float>{1.0f, 0.0f, 1.0f});
+    DeviceTensor saved_totalGm(ACL_INT64, {0}, std::vector<float>(0));
     DeviceTensor grad_logitsGm(ACL_FLOAT, {3, 3}, std::vector<float>(9));
 
     uint64_t workspaceSize = 0;
     aclOpExecutor* executor = nullptr;
     CHECK(aclnnOpgenCrossEntropyGradGetWorkspaceSize(
-        gradGm.tensor, logitsGm.tensor, targetGm.tensor, -100, nullptr, grad_logitsGm.tensor, &workspaceSize, &executor));
+        gradGm.tensor, logitsGm.tensor, targetGm.tensor, saved_totalGm.tensor, -100, nullptr, grad_logitsGm.tensor, &workspaceSize, &executor));
     const DeviceMemory workspace(workspaceSize);
     CHECK(aclnnOpgenCrossEntropyGrad(workspace.data, workspaceSize, executor, stream));
     CHECK(aclrtSynchronizeStream(stream));

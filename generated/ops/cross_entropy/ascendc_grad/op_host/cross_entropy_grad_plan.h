@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenCrossEntropyGradFormula {
     using Size = OpgenCrossEntropyGradSize;
-    enum { kGrad = 0, kLogits = 1, kTarget = 2, kGradLogits = 3, kTotal = 4 };
+    enum { kGrad = 0, kLogits = 1, kTarget = 2, kSavedTotal = 3, kGradLogits = 4 };
     static constexpr const char* kAttributes = "i";
 
-    static Signature Listed() { return {2, 1, {}, {0}, true, false}; }
+    static Signature Listed() { return {2, 1, {}, {0}, 1, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -27,26 +27,21 @@ struct OpgenCrossEntropyGradFormula {
         call.Give({});
     }
 
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
-    }
-
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
         plan.RequireExact(size.tokens);
         plan.RequireExact(size.classes);
-        plan.Temporary(kTotal, Dtype::kInt64, {});
+        plan.Saved(kSavedTotal, true);
         {
-            Nest nest{{}, {size.tokens}, {kTarget}, {kTotal}, true, false};
+            Nest nest{{}, {size.tokens}, {kTarget}, {kSavedTotal}, true, false};
             nest.sweep = {1, 0, 1, 0};
-            nest.sweep.sends = {{{kTotal, 0}}};
+            nest.sweep.sends = {{{kSavedTotal, 0}}};
             nest.passes = {1, 0, 2, 0};
-            nest.passes.sends = {{{kTotal, 0}}};
+            nest.passes.sends = {{{kSavedTotal, 0}}};
             plan.Add(nest);
         }
         {
-            Nest nest{{size.tokens}, {size.classes}, {kGrad, kLogits, kTarget, kTotal}, {kGradLogits}, true, false};
+            Nest nest{{size.tokens}, {size.classes}, {kGrad, kLogits, kTarget, kSavedTotal}, {kGradLogits}, true, false};
             nest.sweep = {3, 1, 5, 0};
             nest.sweep.inputs = {{kLogits, 1, 0, 0b1, 0b0}};
             nest.sweep.fetches = {{0}};

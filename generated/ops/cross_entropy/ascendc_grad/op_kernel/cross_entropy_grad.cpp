@@ -6,7 +6,7 @@
 #include "cross_entropy_grad_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_cross_entropy_grad(
-    GM_ADDR grad, GM_ADDR logits, GM_ADDR target, GM_ADDR grad_logits, GM_ADDR workspace, GM_ADDR tiling)
+    GM_ADDR grad, GM_ADDR logits, GM_ADDR target, GM_ADDR saved_total, GM_ADDR grad_logits, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
 #ifdef UT_SOC_VERSION
@@ -18,6 +18,6 @@ extern "C" __global__ __aicore__ void opgen_cross_entropy_grad(
 #endif
     AscendC::TPipe pipe;
     opgen::OpgenCrossEntropyGradKernel opKernel;
-    opKernel.Init(grad, logits, target, grad_logits, AscendC::GetUserWorkspace(workspace), tilingData);
+    opKernel.Init(grad, logits, target, saved_total, grad_logits, AscendC::GetUserWorkspace(workspace), tilingData);
     opKernel.Process();
 }

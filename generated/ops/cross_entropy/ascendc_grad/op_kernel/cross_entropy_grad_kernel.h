@@ -13,24 +13,24 @@
 //     grad_logits = grad_x + where(selected_2 == j, grad_x_2, 0.0)
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "cross_entropy_grad_tiling_data.h"
 
 namespace opgen {
 
 class OpgenCrossEntropyGradKernel {
 public:
-    __aicore__ inline void Init(GM_ADDR grad, GM_ADDR logits, GM_ADDR target, GM_ADDR grad_logits,
+    __aicore__ inline void Init(GM_ADDR grad, GM_ADDR logits, GM_ADDR target, GM_ADDR saved_total, GM_ADDR grad_logits,
         GM_ADDR workspace, const OpgenCrossEntropyGradTilingData& tiling)
     {
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        logitsGm.Init(logits, tiling.tensors[1]);
-        targetGm.Init(target, tiling.tensors[2]);
-        grad_logitsGm.Init(grad_logits, tiling.tensors[3]);
-        totalGm.Init(workspace, tiling.tensors[4]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        logitsGm.Init(logits, workspace, tiling.tensors[1]);
+        targetGm.Init(target, workspace, tiling.tensors[2]);
+        saved_totalGm.Init(saved_total, workspace, tiling.tensors[3]);
+        grad_logitsGm.Init(grad_logits, workspace, tiling.tensors[4]);
         ignore_index_ = tiling.integers[0];
     }
 
@@ -44,21 +44,23 @@ public:
 private:
     __aicore__ inline void Sweep1(const Stage& stage)
     {
-        Core core(stage);
-        const Values kept_2 = core.Elements(0);
-        const Values total = core.Rows(0);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            const Tile tile = core.Whole(rows, size.tokens);
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values kept_2 = ub.Elements(0);
+        const Values total = ub.Rows(0);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
+            const Tile tile = share.Whole(rows, size.tokens);
             Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
                 const bool kept = targetGm.At(column).Integer() != ignore_index_;
                 return kept;
             });
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, kept_2, tile);
+            ub.Reduce<ReduceType::SUM>(total, kept_2, tile);
             PipeBarrier<PIPE_V>();
-            const Staged total_out = core.Put(totalGm, total, rows);
-            core.Send(total_out, rows, totalGm.At());
-            core.Release();
+            const Staged saved_total_out = traffic.Put(saved_totalGm, total, rows);
+            traffic.Send(saved_total_out, rows, saved_totalGm.At());
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -66,58 +68,61 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes1(const Stage& stage)
     {
-        Core core(stage);
-        const Values kept_2 = core.Elements(0);
-        const Values total = core.Rows(0);
-        const Values total_part = core.Rows(1);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values kept_2 = ub.Elements(0);
+        const Values total = ub.Rows(0);
+        const Values total_part = ub.Rows(1);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             Duplicate(total, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.tokens; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.tokens);
+            for (int64_t column = 0; column < size.tokens; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.tokens);
                 Tabulate(kept_2, tile, [&](int64_t row, int64_t column) {
                     const bool kept = targetGm.At(column).Integer() != ignore_index_;
                     return kept;
                 });
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, kept_2, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, kept_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
                 PipeBarrier<PIPE_V>();
             }
-            const Staged total_out = core.Put(totalGm, total, rows);
-            core.Send(total_out, rows, totalGm.At());
-            core.Release();
+            const Staged saved_total_out = traffic.Put(saved_totalGm, total, rows);
+            traffic.Send(saved_total_out, rows, saved_totalGm.At());
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
 
     __aicore__ inline void Sweep2(const Stage& stage)
     {
-        Core core(stage);
-        const Mask is_equal_2 = core.ElementMask(0);
-        const Values difference = core.Elements(0), &exponential = difference, &grad_x = difference,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_equal_2 = ub.ElementMask(0);
+        const Values difference = ub.Elements(0), &exponential = difference, &grad_x = difference,
             &grad_logits = difference;
-        const Values index_spread = core.Elements(1), &grad_x_2_spread = index_spread,
-            &selected_3 = index_spread;
-        const Values columns_2 = core.Elements(2);
-        const Mask is_equal = core.RowMask(2);
-        const Mask is_kept_2 = core.RowMask(3);
-        const Values largest = core.Rows(0), &total_2 = largest, &grad_x_2 = largest;
-        const Values magnitude = core.Rows(1), &kept_2 = magnitude, &filled = magnitude, &filled_2 = magnitude,
+        const Values index_spread = ub.Elements(1), &grad_x_2_spread = index_spread, &selected_3 = index_spread;
+        const Values columns_2 = ub.Elements(2);
+        const Mask is_equal = ub.RowMask(2);
+        const Mask is_kept_2 = ub.RowMask(3);
+        const Values largest = ub.Rows(0), &total_2 = largest, &grad_x_2 = largest;
+        const Values magnitude = ub.Rows(1), &kept_2 = magnitude, &filled = magnitude, &filled_2 = magnitude,
             &grad_total = magnitude, &index = magnitude;
-        const Values selected_2 = core.Rows(3);
-        const Values selected = core.Rows(4);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values selected_2 = ub.Rows(3);
+        const Values selected = ub.Rows(4);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
-            const Tile tile = core.Whole(rows, size.classes);
-            const Fetched logits_in = core.Fetch(logitsGm.At(row, 0).Down(0).Along(1), tile, 0);
+            const Tile tile = share.Whole(rows, size.classes);
+            const Fetched logits_in = traffic.Fetch(logitsGm.At(row, 0).Down(0).Along(1), tile, 0);
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
             const float grad = gradGm.At().Float();
-            const int64_t total = totalGm.At().Integer();
-            const Values x = core.Load(core.Elements(0), logits_in, tile);
+            const int64_t total = saved_totalGm.At().Integer();
+            const Values x = traffic.Load(ub.Elements(0), logits_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, x, tile);
+            ub.Reduce<ReduceType::MAX>(largest, x, tile);
             PipeBarrier<PIPE_V>();
             Abs(magnitude, largest, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -137,15 +142,15 @@ private:
             Duplicate(filled_2, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Select(selected_2, is_equal, filled_2, selected, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
-            core.ByRow<Math::kSub>(difference, x, largest, tile);
+            ub.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, exponential, tile);
+            ub.Reduce<ReduceType::SUM>(total_2, exponential, tile);
             PipeBarrier<PIPE_V>();
             Div(grad_total, selected_2, total_2, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(grad_x, exponential, grad_total, tile);
+            ub.ByRow<Math::kMul>(grad_x, exponential, grad_total, tile);
             Muls(grad_x_2, selected, -1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Tabulate(index, rows, [&](int64_t row, int64_t) {
@@ -153,20 +158,20 @@ private:
                 return (kept ? target[row] : 0);
             });
             PipeBarrier<PIPE_V>();
-            core.Spread(index_spread, index, tile);
+            ub.Spread(index_spread, index, tile);
             NumberColumns(columns_2, tile);
             PipeBarrier<PIPE_V>();
             Compare(is_equal_2, index_spread, columns_2, CMPMODE::EQ, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Spread(grad_x_2_spread, grad_x_2, tile);
+            ub.Spread(grad_x_2_spread, grad_x_2, tile);
             PipeBarrier<PIPE_V>();
             Select(selected_3, is_equal_2, grad_x_2_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
             PipeBarrier<PIPE_V>();
             Add(grad_logits, grad_x, selected_3, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged grad_logits_out = core.Put(grad_logitsGm, grad_logits, tile);
-            core.Send(grad_logits_out, tile, grad_logitsGm.At(row, 0).Down(0).Along(1));
-            core.Release();
+            const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
+            traffic.Send(grad_logits_out, tile, grad_logitsGm.At(row, 0).Down(0).Along(1));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -174,34 +179,36 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes2(const Stage& stage)
     {
-        Core core(stage);
-        const Mask is_equal_2 = core.ElementMask(0);
-        const Values difference = core.Elements(0), &exponential = difference, &difference_2 = difference,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_equal_2 = ub.ElementMask(0);
+        const Values difference = ub.Elements(0), &exponential = difference, &difference_2 = difference,
             &exponential_2 = difference, &grad_x_2 = difference, &grad_logits = difference;
-        const Values index_spread = core.Elements(1), &grad_x_spread = index_spread, &selected_3 = index_spread;
-        const Values columns_2 = core.Elements(2);
-        const Mask is_equal = core.RowMask(3);
-        const Mask is_kept_2 = core.RowMask(4);
-        const Values largest = core.Rows(0);
-        const Values total = core.Rows(1), &grad_x = total;
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &kept_2 = shift,
+        const Values index_spread = ub.Elements(1), &grad_x_spread = index_spread, &selected_3 = index_spread;
+        const Values columns_2 = ub.Elements(2);
+        const Mask is_equal = ub.RowMask(3);
+        const Mask is_kept_2 = ub.RowMask(4);
+        const Values largest = ub.Rows(0);
+        const Values total = ub.Rows(1), &grad_x = total;
+        const Values shift = ub.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &kept_2 = shift,
             &filled = shift, &filled_2 = shift, &grad_total = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+        const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part,
             &index = largest_part;
-        const Values rescale = core.Rows(4), &selected_2 = rescale;
-        const Values selected = core.Rows(5);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values rescale = ub.Rows(4), &selected_2 = rescale;
+        const Values selected = ub.Rows(5);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.classes; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x = core.Load(core.Elements(0), logits_in, tile);
+            for (int64_t column = 0; column < size.classes; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.classes);
+                const Fetched logits_in = traffic.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
+                const Values x = traffic.Load(ub.Elements(0), logits_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, x, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -213,19 +220,19 @@ private:
                 CopyValues(shift, raised, kMostRows);
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, x, shift, tile);
+                ub.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, exponential, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             const RowIntegers target(rows, [&](int64_t row) { return targetGm.At(row).Integer(); });
             const float grad = gradGm.At().Float();
-            const int64_t total_2 = totalGm.At().Integer();
+            const int64_t total_2 = saved_totalGm.At().Integer();
             Sub(nan_if_infinite, largest, largest, kMostRows);
             PipeBarrier<PIPE_V>();
             Add(total, total, nan_if_infinite, kMostRows);
@@ -253,35 +260,35 @@ private:
             PipeBarrier<PIPE_V>();
             Muls(grad_x, selected, -1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.classes; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.classes);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), logits_in_2, tile);
+            for (int64_t column = 0; column < size.classes; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.classes);
+                const Fetched logits_in_2 = traffic.Fetch(logitsGm.At(row, column).Down(0).Along(1), tile, 0);
+                const Values x_2 = traffic.Load(ub.Elements(0), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
+                ub.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(grad_x_2, exponential_2, grad_total, tile);
+                ub.ByRow<Math::kMul>(grad_x_2, exponential_2, grad_total, tile);
                 Tabulate(index, rows, [&](int64_t row, int64_t) {
                     const bool kept = target[row] != ignore_index_;
                     return (kept ? target[row] : 0);
                 });
                 PipeBarrier<PIPE_V>();
-                core.Spread(index_spread, index, tile);
+                ub.Spread(index_spread, index, tile);
                 NumberColumns(columns_2, tile);
                 PipeBarrier<PIPE_V>();
                 Compare(is_equal_2, index_spread, columns_2, CMPMODE::EQ, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Spread(grad_x_spread, grad_x, tile);
+                ub.Spread(grad_x_spread, grad_x, tile);
                 PipeBarrier<PIPE_V>();
                 Select(selected_3, is_equal_2, grad_x_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                 PipeBarrier<PIPE_V>();
                 Add(grad_logits, grad_x_2, selected_3, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_logits_out = core.Put(grad_logitsGm, grad_logits, tile);
-                core.Send(grad_logits_out, tile, grad_logitsGm.At(row, column).Down(0).Along(1));
-                core.Release();
+                const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
+                traffic.Send(grad_logits_out, tile, grad_logitsGm.At(row, column).Down(0).Along(1));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
@@ -290,7 +297,7 @@ private:
     const OpgenCrossEntropyGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor gradGm, logitsGm, targetGm, grad_logitsGm, totalGm;
+    Tensor gradGm, logitsGm, targetGm, saved_totalGm, grad_logitsGm;
     int64_t ignore_index_;
 };
 

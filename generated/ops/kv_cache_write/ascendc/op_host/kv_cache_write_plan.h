@@ -12,7 +12,7 @@ struct OpgenKvCacheWriteFormula {
     enum { kKey = 0, kValue = 1, kKeys = 2, kValues = 3, kSlots = 4, kFault = 7 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {5, 0, {2, 3}, {}, false, true}; }
+    static Signature Listed() { return {5, 0, {2, 3}, {}, 0, false, true}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -32,11 +32,6 @@ struct OpgenKvCacheWriteFormula {
         call.Cover(keys, {size.capacity, size.heads, size.width});
         call.Cover(values, {size.capacity, size.heads, size.width});
         call.Cover(slots, {size.tokens});
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

@@ -6,7 +6,7 @@
 //     values[slots[used]] = value[used]
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "kv_cache_write_tiling_data.h"
 
 namespace opgen {
@@ -19,12 +19,12 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        keyGm.Init(key, tiling.tensors[0]);
-        valueGm.Init(value, tiling.tensors[1]);
-        keysGm.Init(keys, tiling.tensors[2]);
-        valuesGm.Init(values, tiling.tensors[3]);
-        slotsGm.Init(slots, tiling.tensors[4]);
-        faultGm.Init(fault, tiling.tensors[7]);
+        keyGm.Init(key, workspace, tiling.tensors[0]);
+        valueGm.Init(value, workspace, tiling.tensors[1]);
+        keysGm.Init(keys, workspace, tiling.tensors[2]);
+        valuesGm.Init(values, workspace, tiling.tensors[3]);
+        slotsGm.Init(slots, workspace, tiling.tensors[4]);
+        faultGm.Init(fault, workspace, tiling.tensors[7]);
     }
 
     __aicore__ inline void Process()
@@ -36,24 +36,26 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values converted = core.Elements(0), &converted_2 = converted;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values converted = ub.Elements(0), &converted_2 = converted;
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched key_in = core.Fetch(keyGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched value_in = core.Fetch(valueGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Tile tile = share.Own(rows, column);
+                const Fetched key_in = traffic.Fetch(keyGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched value_in = traffic.Fetch(valueGm.At(batch, row, column).Down(1).Along(2), tile, 1);
                 const int64_t slots = slotsGm.At(batch).Integer();
                 const bool used = slots >= 0;
                 const int64_t index = slots < 0 ? slots + size.capacity : slots;
-                const Staged keys_out = core.Move(keysGm, key_in, converted, tile);
+                const Staged keys_out = traffic.Move(keysGm, key_in, converted, tile);
                 PipeBarrier<PIPE_V>();
-                const Staged values_out = core.Move(valuesGm, value_in, converted_2, tile);
-                core.Require(faultGm, rows, [&](int64_t row, int64_t) { return !used || (-1 < index && index < size.capacity); });
-                core.Send(keys_out, tile, keysGm.At(index, row, column).Down(1).Along(2).If(used));
-                core.Send(values_out, tile, valuesGm.At(index, row, column).Down(1).Along(2).If(used));
-                core.Release();
+                const Staged values_out = traffic.Move(valuesGm, value_in, converted_2, tile);
+                traffic.Require(faultGm, rows, [&](int64_t row, int64_t) { return !used || (-1 < index && index < size.capacity); });
+                traffic.Send(keys_out, tile, keysGm.At(index, row, column).Down(1).Along(2).If(used));
+                traffic.Send(values_out, tile, valuesGm.At(index, row, column).Down(1).Along(2).If(used));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

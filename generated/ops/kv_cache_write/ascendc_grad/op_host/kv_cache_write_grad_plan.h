@@ -12,7 +12,7 @@ struct OpgenKvCacheWriteGradFormula {
     enum { kGrad_0 = 0, kGrad_1 = 1, kKey = 2, kValue = 3, kKeys = 4, kValues = 5, kSlots = 6, kGradKey = 7, kGradValue = 8, kGradKeys = 9, kGradValues = 10 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {5, 0, {2, 3}, {0, 1, 2, 3}, true, false}; }
+    static Signature Listed() { return {5, 0, {2, 3}, {0, 1, 2, 3}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -32,11 +32,6 @@ struct OpgenKvCacheWriteGradFormula {
         call.Cover(keys, {size.capacity, size.heads, size.width});
         call.Cover(values, {size.capacity, size.heads, size.width});
         call.Cover(slots, {size.tokens});
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

@@ -11,7 +11,7 @@
 //     grad_value = where(used, grad_1[index, j, k], 0.0)
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "kv_cache_write_grad_tiling_data.h"
 
 namespace opgen {
@@ -24,17 +24,17 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        grad_0Gm.Init(grad_0, tiling.tensors[0]);
-        grad_1Gm.Init(grad_1, tiling.tensors[1]);
-        keyGm.Init(key, tiling.tensors[2]);
-        valueGm.Init(value, tiling.tensors[3]);
-        keysGm.Init(keys, tiling.tensors[4]);
-        valuesGm.Init(values, tiling.tensors[5]);
-        slotsGm.Init(slots, tiling.tensors[6]);
-        grad_keyGm.Init(grad_key, tiling.tensors[7]);
-        grad_valueGm.Init(grad_value, tiling.tensors[8]);
-        grad_keysGm.Init(grad_keys, tiling.tensors[9]);
-        grad_valuesGm.Init(grad_values, tiling.tensors[10]);
+        grad_0Gm.Init(grad_0, workspace, tiling.tensors[0]);
+        grad_1Gm.Init(grad_1, workspace, tiling.tensors[1]);
+        keyGm.Init(key, workspace, tiling.tensors[2]);
+        valueGm.Init(value, workspace, tiling.tensors[3]);
+        keysGm.Init(keys, workspace, tiling.tensors[4]);
+        valuesGm.Init(values, workspace, tiling.tensors[5]);
+        slotsGm.Init(slots, workspace, tiling.tensors[6]);
+        grad_keyGm.Init(grad_key, workspace, tiling.tensors[7]);
+        grad_valueGm.Init(grad_value, workspace, tiling.tensors[8]);
+        grad_keysGm.Init(grad_keys, workspace, tiling.tensors[9]);
+        grad_valuesGm.Init(grad_values, workspace, tiling.tensors[10]);
     }
 
     __aicore__ inline void Process()
@@ -47,20 +47,22 @@ public:
 private:
     __aicore__ inline void Sweep1(const Stage& stage)
     {
-        Core core(stage);
-        const Values converted = core.Elements(0), &converted_2 = converted;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values converted = ub.Elements(0), &converted_2 = converted;
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched grad_1_in = core.Fetch(grad_1Gm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Staged grad_keys_out = core.Move(grad_keysGm, grad_0_in, converted, tile);
+                const Tile tile = share.Own(rows, column);
+                const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched grad_1_in = traffic.Fetch(grad_1Gm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Staged grad_keys_out = traffic.Move(grad_keysGm, grad_0_in, converted, tile);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_values_out = core.Move(grad_valuesGm, grad_1_in, converted_2, tile);
-                core.Send(grad_keys_out, tile, grad_keysGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_values_out, tile, grad_valuesGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_values_out = traffic.Move(grad_valuesGm, grad_1_in, converted_2, tile);
+                traffic.Send(grad_keys_out, tile, grad_keysGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_values_out, tile, grad_valuesGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
@@ -68,42 +70,44 @@ private:
 
     __aicore__ inline void Sweep2(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_key = core.Elements(0), &grad_value = grad_key, &filled = grad_key,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_key = ub.Elements(0), &grad_value = grad_key, &filled = grad_key,
             &filled_2 = grad_key;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
+                const Tile tile = share.Own(rows, column);
                 const int64_t slots = slotsGm.At(batch).Integer();
                 const int64_t index = slots < 0 ? slots + size.capacity : slots;
-                const Fetched grad_0_in = core.Fetch(grad_0Gm.At(index, row, column).Down(1).Along(2), tile, 0);
+                const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(index, row, column).Down(1).Along(2), tile, 0);
                 const bool used = slots >= 0;
-                const Fetched grad_1_in = core.Fetch(grad_1Gm.At(index, row, column).Down(1).Along(2), tile, 1);
-                const Values grad_0 = core.Load(core.Elements(0), grad_0_in, tile);
+                const Fetched grad_1_in = traffic.Fetch(grad_1Gm.At(index, row, column).Down(1).Along(2), tile, 1);
+                const Values grad_0 = traffic.Load(ub.Elements(0), grad_0_in, tile);
                 PipeBarrier<PIPE_V>();
                 used ? CopyValues(grad_key, grad_0, tile.count) : Duplicate(grad_key, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_key_out = core.Put(grad_keyGm, grad_key, tile);
+                const Staged grad_key_out = traffic.Put(grad_keyGm, grad_key, tile);
                 PipeBarrier<PIPE_V>();
-                const Values grad_1 = core.Load(core.Elements(0), grad_1_in, tile);
+                const Values grad_1 = traffic.Load(ub.Elements(0), grad_1_in, tile);
                 PipeBarrier<PIPE_V>();
                 used ? CopyValues(grad_value, grad_1, tile.count) : Duplicate(grad_value, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_value_out = core.Put(grad_valueGm, grad_value, tile);
+                const Staged grad_value_out = traffic.Put(grad_valueGm, grad_value, tile);
                 PipeBarrier<PIPE_V>();
                 Duplicate(filled, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_keys_out = core.Put(grad_keysGm, filled, tile);
+                const Staged grad_keys_out = traffic.Put(grad_keysGm, filled, tile);
                 PipeBarrier<PIPE_V>();
                 Duplicate(filled_2, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_values_out = core.Put(grad_valuesGm, filled_2, tile);
-                core.Send(grad_key_out, tile, grad_keyGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_value_out, tile, grad_valueGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_keys_out, tile, grad_keysGm.At(index, row, column).Down(1).Along(2).If(used));
-                core.Send(grad_values_out, tile, grad_valuesGm.At(index, row, column).Down(1).Along(2).If(used));
-                core.Release();
+                const Staged grad_values_out = traffic.Put(grad_valuesGm, filled_2, tile);
+                traffic.Send(grad_key_out, tile, grad_keyGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_value_out, tile, grad_valueGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_keys_out, tile, grad_keysGm.At(index, row, column).Down(1).Along(2).If(used));
+                traffic.Send(grad_values_out, tile, grad_valuesGm.At(index, row, column).Down(1).Along(2).If(used));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

@@ -12,7 +12,7 @@ struct OpgenLayerNormFormula {
     enum { kX = 0, kWeight = 1, kBias = 2, kOut = 3 };
     static constexpr const char* kAttributes = "f";
 
-    static Signature Listed() { return {3, 1, {}, {}, false, false}; }
+    static Signature Listed() { return {3, 1, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -26,11 +26,6 @@ struct OpgenLayerNormFormula {
         call.Cover(bias, {size.columns}, 1);
         call.Lead({&size.batches, &size.rows}, {&x, &weight, &bias});
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

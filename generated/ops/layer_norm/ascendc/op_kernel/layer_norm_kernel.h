@@ -4,7 +4,7 @@
 //     F.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "layer_norm_tiling_data.h"
 
 namespace opgen {
@@ -17,10 +17,10 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        weightGm.Init(weight, tiling.tensors[1]);
-        biasGm.Init(bias, tiling.tensors[2]);
-        outGm.Init(out, tiling.tensors[3]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        weightGm.Init(weight, workspace, tiling.tensors[1]);
+        biasGm.Init(bias, workspace, tiling.tensors[2]);
+        outGm.Init(out, workspace, tiling.tensors[3]);
         eps_ = tiling.reals[0];
     }
 
@@ -33,36 +33,38 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values shifted = core.Elements(0), &centred = shifted, &normalised = shifted,
-            &product_2 = shifted, &out = shifted;
-        const Values product = core.Elements(1);
-        const Values first = core.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values shifted = ub.Elements(0), &centred = shifted, &normalised = shifted, &product_2 = shifted,
+            &out = shifted;
+        const Values product = ub.Elements(1);
+        const Values first = ub.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
             &filled_3 = first;
-        const Values filled = core.Rows(1), &filled_2 = filled, &root = filled;
-        const Values mean = core.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values filled = ub.Rows(1), &filled_2 = filled, &root = filled;
+        const Values mean = ub.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
-            const Fetched bias_in = core.Fetch(biasGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
+            const Fetched bias_in = traffic.Fetch(biasGm.At(batch, row, 0).Down(1).Along(2), tile, 2);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
             PipeBarrier<PIPE_V>();
             FirstOfRows(first, x, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(shifted, x, first, tile);
+            ub.ByRow<Math::kSub>(shifted, x, first, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, shifted, tile);
+            ub.Reduce<ReduceType::SUM>(total, shifted, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, total, filled, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(centred, shifted, mean, tile);
+            ub.ByRow<Math::kSub>(centred, shifted, mean, tile);
             PipeBarrier<PIPE_V>();
             Mul(product, centred, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_2, sum_of_squares, filled_2, kMostRows);
@@ -75,18 +77,18 @@ private:
             PipeBarrier<PIPE_V>();
             Div(inverse_deviation, filled_3, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(normalised, centred, inverse_deviation, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            ub.ByRow<Math::kMul>(normalised, centred, inverse_deviation, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_2, normalised, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            const Values bias = core.Load(core.Elements(1), bias_in, tile);
+            const Values bias = traffic.Load(ub.Elements(1), bias_in, tile);
             PipeBarrier<PIPE_V>();
             Add(out, product_2, bias, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_out = core.Put(outGm, out, tile);
-            core.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_out = traffic.Put(outGm, out, tile);
+            traffic.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -94,42 +96,44 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values shifted = core.Elements(0), &shifted_2 = shifted, &centred = shifted, &product = shifted,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &product = shifted,
             &shifted_3 = shifted, &centred_2 = shifted, &normalised = shifted, &product_2 = shifted,
             &out = shifted;
-        const Values first = core.Rows(0);
-        const Values total = core.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total;
-        const Values total_part = core.Rows(2), &filled = total_part, &sum_of_squares_part = total_part,
+        const Values first = ub.Rows(0);
+        const Values total = ub.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total;
+        const Values total_part = ub.Rows(2), &filled = total_part, &sum_of_squares_part = total_part,
             &filled_2 = total_part, &root = total_part;
-        const Values mean = core.Rows(3);
-        const Values mean_2 = core.Rows(4), &inverse_deviation = mean_2;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(3);
+        const Values mean_2 = ub.Rows(4), &inverse_deviation = mean_2;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(first, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < Smaller(size.columns, 1); column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+            for (int64_t column = 0; column < Smaller(size.columns, 1); column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 if (column == 0) { FirstOfRows(first, x, tile); }
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(total, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted, x_2, first, tile);
+                ub.ByRow<Math::kSub>(shifted, x_2, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, shifted, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, shifted, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -138,21 +142,21 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x_3 = core.Load(core.Elements(0), x_in_3, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_3 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x_3 = traffic.Load(ub.Elements(0), x_in_3, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted_2, x_3, first, tile);
+                ub.ByRow<Math::kSub>(shifted_2, x_3, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
+                ub.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, centred, centred, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
@@ -167,29 +171,29 @@ private:
             PipeBarrier<PIPE_V>();
             Div(inverse_deviation, filled_3, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_4 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched bias_in = core.Fetch(biasGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Values x_4 = core.Load(core.Elements(0), x_in_4, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_4 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Fetched bias_in = traffic.Fetch(biasGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Values x_4 = traffic.Load(ub.Elements(0), x_in_4, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
+                ub.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
+                ub.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(normalised, centred_2, inverse_deviation, tile);
-                const Values weight = core.Load(core.Elements(1), weight_in, tile);
+                ub.ByRow<Math::kMul>(normalised, centred_2, inverse_deviation, tile);
+                const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product_2, normalised, weight, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Values bias = core.Load(core.Elements(1), bias_in, tile);
+                const Values bias = traffic.Load(ub.Elements(1), bias_in, tile);
                 PipeBarrier<PIPE_V>();
                 Add(out, product_2, bias, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out = traffic.Put(outGm, out, tile);
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenLayerNormGradFormula {
     using Size = OpgenLayerNormGradSize;
-    enum { kGrad = 0, kX = 1, kWeight = 2, kBias = 3, kGradX = 4, kGradWeight = 5, kGradBias = 6, kGradXParts = 7, kGradWeightParts = 8, kGradBiasParts = 9 };
+    enum { kGrad = 0, kX = 1, kWeight = 2, kBias = 3, kGradX = 4, kGradWeight = 5, kGradBias = 6, kGradXParts = 7, kGradWeightParts = 8, kGradBiasParts = 9, kGradXTotal = 10, kGradWeightTotal = 11, kGradBiasTotal = 12 };
     static constexpr const char* kAttributes = "f";
 
-    static Signature Listed() { return {3, 1, {}, {0, 1, 2}, true, false}; }
+    static Signature Listed() { return {3, 1, {}, {0, 1, 2}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -26,11 +26,6 @@ struct OpgenLayerNormGradFormula {
         call.Cover(bias, {size.columns}, 1);
         call.Lead({&size.batches, &size.rows}, {&x, &weight, &bias});
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return tensor == kGradX || tensor == kGradWeight || tensor == kGradBias;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
@@ -48,6 +43,9 @@ struct OpgenLayerNormGradFormula {
         nest.sums.push_back({kGradWeight, kGradWeightParts, 0, false});
         nest.sums.push_back({kGradBias, kGradBiasParts, 0, false});
         plan.Add(nest);
+        plan.Total(kGradX, kGradXParts, kGradXTotal);
+        plan.Total(kGradWeight, kGradWeightParts, kGradWeightTotal);
+        plan.Total(kGradBias, kGradBiasParts, kGradBiasTotal);
     }
 };
 

@@ -17,6 +17,7 @@
 #pragma once
 
 #include "common/tile_sums.h"
+#include "common/tile_traffic.h"
 #include "layer_norm_grad_tiling_data.h"
 
 namespace opgen {
@@ -29,16 +30,19 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        xGm.Init(x, tiling.tensors[1]);
-        weightGm.Init(weight, tiling.tensors[2]);
-        biasGm.Init(bias, tiling.tensors[3]);
-        grad_xGm.Init(grad_x, tiling.tensors[4]);
-        grad_weightGm.Init(grad_weight, tiling.tensors[5]);
-        grad_biasGm.Init(grad_bias, tiling.tensors[6]);
-        grad_x_partsGm.Init(workspace, tiling.tensors[7]);
-        grad_weight_partsGm.Init(workspace, tiling.tensors[8]);
-        grad_bias_partsGm.Init(workspace, tiling.tensors[9]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        xGm.Init(x, workspace, tiling.tensors[1]);
+        weightGm.Init(weight, workspace, tiling.tensors[2]);
+        biasGm.Init(bias, workspace, tiling.tensors[3]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[4]);
+        grad_weightGm.Init(grad_weight, workspace, tiling.tensors[5]);
+        grad_biasGm.Init(grad_bias, workspace, tiling.tensors[6]);
+        grad_x_partsGm.Init(nullptr, workspace, tiling.tensors[7]);
+        grad_weight_partsGm.Init(nullptr, workspace, tiling.tensors[8]);
+        grad_bias_partsGm.Init(nullptr, workspace, tiling.tensors[9]);
+        grad_x_totalGm.Init(grad_x, workspace, tiling.tensors[10]);
+        grad_weight_totalGm.Init(grad_weight, workspace, tiling.tensors[11]);
+        grad_bias_totalGm.Init(grad_bias, workspace, tiling.tensors[12]);
         eps_ = tiling.reals[0];
     }
 
@@ -46,56 +50,58 @@ public:
     {
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { stages.InPasses() ? Passes(*stages) : Sweep(*stages); }
-        if (stages.Next()) { AddParts(*stages, grad_xGm, grad_x_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_weightGm, grad_weight_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_biasGm, grad_bias_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_x_totalGm, grad_x_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_weight_totalGm, grad_weight_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_bias_totalGm, grad_bias_partsGm); }
     }
 
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_normalised = core.Elements(1), &product_3 = grad_normalised,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_normalised = ub.Elements(1), &product_3 = grad_normalised,
             &product_9 = grad_normalised, &grad_centred = grad_normalised, &grad_x = grad_normalised,
             &normalised = grad_normalised, &grad_weight = grad_normalised;
-        const Values shifted = core.Elements(2), &centred = shifted;
-        const Values product = core.Elements(3), &product_2 = product;
-        const Values first = core.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
+        const Values shifted = ub.Elements(2), &centred = shifted;
+        const Values product = ub.Elements(3), &product_2 = product;
+        const Values first = ub.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
             &filled_3 = first, &grad_inverse_deviation = first, &product_5 = first, &product_7 = first,
             &product_8 = first, &total_2 = first;
-        const Values filled = core.Rows(1), &filled_2 = filled, &root = filled, &product_4 = filled,
+        const Values filled = ub.Rows(1), &filled_2 = filled, &root = filled, &product_4 = filled,
             &product_6 = filled, &filled_4 = filled, &filled_5 = filled;
-        const Values mean = core.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
-        const Values quotient = core.Rows(3), &mean_3 = quotient;
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 1, size.columns);
-        ColumnSum grad_bias_sum(core, grad_bias_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
+        const Values quotient = ub.Rows(3), &mean_3 = quotient;
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 1, size.columns);
+        ColumnSum grad_bias_sum(share, ub, grad_bias_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched grad_in = core.Fetch(gradGm.At(batch, row, 0).Down(1).Along(2), tile, 3);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
-            const Values grad = core.Load(core.Elements(0), grad_in, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, 0).Down(1).Along(2), tile, 3);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 4);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 5);
+            const Values grad = traffic.Load(ub.Elements(0), grad_in, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(grad_normalised, grad, weight, tile.count);
-            const Values x = core.Load(core.Elements(2), x_in, tile);
+            const Values x = traffic.Load(ub.Elements(2), x_in, tile);
             PipeBarrier<PIPE_V>();
             FirstOfRows(first, x, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(shifted, x, first, tile);
+            ub.ByRow<Math::kSub>(shifted, x, first, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, shifted, tile);
+            ub.Reduce<ReduceType::SUM>(total, shifted, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, total, filled, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(centred, shifted, mean, tile);
+            ub.ByRow<Math::kSub>(centred, shifted, mean, tile);
             PipeBarrier<PIPE_V>();
             Mul(product, centred, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_2, sum_of_squares, filled_2, kMostRows);
@@ -108,11 +114,11 @@ private:
             PipeBarrier<PIPE_V>();
             Div(inverse_deviation, filled_3, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_2, grad_normalised, inverse_deviation, tile);
+            ub.ByRow<Math::kMul>(product_2, grad_normalised, inverse_deviation, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_3, grad_normalised, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(grad_inverse_deviation, product_3, tile);
+            ub.Reduce<ReduceType::SUM>(grad_inverse_deviation, product_3, tile);
             PipeBarrier<PIPE_V>();
             Muls(product_4, grad_inverse_deviation, -0.5f, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -128,92 +134,94 @@ private:
             PipeBarrier<PIPE_V>();
             Muls(product_8, quotient, 2.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_9, centred, product_8, tile);
+            ub.ByRow<Math::kMul>(product_9, centred, product_8, tile);
             PipeBarrier<PIPE_V>();
             Add(grad_centred, product_2, product_9, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, grad_centred, tile);
+            ub.Reduce<ReduceType::SUM>(total_2, grad_centred, tile);
             Duplicate(filled_5, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_3, total_2, filled_5, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(grad_x, grad_centred, mean_3, tile);
+            ub.ByRow<Math::kSub>(grad_x, grad_centred, mean_3, tile);
             PipeBarrier<PIPE_V>();
             grad_x_sum.Add(grad_x, tile);
-            const Staged grad_x_out = core.Put(grad_xGm, grad_x, tile);
+            const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(normalised, centred, inverse_deviation, tile);
+            ub.ByRow<Math::kMul>(normalised, centred, inverse_deviation, tile);
             PipeBarrier<PIPE_V>();
             Mul(grad_weight, grad, normalised, tile.count);
             PipeBarrier<PIPE_V>();
             grad_weight_sum.Add(grad_weight, tile);
-            const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
+            const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
             PipeBarrier<PIPE_V>();
             grad_bias_sum.Add(grad, tile);
-            const Staged grad_bias_out = core.Put(grad_biasGm, grad, tile);
-            core.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(grad_bias_out, tile, grad_biasGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged grad_bias_out = traffic.Put(grad_biasGm, grad, tile);
+            traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(grad_bias_out, tile, grad_biasGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_bias_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_bias_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values shifted = core.Elements(0), &shifted_2 = shifted, &centred = shifted, &product_2 = shifted,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &product_2 = shifted,
             &grad_normalised_2 = shifted, &product_8 = shifted, &grad_centred = shifted;
-        const Values product = core.Elements(1), &shifted_3 = product, &centred_2 = product,
-            &product_9 = product, &grad_normalised_3 = product, &product_10 = product,
-            &grad_centred_2 = product, &grad_x = product, &normalised = product, &grad_weight = product;
-        const Values grad_normalised = core.Elements(2), &shifted_4 = grad_normalised,
+        const Values product = ub.Elements(1), &shifted_3 = product, &centred_2 = product, &product_9 = product,
+            &grad_normalised_3 = product, &product_10 = product, &grad_centred_2 = product, &grad_x = product,
+            &normalised = product, &grad_weight = product;
+        const Values grad_normalised = ub.Elements(2), &shifted_4 = grad_normalised,
             &centred_3 = grad_normalised;
-        const Values product_11 = core.Elements(3);
-        const Values first = core.Rows(0);
-        const Values total = core.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total,
+        const Values product_11 = ub.Elements(3);
+        const Values first = ub.Rows(0);
+        const Values total = ub.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total,
             &product_3 = total, &product_5 = total, &filled_4 = total, &product_7 = total;
-        const Values total_part = core.Rows(2), &filled = total_part, &grad_inverse_deviation = total_part,
+        const Values total_part = ub.Rows(2), &filled = total_part, &grad_inverse_deviation = total_part,
             &product_4 = total_part, &product_6 = total_part, &total_2 = total_part;
-        const Values mean = core.Rows(3);
-        const Values sum_of_squares_part = core.Rows(4), &grad_inverse_deviation_part = sum_of_squares_part,
+        const Values mean = ub.Rows(3);
+        const Values sum_of_squares_part = ub.Rows(4), &grad_inverse_deviation_part = sum_of_squares_part,
             &filled_2 = sum_of_squares_part, &root = sum_of_squares_part, &quotient = sum_of_squares_part,
             &total_2_part = sum_of_squares_part, &filled_5 = sum_of_squares_part;
-        const Values mean_2 = core.Rows(5), &inverse_deviation = mean_2;
-        const Values mean_3 = core.Rows(6);
-        ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-        ColumnSum grad_weight_sum(core, grad_weight_partsGm, 1, size.columns);
-        ColumnSum grad_bias_sum(core, grad_bias_partsGm, 2, size.columns);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean_2 = ub.Rows(5), &inverse_deviation = mean_2;
+        const Values mean_3 = ub.Rows(6);
+        ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+        ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 1, size.columns);
+        ColumnSum grad_bias_sum(share, ub, grad_bias_partsGm, 2, size.columns);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(first, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < Smaller(size.columns, 1); column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+            for (int64_t column = 0; column < Smaller(size.columns, 1); column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 if (column == 0) { FirstOfRows(first, x, tile); }
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(total, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted, x_2, first, tile);
+                ub.ByRow<Math::kSub>(shifted, x_2, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, shifted, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, shifted, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -223,32 +231,32 @@ private:
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             Duplicate(grad_inverse_deviation, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_3 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Values x_3 = core.Load(core.Elements(0), x_in_3, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_3 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Values x_3 = traffic.Load(ub.Elements(0), x_in_3, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted_2, x_3, first, tile);
+                ub.ByRow<Math::kSub>(shifted_2, x_3, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
+                ub.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, centred, centred, tile.count);
-                const Values grad = core.Load(core.Elements(2), grad_in, tile);
-                const Values weight = core.Load(core.Elements(3), weight_in, tile);
+                const Values grad = traffic.Load(ub.Elements(2), grad_in, tile);
+                const Values weight = traffic.Load(ub.Elements(3), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised, grad, weight, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(product_2, grad_normalised, centred, tile.count);
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(grad_inverse_deviation_part, product_2, tile);
+                ub.Reduce<ReduceType::SUM>(grad_inverse_deviation_part, product_2, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_inverse_deviation, grad_inverse_deviation, grad_inverse_deviation_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
@@ -278,88 +286,88 @@ private:
             Muls(product_7, quotient, 2.0f, kMostRows);
             Duplicate(total_2, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched grad_in_2 = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in_2 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched x_in_4 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Values grad_2 = core.Load(core.Elements(0), grad_in_2, tile);
-                const Values weight_2 = core.Load(core.Elements(1), weight_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched grad_in_2 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in_2 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Fetched x_in_4 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Values grad_2 = traffic.Load(ub.Elements(0), grad_in_2, tile);
+                const Values weight_2 = traffic.Load(ub.Elements(1), weight_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised_2, grad_2, weight_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_8, grad_normalised_2, inverse_deviation, tile);
-                const Values x_4 = core.Load(core.Elements(1), x_in_4, tile);
+                ub.ByRow<Math::kMul>(product_8, grad_normalised_2, inverse_deviation, tile);
+                const Values x_4 = traffic.Load(ub.Elements(1), x_in_4, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
+                ub.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
+                ub.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_9, centred_2, product_7, tile);
+                ub.ByRow<Math::kMul>(product_9, centred_2, product_7, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_centred, product_8, product_9, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_2_part, grad_centred, tile);
+                ub.Reduce<ReduceType::SUM>(total_2_part, grad_centred, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total_2, total_2, total_2_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled_5, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_3, total_2, filled_5, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched grad_in_3 = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Fetched weight_in_3 = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched x_in_5 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Values grad_3 = core.Load(core.Elements(0), grad_in_3, tile);
-                const Values weight_3 = core.Load(core.Elements(1), weight_in_3, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched grad_in_3 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Fetched weight_in_3 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
+                const Fetched x_in_5 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Values grad_3 = traffic.Load(ub.Elements(0), grad_in_3, tile);
+                const Values weight_3 = traffic.Load(ub.Elements(1), weight_in_3, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised_3, grad_3, weight_3, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_10, grad_normalised_3, inverse_deviation, tile);
-                const Values x_5 = core.Load(core.Elements(2), x_in_5, tile);
+                ub.ByRow<Math::kMul>(product_10, grad_normalised_3, inverse_deviation, tile);
+                const Values x_5 = traffic.Load(ub.Elements(2), x_in_5, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(shifted_4, x_5, first, tile);
+                ub.ByRow<Math::kSub>(shifted_4, x_5, first, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(centred_3, shifted_4, mean, tile);
+                ub.ByRow<Math::kSub>(centred_3, shifted_4, mean, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_11, centred_3, product_7, tile);
+                ub.ByRow<Math::kMul>(product_11, centred_3, product_7, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_centred_2, product_10, product_11, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(grad_x, grad_centred_2, mean_3, tile);
+                ub.ByRow<Math::kSub>(grad_x, grad_centred_2, mean_3, tile);
                 PipeBarrier<PIPE_V>();
                 grad_x_sum.Add(grad_x, tile);
-                const Staged grad_x_out = core.Put(grad_xGm, grad_x, tile);
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(normalised, centred_3, inverse_deviation, tile);
+                ub.ByRow<Math::kMul>(normalised, centred_3, inverse_deviation, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_weight, grad_3, normalised, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_weight_sum.Add(grad_weight, tile);
-                const Staged grad_weight_out = core.Put(grad_weightGm, grad_weight, tile);
+                const Staged grad_weight_out = traffic.Put(grad_weightGm, grad_weight, tile);
                 PipeBarrier<PIPE_V>();
                 grad_bias_sum.Add(grad_3, tile);
-                const Staged grad_bias_out = core.Put(grad_biasGm, grad_3, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_bias_out, tile, grad_biasGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_bias_out = traffic.Put(grad_biasGm, grad_3, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_weight_out, tile, grad_weightGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_bias_out, tile, grad_biasGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
-        grad_x_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_weight_sum.Finish(core.Whole(Tile{}, size.columns));
-        grad_bias_sum.Finish(core.Whole(Tile{}, size.columns));
+        grad_x_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_weight_sum.Finish(share.Whole(Tile{}, size.columns));
+        grad_bias_sum.Finish(share.Whole(Tile{}, size.columns));
     }
 
     const OpgenLayerNormGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor gradGm, xGm, weightGm, biasGm, grad_xGm, grad_weightGm, grad_biasGm, grad_x_partsGm, grad_weight_partsGm, grad_bias_partsGm;
+    Tensor gradGm, xGm, weightGm, biasGm, grad_xGm, grad_weightGm, grad_biasGm, grad_x_partsGm, grad_weight_partsGm, grad_bias_partsGm, grad_x_totalGm, grad_weight_totalGm, grad_bias_totalGm;
     float eps_;
 };
 

@@ -10,7 +10,7 @@ struct OpgenLayerNormGradSize {
 
 struct OpgenLayerNormGradTilingData {
     OpgenLayerNormGradSize size;
-    opgen::Layout tensors[10];
+    opgen::Layout tensors[13];
     opgen::Stage stages[4];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

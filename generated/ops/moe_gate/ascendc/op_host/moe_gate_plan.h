@@ -12,7 +12,7 @@ struct OpgenMoeGateFormula {
     enum { kLogits = 0, kOut_0 = 1, kOut_1 = 2 };
     static constexpr const char* kAttributes = "i";
 
-    static Signature Listed() { return {1, 2, {}, {}, false, false}; }
+    static Signature Listed() { return {1, 2, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -27,11 +27,6 @@ struct OpgenMoeGateFormula {
         call.Lead({&size.batches, &size.rows}, {&logits});
         call.Give({size.k}, &logits);
         call.Give({size.k}, &logits);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

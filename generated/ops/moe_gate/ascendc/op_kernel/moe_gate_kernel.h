@@ -6,6 +6,7 @@
 #pragma once
 
 #include "common/tile_orders.h"
+#include "common/tile_traffic.h"
 #include "moe_gate_tiling_data.h"
 
 namespace opgen {
@@ -18,9 +19,9 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        logitsGm.Init(logits, tiling.tensors[0]);
-        out_0Gm.Init(out_0, tiling.tensors[1]);
-        out_1Gm.Init(out_1, tiling.tensors[2]);
+        logitsGm.Init(logits, workspace, tiling.tensors[0]);
+        out_0Gm.Init(out_0, workspace, tiling.tensors[1]);
+        out_1Gm.Init(out_1, workspace, tiling.tensors[2]);
         k_ = tiling.integers[0];
     }
 
@@ -33,61 +34,63 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference_2 = core.Elements(0), &exponential_2 = difference_2, &out_0 = difference_2;
-        const Values difference = core.Elements(1), &exponential = difference, &product = difference,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference_2 = ub.Elements(0), &exponential_2 = difference_2, &out_0 = difference_2;
+        const Values difference = ub.Elements(1), &exponential = difference, &product = difference,
             &scores_3 = difference, &weights = difference;
-        const Values experts = core.Elements(2);
-        const Values best_keys = core.Elements(3);
-        const Values best_columns = core.Elements(4);
-        const Values largest = core.Rows(0), &total_2 = largest;
-        const Values total = core.Rows(1), &product_2 = total;
-        const Values filled = core.Rows(2);
-        const Values quotient = core.Rows(3);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values experts = ub.Elements(2);
+        const Values best_keys = ub.Elements(3);
+        const Values best_columns = ub.Elements(4);
+        const Values largest = ub.Rows(0), &total_2 = largest;
+        const Values total = ub.Rows(1), &product_2 = total;
+        const Values filled = ub.Rows(2);
+        const Values quotient = ub.Rows(3);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Tile tile_2 = core.Whole(rows, size.k);
-            const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Values scores = core.Load(core.Elements(0), logits_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Tile tile_2 = share.Whole(rows, size.k);
+            const Fetched logits_in = traffic.Fetch(logitsGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Values scores = traffic.Load(ub.Elements(0), logits_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, scores, tile);
+            ub.Reduce<ReduceType::MAX>(largest, scores, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference, scores, largest, tile);
+            ub.ByRow<Math::kSub>(difference, scores, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, exponential, tile);
+            ub.Reduce<ReduceType::SUM>(total, exponential, tile);
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product, exponential, quotient, tile);
+            ub.ByRow<Math::kMul>(product, exponential, quotient, tile);
             PipeBarrier<PIPE_V>();
-            Rank(core, experts, best_keys, best_columns, product, tile, tile_2, true);
+            Rank(ub, experts, best_keys, best_columns, product, tile, tile_2, true);
             PipeBarrier<PIPE_V>();
             Tabulate(scores_3, tile_2, [&](int64_t row, int64_t column) {
                 const float scores_2 = Pick(scores, tile, row, Whole(experts.GetValue(tile_2.Place(row, column))));
                 return scores_2;
             });
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference_2, scores_3, largest, tile_2);
+            ub.ByRow<Math::kSub>(difference_2, scores_3, largest, tile_2);
             PipeBarrier<PIPE_V>();
             Exp(exponential_2, difference_2, tile_2.count);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(weights, exponential_2, quotient, tile_2);
+            ub.ByRow<Math::kMul>(weights, exponential_2, quotient, tile_2);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, exponential_2, tile_2);
+            ub.Reduce<ReduceType::SUM>(total_2, exponential_2, tile_2);
             PipeBarrier<PIPE_V>();
             Mul(product_2, total_2, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kDiv>(out_0, weights, product_2, tile_2);
+            ub.ByRow<Math::kDiv>(out_0, weights, product_2, tile_2);
             PipeBarrier<PIPE_V>();
-            const Staged out_0_out = core.Put(out_0Gm, out_0, tile_2);
-            const Staged out_1_out = core.Put(out_1Gm, experts, tile_2);
-            core.Send(out_0_out, tile_2, out_0Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(out_1_out, tile_2, out_1Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_0_out = traffic.Put(out_0Gm, out_0, tile_2);
+            const Staged out_1_out = traffic.Put(out_1Gm, experts, tile_2);
+            traffic.Send(out_0_out, tile_2, out_0Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(out_1_out, tile_2, out_1Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -95,31 +98,33 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &exponential = difference, &experts = difference;
-        const Values best_keys = core.Elements(1), &scores_4 = best_keys, &difference_3 = best_keys,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &exponential = difference, &experts = difference;
+        const Values best_keys = ub.Elements(1), &scores_4 = best_keys, &difference_3 = best_keys,
             &exponential_3 = best_keys, &out_0 = best_keys;
-        const Values best_columns = core.Elements(2), &weights = best_columns;
-        const Values difference_2 = core.Elements(3), &exponential_2 = difference_2, &product = difference_2;
-        const Values largest = core.Rows(0), &total_2 = largest;
-        const Values total = core.Rows(1), &product_2 = total;
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+        const Values best_columns = ub.Elements(2), &weights = best_columns;
+        const Values difference_2 = ub.Elements(3), &exponential_2 = difference_2, &product = difference_2;
+        const Values largest = ub.Rows(0), &total_2 = largest;
+        const Values total = ub.Rows(1), &product_2 = total;
+        const Values shift = ub.Rows(2), &nan_if_infinite = shift, &filled = shift;
+        const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part,
             &quotient = largest_part;
-        const Values rescale = core.Rows(4);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values rescale = ub.Rows(4);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile_2 = core.Whole(rows, size.k);
+            const Tile tile_2 = share.Whole(rows, size.k);
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores = core.Load(core.Elements(0), logits_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched logits_in = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores = traffic.Load(ub.Elements(0), logits_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, scores, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -131,14 +136,14 @@ private:
                 CopyValues(shift, raised, kMostRows);
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, scores, shift, tile);
+                ub.ByRow<Math::kSub>(difference, scores, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, exponential, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Sub(nan_if_infinite, largest, largest, kMostRows);
@@ -152,19 +157,19 @@ private:
             Duplicate(best_keys, 0.0f, tile_2.count);
             Duplicate(best_columns, 0.0f, tile_2.count);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_2 = core.Load(core.Elements(3), logits_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched logits_in_2 = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_2 = traffic.Load(ub.Elements(3), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
+                ub.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product, exponential_2, quotient, tile);
+                ub.ByRow<Math::kMul>(product, exponential_2, quotient, tile);
                 PipeBarrier<PIPE_V>();
-                Rank(core, experts, best_keys, best_columns, product, tile, tile_2, true);
-                core.Release();
+                Rank(ub, experts, best_keys, best_columns, product, tile, tile_2, true);
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Tabulate(scores_4, tile_2, [&](int64_t row, int64_t column) {
@@ -172,23 +177,23 @@ private:
                 return scores_3;
             });
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
+            ub.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
             PipeBarrier<PIPE_V>();
             Exp(exponential_3, difference_3, tile_2.count);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(weights, exponential_3, quotient, tile_2);
+            ub.ByRow<Math::kMul>(weights, exponential_3, quotient, tile_2);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, exponential_3, tile_2);
+            ub.Reduce<ReduceType::SUM>(total_2, exponential_3, tile_2);
             PipeBarrier<PIPE_V>();
             Mul(product_2, total_2, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kDiv>(out_0, weights, product_2, tile_2);
+            ub.ByRow<Math::kDiv>(out_0, weights, product_2, tile_2);
             PipeBarrier<PIPE_V>();
-            const Staged out_0_out = core.Put(out_0Gm, out_0, tile_2);
-            const Staged out_1_out = core.Put(out_1Gm, experts, tile_2);
-            core.Send(out_0_out, tile_2, out_0Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Send(out_1_out, tile_2, out_1Gm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_0_out = traffic.Put(out_0Gm, out_0, tile_2);
+            const Staged out_1_out = traffic.Put(out_1Gm, experts, tile_2);
+            traffic.Send(out_0_out, tile_2, out_0Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Send(out_1_out, tile_2, out_1Gm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }

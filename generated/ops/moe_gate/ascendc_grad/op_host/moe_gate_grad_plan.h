@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenMoeGateGradFormula {
     using Size = OpgenMoeGateGradSize;
-    enum { kGrad_0 = 0, kGrad_1 = 1, kLogits = 2, kGradLogits = 3, kExperts = 4 };
+    enum { kGrad_0 = 0, kGrad_1 = 1, kLogits = 2, kGradLogits = 3 };
     static constexpr const char* kAttributes = "i";
 
-    static Signature Listed() { return {1, 2, {}, {0}, true, false}; }
+    static Signature Listed() { return {1, 2, {}, {0}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -29,41 +29,22 @@ struct OpgenMoeGateGradFormula {
         call.Give({size.k}, &logits);
     }
 
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
-    }
-
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
         plan.RequireExact(2 * size.columns);
         plan.RequireExact(size.columns);
-        plan.Temporary(kExperts, Dtype::kInt64, {size.batches, size.rows, size.k});
-        {
-            Nest nest{{size.batches, size.rows}, {size.columns, size.k}, {kLogits}, {kExperts}, true, false};
-            nest.sweep = {4, 0, 3, 6};
-            nest.sweep.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
-            nest.sweep.fetches = {{0}};
-            nest.sweep.sends = {{{kExperts, 1}}};
-            nest.passes = {4, 0, 5, 6};
-            nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}};
-            nest.passes.fetches = {{0}, {0}};
-            nest.passes.sends = {{{kExperts, 1}}};
-            nest.wholeLanes = {1};
-            plan.Add(nest);
-        }
-        {
-            Nest nest{{size.batches, size.rows}, {size.columns, size.k}, {kExperts, kGrad_0, kLogits}, {kGradLogits}, true, false};
-            nest.sweep = {4, 1, 5, 0};
-            nest.sweep.inputs = {{kLogits, 1, 0, 0b10, 0b1}, {kGrad_0, 1, 1, 0b10, 0b1}};
-            nest.sweep.fetches = {{0, 1}};
-            nest.sweep.sends = {{{kGradLogits, 1}}};
-            nest.passes = {3, 1, 7, 0};
-            nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}, {kGrad_0, 1, 1, 0b10, 0b1}};
-            nest.passes.fetches = {{0}, {1}, {0}, {0}};
-            nest.passes.sends = {{{kGradLogits, 1}}};
-            plan.Add(nest);
-        }
+        Nest nest{{size.batches, size.rows}, {size.columns, size.k}, {kGrad_0, kLogits}, {kGradLogits}, true, false};
+        nest.turns = size.k;
+        nest.sweep = {6, 1, 6, 6};
+        nest.sweep.inputs = {{kLogits, 1, 0, 0b10, 0b1}, {kGrad_0, 1, 1, 0b10, 0b1}};
+        nest.sweep.fetches = {{0, 1}};
+        nest.sweep.sends = {{{kGradLogits, 1}}};
+        nest.passes = {5, 1, 8, 6};
+        nest.passes.inputs = {{kLogits, 1, 0, 0b10, 0b1}, {kGrad_0, 1, 1, 0b10, 0b1}};
+        nest.passes.fetches = {{0}, {0}, {1}, {0}, {0}};
+        nest.passes.sends = {{{kGradLogits, 1}}};
+        nest.wholeLanes = {1};
+        plan.Add(nest);
     }
 };
 

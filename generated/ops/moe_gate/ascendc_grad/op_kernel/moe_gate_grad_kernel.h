@@ -17,6 +17,7 @@
 #pragma once
 
 #include "common/tile_orders.h"
+#include "common/tile_traffic.h"
 #include "moe_gate_grad_tiling_data.h"
 
 namespace opgen {
@@ -29,88 +30,179 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        grad_0Gm.Init(grad_0, tiling.tensors[0]);
-        grad_1Gm.Init(grad_1, tiling.tensors[1]);
-        logitsGm.Init(logits, tiling.tensors[2]);
-        grad_logitsGm.Init(grad_logits, tiling.tensors[3]);
-        expertsGm.Init(workspace, tiling.tensors[4]);
+        grad_0Gm.Init(grad_0, workspace, tiling.tensors[0]);
+        grad_1Gm.Init(grad_1, workspace, tiling.tensors[1]);
+        logitsGm.Init(logits, workspace, tiling.tensors[2]);
+        grad_logitsGm.Init(grad_logits, workspace, tiling.tensors[3]);
         k_ = tiling.integers[0];
     }
 
     __aicore__ inline void Process()
     {
-        Stages<true> stages(tiling_->stages, workspace_);
-        if (stages.Next()) { stages.InPasses() ? Passes1(*stages) : Sweep1(*stages); }
-        if (stages.Next()) { stages.InPasses() ? Passes2(*stages) : Sweep2(*stages); }
+        Stages<false> stages(tiling_->stages, workspace_);
+        if (stages.Next()) { stages.InPasses() ? Passes(*stages) : Sweep(*stages); }
     }
 
 private:
-    __aicore__ inline void Sweep1(const Stage& stage)
+    __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &exponential = difference, &product = difference;
-        const Values experts = core.Elements(1);
-        const Values best_keys = core.Elements(2);
-        const Values best_columns = core.Elements(3);
-        const Values largest = core.Rows(0), &total = largest;
-        const Values filled = core.Rows(1);
-        const Values quotient = core.Rows(2);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_equal = ub.ElementMask(0);
+        const Values difference_2 = ub.Elements(0), &exponential_2 = difference_2, &weights = difference_2,
+            &quotient_2 = difference_2, &product_3 = difference_2, &quotient_3 = difference_2,
+            &total_4 = difference_2, &product_5 = difference_2, &grad_exponential = difference_2,
+            &grad_logits = difference_2;
+        const Values difference = ub.Elements(1), &exponential = difference;
+        const Values product = ub.Elements(2), &scores_3 = product, &product_4 = product;
+        const Values experts = ub.Elements(3);
+        const Values best_keys = ub.Elements(4), &index_spread = best_keys, &grad_weights_spread = best_keys,
+            &selected = best_keys;
+        const Values best_columns = ub.Elements(5), &columns_2 = best_columns;
+        const Values largest = ub.Rows(0), &total_2 = largest, &total_3 = largest, &dot = largest,
+            &product_7 = largest;
+        const Values total = ub.Rows(1), &product_2 = total, &product_6 = total;
+        const Values filled = ub.Rows(2), &experts_here = filled;
+        const Values quotient = ub.Rows(3);
+        const Values grad_0_here = ub.Rows(4), &grad_weights = grad_0_here;
+        const Values quotient_4 = ub.Rows(5), &index = quotient_4;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Tile tile_2 = core.Whole(rows, size.k);
-            const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Values scores = core.Load(core.Elements(0), logits_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Tile tile_2 = share.Whole(rows, size.k);
+            const Fetched logits_in = traffic.Fetch(logitsGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(batch, row, 0).Down(1).Along(2), tile_2, 1);
+            const Values scores = traffic.Load(ub.Elements(0), logits_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, scores, tile);
+            ub.Reduce<ReduceType::MAX>(largest, scores, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference, scores, largest, tile);
+            ub.ByRow<Math::kSub>(difference, scores, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, exponential, tile);
+            ub.Reduce<ReduceType::SUM>(total, exponential, tile);
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product, exponential, quotient, tile);
+            ub.ByRow<Math::kMul>(product, exponential, quotient, tile);
             PipeBarrier<PIPE_V>();
-            Rank(core, experts, best_keys, best_columns, product, tile, tile_2, true);
+            Rank(ub, experts, best_keys, best_columns, product, tile, tile_2, true);
             PipeBarrier<PIPE_V>();
-            const Staged experts_out = core.Put(expertsGm, experts, tile_2);
-            core.Send(experts_out, tile_2, expertsGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            Tabulate(scores_3, tile_2, [&](int64_t row, int64_t column) {
+                const float scores_2 = Pick(scores, tile, row, Whole(experts.GetValue(tile_2.Place(row, column))));
+                return scores_2;
+            });
+            PipeBarrier<PIPE_V>();
+            ub.ByRow<Math::kSub>(difference_2, scores_3, largest, tile_2);
+            PipeBarrier<PIPE_V>();
+            Exp(exponential_2, difference_2, tile_2.count);
+            PipeBarrier<PIPE_V>();
+            ub.Reduce<ReduceType::SUM>(total_2, exponential_2, tile_2);
+            PipeBarrier<PIPE_V>();
+            Mul(product_2, total_2, quotient, kMostRows);
+            ub.ByRow<Math::kMul>(weights, exponential_2, quotient, tile_2);
+            PipeBarrier<PIPE_V>();
+            ub.ByRow<Math::kDiv>(quotient_2, weights, product_2, tile_2);
+            const Values grad_0 = traffic.LoadInto(ub.Elements(2), grad_0_in, tile_2);
+            PipeBarrier<PIPE_V>();
+            Mul(product_3, grad_0, quotient_2, tile_2.count);
+            PipeBarrier<PIPE_V>();
+            ub.ByRow<Math::kDiv>(quotient_3, product_3, product_2, tile_2);
+            PipeBarrier<PIPE_V>();
+            ub.Reduce<ReduceType::SUM>(total_3, quotient_3, tile_2);
+            PipeBarrier<PIPE_V>();
+            Duplicate(total_4, 0.0f, tile.count);
+            traffic.Release();
+            PipeBarrier<PIPE_V>();
+            for (int64_t place = 0; place < size.k; ++place) {
+                ColumnOfRows(experts_here, experts, tile_2, place);
+                ColumnOfRows(grad_0_here, grad_0, tile_2, place);
+                PipeBarrier<PIPE_V>();
+                Div(quotient_4, grad_0_here, product_2, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Sub(grad_weights, quotient_4, total_3, kMostRows);
+                PipeBarrier<PIPE_V>();
+                Tabulate(index, rows, [&](int64_t row, int64_t) { return Whole(experts_here.GetValue(rows.Place(row, 0))); });
+                PipeBarrier<PIPE_V>();
+                ub.Spread(index_spread, index, tile);
+                NumberColumns(columns_2, tile);
+                PipeBarrier<PIPE_V>();
+                Compare(is_equal, index_spread, columns_2, CMPMODE::EQ, tile.count);
+                PipeBarrier<PIPE_V>();
+                ub.Spread(grad_weights_spread, grad_weights, tile);
+                PipeBarrier<PIPE_V>();
+                Select(selected, is_equal, grad_weights_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
+                PipeBarrier<PIPE_V>();
+                Add(total_4, total_4, selected, tile.count);
+                PipeBarrier<PIPE_V>();
+            }
+            ub.ByRow<Math::kMul>(product_4, total_4, quotient, tile);
+            PipeBarrier<PIPE_V>();
+            Mul(product_5, total_4, exponential, tile.count);
+            PipeBarrier<PIPE_V>();
+            ub.Reduce<ReduceType::SUM>(dot, product_5, tile);
+            PipeBarrier<PIPE_V>();
+            Mul(product_6, dot, quotient, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_7, product_6, quotient, kMostRows);
+            PipeBarrier<PIPE_V>();
+            ub.ByRow<Math::kSub>(grad_exponential, product_4, product_7, tile);
+            PipeBarrier<PIPE_V>();
+            Mul(grad_logits, grad_exponential, exponential, tile.count);
+            PipeBarrier<PIPE_V>();
+            const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
+            traffic.Send(grad_logits_out, tile, grad_logitsGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
 
     // A row that is wider than a tile takes a pass for each level of nested reductions.
-    __aicore__ inline void Passes1(const Stage& stage)
+    __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &exponential = difference, &experts = difference;
-        const Values best_keys = core.Elements(1);
-        const Values best_columns = core.Elements(2);
-        const Values difference_2 = core.Elements(3), &exponential_2 = difference_2, &product = difference_2;
-        const Values largest = core.Rows(0);
-        const Values total = core.Rows(1);
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Mask is_equal = ub.ElementMask(0), &is_equal_2 = is_equal;
+        const Values difference = ub.Elements(0), &exponential = difference, &experts = difference;
+        const Values best_keys = ub.Elements(1), &scores_4 = best_keys, &difference_3 = best_keys,
+            &exponential_3 = best_keys, &weights = best_keys, &quotient_2 = best_keys, &product_3 = best_keys,
+            &quotient_3 = best_keys, &total_4 = best_keys, &product_4 = best_keys, &total_5 = best_keys,
+            &product_7 = best_keys, &grad_exponential = best_keys, &grad_logits = best_keys;
+        const Values best_columns = ub.Elements(2);
+        const Values difference_2 = ub.Elements(3), &exponential_2 = difference_2, &product = difference_2,
+            &index_spread = difference_2, &grad_weights_spread = difference_2, &selected = difference_2,
+            &difference_4 = difference_2, &exponential_4 = difference_2, &index_2_spread = difference_2,
+            &grad_weights_2_spread = difference_2, &selected_2 = difference_2, &difference_5 = difference_2,
+            &exponential_5 = difference_2;
+        const Values columns_2 = ub.Elements(4), &columns_3 = columns_2;
+        const Values largest = ub.Rows(0);
+        const Values total = ub.Rows(1), &total_2 = total, &total_3 = total;
+        const Values shift = ub.Rows(2), &nan_if_infinite = shift, &filled = shift, &product_2 = shift;
+        const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part,
             &quotient = largest_part;
-        const Values rescale = core.Rows(4);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values rescale = ub.Rows(4), &dot = rescale, &product_6 = rescale;
+        const Values experts_here = ub.Rows(5), &dot_part = experts_here, &product_5 = experts_here,
+            &experts_here_2 = experts_here;
+        const Values grad_0_here = ub.Rows(6), &grad_weights = grad_0_here, &grad_0_here_2 = grad_0_here,
+            &grad_weights_2 = grad_0_here;
+        const Values quotient_4 = ub.Rows(7), &index = quotient_4, &quotient_5 = quotient_4,
+            &index_2 = quotient_4;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile_2 = core.Whole(rows, size.k);
+            const Tile tile_2 = share.Whole(rows, size.k);
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores = core.Load(core.Elements(0), logits_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched logits_in = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores = traffic.Load(ub.Elements(0), logits_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, scores, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -122,14 +214,14 @@ private:
                 CopyValues(shift, raised, kMostRows);
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, scores, shift, tile);
+                ub.ByRow<Math::kSub>(difference, scores, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, exponential, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Sub(nan_if_infinite, largest, largest, kMostRows);
@@ -143,341 +235,133 @@ private:
             Duplicate(best_keys, 0.0f, tile_2.count);
             Duplicate(best_columns, 0.0f, tile_2.count);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_2 = core.Load(core.Elements(3), logits_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched logits_in_2 = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_2 = traffic.Load(ub.Elements(3), logits_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
+                ub.ByRow<Math::kSub>(difference_2, scores_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product, exponential_2, quotient, tile);
+                ub.ByRow<Math::kMul>(product, exponential_2, quotient, tile);
                 PipeBarrier<PIPE_V>();
-                Rank(core, experts, best_keys, best_columns, product, tile, tile_2, true);
-                core.Release();
+                Rank(ub, experts, best_keys, best_columns, product, tile, tile_2, true);
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
-            const Staged experts_out = core.Put(expertsGm, experts, tile_2);
-            core.Send(experts_out, tile_2, expertsGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
-            PipeBarrier<PIPE_V>();
-        }
-    }
-
-    __aicore__ inline void Sweep2(const Stage& stage)
-    {
-        Core core(stage);
-        const Mask is_equal = core.ElementMask(0);
-        const Values difference_2 = core.Elements(0), &exponential_2 = difference_2,
-            &grad_logits = difference_2;
-        const Values scores_3 = core.Elements(1), &difference = scores_3, &exponential = scores_3,
-            &weights = scores_3, &quotient_2 = scores_3, &product_2 = scores_3, &quotient_3 = scores_3,
-            &total_4 = scores_3, &product_4 = scores_3, &grad_exponential = scores_3;
-        const Values index_spread = core.Elements(2), &grad_weights_spread = index_spread,
-            &selected = index_spread, &product_3 = index_spread;
-        const Values columns_2 = core.Elements(3);
-        const Values largest = core.Rows(0), &total_2 = largest, &product = largest, &dot = largest,
-            &product_6 = largest;
-        const Values total = core.Rows(1), &total_3 = total, &product_5 = total;
-        const Values filled = core.Rows(2), &grad_0_2 = filled, &grad_weights = filled;
-        const Values quotient = core.Rows(3);
-        const Values quotient_4 = core.Rows(4), &index = quotient_4;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Tile tile_2 = core.Whole(rows, size.k);
-            const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, 0).Down(1).Along(2), tile_2, 1);
-            const Values scores = core.Load(core.Elements(0), logits_in, tile);
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, scores, tile);
-            Tabulate(scores_3, tile_2, [&](int64_t row, int64_t column) {
-                const int64_t experts = expertsGm.At(batch, row, column).Integer();
-                const float scores_2 = Pick(scores, tile, row, experts);
-                return scores_2;
+            const Fetched grad_0_in = traffic.Fetch(grad_0Gm.At(batch, row, 0).Down(1).Along(2), tile_2, 1);
+            Tabulate(scores_4, tile_2, [&](int64_t row, int64_t column) {
+                const float scores_3 = logitsGm.At(batch, row, Whole(experts.GetValue(tile_2.Place(row, column)))).Float();
+                return scores_3;
             });
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference, scores_3, largest, tile_2);
+            ub.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
             PipeBarrier<PIPE_V>();
-            Exp(exponential, difference, tile_2.count);
+            Exp(exponential_3, difference_3, tile_2.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, exponential, tile_2);
+            ub.Reduce<ReduceType::SUM>(total_2, exponential_3, tile_2);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference_2, scores, largest, tile);
+            Mul(product_2, total_2, quotient, kMostRows);
+            ub.ByRow<Math::kMul>(weights, exponential_3, quotient, tile_2);
             PipeBarrier<PIPE_V>();
-            Exp(exponential_2, difference_2, tile.count);
+            ub.ByRow<Math::kDiv>(quotient_2, weights, product_2, tile_2);
+            const Values grad_0 = traffic.LoadInto(ub.Elements(2), grad_0_in, tile_2);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_2, exponential_2, tile);
-            Duplicate(filled, 1.0f, kMostRows);
+            Mul(product_3, grad_0, quotient_2, tile_2.count);
             PipeBarrier<PIPE_V>();
-            Div(quotient, filled, total_2, kMostRows);
+            ub.ByRow<Math::kDiv>(quotient_3, product_3, product_2, tile_2);
             PipeBarrier<PIPE_V>();
-            Mul(product, total, quotient, kMostRows);
-            core.ByRow<Math::kMul>(weights, exponential, quotient, tile_2);
-            PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kDiv>(quotient_2, weights, product, tile_2);
-            const Values grad_0 = core.Load(core.Elements(2), grad_0_in, tile_2);
-            PipeBarrier<PIPE_V>();
-            Mul(product_2, grad_0, quotient_2, tile_2.count);
-            PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kDiv>(quotient_3, product_2, product, tile_2);
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total_3, quotient_3, tile_2);
-            PipeBarrier<PIPE_V>();
-            Duplicate(total_4, 0.0f, tile.count);
-            core.Release();
-            PipeBarrier<PIPE_V>();
-            for (int64_t place = 0; place < size.k; ++place) {
-                const RowIntegers experts_2(rows, [&](int64_t row) { return expertsGm.At(batch, row, place).Integer(); });
-                Tabulate(grad_0_2, rows, [&](int64_t row, int64_t) { return grad_0Gm.At(batch, row, place).Float(); });
-                PipeBarrier<PIPE_V>();
-                Div(quotient_4, grad_0_2, product, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Sub(grad_weights, quotient_4, total_3, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Tabulate(index, rows, [&](int64_t row, int64_t) { return experts_2[row]; });
-                PipeBarrier<PIPE_V>();
-                core.Spread(index_spread, index, tile);
-                NumberColumns(columns_2, tile);
-                PipeBarrier<PIPE_V>();
-                Compare(is_equal, index_spread, columns_2, CMPMODE::EQ, tile.count);
-                PipeBarrier<PIPE_V>();
-                core.Spread(grad_weights_spread, grad_weights, tile);
-                PipeBarrier<PIPE_V>();
-                Select(selected, is_equal, grad_weights_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
-                PipeBarrier<PIPE_V>();
-                Add(total_4, total_4, selected, tile.count);
-                PipeBarrier<PIPE_V>();
-            }
-            core.ByRow<Math::kMul>(product_3, total_4, quotient, tile);
-            PipeBarrier<PIPE_V>();
-            Mul(product_4, total_4, exponential_2, tile.count);
-            PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(dot, product_4, tile);
-            PipeBarrier<PIPE_V>();
-            Mul(product_5, dot, quotient, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product_6, product_5, quotient, kMostRows);
-            PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(grad_exponential, product_3, product_6, tile);
-            PipeBarrier<PIPE_V>();
-            Mul(grad_logits, grad_exponential, exponential_2, tile.count);
-            PipeBarrier<PIPE_V>();
-            const Staged grad_logits_out = core.Put(grad_logitsGm, grad_logits, tile);
-            core.Send(grad_logits_out, tile, grad_logitsGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
-            PipeBarrier<PIPE_V>();
-        }
-    }
-
-    // A row that is wider than a tile takes a pass for each level of nested reductions.
-    __aicore__ inline void Passes2(const Stage& stage)
-    {
-        Core core(stage);
-        const Mask is_equal = core.ElementMask(0), &is_equal_2 = is_equal;
-        const Values difference = core.Elements(0), &exponential = difference, &scores_3 = difference,
-            &difference_2 = difference, &exponential_2 = difference, &scores_4 = difference,
-            &difference_3 = difference, &exponential_3 = difference, &weights = difference,
-            &quotient_2 = difference, &product_2 = difference, &quotient_3 = difference, &total_4 = difference,
-            &product_3 = difference, &total_5 = difference, &product_6 = difference,
-            &grad_exponential = difference, &grad_logits = difference;
-        const Values index_spread = core.Elements(1), &grad_weights_spread = index_spread,
-            &selected = index_spread, &difference_4 = index_spread, &exponential_4 = index_spread,
-            &index_2_spread = index_spread, &grad_weights_2_spread = index_spread, &selected_2 = index_spread,
-            &difference_5 = index_spread, &exponential_5 = index_spread;
-        const Values columns_2 = core.Elements(2), &columns_3 = columns_2;
-        const Values largest = core.Rows(0);
-        const Values total = core.Rows(1), &product = total;
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &total_2 = shift, &total_3 = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
-            &total_2_part = largest_part, &filled = largest_part, &total_3_part = largest_part,
-            &dot = largest_part, &product_5 = largest_part;
-        const Values rescale = core.Rows(4), &quotient = rescale;
-        const Values grad_0_2 = core.Rows(5), &grad_weights = grad_0_2, &dot_part = grad_0_2,
-            &product_4 = grad_0_2, &grad_0_3 = grad_0_2, &grad_weights_2 = grad_0_2;
-        const Values quotient_4 = core.Rows(6), &index = quotient_4, &quotient_5 = quotient_4,
-            &index_2 = quotient_4;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-            const int64_t batch = rows.batch, row = rows.row;
-            Duplicate(largest, -kInfinity, kMostRows);
-            Duplicate(total, 0.0f, kMostRows);
-            Duplicate(shift, -3.40282347e+38f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched logits_in = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores = core.Load(core.Elements(0), logits_in, tile);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, scores, tile);
-                PipeBarrier<PIPE_V>();
-                Max(largest, largest, largest_part, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Maxs(raised, largest, -3.40282347e+38f, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Sub(rescale, shift, raised, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Exp(rescale, rescale, kMostRows);
-                CopyValues(shift, raised, kMostRows);
-                PipeBarrier<PIPE_V>();
-                Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, scores, shift, tile);
-                PipeBarrier<PIPE_V>();
-                Exp(exponential, difference, tile.count);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, exponential, tile);
-                PipeBarrier<PIPE_V>();
-                Add(total, total, total_part, kMostRows);
-                core.Release();
-                PipeBarrier<PIPE_V>();
-            }
-            Sub(nan_if_infinite, largest, largest, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Add(total, total, nan_if_infinite, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Duplicate(total_2, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.k; column += core.chunk) {
-                const Tile tile_2 = core.Chunk(rows, column, size.k);
-                Tabulate(scores_3, tile_2, [&](int64_t row, int64_t column) {
-                    const int64_t experts = expertsGm.At(batch, row, column).Integer();
-                    const float scores_2 = logitsGm.At(batch, row, experts).Float();
-                    return scores_2;
-                });
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, scores_3, largest, tile_2);
-                PipeBarrier<PIPE_V>();
-                Exp(exponential_2, difference_2, tile_2.count);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_2_part, exponential_2, tile_2);
-                PipeBarrier<PIPE_V>();
-                Add(total_2, total_2, total_2_part, kMostRows);
-                PipeBarrier<PIPE_V>();
-            }
-            Duplicate(filled, 1.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Div(quotient, filled, total, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product, total_2, quotient, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Duplicate(total_3, 0.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.k; column += core.chunk) {
-                const Tile tile_2 = core.Chunk(rows, column, size.k);
-                const Fetched grad_0_in = core.Fetch(grad_0Gm.At(batch, row, column).Down(1).Along(2), tile_2, 1);
-                Tabulate(scores_4, tile_2, [&](int64_t row, int64_t column) {
-                    const int64_t experts = expertsGm.At(batch, row, column).Integer();
-                    const float scores_2 = logitsGm.At(batch, row, experts).Float();
-                    return scores_2;
-                });
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_3, scores_4, largest, tile_2);
-                PipeBarrier<PIPE_V>();
-                Exp(exponential_3, difference_3, tile_2.count);
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(weights, exponential_3, quotient, tile_2);
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kDiv>(quotient_2, weights, product, tile_2);
-                const Values grad_0 = core.Load(core.Elements(1), grad_0_in, tile_2);
-                PipeBarrier<PIPE_V>();
-                Mul(product_2, grad_0, quotient_2, tile_2.count);
-                PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kDiv>(quotient_3, product_2, product, tile_2);
-                PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_3_part, quotient_3, tile_2);
-                PipeBarrier<PIPE_V>();
-                Add(total_3, total_3, total_3_part, kMostRows);
-                core.Release();
-                PipeBarrier<PIPE_V>();
-            }
+            ub.Reduce<ReduceType::SUM>(total_3, quotient_3, tile_2);
             Duplicate(dot, 0.0f, kMostRows);
+            traffic.Release();
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
                 Duplicate(total_4, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
                 for (int64_t place = 0; place < size.k; ++place) {
-                    const RowIntegers experts_2(rows, [&](int64_t row) { return expertsGm.At(batch, row, place).Integer(); });
-                    Tabulate(grad_0_2, rows, [&](int64_t row, int64_t) { return grad_0Gm.At(batch, row, place).Float(); });
+                    ColumnOfRows(experts_here, experts, tile_2, place);
+                    ColumnOfRows(grad_0_here, grad_0, tile_2, place);
                     PipeBarrier<PIPE_V>();
-                    Div(quotient_4, grad_0_2, product, kMostRows);
+                    Div(quotient_4, grad_0_here, product_2, kMostRows);
                     PipeBarrier<PIPE_V>();
                     Sub(grad_weights, quotient_4, total_3, kMostRows);
                     PipeBarrier<PIPE_V>();
-                    Tabulate(index, rows, [&](int64_t row, int64_t) { return experts_2[row]; });
+                    Tabulate(index, rows, [&](int64_t row, int64_t) { return Whole(experts_here.GetValue(rows.Place(row, 0))); });
                     PipeBarrier<PIPE_V>();
-                    core.Spread(index_spread, index, tile);
+                    ub.Spread(index_spread, index, tile);
                     NumberColumns(columns_2, tile);
                     PipeBarrier<PIPE_V>();
                     Compare(is_equal, index_spread, columns_2, CMPMODE::EQ, tile.count);
                     PipeBarrier<PIPE_V>();
-                    core.Spread(grad_weights_spread, grad_weights, tile);
+                    ub.Spread(grad_weights_spread, grad_weights, tile);
                     PipeBarrier<PIPE_V>();
                     Select(selected, is_equal, grad_weights_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                     PipeBarrier<PIPE_V>();
                     Add(total_4, total_4, selected, tile.count);
                     PipeBarrier<PIPE_V>();
                 }
-                const Fetched logits_in_2 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values scores_5 = core.Load(core.Elements(1), logits_in_2, tile);
+                const Fetched logits_in_3 = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values scores_5 = traffic.Load(ub.Elements(3), logits_in_3, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_4, scores_5, largest, tile);
+                ub.ByRow<Math::kSub>(difference_4, scores_5, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_4, difference_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                Mul(product_3, total_4, exponential_4, tile.count);
+                Mul(product_4, total_4, exponential_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(dot_part, product_3, tile);
+                ub.Reduce<ReduceType::SUM>(dot_part, product_4, tile);
                 PipeBarrier<PIPE_V>();
                 Add(dot, dot, dot_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
-            Mul(product_4, dot, quotient, kMostRows);
+            Mul(product_5, dot, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            Mul(product_5, product_4, quotient, kMostRows);
+            Mul(product_6, product_5, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
                 Duplicate(total_5, 0.0f, tile.count);
                 PipeBarrier<PIPE_V>();
                 for (int64_t place_2 = 0; place_2 < size.k; ++place_2) {
-                    const RowIntegers experts_3(rows, [&](int64_t row) { return expertsGm.At(batch, row, place_2).Integer(); });
-                    Tabulate(grad_0_3, rows, [&](int64_t row, int64_t) { return grad_0Gm.At(batch, row, place_2).Float(); });
+                    ColumnOfRows(experts_here_2, experts, tile_2, place_2);
+                    ColumnOfRows(grad_0_here_2, grad_0, tile_2, place_2);
                     PipeBarrier<PIPE_V>();
-                    Div(quotient_5, grad_0_3, product, kMostRows);
+                    Div(quotient_5, grad_0_here_2, product_2, kMostRows);
                     PipeBarrier<PIPE_V>();
                     Sub(grad_weights_2, quotient_5, total_3, kMostRows);
                     PipeBarrier<PIPE_V>();
-                    Tabulate(index_2, rows, [&](int64_t row, int64_t) { return experts_3[row]; });
+                    Tabulate(index_2, rows, [&](int64_t row, int64_t) { return Whole(experts_here_2.GetValue(rows.Place(row, 0))); });
                     PipeBarrier<PIPE_V>();
-                    core.Spread(index_2_spread, index_2, tile);
+                    ub.Spread(index_2_spread, index_2, tile);
                     NumberColumns(columns_3, tile);
                     PipeBarrier<PIPE_V>();
                     Compare(is_equal_2, index_2_spread, columns_3, CMPMODE::EQ, tile.count);
                     PipeBarrier<PIPE_V>();
-                    core.Spread(grad_weights_2_spread, grad_weights_2, tile);
+                    ub.Spread(grad_weights_2_spread, grad_weights_2, tile);
                     PipeBarrier<PIPE_V>();
                     Select(selected_2, is_equal_2, grad_weights_2_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                     PipeBarrier<PIPE_V>();
                     Add(total_5, total_5, selected_2, tile.count);
                     PipeBarrier<PIPE_V>();
                 }
-                const Fetched logits_in_3 = core.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                core.ByRow<Math::kMul>(product_6, total_5, quotient, tile);
+                const Fetched logits_in_4 = traffic.Fetch(logitsGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                ub.ByRow<Math::kMul>(product_7, total_5, quotient, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(grad_exponential, product_6, product_5, tile);
-                const Values scores_6 = core.Load(core.Elements(1), logits_in_3, tile);
+                ub.ByRow<Math::kSub>(grad_exponential, product_7, product_6, tile);
+                const Values scores_6 = traffic.Load(ub.Elements(3), logits_in_4, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_5, scores_6, largest, tile);
+                ub.ByRow<Math::kSub>(difference_5, scores_6, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(exponential_5, difference_5, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_logits, grad_exponential, exponential_5, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_logits_out = core.Put(grad_logitsGm, grad_logits, tile);
-                core.Send(grad_logits_out, tile, grad_logitsGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
+                traffic.Send(grad_logits_out, tile, grad_logitsGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
@@ -486,7 +370,7 @@ private:
     const OpgenMoeGateGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor grad_0Gm, grad_1Gm, logitsGm, grad_logitsGm, expertsGm;
+    Tensor grad_0Gm, grad_1Gm, logitsGm, grad_logitsGm;
     int64_t k_;
 };
 

@@ -10,8 +10,8 @@ struct OpgenMoeGateGradSize {
 
 struct OpgenMoeGateGradTilingData {
     OpgenMoeGateGradSize size;
-    opgen::Layout tensors[5];
-    opgen::Stage stages[2];
+    opgen::Layout tensors[4];
+    opgen::Stage stages[1];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];
     uint32_t variant;

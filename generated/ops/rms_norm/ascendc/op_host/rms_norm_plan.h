@@ -12,7 +12,7 @@ struct OpgenRmsNormFormula {
     enum { kX = 0, kWeight = 1, kOut = 2 };
     static constexpr const char* kAttributes = "f";
 
-    static Signature Listed() { return {2, 1, {}, {}, false, false}; }
+    static Signature Listed() { return {2, 1, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -25,11 +25,6 @@ struct OpgenRmsNormFormula {
         call.Cover(weight, {size.columns}, 1);
         call.Lead({&size.batches, &size.rows}, {&x, &weight});
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

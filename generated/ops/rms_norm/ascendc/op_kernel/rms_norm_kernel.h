@@ -4,7 +4,7 @@
 //     x * rsqrt(mean(x * x) + eps) * weight
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "rms_norm_tiling_data.h"
 
 namespace opgen {
@@ -17,9 +17,9 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        weightGm.Init(weight, tiling.tensors[1]);
-        outGm.Init(out, tiling.tensors[2]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        weightGm.Init(weight, workspace, tiling.tensors[1]);
+        outGm.Init(out, workspace, tiling.tensors[2]);
         eps_ = tiling.reals[0];
     }
 
@@ -32,22 +32,24 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values product_2 = core.Elements(0), &out = product_2;
-        const Values product = core.Elements(1);
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
-        const Values filled = core.Rows(1), &root = filled;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values product_2 = ub.Elements(0), &out = product_2;
+        const Values product = ub.Elements(1);
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values filled = ub.Rows(1), &root = filled;
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched weight_in = core.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(product, x, x, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean, sum_of_squares, filled, kMostRows);
@@ -60,14 +62,14 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product_2, x, rsqrt, tile);
-            const Values weight = core.Load(core.Elements(1), weight_in, tile);
+            ub.ByRow<Math::kMul>(product_2, x, rsqrt, tile);
+            const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
             Mul(out, product_2, weight, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged out_out = core.Put(outGm, out, tile);
-            core.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_out = traffic.Put(outGm, out, tile);
+            traffic.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -75,27 +77,29 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values product = core.Elements(0), &product_2 = product, &out = product;
-        const Values sum_of_squares = core.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
-        const Values sum_of_squares_part = core.Rows(1), &filled = sum_of_squares_part,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values product = ub.Elements(0), &product_2 = product, &out = product;
+        const Values sum_of_squares = ub.Rows(0), &plus = sum_of_squares, &filled_2 = sum_of_squares;
+        const Values sum_of_squares_part = ub.Rows(1), &filled = sum_of_squares_part,
             &root = sum_of_squares_part;
-        const Values mean = core.Rows(2), &rsqrt = mean;
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values mean = ub.Rows(2), &rsqrt = mean;
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(sum_of_squares, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, x, x, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Duplicate(filled, static_cast<float>(size.columns), kMostRows);
@@ -110,20 +114,20 @@ private:
             PipeBarrier<PIPE_V>();
             Div(rsqrt, filled_2, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched weight_in = core.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched weight_in = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_2, x_2, rsqrt, tile);
-                const Values weight = core.Load(core.Elements(1), weight_in, tile);
+                ub.ByRow<Math::kMul>(product_2, x_2, rsqrt, tile);
+                const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(out, product_2, weight, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out = traffic.Put(outGm, out, tile);
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

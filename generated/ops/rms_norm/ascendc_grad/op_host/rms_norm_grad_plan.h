@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenRmsNormGradFormula {
     using Size = OpgenRmsNormGradSize;
-    enum { kGrad = 0, kX = 1, kWeight = 2, kGradX = 3, kGradWeight = 4, kGradXParts = 5, kGradWeightParts = 6 };
+    enum { kGrad = 0, kX = 1, kWeight = 2, kGradX = 3, kGradWeight = 4, kGradXParts = 5, kGradWeightParts = 6, kGradXTotal = 7, kGradWeightTotal = 8 };
     static constexpr const char* kAttributes = "f";
 
-    static Signature Listed() { return {2, 1, {}, {0, 1}, true, false}; }
+    static Signature Listed() { return {2, 1, {}, {0, 1}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -25,11 +25,6 @@ struct OpgenRmsNormGradFormula {
         call.Cover(weight, {size.columns}, 1);
         call.Lead({&size.batches, &size.rows}, {&x, &weight});
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return tensor == kGradX || tensor == kGradWeight;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
@@ -46,6 +41,8 @@ struct OpgenRmsNormGradFormula {
         nest.sums.push_back({kGradX, kGradXParts, 0, false});
         nest.sums.push_back({kGradWeight, kGradWeightParts, 0, false});
         plan.Add(nest);
+        plan.Total(kGradX, kGradXParts, kGradXTotal);
+        plan.Total(kGradWeight, kGradWeightParts, kGradWeightTotal);
     }
 };
 

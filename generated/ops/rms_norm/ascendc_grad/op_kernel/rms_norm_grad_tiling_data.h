@@ -10,7 +10,7 @@ struct OpgenRmsNormGradSize {
 
 struct OpgenRmsNormGradTilingData {
     OpgenRmsNormGradSize size;
-    opgen::Layout tensors[7];
+    opgen::Layout tensors[9];
     opgen::Stage stages[3];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

@@ -12,7 +12,7 @@ struct OpgenRopeCachedFormula {
     enum { kX = 0, kTable = 1, kAt = 2, kOut = 3, kFault = 4 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {3, 1, {}, {}, false, true}; }
+    static Signature Listed() { return {3, 1, {}, {}, 0, false, true}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -29,11 +29,6 @@ struct OpgenRopeCachedFormula {
         call.Cover(table, {size.positions, 2 * size.half});
         call.Cover(at, {size.tokens});
         call.Give({size.tokens, size.heads, 2 * size.half});
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

@@ -6,7 +6,7 @@
 //     cat([a * cos - b * sin, b * cos + a * sin], -1)
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "rope_cached_tiling_data.h"
 
 namespace opgen {
@@ -19,11 +19,11 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        tableGm.Init(table, tiling.tensors[1]);
-        atGm.Init(at, tiling.tensors[2]);
-        outGm.Init(out, tiling.tensors[3]);
-        faultGm.Init(fault, tiling.tensors[4]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        tableGm.Init(table, workspace, tiling.tensors[1]);
+        atGm.Init(at, workspace, tiling.tensors[2]);
+        outGm.Init(out, workspace, tiling.tensors[3]);
+        faultGm.Init(fault, workspace, tiling.tensors[4]);
     }
 
     __aicore__ inline void Process()
@@ -35,43 +35,45 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values product_4 = core.Elements(0), &out_2 = product_4;
-        const Values product_3 = core.Elements(1);
-        const Values product = core.Elements(2), &out = product;
-        const Values product_2 = core.Elements(5);
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values product_4 = ub.Elements(0), &out_2 = product_4;
+        const Values product_3 = ub.Elements(1);
+        const Values product = ub.Elements(2), &out = product;
+        const Values product_2 = ub.Elements(5);
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Tile tile = share.Own(rows, column);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
                 const int64_t at = atGm.At(batch).Integer();
                 const int64_t index = at < 0 ? at + size.positions : at;
-                const Fetched table_in = core.Fetch(tableGm.At(index, column).Along(1), tile, 1);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, size.half + column).Down(1).Along(2), tile, 2);
-                const Fetched table_in_2 = core.Fetch(tableGm.At(index, size.half + column).Along(1), tile, 3);
-                const Values a = core.Load(core.Elements(0), x_in, tile);
-                const Values cos = core.Load(core.Elements(1), table_in, tile);
+                const Fetched table_in = traffic.Fetch(tableGm.At(index, column).Along(1), tile, 1);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, size.half + column).Down(1).Along(2), tile, 2);
+                const Fetched table_in_2 = traffic.Fetch(tableGm.At(index, size.half + column).Along(1), tile, 3);
+                const Values a = traffic.Load(ub.Elements(0), x_in, tile);
+                const Values cos = traffic.Load(ub.Elements(1), table_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, a, cos, tile.count);
-                const Values b = core.Load(core.Elements(3), x_in_2, tile);
-                const Values sin = core.Load(core.Elements(4), table_in_2, tile);
+                const Values b = traffic.Load(ub.Elements(3), x_in_2, tile);
+                const Values sin = traffic.Load(ub.Elements(4), table_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product_2, b, sin, tile.count);
                 PipeBarrier<PIPE_V>();
                 Sub(out, product, product_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
+                const Staged out_out = traffic.Put(outGm, out, tile);
                 Mul(product_3, b, cos, tile.count);
                 Mul(product_4, a, sin, tile.count);
                 PipeBarrier<PIPE_V>();
                 Add(out_2, product_3, product_4, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out_2 = core.Put(outGm, out_2, tile);
-                core.Require(faultGm, rows, [&](int64_t row, int64_t) { return -1 < index && index < size.positions; });
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(out_out_2, tile, outGm.At(batch, row, size.half + column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out_2 = traffic.Put(outGm, out_2, tile);
+                traffic.Require(faultGm, rows, [&](int64_t row, int64_t) { return -1 < index && index < size.positions; });
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(out_out_2, tile, outGm.At(batch, row, size.half + column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenRopeCachedGradFormula {
     using Size = OpgenRopeCachedGradSize;
-    enum { kGrad = 0, kX = 1, kTable = 2, kAt = 3, kGradX = 4, kGradTable = 5, kKeys = 6, kAddends = 7, kGradTableChains = 8 };
+    enum { kGrad = 0, kX = 1, kTable = 2, kAt = 3, kGradX = 4, kGradTable = 5, kAddends = 6, kGradTableStarts = 7, kGradTableEntries = 8, kGradTableOverflow = 9 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {3, 1, {}, {0, 1}, true, false}; }
+    static Signature Listed() { return {3, 1, {}, {0, 1}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -31,38 +31,28 @@ struct OpgenRopeCachedGradFormula {
         call.Give({size.tokens, size.heads, 2 * size.half});
     }
 
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
-    }
-
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
     {
-        plan.Temporary(kKeys, Dtype::kInt64, {size.tokens});
         plan.Temporary(kAddends, Dtype::kFloat32, {size.tokens, 2 * size.half});
         {
-            Nest nest{{}, {size.tokens}, {kAt}, {kKeys}, false, false};
-            nest.sweep = {0, 0, 0, 0};
-            nest.sweep.sends = {{{kKeys, 1}}};
-            plan.Add(nest);
-        }
-        {
-            Nest nest{{size.tokens}, {size.half}, {kGrad, kX}, {kAddends}, false, false};
-            nest.sweep = {5, 0, 0, 0};
-            nest.sweep.inputs = {{kGrad, 1}, {kX, 1}, {kGrad, 1}, {kX, 1}};
-            nest.sweep.fetches = {{0, 1, 2, 3}, {0, 3, 2, 1}};
-            nest.sweep.sends = {{{kAddends, 1}, {kAddends, 1}}};
-            plan.Add(nest);
-        }
-        plan.Scatter(kGradTable, kKeys, kAddends, kGradTableChains, 1);
-        {
             Nest nest{{size.tokens, size.heads}, {size.half}, {kAt, kGrad, kTable}, {kGradX}, false, false};
+            nest.yields = true;
             nest.sweep = {6, 0, 0, 0};
             nest.sweep.inputs = {{kGrad, 1, 0, 0b10, 0b1}, {kTable, 1, 0, 0b0, 0b1}, {kGrad, 1, 0, 0b10, 0b1}, {kTable, 1, 0, 0b0, 0b1}};
             nest.sweep.fetches = {{0, 1, 2, 3}};
             nest.sweep.sends = {{{kGradX, 1}, {kGradX, 1}}};
             plan.Add(nest);
         }
+        {
+            Nest nest{{size.tokens}, {size.half}, {kGrad, kX, kAt, kTable}, {kAddends, kGradTable}, false, false};
+            nest.turns = size.heads;
+            nest.sweep = {10, 0, 0, 0};
+            nest.sweep.inputs = {{kTable, 1}, {kTable, 1}, {kGrad, 1}, {kX, 1}, {kGrad, 1}, {kX, 1}};
+            nest.sweep.fetches = {{0, 1}, {2, 3, 4, 5}};
+            nest.sweep.sends = {{{kGradX, 1}, {kGradX, 1}}, {{kAddends, 1}, {kGradTable, 1}, {kAddends, 1}, {kGradTable, 1}}};
+            plan.Add(nest);
+        }
+        plan.Add(Scatter{kGradTable, kAddends, kGradTableStarts, kGradTableEntries, kGradTableOverflow, size.tokens, size.positions, 2 * size.half}, {kAt});
     }
 };
 

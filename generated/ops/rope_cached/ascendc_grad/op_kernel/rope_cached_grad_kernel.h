@@ -20,7 +20,8 @@
 //     grad_x[i, k, half + j] = grad_b
 #pragma once
 
-#include "common/tile_sums.h"
+#include "common/tile_scatter.h"
+#include "common/tile_traffic.h"
 #include "rope_cached_grad_tiling_data.h"
 
 namespace opgen {
@@ -33,15 +34,16 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        xGm.Init(x, tiling.tensors[1]);
-        tableGm.Init(table, tiling.tensors[2]);
-        atGm.Init(at, tiling.tensors[3]);
-        grad_xGm.Init(grad_x, tiling.tensors[4]);
-        grad_tableGm.Init(grad_table, tiling.tensors[5]);
-        keysGm.Init(workspace, tiling.tensors[6]);
-        addendsGm.Init(workspace, tiling.tensors[7]);
-        grad_table_chainsGm.Init(workspace, tiling.tensors[8]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        xGm.Init(x, workspace, tiling.tensors[1]);
+        tableGm.Init(table, workspace, tiling.tensors[2]);
+        atGm.Init(at, workspace, tiling.tensors[3]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[4]);
+        grad_tableGm.Init(grad_table, workspace, tiling.tensors[5]);
+        addendsGm.Init(nullptr, workspace, tiling.tensors[6]);
+        grad_table_startsGm.Init(nullptr, workspace, tiling.tensors[7]);
+        grad_table_entriesGm.Init(nullptr, workspace, tiling.tensors[8]);
+        grad_table_overflowGm.Init(nullptr, workspace, tiling.tensors[9]);
     }
 
     __aicore__ inline void Process()
@@ -49,142 +51,166 @@ public:
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { Sweep1(*stages); }
         if (stages.Next()) { Sweep2(*stages); }
-        if (stages.Next()) { ScatterRows(*stages, grad_tableGm, keysGm, addendsGm, grad_table_chainsGm, 1, false, false); }
-        if (stages.Next()) { Sweep3(*stages); }
+        if (stages.Next()) { Deal1(*stages); }
+        if (stages.Next()) { ScatterRows(*stages, {grad_table_startsGm, grad_table_entriesGm}, grad_table_overflowGm, grad_tableGm, addendsGm, 2 * size.half, Before::kOnlyAddends, false); }
     }
 
 private:
     __aicore__ inline void Sweep1(const Stage& stage)
     {
-        Core core(stage);
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-                const Tile tile = core.Share(rows, column);
-                const Staged keys_out = core.PutEach(keysGm, tile, [&](int64_t row, int64_t column) {
-                    const int64_t at = atGm.At(column).Integer();
-                    const int64_t index = at < 0 ? at + size.positions : at;
-                    return (-1 < index && index < size.positions) ? index : -1;
-                });
-                core.Send(keys_out, tile, keysGm.At(column).Along(0));
-                core.Release();
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values product_3 = ub.Elements(0), &grad_b = product_3;
+        const Values product_4 = ub.Elements(1);
+        const Values product = ub.Elements(2), &grad_a = product;
+        const Values product_2 = ub.Elements(5);
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
+                const int64_t batch = rows.batch, row = rows.row;
+                const Tile tile = share.Own(rows, column);
+                const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, size.half + column).Down(1).Along(2), tile, 0);
+                const int64_t at = atGm.At(batch).Integer();
+                const int64_t index = at < 0 ? at + size.positions : at;
+                const Fetched table_in = traffic.Fetch(tableGm.At(index, size.half + column).Along(1), tile, 1);
+                const Fetched grad_in_2 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Fetched table_in_2 = traffic.Fetch(tableGm.At(index, column).Along(1), tile, 3);
+                const Values grad = traffic.Load(ub.Elements(0), grad_in, tile);
+                const Values sin = traffic.Load(ub.Elements(1), table_in, tile);
+                PipeBarrier<PIPE_V>();
+                Mul(product, grad, sin, tile.count);
+                const Values grad_2 = traffic.Load(ub.Elements(3), grad_in_2, tile);
+                const Values cos = traffic.Load(ub.Elements(4), table_in_2, tile);
+                PipeBarrier<PIPE_V>();
+                Mul(product_2, grad_2, cos, tile.count);
+                PipeBarrier<PIPE_V>();
+                Add(grad_a, product, product_2, tile.count);
+                PipeBarrier<PIPE_V>();
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_a, tile);
+                Mul(product_3, grad, cos, tile.count);
+                Mul(product_4, grad_2, sin, tile.count);
+                PipeBarrier<PIPE_V>();
+                Sub(grad_b, product_3, product_4, tile.count);
+                PipeBarrier<PIPE_V>();
+                const Staged grad_x_out_2 = traffic.Put(grad_xGm, grad_b, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_x_out_2, tile, grad_xGm.At(batch, row, size.half + column).Down(1).Along(2));
+                traffic.Release();
+                PipeBarrier<PIPE_V>();
             }
         }
     }
 
     __aicore__ inline void Sweep2(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_cos = core.Elements(0);
-        const Values product = core.Elements(1), &plus = product, &grad_sin = product;
-        const Values product_2 = core.Elements(2), &product_3 = product_2, &difference = product_2;
-        const Values product_4 = core.Elements(3);
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_cos = ub.Elements(2);
+        const Values grad_sin = ub.Elements(3);
+        const Values product_7 = ub.Elements(4), &grad_b = product_7;
+        const Values product_4 = ub.Elements(5), &difference = product_4, &product_5 = product_4,
+            &grad_a = product_4, &product_8 = product_4;
+        const Values product = ub.Elements(6), &plus = product, &product_6 = product;
+        const Values product_3 = ub.Elements(8);
+        const Values product_2 = ub.Elements(9);
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t row = rows.row;
-                const Tile tile = core.Share(rows, column);
+                const Tile tile = share.Own(rows, column);
+                const RowIntegers at(rows, [&](int64_t row) { return atGm.At(row).Integer(); });
+                const Fetched table_in = traffic.FetchRows(tableGm, tile, [&](int64_t row) {
+                    const int64_t at_2 = at[row];
+                    const int64_t index = at_2 < 0 ? at_2 + size.positions : at_2;
+                    return tableGm.At(index, size.half + column).Along(1);
+                });
+                const Fetched table_in_2 = traffic.FetchRows(tableGm, tile, [&](int64_t row) {
+                    const int64_t at_2 = at[row];
+                    const int64_t index = at_2 < 0 ? at_2 + size.positions : at_2;
+                    return tableGm.At(index, column).Along(1);
+                });
+                const Values sin = traffic.LoadInto(ub.Elements(0), table_in, tile);
+                const Values cos = traffic.LoadInto(ub.Elements(1), table_in_2, tile);
                 Duplicate(grad_cos, 0.0f, tile.count);
+                Duplicate(grad_sin, 0.0f, tile.count);
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
                 for (int64_t place = 0; place < size.heads; ++place) {
-                    const Fetched grad_in = core.Fetch(gradGm.At(row, place, size.half + column).Down(0).Along(2), tile);
-                    const Fetched x_in = core.Fetch(xGm.At(row, place, size.half + column).Down(0).Along(2), tile);
-                    const Fetched grad_in_2 = core.Fetch(gradGm.At(row, place, column).Down(0).Along(2), tile);
-                    const Fetched x_in_2 = core.Fetch(xGm.At(row, place, column).Down(0).Along(2), tile);
-                    const Values grad = core.Load(core.Elements(1), grad_in, tile);
-                    const Values b = core.Load(core.Elements(2), x_in, tile);
+                    const Fetched grad_in = traffic.Fetch(gradGm.At(row, place, size.half + column).Down(0).Along(2), tile);
+                    const Fetched x_in = traffic.Fetch(xGm.At(row, place, size.half + column).Down(0).Along(2), tile);
+                    const Fetched grad_in_2 = traffic.Fetch(gradGm.At(row, place, column).Down(0).Along(2), tile);
+                    const Fetched x_in_2 = traffic.Fetch(xGm.At(row, place, column).Down(0).Along(2), tile);
+                    const Values grad = traffic.Load(ub.Elements(4), grad_in, tile);
+                    const Values b = traffic.Load(ub.Elements(5), x_in, tile);
                     PipeBarrier<PIPE_V>();
                     Mul(product, grad, b, tile.count);
-                    PipeBarrier<PIPE_V>();
-                    const Values grad_2 = core.Load(core.Elements(2), grad_in_2, tile);
-                    const Values a = core.Load(core.Elements(3), x_in_2, tile);
+                    const Values grad_2 = traffic.Load(ub.Elements(7), grad_in_2, tile);
+                    const Values a = traffic.Load(ub.Elements(8), x_in_2, tile);
                     PipeBarrier<PIPE_V>();
                     Mul(product_2, grad_2, a, tile.count);
                     PipeBarrier<PIPE_V>();
                     Add(plus, product, product_2, tile.count);
-                    PipeBarrier<PIPE_V>();
-                    Add(grad_cos, grad_cos, plus, tile.count);
-                    core.Release();
-                    PipeBarrier<PIPE_V>();
-                }
-                Duplicate(grad_sin, 0.0f, tile.count);
-                PipeBarrier<PIPE_V>();
-                for (int64_t place_2 = 0; place_2 < size.heads; ++place_2) {
-                    const Fetched grad_in_3 = core.Fetch(gradGm.At(row, place_2, size.half + column).Down(0).Along(2), tile);
-                    const Fetched x_in_3 = core.Fetch(xGm.At(row, place_2, column).Down(0).Along(2), tile);
-                    const Fetched grad_in_4 = core.Fetch(gradGm.At(row, place_2, column).Down(0).Along(2), tile);
-                    const Fetched x_in_4 = core.Fetch(xGm.At(row, place_2, size.half + column).Down(0).Along(2), tile);
-                    const Values grad_3 = core.Load(core.Elements(2), grad_in_3, tile);
-                    const Values a_2 = core.Load(core.Elements(3), x_in_3, tile);
-                    PipeBarrier<PIPE_V>();
-                    Mul(product_3, grad_3, a_2, tile.count);
-                    PipeBarrier<PIPE_V>();
-                    const Values grad_4 = core.Load(core.Elements(3), grad_in_4, tile);
-                    const Values b_2 = core.Load(core.Elements(4), x_in_4, tile);
-                    PipeBarrier<PIPE_V>();
-                    Mul(product_4, grad_4, b_2, tile.count);
+                    Mul(product_3, grad, a, tile.count);
+                    Mul(product_4, grad_2, b, tile.count);
                     PipeBarrier<PIPE_V>();
                     Sub(difference, product_3, product_4, tile.count);
+                    Add(grad_cos, grad_cos, plus, tile.count);
                     PipeBarrier<PIPE_V>();
                     Add(grad_sin, grad_sin, difference, tile.count);
-                    core.Release();
+                    PipeBarrier<PIPE_V>();
+                    Mul(product_5, grad, sin, tile.count);
+                    Mul(product_6, grad_2, cos, tile.count);
+                    PipeBarrier<PIPE_V>();
+                    Add(grad_a, product_5, product_6, tile.count);
+                    PipeBarrier<PIPE_V>();
+                    const Staged grad_x_out = traffic.Put(grad_xGm, grad_a, tile);
+                    Mul(product_7, grad, cos, tile.count);
+                    PipeBarrier<PIPE_V>();
+                    Mul(product_8, grad_2, sin, tile.count);
+                    PipeBarrier<PIPE_V>();
+                    Sub(grad_b, product_7, product_8, tile.count);
+                    PipeBarrier<PIPE_V>();
+                    const Staged grad_x_out_2 = traffic.Put(grad_xGm, grad_b, tile);
+                    traffic.Send(grad_x_out, tile, grad_xGm.At(row, place, column).Down(0).Along(2));
+                    traffic.Send(grad_x_out_2, tile, grad_xGm.At(row, place, size.half + column).Down(0).Along(2));
+                    traffic.Release();
                     PipeBarrier<PIPE_V>();
                 }
-                const Staged addends_out = core.Put(addendsGm, grad_cos, tile);
-                const Staged addends_out_2 = core.Put(addendsGm, grad_sin, tile);
-                core.Send(addends_out, tile, addendsGm.At(row, column).Down(0).Along(1));
-                core.Send(addends_out_2, tile, addendsGm.At(row, size.half + column).Down(0).Along(1));
-                core.Release();
+                const Staged addends_out = traffic.Put(addendsGm, grad_cos, tile);
+                const Staged grad_table_out = traffic.Put(grad_tableGm, grad_cos, tile);
+                const Staged addends_out_2 = traffic.Put(addendsGm, grad_sin, tile);
+                const Staged grad_table_out_2 = traffic.Put(grad_tableGm, grad_sin, tile);
+                traffic.Send(addends_out, tile, addendsGm.At(row, column).Down(0).Along(1));
+                traffic.SendRows(grad_table_out, tile, [&](int64_t row) {
+                    const int64_t at_2 = at[row];
+                    const int64_t index = at_2 < 0 ? at_2 + size.positions : at_2;
+                    return grad_tableGm.At(((-1 < index && index < size.positions) ? index : -1), column).Along(1);
+                });
+                traffic.Send(addends_out_2, tile, addendsGm.At(row, size.half + column).Down(0).Along(1));
+                traffic.SendRows(grad_table_out_2, tile, [&](int64_t row) {
+                    const int64_t at_2 = at[row];
+                    const int64_t index = at_2 < 0 ? at_2 + size.positions : at_2;
+                    return grad_tableGm.At(((-1 < index && index < size.positions) ? index : -1), size.half + column).Along(1);
+                });
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }
     }
 
-    __aicore__ inline void Sweep3(const Stage& stage)
+    __aicore__ inline void Deal1(const Stage& stage)
     {
-        Core core(stage);
-        const Values product_3 = core.Elements(0), &grad_b = product_3;
-        const Values product_4 = core.Elements(1);
-        const Values product = core.Elements(2), &grad_a = product;
-        const Values product_2 = core.Elements(5);
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
-                const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, size.half + column).Down(1).Along(2), tile, 0);
-                const int64_t at = atGm.At(batch).Integer();
-                const int64_t index = at < 0 ? at + size.positions : at;
-                const Fetched table_in = core.Fetch(tableGm.At(index, size.half + column).Along(1), tile, 1);
-                const Fetched grad_in_2 = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Fetched table_in_2 = core.Fetch(tableGm.At(index, column).Along(1), tile, 3);
-                const Values grad = core.Load(core.Elements(0), grad_in, tile);
-                const Values sin = core.Load(core.Elements(1), table_in, tile);
-                PipeBarrier<PIPE_V>();
-                Mul(product, grad, sin, tile.count);
-                const Values grad_2 = core.Load(core.Elements(3), grad_in_2, tile);
-                const Values cos = core.Load(core.Elements(4), table_in_2, tile);
-                PipeBarrier<PIPE_V>();
-                Mul(product_2, grad_2, cos, tile.count);
-                PipeBarrier<PIPE_V>();
-                Add(grad_a, product, product_2, tile.count);
-                PipeBarrier<PIPE_V>();
-                const Staged grad_x_out = core.Put(grad_xGm, grad_a, tile);
-                Mul(product_3, grad, cos, tile.count);
-                Mul(product_4, grad_2, sin, tile.count);
-                PipeBarrier<PIPE_V>();
-                Sub(grad_b, product_3, product_4, tile.count);
-                PipeBarrier<PIPE_V>();
-                const Staged grad_x_out_2 = core.Put(grad_xGm, grad_b, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_x_out_2, tile, grad_xGm.At(batch, row, size.half + column).Down(1).Along(2));
-                core.Release();
-                PipeBarrier<PIPE_V>();
-            }
-        }
+        DealKeys(stage, {grad_table_startsGm, grad_table_entriesGm}, size.tokens, size.positions, [&](int64_t row, int64_t column) {
+            const int64_t at = atGm.At(column).Integer();
+            const int64_t index = at < 0 ? at + size.positions : at;
+            return (-1 < index && index < size.positions) ? index : -1;
+        });
     }
 
     const OpgenRopeCachedGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor gradGm, xGm, tableGm, atGm, grad_xGm, grad_tableGm, keysGm, addendsGm, grad_table_chainsGm;
+    Tensor gradGm, xGm, tableGm, atGm, grad_xGm, grad_tableGm, addendsGm, grad_table_startsGm, grad_table_entriesGm, grad_table_overflowGm;
 };
 
 } // namespace opgen

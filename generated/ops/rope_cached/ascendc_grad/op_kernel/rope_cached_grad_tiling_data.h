@@ -10,7 +10,7 @@ struct OpgenRopeCachedGradSize {
 
 struct OpgenRopeCachedGradTilingData {
     OpgenRopeCachedGradSize size;
-    opgen::Layout tensors[9];
+    opgen::Layout tensors[10];
     opgen::Stage stages[4];
     int64_t integers[1];  // the attributes of each kind
     float reals[1];

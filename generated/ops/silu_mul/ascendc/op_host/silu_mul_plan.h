@@ -12,7 +12,7 @@ struct OpgenSiluMulFormula {
     enum { kX = 0, kY = 1, kOut = 2 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {2, 1, {}, {}, false, false}; }
+    static Signature Listed() { return {2, 1, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -20,11 +20,6 @@ struct OpgenSiluMulFormula {
         [[maybe_unused]] Shaped &x = call.arguments[0], &y = call.arguments[1];
         call.Lead({&size.batches, &size.rows, &size.columns}, {&x, &y});
         call.Give({}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

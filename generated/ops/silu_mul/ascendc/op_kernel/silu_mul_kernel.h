@@ -4,7 +4,7 @@
 //     x * sigmoid(x) * y
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "silu_mul_tiling_data.h"
 
 namespace opgen {
@@ -17,9 +17,9 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        yGm.Init(y, tiling.tensors[1]);
-        outGm.Init(out, tiling.tensors[2]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        yGm.Init(y, workspace, tiling.tensors[1]);
+        outGm.Init(out, workspace, tiling.tensors[2]);
     }
 
     __aicore__ inline void Process()
@@ -31,16 +31,18 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values quotient = core.Elements(0), &out = quotient;
-        const Values negated = core.Elements(1), &exponential = negated, &plus = negated;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values quotient = ub.Elements(0), &out = quotient;
+        const Values negated = ub.Elements(1), &exponential = negated, &plus = negated;
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched y_in = core.Fetch(yGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+                const Tile tile = share.Own(rows, column);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched y_in = traffic.Fetch(yGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 Muls(negated, x, -1.0f, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -50,13 +52,13 @@ private:
                 PipeBarrier<PIPE_V>();
                 Div(quotient, x, plus, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Values y = core.Load(core.Elements(1), y_in, tile);
+                const Values y = traffic.Load(ub.Elements(1), y_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(out, quotient, y, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out = traffic.Put(outGm, out, tile);
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

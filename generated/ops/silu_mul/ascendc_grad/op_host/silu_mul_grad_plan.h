@@ -9,10 +9,10 @@ namespace opgen {
 
 struct OpgenSiluMulGradFormula {
     using Size = OpgenSiluMulGradSize;
-    enum { kGrad = 0, kX = 1, kY = 2, kGradX = 3, kGradY = 4, kGradXParts = 5, kGradYParts = 6 };
+    enum { kGrad = 0, kX = 1, kY = 2, kGradX = 3, kGradY = 4, kGradXParts = 5, kGradYParts = 6, kGradXTotal = 7, kGradYTotal = 8 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {2, 1, {}, {0, 1}, true, false}; }
+    static Signature Listed() { return {2, 1, {}, {0, 1}, 0, true, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -20,11 +20,6 @@ struct OpgenSiluMulGradFormula {
         [[maybe_unused]] Shaped &x = call.arguments[0], &y = call.arguments[1];
         call.Lead({&size.batches, &size.rows, &size.columns}, {&x, &y});
         call.Give({}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return tensor == kGradX || tensor == kGradY;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)
@@ -37,6 +32,8 @@ struct OpgenSiluMulGradFormula {
         nest.sums.push_back({kGradX, kGradXParts, 0, false});
         nest.sums.push_back({kGradY, kGradYParts, 0, false});
         plan.Add(nest);
+        plan.Total(kGradX, kGradXParts, kGradXTotal);
+        plan.Total(kGradY, kGradYParts, kGradYTotal);
     }
 };
 

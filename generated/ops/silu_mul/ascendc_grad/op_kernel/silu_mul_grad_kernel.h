@@ -8,6 +8,7 @@
 #pragma once
 
 #include "common/tile_sums.h"
+#include "common/tile_traffic.h"
 #include "silu_mul_grad_tiling_data.h"
 
 namespace opgen {
@@ -20,47 +21,51 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        xGm.Init(x, tiling.tensors[1]);
-        yGm.Init(y, tiling.tensors[2]);
-        grad_xGm.Init(grad_x, tiling.tensors[3]);
-        grad_yGm.Init(grad_y, tiling.tensors[4]);
-        grad_x_partsGm.Init(workspace, tiling.tensors[5]);
-        grad_y_partsGm.Init(workspace, tiling.tensors[6]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        xGm.Init(x, workspace, tiling.tensors[1]);
+        yGm.Init(y, workspace, tiling.tensors[2]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[3]);
+        grad_yGm.Init(grad_y, workspace, tiling.tensors[4]);
+        grad_x_partsGm.Init(nullptr, workspace, tiling.tensors[5]);
+        grad_y_partsGm.Init(nullptr, workspace, tiling.tensors[6]);
+        grad_x_totalGm.Init(grad_x, workspace, tiling.tensors[7]);
+        grad_y_totalGm.Init(grad_y, workspace, tiling.tensors[8]);
     }
 
     __aicore__ inline void Process()
     {
         Stages<true> stages(tiling_->stages, workspace_);
         if (stages.Next()) { Sweep(*stages); }
-        if (stages.Next()) { AddParts(*stages, grad_xGm, grad_x_partsGm); }
-        if (stages.Next()) { AddParts(*stages, grad_yGm, grad_y_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_x_totalGm, grad_x_partsGm); }
+        if (stages.Next()) { AddUp(*stages, grad_y_totalGm, grad_y_partsGm); }
     }
 
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_y = core.Elements(0);
-        const Values product = core.Elements(1), &product_3 = product, &product_4 = product,
-            &product_5 = product, &grad_x = product, &product_6 = product;
-        const Values negated = core.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
-        const Values filled = core.Elements(4), &product_2 = filled;
-        const Values difference = core.Elements(5);
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            ColumnSum grad_x_sum(core, grad_x_partsGm, 0, size.columns);
-            ColumnSum grad_y_sum(core, grad_y_partsGm, 1, size.columns);
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_y = ub.Elements(0);
+        const Values product = ub.Elements(1), &product_3 = product, &product_4 = product, &product_5 = product,
+            &grad_x = product, &product_6 = product;
+        const Values negated = ub.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
+        const Values filled = ub.Elements(4), &product_2 = filled;
+        const Values difference = ub.Elements(5);
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
+            ColumnSum grad_y_sum(share, ub, grad_y_partsGm, 1, size.columns);
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Fetched y_in = core.Fetch(yGm.At(batch, row, column).Down(1).Along(2), tile, 3);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 4);
-                const Values grad = core.Load(core.Elements(0), grad_in, tile);
-                const Values y = core.Load(core.Elements(1), y_in, tile);
+                const Tile tile = share.Own(rows, column);
+                const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Fetched y_in = traffic.Fetch(yGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 4);
+                const Values grad = traffic.Load(ub.Elements(0), grad_in, tile);
+                const Values y = traffic.Load(ub.Elements(1), y_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, grad, y, tile.count);
-                const Values x = core.Load(core.Elements(2), x_in, tile);
+                const Values x = traffic.Load(ub.Elements(2), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 Muls(negated, x, -1.0f, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -85,28 +90,28 @@ private:
                 Add(grad_x, product_2, product_5, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_x_sum.Add(grad_x, tile);
-                const Staged grad_x_out = core.Put(grad_xGm, grad_x, tile);
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product_6, x, sigmoid, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_y, grad, product_6, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_y_sum.Add(grad_y, tile);
-                const Staged grad_y_out = core.Put(grad_yGm, grad_y, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_y_out, tile, grad_yGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_y_out = traffic.Put(grad_yGm, grad_y, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_y_out, tile, grad_yGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
-            grad_x_sum.Finish(core.Share(Tile{}, column));
-            grad_y_sum.Finish(core.Share(Tile{}, column));
+            grad_x_sum.Finish(share.Own(Tile{}, column));
+            grad_y_sum.Finish(share.Own(Tile{}, column));
         }
     }
 
     const OpgenSiluMulGradTilingData* tiling_;
     GM_ADDR workspace_;
     decltype(tiling_->size) size;
-    Tensor gradGm, xGm, yGm, grad_xGm, grad_yGm, grad_x_partsGm, grad_y_partsGm;
+    Tensor gradGm, xGm, yGm, grad_xGm, grad_yGm, grad_x_partsGm, grad_y_partsGm, grad_x_totalGm, grad_y_totalGm;
 };
 
 } // namespace opgen

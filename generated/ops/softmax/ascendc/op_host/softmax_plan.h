@@ -12,7 +12,7 @@ struct OpgenSoftmaxFormula {
     enum { kX = 0, kOut = 1 };
     static constexpr const char* kAttributes = "";
 
-    static Signature Listed() { return {1, 1, {}, {}, false, false}; }
+    static Signature Listed() { return {1, 1, {}, {}, 0, false, false}; }
 
     // Checks a call, finds its sizes, and gives the shape of each result.
     static void Infer(Call& call, Size& size, [[maybe_unused]] const Sizes& integers)
@@ -23,11 +23,6 @@ struct OpgenSoftmaxFormula {
         call.Cover(x, {size.columns}, 1);
         call.Lead({&size.batches, &size.rows}, {&x});
         call.Give({size.columns}, &x);
-    }
-
-    static bool MaySum([[maybe_unused]] size_t tensor, [[maybe_unused]] const Sizes& integers)
-    {
-        return false;
     }
 
     static void Describe(Plan& plan, [[maybe_unused]] const Size& size, [[maybe_unused]] const Sizes& integers)

@@ -4,7 +4,7 @@
 //     e = exp(x - amax(x)); e / sum(e)
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "softmax_tiling_data.h"
 
 namespace opgen {
@@ -17,8 +17,8 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        outGm.Init(out, tiling.tensors[1]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        outGm.Init(out, workspace, tiling.tensors[1]);
     }
 
     __aicore__ inline void Process()
@@ -30,33 +30,35 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &e = difference, &out = difference;
-        const Values largest = core.Rows(0), &total = largest;
-        const Values filled = core.Rows(1);
-        const Values quotient = core.Rows(2);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &e = difference, &out = difference;
+        const Values largest = ub.Rows(0), &total = largest;
+        const Values filled = ub.Rows(1);
+        const Values quotient = ub.Rows(2);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, x, tile);
+            ub.Reduce<ReduceType::MAX>(largest, x, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference, x, largest, tile);
+            ub.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(e, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, e, tile);
+            ub.Reduce<ReduceType::SUM>(total, e, tile);
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(out, e, quotient, tile);
+            ub.ByRow<Math::kMul>(out, e, quotient, tile);
             PipeBarrier<PIPE_V>();
-            const Staged out_out = core.Put(outGm, out, tile);
-            core.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged out_out = traffic.Put(outGm, out, tile);
+            traffic.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -64,27 +66,29 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &e = difference, &difference_2 = difference,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &e = difference, &difference_2 = difference,
             &e_2 = difference, &out = difference;
-        const Values largest = core.Rows(0);
-        const Values total = core.Rows(1);
-        const Values shift = core.Rows(2), &nan_if_infinite = shift, &filled = shift;
-        const Values largest_part = core.Rows(3), &raised = largest_part, &total_part = largest_part,
+        const Values largest = ub.Rows(0);
+        const Values total = ub.Rows(1);
+        const Values shift = ub.Rows(2), &nan_if_infinite = shift, &filled = shift;
+        const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part,
             &quotient = largest_part;
-        const Values rescale = core.Rows(4);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values rescale = ub.Rows(4);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, x, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -96,14 +100,14 @@ private:
                 CopyValues(shift, raised, kMostRows);
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, x, shift, tile);
+                ub.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, e, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, e, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Sub(nan_if_infinite, largest, largest, kMostRows);
@@ -114,20 +118,20 @@ private:
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values x_2 = core.Load(core.Elements(0), x_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values x_2 = traffic.Load(ub.Elements(0), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
+                ub.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(out, e_2, quotient, tile);
+                ub.ByRow<Math::kMul>(out, e_2, quotient, tile);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out = traffic.Put(outGm, out, tile);
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

@@ -7,7 +7,7 @@
 //     grad_x = grad_e * e
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "softmax_grad_tiling_data.h"
 
 namespace opgen {
@@ -20,9 +20,9 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        xGm.Init(x, tiling.tensors[1]);
-        grad_xGm.Init(grad_x, tiling.tensors[2]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        xGm.Init(x, workspace, tiling.tensors[1]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[2]);
     }
 
     __aicore__ inline void Process()
@@ -34,49 +34,51 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &e = difference, &grad_x = difference;
-        const Values product_2 = core.Elements(1), &grad_e = product_2;
-        const Values product = core.Elements(2);
-        const Values largest = core.Rows(0), &total = largest, &dot = largest, &product_4 = largest;
-        const Values filled = core.Rows(1), &product_3 = filled;
-        const Values quotient = core.Rows(2);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &e = difference, &grad_x = difference;
+        const Values product_2 = ub.Elements(1), &grad_e = product_2;
+        const Values product = ub.Elements(2);
+        const Values largest = ub.Rows(0), &total = largest, &dot = largest, &product_4 = largest;
+        const Values filled = ub.Rows(1), &product_3 = filled;
+        const Values quotient = ub.Rows(2);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
-            const Tile tile = core.Whole(rows, size.columns);
-            const Fetched x_in = core.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
-            const Fetched grad_in = core.Fetch(gradGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
-            const Values x = core.Load(core.Elements(0), x_in, tile);
+            const Tile tile = share.Whole(rows, size.columns);
+            const Fetched x_in = traffic.Fetch(xGm.At(batch, row, 0).Down(1).Along(2), tile, 0);
+            const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, 0).Down(1).Along(2), tile, 1);
+            const Values x = traffic.Load(ub.Elements(0), x_in, tile);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::MAX>(largest, x, tile);
+            ub.Reduce<ReduceType::MAX>(largest, x, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(difference, x, largest, tile);
+            ub.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(e, difference, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(total, e, tile);
+            ub.Reduce<ReduceType::SUM>(total, e, tile);
             Duplicate(filled, 1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             Div(quotient, filled, total, kMostRows);
-            const Values grad = core.Load(core.Elements(1), grad_in, tile);
+            const Values grad = traffic.Load(ub.Elements(1), grad_in, tile);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kMul>(product, grad, quotient, tile);
+            ub.ByRow<Math::kMul>(product, grad, quotient, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_2, grad, e, tile.count);
             PipeBarrier<PIPE_V>();
-            core.Reduce<ReduceType::SUM>(dot, product_2, tile);
+            ub.Reduce<ReduceType::SUM>(dot, product_2, tile);
             PipeBarrier<PIPE_V>();
             Mul(product_3, dot, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
             Mul(product_4, product_3, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            core.ByRow<Math::kSub>(grad_e, product, product_4, tile);
+            ub.ByRow<Math::kSub>(grad_e, product, product_4, tile);
             PipeBarrier<PIPE_V>();
             Mul(grad_x, grad_e, e, tile.count);
             PipeBarrier<PIPE_V>();
-            const Staged grad_x_out = core.Put(grad_xGm, grad_x, tile);
-            core.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
-            core.Release();
+            const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
+            traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, 0).Down(1).Along(2));
+            traffic.Release();
             PipeBarrier<PIPE_V>();
         }
     }
@@ -84,32 +86,33 @@ private:
     // A row that is wider than a tile takes a pass for each level of nested reductions.
     __aicore__ inline void Passes(const Stage& stage)
     {
-        Core core(stage);
-        const Values difference = core.Elements(0), &e = difference, &product = difference,
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values difference = ub.Elements(0), &e = difference, &product = difference,
             &product_4 = difference, &grad_e = difference, &grad_x = difference;
-        const Values difference_2 = core.Elements(1), &e_2 = difference_2;
-        const Values largest = core.Rows(0);
-        const Values total = core.Rows(1), &product_2 = total;
-        const Values dot = core.Rows(2), &product_3 = dot;
-        const Values shift = core.Rows(3), &nan_if_infinite = shift, &nan_if_infinite_2 = shift,
-            &filled = shift;
-        const Values largest_part = core.Rows(4), &raised = largest_part, &total_part = largest_part,
+        const Values difference_2 = ub.Elements(1), &e_2 = difference_2;
+        const Values largest = ub.Rows(0);
+        const Values total = ub.Rows(1), &product_2 = total;
+        const Values dot = ub.Rows(2), &product_3 = dot;
+        const Values shift = ub.Rows(3), &nan_if_infinite = shift, &nan_if_infinite_2 = shift, &filled = shift;
+        const Values largest_part = ub.Rows(4), &raised = largest_part, &total_part = largest_part,
             &dot_part = largest_part, &quotient = largest_part;
-        const Values rescale = core.Rows(5);
-        for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Values rescale = ub.Rows(5);
+        for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t batch = rows.batch, row = rows.row;
             Duplicate(largest, -kInfinity, kMostRows);
             Duplicate(total, 0.0f, kMostRows);
             Duplicate(dot, 0.0f, kMostRows);
             Duplicate(shift, -3.40282347e+38f, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Values x = core.Load(core.Elements(0), x_in, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Values x = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::MAX>(largest_part, x, tile);
+                ub.Reduce<ReduceType::MAX>(largest_part, x, tile);
                 PipeBarrier<PIPE_V>();
                 Max(largest, largest, largest_part, kMostRows);
                 PipeBarrier<PIPE_V>();
@@ -122,21 +125,21 @@ private:
                 PipeBarrier<PIPE_V>();
                 Mul(total, total, rescale, kMostRows);
                 Mul(dot, dot, rescale, kMostRows);
-                core.ByRow<Math::kSub>(difference, x, shift, tile);
+                ub.ByRow<Math::kSub>(difference, x, shift, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e, difference, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(total_part, e, tile);
+                ub.Reduce<ReduceType::SUM>(total_part, e, tile);
                 PipeBarrier<PIPE_V>();
                 Add(total, total, total_part, kMostRows);
-                const Values grad = core.Load(core.Elements(1), grad_in, tile);
+                const Values grad = traffic.Load(ub.Elements(1), grad_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, grad, e, tile.count);
                 PipeBarrier<PIPE_V>();
-                core.Reduce<ReduceType::SUM>(dot_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(dot_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(dot, dot, dot_part, kMostRows);
-                core.Release();
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
             Sub(nan_if_infinite, largest, largest, kMostRows);
@@ -155,26 +158,26 @@ private:
             PipeBarrier<PIPE_V>();
             Mul(product_3, product_2, quotient, kMostRows);
             PipeBarrier<PIPE_V>();
-            for (int64_t column = 0; column < size.columns; column += core.chunk) {
-                const Tile tile = core.Chunk(rows, column, size.columns);
-                const Fetched grad_in_2 = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Values grad_2 = core.Load(core.Elements(0), grad_in_2, tile);
+            for (int64_t column = 0; column < size.columns; column += share.chunk) {
+                const Tile tile = share.Chunk(rows, column, size.columns);
+                const Fetched grad_in_2 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 1);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Values grad_2 = traffic.Load(ub.Elements(0), grad_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kMul>(product_4, grad_2, quotient, tile);
+                ub.ByRow<Math::kMul>(product_4, grad_2, quotient, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(grad_e, product_4, product_3, tile);
-                const Values x_2 = core.Load(core.Elements(1), x_in_2, tile);
+                ub.ByRow<Math::kSub>(grad_e, product_4, product_3, tile);
+                const Values x_2 = traffic.Load(ub.Elements(1), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
-                core.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
+                ub.ByRow<Math::kSub>(difference_2, x_2, largest, tile);
                 PipeBarrier<PIPE_V>();
                 Exp(e_2, difference_2, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_x, grad_e, e_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_x_out = core.Put(grad_xGm, grad_x, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

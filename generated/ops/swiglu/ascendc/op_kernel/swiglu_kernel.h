@@ -4,7 +4,7 @@
 //     a, b = chunk(x, 2); silu(a) * b
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "swiglu_tiling_data.h"
 
 namespace opgen {
@@ -17,8 +17,8 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        xGm.Init(x, tiling.tensors[0]);
-        outGm.Init(out, tiling.tensors[1]);
+        xGm.Init(x, workspace, tiling.tensors[0]);
+        outGm.Init(out, workspace, tiling.tensors[1]);
     }
 
     __aicore__ inline void Process()
@@ -30,16 +30,18 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values silu = core.Elements(0), &out = silu;
-        const Values negated = core.Elements(1), &exponential = negated, &plus = negated;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values silu = ub.Elements(0), &out = silu;
+        const Values negated = ub.Elements(1), &exponential = negated, &plus = negated;
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, size.columns + column).Down(1).Along(2), tile, 1);
-                const Values a = core.Load(core.Elements(0), x_in, tile);
+                const Tile tile = share.Own(rows, column);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, size.columns + column).Down(1).Along(2), tile, 1);
+                const Values a = traffic.Load(ub.Elements(0), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 Muls(negated, a, -1.0f, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -49,13 +51,13 @@ private:
                 PipeBarrier<PIPE_V>();
                 Div(silu, a, plus, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Values b = core.Load(core.Elements(1), x_in_2, tile);
+                const Values b = traffic.Load(ub.Elements(1), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(out, silu, b, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged out_out = core.Put(outGm, out, tile);
-                core.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
-                core.Release();
+                const Staged out_out = traffic.Put(outGm, out, tile);
+                traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

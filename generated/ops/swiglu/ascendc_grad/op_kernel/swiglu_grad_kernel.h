@@ -10,7 +10,7 @@
 //     grad_x[i, j, columns + k] = grad_b
 #pragma once
 
-#include "common/tile_core.h"
+#include "common/tile_traffic.h"
 #include "swiglu_grad_tiling_data.h"
 
 namespace opgen {
@@ -23,9 +23,9 @@ public:
         tiling_ = &tiling;
         workspace_ = workspace;
         size = tiling.size;
-        gradGm.Init(grad, tiling.tensors[0]);
-        xGm.Init(x, tiling.tensors[1]);
-        grad_xGm.Init(grad_x, tiling.tensors[2]);
+        gradGm.Init(grad, workspace, tiling.tensors[0]);
+        xGm.Init(x, workspace, tiling.tensors[1]);
+        grad_xGm.Init(grad_x, workspace, tiling.tensors[2]);
     }
 
     __aicore__ inline void Process()
@@ -37,23 +37,25 @@ public:
 private:
     __aicore__ inline void Sweep(const Stage& stage)
     {
-        Core core(stage);
-        const Values grad_b = core.Elements(0);
-        const Values product = core.Elements(1), &product_2 = product, &grad_a = product, &silu = product;
-        const Values negated = core.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
-        const Values filled = core.Elements(4), &difference = filled, &product_3 = filled, &plus_2 = filled;
-        for (int64_t column = core.firstColumn; column < core.endColumn; column += core.chunk) {
-            for (Tile rows = core.FirstRows(); rows.rows > 0; rows = core.NextRows(rows)) {
+        const Share share(stage);
+        Ub ub(stage);
+        Traffic traffic(ub);
+        const Values grad_b = ub.Elements(0);
+        const Values product = ub.Elements(1), &product_2 = product, &grad_a = product, &silu = product;
+        const Values negated = ub.Elements(3), &exponential = negated, &plus = negated, &sigmoid = negated;
+        const Values filled = ub.Elements(4), &difference = filled, &product_3 = filled, &plus_2 = filled;
+        for (int64_t column = share.firstColumn; column < share.endColumn; column += share.chunk) {
+            for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
                 const int64_t batch = rows.batch, row = rows.row;
-                const Tile tile = core.Share(rows, column);
-                const Fetched grad_in = core.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 0);
-                const Fetched x_in = core.Fetch(xGm.At(batch, row, size.columns + column).Down(1).Along(2), tile, 1);
-                const Fetched x_in_2 = core.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 2);
-                const Values grad = core.Load(core.Elements(0), grad_in, tile);
-                const Values b = core.Load(core.Elements(1), x_in, tile);
+                const Tile tile = share.Own(rows, column);
+                const Fetched grad_in = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 0);
+                const Fetched x_in = traffic.Fetch(xGm.At(batch, row, size.columns + column).Down(1).Along(2), tile, 1);
+                const Fetched x_in_2 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 2);
+                const Values grad = traffic.Load(ub.Elements(0), grad_in, tile);
+                const Values b = traffic.Load(ub.Elements(1), x_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(product, grad, b, tile.count);
-                const Values a = core.Load(core.Elements(2), x_in_2, tile);
+                const Values a = traffic.Load(ub.Elements(2), x_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Muls(negated, a, -1.0f, tile.count);
                 PipeBarrier<PIPE_V>();
@@ -75,16 +77,16 @@ private:
                 PipeBarrier<PIPE_V>();
                 Mul(grad_a, product_2, plus_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_x_out = core.Put(grad_xGm, grad_a, tile);
+                const Staged grad_x_out = traffic.Put(grad_xGm, grad_a, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(silu, a, sigmoid, tile.count);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_b, grad, silu, tile.count);
                 PipeBarrier<PIPE_V>();
-                const Staged grad_x_out_2 = core.Put(grad_xGm, grad_b, tile);
-                core.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
-                core.Send(grad_x_out_2, tile, grad_xGm.At(batch, row, size.columns + column).Down(1).Along(2));
-                core.Release();
+                const Staged grad_x_out_2 = traffic.Put(grad_xGm, grad_b, tile);
+                traffic.Send(grad_x_out, tile, grad_xGm.At(batch, row, column).Down(1).Along(2));
+                traffic.Send(grad_x_out_2, tile, grad_xGm.At(batch, row, size.columns + column).Down(1).Along(2));
+                traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
         }

@@ -6,7 +6,7 @@
 #include "../cross_entropy_kernel.h"
 
 extern "C" __global__ __aicore__ void opgen_cross_entropy(
-    GM_ADDR logits, GM_ADDR target, GM_ADDR out, GM_ADDR fault, GM_ADDR workspace, GM_ADDR tiling)
+    GM_ADDR logits, GM_ADDR target, GM_ADDR out, GM_ADDR saved_total, GM_ADDR fault, GM_ADDR workspace, GM_ADDR tiling)
 {
     KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
 #ifdef UT_SOC_VERSION
@@ -18,6 +18,6 @@ extern "C" __global__ __aicore__ void opgen_cross_entropy(
 #endif
     AscendC::TPipe pipe;
     opgen::OpgenCrossEntropyKernel opKernel;
-    opKernel.Init(logits, target, out, fault, AscendC::GetUserWorkspace(workspace), tilingData);
+    opKernel.Init(logits, target, out, saved_total, fault, AscendC::GetUserWorkspace(workspace), tilingData);
     opKernel.Process();
 }

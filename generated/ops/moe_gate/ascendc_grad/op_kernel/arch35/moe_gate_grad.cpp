@@ -8,7 +8,7 @@
 extern "C" __global__ __aicore__ void opgen_moe_gate_grad(
     GM_ADDR grad_0, GM_ADDR grad_1, GM_ADDR logits, GM_ADDR grad_logits, GM_ADDR workspace, GM_ADDR tiling)
 {
-    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIV_1_0);
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_AIV_ONLY);
 #ifdef UT_SOC_VERSION
     OpgenMoeGateGradTilingData tilingData;  // a unit test hands over the plain struct
     std::memcpy(&tilingData, tiling, sizeof(tilingData));
@@ -18,6 +18,6 @@ extern "C" __global__ __aicore__ void opgen_moe_gate_grad(
 #endif
     AscendC::TPipe pipe;
     opgen::OpgenMoeGateGradKernel opKernel;
-    opKernel.Init(grad_0, grad_1, logits, grad_logits, AscendC::GetUserWorkspace(workspace), tilingData);
+    opKernel.Init(grad_0, grad_1, logits, grad_logits, workspace, tilingData);
     opKernel.Process();
 }

@@ -11,10 +11,12 @@ TEST(OpgenCrossEntropyInferShape, GivesTheShapeOfEachOutput)
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // out
+        {gert::StorageShape(), ge::DT_INT64, ge::FORMAT_ND},  // saved_total
         {gert::StorageShape(), ge::DT_INT32, ge::FORMAT_ND},  // fault
     };
     std::vector<std::vector<int64_t>> expected;
     expected.push_back(std::vector<int64_t>{});
+    expected.push_back(std::vector<int64_t>{1});
     expected.push_back(std::vector<int64_t>{1});
     std::vector<gert::InfershapeContextPara::OpAttr> attributes;
     attributes.push_back({"ignore_index", Ops::NN::AnyValue::CreateFrom<int64_t>(-100)});

@@ -14,6 +14,7 @@ static bool RunOpgenCrossEntropyTiling(bool isLarge, uint64_t ubSize, TilingInfo
     };
     const std::vector<Described> outputs{
         {isLarge ? gert::StorageShape({}, {}) : gert::StorageShape({}, {}), ge::DT_FLOAT, ge::FORMAT_ND},  // out
+        {isLarge ? gert::StorageShape({1}, {1}) : gert::StorageShape({1}, {1}), ge::DT_INT64, ge::FORMAT_ND},  // saved_total
         {isLarge ? gert::StorageShape({1}, {1}) : gert::StorageShape({1}, {1}), ge::DT_INT32, ge::FORMAT_ND},  // fault
     };
     std::vector<gert::TilingContextPara::OpAttr> attributes;

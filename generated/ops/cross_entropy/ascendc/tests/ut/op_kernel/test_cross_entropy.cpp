@@ -7,7 +7,7 @@
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_cross_entropy(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_cross_entropy(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -41,12 +41,13 @@ TEST(OpgenCrossEntropyKernelTest, GivesTheRightValues)
     const DeviceTensor<float> logitsGm{std::vector<float>{-2.8125f, -0.1875f, 2.4375f, -0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f}};
     const DeviceTensor<int64_t> targetGm{std::vector<float>{1.0f, 0.0f, 1.0f}};
     const DeviceTensor<float> outGm{std::vector<float>(1, 99.0f)};
+    const DeviceTensor<int64_t> saved_totalGm{std::vector<float>(1, 99.0f)};
     const DeviceTensor<int32_t> faultGm{std::vector<float>(1, 0.0f)};
 
     using opgen::Dtype;
     const opgen::Plan plan = opgen::PlanCall<opgen::OpgenCrossEntropyFormula>(
         {{opgen::Sizes{3, 3}, Dtype::kFloat32}, {opgen::Sizes{3}, Dtype::kInt64}},
-        {{opgen::Sizes{}, Dtype::kFloat32}, {opgen::Sizes{1}, Dtype::kInt32}},
+        {{opgen::Sizes{}, Dtype::kFloat32}, {opgen::Sizes{1}, Dtype::kInt64}, {opgen::Sizes{1}, Dtype::kInt32}},
         {{-100}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
     ASSERT_TRUE(plan.call.refusal.empty());
     const auto tiling = plan.Filled<OpgenCrossEntropyTilingData>();
@@ -56,6 +57,6 @@ TEST(OpgenCrossEntropyKernelTest, GivesTheRightValues)
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_cross_entropy, 1, logitsGm.data, targetGm.data, outGm.data, faultGm.data, workspace.data, tilingData.data);
+    ICPU_RUN_KF(opgen_cross_entropy, 1, logitsGm.data, targetGm.data, outGm.data, saved_totalGm.data, faultGm.data, workspace.data, tilingData.data);
     outGm.Expect(std::vector<float>{3.070336f});
 }

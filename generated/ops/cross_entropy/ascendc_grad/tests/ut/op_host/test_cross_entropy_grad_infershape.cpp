@@ -9,6 +9,7 @@ TEST(OpgenCrossEntropyGradInferShape, GivesTheShapeOfEachOutput)
         {gert::StorageShape({}, {}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
         {gert::StorageShape({3, 3}, {3, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // logits
         {gert::StorageShape({3}, {3}), ge::DT_INT64, ge::FORMAT_ND},  // target
+        {gert::StorageShape({0}, {0}), ge::DT_INT64, ge::FORMAT_ND},  // saved_total
     };
     const std::vector<Described> outputs{
         {gert::StorageShape(), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_logits

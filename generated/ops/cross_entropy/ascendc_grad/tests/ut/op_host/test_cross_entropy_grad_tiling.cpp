@@ -12,6 +12,7 @@ static bool RunOpgenCrossEntropyGradTiling(bool isLarge, uint64_t ubSize, Tiling
         {isLarge ? gert::StorageShape({}, {}) : gert::StorageShape({}, {}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad
         {isLarge ? gert::StorageShape({9003, 9003}, {9003, 9003}) : gert::StorageShape({3, 3}, {3, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // logits
         {isLarge ? gert::StorageShape({9003}, {9003}) : gert::StorageShape({3}, {3}), ge::DT_INT64, ge::FORMAT_ND},  // target
+        {isLarge ? gert::StorageShape({0}, {0}) : gert::StorageShape({0}, {0}), ge::DT_INT64, ge::FORMAT_ND},  // saved_total
     };
     const std::vector<Described> outputs{
         {isLarge ? gert::StorageShape({9003, 9003}, {9003, 9003}) : gert::StorageShape({3, 3}, {3, 3}), ge::DT_FLOAT, ge::FORMAT_ND},  // grad_logits

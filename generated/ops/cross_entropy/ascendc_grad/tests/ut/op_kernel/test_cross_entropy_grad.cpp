@@ -7,7 +7,7 @@
 #include "gtest/gtest.h"
 #include "tikicpulib.h"
 
-extern "C" __global__ __aicore__ void opgen_cross_entropy_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
+extern "C" __global__ __aicore__ void opgen_cross_entropy_grad(GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR, GM_ADDR);
 
 namespace {
 
@@ -41,11 +41,12 @@ TEST(OpgenCrossEntropyGradKernelTest, GivesTheRightValues)
     const DeviceTensor<float> gradGm{std::vector<float>{-0.9375f}};
     const DeviceTensor<float> logitsGm{std::vector<float>{-0.9375f, 1.6875f, -1.6875f, 0.9375f, -2.4375f, 0.1875f, 2.8125f, -0.5625f, 2.0625f}};
     const DeviceTensor<int64_t> targetGm{std::vector<float>{1.0f, 0.0f, 1.0f}};
+    const DeviceTensor<int64_t> saved_totalGm{std::vector<float>(0)};
     const DeviceTensor<float> grad_logitsGm{std::vector<float>(9, 99.0f)};
 
     using opgen::Dtype;
     const opgen::Plan plan = opgen::PlanCall<opgen::OpgenCrossEntropyGradFormula>(
-        {{opgen::Sizes{}, Dtype::kFloat32}, {opgen::Sizes{3, 3}, Dtype::kFloat32}, {opgen::Sizes{3}, Dtype::kInt64}},
+        {{opgen::Sizes{}, Dtype::kFloat32}, {opgen::Sizes{3, 3}, Dtype::kFloat32}, {opgen::Sizes{3}, Dtype::kInt64}, {opgen::Sizes{0}, Dtype::kInt64}},
         {{opgen::Sizes{3, 3}, Dtype::kFloat32}},
         {{-100}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
     ASSERT_TRUE(plan.call.refusal.empty());
@@ -56,6 +57,6 @@ TEST(OpgenCrossEntropyGradKernelTest, GivesTheRightValues)
 
     AscendC::SetKernelMode(KernelMode::AIV_MODE);
     ICPU_SET_TILING_KEY(0);
-    ICPU_RUN_KF(opgen_cross_entropy_grad, 1, gradGm.data, logitsGm.data, targetGm.data, grad_logitsGm.data, workspace.data, tilingData.data);
+    ICPU_RUN_KF(opgen_cross_entropy_grad, 1, gradGm.data, logitsGm.data, targetGm.data, saved_totalGm.data, grad_logitsGm.data, workspace.data, tilingData.data);
     grad_logitsGm.Expect(std::vector<float>{-0.02045567f, 0.03011824f, -0.009662573f, 0.1050772f, -0.007097618f, -0.09797959f, -0.2074228f, 0.3054024f, -0.09797959f});
 }

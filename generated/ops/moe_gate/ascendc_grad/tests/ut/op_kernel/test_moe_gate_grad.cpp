@@ -50,7 +50,7 @@ TEST(OpgenMoeGateGradKernelTest, GivesTheRightValues)
         {{3}, {}}, {0, 8192, 2, 8192, 0}, {196352, 1});
     ASSERT_TRUE(plan.call.refusal.empty());
     const auto tiling = plan.Filled<OpgenMoeGateGradTilingData>();
-    const DeviceTensor<float> workspace{std::vector<float>((16 << 20) / 4 + plan.workspaceBytes / 4)};
+    const DeviceTensor<float> workspace{std::vector<float>(plan.workspaceBytes / 4)};
     const DeviceTensor<uint8_t> tilingData{std::vector<float>(sizeof(tiling))};
     std::memcpy(tilingData.data, &tiling, sizeof(tiling));
 
