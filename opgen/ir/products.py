@@ -6,7 +6,7 @@ from enum import Enum
 
 from opgen.ir.dtypes import FLOAT32, INT32, Kind
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, cast, make, reduction, walk, where
+from opgen.ir.node import Node, before, cast, make, reduction, walk, where
 
 WIDEST_HEAD = 256  # attention holds whole heads in a tile
 
@@ -97,7 +97,8 @@ def with_sums_at_dots(node: Node) -> Node:
     match values:
         case Node("dot", [left, right]) if node.detail not in left.axes & right.axes:
             fixed, moving = (right, left) if node.detail in left.axes else (left, right)
-            return cast(fixed, node.dtype) * reduction("sum", cast(moving, node.dtype), node.detail)
+            fixed = where(before(0, node.detail.size), cast(fixed, node.dtype), 0)  # an empty mean's is infinite
+            return fixed * reduction("sum", cast(moving, node.dtype), node.detail)
         case Node("add", [left, right]) if _has_terms(values, node.detail):
             return summed(left) + summed(right)
         case Node("where", [condition, chosen, other]) if condition.is_host and _has_terms(values, node.detail):

@@ -45,9 +45,11 @@ def on(device, arguments):
 
 def assert_near(actual, expected, tolerance):
     assert actual.shape == expected.shape
-    largest = float(expected.detach().abs().max()) if expected.is_floating_point() else 0
+    largest = (
+        float(expected.detach().nan_to_num().abs().max()) if expected.is_floating_point() and expected.numel() else 0
+    )
     bound = tolerance * max(largest, 0.1) * expected.is_floating_point()
-    torch.testing.assert_close(actual.cpu().to(expected.dtype), expected.detach(), rtol=0, atol=bound)
+    torch.testing.assert_close(actual.cpu().to(expected.dtype), expected.detach(), rtol=0, atol=bound, equal_nan=True)
 
 
 def check(form, dialects, dtype=torch.float32, tolerance=5e-5):
@@ -155,7 +157,8 @@ def test_one_query_is_shared_among_programs(launches):
 
 def test_products_that_share_a_factor_take_one_launch_with_what_follows(launches):
     run(TABLE["gated"])
-    assert len(launches) == 1
+    compiled(TABLE["gated"]).kernel("warps").forward(*on("mlu", arguments_of(TABLE["gated"])).values(), {})
+    assert len(launches) == 2
 
 
 def test_float32_follows_the_setting_for_tf32(launches):
@@ -178,6 +181,35 @@ def test_a_plain_product_may_be_the_vendors(launches):
 def test_a_window_of_any_length_is_safe():
     form = TABLE["a capped window"]
     check(Form(form.text, form.tensors, sizes={"batch": 1}, numbers={"window": sys.maxsize}), ["warps"])
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "s.mean(1, True)",
+        "s.masked_fill(j > i + 2**40, -math.inf)",
+        "s.masked_fill(j + 2147483640 < i + 2147483600, -20)",
+    ],
+)
+def test_scores_summed_over_heads_or_masked_far_away(scores):
+    text = f"i = arange(tokens)[:, None]\nj = arange(tokens)\ns = q @ k.mT\n{scores}.softmax(-1) @ v"
+    check(Form(text, TABLE["attention"].tensors, sizes={"batch": 1, "heads": 2}), ["warps", "plain"])
+
+
+@pytest.mark.parametrize(
+    ("text", "shapes"),
+    [
+        ("x * c + r[:, None]", {"x": "5, 0", "c": "", "r": "5"}),
+        ("x * c + r", {"x": "5, 0", "c": "1", "r": "5, 1"}),
+        ("(x * c).sum(-1) * r", {"x": "5, 0", "c": "1", "r": "5"}),
+        ("x @ w.T * c + r[:, None]", {"x": "5, 7", "w": "0, 7", "c": "", "r": "5"}),
+        ("(x @ w.T).mean(-1)", {"x": "5, 7", "w": "0, 7"}),
+        ("tanh(x @ w + c)", {"x": "5, 7", "w": "0, 7, 6", "c": "3, 1, 1, 6"}),
+    ],
+)
+def test_a_gradient_that_is_summed_over_nothing_is_zero(text, shapes):
+    tensors = {name: f"float[{shape.replace('0', 'nothing')}]" for name, shape in shapes.items()}
+    check(Form(text, tensors, is_declared="[:, None]" in text, sizes={"nothing": 0}), DIALECTS)
 
 
 def test_calls_that_torch_refuses_or_no_tile_holds():

@@ -2,7 +2,6 @@
 # isort: skip_file
 """The launches of one call. The generated `plan_forward` and `plan_backward` list them, once for each geometry."""
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -196,7 +195,7 @@ class Plan:
                 constants |= {"debug": True, "sanitize_overflow": False}
             faults.append(self.fault or self._scratch(None))
         steps, totals = self._tiles(kernels, nest).steps(self._scratch, (*faults, *numbers), constants)
-        if math.prod(nest.outer) and (kernels.checks or kernels.pointwise is None or nest.lanes[0]):
+        if nest.has_work_for(kernels):
             self.steps += steps
         for _, slot in totals:
             self._keep_summed(slot)

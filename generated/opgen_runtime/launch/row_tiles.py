@@ -73,7 +73,7 @@ class RowTiles:
         padded = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
         # A padded gather is masked in a second tile.
         tiling = replace(padded, block=max(padded.block // 2, 1)) if kernels.gathers and padded != tiling else padded
-        self.kernels, self.tiling = kernels, tiling
+        self.kernels, self.tiling, self._has_work = kernels, tiling, nest.has_work_for(kernels)
         can_sum, slots = not target.lacks("masked_sum"), list(nest.writes)
         self._is_summed = {
             slots[at]: can_sum and slots[at].is_wanted and (slots[at].is_row or not flag)
@@ -111,7 +111,7 @@ class RowTiles:
             flags[flag] = is_summed
             if slot.is_wanted and (is_summed or not flag):
                 # Each partial sum has a row of its own, so the order of the whole sum is fixed.
-                rows = (self.row_programs if is_summed else count) * bool(count)
+                rows = (self.row_programs if is_summed else count) * self._has_work
                 sums[slot] = temporary(torch.float32, rows, slot.sizes[-1] if slot.is_row else math.prod(slot.sizes))
         step = Step(
             self._launch({**constants, **flags}), (*(sums.get(slot, slot) for slot in self.rows.letters), *rest)

@@ -1,5 +1,6 @@
 """What a generated plan says of one launch: its kernels, its sizes and its tensors."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -62,6 +63,10 @@ class Nested:
     def letters(self) -> dict[Slot, str]:
         """In the order of the kernels' parameters."""
         return {**self.reads, **self.writes}
+
+    def has_work_for(self, kernels: Kernels) -> bool:
+        """Otherwise nothing is launched. An empty row still has its sums and its checks."""
+        return bool(math.prod(self.outer) and (kernels.checks or kernels.pointwise is None or self.lanes[0]))
 
 
 @dataclass(frozen=True)

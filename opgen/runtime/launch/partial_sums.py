@@ -80,4 +80,4 @@ def _tile(tiling: Tiling, rows: int, columns: int, tensors: int) -> tuple[int, i
 
 
 def _by_torch(sums: torch.Tensor, total: torch.Tensor) -> None:
-    total.detach().as_strided((total.numel(),), (1,)).copy_(sums.sum(0))
+    total.detach().as_strided((total.numel(),), (1,)).copy_(sums.sum(0) if sums.numel() else sums.new_zeros(()))

@@ -138,16 +138,18 @@ class _Extraction:
     def _join(self, new: Product) -> None:
         """Launches that would compute the same product become one, in the place of either."""
         for place, earlier in enumerate(self.effects):
-            if not (isinstance(earlier, Product) and earlier.layout.is_like(new.layout)):
-                continue
-            if _products(earlier).isdisjoint(_products(new)) or _clash(earlier, new):
+            if not (isinstance(earlier, Product) and _shares(earlier, new)):
                 continue
             joined, between = replace(earlier, stores=(*earlier.stores, *new.stores)), self.effects[place + 1 :]
-            if not any(_clash(effect, new) for effect in between):
-                self.effects[place] = joined
+            may_rise = not any(_clash(effect, new) for effect in between)
+            if not any(_clash(earlier, effect) for effect in between) and (
+                not may_rise or any(_shares(effect, new) for effect in between)
+            ):
+                del self.effects[place]
+                self._join(joined)
                 return
-            if not any(_clash(earlier, effect) for effect in between):
-                self.effects[place:] = [*between, joined]
+            if may_rise:
+                self.effects[place] = joined
                 return
         self.effects.append(new)
 
@@ -168,6 +170,13 @@ def _unscaled(weights: Node) -> tuple[Node, Node]:
             rest, scale = _unscaled(values)
             return rest, apply(operation, scale, factor)
     return weights, constant(1)
+
+
+def _shares(earlier: Effect, new: Product) -> bool:
+    """Whether one launch could compute a product for both."""
+    if not (isinstance(earlier, Product) and earlier.layout.is_like(new.layout)):
+        return False
+    return not _products(earlier).isdisjoint(_products(new)) and not _clash(earlier, new)
 
 
 def _products(launch: Product) -> set[Node]:

@@ -55,8 +55,9 @@ def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
 
 
 def scores_in(weights: Node) -> list[Contraction]:
+    """Those that are summed over more than a width, such as over the heads, are stored."""
     found = (contraction_of(node) for node in pointwise([weights]) if is_product(node))
-    return [item for item in found if item and item.role is not Role.PLAIN]
+    return [item for item in found if item and item.role is not Role.PLAIN and len(item.axes) == 1]
 
 
 def sides_of(total: Node) -> tuple[Node, Node | None]:

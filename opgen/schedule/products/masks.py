@@ -14,6 +14,7 @@ from opgen.ir.products import pointwise
 from opgen.ir.program import Layout
 from opgen.schedule.products.layouts import sides_of
 
+_FAR = 1 << 24  # sums of a few smaller offsets fit in 32 bits
 _ON_POSITIONS: dict[str, Callable[..., Index]] = {"add": add, "subtract": sub, "negate": neg}
 # A comparison holds where `sign * (right - left) - least` is not negative.
 _GAPS = {"less": (1, 1), "less_equal": (1, 0), "greater": (-1, 1), "greater_equal": (-1, 0)}
@@ -34,7 +35,7 @@ def in_positions(node: Node) -> Node:
     """A rule for `rewrite`: a mask's arithmetic on positions needs no 64 bits, and a distance is two comparisons."""
     match node:
         case Node("add" | "subtract" | "negate", operands) if node.dtype is INT64 and node.axes:
-            if all(item.operation in ("index", "constant") for item in operands):
+            if all(map(_is_position, operands)):
                 return position(_ON_POSITIONS[node.operation](*(index(item.detail) for item in operands)))
         case Node("cast", [Node("abs", [Node("index") as gap])]) if node.dtype is FLOAT32:
             return apply("abs", cast(gap, FLOAT32))
@@ -42,6 +43,10 @@ def in_positions(node: Node) -> Node:
             first, second = (apply(operation, side, reach) for side in (gap, position(-gap.detail)))
             return first & second if operation.startswith("less") else first | second
     return node
+
+
+def _is_position(node: Node) -> bool:
+    return node.operation in ("index", "constant") and all(abs(step) < _FAR for _, step in index(node.detail).terms)
 
 
 def limits_of(totals: Sequence[Node], layout: Layout) -> Iterator[Limit]:
@@ -68,7 +73,7 @@ def _linear(node: Node, moving: set[Axis]) -> Index | None:
     if node.dtype.kind is not Kind.INTEGER:
         return None
     if node.operation in ("index", "constant"):
-        return index(node.detail)
+        return index(node.detail) if _is_position(node) else None
     if node.axes.isdisjoint(moving):
         return index(Loaded(node))
     operands = [_linear(item, moving) for item in node.operands if node.operation in _ON_POSITIONS]

@@ -59,7 +59,7 @@ class WarpLaunches:
             batches = count(item for item in walk.dimensions if item not in shared)
             fits = batches * max(tiles(walk.columns, self.tiling.block // 2 or 1), 1) <= self.tiling.programs
             suits_down = shared and walk.tall in (None, *shared) and fits and batches <= LONGEST_SECOND_AXIS
-            is_across = not walk.lane_stride(own) and (walk.columns > 1 or not {*"cCu"} & {*walk.letters[own]})
+            is_across = not walk.lane_stride(own) and (walk.columns != 1 or not {*"cCu"} & {*walk.letters[own]})
             # Long rows leave few sums across, and their programs then need not stay.
             if is_across and not (suits_down and (rows == shared or walk.tall or walk.columns < _LONG_ROW)):
                 self._ways[slot] = "across"
@@ -123,7 +123,7 @@ class WarpLaunches:
             strides.append(elements * copies)
             copies *= self._column_tiles
         self._partial_strides[slot] = tuple(stride_pair(stride, self._vector) for stride in strides)
-        copies *= bool(count(self.walk.dimensions) * self.tiles.columns)  # or else nothing is launched
+        copies *= self.nest.has_work_for(self.kernels)
         return slot if copies == 1 else temporary(torch.float32, copies, elements)
 
     def _elements(self, slot: Slot) -> int:

@@ -120,8 +120,8 @@ class SweepWriter(ProductWriter):
         arguments = [text if text in ("0", columns) else name for name, text in bounds.items()]
         part = self.product.part
         arguments += [self.parameters.positions[part], self.tiles.position(part.size).text] if part else ["0", "1"]
-        names = f"first, {'before' if self.dialect.walks_freely else '_'}, inner, edges"
-        return [*lines, *wrapped(f"{names} = blocks.chunks(", [*arguments, "COLUMNS"], ")")]
+        found = f"first, {'before' if self.dialect.walks_freely else '_'}, inner, edges"
+        return [*lines, *wrapped(f"{found} = blocks.chunks(", [*arguments, "COLUMNS"], ")")]
 
     def _column(self, limit: Limit, row: str) -> str:
         def name_of(atom: Symbol | Axis | Loaded) -> str:
