@@ -38,7 +38,11 @@ def in_plain_formats(target: Target, *, copies: bool) -> Callable[[Function], Fu
         return item.new_empty_strided(item.shape, torch.empty_like(item, device="meta").stride()).copy_(item)
 
     def decorate(function: Function) -> Function:
-        return wraps(function)(lambda *arguments: function(*map(plain, arguments)))
+        return wraps(function)(
+            lambda *arguments, **named: function(
+                *map(plain, arguments), **{key: plain(item) for key, item in named.items()}
+            )
+        )
 
     return decorate
 
@@ -64,11 +68,11 @@ def in_launch_order(target: Target) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         @wraps(function)
-        def ordered(*arguments: Any) -> Any:
+        def ordered(*arguments: Any, **named: Any) -> Any:
             _watch_launches()
             outer, _THREAD.device = _THREAD.device, target.profile.device
             try:
-                return function(*arguments)
+                return function(*arguments, **named)
             finally:
                 _THREAD.device = outer
 

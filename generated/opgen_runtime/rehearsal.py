@@ -98,8 +98,9 @@ def _sizes_in(item: Any, is_size: bool) -> Iterator[int]:
 
 
 def _resized(shape: Sequence[int], sizes: Mapping[int, int], kept: int | None) -> Shape:
-    stays = -1 if kept is None or not shape else kept % len(shape)
-    return tuple(size if axis == stays else sizes.get(size, size) for axis, size in enumerate(shape))
+    return tuple(
+        size if kept in (axis, axis - len(shape)) else sizes.get(size, size) for axis, size in enumerate(shape)
+    )
 
 
 def _shrunk(item: Any, is_size: bool, sizes: Mapping[int, int], kept: int | None) -> Any:

@@ -319,16 +319,17 @@ def _with_port_of(workspace: Workspace, source: SpecSource, original: SpecSource
 
 
 def _should_delegate(workspace: Workspace, source: SpecSource, platform: str) -> bool:
-    """Whether the platform would fall back on a `torch` kernel that every other one passes over for the vendor's.
+    """Whether the platform would get a kernel that others pass over for the vendor's.
 
-    Such a kernel is only the definition: attention composed from torch operators takes memory quadratic in its length.
+    A `torch` kernel is only the definition, and a vendor's own plain product or attention is usually the faster.
     """
     try:
         package = workspace.package(source)
     except InputError:
         return False  # generating reports it
     port = package.port(platform)
-    if port is None or port.kind != "torch" or port.profile.kernels[0] == "torch":
+    multiplies = (formula := package.operator.recipe.formula) and formula.multiplies
+    if port is None or not (port.kind == "torch" or multiplies) or port.profile.kernels[0] == "torch":
         return False
     others = {other.kind for other in package.ports if other is not port}
     return "delegate" in port.alternatives and "delegate" in others and "torch" not in others

@@ -94,7 +94,10 @@ def test_the_catalogue_gets_ascend_c(project):
     workspace = Workspace.find(project.root)
     for name in ["rope_cached", "cross_entropy", "add_rms_norm_quant", "kv_cache_write", "moe_gate", *library]:
         source = with_added_platform(workspace, find_spec(workspace, name), "ascend910b", None)
-        assert workspace.package(source).port("ascend910b").kind == "ascendc", name
+        package = workspace.package(source)
+        assert package.port("ascend910b").kind == (
+            "triton" if package.operator.recipe.formula.multiplies else "ascendc"
+        )
 
 
 def test_float8_on_the_950_is_never_left_to_triton(project):

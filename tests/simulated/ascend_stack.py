@@ -142,6 +142,8 @@ def test_a_new_operator_reads_a_private_format_through_a_plain_copy(tiled, name,
 
 
 def test_so_does_a_backward(tiled):
+    plain = VALUES.to("npu").requires_grad_()
+    package("square").square(plain).backward(plain.detach())  # a like call that needs no copy
     x = tiled(VALUES).requires_grad_()
     (gradient,) = torch.autograd.grad(package("square").square(x), x, tiled(VALUES + 1))
     assert torch.equal(gradient.cpu(), 2 * VALUES * (VALUES + 1))
