@@ -5,11 +5,12 @@ tensors:
   query: float[..., queries, width]
   key: float[..., keys, width]
   value: float[..., keys, value_width]
-formula: F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+formula: |
+  is_future_hidden = attn_mask is None and is_causal
+  F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
 differences:
   - A kernel other than the delegate rounds differently.
   - Under is_causal the Triton kernel never reads tiles of keys that lie wholly in the future, so NaN there does not reach the result. Torch's own kernels differ on this among themselves.
-  - Given a mask and is_causal, the Triton kernel applies both, as torch's fused CPU kernel does. Torch's composite raises an error.
   - The Triton kernel's backward reads the mask again, so changing the mask in place before then is an error.
 dtypes: [float16, bfloat16, float32]
 platforms:

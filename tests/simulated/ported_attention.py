@@ -38,6 +38,7 @@ OTHERS = {
     "no keys": lambda: (inputs((1, 2, 8, 8), (1, 2, 0, 8)), {}),
     "double": lambda: (inputs((1, 2, 8, 8), dtype=torch.float64), {}),
     "mixed dtypes": lambda: ([*inputs((1, 2, 8, 8))[:2], draw(1, 2, 8, 8, dtype=torch.float16)], {}),
+    "mask and causal": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": rows(8), "is_causal": True}),
     "integer mask": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": rows(8).int()}),
     "mask too large": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": draw(3, 1, 8, 8)}),
     "widths differ": lambda: (inputs((1, 1, 8, 8), (1, 1, 8, 4)), {}),
@@ -96,14 +97,6 @@ def test_the_triton_kernel_leaves_dropout_to_native():
     with registered("sdpa") as counters:
         sdpa(*inputs((1, 1, 8, 8)), dropout_p=0.1)
     assert counters["sdpa"] == {"fallback": 1}
-
-
-@pytest.mark.skipif(PLATFORM != "ascend910b", reason="is about the Triton kernel")
-def test_the_triton_kernel_applies_a_mask_and_is_causal_as_the_cpu_does():
-    tensors, mask = [item.detach() for item in inputs((1, 1, 8, 8))], rows(5).t()
-    expected = sdpa(*(item.cpu() for item in tensors), mask.cpu(), is_causal=True)
-    with registered("sdpa"):
-        torch.testing.assert_close(sdpa(*tensors, mask, is_causal=True).cpu(), expected)
 
 
 @pytest.mark.parametrize("name", OPERATORS)

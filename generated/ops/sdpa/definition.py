@@ -12,7 +12,7 @@ from .reference import sdpa_reference
 
 def infer(call, size, query, key, value, attn_mask, is_causal, scale, enable_gqa, usage):
     """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
-    if (attn_mask is not None and scale is not None and enable_gqa and is_causal) or (attn_mask is not None and scale is not None and enable_gqa and not is_causal) or (attn_mask is not None and scale is None and enable_gqa and is_causal) or (attn_mask is not None and scale is None and enable_gqa and not is_causal):
+    if (attn_mask is not None and scale is not None and enable_gqa) or (attn_mask is not None and scale is None and enable_gqa):
         query.expect("float", "float[..., queries, width]", 2)
         key.expect("float", "float[..., keys, width]", 2)
         value.expect("float", "float[..., keys, value_width]", 2)
@@ -45,7 +45,7 @@ def infer(call, size, query, key, value, attn_mask, is_causal, scale, enable_gqa
             size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
             leading=(query, key, value, attn_mask),
         )
-    elif (attn_mask is not None and scale is not None and not enable_gqa and is_causal) or (attn_mask is not None and scale is not None and not enable_gqa and not is_causal) or (attn_mask is not None and scale is None and not enable_gqa and is_causal) or (attn_mask is not None and scale is None and not enable_gqa and not is_causal):
+    elif (attn_mask is not None and scale is not None and not enable_gqa) or (attn_mask is not None and scale is None and not enable_gqa):
         query.expect("float", "float[..., queries, width]", 2)
         key.expect("float", "float[..., keys, width]", 2)
         value.expect("float", "float[..., keys, value_width]", 2)
@@ -125,6 +125,7 @@ RECIPE = FORMULA = CoveredFormula(
     scalars=(6,),
     served={4: (0.0,)},
     divided=-3,
+    exclusive=((3, 5),),
 )
 
 

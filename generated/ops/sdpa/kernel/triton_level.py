@@ -38,7 +38,8 @@ def sdpa_forward_1(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
     group = columns // columns_2
@@ -49,7 +50,7 @@ def sdpa_forward_1(
         row = tile // row_tiles // group // columns_2 % rows
         columns_2_at = tile // row_tiles // group % columns_2
         member = tile // row_tiles % group
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -62,9 +63,7 @@ def sdpa_forward_1(
         largest = tl.full([ROWS], float("-inf"), tl.float32)
         total = tl.zeros([ROWS], tl.float32)
         product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -74,7 +73,6 @@ def sdpa_forward_1(
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
             column = member + group * columns_2_at
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
@@ -83,8 +81,8 @@ def sdpa_forward_1(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
+            scores_2 = scores + selected
+            seen = tl.where(inside, scores_2, float("-inf"))
             raised = tl.maximum(largest, tl.max(seen, 1))
             shift = tl.where(raised == float("-inf"), 0.0, raised)
             decay = tl.exp(largest - shift)
@@ -157,7 +155,7 @@ def sdpa_forward_1_in_parts(
         columns_2_at = tile // row_tiles // parts // group % columns_2
         member = tile // row_tiles // parts % group
         part = tile // row_tiles % parts
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -170,9 +168,7 @@ def sdpa_forward_1_in_parts(
         largest = tl.full([ROWS], float("-inf"), tl.float32)
         total = tl.zeros([ROWS], tl.float32)
         product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, part, parts, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -182,7 +178,6 @@ def sdpa_forward_1_in_parts(
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
             column = member + group * columns_2_at
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
@@ -191,8 +186,8 @@ def sdpa_forward_1_in_parts(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
+            scores_2 = scores + selected
+            seen = tl.where(inside, scores_2, float("-inf"))
             raised = tl.maximum(largest, tl.max(seen, 1))
             shift = tl.where(raised == float("-inf"), 0.0, raised)
             decay = tl.exp(largest - shift)
@@ -441,308 +436,6 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
 def sdpa_forward_2(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    out_batch_stride, out_row_stride, out_place_stride, out_query_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
-        member = tile // row_tiles % group
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        column = member + group * columns_2_at
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + column * out_place_stride
-        out_at += query[:, None] * out_query_stride + value_width_at[None, :]
-        tl.store(
-            out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-        )
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_forward_2_in_parts(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, largest_parts_pointer, total_parts_pointer,
-    product_parts_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_columns_2_stride,
-    largest_parts_member_stride, largest_parts_query_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_columns_2_stride, total_parts_member_stride,
-    total_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_columns_2_stride,
-    product_parts_member_stride, product_parts_query_stride, product_parts_part_stride,
-    rows, columns_2, columns, queries, keys, parts, value_width, width, columns_3, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // group // columns_2 // rows
-        row = tile // row_tiles // parts // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // parts // group % columns_2
-        member = tile // row_tiles // parts % group
-        part = tile // row_tiles % parts
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + columns_2_at * largest_parts_columns_2_stride + member * largest_parts_member_stride + part
-            largest_parts_at += query[:, None] * largest_parts_query_stride
-            tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
-        if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + columns_2_at * total_parts_columns_2_stride + member * total_parts_member_stride + part
-            total_parts_at += query[:, None] * total_parts_query_stride
-            tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
-        if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + columns_2_at * product_parts_columns_2_stride + member * product_parts_member_stride + part * product_parts_part_stride
-            product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
-            tl.store(
-                product_parts_at, product,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-def plan_forward_2(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_2,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2), out: (0, 1, 2, 3),
-            attention: (0, 1, 2, 3),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_2_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-                value: (0, 1, 2, 3, 4), largest_parts: (0, 1, 2, 3, 4), total_parts: (0, 1, 2, 3, 4),
-                product_parts: (0, 1, 2, 3, 4, 5),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_1_joined, looped=sdpa_forward_1_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {largest_parts: "bbbbrc", total_parts: "bbbbrc", product_parts: "bbbbrcc"},
-            {maximum: "bbbr", denominator: "bbbr", out: "bbbrc", attention: "bbbrc"},
-        )
-
-
-@triton.jit
-def sdpa_forward_3(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    out_pointer, attention_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
     attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
@@ -755,7 +448,8 @@ def sdpa_forward_3(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
     row_tiles = tl.cdiv(queries, ROWS)
@@ -763,7 +457,7 @@ def sdpa_forward_3(
         tile = tl.full([], turn_of_grid, INDEX)
         batch = tile // row_tiles // rows
         row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -775,9 +469,7 @@ def sdpa_forward_3(
         largest = tl.full([ROWS], float("-inf"), tl.float32)
         total = tl.zeros([ROWS], tl.float32)
         product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -787,7 +479,6 @@ def sdpa_forward_3(
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
@@ -795,8 +486,8 @@ def sdpa_forward_3(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
+            scores_2 = scores + selected
+            seen = tl.where(inside, scores_2, float("-inf"))
             raised = tl.maximum(largest, tl.max(seen, 1))
             shift = tl.where(raised == float("-inf"), 0.0, raised)
             decay = tl.exp(largest - shift)
@@ -835,7 +526,7 @@ def sdpa_forward_3(
 
 
 @triton.jit
-def sdpa_forward_3_in_parts(
+def sdpa_forward_2_in_parts(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, largest_parts_pointer, total_parts_pointer,
     product_parts_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -857,7 +548,7 @@ def sdpa_forward_3_in_parts(
         batch = tile // row_tiles // parts // rows
         row = tile // row_tiles // parts % rows
         part = tile // row_tiles % parts
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -869,9 +560,7 @@ def sdpa_forward_3_in_parts(
         largest = tl.full([ROWS], float("-inf"), tl.float32)
         total = tl.zeros([ROWS], tl.float32)
         product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, part, parts, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -881,7 +570,6 @@ def sdpa_forward_3_in_parts(
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
@@ -889,8 +577,8 @@ def sdpa_forward_3_in_parts(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
+            scores_2 = scores + selected
+            seen = tl.where(inside, scores_2, float("-inf"))
             raised = tl.maximum(largest, tl.max(seen, 1))
             shift = tl.where(raised == float("-inf"), 0.0, raised)
             decay = tl.exp(largest - shift)
@@ -923,7 +611,7 @@ def sdpa_forward_3_in_parts(
 
 
 @triton.jit
-def sdpa_forward_3_joined(
+def sdpa_forward_2_joined(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
     batches, rows, queries, vectors, vectors_2, turns,
@@ -968,7 +656,7 @@ def sdpa_forward_3_joined(
 
 
 @triton.jit
-def sdpa_forward_3_joined_in_passes(
+def sdpa_forward_2_joined_in_passes(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
     batches, rows, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
@@ -1026,346 +714,88 @@ def sdpa_forward_3_joined_in_passes(
             tl.store(denominator_pointer + ((batch * rows + row) * queries + query), total)
 
 
+def plan_forward_2(plan, query, key, value, attn_mask, out, scale, is_equal):
+    size = plan.size
+    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_forward_2,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
+            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
+        },
+        writes=[maximum, denominator, out, attention],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(attn_mask, "ROWS", "COLUMNS"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    size.parts = plan.parts(kernels)
+    if size.parts == 1:
+        plan.product(
+            kernels, [scale, is_equal],
+            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+    else:  # few rows, as in decoding, so several programs share each
+        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        product_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
+        )
+        kernels = Product(
+            sdpa_forward_2_in_parts,
+            batches=size.batches * size.parts * size.rows,
+            rows=size.queries,
+            columns=size.keys,
+            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+            totals=["VALUE_WIDTH"],
+            scores=1,
+            tensors={
+                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
+                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
+            },
+            writes=[largest_parts, total_parts, product_parts],
+            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
+            blocks=[
+                Block(query, "ROWS", "WIDTH", is_in_loop=False),
+                Block(key, "COLUMNS", "WIDTH"),
+                Block(attn_mask, "ROWS", "COLUMNS"),
+                Block(value, "COLUMNS", "VALUE_WIDTH"),
+            ],
+            rounds_products=True,
+        )
+        plan.product(
+            kernels, [scale, is_equal],
+            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+        kernels = Kernels(
+            resident=sdpa_forward_2_joined, looped=sdpa_forward_2_joined_in_passes,
+            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
+            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
+            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
+        )
+
+
 def plan_forward_3(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_3_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
-            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
-        )
-
-
-@triton.jit
-def sdpa_forward_4(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    out_pointer, attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    out_batch_stride, out_row_stride, out_query_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride
-        out_at += query[:, None] * out_query_stride + value_width_at[None, :]
-        tl.store(
-            out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-        )
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_forward_4_in_parts(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, largest_parts_pointer, total_parts_pointer,
-    product_parts_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_query_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_query_stride, product_parts_part_stride,
-    rows, queries, keys, parts, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // rows
-        row = tile // row_tiles // parts % rows
-        part = tile // row_tiles % parts
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + part
-            largest_parts_at += query[:, None] * largest_parts_query_stride
-            tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
-        if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + part
-            total_parts_at += query[:, None] * total_parts_query_stride
-            tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
-        if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + part * product_parts_part_stride
-            product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
-            tl.store(
-                product_parts_at, product,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-def plan_forward_4(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_4,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_4_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
-            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
-        )
-
-
-def plan_forward_5(plan, query, key, value, attn_mask, out, scale, is_equal):
     size = plan.size
     maximum = plan.saved(
         torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
@@ -1467,21 +897,17 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale, is_equal):
         )
 
 
-def plan_forward_6(plan, query, key, value, attn_mask, out, scale, is_equal):
+def plan_forward_4(plan, query, key, value, attn_mask, out, scale, is_equal):
     size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
     attention = plan.saved(
         dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        size.queries, size.value_width,
     )
     kernels = Product(
         sdpa_forward_2,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -1489,15 +915,11 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale, is_equal):
         totals=["VALUE_WIDTH"],
         scores=1,
         tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2), out: (0, 1, 2, 3),
-            attention: (0, 1, 2, 3),
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
+            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
         },
         writes=[maximum, denominator, out, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
             Block(key, "COLUMNS", "WIDTH"),
@@ -1513,107 +935,13 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale, is_equal):
             KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
     else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
+        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
         product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
+            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
         )
         kernels = Product(
             sdpa_forward_2_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-                value: (0, 1, 2, 3, 4), largest_parts: (0, 1, 2, 3, 4), total_parts: (0, 1, 2, 3, 4),
-                product_parts: (0, 1, 2, 3, 4, 5),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_1_joined, looped=sdpa_forward_1_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {largest_parts: "bbbbrc", total_parts: "bbbbrc", product_parts: "bbbbrcc"},
-            {maximum: "bbbr", denominator: "bbbr", out: "bbbrc", attention: "bbbrc"},
-        )
-
-
-def plan_forward_7(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_3_in_parts,
             batches=size.batches * size.parts * size.rows,
             rows=size.queries,
             columns=size.keys,
@@ -1640,88 +968,7 @@ def plan_forward_7(plan, query, key, value, attn_mask, out, scale, is_equal):
             KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
-            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
-        )
-
-
-def plan_forward_8(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_4,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_4_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
+            resident=sdpa_forward_2_joined, looped=sdpa_forward_2_joined_in_passes,
             sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
         )
         plan.launch(
@@ -1732,7 +979,7 @@ def plan_forward_8(plan, query, key, value, attn_mask, out, scale, is_equal):
 
 
 @triton.jit
-def sdpa_forward_9(
+def sdpa_forward_5(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -1744,7 +991,8 @@ def sdpa_forward_9(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     group = columns // columns_2
     product = scale * 1.4426950408889634
@@ -1822,7 +1070,7 @@ def sdpa_forward_9(
 
 
 @triton.jit
-def sdpa_forward_9_in_parts(
+def sdpa_forward_5_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -1910,7 +1158,7 @@ def sdpa_forward_9_in_parts(
 
 
 @triton.jit
-def sdpa_forward_9_joined(
+def sdpa_forward_5_joined(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
     batches, rows, columns_2, columns, queries, vectors, vectors_2, turns,
@@ -1958,7 +1206,7 @@ def sdpa_forward_9_joined(
 
 
 @triton.jit
-def sdpa_forward_9_joined_in_passes(
+def sdpa_forward_5_joined_in_passes(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
     batches, rows, columns_2, columns, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
@@ -2018,7 +1266,7 @@ def sdpa_forward_9_joined_in_passes(
             tl.store(log_total_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
 
 
-def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
+def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
     log_total = plan.saved(
         torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
@@ -2028,7 +1276,7 @@ def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
         size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_9,
+        sdpa_forward_5,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -2071,7 +1319,7 @@ def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
             size.parts,
         )
         kernels = Product(
-            sdpa_forward_9_in_parts,
+            sdpa_forward_5_in_parts,
             batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
             rows=size.queries,
             columns=size.keys,
@@ -2100,7 +1348,7 @@ def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_9_joined, looped=sdpa_forward_9_joined_in_passes,
+            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
             sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
             vectors=["parts", "value_width"],
         )
@@ -2113,7 +1361,7 @@ def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
 
 
 @triton.jit
-def sdpa_forward_10(
+def sdpa_forward_6(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -2125,7 +1373,8 @@ def sdpa_forward_10(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     group = columns // columns_2
     product = scale * 1.4426950408889634
@@ -2201,7 +1450,7 @@ def sdpa_forward_10(
 
 
 @triton.jit
-def sdpa_forward_10_in_parts(
+def sdpa_forward_6_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -2286,7 +1535,7 @@ def sdpa_forward_10_in_parts(
             )
 
 
-def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
+def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
     log_total = plan.saved(
         torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
@@ -2296,7 +1545,7 @@ def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
         size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_10,
+        sdpa_forward_6,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -2339,7 +1588,7 @@ def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
             size.parts,
         )
         kernels = Product(
-            sdpa_forward_10_in_parts,
+            sdpa_forward_6_in_parts,
             batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
             rows=size.queries,
             columns=size.keys,
@@ -2368,7 +1617,7 @@ def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_9_joined, looped=sdpa_forward_9_joined_in_passes,
+            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
             sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
             vectors=["parts", "value_width"],
         )
@@ -2381,7 +1630,7 @@ def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
 
 
 @triton.jit
-def sdpa_forward_11(
+def sdpa_forward_7(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
@@ -2393,7 +1642,8 @@ def sdpa_forward_11(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
@@ -2462,7 +1712,7 @@ def sdpa_forward_11(
 
 
 @triton.jit
-def sdpa_forward_11_in_parts(
+def sdpa_forward_7_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -2540,7 +1790,7 @@ def sdpa_forward_11_in_parts(
 
 
 @triton.jit
-def sdpa_forward_11_joined(
+def sdpa_forward_7_joined(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
     batches, rows, queries, vectors, vectors_2, turns,
@@ -2586,7 +1836,7 @@ def sdpa_forward_11_joined(
 
 
 @triton.jit
-def sdpa_forward_11_joined_in_passes(
+def sdpa_forward_7_joined_in_passes(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
     batches, rows, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
@@ -2644,7 +1894,7 @@ def sdpa_forward_11_joined_in_passes(
             tl.store(log_total_pointer + ((batch * rows + row) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
 
 
-def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
+def plan_forward_7(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
     log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
     attention = plan.saved(
@@ -2652,7 +1902,7 @@ def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_11,
+        sdpa_forward_7,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -2685,7 +1935,7 @@ def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
         )
         total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
         kernels = Product(
-            sdpa_forward_11_in_parts,
+            sdpa_forward_7_in_parts,
             batches=size.batches * size.parts * size.rows,
             rows=size.queries,
             columns=size.keys,
@@ -2710,7 +1960,7 @@ def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_11_joined, looped=sdpa_forward_11_joined_in_passes,
+            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
             sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
         )
         plan.launch(
@@ -2721,7 +1971,7 @@ def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
 
 
 @triton.jit
-def sdpa_forward_12(
+def sdpa_forward_8(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
@@ -2733,7 +1983,8 @@ def sdpa_forward_12(
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_causal, scale=scale, enable_gqa=enable_gqa)
+    # is_future_hidden = attn_mask is None and is_causal
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
     scale = tl.full([], scale, tl.float32)
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
@@ -2800,7 +2051,7 @@ def sdpa_forward_12(
 
 
 @triton.jit
-def sdpa_forward_12_in_parts(
+def sdpa_forward_8_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -2875,6 +2126,346 @@ def sdpa_forward_12_in_parts(
             )
 
 
+def plan_forward_8(plan, query, key, value, attn_mask, out, scale):
+    size = plan.size
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_forward_8,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
+            log_total: (0, 1), attention: (0, 1, 2),
+        },
+        writes=[out, log_total, attention],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    size.parts = plan.parts(kernels)
+    if size.parts == 1:
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+    else:  # few rows, as in decoding, so several programs share each
+        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        product_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
+        )
+        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        kernels = Product(
+            sdpa_forward_8_in_parts,
+            batches=size.batches * size.parts * size.rows,
+            rows=size.queries,
+            columns=size.keys,
+            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+            totals=["VALUE_WIDTH"],
+            scores=1,
+            tensors={
+                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
+                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
+            },
+            writes=[largest_parts, product_parts, total_parts],
+            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
+            blocks=[
+                Block(query, "ROWS", "WIDTH", is_in_loop=False),
+                Block(key, "COLUMNS", "WIDTH"),
+                Block(value, "COLUMNS", "VALUE_WIDTH"),
+            ],
+            rounds_products=True,
+        )
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+        kernels = Kernels(
+            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
+            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
+            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
+            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
+        )
+
+
+def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
+    size = plan.size
+    log_total = plan.saved(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_forward_5,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
+            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
+        },
+        writes=[out, log_total, attention],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
+            size.width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    size.parts = plan.parts(kernels)
+    if size.parts == 1:
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+    else:  # few rows, as in decoding, so several programs share each
+        largest_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts,
+        )
+        product_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts, size.value_width,
+        )
+        total_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts,
+        )
+        kernels = Product(
+            sdpa_forward_5_in_parts,
+            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
+            rows=size.queries,
+            columns=size.keys,
+            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+            totals=["VALUE_WIDTH"],
+            scores=1,
+            tensors={
+                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
+                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
+                total_parts: (0, 1, 2, 3, 4),
+            },
+            writes=[largest_parts, product_parts, total_parts],
+            sizes=[
+                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
+                size.value_width, size.width, size.columns_3,
+            ],
+            blocks=[
+                Block(query, "ROWS", "WIDTH", is_in_loop=False),
+                Block(key, "COLUMNS", "WIDTH"),
+                Block(value, "COLUMNS", "VALUE_WIDTH"),
+            ],
+            rounds_products=True,
+        )
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+        kernels = Kernels(
+            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
+            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
+            vectors=["parts", "value_width"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
+            (size.parts, size.value_width),
+            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
+            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
+        )
+
+
+def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
+    size = plan.size
+    log_total = plan.saved(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_forward_6,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
+            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
+        },
+        writes=[out, log_total, attention],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
+            size.width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    size.parts = plan.parts(kernels)
+    if size.parts == 1:
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+    else:  # few rows, as in decoding, so several programs share each
+        largest_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts,
+        )
+        product_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts, size.value_width,
+        )
+        total_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            size.parts,
+        )
+        kernels = Product(
+            sdpa_forward_6_in_parts,
+            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
+            rows=size.queries,
+            columns=size.keys,
+            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+            totals=["VALUE_WIDTH"],
+            scores=1,
+            tensors={
+                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
+                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
+                total_parts: (0, 1, 2, 3, 4),
+            },
+            writes=[largest_parts, product_parts, total_parts],
+            sizes=[
+                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
+                size.value_width, size.width, size.columns_3,
+            ],
+            blocks=[
+                Block(query, "ROWS", "WIDTH", is_in_loop=False),
+                Block(key, "COLUMNS", "WIDTH"),
+                Block(value, "COLUMNS", "VALUE_WIDTH"),
+            ],
+            rounds_products=True,
+        )
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+        kernels = Kernels(
+            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
+            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
+            vectors=["parts", "value_width"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
+            (size.parts, size.value_width),
+            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
+            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
+        )
+
+
+def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
+    size = plan.size
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_forward_7,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
+            log_total: (0, 1), attention: (0, 1, 2),
+        },
+        writes=[out, log_total, attention],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    size.parts = plan.parts(kernels)
+    if size.parts == 1:
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+    else:  # few rows, as in decoding, so several programs share each
+        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        product_parts = plan.temporary(
+            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
+        )
+        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
+        kernels = Product(
+            sdpa_forward_7_in_parts,
+            batches=size.batches * size.parts * size.rows,
+            rows=size.queries,
+            columns=size.keys,
+            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+            totals=["VALUE_WIDTH"],
+            scores=1,
+            tensors={
+                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
+                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
+            },
+            writes=[largest_parts, product_parts, total_parts],
+            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
+            blocks=[
+                Block(query, "ROWS", "WIDTH", is_in_loop=False),
+                Block(key, "COLUMNS", "WIDTH"),
+                Block(value, "COLUMNS", "VALUE_WIDTH"),
+            ],
+            rounds_products=True,
+        )
+        plan.product(
+            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        )
+        kernels = Kernels(
+            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
+            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
+            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
+            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
+        )
+
+
 def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
     log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
@@ -2883,7 +2474,7 @@ def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_12,
+        sdpa_forward_8,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -2916,7 +2507,7 @@ def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
         )
         total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
         kernels = Product(
-            sdpa_forward_12_in_parts,
+            sdpa_forward_8_in_parts,
             batches=size.batches * size.parts * size.rows,
             rows=size.queries,
             columns=size.keys,
@@ -2941,347 +2532,7 @@ def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_11_joined, looped=sdpa_forward_11_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
-        )
-
-
-def plan_forward_13(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_9,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[out, log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        kernels = Product(
-            sdpa_forward_9_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
-                total_parts: (0, 1, 2, 3, 4),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_9_joined, looped=sdpa_forward_9_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
-            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
-        )
-
-
-def plan_forward_14(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_10,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[out, log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        kernels = Product(
-            sdpa_forward_10_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
-                total_parts: (0, 1, 2, 3, 4),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_9_joined, looped=sdpa_forward_9_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
-            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
-        )
-
-
-def plan_forward_15(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_11,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_11_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_11_joined, looped=sdpa_forward_11_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
-        )
-
-
-def plan_forward_16(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_12,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_12_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_11_joined, looped=sdpa_forward_11_joined_in_passes,
+            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
             sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
         )
         plan.launch(
@@ -3317,7 +2568,7 @@ def sdpa_backward_1_1(
         row = tile // row_tiles // group // columns_2 % rows
         columns_2_at = tile // row_tiles // group % columns_2
         member = tile // row_tiles % group
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -3330,9 +2581,7 @@ def sdpa_backward_1_1(
         largest = tl.full([ROWS], float("-inf"), tl.float32)
         total = tl.zeros([ROWS], tl.float32)
         product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -3342,7 +2591,6 @@ def sdpa_backward_1_1(
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
             column = member + group * columns_2_at
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
@@ -3351,8 +2599,8 @@ def sdpa_backward_1_1(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
+            scores_2 = scores + selected
+            seen = tl.where(inside, scores_2, float("-inf"))
             raised = tl.maximum(largest, tl.max(seen, 1))
             shift = tl.where(raised == float("-inf"), 0.0, raised)
             decay = tl.exp(largest - shift)
@@ -3470,7 +2718,7 @@ def sdpa_backward_1_3(
         row = tile // row_tiles // group // columns_2 % rows
         columns_2_at = tile // row_tiles // group % columns_2
         member = tile // row_tiles % group
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
+        first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
@@ -3499,9 +2747,7 @@ def sdpa_backward_1_3(
         share_at += query[:, None]
         share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
         grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
+        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
         for turn_of_sweep in range(inner + edges):
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
@@ -3519,9 +2765,7 @@ def sdpa_backward_1_3(
                 other=0.0,
             )
             grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            is_greater = key[None, :] - query[:, None] > 0
             scores = product * scale
-            scores_2 = tl.where(is_greater, float("-inf"), scores)
             attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
@@ -3529,15 +2773,14 @@ def sdpa_backward_1_3(
             )
             attn_mask_2 = attn_mask.to(tl.float32)
             selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            weights = tl.exp(scores_3 - shift)
+            scores_2 = scores + selected
+            weights = tl.exp(scores_2 - shift)
             weights_2 = weights * quotient
             grad_weights_2 = grad_weights - share
             grad_scores = weights_2 * grad_weights_2
-            grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
             grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
-                grad_query, PRECISION,
+                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
+                PRECISION,
             )
         grad_query_2 = grad_query * scale
         grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + column * grad_query_column_stride
@@ -3582,9 +2825,7 @@ def sdpa_backward_1_4(
         grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
         for member_turn in range(group):
             member = tl.full([], member_turn, INDEX)
-            start = tl.maximum(0, first_row)
-            inner_start = tl.maximum(0, (first_row + ROWS - 1))
-            first, _, inner, edges = blocks.chunks(start, inner_start, queries, queries, 0, 1, COLUMNS)
+            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
             for turn_of_sweep in range(inner + edges):
                 first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
                 query = first_column + tl.arange(0, COLUMNS)
@@ -3611,9 +2852,7 @@ def sdpa_backward_1_4(
                     grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
                 )
                 grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                is_greater = key[:, None] - query[None, :] > 0
                 scores = product * scale
-                scores_2 = tl.where(is_greater, float("-inf"), scores)
                 column = member + group * columns_2_at
                 attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
                 attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
@@ -3622,12 +2861,12 @@ def sdpa_backward_1_4(
                 )
                 attn_mask_2 = attn_mask.to(tl.float32)
                 selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-                scores_3 = scores_2 + selected
+                scores_2 = scores + selected
                 maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
                 maximum_at += column * maximum_place_stride + query[None, :]
                 maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
                 shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-                weights = tl.exp(scores_3 - shift)
+                weights = tl.exp(scores_2 - shift)
                 denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
                 denominator_at += column * denominator_place_stride + query[None, :]
                 denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
@@ -3637,10 +2876,9 @@ def sdpa_backward_1_4(
                 share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
                 grad_weights_2 = grad_weights - share
                 grad_scores = weights_2 * grad_weights_2
-                grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
                 grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
-                    grad_key, PRECISION,
+                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
+                    PRECISION,
                 )
         grad_key_2 = grad_key * scale
         grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + columns_2_at * grad_key_columns_2_stride
@@ -3680,9 +2918,7 @@ def sdpa_backward_1_5(
         grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
         for member_turn in range(group):
             member = tl.full([], member_turn, INDEX)
-            start = tl.maximum(0, first_row)
-            inner_start = tl.maximum(0, (first_row + ROWS - 1))
-            first, _, inner, edges = blocks.chunks(start, inner_start, queries, queries, 0, 1, COLUMNS)
+            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
             for turn_of_sweep in range(inner + edges):
                 first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
                 query = first_column + tl.arange(0, COLUMNS)
@@ -3703,7 +2939,6 @@ def sdpa_backward_1_5(
                 )
                 product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
                 scores = product * scale
-                scores_2 = tl.where(key[:, None] - query[None, :] > 0, float("-inf"), scores)
                 column = member + group * columns_3_at
                 attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
                 attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
@@ -3714,7 +2949,7 @@ def sdpa_backward_1_5(
                 )
                 attn_mask_2 = attn_mask.to(tl.float32)
                 selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-                scores_3 = scores_2 + selected
+                scores_2 = scores + selected
                 maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
                 maximum_at += column * maximum_place_stride + query[None, :]
                 maximum = tl.load(
@@ -3722,7 +2957,7 @@ def sdpa_backward_1_5(
                     other=0.0,
                 )
                 shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-                weights = tl.exp(scores_3 - shift)
+                weights = tl.exp(scores_2 - shift)
                 denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
                 denominator_at += column * denominator_place_stride + query[None, :]
                 denominator = tl.load(
@@ -3815,7 +3050,6 @@ def sdpa_backward_1_6(
             )
             grad_weights = blocks.dot(grad, tl.trans(value), grad_weights, PRECISION)
         scores = product * scale
-        scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
         column = member + group * columns_2_at
         attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
         attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
@@ -3824,12 +3058,12 @@ def sdpa_backward_1_6(
         )
         attn_mask_2 = attn_mask.to(tl.float32)
         selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-        scores_3 = scores_2 + selected
+        scores_2 = scores + selected
         maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
         maximum_at += column * maximum_place_stride + query[:, None]
         maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
         shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        weights = tl.exp(scores_3 - shift)
+        weights = tl.exp(scores_2 - shift)
         denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
         denominator_at += column * denominator_place_stride + query[:, None]
         denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
@@ -4017,1249 +3251,13 @@ def plan_backward_1(
             Block(value, "COLUMNS", "DEPTH"),
             Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
         ],
+        rounds_products=True,
     )
     plan.product(kernels, [scale, is_equal])
 
 
 @triton.jit
 def sdpa_backward_2_1(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
-        member = tile // row_tiles % group
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        column = member + group * columns_2_at
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_2_3(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_query_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_column_stride, grad_query_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
-        member = tile // row_tiles % group
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        column = member + group * columns_2_at
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-        grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-        grad = tl.load(
-            grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        column = member + group * columns_2_at
-        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
-        maximum_at += query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
-        denominator_at += query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        quotient = 1.0 / tl.where(denominator == 0.0, 1.0, denominator)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + column * share_place_stride
-        share_at += query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            weights = tl.exp(scores_2 - shift)
-            weights_2 = weights * quotient
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights_2 * grad_weights_2
-            grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
-                PRECISION,
-            )
-        grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + column * grad_query_column_stride
-        grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_2_4(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_key_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_columns_2_stride, grad_key_key_stride,
-    rows, columns_2, keys, queries, width, value_width, columns, columns_3, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_2 // rows
-        row = tile // row_tiles // columns_2 % rows
-        columns_2_at = tile // row_tiles % columns_2
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-        key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-        key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-        grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        for member_turn in range(group):
-            member = tl.full([], member_turn, INDEX)
-            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-            for turn_of_sweep in range(inner + edges):
-                first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-                query = first_column + tl.arange(0, COLUMNS)
-                inside = query[None, :] < queries
-                column = member + group * columns_2_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-                query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-                query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-                )
-                product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-                value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-                value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-                value = tl.load(
-                    value_at,
-                    mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                    other=0.0,
-                )
-                column = member + group * columns_2_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-                )
-                grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                scores = product * scale
-                column = member + group * columns_2_at
-                attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-                attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
-                attn_mask = tl.load(
-                    attn_mask_at, mask=(key[:, None] < keys) & (query[None, :] < queries), other=0.0,
-                )
-                attn_mask_2 = attn_mask.to(tl.float32)
-                selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-                scores_2 = scores + selected
-                maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-                maximum_at += column * maximum_place_stride + query[None, :]
-                maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
-                shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-                weights = tl.exp(scores_2 - shift)
-                denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-                denominator_at += column * denominator_place_stride + query[None, :]
-                denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
-                weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-                share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-                share_at += column * share_place_stride + query[None, :]
-                share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-                grad_weights_2 = grad_weights - share
-                grad_scores = weights_2 * grad_weights_2
-                grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                    PRECISION,
-                )
-        grad_key_2 = grad_key * scale
-        grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + columns_2_at * grad_key_columns_2_stride
-        grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-        tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_2_5(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    grad_value_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_columns_3_stride, grad_value_key_stride,
-    rows, columns_3, keys, queries, value_width, width, columns, columns_2, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_3
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_3 // rows
-        row = tile // row_tiles // columns_3 % rows
-        columns_3_at = tile // row_tiles % columns_3
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        for member_turn in range(group):
-            member = tl.full([], member_turn, INDEX)
-            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-            for turn_of_sweep in range(inner + edges):
-                first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-                query = first_column + tl.arange(0, COLUMNS)
-                inside = query[None, :] < queries
-                columns_2_2 = (member + group * columns_3_at) // (columns // columns_2)
-                key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_2 * key_columns_2_stride
-                key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-                key_2 = tl.load(
-                    key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width) & (columns_2_2 < columns_2),
-                    other=0.0,
-                )
-                column = member + group * columns_3_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-                query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-                query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width) & (column < columns),
-                    other=0.0,
-                )
-                product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                scores = product * scale
-                column = member + group * columns_3_at
-                attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-                attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
-                attn_mask = tl.load(
-                    attn_mask_at,
-                    mask=(key[:, None] < keys) & (query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                attn_mask_2 = attn_mask.to(tl.float32)
-                selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-                scores_2 = scores + selected
-                maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-                maximum_at += column * maximum_place_stride + query[None, :]
-                maximum = tl.load(
-                    maximum_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-                weights = tl.exp(scores_2 - shift)
-                denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-                denominator_at += column * denominator_place_stride + query[None, :]
-                denominator = tl.load(
-                    denominator_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-                column = member + group * columns_3_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at,
-                    mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                grad_value = blocks.dot(
-                    maths.converted(tl.where(inside, weights_2, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
-                    PRECISION,
-                )
-        grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + columns_3_at * grad_value_columns_3_stride
-        grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-        tl.store(
-            grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-        )
-
-
-@triton.jit
-def sdpa_backward_2_6(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_attn_mask_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_attn_mask_batch_stride, grad_attn_mask_row_stride, grad_attn_mask_place_stride, grad_attn_mask_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        column_tiles = tl.cdiv(keys, COLUMNS)
-        batch = tile // (row_tiles * column_tiles) // group // columns_2 // rows
-        row = tile // (row_tiles * column_tiles) // group // columns_2 % rows
-        columns_2_at = tile // (row_tiles * column_tiles) // group % columns_2
-        member = tile // (row_tiles * column_tiles) % group
-        row_tile, column_tile = blocks.placed(tile, row_tiles, column_tiles)
-        first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
-        key = first_column + tl.arange(0, COLUMNS)
-        query = first_row + tl.arange(0, ROWS)
-        product = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            width_at = start + tl.arange(0, DEPTH)
-            column = member + group * columns_2_at
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), product, PRECISION)
-        grad_weights = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(value_width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            value_width_at = start + tl.arange(0, DEPTH)
-            column = member + group * columns_2_at
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), grad_weights, PRECISION)
-        scores = product * scale
-        column = member + group * columns_2_at
-        attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-        attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-        attn_mask = tl.load(
-            attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-        )
-        attn_mask_2 = attn_mask.to(tl.float32)
-        selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-        scores_2 = scores + selected
-        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-        maximum_at += column * maximum_place_stride + query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        weights = tl.exp(scores_2 - shift)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-        denominator_at += column * denominator_place_stride + query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += column * share_place_stride + query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_weights_2 = grad_weights - share
-        grad_scores = weights_2 * grad_weights_2
-        grad_attn_mask = tl.where(is_equal, grad_scores, 0.0)
-        grad_attn_mask_at = grad_attn_mask_pointer + batch * grad_attn_mask_batch_stride + row * grad_attn_mask_row_stride + column * grad_attn_mask_place_stride
-        grad_attn_mask_at += query[:, None] * grad_attn_mask_query_stride + key[None, :]
-        tl.store(grad_attn_mask_at, grad_attn_mask, mask=(query[:, None] < queries) & (key[None, :] < keys))
-
-
-def plan_backward_2(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_2_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2),
-            attention: (0, 1, 2, 3),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_2_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_2_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_2_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_2_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_attn_mask: (0, 1, 2, 3),
-        },
-        writes=[grad_attn_mask],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-@triton.jit
-def sdpa_backward_3_1(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # product = query @ key
-    # is_greater = l - k > 0
-    # scores = product * scale
-    # scores_2 = where(is_greater, float("-inf"), scores)
-    # is_equal = limit() == float("inf")
-    # selected = where(is_equal, attn_mask, where(attn_mask != 0.0, 0.0, float("-inf")))
-    # scores_3 = scores_2 + selected
-    # maximum = amax(scores_3)
-    # shift = where(maximum == float("-inf"), 0.0, maximum)
-    # weights = exp(scores_3 - shift)
-    # denominator = sum(weights)
-    # selected_2 = where(denominator == 0.0, 1.0, denominator)
-    # attention = weights @ value / selected_2
-    # share = sum(attention * grad)
-    # weights_2 = weights * (1.0 / selected_2)
-    # grad_weights = grad @ value
-    # grad_weights_2 = grad_weights - share
-    # grad_scores = weights_2 * grad_weights_2
-    # grad_scores_2 = where(is_greater, 0.0, grad_scores)
-    # product_2 = grad_scores_2 * scale
-    # grad_query = product_2 @ key
-    # grad_key = query @ product_2
-    # grad_value = weights_2 @ grad
-    # grad_attn_mask = where(is_equal, grad_scores, 0.0)
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            seen = tl.where(inside, scores_3, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_3_2(
-    attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
-    batches, rows, queries, vectors, turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    value_width = vectors * VECTOR
-    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        query = tile // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (query < queries) & (column < value_width)
-        attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + column, mask=mask).to(tl.float32)
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
-        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
-        dot = tl.sum(tl.where(mask, attention * grad, 0.0), axis=1)[:, None]
-        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot, mask=query < queries)
-
-
-@triton.jit
-def sdpa_backward_3_2_in_passes(
-    attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
-    batches, rows, queries, vectors, turns, column_turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    value_width = vectors * VECTOR
-    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        first_row = tile // rows // batches * ROWS
-        query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
-        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, value_width - COLUMNS)
-            inside = lane >= first_column - start
-            attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + start + lane).to(tl.float32)
-            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            dot_lanes += tl.where(inside, attention * grad, 0.0)
-        dot = tl.sum(dot_lanes, axis=1)[:, None]
-        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot)
-
-
-@triton.jit
-def sdpa_backward_3_3(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_query_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-        grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-        grad = tl.load(
-            grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-        maximum_at += query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-        denominator_at += query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        quotient = 1.0 / tl.where(denominator == 0.0, 1.0, denominator)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            is_greater = key[None, :] - query[:, None] > 0
-            scores = product * scale
-            scores_2 = tl.where(is_greater, float("-inf"), scores)
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            weights = tl.exp(scores_3 - shift)
-            weights_2 = weights * quotient
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights_2 * grad_weights_2
-            grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
-            grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
-                grad_query, PRECISION,
-            )
-        grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride
-        grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_3_4(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_key_pointer, grad_value_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_key_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_key_stride,
-    rows, keys, queries, width, value_width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-    CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-        key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-        key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-        value = tl.load(
-            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        start = tl.maximum(0, first_row)
-        inner_start = tl.maximum(0, (first_row + ROWS - 1))
-        first, _, inner, edges = blocks.chunks(start, inner_start, queries, queries, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            query = first_column + tl.arange(0, COLUMNS)
-            inside = query[None, :] < queries
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            is_greater = key[:, None] - query[None, :] > 0
-            scores = product * scale
-            scores_2 = tl.where(is_greater, float("-inf"), scores)
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(key[:, None] < keys) & (query[None, :] < queries), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_3 = scores_2 + selected
-            maximum_at = maximum_pointer + batch * maximum_batch_stride
-            maximum_at += row * maximum_row_stride + query[None, :]
-            maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
-            shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-            weights = tl.exp(scores_3 - shift)
-            denominator_at = denominator_pointer + batch * denominator_batch_stride
-            denominator_at += row * denominator_row_stride + query[None, :]
-            denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
-            weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-            share_at = share_pointer + batch * share_batch_stride
-            share_at += row * share_row_stride + query[None, :]
-            share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights_2 * grad_weights_2
-            grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
-            grad_key = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
-                grad_key, PRECISION,
-            )
-            grad_value = blocks.dot(
-                maths.converted(tl.where(inside, weights_2, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
-                PRECISION,
-            )
-        grad_key_2 = grad_key * scale
-        if grad_key_pointer is not None:
-            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride
-            grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-        if grad_value_pointer is not None:
-            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride
-            grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-            tl.store(
-                grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_3_5(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_attn_mask_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_attn_mask_batch_stride, grad_attn_mask_row_stride, grad_attn_mask_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        column_tiles = tl.cdiv(keys, COLUMNS)
-        batch = tile // (row_tiles * column_tiles) // rows
-        row = tile // (row_tiles * column_tiles) % rows
-        row_tile, column_tile = blocks.placed(tile, row_tiles, column_tiles)
-        first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
-        key = first_column + tl.arange(0, COLUMNS)
-        query = first_row + tl.arange(0, ROWS)
-        product = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            width_at = start + tl.arange(0, DEPTH)
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), product, PRECISION)
-        grad_weights = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(value_width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            value_width_at = start + tl.arange(0, DEPTH)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), grad_weights, PRECISION)
-        scores = product * scale
-        scores_2 = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), scores)
-        attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-        attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-        attn_mask = tl.load(
-            attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-        )
-        attn_mask_2 = attn_mask.to(tl.float32)
-        selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-        scores_3 = scores_2 + selected
-        maximum_at = maximum_pointer + batch * maximum_batch_stride
-        maximum_at += row * maximum_row_stride + query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        weights = tl.exp(scores_3 - shift)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride
-        denominator_at += row * denominator_row_stride + query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-        share_at = share_pointer + batch * share_batch_stride
-        share_at += row * share_row_stride + query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_weights_2 = grad_weights - share
-        grad_scores = weights_2 * grad_weights_2
-        grad_attn_mask = tl.where(is_equal, grad_scores, 0.0)
-        grad_attn_mask_at = grad_attn_mask_pointer + batch * grad_attn_mask_batch_stride + row * grad_attn_mask_row_stride
-        grad_attn_mask_at += query[:, None] * grad_attn_mask_query_stride + key[None, :]
-        tl.store(grad_attn_mask_at, grad_attn_mask, mask=(query[:, None] < queries) & (key[None, :] < keys))
-
-
-def plan_backward_3(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_3_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_3_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_3_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_3_5,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_attn_mask: (0, 1, 2),
-        },
-        writes=[grad_attn_mask],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-@triton.jit
-def sdpa_backward_4_1(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
     attention_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -5365,7 +3363,57 @@ def sdpa_backward_4_1(
 
 
 @triton.jit
-def sdpa_backward_4_3(
+def sdpa_backward_2_2(
+    attention_pointer, grad_pointer, share_pointer,
+    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
+    batches, rows, queries, vectors, turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    value_width = vectors * VECTOR
+    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile // rows % batches
+        row = tile % rows
+        query = tile // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        mask = (query < queries) & (column < value_width)
+        attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + column, mask=mask).to(tl.float32)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
+        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+        dot = tl.sum(tl.where(mask, attention * grad, 0.0), axis=1)[:, None]
+        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot, mask=query < queries)
+
+
+@triton.jit
+def sdpa_backward_2_2_in_passes(
+    attention_pointer, grad_pointer, share_pointer,
+    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
+    batches, rows, queries, vectors, turns, column_turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    value_width = vectors * VECTOR
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile // rows % batches
+        row = tile % rows
+        first_row = tile // rows // batches * ROWS
+        query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, value_width - COLUMNS)
+            inside = lane >= first_column - start
+            attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + start + lane).to(tl.float32)
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            dot_lanes += tl.where(inside, attention * grad, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot)
+
+
+@triton.jit
+def sdpa_backward_2_3(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
     value_pointer, share_pointer, grad_query_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -5453,7 +3501,7 @@ def sdpa_backward_4_3(
 
 
 @triton.jit
-def sdpa_backward_4_4(
+def sdpa_backward_2_4(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
     value_pointer, share_pointer, grad_key_pointer, grad_value_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -5554,7 +3602,7 @@ def sdpa_backward_4_4(
 
 
 @triton.jit
-def sdpa_backward_4_5(
+def sdpa_backward_2_5(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
     value_pointer, share_pointer, grad_attn_mask_pointer, scale, is_equal,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -5638,7 +3686,7 @@ def sdpa_backward_4_5(
         tl.store(grad_attn_mask_at, grad_attn_mask, mask=(query[:, None] < queries) & (key[None, :] < keys))
 
 
-def plan_backward_4(
+def plan_backward_2(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
     is_equal,
 ):
@@ -5650,7 +3698,7 @@ def plan_backward_4(
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_4_1,
+        sdpa_backward_2_1,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -5678,7 +3726,7 @@ def plan_backward_4(
     )
     share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
     kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
         sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
@@ -5686,7 +3734,7 @@ def plan_backward_4(
         {share: "bbr"},
     )
     kernels = Product(
-        sdpa_backward_4_3,
+        sdpa_backward_2_3,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -5712,7 +3760,7 @@ def plan_backward_4(
     )
     plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_4_4,
+        sdpa_backward_2_4,
         batches=size.batches * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -5742,7 +3790,7 @@ def plan_backward_4(
         KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
     )
     kernels = Product(
-        sdpa_backward_4_5,
+        sdpa_backward_2_5,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -5767,7 +3815,7 @@ def plan_backward_4(
     plan.product(kernels, [scale, is_equal])
 
 
-def plan_backward_5(
+def plan_backward_3(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
     is_equal,
 ):
@@ -5939,28 +3987,25 @@ def plan_backward_5(
             Block(value, "COLUMNS", "DEPTH"),
             Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
         ],
+        rounds_products=True,
     )
     plan.product(kernels, [scale, is_equal])
 
 
-def plan_backward_6(
+def plan_backward_4(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
     is_equal,
 ):
     size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
     attention = plan.saved(
         dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        size.queries, size.value_width,
     )
     kernels = Product(
         sdpa_backward_2_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -5968,15 +4013,11 @@ def plan_backward_6(
         totals=["VALUE_WIDTH"],
         scores=1,
         tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2),
-            attention: (0, 1, 2, 3),
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
+            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
         },
         writes=[maximum, denominator, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
             Block(key, "COLUMNS", "WIDTH"),
@@ -5989,20 +4030,18 @@ def plan_backward_6(
         kernels, [scale, is_equal],
         KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
     )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
     kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
+        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
+        {share: "bbr"},
     )
     kernels = Product(
         sdpa_backward_2_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(query.dtype, key.dtype)],
@@ -6010,15 +4049,12 @@ def plan_backward_6(
         totals=["WIDTH"],
         scores=2,
         tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_query: (0, 1, 2, 3),
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
+            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
+            grad_query: (0, 1, 2),
         },
         writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
+        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
             Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
@@ -6031,328 +4067,36 @@ def plan_backward_6(
     plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
         sdpa_backward_2_4,
-        batches=size.batches * size.columns_2 * size.rows,
+        batches=size.batches * size.rows,
         rows=size.keys,
         columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
+        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
         widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
+        totals=["WIDTH", "VALUE_WIDTH"],
         scores=2,
         tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
+            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
+            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
         },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
+        writes=[grad_key, grad_value],
+        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
         blocks=[
             Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
             Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
             Block(grad, "COLUMNS", "VALUE_WIDTH"),
             Block(attn_mask, "ROWS", "COLUMNS"),
         ],
         rounds_products=True,
     )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    plan.product(
+        kernels, [scale, is_equal],
+        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
+    )
     kernels = Product(
         sdpa_backward_2_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_2_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_attn_mask: (0, 1, 2, 3),
-        },
-        writes=[grad_attn_mask],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-def plan_backward_7(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_3_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_3_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_3_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_3_5,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_attn_mask: (0, 1, 2),
-        },
-        writes=[grad_attn_mask],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-def plan_backward_8(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_4_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_4_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_4_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_4_5,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -6378,7 +4122,7 @@ def plan_backward_8(
 
 
 @triton.jit
-def sdpa_backward_9_1(
+def sdpa_backward_5_1(
     query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -6461,7 +4205,7 @@ def sdpa_backward_9_1(
 
 
 @triton.jit
-def sdpa_backward_9_3(
+def sdpa_backward_5_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -6546,7 +4290,7 @@ def sdpa_backward_9_3(
 
 
 @triton.jit
-def sdpa_backward_9_4(
+def sdpa_backward_5_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
     scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -6632,7 +4376,7 @@ def sdpa_backward_9_4(
 
 
 @triton.jit
-def sdpa_backward_9_5(
+def sdpa_backward_5_5(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, grad_value_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -6709,7 +4453,7 @@ def sdpa_backward_9_5(
         )
 
 
-def plan_backward_9(
+def plan_backward_5(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
     size = plan.size
@@ -6721,7 +4465,7 @@ def plan_backward_9(
         size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_9_1,
+        sdpa_backward_5_1,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -6760,7 +4504,7 @@ def plan_backward_9(
         (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
     )
     kernels = Product(
-        sdpa_backward_9_3,
+        sdpa_backward_5_3,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -6788,7 +4532,7 @@ def plan_backward_9(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_9_4,
+        sdpa_backward_5_4,
         batches=size.batches * size.columns_2 * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -6816,7 +4560,7 @@ def plan_backward_9(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_9_5,
+        sdpa_backward_5_5,
         batches=size.batches * size.columns_3 * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -6847,7 +4591,7 @@ def plan_backward_9(
 
 
 @triton.jit
-def sdpa_backward_10_1(
+def sdpa_backward_6_1(
     query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -6928,7 +4672,7 @@ def sdpa_backward_10_1(
 
 
 @triton.jit
-def sdpa_backward_10_3(
+def sdpa_backward_6_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -7009,7 +4753,7 @@ def sdpa_backward_10_3(
 
 
 @triton.jit
-def sdpa_backward_10_4(
+def sdpa_backward_6_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
     scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
@@ -7091,7 +4835,7 @@ def sdpa_backward_10_4(
 
 
 @triton.jit
-def sdpa_backward_10_5(
+def sdpa_backward_6_5(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, grad_value_pointer, scale,
     query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
@@ -7166,7 +4910,7 @@ def sdpa_backward_10_5(
         )
 
 
-def plan_backward_10(
+def plan_backward_6(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
     size = plan.size
@@ -7178,7 +4922,7 @@ def plan_backward_10(
         size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_10_1,
+        sdpa_backward_6_1,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -7217,7 +4961,7 @@ def plan_backward_10(
         (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
     )
     kernels = Product(
-        sdpa_backward_10_3,
+        sdpa_backward_6_3,
         batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
         rows=size.queries,
         columns=size.keys,
@@ -7245,7 +4989,7 @@ def plan_backward_10(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_10_4,
+        sdpa_backward_6_4,
         batches=size.batches * size.columns_2 * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -7273,7 +5017,7 @@ def plan_backward_10(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_10_5,
+        sdpa_backward_6_5,
         batches=size.batches * size.columns_3 * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -7304,7 +5048,7 @@ def plan_backward_10(
 
 
 @triton.jit
-def sdpa_backward_11_1(
+def sdpa_backward_7_1(
     query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
@@ -7398,7 +5142,7 @@ def sdpa_backward_11_1(
 
 
 @triton.jit
-def sdpa_backward_11_3(
+def sdpa_backward_7_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -7474,7 +5218,7 @@ def sdpa_backward_11_3(
 
 
 @triton.jit
-def sdpa_backward_11_4(
+def sdpa_backward_7_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
     grad_value_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -7563,7 +5307,7 @@ def sdpa_backward_11_4(
             )
 
 
-def plan_backward_11(
+def plan_backward_7(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
     size = plan.size
@@ -7573,7 +5317,7 @@ def plan_backward_11(
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_11_1,
+        sdpa_backward_7_1,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -7599,7 +5343,7 @@ def plan_backward_11(
     )
     share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
     kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
         sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
@@ -7607,7 +5351,7 @@ def plan_backward_11(
         {share: "bbr"},
     )
     kernels = Product(
-        sdpa_backward_11_3,
+        sdpa_backward_7_3,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -7631,7 +5375,7 @@ def plan_backward_11(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_11_4,
+        sdpa_backward_7_4,
         batches=size.batches * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -7660,7 +5404,7 @@ def plan_backward_11(
 
 
 @triton.jit
-def sdpa_backward_12_1(
+def sdpa_backward_8_1(
     query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
     key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
@@ -7750,7 +5494,7 @@ def sdpa_backward_12_1(
 
 
 @triton.jit
-def sdpa_backward_12_3(
+def sdpa_backward_8_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -7822,7 +5566,7 @@ def sdpa_backward_12_3(
 
 
 @triton.jit
-def sdpa_backward_12_4(
+def sdpa_backward_8_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
     grad_value_pointer, scale,
     query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
@@ -7907,6 +5651,472 @@ def sdpa_backward_12_4(
             )
 
 
+def plan_backward_8(
+    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
+):
+    size = plan.size
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_backward_8_1,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
+            attention: (0, 1, 2),
+        },
+        writes=[log_total, attention],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
+    kernels = Kernels(
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
+        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
+        {share: "bbr"},
+    )
+    kernels = Product(
+        sdpa_backward_8_3,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
+            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
+        },
+        writes=[grad_query],
+        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_8_4,
+        batches=size.batches * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH", "VALUE_WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
+            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
+        },
+        writes=[grad_key, grad_value],
+        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
+        blocks=[
+            Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
+    )
+
+
+def plan_backward_9(
+    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
+):
+    size = plan.size
+    log_total = plan.saved(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_backward_5_1,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
+            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
+        },
+        writes=[log_total, attention],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
+            size.width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+    share = plan.temporary(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    kernels = Kernels(
+        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
+        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
+        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+    )
+    kernels = Product(
+        sdpa_backward_5_3,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
+            grad_query: (0, 1, 2, 3),
+        },
+        writes=[grad_query],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
+            size.value_width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_5_4,
+        batches=size.batches * size.columns_2 * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        sweeps=size.columns // size.columns_2,
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+        },
+        writes=[grad_key],
+        sizes=[
+            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
+            size.columns, size.columns_3,
+        ],
+        blocks=[
+            Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(value, "ROWS", "VALUE_WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_5_5,
+        batches=size.batches * size.columns_3 * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        sweeps=size.columns // size.columns_3,
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
+        },
+        writes=[grad_value],
+        sizes=[
+            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
+            size.columns, size.columns_2,
+        ],
+        blocks=[
+            Block(key, "ROWS", "WIDTH"),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+
+
+def plan_backward_10(
+    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
+):
+    size = plan.size
+    log_total = plan.saved(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_backward_6_1,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
+            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
+        },
+        writes=[log_total, attention],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
+            size.width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+    share = plan.temporary(
+        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
+    )
+    kernels = Kernels(
+        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
+        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
+        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+    )
+    kernels = Product(
+        sdpa_backward_6_3,
+        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
+            grad_query: (0, 1, 2, 3),
+        },
+        writes=[grad_query],
+        sizes=[
+            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
+            size.value_width, size.columns_3,
+        ],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_6_4,
+        batches=size.batches * size.columns_2 * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        sweeps=size.columns // size.columns_2,
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+        },
+        writes=[grad_key],
+        sizes=[
+            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
+            size.columns, size.columns_3,
+        ],
+        blocks=[
+            Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(value, "ROWS", "VALUE_WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_6_5,
+        batches=size.batches * size.columns_3 * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        sweeps=size.columns // size.columns_3,
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
+        },
+        writes=[grad_value],
+        sizes=[
+            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
+            size.columns, size.columns_2,
+        ],
+        blocks=[
+            Block(key, "ROWS", "WIDTH"),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+
+
+def plan_backward_11(
+    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
+):
+    size = plan.size
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    attention = plan.saved(
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        size.queries, size.value_width,
+    )
+    kernels = Product(
+        sdpa_backward_7_1,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["VALUE_WIDTH"],
+        scores=1,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
+            attention: (0, 1, 2),
+        },
+        writes=[log_total, attention],
+        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
+    kernels = Kernels(
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
+        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
+    )
+    plan.launch(
+        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
+        {share: "bbr"},
+    )
+    kernels = Product(
+        sdpa_backward_7_3,
+        batches=size.batches * size.rows,
+        rows=size.queries,
+        columns=size.keys,
+        rounded=[dtypes.promote(query.dtype, key.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
+            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
+        },
+        writes=[grad_query],
+        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
+        blocks=[
+            Block(query, "ROWS", "WIDTH", is_in_loop=False),
+            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(key, "COLUMNS", "WIDTH"),
+            Block(value, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
+    kernels = Product(
+        sdpa_backward_7_4,
+        batches=size.batches * size.rows,
+        rows=size.keys,
+        columns=size.queries,
+        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
+        totals=["WIDTH", "VALUE_WIDTH"],
+        scores=2,
+        tensors={
+            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
+            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
+        },
+        writes=[grad_key, grad_value],
+        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
+        blocks=[
+            Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
+            Block(query, "COLUMNS", "WIDTH"),
+            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        ],
+        rounds_products=True,
+    )
+    plan.product(
+        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
+    )
+
+
 def plan_backward_12(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
@@ -7917,7 +6127,7 @@ def plan_backward_12(
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_12_1,
+        sdpa_backward_8_1,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -7943,7 +6153,7 @@ def plan_backward_12(
     )
     share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
     kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
+        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
         sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
@@ -7951,7 +6161,7 @@ def plan_backward_12(
         {share: "bbr"},
     )
     kernels = Product(
-        sdpa_backward_12_3,
+        sdpa_backward_8_3,
         batches=size.batches * size.rows,
         rows=size.queries,
         columns=size.keys,
@@ -7975,473 +6185,7 @@ def plan_backward_12(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_12_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-
-
-def plan_backward_13(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_9_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_9_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
-            grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_9_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_9_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-
-
-def plan_backward_14(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_10_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_10_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
-            grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_10_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_10_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-
-
-def plan_backward_15(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_11_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_11_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_11_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-
-
-def plan_backward_16(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_12_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_3_2, looped=sdpa_backward_3_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_12_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_12_4,
+        sdpa_backward_8_4,
         batches=size.batches * size.rows,
         rows=size.keys,
         columns=size.queries,
@@ -8471,40 +6215,32 @@ def plan_backward_16(
 
 FORWARD_1 = Program(plan_forward_1, FORMULA, multiplies=True)
 FORWARD_2 = Program(plan_forward_2, FORMULA, multiplies=True)
-FORWARD_3 = Program(plan_forward_3, FORMULA, multiplies=True)
-FORWARD_4 = Program(plan_forward_4, FORMULA, multiplies=True)
-FORWARD_5 = Program(plan_forward_5, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_6 = Program(plan_forward_6, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_7 = Program(plan_forward_7, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_8 = Program(plan_forward_8, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_9 = Program(plan_forward_9, FORMULA, multiplies=True)
-FORWARD_10 = Program(plan_forward_10, FORMULA, multiplies=True)
-FORWARD_11 = Program(plan_forward_11, FORMULA, multiplies=True)
-FORWARD_12 = Program(plan_forward_12, FORMULA, multiplies=True)
-FORWARD_13 = Program(plan_forward_13, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_14 = Program(plan_forward_14, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_15 = Program(plan_forward_15, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_16 = Program(plan_forward_16, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_3 = Program(plan_forward_3, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_4 = Program(plan_forward_4, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_5 = Program(plan_forward_5, FORMULA, multiplies=True)
+FORWARD_6 = Program(plan_forward_6, FORMULA, multiplies=True)
+FORWARD_7 = Program(plan_forward_7, FORMULA, multiplies=True)
+FORWARD_8 = Program(plan_forward_8, FORMULA, multiplies=True)
+FORWARD_9 = Program(plan_forward_9, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_10 = Program(plan_forward_10, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_11 = Program(plan_forward_11, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_12 = Program(plan_forward_12, FORMULA, multiplies=True, tells_sizes=True)
 BACKWARD_1 = Program(plan_backward_1, FORMULA, multiplies=True)
 BACKWARD_2 = Program(plan_backward_2, FORMULA, multiplies=True)
-BACKWARD_3 = Program(plan_backward_3, FORMULA, multiplies=True)
-BACKWARD_4 = Program(plan_backward_4, FORMULA, multiplies=True)
-BACKWARD_5 = Program(plan_backward_5, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_6 = Program(plan_backward_6, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_7 = Program(plan_backward_7, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_8 = Program(plan_backward_8, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_9 = Program(plan_backward_9, FORMULA, multiplies=True)
-BACKWARD_10 = Program(plan_backward_10, FORMULA, multiplies=True)
-BACKWARD_11 = Program(plan_backward_11, FORMULA, multiplies=True)
-BACKWARD_12 = Program(plan_backward_12, FORMULA, multiplies=True)
-BACKWARD_13 = Program(plan_backward_13, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_14 = Program(plan_backward_14, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_15 = Program(plan_backward_15, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_16 = Program(plan_backward_16, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_3 = Program(plan_backward_3, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_4 = Program(plan_backward_4, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_5 = Program(plan_backward_5, FORMULA, multiplies=True)
+BACKWARD_6 = Program(plan_backward_6, FORMULA, multiplies=True)
+BACKWARD_7 = Program(plan_backward_7, FORMULA, multiplies=True)
+BACKWARD_8 = Program(plan_backward_8, FORMULA, multiplies=True)
+BACKWARD_9 = Program(plan_backward_9, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_10 = Program(plan_backward_10, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_11 = Program(plan_backward_11, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_12 = Program(plan_backward_12, FORMULA, multiplies=True, tells_sizes=True)
 
 
 def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None, usage=FORMULA.USUAL, into=None):
-    if attn_mask is not None and scale is not None and enable_gqa and is_causal:
+    if attn_mask is not None and scale is not None and enable_gqa:
         run = FORWARD_1.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
@@ -8512,7 +6248,7 @@ def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, e
             query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
-    if attn_mask is not None and scale is not None and enable_gqa and not is_causal:
+    if attn_mask is not None and scale is not None and not enable_gqa:
         run = FORWARD_2.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
@@ -8520,54 +6256,18 @@ def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, e
             query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa and is_causal:
+    if attn_mask is not None and scale is None and enable_gqa:
         run = FORWARD_3.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
+        size = run.size
+        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(
-            query, key, value, attn_mask, float(scale),
+            query, key, value, attn_mask, float(scale_2),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa and not is_causal:
+    if attn_mask is not None and scale is None and not enable_gqa:
         run = FORWARD_4.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        return run(
-            query, key, value, attn_mask, float(scale),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is not None and scale is None and enable_gqa and is_causal:
-        run = FORWARD_5.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is not None and scale is None and enable_gqa and not is_causal:
-        run = FORWARD_6.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa and is_causal:
-        run = FORWARD_7.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa and not is_causal:
-        run = FORWARD_8.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         size = run.size
@@ -8577,48 +6277,48 @@ def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, e
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
     if attn_mask is None and scale is not None and enable_gqa and is_causal:
-        run = FORWARD_9.forward(
+        run = FORWARD_5.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         return run(query, key, value, attn_mask, float(scale), saved, into=into)
     if attn_mask is None and scale is not None and enable_gqa and not is_causal:
-        run = FORWARD_10.forward(
+        run = FORWARD_6.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         return run(query, key, value, attn_mask, float(scale), saved, into=into)
     if attn_mask is None and scale is not None and not enable_gqa and is_causal:
-        run = FORWARD_11.forward(
+        run = FORWARD_7.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         return run(query, key, value, attn_mask, float(scale), saved, into=into)
     if attn_mask is None and scale is not None and not enable_gqa and not is_causal:
-        run = FORWARD_12.forward(
+        run = FORWARD_8.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         return run(query, key, value, attn_mask, float(scale), saved, into=into)
     if attn_mask is None and scale is None and enable_gqa and is_causal:
-        run = FORWARD_13.forward(
+        run = FORWARD_9.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         size = run.size
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
     if attn_mask is None and scale is None and enable_gqa and not is_causal:
-        run = FORWARD_14.forward(
+        run = FORWARD_10.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         size = run.size
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
     if attn_mask is None and scale is None and not enable_gqa and is_causal:
-        run = FORWARD_15.forward(
+        run = FORWARD_11.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         size = run.size
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
     if attn_mask is None and scale is None and not enable_gqa and not is_causal:
-        run = FORWARD_16.forward(
+        run = FORWARD_12.forward(
             target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
         )
         size = run.size
@@ -8627,7 +6327,7 @@ def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, e
 
 
 def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None, usage=FORMULA.USUAL):
-    if attn_mask is not None and scale is not None and enable_gqa and is_causal:
+    if attn_mask is not None and scale is not None and enable_gqa:
         run = BACKWARD_1.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
@@ -8636,7 +6336,7 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
             grad, query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
-    if attn_mask is not None and scale is not None and enable_gqa and not is_causal:
+    if attn_mask is not None and scale is not None and not enable_gqa:
         run = BACKWARD_2.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
@@ -8645,59 +6345,19 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
             grad, query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa and is_causal:
+    if attn_mask is not None and scale is None and enable_gqa:
         run = BACKWARD_3.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
+        size = run.size
+        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(
-            grad, query, key, value, attn_mask, float(scale),
+            grad, query, key, value, attn_mask, float(scale_2),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa and not is_causal:
+    if attn_mask is not None and scale is None and not enable_gqa:
         run = BACKWARD_4.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        return run(
-            grad, query, key, value, attn_mask, float(scale),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is not None and scale is None and enable_gqa and is_causal:
-        run = BACKWARD_5.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            grad, query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is not None and scale is None and enable_gqa and not is_causal:
-        run = BACKWARD_6.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            grad, query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa and is_causal:
-        run = BACKWARD_7.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            grad, query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa and not is_causal:
-        run = BACKWARD_8.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
@@ -8708,31 +6368,31 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
     if attn_mask is None and scale is not None and enable_gqa and is_causal:
-        run = BACKWARD_9.backward(
+        run = BACKWARD_5.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
         return run(grad, query, key, value, attn_mask, float(scale), saved)
     if attn_mask is None and scale is not None and enable_gqa and not is_causal:
-        run = BACKWARD_10.backward(
+        run = BACKWARD_6.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
         return run(grad, query, key, value, attn_mask, float(scale), saved)
     if attn_mask is None and scale is not None and not enable_gqa and is_causal:
-        run = BACKWARD_11.backward(
+        run = BACKWARD_7.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
         return run(grad, query, key, value, attn_mask, float(scale), saved)
     if attn_mask is None and scale is not None and not enable_gqa and not is_causal:
-        run = BACKWARD_12.backward(
+        run = BACKWARD_8.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
         return run(grad, query, key, value, attn_mask, float(scale), saved)
     if attn_mask is None and scale is None and enable_gqa and is_causal:
-        run = BACKWARD_13.backward(
+        run = BACKWARD_9.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
@@ -8740,7 +6400,7 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(grad, query, key, value, attn_mask, float(scale_2), saved)
     if attn_mask is None and scale is None and enable_gqa and not is_causal:
-        run = BACKWARD_14.backward(
+        run = BACKWARD_10.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
@@ -8748,7 +6408,7 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(grad, query, key, value, attn_mask, float(scale_2), saved)
     if attn_mask is None and scale is None and not enable_gqa and is_causal:
-        run = BACKWARD_15.backward(
+        run = BACKWARD_11.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
@@ -8756,7 +6416,7 @@ def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_ca
         scale_2 = math.pow(float(max(size.width, 1)), -0.5)
         return run(grad, query, key, value, attn_mask, float(scale_2), saved)
     if attn_mask is None and scale is None and not enable_gqa and not is_causal:
-        run = BACKWARD_16.backward(
+        run = BACKWARD_12.backward(
             target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
             saves=bool(saved),
         )
