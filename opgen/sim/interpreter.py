@@ -27,6 +27,7 @@ _ONE_LAUNCH = threading.RLock()
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     _mend_bfloat16()
     mend_float8()
+    interpreter.ReduceOps.sum = _sum_in_pairs
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
     accesses = Accesses()
@@ -54,6 +55,13 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
     GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
     GridExecutor._restore_args_dev = lambda *arguments: None
+
+
+def _sum_in_pairs(self: Any, tile: Any) -> Any:
+    """NumPy does that only along memory. Down a tall tile it adds one by one, and errs far more than a chip."""
+    values = tile.handle.data
+    along = values if self.axis is None else numpy.moveaxis(numpy.moveaxis(values, self.axis, -1).copy(), -1, self.axis)
+    return self.to_tensor(numpy.sum(along, axis=self.axis, keepdims=self.keep_dims), tile.dtype)
 
 
 def _tensors(argument: Any) -> list[torch.Tensor]:

@@ -104,3 +104,15 @@ def test_a_load_or_store_outside_the_tensors_is_refused():
     whole = draw(4)
     cast[(1,)](whole[:1], out := draw(4, seed=1), 4)  # a view may stand for the address that it starts at
     assert_equal(out, whole)
+
+
+@triton.jit
+def add_down(source, out, ROWS: tl.constexpr):
+    column = tl.arange(0, 2)
+    tl.store(out + column, tl.sum(tl.load(source + tl.arange(0, ROWS)[:, None] * 2 + column[None, :]), 0))
+
+
+def test_a_tall_tile_is_summed_as_a_tree():
+    source, out = torch.full((8192, 2), 0.1).to(DEVICE), torch.empty(2).to(DEVICE)
+    add_down[(1,)](source, out, 8192)
+    torch.testing.assert_close(out.cpu(), torch.full((2,), 819.2), rtol=1e-6, atol=0)
