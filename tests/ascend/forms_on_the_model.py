@@ -211,3 +211,8 @@ def test_a_backward_takes_the_saved_count_or_counts_again(shape):
 def test_the_generated_unit_tests_pass(folder, request):
     outcomes = dict(torch.npu.ascendc_model.unit_tests(request.config.invocation_params.dir / "generated/ops" / folder))
     assert len(outcomes) >= 4 and not any(outcomes.values()), outcomes
+
+
+def test_none_of_the_best_of_a_long_row():
+    weights, experts = kernel("moe_gate").forward(torch.randn(2, 20000).to("npu"), 0)
+    assert weights.shape == experts.shape == (2, 0)

@@ -56,6 +56,9 @@ constexpr float kNanShift = 0x1p23f;
 __aicore__ inline void Rank(Ub& ub, const Values& dst, const Values& bestKeys, const Values& bestColumns,
     const Values& src, const Tile& tile, const Tile& places, bool isLargest)
 {
+    if (places.columns == 0) {
+        return;
+    }
     const Values keys = ub.Spare(0), columns = ub.Spare(1), work = ub.Spare(2), best = ub.Spare(3);
     const Mask chosen = ub.Spare(4).ReinterpretCast<uint8_t>();
     const Values first = ub.Spare(5);
