@@ -111,10 +111,10 @@ class Operator(ABC):
     def with_autograd(self, backend: Backend) -> Callable[..., Any]:
         """The kernel as an autograd function, for plain tensors."""
         if (function := self._with_autograd.get(backend)) is None:
-            parts = backend.backward, generated_backward(backend), self.recipe.unread
-            has_precautions = hasattr(backend.backward, "__wrapped__")  # which a replay would pass by
-            is_planned = backend.TARGET.kernel == "triton" and self.recipe.is_only_planned and not has_precautions
-            backward = Backward(self, *parts, is_bare=True, saves=backend.TARGET.saves, is_planned=is_planned)
+            target, parts = backend.TARGET, (backend.backward, generated_backward(backend), self.recipe.unread)
+            # A replay goes straight to the plan, and so would pass precautions by.
+            is_planned = target.kernel == "triton" and self.recipe.is_only_planned and not target.has_precautions
+            backward = Backward(self, *parts, is_bare=True, saves=target.saves, is_planned=is_planned)
             function = self._with_autograd[backend] = partial(apply_to_plain, backend.forward, backward)
         return function
 
