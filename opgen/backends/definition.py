@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from opgen.backends.host import python_tuple
 from opgen.backends.inference import imported, infer_lines
 from opgen.backends.signature import formula_names
+from opgen.frontend.autocast import lowered_by_autocast
 from opgen.frontend.independence import independent_dimensions
 from opgen.frontend.reads import gradient_reads
 from opgen.recipes.operator import Operator
@@ -33,6 +34,7 @@ def definition_of(operator: Operator) -> Definition | None:
         "reach": {} if formula.is_override and not operator.recipe.has_backward else formula.reach,
         "reads": gradient_reads(formula) if formula.written and is_new else {},
         "independent": independent_dimensions(formula) if is_new else [],
+        "lowered": list(map(order.index, lowered_by_autocast(formula))) if is_new else [],
     }
     dtypes = [f"torch.{name}" for name in formula.named_dtypes if "float" in name]
     return Definition(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opgen.frontend import indexing, pointwise, products, reductions, shapes, writes
+from opgen.frontend import autocast, indexing, pointwise, products, reductions, shapes, writes
 from opgen.frontend.numbers import lift, number, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.value import FormulaError, Operand, Strength, Value
@@ -186,6 +186,7 @@ SHORT_FORMS: dict[str, Function] = {
     "amin": lambda input: reductions.extreme("amin", _rows(input), -1, True, verdict="unless_empty"),
 }
 PRIVATE: dict[str, Function] = {
+    "_as_bias": autocast.as_bias,
     "_as_softmax": products.as_softmax,
     "_attended": products.attended,
     "_by_kind": pointwise.by_kind,

@@ -102,6 +102,7 @@ class Trace:
         self.kept: dict[Buffer, Kept] = {}
         self.attends = False  # whether a softmax over a product goes into another
         self.softmaxes: dict[Value, Value] = {}  # of products, with their scores
+        self.biases: set[str] = set()  # the arguments that `linear` or `addmm` adds
         self.measures: dict[str, Measure] = {}
         self.groups: dict[frozenset[Source], tuple[str, ...]] = {}
         self.parameters: list[str] = []  # the whole-number arguments that are sizes

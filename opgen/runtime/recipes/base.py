@@ -24,6 +24,7 @@ class Split(NamedTuple):
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
     reach: Mapping[str, Sequence[int]] = {}  # the outputs that a tensor's gradient comes from, unless that is all
+    lowered: Sequence[int] = ()  # the positions of the tensors that autocast rounds to its dtype
     is_linear = False  # if so, the gradients depend on no floating-point argument
     takes_numbers = False  # in the place of an override's tensors
     has_native_backward = False  # whether an override leaves all of autograd to torch

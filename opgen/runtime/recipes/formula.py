@@ -37,6 +37,7 @@ class Formula(Recipe):
         reads: Mapping[str, Sequence[str]] | None = None,
         independent: Sequence[tuple[Places, Places, bool]] = (),
         fixed_dtypes: Sequence[torch.dtype] = (),
+        lowered: Sequence[int] = (),
     ) -> None:
         """Arguments are given by their positions in the schema.
 
@@ -46,6 +47,7 @@ class Formula(Recipe):
         - `independent` has the axes along which a call may be cut: the dimension of each tensor and of each result,
           from the end, and whether the same holds for all those before it.
         - `fixed_dtypes` are those that the formula names, and so takes whatever the spec's `dtypes` are.
+        - `lowered` are the tensors that autocast rounds to its dtype.
         """
         self.infer = infer
         self.names, self.positions = list(tensors), list(tensors.values())
@@ -55,6 +57,7 @@ class Formula(Recipe):
         self.reads = reads
         self.independent = independent
         self.fixed_dtypes = fixed_dtypes
+        self.lowered = lowered
         self._checked_call = lru_cache(maxsize=1024)(self.check)
         self._constant_outputs = lru_cache(self._unreached)
         self._wanted = lru_cache(self._reached)

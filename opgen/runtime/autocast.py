@@ -1,0 +1,31 @@
+"""A new operator's products under `torch.autocast`: their factors are rounded to its dtype before the call."""
+
+from functools import partial, reduce
+from operator import or_
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from .operator import Operator
+
+_KEYS = ("AutocastCPU", "AutocastCUDA", "AutocastPrivateUse1")
+AUTOCAST = reduce(or_, (torch.DispatchKeySet(getattr(torch.DispatchKey, key)) for key in _KEYS))
+_ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def register_lowering(operator: "Operator", library: torch.library.Library) -> None:
+    for key in _KEYS if operator.recipe.lowered else ():
+        library.impl(operator.overload, partial(_lowering, operator), key)
+
+
+def _lowering(operator: "Operator", /, *positional: Any, **named: Any) -> Any:
+    arguments = list(operator.bind(*positional, **named))
+    device = operator.device_of(tuple(arguments))
+    dtype = torch.get_autocast_dtype(device.type)
+    if torch.is_autocast_enabled(device.type) and dtype in operator.backend_for(device).TARGET.dtypes:
+        for position in operator.recipe.lowered:
+            if arguments[position] is not None and arguments[position].dtype in _ELIGIBLE:
+                arguments[position] = arguments[position].to(dtype)
+    with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
+        return operator.dispatch(*arguments)
