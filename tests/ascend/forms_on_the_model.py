@@ -216,3 +216,10 @@ def test_the_generated_unit_tests_pass(folder, request):
 def test_none_of_the_best_of_a_long_row():
     weights, experts = kernel("moe_gate").forward(torch.randn(2, 20000).to("npu"), 0)
     assert weights.shape == experts.shape == (2, 0)
+
+
+def test_variants_that_share_their_shapes():
+    x = torch.randn(3, 9)
+    expected = {(True, True): x * 2, (True, False): x.sum(-1), (False, True): x.amax(-1), (False, False): x + 1}
+    for flags, wanted in expected.items():
+        torch.testing.assert_close(kernel("flags").forward(*on_chip(x), *flags).cpu(), wanted)

@@ -24,6 +24,11 @@ SPECS = {
     "halves": {"formula": "a, b = chunk(x, 2); c, d = chunk(y, 2); where(first & second, a * d, b + c)"},
     "lookup": {"tensors": {"table": MATRIX, "ids": "int[...]"}, "formula": "table[ids]"},
     "product": {"formula": "x * y"},
+    "flags": {
+        "schema": "flags(Tensor x, bool first, bool second) -> Tensor",
+        "tensors": {"x": MATRIX},
+        "formula": "(x * 2 if second else x.sum(-1)) if first else (x.amax(-1) if second else x + 1)",
+    },
     "add_rows": {
         "tensors": {"table": "float[places, heads, width]", "ids": "int[count]", "rows": "float[count, heads, width]"},
         "formula": "table.index_add_(0, ids, rows)\nrows.sum(-1)",

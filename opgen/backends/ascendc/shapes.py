@@ -10,7 +10,7 @@ from opgen.frontend.formula import Formula
 
 _SYMBOLS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.And: "&&", ast.Eq: "==", ast.LtE: "<=", ast.GtE: ">="},
-    **{ast.USub: "-", ast.Not: "!"},
+    **{ast.USub: "-", ast.Not: "!", ast.Or: "||"},
 }
 _DIVISIONS = {ast.FloorDiv: "FloorDiv", ast.Mod: "FloorMod"}
 
@@ -97,8 +97,8 @@ class _Printer:
         return "{" + ", ".join(prefix + self.text(item) for item in items) + "}"
 
     def _inner(self, node: ast.expr) -> str:
-        is_loose = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
-        return f"({self.text(node)})" if is_loose else self.text(node)
+        is_sum = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add | ast.Sub)
+        return f"({self.text(node)})" if is_sum or isinstance(node, ast.BoolOp) else self.text(node)
 
     def text(self, node: ast.expr) -> str:
         match node:
@@ -118,8 +118,8 @@ class _Printer:
                 return ("!" if isinstance(test, ast.Is) else "") + self._numbers[f"{self._arguments[name]}?"]
             case ast.Compare(left, [test], [right]):
                 return f"{self.text(left)} {_SYMBOLS[type(test)]} {self.text(right)}"
-            case ast.BoolOp(_, values):
-                return " && ".join(map(self.text, values))
+            case ast.BoolOp(operation, values):
+                return f" {_SYMBOLS[type(operation)]} ".join(map(self._inner, values))
             case ast.UnaryOp(operation, operand):
                 return _SYMBOLS[type(operation)] + self._inner(operand)
             case ast.BinOp(left, operation, right) if type(operation) in _DIVISIONS:
