@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, wrapped
+from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, sizes_from, wrapped
 from opgen.backends.module import Direction
 from opgen.backends.products import program_of
 from opgen.frontend.formula import Formula
@@ -45,7 +45,7 @@ def write_bodies(
         lines = [_Writer(direction, "wide" if is_wide else "").lines() for direction in directions]
         is_used = any(re.search(r"\bwide\b", line) for body in lines for line in body)
         wide = ["wide = composed.wide_dtype(call)"] if is_used and is_wide else []
-        bodies[is_backward] = [*directions[0].opening, *wide, *branches(formula, arguments, lines)]
+        bodies[is_backward] = [*directions[0].opening, *wide, *branches(formula, arguments, lines, returns=True)]
     return bodies
 
 
@@ -74,7 +74,6 @@ class _Writer:
             if isinstance(effect, Store | Scatter) and effect.buffer.role == "argument":
                 self._read_ahead(effect.buffer, effects[place:])
             self._effect(effect)
-        inputs = [*direction.incoming.values(), *(direction.arguments[name] for name in direction.formula.tensors)]
         frame = (
             f"composed.backward(call, needs, {python_tuple(direction.incoming.values())})"
             if direction.is_backward
@@ -82,14 +81,10 @@ class _Writer:
         )
         used = " ".join(self.body)
         views = [name if name in used else "_" for name in direction.slots.values()]
-        lines = [*self.host.lines, *wrapped(f"values, {python_tuple(views)} = frame.open(", inputs, ")"), *self.body]
+        opening = wrapped(f"values, {python_tuple(views)} = frame.open(", direction.inputs, ")")
+        lines = [*self.host.lines, *opening, *self.body]
         last = "frame.finish(values)" if direction.is_backward else "composed.results(frame, values)"
-        return [
-            f"frame = {frame}",
-            *["size = frame.size"] * any("size." in line for line in lines),
-            *lines,
-            f"return {last}",
-        ]
+        return [f"frame = {frame}", *sizes_from("frame", lines), *lines, f"return {last}"]
 
     def _read_ahead(self, written: Buffer, effects: Sequence[Effect]) -> None:
         """A load is a view, so what is still to come of the old values is computed, or copied, before the write."""

@@ -9,7 +9,8 @@ from opgen.backends.module import Module
 from opgen.backends.signature import formula_names
 from opgen.backends.tiling import FLOAT32_BYTES, describe, has_warps, plan_tile
 from opgen.backends.triton.dialect import Dialect
-from opgen.backends.triton.module import Facts, write_module
+from opgen.backends.triton.draft import Facts
+from opgen.backends.triton.module import write_module
 from opgen.frontend.formula import Formula
 from opgen.ir.node import Labels
 from opgen.ir.program import Product

@@ -2,14 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 
 from opgen.frontend.formula import WHOLE, Formula
-from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, Dtype, Rank
 from opgen.ir.index import Index, Symbol, spell
 from opgen.ir.node import Node, walk
 from opgen.ir.printer import ATOM, OPERATORS, PRODUCT, SUM, Code, Namer, formatted, infix, literal, shared_among
 from opgen.naming import Scope
+
+Choices = Mapping[str, bool]
 
 _LONGEST_RULE = 72
 _OPERATORS = OPERATORS | {"floor_divide": ("//", PRODUCT), "remainder": ("%", PRODUCT)}
@@ -33,6 +35,11 @@ def size_text(size: Index) -> str:
     return spell(size, lambda atom: f"size.{atom.name}" if isinstance(atom, Symbol) else "", "torch.sym_min")
 
 
+def sizes_from(owner: str, lines: Iterable[str]) -> list[str]:
+    """The statement that puts the call's sizes in `size`, if these lines read any."""
+    return [f"size = {owner}.size"] if any("size." in line for line in lines) else []
+
+
 class HostWriter:
     """Collects the statements that the expressions which it gives need before them."""
 
@@ -44,6 +51,12 @@ class HostWriter:
         self._wide = wide
         self._named: dict[str, str] = {}
         self._rules: dict[Dtype, str] = {}
+
+    def nested(self) -> "HostWriter":
+        """For a block inside this one's, whose variables are unknown outside it."""
+        inner = HostWriter(self._names, self._namer.scope, self._namer.labels, self._wide)
+        inner._named, inner._rules = dict(self._named), dict(self._rules)
+        return inner
 
     def dtype(self, root: Dtype) -> str:
         waiting = [root]
@@ -125,25 +138,31 @@ def as_argument(node: Node, text: str) -> str:
     return f"int({text})" if node.dtype is BOOL else text
 
 
-def branches(formula: Formula, names: Mapping[str, str], bodies: Sequence[Sequence[str]]) -> list[str]:
-    """The lines of each variant, under the test for it."""
-    if not formula.variants[0].choices:
-        return list(bodies[0])
-    tests = defaultdict[tuple[str, ...], list[str]](list)
+def branches(
+    formula: Formula, names: Mapping[str, str], bodies: Sequence[Sequence[str]], returns: bool = False
+) -> list[str]:
+    """The lines of each variant, under the test for it. With `returns`, each body ends the function."""
+    sharing = defaultdict[tuple[str, ...], list[Choices]](list)
     for variant, body in zip(formula.variants, bodies, strict=True):
-        tests[tuple(body)].append(_test(variant, names))
-    lines, keyword = [], "if"
-    for body, either in tests.items():
-        lines += [
-            f"{keyword} {' or '.join(f'({test})' for test in either) if either[1:] else either[0]}:",
-            *indented(body),
-        ]
-        keyword = "if" if keyword == "if" and any(line.startswith("return") for line in body) else "elif"
+        sharing[tuple(body)].append(variant.choices)
+    lines = list[str]()
+    for body, cases in sharing.items():
+        tests = [" and ".join(choice_test(names, *choice) for choice in case.items()) for case in _merged(cases)]
+        if tests == [""]:
+            return list(body)
+        keyword = "elif" if lines and not returns else "if"
+        either = " or ".join(f"({test})" for test in tests) if len(tests) > 1 else tests[0]
+        lines += [f"{keyword} {either}:", *indented(body)]
     return lines
 
 
-def _test(variant: Variant, names: Mapping[str, str]) -> str:
-    return " and ".join(choice_test(names, *choice) for choice in variant.choices.items())
+def _merged(cases: Sequence[Choices]) -> Sequence[Choices]:
+    """Two that differ in only one choice need no test of that."""
+    for first, second in combinations(cases, 2):
+        shared = {name: choice for name, choice in first.items() if second.get(name) == choice}
+        if first.keys() == second.keys() and len(shared) == len(first) - 1:
+            return _merged([shared if case is first else case for case in cases if case is not second])
+    return cases
 
 
 def choice_test(names: Mapping[str, str], name: str, is_true: bool) -> str:

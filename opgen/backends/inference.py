@@ -23,8 +23,7 @@ _KINDS = {
 def infer_lines(formula: Formula, names: Mapping[str, str]) -> list[str]:
     bodies = [list(_Inference(formula, variant, names).lines()) for variant in formula.variants]
     lines = branches(formula, names, bodies)
-    covered = sum(2 ** -len(variant.choices) for variant in formula.variants)
-    if covered < 1:
+    if not formula.is_exhaustive:
         lines += ["else:", '    call.require(False, "the formula needs its optional tensors")']
     return lines
 

@@ -37,10 +37,13 @@ class Direction:
     is_backward: bool
 
     @property
+    def word(self) -> str:
+        return "backward" if self.is_backward else "forward"
+
+    @property
     def name(self) -> str:
         number = self.formula.variants.index(self.variant) + 1
-        word = "backward" if self.is_backward else "forward"
-        return f"{word}_{number}" if len(self.formula.variants) > 1 else word
+        return f"{self.word}_{number}" if len(self.formula.variants) > 1 else self.word
 
     @property
     def program(self) -> Program:
@@ -53,6 +56,10 @@ class Direction:
     @cached_property
     def incoming(self) -> dict[Key, str]:
         return {(name, "incoming"): self.scope.claim(name) for name in self.variant.incoming_names if self.is_backward}
+
+    @property
+    def inputs(self) -> list[str]:
+        return [*self.incoming.values(), *(self.arguments[name] for name in self.formula.tensors)]
 
     @cached_property
     def slots(self) -> dict[Key, str]:

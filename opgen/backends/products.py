@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from opgen.frontend.variant import Variant
+from opgen.ir.node import Buffer
 from opgen.ir.program import Program
 from opgen.schedule.products.opening import Equalities, Opened, opened
 
@@ -13,13 +14,15 @@ def equalities(variant: Variant) -> Equalities:
 
 
 @lru_cache(maxsize=64)
-def opened_variant(variant: Variant, saves: bool) -> Opened:
-    saves = saves and not variant.all_written
+def _opened(variant: Variant, saves: bool) -> Opened:
     return opened(variant.forward, variant.backward, variant.kept, equalities(variant), saves)
 
 
+def saved_products(variant: Variant) -> tuple[Buffer, ...]:
+    """What its forward stores for its backward, in the programs with `saves`. It must multiply."""
+    return _opened(variant, True).saved
+
+
 def program_of(variant: Variant, is_backward: bool, saves: bool = False) -> Program:
-    if not variant.trace.kept:
-        return variant.backward if is_backward else variant.forward
-    found = opened_variant(variant, saves)
-    return found.backward if is_backward else found.forward
+    source = _opened(variant, saves) if variant.multiplies else variant
+    return source.backward if is_backward else source.forward

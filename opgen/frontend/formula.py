@@ -97,8 +97,12 @@ class Formula:
 
     @cached_property
     def multiplies(self) -> bool:
-        """Whether it has a matrix product."""
-        return any(variant.trace.kept for variant in self.variants)
+        return any(variant.multiplies for variant in self.variants)
+
+    @property
+    def is_exhaustive(self) -> bool:
+        """Whether every call has a variant. An override may lack those in which an optional argument is absent."""
+        return sum(2.0 ** -len(variant.choices) for variant in self.variants) == 1
 
     @property
     def attends(self) -> bool:

@@ -67,6 +67,11 @@ class Variant:
     def size_parameters(self) -> Sequence[str]:
         return self.trace.parameters
 
+    @property
+    def multiplies(self) -> bool:
+        """Whether it has a matrix product."""
+        return bool(self.trace.kept)
+
     @cached_property
     def is_elementwise(self) -> bool:
         """Whether no dimension means anything, so that they may be walked in any order."""

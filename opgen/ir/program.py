@@ -134,7 +134,9 @@ class Product:
     part: Axis | None = None  # if any, a sweep sums only its share of the columns at each position along this
     slab: Slab | None = None
 
-    nodes = ()
+    @property
+    def nodes(self) -> tuple[Node, ...]:
+        return tuple(self.roots)
 
     @property
     def roots(self) -> list[Node]:
@@ -173,6 +175,10 @@ def writes_of(effect: Effect) -> list[Buffer]:
     return [] if isinstance(effect, Check) else [effect.buffer]
 
 
+def buffers_of(effects: Iterable[Effect]) -> list[Buffer]:
+    return [buffer for effect in effects for buffer in (*reads_of(effect), *writes_of(effect))]
+
+
 class HasEffects:
     """A program, or a part of one."""
 
@@ -198,7 +204,8 @@ class Program(HasEffects):
 
     def rewritten(self, rule: Callable[[Node], Node]) -> Program:
         labels = dict(self.labels)
-        found = rewrite(self.roots, rule, labels).__getitem__
+        roots = roots_of(item for item in self.effects if not isinstance(item, Product))
+        found = rewrite(roots, rule, labels).__getitem__
         effects = (item.mapped(found) if isinstance(item, Store | Check) else item for item in self.effects)
         return Program(tuple(effects), labels)
 

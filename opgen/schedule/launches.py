@@ -15,6 +15,7 @@ from opgen.ir.program import (
     Scatter,
     Sort,
     Store,
+    buffers_of,
     memory_order,
     reads_of,
     sizes_of,
@@ -37,7 +38,7 @@ class Scheduler:
         self._tall, self._strides, self._holds = tall, strides, holds
         self.labels: Labels = dict(program.labels)
         self._program = program
-        buffers = [buffer for effect in program.effects for buffer in (*reads_of(effect), *_writes(effect))]
+        buffers = buffers_of(program.effects)
         self.scope = Scope([buffer.name for buffer in buffers])
         self._dimensions = {size for item in buffers if item.role in ("argument", "gradient") for size in item.sizes}
         self._loads: dict[Node, Node] = {}

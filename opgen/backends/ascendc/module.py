@@ -7,7 +7,16 @@ from json import dumps
 from opgen.backends.ascendc.integers import LARGEST_WHOLE
 from opgen.backends.ascendc.interface import Attribute, CannOperator, Demands
 from opgen.backends.generated import formula_of
-from opgen.backends.host import HostWriter, branches, choice_test, indented, python_tuple, size_text, wrapped
+from opgen.backends.host import (
+    HostWriter,
+    branches,
+    choice_test,
+    indented,
+    python_tuple,
+    size_text,
+    sizes_from,
+    wrapped,
+)
 from opgen.backends.module import Direction, Module
 from opgen.backends.signature import formula_names
 from opgen.recipes.operator import Operator
@@ -42,7 +51,7 @@ def write_module(operator: Operator, operators: Sequence[CannOperator]) -> Modul
             lines += wrapped(f"{constant} = Launcher(", [definition, *_settings(cann, demands)], ")")
             limits = [] if cann.is_backward else _limits([item.demands[place] for item in operators])
             calls.append(_call(direction, cann, demands, constant, limits))
-        bodies[cann.is_backward] = [*directions[0].opening, *branches(formula, names, calls)]
+        bodies[cann.is_backward] = [*directions[0].opening, *branches(formula, names, calls, returns=True)]
     folders = "`ascendc/` and, for the backward, `ascendc_grad/`" if len(operators) > 1 else "`ascendc/`"
     return _Caller(f"in Ascend C. The kernels are in {folders}.", bodies, [lines], saves=bool(_saved(operators[0])))
 
@@ -101,8 +110,8 @@ def _call(
     lines = [*limits, *host.lines, *(wrapped("numbers = [", numbers, "]") if numbers else [])]
     items = ["target", "call", *gradients, direction.tensors, *["numbers"] * bool(numbers)]
     items += ["saved=saved"] * bool(_saved(cann))
-    last = wrapped(f"return {constant}.{'backward' if direction.is_backward else 'forward'}(", items, ")")
-    return [*["size = call.size"] * any("size." in line for line in lines), *lines, *last]
+    last = wrapped(f"return {constant}.{direction.word}(", items, ")")
+    return [*sizes_from("call", lines), *lines, *last]
 
 
 def _number(host: HostWriter, attribute: Attribute, is_read: bool, launcher: str) -> str:

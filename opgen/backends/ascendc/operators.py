@@ -12,21 +12,17 @@ from opgen.backends.ascendc.names import braced, entry_name, float_literal
 from opgen.backends.ascendc.obstacles import check_program
 from opgen.backends.ascendc.shapes import infer_in_cpp, symbols_in
 from opgen.backends.ascendc.stages import StageWriter
+from opgen.backends.heading import heading_of
 from opgen.backends.host import indented
 from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind, fixed
-from opgen.ir.functions import FUNCTIONS
 from opgen.ir.node import Buffer, Node, parameter
 from opgen.ir.printer import show
 from opgen.ir.program import Check, Program, Store, whole
-from opgen.ir.simplify import expand
 from opgen.recipes.operator import Operator
-from opgen.schedule.pieces import in_pieces
 from opgen.schedule.saving import Saving, find_saving
 from opgen.translation import Phrase
-
-_LONGEST_HEADING = 32  # lines
 
 
 def build_operators(operator: Operator, formula: Formula) -> list[CannOperator]:
@@ -236,12 +232,10 @@ class _Builder:
             return Attribute(name, number, None)
 
     def _heading(self) -> list[str]:
-        lines = self.formula.text.splitlines()
-        if self.is_backward:
-            lines = show(expand(in_pieces(self.formula.variants[0].backward), FUNCTIONS), is_terse=True)
+        if self.is_backward and len(self.programs) > 1:
+            return []
         # A backslash or a trigraph at the end of a comment would join the next line to it.
-        plain = ["".join(filter(str.isprintable, line)).rstrip("\\?/ ") for line in lines]
-        return plain if len(lines) <= _LONGEST_HEADING and not (self.is_backward and len(self.programs) > 1) else []
+        return [line.rstrip("\\?/ ") for line in heading_of(self.formula, self.formula.variants[0], self.is_backward)]
 
 
 def _branches(tests: Sequence[str], bodies: Sequence[Sequence[str]]) -> list[str]:
