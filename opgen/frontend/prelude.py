@@ -190,7 +190,8 @@ def mm(input, mat2): return input @ mat2
 def bmm(input, mat2): return input @ mat2
 def linear(input, weight, bias=None): return input @ weight.T if bias is None else input @ weight.T + _as_bias(bias)
 def baddbmm(input, batch1, batch2, *, beta=1, alpha=1): return addmm(input, batch1, batch2, beta=beta, alpha=alpha)
-def addmm(input, mat1, mat2, *, beta=1, alpha=1): return where(beta == 0, 0, _as_bias(input)) * beta + mat1 @ mat2 * alpha
+def addmm(input, mat1, mat2, *, beta=1, alpha=1):
+    return where(beta == 0, 0, _as_bias(input)) * beta + mat1 @ mat2 * alpha
 
 def _for_each_head(shared, query): return shared.repeat_interleave(query.size(-3) // shared.size(-3), -3)
 

@@ -94,7 +94,7 @@ class NewOperator(Operator):
         return self._counted(arguments, *way) if way else self.dispatch(*arguments)
 
     def _has_rule_for_autocast(self) -> bool:
-        """A formula's products bring one, and a user can add one at any time, with `torch.library.register_autocast`."""
+        """Products bring one, and a user can add one at any time, with `torch.library.register_autocast`."""
         return torch._C._dispatch_has_kernel_for_any_dispatch_key(self.schema.name, AUTOCAST)
 
     def _find_short_way(self, arguments: Arguments) -> tuple[Serve, Hits | None] | None:
