@@ -7,7 +7,7 @@ from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.index import Axis
 from opgen.ir.node import Buffer, Node, apply, cast, constant, uncast, walk
 from opgen.ir.printer import noun
-from opgen.ir.products import contraction_of, pointwise
+from opgen.ir.products import contraction_of, factors_of, is_product, pointwise
 from opgen.ir.program import (
     Check,
     Effect,
@@ -155,9 +155,10 @@ class _Extraction:
 
 
 def _order(node: Node) -> tuple[Axis, ...]:
-    """For a temporary. What is made of logits lies as they would, so that a tile's rows have the softmax's values."""
-    order, logits = memory_order(node.axes, [node]), next(iter(scores_in(node)), None)
-    return tuple(sorted(order, key=lambda axis: logits is not None and axis not in logits.left.axes))
+    """For a temporary. What is made of a product lies as that would, so that one launch can store both."""
+    products = [*scores_in(node), *map(factors_of, filter(is_product, pointwise([node])))]
+    order = memory_order(node.axes, [node])
+    return tuple(sorted(order, key=lambda axis: axis not in products[0].left.axes)) if products else order
 
 
 def _unscaled(weights: Node) -> tuple[Node, Node]:

@@ -1,13 +1,14 @@
 """Which of the values that the front end has kept are computed where they are used, and which a forward saves."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
+from opgen.ir.dtypes import Dtype, promote
 from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
-from opgen.ir.node import Buffer, Node, load, loads_of, make, walk
-from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
+from opgen.ir.node import Buffer, Node, cast, load, loads_of, make, walk
+from opgen.ir.products import Kept, Role, as_multiplication, contraction_of, with_sums_at_dots
 from opgen.ir.program import Check, Effect, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
 from opgen.schedule.pieces import in_pieces
@@ -69,14 +70,17 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     forward = replace(forward, effects=(*forward.effects, *lacking))
     read = {buffer: next(iter(uses[buffer])) for buffer in saved if buffer in fused and kept[buffer] is Kept.PRODUCT}
     forward = _as_read(forward, read)
+    # Nothing else reads these from memory, and a product in torch has the dtype of its factors.
+    narrow = {buffer: _dtype_of_factors(stores[buffer].value) for buffer in read}
+    copies = {buffer: replace(buffer, role="saved", dtype=narrow.get(buffer, buffer.dtype)) for buffer in saved}
     recomputed = {*roles, *(statistics - swept)}
     ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
     programs = (
-        _inlined(forward, roles, saved, {*recomputed, *swept, *fused}, (), ()),
-        _inlined(backward, roles, saved, recomputed, swept, ahead),
+        _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
+        _inlined(backward, roles, copies, recomputed, swept, ahead),
     )
     first, second = (_with_groups(in_pieces(_normalised(program)), equal) for program in programs)
-    return Opened(first, second, tuple(map(_as_saved, saved)))
+    return Opened(first, second, tuple(copies.values()))
 
 
 def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node, Use]]:
@@ -138,14 +142,15 @@ def _as_read(program: Program, places: Mapping[Buffer, Node]) -> Program:
     return Program(tuple(effects), labels)
 
 
-def _as_saved(buffer: Buffer) -> Buffer:
-    return replace(buffer, role="saved")
+def _dtype_of_factors(product: Node) -> Dtype:
+    found = contraction_of(product)
+    return promote(found.left.dtype, found.right.dtype) if found and product.dtype.is_floating else product.dtype
 
 
 def _inlined(
     program: Program,
     roles: Mapping[Buffer, Role],
-    saved: Sequence[Buffer],
+    saved: Mapping[Buffer, Buffer],
     everywhere: Collection[Buffer],
     also: Collection[Buffer],
     inside: Collection[Buffer],
@@ -162,7 +167,7 @@ def _inlined(
             if node in labels:
                 labels.setdefault(store.value, labels[node])
             return substitute(store.value, dict(zip(store.axes, node.positions, strict=True)))
-        return load(_as_saved(node.detail), node.positions) if node.detail in saved else node
+        return cast(load(saved[node.detail], node.positions), node.dtype) if node.detail in saved else node
 
     for effect in program.effects:
         if isinstance(effect, Store | Check):
@@ -173,7 +178,7 @@ def _inlined(
                 effect = replace(effect, value=_in_role(effect.value, role))
             stores[effect.buffer] = effect
             if effect.buffer in saved:
-                effect = replace(effect, place=load(_as_saved(effect.buffer), effect.place.positions))
+                effect = replace(effect, place=load(saved[effect.buffer], effect.place.positions))
         effects.append(effect)
     return Program(tuple(effects), labels).pruned()
 
