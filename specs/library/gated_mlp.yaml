@@ -5,7 +5,10 @@ tensors:
   gate: float[inner, hidden]
   up: float[inner, hidden]
   down: float[hidden, inner]
-formula: F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down)
+formula: |
+  # The casts halve what the forward saves.
+  gated, value = F.linear(x, gate).type_as(x), F.linear(x, up).type_as(x)
+  F.linear(F.silu(gated) * value, down)
 platforms:
   cpu:
   cuda:

@@ -68,6 +68,13 @@ TABLE = {
         {"x": "float[batch, rows, depth]", "w": MATRICES["w"], "b": "float[columns]"},
         sizes={"rows": 3, "depth": 33, "columns": 33},
     ),
+    "a whole MLP": _undeclared(
+        "linear(silu(linear(x, w).type_as(x)) * linear(x, u), d)",
+        x="batch, rows, depth",
+        w="columns, depth",
+        u="columns, depth",
+        d="depth, columns",
+    ),
     "a residual": Form("x + linear(relu(linear(x, w)), u)", MATRICES | {"u": "float[depth, columns]"}),
     "gathered rows": Form("w[at] @ x.T", MATRICES | {"at": "int64[tokens]"}),
     "int8": Form("(x.float() @ w.float().T) * s[:, None]", BYTES | {"s": "float[rows]"}),

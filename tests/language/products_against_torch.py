@@ -6,6 +6,8 @@ PRODUCT_SEEDS, as in `1000:2000`, picks the random ones.
 import math
 import os
 import sys
+import weakref
+from dataclasses import replace
 from itertools import compress
 
 import pytest
@@ -159,6 +161,30 @@ def test_products_that_share_a_factor_take_one_launch_with_what_follows(launches
     run(TABLE["gated"])
     compiled(TABLE["gated"]).kernel("warps").forward(*on("mlu", arguments_of(TABLE["gated"])).values(), {})
     assert len(launches) == 2
+
+
+def test_a_product_is_computed_once_and_saved_as_the_formula_rounds_it(launches):
+    form, saved = replace(TABLE["a whole MLP"], sizes={"rows": 4}), {}
+    compiled(form).kernel("warps").forward(*on("mlu", arguments_of(form, torch.float16)).values(), saved)
+    assert len(launches) == 2
+    assert sorted(item.itemsize for item in saved.values()) == [2, 4]
+    check(form, ["warps", "plain"], torch.float16, 4e-3)
+
+
+def test_a_temporary_is_freed_after_its_last_launch(monkeypatch):
+    form, held, most = (
+        Form("tanh(tanh(tanh(tanh(x @ w) @ w) @ w) @ w) @ w", dict.fromkeys("xw", "float[rows, rows]")),
+        [],
+        [],
+    )
+
+    def start(own, grid, operands, *_):
+        held.extend(weakref.ref(item) for item in operands if torch.is_tensor(item))
+        most.append(len({id(item()) for item in held if item() is not None}))
+
+    monkeypatch.setattr(launcher.Launch, "start", start)
+    run(form)
+    assert len(most) == 5 and max(most) == 4  # the two arguments, and what a launch reads and writes
 
 
 def test_float32_follows_the_setting_for_tf32(launches):

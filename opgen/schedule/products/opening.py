@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
-from opgen.ir.dtypes import Dtype, promote
+from opgen.ir.dtypes import Dtype
 from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
 from opgen.ir.node import Buffer, Node, cast, load, loads_of, make, walk
-from opgen.ir.products import Kept, Role, as_multiplication, contraction_of, with_sums_at_dots
+from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
 from opgen.ir.program import Check, Effect, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
 from opgen.schedule.pieces import in_pieces
@@ -70,8 +70,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     forward = replace(forward, effects=(*forward.effects, *lacking))
     read = {buffer: next(iter(uses[buffer])) for buffer in saved if buffer in fused and kept[buffer] is Kept.PRODUCT}
     forward = _as_read(forward, read)
-    # Nothing else reads these from memory, and a product in torch has the dtype of its factors.
-    narrow = {buffer: _dtype_of_factors(stores[buffer].value) for buffer in read}
+    narrow = {buffer: _dtype_as_read(buffer, backward) for buffer in read}
     copies = {buffer: replace(buffer, role="saved", dtype=narrow.get(buffer, buffer.dtype)) for buffer in saved}
     recomputed = {*roles, *(statistics - swept)}
     ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
@@ -142,9 +141,13 @@ def _as_read(program: Program, places: Mapping[Buffer, Node]) -> Program:
     return Program(tuple(effects), labels)
 
 
-def _dtype_of_factors(product: Node) -> Dtype:
-    found = contraction_of(product)
-    return promote(found.left.dtype, found.right.dtype) if found and product.dtype.is_floating else product.dtype
+def _dtype_as_read(buffer: Buffer, program: Program) -> Dtype:
+    """If the formula rounds a product before any use, it is saved so."""
+    places = {node for node in program.nodes if node.is_load and node.detail == buffer}
+    users = [node for node in program.nodes if places.intersection(node.operands)]
+    is_rounded = all(node.operation == "cast" and node.dtype.is_floating for node in users)
+    is_only_rounded = is_rounded and len({node.dtype for node in users}) == 1 and places.isdisjoint(program.roots)
+    return users[0].dtype if is_only_rounded and buffer.dtype.is_floating else buffer.dtype
 
 
 def _inlined(

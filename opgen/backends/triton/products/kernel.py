@@ -1,11 +1,11 @@
 """The kernel of a product: a tile of rows by columns is accumulated, and goes through the rest of a formula."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from math import prod
 
 from opgen.backends.host import indented
 from opgen.backends.triton.dialect import Dialect
-from opgen.backends.triton.kernel import BARRIER
 from opgen.backends.triton.products.parameters import ProductParameters, Side
 from opgen.backends.triton.products.tiles import Tiles
 from opgen.ir.dtypes import INT32
@@ -121,19 +121,24 @@ class ProductWriter:
         for store in self.product.stores:
             groups.setdefault(self._sides_of(store), []).append(store)
         lines, is_optional = list[str](), len(self.product.stores) > 1
-        updates = not {item.key for item in self.parameters.writes}.isdisjoint(
-            item.key for item in self.parameters.reads
-        )
         for sides, stores in groups.items():
+            # Only one program adds to an element, so the order is fixed. But it need not wait for the old value.
+            terms = {store: term for store in stores if self.dialect.has_warps and (term := _added(store))}
             with self.tiles.along(sides, self.totals, self.of_rows):
-                lines += self.tiles.compute([node for store in stores for node in store.nodes])
-                lines += [BARRIER] * (updates and self.dialect.has_warps)
+                values = (replace(store, value=terms.get(store, store.value)) for store in stores)
+                lines += self.tiles.compute([node for store in values for node in store.nodes])
                 for store in stores:
-                    lines += self.tiles.store(store, is_optional and store.buffer.role != "result")
+                    lines += self.tiles.store(store, is_optional and store.buffer.role != "result", terms.get(store))
         return lines
 
     def _sides_of(self, store: Store) -> tuple[Side, ...]:
         return self.rows, self.columns
+
+
+def _added(store: Store) -> Node | None:
+    """The term that it adds to what is there."""
+    value = store.value
+    return value.operands[1] if value.operation == "add" and value.operands[0] is store.place else None
 
 
 def _is_whole(product: Contraction) -> bool:

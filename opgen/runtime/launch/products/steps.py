@@ -16,7 +16,7 @@ from ...target import Tiling
 from ..launcher import ALIGNMENT, Launch, chip_of, index_type, is_recent, tiles
 from ..nests import Step, Temporary
 from .described import Block, Product
-from .tiles import Chip, Tile, tile_of
+from .tiles import Chip, Tile, filling, tile_of
 
 _LONG_LAUNCH = 1 << 31  # multiplications if all cores are busy, which outlast the making of descriptors
 _SPARE_MEMORY = 1 << 10  # that a kernel needs beside its blocks
@@ -59,7 +59,8 @@ def plan_product(
         return []
     if tiling.vendor_products and (step := _by_vendor(product)):
         return [step]
-    tile = tile_of(product, chip := chip_for(tiling, device))
+    chip = chip_for(tiling, device)
+    tile = filling(product, tile_of(product, chip), chip)
     count = product.batches * tiles(product.rows, tile.rows)
     count *= 1 if product.scores else tiles(product.columns, tile.columns)
     farthest = max(count * tile.rows, *(reach(slot.sizes, slot.strides) for slot in product.tensors))

@@ -70,6 +70,8 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     looped = [block for block in product.blocks if "DEPTH" in (block.height, block.width)]
     size, count = product.factor_bytes(looped), len(product.totals)
     most = _MOST_SUMS // (4 if size > 2 else 1)
+    # Several tiles that are loaded after the loop would not fit beside so many sums.
+    room = most // (2 if count == 1 and len(product.blocks) - len(looped) > 1 else 1)
 
     def programs(rows: int, columns: int) -> int:
         return product.batches * tiles(product.rows, rows) * tiles(product.columns, columns)
@@ -81,14 +83,13 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
 
     heights = [side for side in (128, 64, 32, 16) if side <= whole.rows and side >= min(whole.rows // 2, _GROUP_ROWS)]
     widths = [side for side in (256, 128, 64, 32, 16) if least <= side <= whole.columns]
-    sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= most]
+    sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= room]
     rows, columns = min(sides or [(_LEAST_SIDE, least)], key=cost)
     sums, is_alone = rows * columns * count, programs(rows, columns) <= chip.cores
     # A few rows leave the matrix unit idle, and memory is fastest in long runs.
     depth = (512 if rows < _GROUP_ROWS else 128) // size
-    tile = Tile(
-        rows, columns, min(whole.depth, max(depth, least)), {}, 8 if 2 * sums >= most or columns > 4 * rows else 4
-    )
+    warps = 8 if 2 * sums >= most or columns > 8 * rows else 4
+    tile = Tile(rows, columns, min(whole.depth, max(depth, least)), {}, warps)
     if is_alone and size <= 2:  # nothing else hides its waits, so it loads far ahead
         return _staged(product, replace(tile, depth=whole.depth), least, chip.memory, range(4, 6))
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
@@ -111,6 +112,16 @@ def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     rows = min(whole.rows, side * (2 if sums <= _WIDEST_SUMS and not is_wide else 1))
     tile = replace(tile, rows=rows, warps=8 if rows >= _GROUP_ROWS else 4)
     return _staged(product, tile, least, chip.memory, range(2, 4))
+
+
+def filling(product: Product, tile: Tile, chip: Chip) -> Tile:
+    """A sweep that would leave most cores idle takes the fewest rows, and so more programs."""
+    if not (tile.warps and product.widths) or 3 * product.batches * tiles(product.rows, tile.rows) > chip.cores:
+        return tile
+    columns = max(_side(product.columns, 2 * tile.columns), tile.columns)
+    return _staged(
+        product, replace(tile, rows=_LEAST_SIDE, columns=columns, warps=4), tile.columns, chip.memory, range(2, 4)
+    )
 
 
 def _stages(product: Product, tile: Tile, memory: int) -> int:
