@@ -35,14 +35,17 @@ class _Inference:
 
     def lines(self) -> Iterator[str]:
         trace, tensors = self.trace, self.variant.tensors
+        if self.formula.is_override:  # whose flags mean something to torch, whether or not the text reads them
+            for flag, tensor in self.formula.overlooked(self.variant).items():
+                yield f'call.require(not {self.names[flag]}, "the spec does not cover `{flag}` with `{tensor}`")'
         for name, value in tensors.items():
             yield from self._expectation(name, value)
         if loose := self._listed(frozenset(self.variant.loosely_promoted)):
             yield f"call.meet({', '.join(loose)})"
-        for (rank, least), subject in trace.ranks.items():
+        for (rank, least), (subject, verdict) in trace.ranks.items():
             if not any(other == rank and more > least for other, more in trace.ranks):
                 message = dumps(f"`{subject}` needs a rank of at least {least}")
-                yield f"call.require({self.host.rank(rank)} >= {least}, {message})"
+                yield f"call.{verdict}({self.host.rank(rank)} >= {least}, {message})"
         for pair, message in trace.casts.items():
             test = ", ".join(map(self.host.dtype, pair))
             yield from (*self.host.lines, f"call.require(torch.can_cast({test}), {dumps(message)})")

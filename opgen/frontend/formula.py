@@ -108,6 +108,16 @@ class Formula:
     def attends(self) -> bool:
         return any(variant.trace.attends for variant in self.variants)
 
+    def overlooked(self, variant: Variant) -> dict[str, str]:
+        """Each flag that is tested only in the absence of a tensor which this variant has, with that tensor."""
+        tests = {flag: [item.choices for item in self.variants if flag in item.choices] for flag in self.scalars}
+        return {
+            flag: tensor
+            for flag, testing in tests.items()
+            for tensor in variant.tensors
+            if testing and all(choices.get(f"{tensor}?") is False for choices in testing)
+        }
+
     def solved(self, variant: Variant) -> dict[str, Solution]:
         return solve(
             {name: self.declared[name] for name in variant.tensors if name in self.declared}, variant.size_parameters

@@ -96,7 +96,7 @@ class Trace:
         self.inner: set[Node] = set()  # whose labels are the prelude's
         self.effects: list[Effect] = []
         self.requirements: list[Requirement] = []
-        self.ranks: dict[tuple[Rank, int], str] = {}  # the least that each must be, and the text that needs it
+        self.ranks: dict[tuple[Rank, int], tuple[str, str]] = {}  # for each least rank, a subject and a verdict
         self.casts: dict[tuple[Dtype, Dtype], str] = {}  # that must not lower a kind, and the error if one does
         self.detached: list[Node] = []
         self.kept: dict[Buffer, Kept] = {}
@@ -195,10 +195,10 @@ class Trace:
     def _open_rank(self, value: Value) -> Rank:
         return frozenset((name, len(value.explicit) - self.depth(name)) for name in value.leading)
 
-    def require_rank(self, value: Value, count: int) -> None:
+    def require_rank(self, value: Value, count: int, verdict: str = "require") -> None:
         """A dimension that a tensor lacks would otherwise count as one of size 1."""
         if value.hidden and count > 0 and all(item.is_optional for item in value.dimensions[: -count + 1 or None]):
-            self.ranks.setdefault((self._open_rank(value), count), self.subject)
+            self.ranks.setdefault((self._open_rank(value), count), (self.subject, verdict))
 
     def held(self, dtype: Dtype) -> Dtype:
         return FLOAT32 if dtype in self.assumptions.floats else dtypes.held(dtype)

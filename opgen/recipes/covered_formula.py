@@ -137,7 +137,6 @@ class CoveredFormulaRecipe(FormulaRecipe):
             "assumed": {place[name]: literal(arguments[place[name]], text) for name, text in self._assumed.items()},
             "along": self._along(place),
             "divided": self._divided,
-            "exclusive": tuple((place[tensor], place[flag]) for tensor, flag in self._exclusive),
             "is_elementwise": all(variant.is_elementwise for variant in formula.variants) and not self._moved,
             "indexes": any(variant.trace.index_uses for variant in formula.variants),
             "has_native_backward": not self.has_backward,
@@ -160,18 +159,6 @@ class CoveredFormulaRecipe(FormulaRecipe):
     @property
     def _counts(self) -> bool:
         return any(item.size_parameters or item.trace.assumptions.divisors for item in self.formula.variants)
-
-    @property
-    def _exclusive(self) -> list[tuple[str, str]]:
-        """Each optional tensor, with each flag that the formula tests only in its absence."""
-        choices = [variant.choices for variant in self.formula.variants]
-        flags = [item.name for item in self.schema.arguments if any(item.name in own for own in choices)]
-        return [
-            (tensor, flag)
-            for tensor in self.formula.tensors
-            for flag in flags
-            if all(own.get(f"{tensor}?") is False for own in choices if flag in own)
-        ]
 
     @property
     def _divided(self) -> int | None:

@@ -26,8 +26,8 @@ SERVED = {
     "blind rows": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": rows(4)}),
     "blind rows by addition": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": rows(4).float().log()}),
     "learnt bias": lambda: (inputs((2, 2, 8, 8)), {"attn_mask": draw(2, 1, 8, 8, requires_grad=True)}),
-    "groups": lambda: (inputs((2, 4, 5, 8), (2, 2, 7, 8), (2, 1, 7, 24)), {"enable_gqa": True, "scale": -0.3}),
-    "matrices": lambda: (inputs((5, 8)), {}),
+    "groups": lambda: (inputs((2, 4, 5, 8), (2, 2, 7, 8), (2, 2, 7, 24)), {"enable_gqa": True, "scale": -0.3}),
+    "one key head": lambda: (inputs((4, 5, 8), (1, 7, 8)), {}),
     "more heads than programs": lambda: (inputs((7, 8, 2, 4)), {}),
 }
 OTHERS = {
@@ -43,6 +43,10 @@ OTHERS = {
     "mask too large": lambda: (inputs((1, 1, 8, 8)), {"attn_mask": draw(3, 1, 8, 8)}),
     "widths differ": lambda: (inputs((1, 1, 8, 8), (1, 1, 8, 4)), {}),
     "heads do not divide": lambda: (inputs((1, 3, 8, 8), (1, 2, 8, 8)), {"enable_gqa": True}),
+    "groups unasked": lambda: (inputs((1, 4, 8, 8), (1, 2, 8, 8)), {}),
+    "fewer value heads": lambda: (inputs((2, 4, 5, 8), (2, 2, 7, 8), (2, 1, 7, 24)), {"enable_gqa": True}),
+    "one query head": lambda: (inputs((1, 1, 8, 8), (1, 2, 8, 8)), {}),
+    "matrices": lambda: (inputs((5, 8)), {}),
     "vectors": lambda: (inputs((8,)), {}),
 }
 
@@ -104,12 +108,12 @@ def test_autocast_gives_the_native_dtypes_and_gradients(name):
     def lowered(function):
         return torch.autocast(DEVICE, torch.bfloat16)(lambda *tensors: function(*tensors))
 
-    native = observe(lowered(OPERATORS[name]), SERVED["matrices"])
+    native = observe(lowered(OPERATORS[name]), SERVED["one key head"])
     assert name != "sdpa" or native[0].dtype == torch.bfloat16
     with registered(name) as counters:
-        through_dispatcher = observe(lowered(OPERATORS[name]), SERVED["matrices"])
+        through_dispatcher = observe(lowered(OPERATORS[name]), SERVED["one key head"])
     assert counters[name] == {"n": 1}
-    for ours in (through_dispatcher, observe(lowered(direct(name)), SERVED["matrices"])):
+    for ours in (through_dispatcher, observe(lowered(direct(name)), SERVED["one key head"])):
         if isinstance(native, tuple):  # the native backward may refuse autocast's mix of dtypes
             assert ours == native
             continue

@@ -35,7 +35,6 @@ class CoveredFormula(Formula):
         assumed: Mapping[int, Any] | None = None,
         along: Mapping[str, Any] | None = None,
         divided: int | None = None,
-        exclusive: Sequence[tuple[int, int]] = (),
         is_elementwise: bool = False,
         indexes: bool = False,
         has_native_backward: bool = False,
@@ -48,10 +47,9 @@ class CoveredFormula(Formula):
         - `served` has the values that each of some others must have.
         - `assumed` has those that its text takes for granted, where a route makes any other call fit.
         - `divided` is a dimension whose sizes have to divide each other, and so stay as they are in a rehearsal.
-        - `exclusive` pairs an optional tensor with a flag that is served beside it only if false.
         """
         super().__init__(**formula)
-        self.scalars, self.numbers, self.exclusive = scalars, numbers, exclusive
+        self.scalars, self.numbers = scalars, numbers
         self.served = {
             position: [getattr(torch, value["constant"]) if isinstance(value, dict) else value for value in values]
             for position, values in (served or {}).items()

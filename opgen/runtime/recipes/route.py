@@ -90,9 +90,6 @@ class Route:
         for position, values in recipe.served.items():
             if not any(holds(given[position], value, first) for value in values):
                 raise Unsupported(f"the spec does not cover this value of `{parameters[position].name}`")
-        for tensor, flag in recipe.exclusive:
-            if given[tensor] is not None and given[flag]:
-                raise Unsupported(f"the spec does not cover `{parameters[flag].name}` with `{parameters[tensor].name}`")
         for item, parameter in zip(given, parameters, strict=True):
             dtype = torch.complex128 if isinstance(item, complex) else getattr(item, "dtype", item)
             if isinstance(dtype, torch.dtype) and not (dtype.is_floating_point or dtype in _WHOLE):
