@@ -124,7 +124,8 @@ class HostWriter:
             case "limit":
                 return Code(f'dtypes.limit({self.dtype(node.detail[0])}, "{node.detail[1]}")')
             case "pow":
-                return formatted("math.pow({}, {})" if node.dtype.is_floating else "pow({}, {})", operands)
+                # `math.pow` has other errors than `**`, which in turn may give a complex number.
+                return formatted("float(pow({}, {}))" if node.dtype.is_floating else "pow({}, {})", operands)
             case operation if operation in _OPERATORS:
                 symbol, precedence = _OPERATORS[operation]
                 return infix(operands[0], symbol, precedence, operands[1])
