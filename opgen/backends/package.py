@@ -152,7 +152,10 @@ def _platform(operator: Operator, profile: Profile, entry: PlatformEntry) -> Pla
         raise platform.error(f"{profile.name} has none of the operator's dtypes; it has {', '.join(profile.dtypes)}")
     named = operator.spec.formula.needed_dtypes if operator.spec.formula else ()
     if lacking := [dtype for dtype in named if dtype not in (*profile.dtypes, *_ON_EVERY_CHIP)]:
-        advice = f"if the chip has it, add it to `dtypes` in specs/platforms/{profile.name}.yaml"
+        advice = (
+            f"if your chip has it, list it under `dtypes` in your own profile, "
+            f"which `opgen new-platform NAME --like {profile.name}` starts"
+        )
         raise platform.error(f"the formula needs {' and '.join(lacking)}, which {profile.name} lacks; {advice}")
     for dtype in platform.dtypes:
         if dtype not in possible:
