@@ -97,7 +97,8 @@ class Tiles(Arithmetic):
         nodes = [node for node in walk(roots, lambda node: () if node in codes else node.operands) if node not in codes]
         nodes = [node for node in nodes if not node.is_host]
         shared = {*shared_among(roots, nodes), *named}
-        for node in (node for node in nodes if node.operation != "index"):
+        unspelt = {node.operands[0] for node in nodes if self._power_of_two(node)} - shared
+        for node in (node for node in nodes if node.operation != "index" and node not in unspelt):
             if node.is_load:
                 lines += self._load(node)
             elif node in self.tests:
@@ -107,9 +108,9 @@ class Tiles(Arithmetic):
         return lines
 
     def computed(self, node: Node) -> Code:
+        if power := self._power_of_two(node):
+            return Code(f"tl.exp2({self.code(power).text})")
         match node:
-            case Node("exp", [Node("multiply", [power, factor])]) if self._in_base_two and factor.detail == _LN_2:
-                return Code(f"tl.exp2({self.code(power).text})")
             case Node("exp", [power]) if self._in_base_two and power.operation == "subtract":
                 return Code(f"tl.exp2({self.code(power).within(PRODUCT)} * {_LOG2_E})")
             case Node("divide", [values, divisor]) if node.dtype is FLOAT32 and values.axes and not divisor.axes:
@@ -119,6 +120,13 @@ class Tiles(Arithmetic):
                 )
                 return infix(self.code(values), "*", PRODUCT, inverse)
         return super().computed(node)
+
+    def _power_of_two(self, node: Node) -> Node | None:
+        """The exponent, if the node is `exp(exponent * log(2))` and may be spelt so."""
+        match node:
+            case Node("exp", [Node("multiply", [power, factor])]) if self._in_base_two and factor.detail == _LN_2:
+                return power
+        return None
 
     @property
     def _in_base_two(self) -> bool:
