@@ -358,6 +358,7 @@ in a `torch` kernel, what `supports` in [reference.py](reference.py) rejects: �
 'nothing to draw: no training, a probability of 1 or out of range, or no element': 无需抽样：不在训练模式、概率为 1 或越界，或没有元素
 'on {platform}: {reason}': 在 {platform} 上：{reason}
 a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts: 公式用于归约、切分或索引的大小为 0、为负数，或是被广播的 1
+a vector as an undeclared factor of a product: 乘积中未声明的因子是向量
 "attention with no keys, or with heads wider than {count}": "没有键的注意力，或头宽度超过 {count} 的注意力"
 tensors that do not all broadcast together, or of which only some are empty: 各张量不能一起广播，或只有部分张量为空
 a written tensor that shares memory, or whose leading dimensions do not merge: 被写入的张量共享内存，或其前导维度无法合并

@@ -180,11 +180,15 @@ def log_softmax(input, dim, dtype=None):
     total = _statistic(exp(shifted).sum(dim, True), "total")
     return shifted - log(total)
 
-def logsumexp(input, dim, keepdim=False):
+def _logsumexp(input, dim):
     scores = _floating(input)
     largest = _statistic(_largest(scores, dim), "largest")
     total = _statistic(exp(scores - largest).sum(dim, True), "total")
-    return where(isinf(largest), largest, largest + log(total)).sum(dim, keepdim)
+    return largest, largest + log(total)
+
+def logsumexp(input, dim, keepdim=False):
+    largest, log_total = _logsumexp(input, dim)
+    return where(isinf(largest), largest, log_total).sum(dim, keepdim)
 
 def mm(input, mat2): return input @ mat2
 def bmm(input, mat2): return input @ mat2
@@ -233,15 +237,28 @@ def norm(input, p=2, dim=None, keepdim=False):
 
 def normalize(input, p=2, dim=1, eps=1e-12): return input / norm(input, p, dim, True).clamp(min=eps)
 
-def cross_entropy(input, target, *, ignore_index=-100, reduction="mean"):
+def cross_entropy(input, target, weight=None, *, ignore_index=-100, reduction="mean", label_smoothing=0.0):
     kept = target != ignore_index
-    picked = input.gather(1, where(kept, target, 0).unsqueeze(1)).squeeze(1)
-    losses = where(kept, input.logsumexp(1) - picked, 0)
+    classes = where(kept, target, 0)
+    picked = input.gather(1, classes.unsqueeze(1)).squeeze(1)
+    log_total = _logsumexp(input, 1)[1].squeeze(1)  # NaN beside an infinite logit, as in `log_softmax`
+    losses = log_total - picked
+    shares = kept if weight is None else where(kept, weight[classes], 0)
+    losses = losses if weight is None else losses * shares
+    if not _is(label_smoothing, 0):
+        smoothed = (1 - label_smoothing) * losses + label_smoothing * _mean_loss(input, log_total, weight)
+        losses = where(label_smoothing > 0, smoothed, losses)
+    losses = where(kept, losses, 0)
     if reduction == "none":
         return losses
     if reduction != "sum" and reduction != "mean":
         return _refuse('`reduction` is "none", "sum" or "mean"')
-    return losses.sum() if reduction == "sum" else losses.sum() / kept.sum()
+    return losses.sum() if reduction == "sum" else losses.sum() / shares.sum()
+
+def _mean_loss(input, log_total, weight):
+    if weight is None:
+        return log_total - input.mean(1)
+    return ((log_total.unsqueeze(1) - input) * weight.view((-1,) + (1,) * (input.ndim - 2))).mean(1)
 
 def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
     centred = _centred(input, _last(normalized_shape))

@@ -101,7 +101,8 @@ def _lined_up(left: Value, right: Value) -> tuple[tuple[Dimension, ...], list[Va
     if right.hidden or len(right.dimensions) > 1:
         has_rows = (right.hidden or len(right.dimensions) > 2) and (left.hidden or len(left.dimensions) > 1)
         for value in (left, right) if has_rows else (right,):
-            place_of(value, -2)
+            trace.deepen(value, 2)
+            trace.require_rank(value, 2, verdict="assume")  # a vector has another shape of result
         trace.require_rank(left, 1)
         left, right, place = shapes.unsqueeze(left, -1), shapes.unsqueeze(right, -3) if has_rows else right, -2
     dimensions = list(common_dimensions([left, right]))

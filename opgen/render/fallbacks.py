@@ -54,6 +54,8 @@ def _unfused(package: Package, formula: Formula) -> Iterator[str]:
         yield Phrase(
             "a size that the formula reduces, cuts or indexes by, if it is 0, negative, or a 1 that broadcasts"
         )
+    if any(verdict != "require" for trace in traces for _, verdict in trace.ranks.values()):
+        yield Phrase("a vector as an undeclared factor of a product")
     if formula.attends:
         yield Phrase("attention with no keys, or with heads wider than {count}", count=WIDEST_HEAD)
     if formula.result_count > 1 and any(len(members) > 1 for trace in traces for members in trace.groups):

@@ -121,6 +121,11 @@ TABLE = {
     "with its logsumexp": Form("s = q @ k.mT / 4\ns.softmax(-1) @ v, s.logsumexp(-1)", HEADS, sizes={"heads": 1}),
     "decoding": Form(SHARED + "(q @ k.mT / 4).softmax(-1) @ v", GROUPED, sizes={"batch": 1, "queries": 1, "keys": 600}),
     "a loss": Form("F.cross_entropy((x @ w.T).float(), at)", MATRICES | {"at": "int64[rows]"}, sizes={"columns": 600}),
+    "a smoothed loss": Form(
+        "F.cross_entropy((x @ w.T).float(), at, label_smoothing=0.1)",
+        MATRICES | {"at": "int64[rows]"},
+        sizes={"columns": 600},
+    ),
     "a capped loss": Form(
         "F.cross_entropy(30 * tanh(linear(x, w, b) / 30), at)",
         MATRICES | {"b": "float[columns]", "at": "int64[rows]"},

@@ -129,7 +129,9 @@ def test_a_row_masked_with_the_least_float_is_averaged():
     torch.testing.assert_close(result, arguments_of(form)["v"].mean(2, keepdim=True).expand_as(result))
 
 
-@pytest.mark.parametrize("name", ["attention", "ALiBi", "dropped weights", "with its logsumexp", "a capped loss"])
+@pytest.mark.parametrize(
+    "name", ["attention", "ALiBi", "dropped weights", "with its logsumexp", "a capped loss", "a smoothed loss"]
+)
 @pytest.mark.parametrize("dialect", ["warps", "plain"])
 def test_scores_and_logits_are_never_in_memory(monkeypatch, name, dialect):
     form, plans, settle = TABLE[name], [], plan.Plan.settle
@@ -236,6 +238,12 @@ def test_scores_summed_over_heads_or_masked_far_away(scores):
 def test_a_gradient_that_is_summed_over_nothing_is_zero(text, shapes):
     tensors = {name: f"float[{shape.replace('0', 'nothing')}]" for name, shape in shapes.items()}
     check(Form(text, tensors, is_declared="[:, None]" in text, sizes={"nothing": 0}), DIALECTS)
+
+
+@pytest.mark.parametrize("vector", ["a", "b"])
+def test_an_undeclared_vector_is_left_to_the_reference(vector):
+    with pytest.raises(Unfused, match="rank of at least 2"):
+        run(TABLE["broadcast batches"], **{vector: torch.ones(SIZES["depth"])})
 
 
 def test_calls_that_torch_refuses_or_no_tile_holds():

@@ -685,6 +685,10 @@ where(kept, x.logsumexp(-1) - picked, 0.0).sum() / kept.sum()
 logits: float[tokens, classes]; target: int64[tokens] < classes padded !
 F.cross_entropy(logits.float(), target, ignore_index=-1), F.cross_entropy(logits, target.clamp(min=0), reduction="none")
 
+logits: float[tokens, classes]; target: int64[tokens] < classes padded; w: float[classes] positive; share = 0.0, 0.2 !
+smoothed = F.cross_entropy(logits.float(), target, ignore_index=-1, label_smoothing=share)
+smoothed, F.cross_entropy(logits.float(), target, w.float(), ignore_index=-1, label_smoothing=0.1)
+
 param: float[..., n]; grad: float[..., n]; exp_avg: float[..., n]; exp_avg_sq: float[..., n] positive; step = 1, 7; lr = 0.1
 beta1, beta2 = 0.9, 0.999
 param.mul_(1 - lr * 0.01)
