@@ -70,7 +70,7 @@ def transcribe(
     text: str, names: Mapping[str, str], tensors: Sequence[str], sizes: Mapping[str, str], has_results: bool
 ) -> Transcript:
     """`names` respells the arguments, and `sizes` has the source of each declared size. The text must be a formula."""
-    writer = _Writer(names, tensors)
+    writer = _Transcriber(names, tensors)
     tree = ast.parse(text.lstrip())
     used = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name)}
     writer.scope = Scope({"torch", "math", *HELPERS, *names.values(), *used})
@@ -98,7 +98,7 @@ def _arithmetic_sort(parts: Sequence[_Term]) -> TermSort:
     return TermSort.BARE if widest is TermSort.CONDITION else widest
 
 
-class _Writer:
+class _Transcriber:
     def __init__(self, names: Mapping[str, str], tensors: Sequence[str]) -> None:
         self.transcript = Transcript()
         self.scope = Scope()

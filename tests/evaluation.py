@@ -6,7 +6,7 @@ import re
 from itertools import product
 
 from opgen.frontend.declarations import parse_declaration
-from opgen.frontend.formula import parse_formula
+from opgen.frontend.reading import parse_formula
 from opgen.ir.functions import FUNCTIONS, REDUCERS
 from opgen.ir.index import Axis, Loaded, Symbol
 from opgen.ir.program import Check, Scatter, Sort

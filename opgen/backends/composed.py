@@ -4,7 +4,8 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 
-from opgen.backends.host import HostWriter, branches, indented, python_tuple, size_text, sizes_from, wrapped
+from opgen.backends.branches import branches
+from opgen.backends.host import HostWriter, indented, python_tuple, size_text, sizes_from, wrapped
 from opgen.backends.module import Direction
 from opgen.backends.products import program_of
 from opgen.frontend.formula import Formula
@@ -15,7 +16,7 @@ from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix
 from opgen.ir.products import contraction_of
 from opgen.ir.program import Check, Effect, Product, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
-from opgen.schedule.launches import writes_last
+from opgen.schedule.hazards import writes_last
 from opgen.schedule.pieces import first_as_sample, in_pieces
 
 _UNARY = "abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign sin sqrt tanh trunc"
@@ -42,14 +43,14 @@ def write_bodies(
     bodies = {}
     for is_backward in (False, True)[: 1 + has_backward]:
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
-        lines = [_Writer(direction, "wide" if is_wide else "").lines() for direction in directions]
+        lines = [_TorchWriter(direction, "wide" if is_wide else "").lines() for direction in directions]
         is_used = any(re.search(r"\bwide\b", line) for body in lines for line in body)
         wide = ["wide = composed.wide_dtype(call)"] if is_used and is_wide else []
         bodies[is_backward] = [*directions[0].opening, *wide, *branches(formula, arguments, lines, returns=True)]
     return bodies
 
 
-class _Writer:
+class _TorchWriter:
     def __init__(self, direction: Direction, wide: str) -> None:
         self.direction, self.wide = direction, wide
         program = program_of(direction.variant, direction.is_backward)

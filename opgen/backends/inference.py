@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from json import dumps
 
-from opgen.backends.host import HostWriter, branches, python_tuple, size_text, wrapped
+from opgen.backends.branches import branches
+from opgen.backends.host import HostWriter, python_tuple, size_text, wrapped
 from opgen.frontend.formula import Formula
 from opgen.frontend.trace import Measure, Requirement
 from opgen.frontend.value import Dimension, Value

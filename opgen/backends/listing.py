@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from opgen.backends.host import choice_test
+from opgen.backends.branches import choice_test
 from opgen.backends.package import Port
 from opgen.frontend.formula import Formula
 from opgen.ir import printer as programs

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from math import prod
 
-from opgen.frontend import shapes
+from opgen.frontend import reshapes, shapes, slices
 from opgen.frontend.numbers import as_index, as_size, lift, place_of, tensor
 from opgen.frontend.trace import IndexUse, advice, current
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Selection, Strength, Value, View, axes_of
@@ -51,9 +51,9 @@ def subscript(value: Value, key: object) -> Value:
         if item is None:
             value = rearranged(value, [*value.dimensions[:place], UNIT, *value.dimensions[place:]])
         elif isinstance(item, slice):
-            value = shapes.by_slice(whole_rows(value), place, item) if item != slice(None) else value
+            value = slices.by_slice(whole_rows(value), place, item) if item != slice(None) else value
         elif isinstance(item, Index):
-            value, place = shapes.selected(whole_rows(value), place, item), place - 1
+            value, place = slices.selected(whole_rows(value), place, item), place - 1
         else:
             assert isinstance(item, Value)
             picks[place] = item
@@ -155,7 +155,7 @@ def cut_to(value: Value, picks: Value, but: int = 0) -> Value:
     """`gather` and `scatter` leave out what lies past the index's own sizes. `but` counts from the end."""
     for place in range(-min(len(value.explicit), len(picks.explicit)), 0):
         if place != but and not (own := picks.dimensions[place]).sources and own.size != value.dimensions[place].size:
-            value = shapes.narrow(value, place, 0, own)
+            value = slices.narrow(value, place, 0, own)
     return value
 
 
@@ -194,7 +194,7 @@ def picked_along(input: object, dim: object, picks: object) -> Value:
 
 def index_select(input: object, dim: object, index: object) -> Value:
     picks = tensor(index)
-    return fresh(picked_along(input, dim, picks if len(picks.dimensions) == 1 else shapes.flatten(picks)))
+    return fresh(picked_along(input, dim, picks if len(picks.dimensions) == 1 else reshapes.flatten(picks)))
 
 
 def embedding(input: object, weight: object, padding_idx: object, scale_grad_by_freq: object) -> Value:

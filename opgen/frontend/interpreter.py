@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any
 
 from opgen.errors import unknown
-from opgen.frontend import indexing, library, pointwise, products, shapes, writes
+from opgen.frontend import indexing, library, pointwise, products, slices, writes
 from opgen.frontend.numbers import lift, tensor
 from opgen.frontend.objects import DTYPE_WORDS, Namespace, attribute_of, item_of, standing_alone, unpacked
 from opgen.frontend.pointwise import operate
@@ -318,7 +318,7 @@ class Interpreter:
                 if count == 1 and name in library.SHORT_FORMS:
                     return library.SHORT_FORMS[name], name, []
                 if count == 2 and name == "chunk":
-                    return lambda input, chunks: shapes.chunk(input, chunks, -1), name, []
+                    return lambda input, chunks: slices.chunk(input, chunks, -1), name, []
                 known = {**_without(functions, library.ONLY_METHODS), **library.BUILT_IN}
             case ast.Attribute(value=source, attr=name):
                 owner = self._owner(source)

@@ -6,7 +6,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from opgen.frontend import autocast, indexing, pointwise, products, reductions, shapes, writes
+from opgen.frontend import (
+    autocast,
+    casts,
+    indexing,
+    new_tensors,
+    pointwise,
+    products,
+    reductions,
+    reshapes,
+    shapes,
+    slices,
+    writes,
+)
 from opgen.frontend.numbers import lift, number, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.value import FormulaError, Operand, Strength, Value
@@ -16,7 +28,7 @@ from opgen.ir.node import apply, cast, make
 from opgen.ir.simplify import fold
 from opgen.naming import words
 
-Function = Callable[..., Any]
+Callee = Callable[..., Any]
 
 
 def _unary(operation: str, input: object) -> Operand:
@@ -39,13 +51,13 @@ def _copy(input: object) -> Value:
     return copied(tensor(input))
 
 
-def _may_copy(function: Function, input: object, *arguments: object) -> Value:
+def _may_copy(function: Callee, input: object, *arguments: object) -> Value:
     """Torch gives a view where the strides allow one."""
     return copied(function(input, *arguments), may_alias=True)
 
 
 def _cast(name: str, input: object) -> Value:
-    return pointwise.to(input, fixed(name))
+    return casts.to(input, fixed(name))
 
 
 def _to_number(dtype: Dtype, x: object) -> Operand:
@@ -103,7 +115,7 @@ _BINARY = {
 _BITWISE = {"bitwise_left_shift": "shift_left", "bitwise_right_shift": "shift_right"}
 _CASTS = {"float": "float32", "half": "float16", "int": "int32", "long": "int64", "short": "int16", "byte": "uint8"}
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, Callee] = {
     **{name: partial(_unary, name) for name in _UNARY},
     **{name: partial(_binary, operation) for name, operation in _BINARY.items()},
     **{name: partial(pointwise.bitwise, name) for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
@@ -115,13 +127,10 @@ FUNCTIONS: dict[str, Function] = {
     **{name: getattr(pointwise, name) for name in words("clamp detach gelu")},
     **{name: getattr(reductions, name) for name in words("cumsum mean prod sort topk")},
     **{name: getattr(indexing, name) for name in words("gather index_select")},
-    **{
-        name: getattr(shapes, name)
-        for name in words("""
-            arange cat chunk flip full full_like narrow numel pad permute repeat_interleave split squeeze stack
-            transpose unbind unflatten unsqueeze
-        """)
-    },
+    **{name: getattr(new_tensors, name) for name in words("arange cat full full_like pad stack")},
+    **{name: getattr(slices, name) for name in words("chunk flip narrow split unbind")},
+    **{name: getattr(reshapes, name) for name in words("permute repeat_interleave squeeze transpose")},
+    **{name: getattr(reshapes, name) for name in words("unflatten unsqueeze")},
     "_int_mm": products.integer_matmul,
     "all": partial(reductions.truth, "amin"),
     "any": partial(reductions.truth, "amax"),
@@ -130,37 +139,38 @@ FUNCTIONS: dict[str, Function] = {
     "clamp_min": lambda input, min: pointwise.clamp(input, min=min),
     "clip": pointwise.clamp,
     "clone": _copy,
-    "concat": shapes.cat,
+    "concat": new_tensors.cat,
     "finfo": partial(_limits, Kind.FLOAT),
-    "flatten": lambda input, start_dim=0, end_dim=-1: _may_copy(shapes.flatten, input, start_dim, end_dim),
+    "flatten": lambda input, start_dim=0, end_dim=-1: _may_copy(reshapes.flatten, input, start_dim, end_dim),
     "iinfo": partial(_limits, Kind.INTEGER),
     "logical_not": lambda input: pointwise.logical("opposite", input),
     "logical_xor": partial(_logical, "not_equal"),
     "matmul": products.matmul,
     "neg": partial(_unary, "negate"),
-    "ones": partial(shapes.filled, 1),
+    "numel": shapes.numel,
+    "ones": partial(new_tensors.filled, 1),
     "pow": lambda input, exponent: operate("pow", input, exponent),
-    "reshape": lambda input, *shape: _may_copy(shapes.view, input, *shape),
+    "reshape": lambda input, *shape: _may_copy(reshapes.view, input, *shape),
     "sum": reductions.sum_,
     "where": lambda condition, input, other: pointwise.where(condition, input, other),
-    "zeros": partial(shapes.filled, 0),
+    "zeros": partial(new_tensors.filled, 0),
 }
 # What is no function of torch's.
-BUILT_IN: dict[str, Function] = {
+BUILT_IN: dict[str, Callee] = {
     **{name: partial(_to_number, dtype) for name, dtype in (("float", FLOAT64), ("int", INT64), ("bool", BOOL))},
     "len": _length,
 }
-METHODS: dict[str, Function] = {
+METHODS: dict[str, Callee] = {
     **{name: partial(_cast, dtype) for name, dtype in (_CASTS | {"bfloat16": "bfloat16", "bool": "bool"}).items()},
     **{name: getattr(writes, name) for name in words("copy_ index_add_ index_copy_ scatter_ scatter_add_")},
     "contiguous": lambda input: copied(tensor(input), may_alias=True),
     "dim": shapes.rank,
-    "expand": shapes.expand,
-    "repeat": shapes.repeat,
+    "expand": reshapes.expand,
+    "repeat": reshapes.repeat,
     "size": shapes.size,
-    "to": pointwise.to_device,
-    "type": pointwise.to,
-    "view": shapes.view,
+    "to": casts.to_device,
+    "type": casts.to,
+    "view": reshapes.view,
     "where": lambda input, condition, other: pointwise.where(condition, input, other),
 }
 # Of the prelude's functions, torch has these only as methods, and of all functions, the others only as functions.
@@ -179,13 +189,13 @@ IN_PLACE = words("""
     remainder round rsqrt sigmoid sign sin sinh sqrt square sub tan tanh tril triu true_divide trunc zero
 """)
 # With one argument, and with no `torch.` before them, these work on the last dimension and keep it.
-SHORT_FORMS: dict[str, Function] = {
+SHORT_FORMS: dict[str, Callee] = {
     "sum": lambda input: reductions.sum_(_rows(input), -1, True),
     "mean": lambda input: reductions.mean(_rows(input), -1, True),
     "amax": lambda input: reductions.extreme("amax", _rows(input), -1, True, verdict="unless_empty"),
     "amin": lambda input: reductions.extreme("amin", _rows(input), -1, True, verdict="unless_empty"),
 }
-PRIVATE: dict[str, Function] = {
+PRIVATE: dict[str, Callee] = {
     "_as_bias": autocast.as_bias,
     "_as_softmax": products.as_softmax,
     "_attended": products.attended,
@@ -193,8 +203,8 @@ PRIVATE: dict[str, Function] = {
     "_checked": indexing.checked,
     "_count": reductions.count_along,
     "_embedding": indexing.embedding,
-    "_filling": pointwise.filling,
-    "_floating": pointwise.as_floating,
+    "_filling": casts.filling,
+    "_floating": casts.as_floating,
     "_is": lambda item, other: item == other,
     "_is_number": lambda item: lift(item).strength is Strength.NUMBER,
     "_is_whole": lambda input: Kind.FLOAT not in tensor(input).dtype.kind,
@@ -206,8 +216,8 @@ PRIVATE: dict[str, Function] = {
     "_sample": lambda input, dim: reductions.reduce("sample", input, dim, dim is not None),
     "_softplus": partial(_unary, "softplus"),
     "_statistic": products.statistic,
-    "_typed_as": pointwise.typed_as,
-    "_widened": pointwise.widened,
+    "_typed_as": casts.typed_as,
+    "_widened": casts.widened,
     "_with_slopes": pointwise.with_slopes,
 }
 # What people try, and what to write instead.

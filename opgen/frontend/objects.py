@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from opgen.errors import unknown
-from opgen.frontend import indexing, library, shapes
+from opgen.frontend import indexing, library, reshapes, shapes
 from opgen.frontend.numbers import describe, lift, number, tensor
 from opgen.frontend.trace import advice, current
 from opgen.frontend.value import Dimension, FormulaError, Value
@@ -94,6 +94,6 @@ _PROPERTIES: dict[str, Callable[[Value], object]] = {
     "dtype": lambda value: value.dtype,
     "device": lambda value: None,
     "ndim": shapes.rank,
-    "T": shapes.reversed_dimensions,
-    "mT": lambda value: shapes.transpose(value, -1, -2),
+    "T": reshapes.reversed_dimensions,
+    "mT": lambda value: reshapes.transpose(value, -1, -2),
 }

@@ -4,9 +4,10 @@ import math
 from dataclasses import replace
 from functools import cache
 
-from opgen.frontend import reductions, shapes
+from opgen.frontend import reductions, reshapes
+from opgen.frontend.casts import as_floating, common_dtype, to
 from opgen.frontend.numbers import number, place_of, tensor
-from opgen.frontend.pointwise import as_floating, common_dtype, operate, to
+from opgen.frontend.pointwise import operate
 from opgen.frontend.pointwise import where as choose
 from opgen.frontend.trace import current
 from opgen.frontend.value import Dimension, FormulaError, Operand, Value
@@ -104,7 +105,7 @@ def _lined_up(left: Value, right: Value) -> tuple[tuple[Dimension, ...], list[Va
             trace.deepen(value, 2)
             trace.require_rank(value, 2, verdict="assume")  # a vector has another shape of result
         trace.require_rank(left, 1)
-        left, right, place = shapes.unsqueeze(left, -1), shapes.unsqueeze(right, -3) if has_rows else right, -2
+        left, right, place = reshapes.unsqueeze(left, -1), reshapes.unsqueeze(right, -3) if has_rows else right, -2
     dimensions = list(common_dimensions([left, right]))
     inner = [value.dimensions[place] for value in (left, right)]
     trace.pin(*inner)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from opgen.frontend import indexing, shapes
+from opgen.frontend import indexing, reshapes, shapes, slices
+from opgen.frontend.casts import as_floating, converted, to
 from opgen.frontend.numbers import as_size, lift, number, place_of, tensor
-from opgen.frontend.pointwise import as_floating, condition, converted, operate, to
+from opgen.frontend.pointwise import condition, operate
 from opgen.frontend.pointwise import where as choose
 from opgen.frontend.trace import current
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value
@@ -155,7 +156,7 @@ def truth(operation: str, input: object, dim: object = None, keepdim: object = F
 
 def place_of_extreme(operation: str, input: object, dim: object = None, keepdim: object = False) -> Value:
     """The first of equal values. NaN beats every number."""
-    value = tensor(input) if dim is not None else shapes.flatten(input)
+    value = tensor(input) if dim is not None else reshapes.flatten(input)
     places = _places(value, -1 if dim is None else dim)
     if len(places) != 1:
         raise FormulaError("this takes one dimension")
@@ -222,12 +223,12 @@ def topk(input: object, k: object, dim: object = -1, largest: object = True, sor
     if count == along.size or not along.axis or (count == ONE and largest is True):
         ranked = greatest_or_least("amax", value, dim, True) if count == ONE else sort(value, dim, largest)
         assert isinstance(ranked, Ranked)
-        return Ranked(*(shapes.narrow(item, dim, 0, k) for item in ranked))
+        return Ranked(*(slices.narrow(item, dim, 0, k) for item in ranked))
     rank = fresh_axis(count, value.axes)
     node = make("top", [_keys(value)], INT64, Ranking(along.axis, rank, _flag(largest, "largest")))
     shape = (*value.dimensions[:place], Dimension(count, rank), *value.dimensions[place + 1 :])
     picks = derived(node, shape, INT64, [(value, None)], Strength.TENSOR)
-    picks = shapes.narrow(picks, dim, 0, 1) if count == ONE else picks
+    picks = slices.narrow(picks, dim, 0, 1) if count == ONE else picks
     return Ranked(indexing.fresh(indexing.along(value, dim, picks, "few")), picks)
 
 

@@ -9,8 +9,9 @@ from dataclasses import replace
 from functools import reduce
 
 from opgen.frontend import indexing
+from opgen.frontend.casts import converted, rounded_to
 from opgen.frontend.numbers import lift, tensor
-from opgen.frontend.pointwise import converted, operate, rounded_to
+from opgen.frontend.pointwise import operate
 from opgen.frontend.trace import IndexUse, current
 from opgen.frontend.value import UNIT, Adjoint, FormulaError, Storage, Value, axes_of
 from opgen.frontend.views import aligned, derived, refreshed, spread, whole_rows

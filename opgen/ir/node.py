@@ -343,3 +343,8 @@ def walk(roots: Iterable[Node], follow: Callable[[Node], Sequence[Node]] = lambd
 def walk_along(roots: Iterable[Node], axis: Axis) -> list[Node]:
     """As `walk`, but not into a value that is the same all along the axis."""
     return walk(roots, lambda node: node.operands if axis in node.axes else ())
+
+
+def pointwise(roots: Iterable[Node]) -> list[Node]:
+    """The values that these are made of, down to the reductions and not into them."""
+    return walk(roots, lambda node: () if node.bound else node.operands)

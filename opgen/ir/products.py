@@ -1,6 +1,5 @@
 """Matrix products. A `dot` is a multiplication that a matrix unit may do, and a product is a sum of those."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import Enum
 
@@ -78,11 +77,6 @@ def narrowest(factor: Node) -> Node:
             break
         factor = factor.operands[0]
     return factor
-
-
-def pointwise(roots: Iterable[Node]) -> list[Node]:
-    """The values that these are made of, down to the reductions and not into them."""
-    return walk(roots, lambda node: () if node.bound else node.operands)
 
 
 def with_sums_at_dots(node: Node) -> Node:

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Index, Loaded, Symbol
-from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, walk
-from opgen.ir.products import Role, pointwise
+from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, pointwise, walk
+from opgen.ir.products import Role
 from opgen.ir.rewriting import rewrite
 
 

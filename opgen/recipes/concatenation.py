@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
-from opgen.recipes.recipe import Recipe, Role
+from opgen.recipes.recipe import ArgumentRole, Recipe
 from opgen.recipes.strided_copy import copy_formula
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
@@ -17,10 +17,10 @@ class ConcatenationRecipe(Recipe):
     adapts = True
     has_backward = False
     gaps = ("strided_widening",)
-    roles: ClassVar[Mapping[str, Role]] = {
-        "sources": Role(("Tensor[]",)),
-        "dim": Role(("int",), absent="None"),
-        "new_dim": Role(("int",), absent="None"),
+    roles: ClassVar[Mapping[str, ArgumentRole]] = {
+        "sources": ArgumentRole(("Tensor[]",)),
+        "dim": ArgumentRole(("int",), absent="None"),
+        "new_dim": ArgumentRole(("int",), absent="None"),
     }
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:

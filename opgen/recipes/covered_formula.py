@@ -5,7 +5,8 @@ from functools import cached_property
 
 from opgen.errors import SpecError, TextError, unknown
 from opgen.frontend.declarations import parse_declaration
-from opgen.frontend.formula import Formula, ReadingOptions, parse_formula
+from opgen.frontend.formula import Formula
+from opgen.frontend.reading import ReadingOptions, parse_formula
 from opgen.ir.index import Derived
 from opgen.recipes.formula import FormulaRecipe
 from opgen.recipes.recipe import Wishes

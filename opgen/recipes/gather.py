@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
-from opgen.frontend.formula import own_formula
-from opgen.recipes.recipe import Recipe, Role
+from opgen.frontend.reading import own_formula
+from opgen.recipes.recipe import ArgumentRole, Recipe
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
@@ -17,12 +17,12 @@ class GatherRecipe(Recipe):
     gaps = ("device_assert", "sparse_gradients")
     calls_delegates = True
     delegate_gaps = ("scale_grad_by_freq",)
-    roles: ClassVar[Mapping[str, Role]] = {
-        "table": Role(("Tensor",)),
-        "indices": Role(("Tensor",)),
-        "padding_index": Role(("int", "SymInt"), absent="-1"),
-        "scale_by_frequency": Role(("bool",), absent="False"),
-        "sparse": Role(("bool",), absent="False"),
+    roles: ClassVar[Mapping[str, ArgumentRole]] = {
+        "table": ArgumentRole(("Tensor",)),
+        "indices": ArgumentRole(("Tensor",)),
+        "padding_index": ArgumentRole(("int", "SymInt"), absent="-1"),
+        "scale_by_frequency": ArgumentRole(("bool",), absent="False"),
+        "sparse": ArgumentRole(("bool",), absent="False"),
     }
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:

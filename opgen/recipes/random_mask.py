@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
-from opgen.frontend.formula import own_formula
-from opgen.recipes.recipe import Recipe, Role
+from opgen.frontend.reading import own_formula
+from opgen.recipes.recipe import ArgumentRole, Recipe
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema, Type
@@ -20,10 +20,10 @@ class RandomMaskRecipe(Recipe):
     name = "random_mask"
     rule = "statistical"
     has_backward = False
-    roles: ClassVar[Mapping[str, Role]] = {
-        "source": Role(("Tensor",)),
-        "probability": Role(("float",)),
-        "training": Role(("bool", "bool?"), absent="True"),
+    roles: ClassVar[Mapping[str, ArgumentRole]] = {
+        "source": ArgumentRole(("Tensor",)),
+        "probability": ArgumentRole(("float",)),
+        "training": ArgumentRole(("bool", "bool?"), absent="True"),
     }
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:

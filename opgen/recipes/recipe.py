@@ -13,7 +13,7 @@ from opgen.spec.schema import Schema
 
 
 @dataclass(frozen=True)
-class Role:
+class ArgumentRole:
     """A part that an argument plays in a recipe."""
 
     types: tuple[str, ...]
@@ -51,7 +51,7 @@ class Recipe(ABC):
     adapts: ClassVar[bool] = False  # whether calls reach a kernel through the runtime class, which declines some
     hooks: tuple[str, ...] = ()  # the optional functions that an override's own reference defines
     rule: ClassVar[str] = "tolerance"
-    roles: ClassVar[Mapping[str, Role]] = {}
+    roles: ClassVar[Mapping[str, ArgumentRole]] = {}
     formula: Formula | None = None  # what its generated kernels compute
     has_backward = True  # whether they differentiate it too
     gaps: ClassVar[tuple[str, ...]] = ()  # the missing features of a chip that its runtime class works round

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from opgen.errors import SpecError
-from opgen.frontend.formula import Formula, own_formula
-from opgen.recipes.recipe import Recipe, Role
+from opgen.frontend.formula import Formula
+from opgen.frontend.reading import own_formula
+from opgen.recipes.recipe import ArgumentRole, Recipe
 from opgen.spec.cases import CaseGroup
 from opgen.spec.model import Spec
 from opgen.spec.schema import Schema
@@ -22,12 +23,12 @@ class StridedCopyRecipe(Recipe):
     rule = "bitwise"
     has_backward = False
     gaps = ("channels_last", "strided_widening")
-    roles: ClassVar[Mapping[str, Role]] = {
-        "source": Role(("Tensor",)),
-        "destination": Role(("Tensor",), absent="None"),
-        "like": Role(("Tensor",), absent="None"),
-        "memory_format": Role(("MemoryFormat", "MemoryFormat?"), absent="None"),
-        "non_blocking": Role(("bool",), absent="False"),
+    roles: ClassVar[Mapping[str, ArgumentRole]] = {
+        "source": ArgumentRole(("Tensor",)),
+        "destination": ArgumentRole(("Tensor",), absent="None"),
+        "like": ArgumentRole(("Tensor",), absent="None"),
+        "memory_format": ArgumentRole(("MemoryFormat", "MemoryFormat?"), absent="None"),
+        "non_blocking": ArgumentRole(("bool",), absent="False"),
     }
 
     def __init__(self, spec: Spec, schema: Schema, files: Mapping[str, str]) -> None:

@@ -9,8 +9,7 @@ from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, ind
 from opgen.ir.node import Buffer, Node, load, make, position, reduction, walk
 from opgen.ir.program import Check, Effect, Program, Store, sizes_of
 from opgen.ir.rewriting import Substitution, rewrite
-from opgen.schedule.launches import Launch
-from opgen.schedule.nests import Nest
+from opgen.schedule.nests import Launch, Nest
 
 
 def with_joined_reductions(program: Program, leading: Collection[str]) -> Program:

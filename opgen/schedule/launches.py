@@ -1,10 +1,10 @@
 """A program as a list of launches. Effects over the same rows share one, unless one has to wait for another."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from opgen.ir.index import Axis, Loaded
+from opgen.ir.index import Axis
 from opgen.ir.node import Buffer, Labels, Node, depths_of, load, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import (
@@ -20,14 +20,12 @@ from opgen.ir.program import (
     reads_of,
     sizes_of,
     whole,
-    writes_of,
 )
 from opgen.ir.rewriting import with_nodes
 from opgen.naming import Scope
+from opgen.schedule.hazards import overwrites, racing_loads, reads_in, stale_loads, waits_for, writes_in, writes_last
 from opgen.schedule.linearity import with_early_sums
-from opgen.schedule.nests import Fusable, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
-
-Launch = Nest | Sort | Scatter | Product
+from opgen.schedule.nests import Fusable, Launch, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
 
 # A long row is read once for each level of nested reductions, and each pass computes the earlier values again.
 _DEEPEST_NEST = 12
@@ -48,7 +46,7 @@ class Scheduler:
         effects = list(self._program.effects)
         while True:
             launches = self._grouped(effects, _deep_cuts(self._program.roots))
-            if (stale := next(_stale_loads(launches), None)) is None:
+            if (stale := next(stale_loads(launches), None)) is None:
                 return launches
             effects = self._with_snapshot(effects, stale)
 
@@ -58,7 +56,7 @@ class Scheduler:
 
     def summable(self, nest: Nest) -> list[Store]:
         """The stores that the launch may add up as it goes. A tensor can shrink only if nothing else writes it."""
-        writers = Counter(buffer for effect in self._program.effects for buffer in _writes(effect))
+        writers = Counter(buffer for effect in self._program.effects for buffer in writes_in(effect))
         stores = [store for store in nest.stores if nest.may_sum(store, self._tall)]
         return [store for store in stores if is_summed(store) or writers[store.buffer] < 2]
 
@@ -127,9 +125,9 @@ class Scheduler:
         """What a load needs of an argument is put aside before the argument is written."""
         buffer = stale.detail
         place = next(
-            at for at, effect in enumerate(effects) if any(_overwrites(item, buffer) for item in _writes(effect))
+            at for at, effect in enumerate(effects) if any(overwrites(item, buffer) for item in writes_in(effect))
         )
-        later = {item.name for effect in effects[place:] for item in _writes(effect) if item.role != "argument"}
+        later = {item.name for effect in effects[place:] for item in writes_in(effect) if item.role != "argument"}
         sources = [node.detail for node in walk(stale.operands) if node.is_load]
         if all(source.name not in later and not source.version for source in sources):
             copy = self._temporary(stale)
@@ -161,63 +159,15 @@ def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
     return {node for node in cuts if node.operation != "index"}
 
 
-def _writes(item: Effect | Nest) -> list[Buffer]:
-    if isinstance(item, Nest):
-        return [store.buffer for store in item.stores]
-    return writes_of(item)
-
-
-def _reads(item: Effect | Nest) -> list[Buffer]:
-    return [read for effect in (item.effects if isinstance(item, Nest) else [item]) for read in reads_of(effect)]
-
-
 def _has_binders(effect: Effect) -> bool:
     return any(node.bound for node in walk(effect.nodes))
 
 
-def _overwrites(written: Buffer, read: Buffer) -> bool:
-    return written.key == read.key and written.version > read.version
-
-
-def _is_scattered(effect: Effect) -> bool:
-    return isinstance(effect, Scatter) or (
-        isinstance(effect, Store)
-        and any(isinstance(atom, Loaded) for at in effect.place.positions for atom in at.atoms)
-    )
-
-
-def _waits_for(effect: Effect, earlier: Effect | Nest) -> bool:
-    reads = reads_of(effect)
-    for written in _writes(earlier):
-        if any(written.key == read.key and written.version <= read.version for read in reads):
-            return True
-        for own in _writes(effect):
-            if own.key == written.key and (
-                own.version != written.version or not isinstance(effect, Store) or effect.overwrites
-            ):
-                return True
-    return False
-
-
-def writes_last(effects: Iterable[Effect]) -> Iterator[Effect]:
-    """A write to an argument is put off until something needs it, so that more can read the old values."""
-    delayed: list[Effect] = []
-    for effect in effects:
-        if any(buffer.role == "argument" for buffer in _writes(effect)):
-            delayed.append(effect)
-            continue
-        needed = [place for place, item in enumerate(delayed, 1) if _waits_for(effect, item)]
-        yield from delayed[: max(needed, default=0)]
-        del delayed[: max(needed, default=0)]
-        yield effect
-    yield from delayed
-
-
 def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bool) -> None:
     """With `mixes`, what reads whole rows may share a launch with what does not."""
-    first = next((place for place in range(len(launches), 0, -1) if _waits_for(effect, launches[place - 1])), 0)
-    for written in (buffer for buffer in _writes(effect) if buffer.role == "argument"):
-        readers = [at for at, item in enumerate(launches) if any(_overwrites(written, read) for read in _reads(item))]
+    first = next((place for place in range(len(launches), 0, -1) if waits_for(effect, launches[place - 1])), 0)
+    for written in (buffer for buffer in writes_in(effect) if buffer.role == "argument"):
+        readers = [at for at, item in enumerate(launches) if any(overwrites(written, read) for read in reads_in(item))]
         first = max([first, *readers])
     if isinstance(effect, Sort | Scatter | Product):
         launches.append(effect)
@@ -231,7 +181,7 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
     writers = [
         at
         for at, item in enumerate(launches)
-        if any(_overwrites(a, b) for a in _writes(item) for b in reads_of(effect))
+        if any(overwrites(a, b) for a in writes_in(item) for b in reads_of(effect))
     ]
     place = max(first, min(writers)) if writers and isinstance(effect, Check) else len(launches)
     launches.insert(place, Nest(space.outer, [effect]))
@@ -249,37 +199,4 @@ def _suits(nest: Nest, effect: Fusable, space: Space, mixes: bool) -> bool:
             bool(joined.binders) and len(joined.lanes) == max(len(nest.lanes), len(own.lanes))
         )
         fits = fits or (own.lanes == nest.lanes and not joined.binders)
-    return fits and set(_racing(joined)) <= {*_racing(nest), *_racing(own)}
-
-
-def _racing(nest: Nest) -> Iterator[Node]:
-    """The loads of an argument that another program of the launch may have overwritten."""
-    in_place = [store for store in nest.stores if store.buffer.role == "argument"]
-    if not in_place:
-        return
-    row = set(nest.outer)
-    late = set(walk(nest.roots, lambda node: () if node.is_reduction and not nest.is_serial(node) else node.operands))
-    has_serial = any(map(nest.is_serial, nest.nodes))
-    for node in (node for node in nest.nodes if node.is_load):
-        stores = [store for store in in_place if _overwrites(store.buffer, node.detail)]
-        if not stores:
-            continue
-        is_owned = not has_serial and not any(map(_is_scattered, stores))
-        pairs = [pair for store in stores for pair in zip(node.positions, store.place.positions, strict=True)]
-        is_in_row = all(read == written for read, written in pairs if written.axes & row) and node.axes >= row
-        is_in_row = is_in_row and all(written.axes <= row for _, written in pairs if written.axes & row)
-        if not (
-            is_owned
-            and (any(store.place.operands == node.operands for store in stores) or (is_in_row and node not in late))
-        ):
-            yield node
-
-
-def _stale_loads(launches: Sequence[Launch]) -> Iterator[Node]:
-    written: list[Buffer] = []
-    for launch in launches:
-        if isinstance(launch, Nest):
-            loads = (node for node in launch.nodes if node.is_load)
-            yield from (node for node in loads if any(_overwrites(buffer, node.detail) for buffer in written))
-            yield from _racing(launch)
-        written += _writes(launch)
+    return fits and set(racing_loads(joined)) <= {*racing_loads(nest), *racing_loads(own)}

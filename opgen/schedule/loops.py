@@ -106,7 +106,7 @@ class _Level:
     done: set[Node] = field(default_factory=set)
 
 
-class _Builder:
+class _StepBuilder:
     """Puts each value at the outermost level that has all its axes."""
 
     def __init__(self, nest: Nest, lanes: Iterable[Axis]) -> None:
@@ -194,7 +194,7 @@ class _Builder:
 
 def at_once(nest: Nest, loads_first: bool = False) -> Tiled:
     """With `loads_first`, no load waits for a reduction, during which threads stand still."""
-    builder = _Builder(nest, nest.lanes)
+    builder = _StepBuilder(nest, nest.lanes)
     if loads_first and nest.binders:
         roots = [*(node.operands[0] for node in nest.binders), *nest.roots]
         reached = walk(roots, lambda node: () if nest.is_serial(node) else node.operands)
@@ -207,7 +207,7 @@ def in_shared_loops(nest: Nest) -> Tiled:
     """As `at_once`, with one serial loop for all that a pointwise nest does along an axis, its stores included."""
     if nest.binders or not nest.lanes:
         return at_once(nest)
-    builder, tile = _Builder(nest, nest.lanes), {*nest.outer, *nest.lanes}
+    builder, tile = _StepBuilder(nest, nest.lanes), {*nest.outer, *nest.lanes}
     first = [node for node in nest.nodes if node.is_reduction and node.axes == tile and is_first_reduction(node)]
     for axis in dict.fromkeys(node.detail for node in first):
         effects = [effect for effect in nest.effects if axis in effect.axes]
@@ -254,7 +254,7 @@ def in_passes(nest: Nest, rescales: bool = True, defers: bool = False) -> Tiled:
         depths[node] = depths[running[node]] if node in running else depths[node]
     late = [node for node in _deferred(looped, depths) if node not in running] if defers else []
     depths |= dict.fromkeys(late, max((depths[node] for node in looped), default=0))
-    builder = _Builder(nest, whole)
+    builder = _StepBuilder(nest, whole)
     for depth, axis in sorted({(depths[node], node.bound): None for node in looped}, key=lambda item: item[0]):
         assert axis
         builder.accumulate(axis, [node for node in looped if (depths[node], node.bound) == (depth, axis)], running)

@@ -14,7 +14,7 @@ from functools import cached_property
 
 from opgen.ir.index import Axis, Index, symbols_of
 from opgen.ir.node import TRUE, Node, walk, walk_along
-from opgen.ir.program import Check, HasEffects, Store, memory_order
+from opgen.ir.program import Check, HasEffects, Product, Scatter, Sort, Store, memory_order
 
 Fusable = Store | Check
 
@@ -197,3 +197,6 @@ def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False,
         fresh = [item for item in ((operand, lane, serial) for operand in node.operands) if item not in seen]
         seen.update(fresh)
         waiting += fresh
+
+
+Launch = Nest | Sort | Scatter | Product

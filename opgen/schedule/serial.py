@@ -9,9 +9,8 @@ from dataclasses import dataclass, replace
 
 from opgen.ir.node import loads_of
 from opgen.ir.program import Store, reads_of, writes_of
-from opgen.schedule.launches import Launch
 from opgen.schedule.loops import is_first_reduction
-from opgen.schedule.nests import Nest
+from opgen.schedule.nests import Launch, Nest
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, Val
 
 from opgen.errors import TextError, unknown
 from opgen.frontend.declarations import Declaration, parse_declaration
-from opgen.frontend.formula import Formula, ReadingOptions, parse_formula
+from opgen.frontend.formula import Formula
+from opgen.frontend.reading import ReadingOptions, parse_formula
 from opgen.naming import check_argument_name, check_operator_name
 from opgen.spec.author import Author, parse_author
 from opgen.spec.base import Model

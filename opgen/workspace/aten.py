@@ -11,7 +11,8 @@ from typing import Any
 import yaml
 
 from opgen.errors import InputError, TextError, unknown
-from opgen.frontend.formula import Formula, ReadingOptions, parse_formula
+from opgen.frontend.formula import Formula
+from opgen.frontend.reading import ReadingOptions, parse_formula
 from opgen.resources import CATALOGUE
 from opgen.spec.parameters import DIMENSIONS, usual_parameters
 from opgen.spec.schema import Argument, Schema

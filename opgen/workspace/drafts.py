@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from opgen.errors import InputError, Location, Problem, TextError, as_input_error
 from opgen.frontend.declarations import parse_declaration
-from opgen.frontend.formula import parse_formula
+from opgen.frontend.reading import parse_formula
 from opgen.naming import check_argument_name, check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
 from opgen.spec.document import normalised, shown

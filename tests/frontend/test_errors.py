@@ -9,8 +9,9 @@ import pytest
 from opgen.errors import InputError, TextError
 from opgen.frontend import library
 from opgen.frontend.declarations import parse_declaration
-from opgen.frontend.formula import Parameter, parse_formula
+from opgen.frontend.formula import Parameter
 from opgen.frontend.prelude import PRELUDE
+from opgen.frontend.reading import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
 KINDS = {"eps": "float", "k": "int", "flag": "bool"}

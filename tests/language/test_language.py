@@ -17,7 +17,7 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.module import write_module
 from opgen.errors import InputError
 from opgen.frontend import source
-from opgen.frontend.formula import parse_formula
+from opgen.frontend.reading import parse_formula
 from opgen.workspace.workspace import SpecSource, Workspace
 
 

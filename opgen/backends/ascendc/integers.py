@@ -8,8 +8,7 @@ from opgen.ir.dtypes import BOOL, INT32, INT64
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Derived, Index, Loaded, index, is_nonnegative
 from opgen.ir.node import Key, Node, walk
 from opgen.ir.program import Scatter, Store
-from opgen.schedule.launches import Launch
-from opgen.schedule.nests import Nest
+from opgen.schedule.nests import Launch, Nest
 
 LARGEST_WHOLE = 2**24
 _NO_LARGER = ("where", "maximum", "minimum", "amax", "amin", "sample")

@@ -11,7 +11,7 @@ from opgen.backends.ascendc.integers import Bounds
 from opgen.backends.ascendc.members import ON_DEVICE, Member, Members
 from opgen.backends.ascendc.scatters import Keys
 from opgen.backends.ascendc.stores import Stores, stored_value
-from opgen.backends.ascendc.vectors import Vectors
+from opgen.backends.ascendc.vectors import VectorUnit
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node
@@ -30,7 +30,7 @@ _REDUCE_TYPES = {"sum": "SUM", "amax": "MAX", "amin": "MIN"}
 
 
 @dataclass(frozen=True)
-class Function:
+class StageFunction:
     lines: Sequence[str]
     needs: Needs
     buffers: Counter[str]  # of each pool
@@ -38,26 +38,26 @@ class Function:
 
 def write_function(
     tiled: Tiled, members: Members, bounds: Bounds, labels: Labels, parts: Mapping[Store, Member]
-) -> Function:
+) -> StageFunction:
     """`parts` has the temporary of each store that may add up the rows."""
-    writer = _Writer(Frame(tiled, members, bounds, labels, len(parts)), parts)
+    writer = _FunctionWriter(Frame(tiled, members, bounds, labels, len(parts)), parts)
     writer.write()
     steps = writer.frame.steps
     buffers = allocate(steps)
-    return Function([*_OPENING, *declarations(steps), *statements(steps)], writer.frame.needs, buffers)
+    return StageFunction([*_OPENING, *declarations(steps), *statements(steps)], writer.frame.needs, buffers)
 
 
 def write_keys(keys: Keys, members: Members, bounds: Bounds, labels: Labels, call: str) -> list[str]:
     """`call` is a statement in which `{}` stands for the function that gives each key."""
     nest = Nest((), [Check(keys.node, (keys.place,))])
     frame = Frame(Tiled(nest, "pointwise", (), (), nest.lanes), members, bounds, labels, 0)
-    frame.emit(call.replace("{}", Vectors(frame).scalars.of_value(keys.node).text))
+    frame.emit(call.replace("{}", VectorUnit(frame).scalars.of_value(keys.node).text))
     return statements(frame.steps)
 
 
-class _Writer:
+class _FunctionWriter:
     def __init__(self, frame: Frame, parts: Mapping[Store, Member]) -> None:
-        self.frame, self.vectors, self.parts = frame, Vectors(frame), parts
+        self.frame, self.vectors, self.parts = frame, VectorUnit(frame), parts
         self.sums = {store: frame.claim(f"{frame.members.tensors[store.buffer.key].name}_sum") for store in parts}
         self._states: dict[Node, list[Register]] = {}  # what lasts through the turns of a loop
         # A value that is only rounded for its store is rounded by that.

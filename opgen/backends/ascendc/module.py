@@ -6,17 +6,9 @@ from json import dumps
 
 from opgen.backends.ascendc.integers import LARGEST_WHOLE
 from opgen.backends.ascendc.interface import Attribute, CannOperator, Demands
+from opgen.backends.branches import branches, choice_test
 from opgen.backends.generated import formula_of
-from opgen.backends.host import (
-    HostWriter,
-    branches,
-    choice_test,
-    indented,
-    python_tuple,
-    size_text,
-    sizes_from,
-    wrapped,
-)
+from opgen.backends.host import HostWriter, indented, python_tuple, size_text, sizes_from, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.signature import formula_names
 from opgen.recipes.operator import Operator

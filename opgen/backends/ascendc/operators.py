@@ -30,7 +30,7 @@ def build_operators(operator: Operator, formula: Formula) -> list[CannOperator]:
     has_backward = operator.recipe.has_backward and any(variant.backward.stores for variant in formula.variants)
     savings = _savings(formula) if has_backward else [None] * len(formula.variants)
     directions = (False, True)[: 1 + has_backward]
-    return [_Builder(operator, formula, is_backward, savings).build() for is_backward in directions]
+    return [_OperatorBuilder(operator, formula, is_backward, savings).build() for is_backward in directions]
 
 
 def _savings(formula: Formula) -> list[Saving | None]:
@@ -50,7 +50,7 @@ def _program(variant: Variant, saving: Saving | None, is_backward: bool) -> Prog
     return Program((*stores, *saving.backward.effects), saving.backward.labels)
 
 
-class _Builder:
+class _OperatorBuilder:
     def __init__(
         self, operator: Operator, formula: Formula, is_backward: bool, savings: Sequence[Saving | None]
     ) -> None:

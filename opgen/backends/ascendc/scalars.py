@@ -26,7 +26,7 @@ _SPELT_OUT = ("negate", "both", "either", "opposite")  # by the kernel, though t
 
 
 @dataclass(frozen=True)
-class Walk:
+class TileWalk:
     """How a tile moves through a tensor: the step of each dimension, or None where it is not even."""
 
     down: Sequence[Index] | None
@@ -34,12 +34,12 @@ class Walk:
 
 
 @dataclass(frozen=True)
-class Function:
+class Lambda:
     text: str
     reads: Sequence[Register]
 
 
-class Scalars:
+class ScalarUnit:
     def __init__(self, frame: Frame, numbers: Callable[[Node], Register]) -> None:
         """`numbers` gives a computed value as floats in UB."""
         self.frame, self.namer, self._numbers = frame, frame.namer, numbers
@@ -66,7 +66,7 @@ class Scalars:
                 frame.emit_ahead(f"const RowIntegers {name}(rows, [&](int64_t row) {{ return {value}.Integer(); }});")
                 self.namer.codes[node] = Code(f"{name}[row]")
 
-    def function(self, roots: Sequence[Node], result: Callable[[], str], of_rows: bool = False) -> Function:
+    def function(self, roots: Sequence[Node], result: Callable[[], str], of_rows: bool = False) -> Lambda:
         """A lambda of the row and the column. `result` may spell the roots."""
         self.prepare(roots)
         computed = {node: self._numbers(node) for node in self._reached(roots) if self.frame.is_computed(node)}
@@ -83,12 +83,12 @@ class Scalars:
         head = f"[&](int64_t row{'' if of_rows else ', int64_t column' if has_column else ', int64_t'})"
         is_short = len(lines) == 1 and len(head + lines[0]) < _LONGEST_LINE
         body = f" {lines[0]} " if is_short else "".join(f"\n    {line}" for line in lines) + "\n"
-        return Function(f"{head} {{{body}}}", [*computed.values(), *rows])
+        return Lambda(f"{head} {{{body}}}", [*computed.values(), *rows])
 
-    def of_value(self, node: Node) -> Function:
+    def of_value(self, node: Node) -> Lambda:
         return self.function([node], lambda: self.namer.codes[node].text)
 
-    def walk_of(self, place: Node, mask: Node = TRUE) -> Walk:
+    def walk_of(self, place: Node, mask: Node = TRUE) -> TileWalk:
         frame, lane = self.frame, self.frame.lane_of(place)
         along = [self._step(at, lane) for at in place.positions]
         down = [self._step(at, frame.row) for at in place.positions]
@@ -97,9 +97,9 @@ class Scalars:
             for step, at, size in zip(down, place.positions, place.detail.sizes, strict=True)
         )
         is_even = is_even and all(frame.is_uniform(node) for at in place.operands for node in at.operands)
-        return Walk(_whole(down) if is_even else None, None if frame.lane_of(mask) else _whole(along))
+        return TileWalk(_whole(down) if is_even else None, None if frame.lane_of(mask) else _whole(along))
 
-    def window(self, place: Node, walk: Walk, mask: Node = TRUE, is_paired: bool = False) -> Function:
+    def window(self, place: Node, walk: TileWalk, mask: Node = TRUE, is_paired: bool = False) -> Lambda:
         """The window of a whole tile, or else a function that gives that of each row, or of each element."""
         lane = self.frame.lane_of(place)
         at_start = walk.along is not None and lane in self.frame.tiled.whole_lanes
@@ -129,7 +129,7 @@ class Scalars:
         if walk.down is None:
             return self.function(roots, text, of_rows=True)
         self._define(roots)
-        return Function(text(), ())
+        return Lambda(text(), ())
 
     def _resident(self, node: Node) -> tuple[Register, int] | None:
         """If a load picks from a row that this tile holds whole: that row, and the dimension along it."""

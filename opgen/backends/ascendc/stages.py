@@ -8,7 +8,7 @@ from math import prod
 from opgen.backends.ascendc.frame import Access
 from opgen.backends.ascendc.integers import Bounds, joined_masks
 from opgen.backends.ascendc.interface import Demands
-from opgen.backends.ascendc.kernel import Function, write_function, write_keys
+from opgen.backends.ascendc.kernel import StageFunction, write_function, write_keys
 from opgen.backends.ascendc.members import ON_DEVICE, Member, Members, dtype_literal, stored_as
 from opgen.backends.ascendc.memory import Footprint
 from opgen.backends.ascendc.names import braced
@@ -52,7 +52,7 @@ class StageWriter:
         """`room` has the buffers of each pool that a plan must have at least."""
         self.entry, self.arguments, self.members = entry, arguments, members
         self.is_backward, self.saved, self.room = is_backward, saved, room
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, StageFunction] = {}
         self.dealers: dict[str, list[str]] = {}  # the function of each scatter's keys
         self.tiled: dict[str, tuple[Tiled, Labels]] = {}
         self.footprints: list[Footprint] = []
@@ -177,7 +177,7 @@ class StageWriter:
                 stages.calls.append(f"if (stages.Next()) {{ AddUp(*stages, {total.variable}, {member.variable}); }}")
         stages.plan += ["{", *indented([*lines, "plan.Add(nest);"]), "}"] if number else [*lines, "plan.Add(nest);"]
 
-    def _needs(self, name: str, function: Function, sums: int) -> Iterator[str]:
+    def _needs(self, name: str, function: StageFunction, sums: int) -> Iterator[str]:
         needs, buffers = function.needs, function.buffers | self.room
         inputs = list(needs.inputs.values())
         yield f"nest.{name} = {braced([*(buffers[pool] for pool in _POOLS), needs.spares])};"

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from opgen.backends.ascendc.frame import Access, is_widening
 from opgen.backends.ascendc.functions import is_ours, is_real
 from opgen.backends.ascendc.members import FAULT
-from opgen.backends.ascendc.scalars import Function, Walk
-from opgen.backends.ascendc.vectors import Vectors, step_of
+from opgen.backends.ascendc.scalars import Lambda, TileWalk
+from opgen.backends.ascendc.vectors import VectorUnit, step_of
 from opgen.ir.index import Axis
 from opgen.ir.node import Node
 from opgen.ir.program import Check, Store
@@ -25,7 +25,7 @@ def stored_value(store: Store) -> Node:
 
 
 class Stores:
-    def __init__(self, vectors: Vectors, effects: Sequence[Fusable], sums: Mapping[Store, str]) -> None:
+    def __init__(self, vectors: VectorUnit, effects: Sequence[Fusable], sums: Mapping[Store, str]) -> None:
         """`sums` names the `ColumnSum` of each store that a call may have added up."""
         self.vectors, self.frame, self.scalars, self.sums = vectors, vectors.frame, vectors.scalars, sums
         self.effects = effects
@@ -103,11 +103,11 @@ class Stores:
             return not is_known or not value.dtype.is_floating
         return value.dtype is store.buffer.dtype and not is_ours(value.detail) and not is_ours(store.buffer)
 
-    def _send(self, store: Store, staged: str) -> tuple[str, Function]:
+    def _send(self, store: Store, staged: str) -> tuple[str, Lambda]:
         lane, walked = self._lane(store), self.scalars.walk_of(store.place, store.mask)
         tile = f"Traffic::Paired({self.frame.tile(lane)})" if store in self._odd else self.frame.tile(lane)
         if lane is None and walked.down is None:
-            walked = Walk(None, None)
+            walked = TileWalk(None, None)
         if lane and store not in self._odd and step_of(store.place, walked) != 1:
             self.vectors.note_slowness(store.place)
         window = self.scalars.window(store.place, walked, store.mask, store in self._odd)

@@ -8,7 +8,7 @@ from opgen.backends.ascendc.frame import Access, Frame, is_widening
 from opgen.backends.ascendc.functions import BINARY, LOGIC, ROUNDINGS, UNARY, is_real
 from opgen.backends.ascendc.names import float_literal
 from opgen.backends.ascendc.obstacles import Obstacle
-from opgen.backends.ascendc.scalars import Function, Scalars, Walk
+from opgen.backends.ascendc.scalars import Lambda, ScalarUnit, TileWalk
 from opgen.ir.dtypes import BOOL, INT32, INT64
 from opgen.ir.index import ZERO, Axis, index
 from opgen.ir.node import COMPARISONS, Node, apply, position, walk
@@ -24,10 +24,10 @@ _MOST_HOMES = 32
 _LONGEST_STEP = 4  # at which the columns between are fetched too
 
 
-class Vectors:
+class VectorUnit:
     def __init__(self, frame: Frame) -> None:
         self.frame = frame
-        self.scalars = Scalars(frame, lambda node: self.numbers(node, frame.lane_of(node)))
+        self.scalars = ScalarUnit(frame, lambda node: self.numbers(node, frame.lane_of(node)))
         self._exact: dict[tuple[Node, int], bool] = {}
 
     def register(self, word: str, lane: Axis | None, is_mask: bool = False) -> Register:
@@ -209,7 +209,7 @@ class Vectors:
         frame.fetched[node] = name
         return name
 
-    def _access(self, node: Node, walked: Walk, lane: Axis) -> Access:
+    def _access(self, node: Node, walked: TileWalk, lane: Axis) -> Access:
         frame, tensor = self.frame, self.frame.members.tensors[node.detail.key]
         step = step_of(node, walked)
         if step is None or step > (_LONGEST_STEP if walked.down else 1):
@@ -329,12 +329,12 @@ class Vectors:
         self.frame.needs.headers.add("tile_angles.h")
         self.frame.emit(f"WrapAngles(ub, {operands});", [angles], [result, *scratch], is_apart=True, takes_scratch=True)
 
-    def await_reads(self, function: Function) -> None:
+    def await_reads(self, function: Lambda) -> None:
         if function.reads:
             self.frame.emit("Handover<HardEvent::V_S>();")
 
 
-def step_of(place: Node, walked: Walk) -> int | None:
+def step_of(place: Node, walked: TileWalk) -> int | None:
     """Between neighbours in a tile, if they lie along the tensor's last dimension, but for any of size 1."""
     steps = [(step, size) for step, size in zip(walked.along or (), place.detail.sizes, strict=False)]
     while steps and steps[-1][1].constant == 1:

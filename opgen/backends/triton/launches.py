@@ -14,8 +14,8 @@ from opgen.ir.dtypes import INT64
 from opgen.ir.node import Labels
 from opgen.ir.program import Scatter, Sort
 from opgen.schedule.choice import Choice, choose
-from opgen.schedule.launches import Launch, Scheduler
-from opgen.schedule.nests import Nest, is_summed
+from opgen.schedule.launches import Scheduler
+from opgen.schedule.nests import Launch, Nest, is_summed
 
 # Roughly the instructions of an operation, unless that is one.
 _WORK = {"index": 0, "exp": 3, "divide": 5, "log": 20, "sqrt": 5, "tanh": 12, "erf": 15, "sin": 30, "cos": 30}

@@ -17,8 +17,8 @@ from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.naming import Scope
 from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
-from opgen.schedule.launches import Launch, Scheduler
-from opgen.schedule.nests import Nest
+from opgen.schedule.launches import Scheduler
+from opgen.schedule.nests import Launch, Nest
 from opgen.schedule.pieces import first_as_sample, in_pieces
 from opgen.schedule.products.extraction import with_products
 from opgen.schedule.products.masks import in_positions

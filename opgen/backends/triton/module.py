@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 
-from opgen.backends.host import HostWriter, as_argument, branches, indented, python_tuple, sizes_from, wrapped
+from opgen.backends.branches import branches
+from opgen.backends.host import HostWriter, as_argument, indented, python_tuple, sizes_from, wrapped
 from opgen.backends.module import Direction, Module
 from opgen.backends.triton.aliases import alias_lines
 from opgen.backends.triton.dialect import Dialect

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.index import Axis
-from opgen.ir.node import Buffer, Node, apply, cast, constant, uncast, walk
+from opgen.ir.node import Buffer, Node, apply, cast, constant, pointwise, uncast, walk
 from opgen.ir.printer import noun
-from opgen.ir.products import contraction_of, factors_of, is_product, pointwise
+from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
     Check,
     Effect,

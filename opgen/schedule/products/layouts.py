@@ -13,8 +13,8 @@ import math
 from collections.abc import Sequence
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, equal, uncast, where
-from opgen.ir.products import Contraction, Role, contraction_of, is_product, pointwise
+from opgen.ir.node import Node, equal, pointwise, uncast, where
+from opgen.ir.products import Contraction, Role, contraction_of, is_product
 from opgen.ir.program import Layout, memory_order
 
 

@@ -9,8 +9,7 @@ from operator import add, neg, sub
 from opgen.ir.dtypes import FLOAT32, INT64, Kind
 from opgen.ir.functions import FUNCTIONS
 from opgen.ir.index import Axis, Index, Loaded, index
-from opgen.ir.node import Node, apply, cast, position
-from opgen.ir.products import pointwise
+from opgen.ir.node import Node, apply, cast, pointwise, position
 from opgen.ir.program import Layout
 from opgen.schedule.products.layouts import sides_of
 

@@ -8,9 +8,9 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.products.kernel import Factors, ProductWriter
 from opgen.backends.triton.products.parameters import Side
 from opgen.ir.index import ONE, Axis, Loaded, Symbol, spell
-from opgen.ir.node import Labels, Node, uncast, walk
+from opgen.ir.node import Labels, Node, pointwise, uncast, walk
 from opgen.ir.printer import ATOM, PRODUCT, Code
-from opgen.ir.products import contraction_of, factors_of, narrowest, pointwise
+from opgen.ir.products import contraction_of, factors_of, narrowest
 from opgen.ir.program import Product, Store, sizes_of
 from opgen.schedule.products.layouts import guarded, shift_of, sides_of
 from opgen.schedule.products.masks import Limit, limits_of
