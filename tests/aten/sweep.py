@@ -26,7 +26,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import ops
-from opgen_runtime.checks.overloads import as_taken_by, call
+from opgen_runtime.checks.overloads import as_taken_by
 from opgen_runtime.rehearsal import heard
 
 TOLERANCES = {torch.float32: (2e-5, 1e-5), torch.float16: (2e-3, 1e-4), torch.bfloat16: (1.6e-2, 1e-3)}
@@ -45,7 +45,7 @@ def outcome(overload, arguments, device, wide=False, context=nullcontext):
     given = tree_map_only(torch.Tensor, placed, given)
     try:
         with context():
-            results = tree_leaves(heard(partial(call, overload, *given)))
+            results = tree_leaves(heard(partial(overload.call, *given)))
     except (RuntimeError, IndexError, TypeError, ValueError) as error:
         return error
     if overload.written:

@@ -16,7 +16,7 @@ import torch
 from ..gradients import unpacked
 from ..programs.call import Call, Operand, describe
 from ..programs.frame import Frame, Slot, backward_frame, forward_frame
-from ..recipes.strides import Shape, broadcast_strides, dense_strides, merge, reach, significant_strides
+from ..recipes.strides import Shape, broadcast_strides, dense_strides, lie_alike, merge, reach
 from ..target import Target, Unfused
 from .built import Built
 
@@ -209,7 +209,7 @@ class _Runner:
 
 
 def _is_contiguous(operand: Operand) -> bool:
-    is_dense = significant_strides(*operand[:2]) == significant_strides(operand.shape, dense_strides(operand.shape))
+    is_dense = lie_alike(operand.shape, operand.strides, dense_strides(operand.shape))
     return is_dense and 0 not in operand.shape and len(operand.shape) <= _LARGEST_RANK
 
 

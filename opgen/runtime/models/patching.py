@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
@@ -17,11 +17,8 @@ from .place import Swap
 from .survey import Absent, Finding, survey
 from .trial import Candidate
 
-if TYPE_CHECKING:
-    from typing import Self
 
-
-class Patch:
+class Patch(AbstractContextManager["Patch"]):
     """What `patch` did. The model stays patched, even if this is dropped, until `close()` or the end of its `with`."""
 
     def __init__(self, model: nn.Module, findings: Iterable[Finding]) -> None:
@@ -50,9 +47,6 @@ class Patch:
     def close(self) -> None:
         for swap in reversed(self._swaps):
             swap.undo()
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()

@@ -66,8 +66,7 @@ class CoveredFormula(Formula):
             return route.follow(kernel, arguments, saved)
         except IndexError:
             # The CPU's error says which index it is. The chip's own kernel might not even look.
-            positional, named = overload.split([_on_host(item) for item in arguments])
-            overload.function(*positional, **named)
+            overload.call(*map(_on_host, arguments))
             if overload.written:
                 raise
             raise Unsupported("an index is out of range, which the native operator lets pass") from None
