@@ -17,11 +17,12 @@ from typing import Any
 import torch
 
 from opgen.errors import InputError
-from opgen.sim.ascend.costing import Kernels
-from opgen.sim.ascend.model import Model
+from opgen.sim.ascend.costing import CostedKernels
+from opgen.sim.ascend.model import ChipModel
 from opgen.sim.environment import ascendc_settings
 from opgen.verify.modelled import write_scratch
-from opgen.workspace.drafts import find_spec, with_added_platform
+from opgen.workspace.catalogue import find_spec
+from opgen.workspace.porting import with_added_platform
 from opgen.workspace.workspace import Workspace
 
 TILE = 8192  # float16 elements, which the cycles are given for
@@ -83,13 +84,13 @@ def widest(tensors: Sequence[torch.Tensor], width: int, usable: int) -> int:
     return usable // (4 + sum(item.itemsize for item in tensors if item.shape[-1:] == (width,))) // 2 * 2
 
 
-def cycles(kernels: Kernels, name: str, width: int, cores: int) -> float:
+def cycles(kernels: CostedKernels, name: str, width: int, cores: int) -> float:
     rows = cores * ROWS_A_CORE * TILE // width
     return kernels.costs(CALLS[name](rows, width), backward=False)[0]["forward"].vector_cycles / ROWS_A_CORE
 
 
 def traffic(
-    kernels: Kernels, name: str, widths: Sequence[int], usable: int, cores: int
+    kernels: CostedKernels, name: str, widths: Sequence[int], usable: int, cores: int
 ) -> Iterator[tuple[str, int, float, bool]]:
     """At those widths, and at the widest that fits, where UB is shortest."""
     waiting = list(widths)
@@ -128,8 +129,8 @@ def report(name: str, platform: str, widths: Sequence[int], cores: int, scratch:
         return False
     port = package.port(platform)
     assert port and port.profile.memory
-    model = Model(**{**(ascendc_settings(port.profile) or {}), "cores": cores})
-    kernels, holds = Kernels(write_scratch(workspace, package.narrowed(port), scratch), platform, model), True
+    model = ChipModel(**{**(ascendc_settings(port.profile) or {}), "cores": cores})
+    kernels, holds = CostedKernels(write_scratch(workspace, package.narrowed(port), scratch), platform, model), True
     for (operator, width), vendor in VENDOR_CYCLES.items():
         if operator == name and not model.chip["regbase"]:
             ours = round(cycles(kernels, name, width, cores))

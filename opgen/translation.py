@@ -32,6 +32,11 @@ class Phrase(str):
         return cls(separator.join(f"{{{name}}}" for name in values), **values)
 
 
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """For the command line, which speaks English."""
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
 def filled(message: str, values: Mapping[str, object]) -> str:
     return re.sub(r"\{(\w+)\}", lambda match: str(values.get(match[1], match[0])), message)
 

@@ -4,7 +4,7 @@ import pytest
 
 from opgen.verify.compiling.check import check_compile
 from opgen.verify.compiling.compilers import Compiler
-from opgen.verify.compiling.launch import Launch
+from opgen.verify.compiling.launch import RecordedLaunch
 from opgen.verify.sites import Sites
 from opgen.workspace.workspace import Workspace
 
@@ -179,7 +179,7 @@ def ascend_sites(tmp_path_factory, repository):
 def test_launches_for_the_910b_keep_to_what_its_compiler_was_seen_to_take(ascend_sites, name):
     workspace, site = ascend_sites
     task, folder = "opgen.verify.compiling.recording:record", workspace.package_folder(name)
-    launches = [Launch(**item) for item in site.ask(task, folder=str(folder), every=True).report["launches"]]
+    launches = [RecordedLaunch(**item) for item in site.ask(task, folder=str(folder), every=True).report["launches"]]
     forward = [launch for launch in launches if launch.kernel == f"{name}_forward"]
     strided = [launch for launch in forward if any(key.endswith("column_stride") for key in launch.types)]
     assert max(launch.tile for launch in strided) * 8 <= max(launch.tile for launch in forward)

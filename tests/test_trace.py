@@ -76,7 +76,7 @@ def test_on_a_chip_it_times_overrides_whole_and_adds_up_processes(project):
         print("arguments:", *sys.argv[1:], flush=True)
         child = os.fork()
         torch.ones(64, 32).softmax(-1)
-        os.wait() if child else os._exit(0)
+        os.wait() if child else os.execv(sys.executable, [sys.executable, "-c", "import torch; torch.ones(2).cos()"])
         """,
     )
     formula = "e = exp(self - amax(self)); e / sum(e)"
@@ -84,7 +84,7 @@ def test_on_a_chip_it_times_overrides_whole_and_adds_up_processes(project):
     printed = project.opgen("trace", "cpu", "script.py", "--json", "-x").stdout
     assert "arguments: --json -x" in printed and "on the chip" in printed and "_softmax" not in printed
     ours, native = re.search(r"softmax.int +32 KiB +2 +2 +64×32 +float32 +([\d.]+) +([\d.]+)", printed).groups()
-    assert float(ours) > 0 and float(native) > 0
+    assert float(ours) > 0 and float(native) > 0 and re.search(r"\ncos +16 B +1 ", printed)
 
 
 def test_a_missing_script_is_bad_usage(opgen):
@@ -100,3 +100,7 @@ def test_after_adding_a_training_step_is_served_and_gives_native_results(project
     hits = int(project.opgen("simulate", platform, TRAIN, family, "--check").stdout.split()[0])
     print(f"{family} on {platform}: {served} of {calls} calls, and {hits} hits")
     assert served >= 0.85 * calls and hits >= served
+    logits, head = (
+        yaml.safe_load(project.read(f"specs/{name}cross_entropy.yaml"))["bench"] for name in ("", "linear_")
+    )
+    assert [head["shapes"][0][0], head["sizes"]["classes"]] == logits["shapes"][0]

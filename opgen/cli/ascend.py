@@ -1,13 +1,12 @@
 """`build` and `export`: the two ways from generated Ascend C to CANN."""
 
 import subprocess
-from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from opgen.cli.common import PlatformArgument, current_workspace, progress
+from opgen.cli.common import PlatformArgument, current_workspace, progress, what_changed
 from opgen.cli.completion import own_operator
 from opgen.errors import BlockedError, InputError
 from opgen.spec.document import shown
@@ -62,11 +61,9 @@ def export(
     with locked(exported.plan.workspace):
         exported.add(workspace.renderer, packages)
         write(exported.plan)
-    changes = [change for change in exported.plan.changes if change.path.name != MANIFEST]
     for folder in exported.folders:
-        counts = Counter(change.verb for change in changes if change.path.is_relative_to(folder))
-        done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
-        print(f"{shown(folder)}: {f'{done} file' + 's' * (counts.total() > 1) if done else 'up to date'}.")
+        done = what_changed(change for change in exported.plan.changes if change.path.is_relative_to(folder))
+        print(f"{shown(folder)}: {done or 'up to date'}.")
     for folder in exported.outdated:
         print(f"{shown(folder)} has other shared headers, which must not be linked with these; export it again.")
     chip = next(port.profile.ascendc for package in packages for port in package.ports if port.is_compiled)

@@ -13,7 +13,7 @@ from opgen.cli.completion import any_platform, own_operator
 from opgen.spec.document import shown
 from opgen.workspace.flagos import entries_to_add
 from opgen.workspace.manifest import MANIFEST
-from opgen.workspace.plan import MERGED, Plan
+from opgen.workspace.plan import MERGED, Change, Plan
 from opgen.workspace.workspace import SpecSource, Track, Workspace
 from opgen.workspace.writer import write
 
@@ -84,13 +84,18 @@ def summarise(plan: Plan) -> str:
     """What a plan that has been carried out did to the output folder."""
     output = plan.workspace.output
     generated = [change for change in plan.changes if not change.path.is_relative_to(plan.workspace.specs)]
-    counts = Counter(change.verb for change in generated if change.path.name != MANIFEST)
     lines = [f"Left {shown(path)} alone: it is not opgen's." for path in plan.skipped]
     lines += [f"{plan.version_note}."] if plan.version_note else []
-    done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
-    noun = "file" if counts.total() == 1 else "files"
-    lines.append(f"{shown(output)}: {done} {noun}." if done else f"{shown(output)} is up to date.")
+    done = what_changed(generated)
+    lines.append(f"{shown(output)}: {done}." if done else f"{shown(output)} is up to date.")
     return "\n".join([*lines, *entries_to_add(plan)])
+
+
+def what_changed(changes: Iterable[Change]) -> str:
+    """As `created 3, updated 1 files`, or nothing."""
+    counts = Counter(change.verb for change in changes if change.path.name != MANIFEST)
+    done = ", ".join(f"{verb}d {count}" for verb, count in counts.items())
+    return done and f"{done} {'file' if counts.total() == 1 else 'files'}"
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:

@@ -15,7 +15,7 @@ from opgen.naming import check_namespace, check_package_name
 from opgen.spec.document import shown
 from opgen.spec.values import one_of
 from opgen.translation import LANGUAGES
-from opgen.workspace.drafts import with_schema_line
+from opgen.workspace.catalogue import with_schema_line
 from opgen.workspace.plan import Plan
 from opgen.workspace.settings import Settings, read_settings
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files

@@ -13,8 +13,8 @@ from opgen.render.starters import kernel_labels, starter_notes
 from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
 from opgen.workspace.aten import all_families, catalogued
-from opgen.workspace.catalogue import catalogue_specs
-from opgen.workspace.drafts import find_spec, with_added_platform
+from opgen.workspace.catalogue import catalogue_specs, find_spec
+from opgen.workspace.porting import with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace
 
 

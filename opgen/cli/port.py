@@ -13,11 +13,11 @@ from opgen.cli.completion import any_operator, any_platform
 from opgen.errors import InputError, Problem
 from opgen.spec.document import shown
 from opgen.spec.profile import Profile
-from opgen.workspace.catalogue import narrowed
-from opgen.workspace.drafts import find_specs, signed, with_added_platform
+from opgen.workspace.catalogue import find_specs, narrowed
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.new_profile import ProfileRequest, new_profile
 from opgen.workspace.plan import Change, Plan
+from opgen.workspace.porting import signed, with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 from opgen.workspace.writer import locked
 

@@ -18,7 +18,7 @@ from opgen.workspace.writer import locked
 
 if TYPE_CHECKING:
     from opgen.tracing.census import Tally
-    from opgen.tracing.run import Trace
+    from opgen.tracing.run import TracedRun
 
 
 def trace(
@@ -29,7 +29,7 @@ def trace(
 ) -> None:
     """Run `python SCRIPT ARG...` on the chip or its stand-in, and list the operators and layers that it calls."""
     from opgen.tracing import report
-    from opgen.tracing.run import Trace
+    from opgen.tracing.run import TracedRun
 
     workspace = current_workspace()
     profile = workspace.profile(platform)
@@ -38,12 +38,12 @@ def trace(
     if script[0] in ("--add", "--json"):
         raise InputError(f"{script[0]} goes before the platform: opgen trace {script[0]} {platform} SCRIPT")
     with TemporaryDirectory(prefix="opgen-trace-") as folder:
-        run = Trace(workspace, profile, Path(folder))
+        run = TracedRun(workspace, profile, Path(folder))
         code = run.run(script, is_quiet=as_json)
         try:
             with redirect_stdout(sys.stderr if as_json else sys.stdout):
-                print(f"\n{profile.name}, {'simulated' if run.is_simulated else 'on the chip'}.", end=" ")
-                print(f"The script ended with exit code {code}, so this may not be all." if code else "")
+                ending = f" The script ended with exit code {code}, so this may not be all." if code else ""
+                print(f"\n{profile.name}, {'simulated' if run.is_simulated else 'on the chip'}.{ending}")
                 if add:
                     _add(workspace, profile.name, run)
                 tallies = _report(profile.name, run, has_table=not as_json)
@@ -57,11 +57,11 @@ def trace(
     raise typer.Exit(code)
 
 
-def _add(workspace: Workspace, platform: str, run: "Trace") -> None:
+def _add(workspace: Workspace, platform: str, run: "TracedRun") -> None:
     from opgen.tracing.adding import additions
     from opgen.tracing.census import Census
 
-    missing = list(Census(run.packages, platform).missing(run.examine(is_timed=False).verdicts))
+    missing = list(Census(run.packages, platform).missing(run.examine(is_timed=False).groups))
     with locked(workspace):
         found = additions(workspace, platform, missing, run.sightings())
         plan = commit(workspace, found.drafts)
@@ -71,17 +71,16 @@ def _add(workspace: Workspace, platform: str, run: "Trace") -> None:
     for name, reason in found.refused.items():
         print(f"Could not add {name}: {reason}")
     print(summarise(plan))
-    print(
-        f"Next: opgen verify; then `import {(ops := workspace.index.name)}; {ops}.register_all(); {ops}.patch(model)`"
-    )
+    package = workspace.index.name
+    print(f"Next: opgen verify; then `import {package}; {package}.register_all(); {package}.patch(model)`")
 
 
-def _report(platform: str, run: "Trace", has_table: bool) -> "list[Tally]":
+def _report(platform: str, run: "TracedRun", has_table: bool) -> "list[Tally]":
     from opgen.tracing import report
     from opgen.tracing.census import Census
 
     examination, census = run.examine(is_timed=has_table), Census(run.packages, platform)
-    tallies = census.tallies(examination.verdicts)
+    tallies = census.tallies(examination.groups)
     if has_table and any(tally.computes for tally in tallies):
         print()
         print_table(report.operator_table(tallies, examination.microseconds))

@@ -14,7 +14,7 @@ from opgen.workspace.workspace import SpecSource, Workspace, check_operators, ya
 from opgen.workspace.writer import locked
 
 if TYPE_CHECKING:
-    from opgen.verify.tuning import Candidate
+    from opgen.verify.tuning import TilingTrial
 
 
 def tune(
@@ -68,7 +68,7 @@ def tune(
         _conclude(workspace, port.name, trials, dry_run)
 
 
-def _conclude(workspace: Workspace, platform: str, trials: Sequence["Candidate"], dry_run: bool) -> None:
+def _conclude(workspace: Workspace, platform: str, trials: Sequence["TilingTrial"], dry_run: bool) -> None:
     from opgen.verify import tuning
 
     _print_trials(trials)
@@ -89,12 +89,12 @@ def _conclude(workspace: Workspace, platform: str, trials: Sequence["Candidate"]
         print(f"Next: opgen verify {source.name} --platform {platform}")
 
 
-def _spelled(candidate: "Candidate") -> str:
+def _spelled(candidate: "TilingTrial") -> str:
     return f"{{{', '.join(f'{key}: {value}' for key, value in candidate.settings.items())}}}"
 
 
-def _print_trials(trials: Sequence["Candidate"]) -> None:
-    def name(trial: "Candidate") -> str:
+def _print_trials(trials: Sequence["TilingTrial"]) -> None:
+    def name(trial: "TilingTrial") -> str:
         return _spelled(trial) if trial.settings else "as it is"
 
     passed = sorted((trial for trial in trials if not trial.failure), key=lambda trial: trial.score)

@@ -16,7 +16,7 @@ _BFLOAT16_INFINITIES = numpy.array([0x7F80, 0xFF80], numpy.uint16)
 
 
 @dataclass
-class Sample:
+class LaunchSample:
     """A launch of which only the first program ran, and perhaps not to its end."""
 
     programs: int = 0
@@ -43,7 +43,7 @@ class Accesses:
     def __init__(self) -> None:
         self._kernel = ""
         self._extents: Sequence[_Extent] | None = None  # None where nothing is known
-        self._samples: list[Sample] | None = None
+        self._samples: list[LaunchSample] | None = None
 
     def install(self) -> None:
         builder = InterpreterBuilder
@@ -69,7 +69,7 @@ class Accesses:
         builder.set_grid_idx = enter_program
 
     @contextmanager
-    def sampled(self) -> Iterator[list[Sample]]:
+    def sampled(self) -> Iterator[list[LaunchSample]]:
         """Launches are only sampled, so any size takes a moment, and results are garbage."""
         self._samples = []
         try:
@@ -87,7 +87,7 @@ class Accesses:
     def launching(self, kernel: str, tensors: Sequence[tuple[str, torch.Tensor]]) -> Iterator[None]:
         self._kernel, self._extents = kernel, [_extent(name, tensor) for name, tensor in tensors]
         if self._samples is not None:
-            self._samples.append(Sample(span=max((item.end - item.start for item in self._extents), default=0)))
+            self._samples.append(LaunchSample(span=max((item.end - item.start for item in self._extents), default=0)))
         with suppress(_EndOfSample):
             yield
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import backend_registration
 
-from opgen.sim.ascend.model import Model
+from opgen.sim.ascend.model import ChipModel
 from opgen.sim.fallbacks import mend_fallback, serve_collectives
 from opgen.sim.modules import device_module, vendor_module
 
@@ -29,7 +29,7 @@ def install(settings: Mapping[str, Any]) -> None:
     if settings["module"]:
         sys.modules[settings["module"]] = vendor_module(settings["module"], device, settings["formats"])
     if settings["ascendc"]:
-        getattr(torch, device).ascendc_model = Model(**settings["ascendc"])
+        getattr(torch, device).ascendc_model = ChipModel(**settings["ascendc"])
     library = torch.library.Library("aten", "IMPL")
     everything = torch.library.Library("_", "IMPL")
     _LIBRARIES.extend((library, everything))

@@ -46,6 +46,11 @@ def read_text(path: Path) -> str:
         raise InputError(Problem(f"cannot read the file: {error.strerror}", Location(shown(path)))) from None
 
 
+def text_of(path: Path) -> str:
+    """Of a file that is only searched. Nothing, if it is missing."""
+    return path.read_text("utf-8", errors="replace") if path.is_file() else ""
+
+
 def normalised(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
@@ -96,7 +101,7 @@ class Document:
 
 
 def parse_document(path: Path, text: str) -> Document:
-    reader = _Reader(path)
+    reader = _YamlReader(path)
     root = reader.compose(text.removeprefix("\ufeff"))
     if not isinstance(root, yaml.MappingNode):
         raise InputError(Problem("expected keys and values, starting with `name:`", Location(shown(path))))
@@ -113,7 +118,7 @@ def _entries(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
                 yield from _entries(merged)
 
 
-class _Reader:
+class _YamlReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.problems: list[Problem] = []

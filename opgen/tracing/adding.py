@@ -3,13 +3,13 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from opgen.errors import InputError
 from opgen.spec.edit import with_values
-from opgen.tracing.brief import Shape, Sighting, Verdict
+from opgen.tracing.brief import CallGroup, Shape, Sighting
 from opgen.tracing.census import weight
 from opgen.workspace.aten import Offer
 from opgen.workspace.drafts import Request, new_spec
@@ -27,40 +27,47 @@ class Additions:
 
 
 def additions(
-    workspace: Workspace, platform: str, calls: Iterable[tuple[Offer, Verdict]], sightings: Iterable[Sighting]
+    workspace: Workspace, platform: str, calls: Iterable[tuple[Offer, CallGroup]], sightings: Iterable[Sighting]
 ) -> Additions:
     shapes: dict[Request, list[Sequence[Shape]]] = defaultdict(list)
-    for offer, verdict in sorted(calls, key=lambda pair: -weight(pair[1])):
+    sizes: dict[Request, Mapping[str, int]] = defaultdict(dict)
+    for offer, group in sorted(calls, key=lambda pair: -weight(pair[1])):
         request = Request(offer.name, aten=offer.aten, like=offer.like, platforms=(platform,))
-        shapes[request].append(verdict.shapes)
+        shapes[request].append(group.shapes)
     for sighting in sightings:
         if sighting.operator:
             request = Request(sighting.operator, like=sighting.operator, platforms=(platform,))
             shapes[request].append([sighting.shape] if sighting.shape else [])
+            sizes[request] = sighting.sizes
 
     found, taken = Additions(), set(yaml_files(workspace.specs))
     for request in sorted(shapes, key=lambda request: request.name):
         if request.name not in taken:
             taken.add(request.name)
             try:
-                found.drafts.append(_with_shapes(workspace, new_spec(workspace, request), shapes[request]))
+                draft = new_spec(workspace, request)
+                found.drafts.append(_with_shapes(workspace, draft, shapes[request], sizes[request]))
             except InputError as error:
                 found.refused[request.name] = error.problems[0].message
     return found
 
 
-def _with_shapes(workspace: Workspace, draft: SpecSource, calls: Sequence[Sequence[Shape]]) -> SpecSource:
+def _with_shapes(
+    workspace: Workspace, draft: SpecSource, calls: Sequence[Sequence[Shape]], sizes: Mapping[str, int]
+) -> SpecSource:
     """A spec's shape is that of one of its tensors, most often the first. Its own arguments may rule a shape out."""
-    first = 1 if draft.document.data.get("recipe") == "gather" else 0  # whose shape is that of the indices
-    for place in range(first, first + 2):
+    first = 0
+    if draft.document.data.get("recipe") == "gather":  # whose shape is that of the indices
+        first, sizes = 1, dict(zip(("rows", "width"), calls[0][0], strict=True))
+    unbenched = replace(draft, text=_BENCH.sub("", draft.text)).document
+    for place in (first, first + 1):
         shapes = list(dict.fromkeys(call[place] for call in calls if len(call) > place and call[place]))
         for shape in shapes[:_TIMED_SHAPES]:
-            bench: dict[str, object] = {"shapes": [item for item in shapes if len(item) == len(shape)][:_TIMED_SHAPES]}
-            bench |= {"sizes": dict(zip(("rows", "width"), calls[0][0], strict=True))} if first else {}
+            timed = [item for item in shapes if len(item) == len(shape)][:_TIMED_SHAPES]
+            bench = {"shapes": timed, "sizes": sizes} if sizes else {"shapes": timed}
+            changes = {"cases": {"shapes": [*_own_shapes(draft), _smaller(shape)]}, "bench": bench}
             with suppress(InputError):
-                changed = replace(draft, text=_BENCH.sub("", draft.text))
-                changes = {"cases": {"shapes": [*_own_shapes(draft), _smaller(shape)]}, "bench": bench}
-                workspace.package(changed := replace(draft, text=with_values(changed.document, changes)))
+                workspace.package(changed := replace(draft, text=with_values(unbenched, changes)))
                 return changed
     workspace.package(draft)
     return draft

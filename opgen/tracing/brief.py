@@ -2,11 +2,23 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, TypeVar
 
 from pydantic import TypeAdapter
 
 Shape = tuple[int, ...]
+MessageType = TypeVar("MessageType", bound="Message")
+
+
+class Message:
+    """A dataclass of which the folder has one, in a file of its name."""
+
+    @classmethod
+    def read(cls: type[MessageType], folder: Path) -> MessageType:
+        return TypeAdapter(cls).validate_json((folder / f"{cls.__name__}.json").read_bytes())
+
+    def write(self, folder: Path) -> None:
+        (folder / f"{type(self).__name__}.json").write_bytes(TypeAdapter(type(self)).dump_json(self))
 
 
 @dataclass(frozen=True)
@@ -21,9 +33,7 @@ class Claimant:
 
 
 @dataclass(frozen=True)
-class Brief:
-    FILE: ClassVar[str] = "brief.json"
-
+class Brief(Message):
     platform: str
     device: str
     backend_key: str
@@ -32,17 +42,10 @@ class Brief:
     overloads: list[str]  # that the workspace overrides
     claimants: dict[str, Claimant]
 
-    @classmethod
-    def read(cls, folder: Path) -> "Brief":
-        return TypeAdapter(cls).validate_json((folder / cls.FILE).read_bytes())
-
-    def write(self, folder: Path) -> None:
-        (folder / self.FILE).write_bytes(TypeAdapter(Brief).dump_json(self))
-
 
 @dataclass
-class Verdict:
-    """On all the calls of one overload with like arguments."""
+class CallGroup:
+    """All the calls of one overload with like arguments, and whether the workspace serves them."""
 
     name: str
     calls: int
@@ -52,7 +55,7 @@ class Verdict:
     dtypes: list[str]
     has_kernel: bool = False
     objection: str = ""
-    inner: list["Verdict"] = field(default_factory=list)  # if the chip composes it from other operators
+    inner: list["CallGroup"] = field(default_factory=list)  # if the chip composes it from other operators
 
     @property
     def is_served(self) -> bool:
@@ -62,20 +65,11 @@ class Verdict:
 
 
 @dataclass
-class Examination:
-    FILE: ClassVar[str] = "examination.json"
-
-    verdicts: list[Verdict] = field(default_factory=list)
+class Examination(Message):
+    groups: list[CallGroup] = field(default_factory=list)
     on_host: int = 0
     transfers: int = 0
     microseconds: dict[str, tuple[float, float]] = field(default_factory=dict)  # ours and native, by overload
-
-    @classmethod
-    def read(cls, folder: Path) -> "Examination":
-        return TypeAdapter(cls).validate_json((folder / cls.FILE).read_bytes())
-
-    def write(self, folder: Path) -> None:
-        (folder / self.FILE).write_bytes(TypeAdapter(Examination).dump_json(self))
 
 
 @dataclass(frozen=True)
@@ -88,4 +82,5 @@ class Sighting:
     kind: str
     operator: str  # that fits it, if one does
     reason: str
-    shape: Shape | None  # of the operator's first tensor
+    shape: Shape | None = None  # of the operator's first tensor
+    sizes: dict[str, int] = field(default_factory=dict)  # that this leaves open, by their names in the catalogue

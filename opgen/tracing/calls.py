@@ -7,7 +7,11 @@ from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass_type
+
+from opgen.runtime.dispatch import QuietMode
+from opgen.runtime.overloads import find_overload
+from opgen.runtime.recipes.strides import reach
 
 _PLAIN = (bool, int, float, complex, str, type(None), torch.dtype, torch.device, torch.layout, torch.memory_format)
 _ALLOCATIONS = ("empty", "new_empty", "resize", "_resize", "set_", "_efficientzerotensor")
@@ -16,7 +20,7 @@ _COPIES = ("_to_copy", "copy_", "_copy_from", "_copy_from_and_resize")
 _GATHERS = ("embedding", "gather", "index", "index_select")  # which read as much as they write, whatever the table
 
 
-class Form(NamedTuple):
+class TracedTensor(NamedTuple):
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
@@ -30,8 +34,8 @@ class Form(NamedTuple):
 
     def filled(self) -> torch.Tensor:
         """With ones, or with zeros, which are an index into anything."""
-        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        memory = torch.full([max(reach, 0) + 1], self.dtype.is_floating_point, dtype=self.dtype, device=self.device)
+        length = reach(self.shape, self.strides) + 1
+        memory = torch.full([length], self.dtype.is_floating_point, dtype=self.dtype, device=self.device)
         return memory.as_strided(self.shape, self.strides).detach()
 
 
@@ -43,11 +47,11 @@ class Opaque:
 
 
 @dataclass(frozen=True)
-class Signature:
+class TracedCall:
     name: str
     positional: tuple[Any, ...]
     named: tuple[tuple[str, Any], ...]
-    results: tuple[Form, ...]
+    results: tuple[TracedTensor, ...]
 
     @property
     def base_name(self) -> str:
@@ -55,12 +59,11 @@ class Signature:
 
     @property
     def overload(self) -> Any:
-        namespace, _, name = self.name.partition("::")
-        return getattr(getattr(getattr(torch.ops, namespace), self.base_name), name.partition(".")[2] or "default")
+        return find_overload(self.name)
 
     @property
-    def tensors(self) -> list[Form]:
-        return list(_leaves((self.positional, self.named), Form))
+    def tensors(self) -> list[TracedTensor]:
+        return list(_leaves((self.positional, self.named), TracedTensor))
 
     @property
     def obstacle(self) -> str:
@@ -96,7 +99,7 @@ class Signature:
         if self.base_name.startswith("new_") or self.base_name.endswith("_like"):
             return written
         if not self.results and self.positional:  # a list is changed in place
-            written = sum(form.size for form in _leaves(self.positional[0], Form))
+            written = sum(form.size for form in _leaves(self.positional[0], TracedTensor))
         return written + sum(form.size for form in tensors)
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
@@ -112,14 +115,16 @@ def _leaves(value: Any, kind: type) -> Iterator[Any]:
 
 
 def _made(value: Any) -> Any:
-    return value.filled() if isinstance(value, Form) else list(map(_made, value)) if type(value) is tuple else value
+    if isinstance(value, TracedTensor):
+        return value.filled()
+    return list(map(_made, value)) if type(value) is tuple else value
 
 
 def _described(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.layout != torch.strided or value.is_nested or value.is_quantized:
             return Opaque("a tensor that is not dense")
-        return Form(tuple(value.shape), value.stride(), value.dtype, value.device.type)
+        return TracedTensor(tuple(value.shape), value.stride(), value.dtype, value.device.type)
     if isinstance(value, list | tuple):
         return tuple(map(_described, value))
     return value if isinstance(value, _PLAIN) else Opaque(f"a {type(value).__name__}")
@@ -129,23 +134,19 @@ def _likeness(value: Any) -> Any:
     """An optimiser passes new floats in every step. Only a few, such as an exponent of 0.5, decide anything."""
     if type(value) is tuple:
         return tuple(map(_likeness, value))
-    return (
-        float if type(value) is float and not (abs(value) <= 4 and (2 * value).is_integer()) else (type(value), value)
-    )
+    if type(value) is float and not (abs(value) <= 4 and (2 * value).is_integer()):
+        return float
+    return type(value), value
 
 
-class Recorder(TorchDispatchMode):
+class Recorder(QuietMode):
     """Gives `note` each call that passes below autograd: a key that like calls share, and the call."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, note: Callable[[Any, Signature], None]) -> None:
+    def __init__(self, note: Callable[[Any, TracedCall], None]) -> None:
         super().__init__()
         self._note = note
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first call would spend seconds importing it
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
         if any(map(is_traceable_wrapper_subclass_type, types)):
@@ -159,8 +160,8 @@ class Recorder(TorchDispatchMode):
             described = _described(positional), tuple((name, _described(value)) for name, value in named.items())
         results = run(*positional, **named)
         with torch._C.DisableTorchFunction():
-            forms = tuple(_leaves(_described(results), Form))
-        self._note((overload, _likeness(described)), Signature(overload.name(), *described, forms))
+            forms = tuple(_leaves(_described(results), TracedTensor))
+        self._note((overload, _likeness(described)), TracedCall(overload.name(), *described, forms))
         return results
 
 

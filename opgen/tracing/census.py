@@ -6,35 +6,35 @@ from dataclasses import dataclass
 from functools import cache
 
 from opgen.backends.package import Package
-from opgen.tracing.brief import Verdict
+from opgen.tracing.brief import CallGroup
 from opgen.workspace.aten import Offer, offer
 
 
 @dataclass(frozen=True)
 class Tally:
     name: str
-    verdicts: Sequence[Verdict]  # the heaviest first
+    groups: Sequence[CallGroup]  # the heaviest first
     reason: str
 
     @property
     def calls(self) -> int:
-        return sum(item.calls for item in self.verdicts)
+        return sum(item.calls for item in self.groups)
 
     @property
     def served(self) -> int:
-        return sum(item.calls for item in self.verdicts if item.is_served)
+        return sum(item.calls for item in self.groups if item.is_served)
 
     @property
     def size(self) -> int:
-        return sum(map(weight, self.verdicts))
+        return sum(map(weight, self.groups))
 
     @property
     def computes(self) -> bool:
-        return not self.verdicts[0].idle
+        return not self.groups[0].idle
 
 
-def weight(verdict: Verdict) -> int:
-    return verdict.calls * verdict.size
+def weight(group: CallGroup) -> int:
+    return group.calls * group.size
 
 
 class Census:
@@ -44,42 +44,42 @@ class Census:
         self._owners = {name: package for package in packages.values() for name in package.operator.overloads}
         self._offer = cache(offer)
 
-    def tallies(self, verdicts: Iterable[Verdict]) -> list[Tally]:
+    def tallies(self, groups: Iterable[CallGroup]) -> list[Tally]:
         """Those that move the most bytes first."""
         by_name = defaultdict(list)
-        for verdict in sorted(verdicts, key=weight, reverse=True):
-            by_name[verdict.name].append(verdict)
+        for group in sorted(groups, key=weight, reverse=True):
+            by_name[group.name].append(group)
         tallies = [Tally(name, own, self._reasons(own)) for name, own in by_name.items()]
         return sorted(tallies, key=lambda tally: (not tally.computes, -tally.size, -tally.calls, tally.name))
 
-    def missing(self, verdicts: Iterable[Verdict]) -> Iterator[tuple[Offer, Verdict]]:
+    def missing(self, groups: Iterable[CallGroup]) -> Iterator[tuple[Offer, CallGroup]]:
         """The calls for which opgen has a spec that the workspace lacks."""
-        for verdict in verdicts:
-            if verdict.idle or verdict.is_served or verdict.name in self._owners:
+        for group in groups:
+            if group.idle or group.is_served or group.name in self._owners:
                 continue
-            if (offered := self._offer(verdict.name)).reason:
-                yield from self.missing(verdict.inner)
+            if (offered := self._offer(group.name)).reason:
+                yield from self.missing(group.inner)
             elif offered.name not in self._packages:
-                yield offered, verdict
+                yield offered, group
 
-    def _reasons(self, verdicts: Iterable[Verdict]) -> str:
+    def _reasons(self, groups: Iterable[CallGroup]) -> str:
         counts: Counter[str] = Counter()
-        for verdict in verdicts:
-            if not verdict.is_served:
-                counts[self._reason(verdict)] += verdict.calls
+        for group in groups:
+            if not group.is_served:
+                counts[self._reason(group)] += group.calls
         return "; ".join(reason for reason, _ in counts.most_common(3))
 
-    def _reason(self, verdict: Verdict) -> str:
-        if verdict.has_kernel or verdict.idle:
-            return verdict.objection or verdict.idle
-        if owner := self._owners.get(verdict.name):
+    def _reason(self, group: CallGroup) -> str:
+        if group.has_kernel or group.idle:
+            return group.objection or group.idle
+        if owner := self._owners.get(group.name):
             return self.lack(owner.name) or f"{owner.name} has not been generated; run `opgen generate`"
-        if not verdict.name.startswith("aten::"):
+        if not group.name.startswith("aten::"):
             return "it is no aten operator"
-        if not (offered := self._offer(verdict.name)).reason:
+        if not (offered := self._offer(group.name)).reason:
             is_taken = offered.name in self._packages
             return f"the spec {offered.name} does not override it" if is_taken else self.lack(offered.name)
-        if part := next((item for item in verdict.inner if not item.is_served), None):
+        if part := next((item for item in group.inner if not item.is_served), None):
             return f"it calls {part.name.removeprefix('aten::')}: {self._reason(part)}"
         return offered.reason
 

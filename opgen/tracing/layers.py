@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -43,23 +43,22 @@ class LayerWatch:
 
     def _note(self, model: nn.Module, tokens: Shape) -> None:
         claims = {name: claimant.replaces for name, claimant in self._claimants.items()}
-        sightings = [
-            Sighting(item.path, type(item.layer).__name__, item.operator, item.reason, self._shape(item, tokens))
-            for item in survey(model, claims, self._candidate)
-        ]
+        sightings = [self._sighting(item, tokens) for item in survey(model, claims, self._candidate)]
         with (self._folder / f"{os.getpid()}{Sighting.SUFFIX}").open("a", encoding="utf-8") as file:
             file.writelines(json.dumps(asdict(item)) + "\n" for item in sightings)
 
-    def _shape(self, finding: Finding, tokens: Shape) -> Shape | None:
+    def _sighting(self, finding: Finding, tokens: Shape) -> Sighting:
         """A trial has the layer's own widths after two dimensions of tokens, unless it keeps only some members."""
+        seen = partial(Sighting, finding.path, type(finding.layer).__name__, finding.operator, finding.reason)
         if not (finding.fused and finding.place):
-            return None
+            return seen()
         if finding.place.members is None:
-            return (*tokens, *self._tried[finding.fused.function][2:])
-        if finding.place.part:  # whose operator has sizes of its own
-            return None
+            return seen((*tokens, *self._tried[finding.fused.function][2:]))
+        if finding.place.part:  # a model's head
+            head: Any = finding.layer.get_submodule(finding.place.part)
+            return seen((math.prod(tokens), head.in_features), {"classes": head.out_features})
         classes = getattr(finding.layer, "vocab_size", None)
-        return classes and (math.prod(tokens), classes)
+        return seen(classes and (math.prod(tokens), classes))
 
     def _candidate(self, name: str, layer: nn.Module) -> Candidate:
         claimant, reference = self._claimants[name], self._reference(name)

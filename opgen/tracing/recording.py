@@ -4,8 +4,8 @@ import atexit
 import os
 import pickle
 import struct
+import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
+from opgen.runtime.overloads import find_overload
 from opgen.tracing.brief import Brief
-from opgen.tracing.calls import Recorder, Signature, composing_key
+from opgen.tracing.calls import Recorder, TracedCall, composing_key
 from opgen.tracing.layers import LayerWatch
 
 _COUNT = struct.Struct("q")
@@ -22,7 +23,7 @@ _LIBRARIES: list[torch.library.Library] = []  # a Library that nobody holds unre
 
 
 class _Log:
-    """`<pid>.calls` has each signature once, and `<pid>.counts` a number for each."""
+    """A process's `.calls` file has each kind of call once, and its `.counts` a number for each."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -34,24 +35,25 @@ class _Log:
         self._entries: dict[Any, list[int]] = {}
         self._files: list[int] = []
 
-    def note(self, key: Any, signature: Signature) -> None:
+    def note(self, key: Any, call: TracedCall) -> None:
         if self.is_paused:
             return
         if not self._files:
-            paths = (self._folder / f"{os.getpid()}.{suffix}" for suffix in ("calls", "counts"))
+            name = f"{os.getpid()}-{time.monotonic_ns()}"  # another program may get the same id
+            paths = (self._folder / f"{name}.{suffix}" for suffix in ("calls", "counts"))
             self._files = [os.open(path, os.O_WRONLY | os.O_CREAT) for path in paths]
         if (entry := self._entries.get(key)) is None:
             entry = self._entries[key] = [len(self._entries) * _COUNT.size, 0]
-            os.write(self._files[0], pickle.dumps(signature))
+            os.write(self._files[0], pickle.dumps(call))
         entry[1] += 1
         os.pwrite(self._files[1], _COUNT.pack(entry[1]), entry[0])
 
 
-def recorded(folder: Path) -> Iterator[tuple[Signature, int]]:
+def recorded(folder: Path) -> Iterator[tuple[TracedCall, int]]:
     for path in sorted(folder.glob("*.counts")):
-        with path.with_suffix(".calls").open("rb") as signatures:
-            for (calls,) in _COUNT.iter_unpack(path.read_bytes()):
-                yield pickle.load(signatures), calls
+        with path.with_suffix(".calls").open("rb") as calls:
+            for (count,) in _COUNT.iter_unpack(path.read_bytes()):
+                yield pickle.load(calls), count
 
 
 def start(path: str) -> None:
@@ -82,8 +84,7 @@ def _watch_composites(brief: Brief, recorder: Recorder, log: _Log) -> None:
     _LIBRARIES.append(library := torch.library.Library("aten", "IMPL"))
     key = f"Autograd{brief.backend_key}"
     for name in brief.overloads:
-        with suppress(AttributeError):  # another torch has the overload
-            overload = Signature(name, (), (), ()).overload
+        if overload := find_overload(name):  # or else another torch has it
             is_whole = composing_key(name, brief.backend_key) == torch.DispatchKey.CompositeImplicitAutograd
             if is_whole and not torch._C._dispatch_has_kernel_for_dispatch_key(name, key):
                 library.impl(overload, partial(whole, overload), key)

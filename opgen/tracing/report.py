@@ -7,6 +7,7 @@ from textwrap import fill
 
 from opgen.tracing.brief import Examination, Sighting
 from opgen.tracing.census import Census, Tally
+from opgen.translation import counted
 
 _SHOWN_TENSORS = 2
 _PRODUCTS = re.compile(r"^aten::\w*(mm|mv|matmul|attention|convolution)(\b|_)")
@@ -23,7 +24,7 @@ def operator_table(tallies: Sequence[Tally], microseconds: Mapping[str, tuple[fl
         if tally.computes:
             times = [f"{value:.1f}" for value in microseconds.get(tally.name, ())] or ["", ""]
             counts = [_bytes(tally.size), str(tally.calls), str(tally.served)]
-            dtypes = " ".join(dict.fromkeys(dtype for verdict in tally.verdicts for dtype in verdict.dtypes))
+            dtypes = " ".join(dict.fromkeys(dtype for group in tally.groups for dtype in group.dtypes))
             rows.append([_short(tally.name), *counts, _shapes(tally), dtypes, *times, tally.reason])
     return rows if microseconds else [[*row[:6], row[-1]] for row in rows]
 
@@ -41,16 +42,18 @@ def _bytes(size: float) -> str:
 
 
 def _shapes(tally: Tally) -> str:
-    shapes, others = tally.verdicts[0].shapes, len({tuple(verdict.shapes) for verdict in tally.verdicts}) - 1
+    shapes, others = tally.groups[0].shapes, len({tuple(group.shapes) for group in tally.groups}) - 1
     shown = ["×".join(map(str, shape)) or "[]" for shape in shapes[:_SHOWN_TENSORS]]
-    return ", ".join([*shown, *["…"] * (len(shapes) > _SHOWN_TENSORS)]) + (f" (+{others})" if others else "")
+    shown += ["…"] if len(shapes) > _SHOWN_TENSORS else []
+    return ", ".join(shown) + (f" (+{others})" if others else "")
 
 
 def summary(tallies: Sequence[Tally], examination: Examination, device: str) -> Iterator[str]:
     if idle := [f"{_short(tally.name)} {tally.calls}" for tally in tallies if not tally.computes]:
         yield fill(f"Views, allocation and metadata: {', '.join(idle)}.", 120)
     if examination.on_host or examination.transfers:
-        yield f"Not listed: {examination.on_host} calls on the host, and {examination.transfers} copies to or from it."
+        calls, copies = counted(examination.on_host, "call"), counted(examination.transfers, "copy", "copies")
+        yield f"Not listed: {calls} on the host, and {copies} to or from it."
     if computing := [tally for tally in tallies if tally.computes]:
         others = [tally for tally in computing if not _PRODUCTS.search(tally.name)]
         aside = f", or {_share(others)} without matrix products" if 0 < len(others) < len(computing) else ""

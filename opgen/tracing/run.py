@@ -19,12 +19,13 @@ from opgen.spec.profile import Profile
 from opgen.tracing.brief import Brief, Examination, Sighting
 from opgen.tracing.claimants import claimants
 from opgen.workspace.workspace import Workspace
+from opgen.workspace.writer import write_files
 
 _STARTUP = Path(__file__).with_name("startup")
 _ASK_FOR_CHIP = "import sys, probe.profiles as known; sys.exit(bool(known.known_profiles()[sys.argv[1]].absence()))"
 
 
-class Trace:
+class TracedRun:
     def __init__(self, workspace: Workspace, profile: Profile, folder: Path) -> None:
         torch_folder()  # which says what to install
         self._workspace = workspace
@@ -40,9 +41,7 @@ class Trace:
         if os.environ.get("OPGEN_SIMULATED") or (profile.module and find_spec(profile.module.name) is None):
             return False
         # The workspace may have generated nothing yet, so the runtime that recognises chips is written here.
-        for name, text in render_runtime(self._workspace.profiles).items():
-            (path := self._folder / "probe" / name).parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text, "utf-8")
+        write_files(self._folder / "probe", render_runtime(self._workspace.profiles))
         command = [sys.executable, "-c", _ASK_FOR_CHIP, profile.name]
         environment = real_environment(profile, self._folder)
         return subprocess.run(command, env=environment, capture_output=True, check=False).returncode == 0

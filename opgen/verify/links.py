@@ -5,6 +5,8 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import unquote
 
+from opgen.spec.document import text_of
+
 _FENCED = re.compile(r"^ *(`{3,}|~{3,}).*?^ *\1", re.MULTILINE | re.DOTALL)
 _CODE_OR_ESCAPE = re.compile(r"\\.|(`+)[^\n]*?\1")
 _LINK = re.compile(r"\]\(\s*<?([^\s)>]+)|^ *\[[^\]^]+\]: +<?([^\s>]+)", re.MULTILINE)
@@ -32,7 +34,7 @@ def links_that_flagos_refuses(folder: Path) -> list[str]:
             tag = f'<a id="{anchor}"'
             if not target.exists():
                 faults.append(f"{start}{anchor and '#'}{anchor}, which does not exist")
-            elif anchor and not (target.is_file() and tag in target.read_text("utf-8", errors="replace")):
+            elif anchor and tag not in text_of(target):
                 faults.append(f"{start}#{anchor}, which FlagOS-OP's CI finds only as `{tag}></a>`; put that there")
     return list(dict.fromkeys(faults))
 
@@ -48,7 +50,7 @@ def _fault(page: Path, link: str) -> str:
 
 
 def _prose(page: Path) -> str:
-    return _FENCED.sub("", page.read_text("utf-8", errors="replace")) if page.is_file() else ""
+    return _FENCED.sub("", text_of(page))
 
 
 def _anchors(page: Path) -> set[str]:

@@ -16,6 +16,7 @@ from opgen.sim.ascend.cost import Cost
 from opgen.sim.build import torch_folder
 from opgen.sim.environment import ascendc_settings
 from opgen.workspace.workspace import Workspace
+from opgen.workspace.writer import write_files
 
 LABEL = "modelled from the vendor's published figures, and no timing"
 _SECONDS = 600
@@ -24,13 +25,8 @@ _SECONDS = 600
 def write_scratch(workspace: Workspace, package: Package, output: Path) -> Path:
     """The package beside a runtime, whether or not the workspace has generated it. Returns its folder."""
     folder = output / DEFAULT_PACKAGE / package.name
-    for place, files in (
-        (output / DEFAULT_RUNTIME, render_runtime(workspace.profiles)),
-        (folder, render_package(workspace.renderer, package)),
-    ):
-        for name, text in files.items():
-            (place / name).parent.mkdir(parents=True, exist_ok=True)
-            (place / name).write_text(text, "utf-8")
+    write_files(output / DEFAULT_RUNTIME, render_runtime(workspace.profiles))
+    write_files(folder, render_package(workspace.renderer, package))
     return folder
 
 

@@ -6,9 +6,8 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from opgen.backends.package import Package
-from opgen.spec.document import normalised, shown
+from opgen.spec.document import normalised, shown, text_of
 from opgen.verify.results import Check
-from opgen.verify.static import text_of
 from opgen.workspace.workspace import Workspace
 
 _QUOTED_LINE = re.compile(r"^(.*\S.*)\n *\^$", re.MULTILINE)  # Triton's compiler shows the line, and no file

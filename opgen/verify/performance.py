@@ -7,11 +7,11 @@ from pathlib import Path
 
 from opgen.backends.package import Package, Port
 from opgen.render.reports import speedup_range
+from opgen.spec.document import text_of
 from opgen.spec.evidence import BASELINES, Baseline, BaselineCase, Timing, file_name, read_stored
 from opgen.translation import Phrase
 from opgen.verify.results import Check, Status
 from opgen.verify.sites import Site
-from opgen.verify.static import text_of
 from opgen.verify.workers import Answer
 from opgen.workspace.manifest import digest
 from opgen.workspace.workspace import Workspace

@@ -6,9 +6,9 @@ from pathlib import Path
 from opgen.backends.package import Package, Port
 from opgen.naming import backend_file
 from opgen.spec.author import Author
+from opgen.spec.document import text_of
 from opgen.translation import Phrase
 from opgen.verify.results import Check, Status
-from opgen.verify.static import text_of
 from opgen.workspace.git import git, is_repository
 from opgen.workspace.workspace import Workspace, yaml_files
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opgen.backends.package import Package
 from opgen.naming import backend_file
-from opgen.spec.document import shown
+from opgen.spec.document import shown, text_of
 from opgen.spec.evidence import LEVELS
 from opgen.translation import Phrase
 from opgen.verify.links import broken_links
@@ -29,11 +29,6 @@ _CORE_FILES = (
 _COMMENT_LINES = re.compile(r"^\s*(# .*|<!--.*-->|// .*)$", re.MULTILINE)
 _PORT_STEPS = 7
 _MOST_SHOWN = 5
-
-
-def text_of(path: Path) -> str:
-    """Nothing, for a file that is missing."""
-    return path.read_text("utf-8", errors="replace") if path.is_file() else ""
 
 
 def check_files(package: Package, folder: Path) -> Check:

@@ -9,7 +9,7 @@ from opgen.backends.package import Port
 from opgen.errors import BlockedError, InputError
 from opgen.verify.modelled import modelled_costs
 from opgen.verify.sites import Site
-from opgen.workspace.drafts import with_settings
+from opgen.workspace.porting import with_settings
 from opgen.workspace.workspace import SpecSource, Workspace
 
 NOISE = 0.02  # a smaller gain is no reason to change a spec
@@ -17,7 +17,7 @@ _BLOCK_FACTORS = (1 / 4, 1 / 2, 1, 2, 4, 8)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class TilingTrial:
     settings: Mapping[str, int]  # for the spec's `tiling`; empty for the spec as it is
     source: SpecSource
     tilings: Mapping[str, Mapping[str, int]]
@@ -34,19 +34,19 @@ class Candidate:
         return float("inf") if self.failure else geometric_mean(self.figures.values())
 
 
-def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Candidate]:
+def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[TilingTrial]:
     """The spec as it is, and then each other tiling that its plan accepts."""
     if port.kind not in ("triton", "ascendc", "custom") or not port.kernel.tilings or port.profile.tiling is None:
         kinds = "only a Triton or Ascend C kernel can be tuned"
         raise InputError(f"{kinds}, and {source.name} has `{port.kind}` on {port.name}")
-    found, plans = [Candidate({}, source, port.kernel.tilings)], [_plan(port)]
+    found, plans = [TilingTrial({}, source, port.kernel.tilings)], [_plan(port)]
     for settings in _compiled_settings(port) if port.is_compiled else _settings(port):
         draft = with_settings(workspace, source, port.name, {"tiling": settings})
         with suppress(InputError):  # the tile does not fit
             planned = workspace.package(draft).port(port.name)
             assert planned
             if _plan(planned) not in plans:
-                found.append(Candidate(settings, draft, planned.kernel.tilings))
+                found.append(TilingTrial(settings, draft, planned.kernel.tilings))
                 plans.append(_plan(planned))
     return found
 
@@ -76,14 +76,14 @@ def _settings(port: Port) -> Iterator[dict[str, int]]:
         yield from ({"block": max(int(defaults.block * factor), 1), **other} for other in others)
 
 
-def measured(site: Site, folder: str, listed: Sequence[Candidate], dtype: str) -> list[Candidate]:
+def measured(site: Site, folder: str, listed: Sequence[TilingTrial], dtype: str) -> list[TilingTrial]:
     answer = site.ask("tunings", folder=folder, dtype=dtype, candidates=[item.tilings for item in listed])
     if not answer.passed:
         raise BlockedError(f"tuning failed, and nothing was changed: {answer.detail}")
     return [replace(item, **trial) for item, trial in zip(listed, answer.report["trials"], strict=True)]
 
 
-def modelled(workspace: Workspace, platform: str, listed: Sequence[Candidate], dtype: str) -> Iterator[Candidate]:
+def modelled(workspace: Workspace, platform: str, listed: Sequence[TilingTrial], dtype: str) -> Iterator[TilingTrial]:
     """Each is compiled and run on the model, so one that breaks a rule of the chip fails."""
     for candidate in listed:
         package = workspace.package(candidate.source)
@@ -97,7 +97,7 @@ def modelled(workspace: Workspace, platform: str, listed: Sequence[Candidate], d
             yield replace(candidate, cycles={call: max(cost.cycles, 1) for call, cost in costs})
 
 
-def winner(trials: Sequence[Candidate]) -> Candidate:
+def winner(trials: Sequence[TilingTrial]) -> TilingTrial:
     current, best = trials[0], min(trials, key=lambda item: item.score)
     if best.failure:
         raise BlockedError(f"every tiling fails, and nothing was changed: {current.failure}")

@@ -4,16 +4,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from opgen.errors import InputError, TextError, unknown
+from opgen.errors import InputError, TextError
 from opgen.frontend.formula import Formula
 from opgen.frontend.reading import ReadingOptions, parse_formula
 from opgen.resources import CATALOGUE
+from opgen.spec.document import LOADER
 from opgen.spec.parameters import DIMENSIONS, usual_parameters
 from opgen.spec.schema import Argument, Schema
 from opgen.workspace.torch_files import decomposition, operator_names, overloads_of
@@ -56,11 +58,13 @@ class Offer:
 
 @cache
 def _table() -> dict[str, Keys]:
-    entries = yaml.load(_TABLE.read_bytes(), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    return {
-        name: entry if isinstance(entry, dict) else {} if entry == "~" else {"formula": entry}
-        for name, entry in entries.items()
-    }
+    return {name: _keys(entry) for name, entry in yaml.load(_TABLE.read_bytes(), LOADER).items()}
+
+
+def _keys(entry: Keys | str) -> Keys:
+    if isinstance(entry, str):
+        return {} if entry == "~" else {"formula": entry}
+    return entry
 
 
 def _parts(text: str) -> tuple[str, str]:
@@ -78,7 +82,9 @@ def aten_schema(text: str) -> Schema:
     name, overload = _parts(text)
     overloads = {key: item.schema for key, item in overloads_of(name).items()}
     if not overloads:
-        raise InputError(unknown("aten operator", name, operator_names() if len(name) > 2 else ()).split("; choose")[0])
+        nearest = get_close_matches(name.lower(), operator_names(), n=1)  # there are too many to list
+        advice = f"did you mean `{nearest[0]}`?" if nearest else "`opgen list --aten` shows those that need no formula"
+        raise InputError(f"unknown aten operator `{name}`; {advice}")
     if overload in overloads:
         return overloads[overload]
     usual = [schema for schema in overloads.values() if not any(map(_is_out, schema.arguments))]
@@ -185,9 +191,8 @@ def own_family(schema: Schema, text: str) -> Family:
     formula = read_formula(schema, text)
     if formula and not formula.written:
         functional = [item for item in _relatives(schema.name) if not any(at.type.alias for at in item.arguments)]
-        schema = next(
-            (item for item in (schema, *functional) if item in functional and _distance(schema, item) == 0), schema
-        )
+        if schema not in functional:
+            schema = next((item for item in functional if _distance(schema, item) == 0), schema)
     if is_composite(schema):
         return Family(schema, (), {"formula": text})
     listed = listed_family(schema)

@@ -1,26 +1,22 @@
-"""The specs that `new-op` and `add-platform` mean to write, as text that has not reached the disk."""
+"""The spec that `new-op` means to write, as text that has not reached the disk."""
 
 import json
-import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from textwrap import indent
 from typing import Any
-from urllib.parse import quote
 
 from opgen.errors import InputError, Location, Problem, TextError, as_input_error
 from opgen.frontend.declarations import parse_declaration
 from opgen.frontend.reading import parse_formula
 from opgen.naming import check_argument_name, check_operator_name, reference_function
 from opgen.recipes.operator import implied_schema
-from opgen.spec.document import normalised, shown
-from opgen.spec.edit import UNSET, renamed, with_platform, with_values
+from opgen.spec.document import shown
+from opgen.spec.edit import UNSET, renamed, with_values
 from opgen.spec.evidence import is_evidence
-from opgen.spec.json_schema import SCHEMA_FILE
-from opgen.spec.values import KERNELS, dtype_name, one_of
+from opgen.spec.schema import Schema
+from opgen.spec.values import dtype_name
 from opgen.workspace.aten import (
     Family,
     aten_schema,
@@ -30,12 +26,11 @@ from opgen.workspace.aten import (
     native_reference,
     own_family,
 )
-from opgen.workspace.catalogue import catalogue_specs, narrowed
-from opgen.workspace.git import signature
+from opgen.workspace.catalogue import find_spec, narrowed, unsigned, with_schema_line
 from opgen.workspace.loading import spellings
-from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
+from opgen.workspace.porting import signed, with_added_platform
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 
-_SCHEMA_COMMENT = "# yaml-language-server: $schema="
 _INTEGERS = ("int8", "uint8", "int16", "int32", "int64", "bool")
 
 
@@ -86,53 +81,67 @@ def _holds(existing: dict[str, object], wanted: dict[str, object]) -> bool:
     )
 
 
+@dataclass(frozen=True)
+class _Body:
+    """What says what an operator is."""
+
+    schema: str
+    definition: Sequence[str]  # the lines after the schema
+    cases: Sequence[str] = ()
+    files: Mapping[str, str] = field(default_factory=dict)
+    other_dtypes: Sequence[str] = ()  # beside the workspace's
+    settings: str = ""  # of each platform
+
+
 def _written(workspace: Workspace, request: Request, dtypes: Sequence[str]) -> SpecSource:
-    name, settings = request.name, workspace.settings
-    path = workspace.specs / f"{name}.yaml"
+    path, platforms = workspace.specs / f"{request.name}.yaml", _wanted_platforms(workspace, request)
     files = SpecSource.read_folder(path)
-    settings_of_each, cases, family = "", [], None
-    platforms = _wanted_platforms(workspace, request)
     if request.aten is not None:
-        if request.schema is not None:
-            raise InputError("--aten reads the schema from torch; leave out --schema")
-        native = aten_schema(request.aten)
-        if request.formula is not None:
-            family = own_family(native, request.formula.strip())
-        elif not request.tensors:
-            family = listed_family(native) or decomposed_family(native)
-        request = replace(request, schema=str(family.schema if family else native))
-    if family:
-        keys = _keys_of(workspace, family, request, platforms)
-        dtypes = dtypes or [*settings.dtypes, *(_INTEGERS if "recipe" in keys else ())]
-        cases = _as_yaml({"cases": keys.pop("cases")}) if "cases" in keys else []
-        definition = "\n".join(_as_yaml(keys))
+        body = _of_aten(workspace, request, request.aten, platforms)
     elif request.formula is not None:
-        definition = f"formula: {_block(request.formula.strip())}"
-    elif request.aten is not None:
-        definition, settings_of_each = "recipe: reference", " {kernel: delegate}"
-        files = {"reference.py": native_reference(reference_function(name), native), **files}
-        cases = ["cases:  # a first guess at arguments that the operator takes", "  shapes: [[1, 1], [8, 8], [33, 33]]"]
-        if guesses := guessed_arguments(native):
-            cases += ["  arguments:", *(f"    {argument}: {value}" for argument, value in guesses.items())]
+        body = _Body(_schema(request), [f"formula: {_block(request.formula.strip())}"])
     elif request.schema is not None and "reference.py" in files:
-        definition = "recipe: reference"
+        body = _Body(request.schema.strip(), ["recipe: reference"])
     else:
         raise InputError(
-            f'say what `{name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
-            f"function `{reference_function(name)}` in {shown(path.with_suffix('') / 'reference.py')}"
+            f'say what `{request.name}` computes: --formula "x * sigmoid(x)", --aten OP, --like OP, or --schema with a '
+            f"function `{reference_function(request.name)}` in {shown(path.with_suffix('') / 'reference.py')}"
         )
+    tensors = [f"  {_scalar(tensor)}: {_scalar(text)}" for tensor, text in request.declarations.items()]
     lines = [
-        f"name: {_scalar(name)}",
-        f"schema: {_scalar(_schema(request))}",
-        *["tensors:"] * bool(request.tensors),
-        *(f"  {_scalar(tensor)}: {_scalar(text)}" for tensor, text in request.declarations.items()),
-        definition,
-        f"dtypes: [{', '.join(dtypes or settings.dtypes)}]",
+        f"name: {_scalar(request.name)}",
+        f"schema: {_scalar(body.schema)}",
+        *(["tensors:", *tensors] if tensors else ()),
+        *body.definition,
+        f"dtypes: [{', '.join(dtypes or [*workspace.settings.dtypes, *body.other_dtypes])}]",
         "platforms:",
-        *(f"  {platform}:{settings_of_each}" for platform in platforms),
-        *cases,
+        *(f"  {platform}:{body.settings}" for platform in platforms),
+        *body.cases,
     ]
-    return SpecSource(path, with_schema_line(workspace, "\n".join(lines) + "\n"), files)
+    return SpecSource(path, with_schema_line(workspace, "\n".join(lines) + "\n"), {**body.files, **files})
+
+
+def _of_aten(workspace: Workspace, request: Request, aten: str, platforms: Sequence[str]) -> _Body:
+    if request.schema is not None:
+        raise InputError("--aten reads the schema from torch; leave out --schema")
+    native, family = aten_schema(aten), None
+    if request.formula is not None:
+        family = own_family(native, request.formula.strip())
+    elif not request.tensors:
+        family = listed_family(native) or decomposed_family(native)
+    if family is None:
+        return _delegating(request.name, native)
+    keys = _keys_of(workspace, family, request, platforms)
+    cases = _as_yaml({"cases": keys.pop("cases")}) if "cases" in keys else []
+    return _Body(str(family.schema), _as_yaml(keys), cases, other_dtypes=_INTEGERS if "recipe" in keys else ())
+
+
+def _delegating(name: str, native: Schema) -> _Body:
+    cases = ["cases:  # a first guess at arguments that the operator takes", "  shapes: [[1, 1], [8, 8], [33, 33]]"]
+    if guesses := guessed_arguments(native):
+        cases += ["  arguments:", *(f"    {argument}: {value}" for argument, value in guesses.items())]
+    files = {"reference.py": native_reference(reference_function(name), native)}
+    return _Body(str(native), ["recipe: reference"], cases, files, settings=" {kernel: delegate}")
 
 
 def _keys_of(workspace: Workspace, family: Family, request: Request, platforms: Sequence[str]) -> dict[str, Any]:
@@ -217,7 +226,7 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
     path = workspace.specs / f"{request.name}.yaml"
     old, new = reference_function(like), reference_function(request.name)
     copies = {name: text.replace(old, new) for name, text in original.files.items() if not is_evidence(name)}
-    original = _unsigned(original)
+    original = unsigned(original)
     if "short_name" in original.document.data:  # or the two would share a hit file
         original = replace(original, text=with_values(original.document, {"short_name": UNSET}))
     text = renamed(original.document, request.name)
@@ -232,112 +241,3 @@ def _copied(workspace: Workspace, request: Request, like: str) -> SpecSource:
 def _wanted_platforms(workspace: Workspace, request: Request) -> list[str]:
     assumed = [workspace.profile(text).name for text in workspace.settings.platforms]
     return workspace.platforms(request.platforms or assumed)
-
-
-def signed(workspace: Workspace, source: SpecSource, platforms: Iterable[str]) -> SpecSource:
-    """In a git repository, the ports among these that the spec on disk lacks get whoever commits as their author."""
-    on_disk = spellings(SpecSource.read(source.path).document, workspace.profiles) if source.path.exists() else {}
-    for platform in platforms:
-        if platform not in on_disk and (author := signature(workspace.root, platform)):
-            source = with_settings(workspace, source, platform, {"author": author})
-    return source
-
-
-def _unsigned(source: SpecSource) -> SpecSource:
-    """Whoever made a port has not made its copy."""
-    listed = source.document.data.get("platforms")
-    entries = listed.items() if isinstance(listed, dict) else ()
-    signed = {name: {"author": UNSET} for name, entry in entries if isinstance(entry, dict) and entry.get("author")}
-    return replace(source, text=with_values(source.document, {"platforms": signed})) if signed else source
-
-
-def with_schema_line(workspace: Workspace, text: str) -> str:
-    """The text of a new spec, under the comment that tells an editor where the JSON Schema is."""
-    if _SCHEMA_COMMENT in text:
-        return text
-    place = Path(os.path.relpath(workspace.runtime / SCHEMA_FILE, workspace.specs)).as_posix()
-    return f"{_SCHEMA_COMMENT}{quote(place)}\n{normalised(text)}"
-
-
-def find_spec(workspace: Workspace, name: str) -> SpecSource:
-    return find_specs(workspace, [name])[0]
-
-
-def find_specs(workspace: Workspace, names: Sequence[str]) -> list[SpecSource]:
-    """The workspace's spec of each name, or else the catalogue's as it would be once copied in."""
-    own, catalogue = yaml_files(workspace.specs), catalogue_specs()
-    check_operators(names, own | catalogue)
-    return [SpecSource.read(own[name]) if name in own else _imported(workspace, catalogue[name]) for name in names]
-
-
-def _imported(workspace: Workspace, original: Path) -> SpecSource:
-    """Records and authors speak for the catalogue, and stay there. Its platforms guide a port, until `narrowed`."""
-    source, path = _unsigned(SpecSource.read(original)), workspace.specs / original.name
-    files = {name: text for name, text in source.files.items() if not is_evidence(name)}
-    return SpecSource(path, with_schema_line(workspace, source.text), files | SpecSource.read_folder(path))
-
-
-def with_added_platform(workspace: Workspace, source: SpecSource, platform: str, kernel: str | None) -> SpecSource:
-    """`source` itself, if it lists the platform already and with that kernel."""
-    name = workspace.profile(platform).name
-    with as_input_error():
-        kernel = kernel and one_of("kernel", KERNELS, kernel)
-    if not isinstance(source.document.data.get("platforms"), dict | list):
-        return source  # loading it reports that, with all else that is wrong
-    if is_listed := name in spellings(source.document, workspace.profiles):
-        with suppress(InputError):  # another kernel may be the cure
-            if kernel is None or ((port := workspace.package(source).port(name)) and port.kind == kernel):
-                return source
-    elif original := _original_of(workspace, source):
-        return _with_port_of(workspace, source, with_added_platform(workspace, original, name, kernel), name)
-    ported = with_settings(workspace, source, name, {"kernel": kernel} if kernel else {})
-    if not (kernel or is_listed) and "delegate" in source.text and _should_delegate(workspace, ported, name):
-        return with_settings(workspace, source, name, {"kernel": "delegate"})
-    return ported
-
-
-def _original_of(workspace: Workspace, source: SpecSource) -> SpecSource | None:
-    """The catalogue's operator, if `source` is an earlier copy of it that differs in its platforms alone."""
-    path = catalogue_specs().get(source.name)
-    if path is None or path == source.path or not source.path.exists():
-        return None
-    original = _unsigned(SpecSource.read(path))
-    meanings = [
-        (item.document.data | {"platforms": None}, item.files.get("reference.py")) for item in (source, original)
-    ]
-    return original if meanings[0] == meanings[1] else None
-
-
-def _with_port_of(workspace: Workspace, source: SpecSource, original: SpecSource, platform: str) -> SpecSource:
-    """So platforms that are added one by one get the settings and kernels that they would have got together."""
-    port = narrowed(workspace, original, [platform])
-    listed = port.document.data["platforms"]
-    assert isinstance(listed, dict)
-    files = {name: text for name, text in port.files.items() if not is_evidence(name)}
-    (settings,) = listed.values()
-    return replace(with_settings(workspace, source, platform, settings or {}), files=files | dict(source.files))
-
-
-def _should_delegate(workspace: Workspace, source: SpecSource, platform: str) -> bool:
-    """Whether the platform would get a kernel that others pass over for the vendor's.
-
-    A `torch` kernel is only the definition, and a vendor's own plain product or attention is usually the faster.
-    """
-    try:
-        package = workspace.package(source)
-    except InputError:
-        return False  # generating reports it
-    port = package.port(platform)
-    multiplies = (formula := package.operator.recipe.formula) and formula.multiplies
-    if port is None or not (port.kind == "torch" or multiplies) or port.profile.kernels[0] == "torch":
-        return False
-    others = {other.kind for other in package.ports if other is not port}
-    return "delegate" in port.alternatives and "delegate" in others and "torch" not in others
-
-
-def with_settings(
-    workspace: Workspace, source: SpecSource, platform: str, settings: Mapping[str, object]
-) -> SpecSource:
-    """The spec with `settings`, such as `{"tiling": {"block": 512}}`, merged into the platform's entry."""
-    spelling = spellings(source.document, workspace.profiles).get(platform, platform)
-    return replace(source, text=with_platform(source.document, spelling, settings or None))

@@ -19,7 +19,7 @@ from opgen.workspace.workspace import Workspace, yaml_files
 
 # These say which chip it is, so they are not copied. Every other key is a claim about the chip.
 _IDENTITY = {"format", "name", "title", "aliases", "family", "tag", "sources"}
-_SIZES = ("size", "reserve", "prefetch", "alignment", "withheld")
+_SIZES = ("size", "reserve", "prefetch", "cached_row", "shared_memory", "alignment", "withheld")
 
 
 @dataclass(frozen=True)

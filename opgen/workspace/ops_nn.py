@@ -10,7 +10,7 @@ from opgen.backends.package import Package
 from opgen.errors import BlockedError, InputError, unknown
 from opgen.render.exported import render_exported
 from opgen.render.renderer import BANNER_MARK, Renderer
-from opgen.spec.document import shown
+from opgen.spec.document import shown, text_of
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.plan import Plan
 from opgen.workspace.settings import Settings
@@ -52,7 +52,7 @@ class Export:
         return [
             folder
             for folder in sorted(exported)
-            if any(_text(folder / name) not in ("", text) for name, text in self._headers.items())
+            if any(text_of(folder / name) not in ("", text) for name, text in self._headers.items())
         ]
 
     def _add_folder(self, operator: str, folder: ExportedFolder, files: Mapping[str, str]) -> Iterator[str]:
@@ -77,11 +77,11 @@ class Export:
         """The first file that an export writes says so, even if a kill came before the manifest."""
         banner = f"{BANNER_MARK} from the spec of {operator}."
         is_experimental = folder.is_relative_to(self.root / "experimental")
-        return is_experimental and any(banner in _text(folder / name) for name in ("CMakeLists.txt", "README.md"))
+        return is_experimental and any(banner in text_of(folder / name) for name in ("CMakeLists.txt", "README.md"))
 
     @cached_property
     def _categories(self) -> list[str]:
-        listed = re.search(r"set\(OP_CATEGORY_LIST([^)]*)\)", _text(self.root / "cmake" / "variables.cmake"))
+        listed = re.search(r"set\(OP_CATEGORY_LIST([^)]*)\)", text_of(self.root / "cmake" / "variables.cmake"))
         return re.findall(r"\w+", listed[1]) if listed else []
 
     @cached_property
@@ -89,7 +89,7 @@ class Export:
         """The folders that define each."""
         found: dict[str, list[Path]] = {}
         for path in (path for place in _PLACES for path in self.root.glob(f"{place}/*/op_host/*_def*.cpp")):
-            for name in re.findall(r"\bOP_ADD\(\s*(\w+)", _text(path)):
+            for name in re.findall(r"\bOP_ADD\(\s*(\w+)", text_of(path)):
                 found.setdefault(name, []).append(path.parents[1])
         return found
 
@@ -97,7 +97,3 @@ class Export:
 def _is_bare(path: Path) -> bool:
     """A folder with no file, but for those that a killed run was about to rename."""
     return path.is_dir() and all(item.is_dir() or item.name.endswith(STAGED) for item in path.rglob("*"))
-
-
-def _text(path: Path) -> str:
-    return path.read_text("utf-8", errors="replace") if path.is_file() else ""

@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -58,6 +58,13 @@ def write(plan: Plan, force: bool = False, track: Track = iter) -> Path | None:
         else:
             _staged(change.path).replace(change.path)
     return backups
+
+
+def write_files(folder: Path, files: Mapping[str, str]) -> None:
+    """Into a temporary folder, which needs no plan."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")
 
 
 def _staged(path: Path) -> Path:

@@ -8,7 +8,7 @@ import sys
 import pytest
 from conftest import REPOSITORY
 
-from opgen.sim.ascend.cost import COPY_IN, COPY_OUT, VECTOR, Cost, Step, cost_of
+from opgen.sim.ascend.cost import COPY_IN, COPY_OUT, VECTOR, Cost, Issued, cost_of
 from opgen.verify import tuning
 
 SPEC = """\
@@ -22,10 +22,10 @@ bench: {shapes: [[192, 1024]]}
 
 
 def vector(name, repeats, after=0, copies=0, core=0):
-    return Step(name, core, VECTOR, repeats, 0, (0, after, copies, 0))
+    return Issued(name, core, VECTOR, repeats, 0, (0, after, copies, 0))
 
 
-BARRIER = Step("", 0, VECTOR, 0, 0, (0, 0, 0, 0))
+BARRIER = Issued("", 0, VECTOR, 0, 0, (0, 0, 0, 0))
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_only_a_barrier_costs_a_drain_and_a_start(steps, regbase, cycles):
 
 def test_pipes_overlap_unless_one_awaits_another():
     def copy(pipe, after=0):
-        return Step("DataCopyPad", 0, pipe, 0, 1600, (0, after, 0, 0))
+        return Issued("DataCopyPad", 0, pipe, 0, 1600, (0, after, 0, 0))
 
     serial = [copy(COPY_IN), vector("Add", 128, copies=1), copy(COPY_OUT, after=1), vector("Add", 1, core=1)]
     assert cost_of(serial, False, 16) == Cost(100 + 280 + 100, 280, 200, 0, 3200, 2)

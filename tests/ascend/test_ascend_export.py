@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from opgen.sim.ascend.layout import layout_faults
-from opgen.sim.ascend.model import Model
+from opgen.sim.ascend.model import ChipModel
 from opgen.sim.environment import ascendc_settings
 from opgen.workspace.workspace import Workspace
 
@@ -43,7 +43,7 @@ def test_a_folder_is_whole_and_passes_its_unit_tests(project, export, platform):
     export()
     assert not (project.root / "generated").exists()
 
-    model = Model(**ascendc_settings(Workspace.find(project.root).profiles[platform]))
+    model = ChipModel(**ascendc_settings(Workspace.find(project.root).profiles[platform]))
     outcomes = dict(model.unit_tests(project.root / FOLDER))
     assert len(outcomes) >= 5 and not any(outcomes.values()), outcomes
 

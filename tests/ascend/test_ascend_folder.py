@@ -7,7 +7,7 @@ import re
 import pytest
 
 from opgen.render.package import port_code
-from opgen.sim.ascend.model import Model
+from opgen.sim.ascend.model import ChipModel
 from opgen.sim.ascend.sources import folder_library
 from opgen.sim.environment import ascendc_settings
 from opgen.workspace.workspace import Workspace
@@ -97,7 +97,7 @@ def test_a_users_body_serves_its_generation_alone_and_under_any_namespace(projec
     opgen("generate")
 
     def passes(platform):
-        model = Model(**ascendc_settings(Workspace.find(project.root).profiles[platform]))
+        model = ChipModel(**ascendc_settings(Workspace.find(project.root).profiles[platform]))
         return not dict(model.unit_tests(project.root / FOLDER))["OpgenRenamedSiluMulKernelTest.GivesTheRightValues"]
 
     assert passes("ascend950") and not passes("ascend910b")
@@ -170,7 +170,7 @@ def test_explain_shows_the_plan_that_the_host_makes(project, opgen, platform, en
 def host_plan(project, platform):
     """What the generated tiling decides for a large float32 call on 40 cores."""
     profile = Workspace.find(project.root).profiles[platform]
-    model, folder = Model(**ascendc_settings(profile)), project.root / FOLDER
+    model, folder = ChipModel(**ascendc_settings(profile)), project.root / FOLDER
     probe = "".join(f'#include "op_host/{path.name}"\n' for path in sorted(folder.glob("op_host/*_tiling*.cpp")))
     probe += """
         #pragma GCC visibility push(default)

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 from conftest import REPOSITORY
 
-from opgen.workspace.drafts import find_spec, with_added_platform
+from opgen.workspace.catalogue import find_spec
+from opgen.workspace.porting import with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace
 
 MATRIX = "float[tokens, width]"

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from opgen.sim.ascend.model import Model, ModelFault
+from opgen.sim.ascend.model import ChipModel, ModelFault
 from opgen.sim.ascend.sources import folder_library, model_library
 from opgen.sim.environment import ascendc_settings
 from opgen.workspace.workspace import Workspace
@@ -97,7 +97,7 @@ SOUND = [
 def run():
     profiles = Workspace.find(SOURCE.parent).profiles
     library = folder_library(SOURCE.parent, f'#include "{SOURCE.name}"')
-    models = {soc: Model(**ascendc_settings(profiles[soc])) for soc in SOCS}
+    models = {soc: ChipModel(**ascendc_settings(profiles[soc])) for soc in SOCS}
     return lambda soc, kernel: models[soc].run(models[soc].open(library)[kernel])
 
 

@@ -25,7 +25,7 @@ from pydantic import ValidationError
 from table import TABLE
 
 from opgen.backends.package import lower, obstacle, shared_sources
-from opgen.sim.ascend.model import Model
+from opgen.sim.ascend.model import ChipModel
 from opgen.sim.environment import ascendc_settings
 from opgen.spec.model import PlatformEntry
 from opgen_runtime.ascendc import launcher  # noqa: F401  # before `sys.modules` is patched
@@ -71,7 +71,7 @@ def check(program, seed, counts):
         counts[f"programs where {reason}"] += 1
         return
     soc, block = SOCS[0] if "float8" in str(program) else generator.choice(SOCS), generator.choice([0, 64, 64, 128])
-    model = Model(**ascendc_settings(kernels._WORKSPACE.profile(soc)))
+    model = ChipModel(**ascendc_settings(kernels._WORKSPACE.profile(soc)))
     getattr(torch, os.environ["OPGEN_DEVICE"]).ascendc_model = model
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(os.environ.get("KEEP", scratch), "ops", "f")

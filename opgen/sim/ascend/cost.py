@@ -56,7 +56,7 @@ def prices(regbase: bool) -> dict[str, Price]:
     return {name: price._replace(repeat=_SLOW_ON_REGBASE.get(name, 1)) for name, price in _PRICES.items()}
 
 
-class Step(NamedTuple):
+class Issued(NamedTuple):
     name: str  # empty for a barrier
     core: int
     pipe: int
@@ -92,7 +92,7 @@ class _Core:
     free: list[float] = field(default_factory=lambda: [0.0] * 4)  # when each pipe can start another instruction
     ends: list[list[float]] = field(default_factory=lambda: [[0.0] for _ in range(4)])  # of each one so far
 
-    def run(self, step: Step) -> None:
+    def run(self, step: Issued) -> None:
         if not step.name:
             self.barriers += 1
             self.vector_cycles += step.pipe == VECTOR
@@ -116,7 +116,7 @@ class _Core:
         return Cost(max(end, vector, memory), vector, memory, self.barriers, self.bytes, 1)
 
 
-def cost_of(steps: Iterable[Step], regbase: bool, memory_rate: int) -> Cost:
+def cost_of(steps: Iterable[Issued], regbase: bool, memory_rate: int) -> Cost:
     """`memory_rate` is one core's share of global memory's bytes in a cycle."""
     table, cores = prices(regbase), dict[int, _Core]()
     for step in steps:

@@ -18,15 +18,15 @@ import torch
 from opgen.errors import BlockedError
 from opgen.naming import DEFAULT_RUNTIME, platform_module
 from opgen.sim.ascend.cost import Cost
-from opgen.sim.ascend.model import Model, ModelFault
+from opgen.sim.ascend.model import ChipModel, ModelFault
 
 _MOST_ELEMENTS = 1 << 26  # in a case's tensors together; the model takes some seconds for that many
 
 
-class Kernels:
+class CostedKernels:
     """Of the package in `folder`, whose runtime has the default name and can be imported."""
 
-    def __init__(self, folder: Path, platform: str, model: Model) -> None:
+    def __init__(self, folder: Path, platform: str, model: ChipModel) -> None:
         self._model = torch.cpu.ascendc_model = model  # type: ignore[attr-defined]
         self._backend = _runtime("loading").module_at(folder, f"kernel.{platform_module(platform)}")
 
@@ -34,9 +34,7 @@ class Kernels:
         """The cost of each direction that launches a kernel, and the forward's results."""
         found, results = dict[str, Cost](), tuple[torch.Tensor, ...]()
         with suppress(_runtime("target").Unsupported), self._model.costing() as costs:
-            saved: list[dict[int, torch.Tensor]] = (
-                [{}] if backward and self._backend.TARGET.saves else []
-            )  # as autograd does
+            saved: list[object] = [{}] if backward and self._backend.TARGET.saves else []  # as autograd does
             results = _runtime("gradients").as_tuple(self._backend.forward(*arguments, *saved))
             found |= {"forward": costs.pop()} if costs else {}
             needs = tuple(item.is_floating_point() for item in arguments if isinstance(item, torch.Tensor))
@@ -48,7 +46,7 @@ class Kernels:
 
 
 def costs_of_bench(folder: str, platform: str, dtype: str, chip: Mapping[str, Any]) -> list[dict[str, Any]]:
-    kernels = Kernels(Path(folder), platform, Model(**chip))
+    kernels = CostedKernels(Path(folder), platform, ChipModel(**chip))
     bench = _runtime("checks.cases").InputsSpec.read(Path(folder, "goldendata", "inputs_spec.yaml")).bench
     found = []
     for case in [case for case in bench if case.dtype == getattr(torch, dtype)]:

@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from opgen.sim.ascend.cost import Cost, Step, cost_of
+from opgen.sim.ascend.cost import Cost, Issued, cost_of
 from opgen.sim.ascend.layout import layout_faults
 from opgen.sim.ascend.sources import DTYPES, OperatorFolder, model_library
 
@@ -55,7 +55,7 @@ class _Step(ctypes.Structure):
     )
 
 
-class Model:
+class ChipModel:
     """One chip. `cores` and `ub_size` may be changed between calls, to try another model of the same SoC."""
 
     def __init__(self, chip: Mapping[str, Any], ub_size: int, cores: int) -> None:
@@ -125,10 +125,10 @@ class Model:
         if fault is not None:
             raise ModelFault(f"on the model of {self.chip['soc']}: {fault.decode()}")
 
-    def _steps(self) -> Iterator[Step]:
+    def _steps(self) -> Iterator[Issued]:
         steps = self._library.model_steps(byref(length := ctypes.c_size_t()))
         for step in steps[: length.value]:
-            yield Step((step.name or b"").decode(), step.core, step.pipe, step.repeats, step.bytes, step.awaited[:])
+            yield Issued((step.name or b"").decode(), step.core, step.pipe, step.repeats, step.bytes, step.awaited[:])
 
     def _launch(
         self,

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from opgen.backends.package import Port
 from opgen.naming import runtime_name
-from opgen.verify.compiling.compilers import Compiler, Verdict
-from opgen.verify.compiling.launch import Launch
+from opgen.translation import counted
+from opgen.verify.compiling.compilers import Compilation, Compiler
+from opgen.verify.compiling.launch import RecordedLaunch
 from opgen.verify.results import Check, Evidence, Status
 from opgen.verify.sites import Site
 
@@ -39,7 +40,7 @@ def _triton(port: Port, folder: Path, site: Site) -> Outcome:
     answer = site.ask("opgen.verify.compiling.recording:record", folder=str(folder))
     if not answer.passed:
         return "fail", f"its kernels' launches could not be recorded: {answer.detail}", ""
-    launches = [Launch(**launch) for launch in answer.report["launches"]]
+    launches = [RecordedLaunch(**launch) for launch in answer.report["launches"]]
     if obstacles := answer.report["obstacles"]:
         return "not-run", "; ".join(f"{kernel}: {reason}" for kernel, reason in obstacles.items()), ""
     if not launches:
@@ -57,7 +58,7 @@ def _triton(port: Port, folder: Path, site: Site) -> Outcome:
     return ("fail", detail, "") if status == "fail" else ("not-run", f"{reason}; {detail}", "")
 
 
-def _judged(launches: Sequence[Launch], verdicts: Sequence[Verdict], compiler: str, port: Port) -> Outcome:
+def _judged(launches: Sequence[RecordedLaunch], verdicts: Sequence[Compilation], compiler: str, port: Port) -> Outcome:
     pairs = list(zip(launches, verdicts, strict=True))
     if rejected := [(launch, verdict.error) for launch, verdict in pairs if verdict.error]:
         firsts = {launch.kernel: f"{launch}: {error}" for launch, error in reversed(rejected)}
@@ -66,7 +67,7 @@ def _judged(launches: Sequence[Launch], verdicts: Sequence[Verdict], compiler: s
             lines.append(f"make the tile smaller: `tiling: {{block: N}}` under `{port.name}` in the spec sets it")
         return "fail", "\n".join(lines), ""
     kernels = len({launch.kernel for launch in launches})
-    detail = f"{compiler} accepts {len(pairs)} launches of {kernels} kernel{'s' * (kernels > 1)}"
+    detail = f"{compiler} accepts {len(pairs)} launches of {counted(kernels, 'kernel')}"
     if memory := max(verdict.memory for verdict in verdicts):
         detail += f", which use at most {memory} bytes on the chip"
     return "pass", detail, next((f"{launch}: {verdict.remark}" for launch, verdict in pairs if verdict.remark), "")

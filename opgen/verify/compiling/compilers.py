@@ -18,7 +18,7 @@ from pathlib import Path
 from opgen.errors import BlockedError
 from opgen.sim.build import cache_folder, making
 from opgen.spec.profile import Profile
-from opgen.verify.compiling.launch import Launch
+from opgen.verify.compiling.launch import RecordedLaunch
 
 # triton-ascend installs itself as `triton`, so it lives apart. The driver calls its internals, hence the pins.
 _REQUIREMENTS = {"ascend": ("triton-ascend==3.2.0", "ascendnpu-ir==1.2.0", "pybind11", "setuptools")}
@@ -28,7 +28,7 @@ _SECONDS = 300  # for one launch
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Compilation:
     error: str = ""
     remark: str = ""
     memory: int = 0  # bytes on the chip, where the compiler tells
@@ -79,7 +79,7 @@ class Compiler:
                 raise BlockedError(f"could not install {', '.join(self.requirements)}: {error}") from None
             (self.home / "installed").touch()
 
-    def compile(self, launches: Sequence[Launch]) -> list[Verdict]:
+    def compile(self, launches: Sequence[RecordedLaunch]) -> list[Compilation]:
         identity = [self.toolchain, self.target, self.requirements or _triton_version(), _DRIVER.read_text("utf-8")]
         files = [cache_folder() / "compiled" / f"{_digest([identity, asdict(launch)])}.json" for launch in launches]
         verdicts = {index: verdict for index, file in enumerate(files) if (verdict := _recalled(file))}
@@ -91,7 +91,7 @@ class Compiler:
                     _remember(files[index], verdict)
         return [verdicts[index] for index in range(len(launches))]
 
-    def _run(self, launches: Sequence[Launch]) -> Generator[Verdict, None, None]:
+    def _run(self, launches: Sequence[RecordedLaunch]) -> Generator[Compilation, None, None]:
         variables = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
         isolation = ["-E", "-s"] if self.requirements else []
         command = [str(self.python), *isolation, str(_DRIVER), self.toolchain, self.target]
@@ -105,14 +105,14 @@ class Compiler:
                 try:
                     for _ in launches:
                         if not select.select([driver.stdout], [], [], _SECONDS)[0]:
-                            yield Verdict(f"the compiler did not finish within {_SECONDS} s", lasting=False)
+                            yield Compilation(f"the compiler did not finish within {_SECONDS} s", lasting=False)
                             return
                         if not (line := driver.stdout.readline()):
                             log.seek(0)
                             said = log.read()[-500:].decode(errors="replace")
-                            yield Verdict(f"the compiler crashed: {said}", lasting=False)
+                            yield Compilation(f"the compiler crashed: {said}", lasting=False)
                             return
-                        yield Verdict(**json.loads(line))
+                        yield Compilation(**json.loads(line))
                 finally:
                     with suppress(ProcessLookupError):
                         os.killpg(driver.pid, signal.SIGKILL)
@@ -129,14 +129,14 @@ def _digest(data: object) -> str:
     return hashlib.sha256(json.dumps(data).encode()).hexdigest()
 
 
-def _recalled(file: Path) -> Verdict | None:
+def _recalled(file: Path) -> Compilation | None:
     try:
-        return Verdict(**json.loads(file.read_bytes())["verdict"])
+        return Compilation(**json.loads(file.read_bytes())["verdict"])
     except (OSError, ValueError):  # also one that a kill left half written
         return None
 
 
-def _remember(file: Path, verdict: Verdict) -> None:
+def _remember(file: Path, verdict: Compilation) -> None:
     if verdict.lasting:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps({"format": 1, "verdict": asdict(verdict)}), "utf-8")

@@ -9,7 +9,7 @@ from itertools import groupby
 
 
 @dataclass(frozen=True)
-class Launch:
+class RecordedLaunch:
     kernel: str
     sources: Mapping[str, str]  # by module; the first has the kernel
     types: Mapping[str, str]  # of the parameters that are no constants
@@ -43,7 +43,7 @@ class Launch:
         return f"{self.kernel} on {' and '.join(self.dtypes)}" + (f" with {sizes}" if sizes else "")
 
 
-def representatives(launches: Iterable[Launch]) -> list[Launch]:
+def representatives(launches: Iterable[RecordedLaunch]) -> list[RecordedLaunch]:
     """Triton compiles each launch apart, and all of them would take minutes.
 
     For each kernel these cover every dtype, every value of a flag, each size at its largest, and each stride as one
@@ -63,7 +63,7 @@ def representatives(launches: Iterable[Launch]) -> list[Launch]:
     return chosen
 
 
-def _traits(launch: Launch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
+def _traits(launch: RecordedLaunch, largest: Mapping[tuple[str, str], int]) -> Iterator[tuple[str, str]]:
     yield "dtype", next(iter(launch.dtypes), "")
     yield "mixes dtypes", str(len(launch.dtypes) > 1)
     yield from (("pointer", dtype) for dtype in launch.dtypes)

@@ -22,7 +22,7 @@ try:
 except ModuleNotFoundError as error:
     raise RuntimeError("this needs Triton: install your vendor's build of it, or `pip install triton`") from error
 
-from opgen.verify.compiling.launch import Launch, representatives
+from opgen.verify.compiling.launch import RecordedLaunch, representatives
 from opgen.verify.compiling.sources import expression, standalone
 
 _ALIGNMENT = 16
@@ -39,7 +39,7 @@ def record(folder: str, platform: str, device: str | None, every: bool = False) 
     """A worker's job. It leaves Triton unable to launch, so the process is of no use afterwards."""
     subjects = importlib.import_module(f"{os.environ['OPGEN_RUNTIME']}.checks.subject")
     subject = subjects.Subject.at(Path(folder), platform, device)
-    seen: dict[str, Launch] = {}
+    seen: dict[str, RecordedLaunch] = {}
     obstacles: dict[str, str] = {}
 
     def run(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> None:
@@ -114,7 +114,7 @@ def _grown(item: Any, growth: Mapping[int, int]) -> Any:
     return storage.as_strided(shape, strides).detach()
 
 
-def _described(kernel: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> Launch:
+def _described(kernel: Any, arguments: Sequence[Any], named: Mapping[str, Any]) -> RecordedLaunch:
     """Specialised as Triton would: on the value 1, and on what 16 divides."""
     signature = _signature(kernel.fn)
     bound = signature.bind(*arguments, **{name: named[name] for name in named if name in signature.parameters})
@@ -135,7 +135,7 @@ def _described(kernel: Any, arguments: Sequence[Any], named: Mapping[str, Any]) 
             address = value.data_ptr() if torch.is_tensor(value) else value if is_special else 1
             aligned += [] if address % _ALIGNMENT else [name]
     options = {name: value for name, value in named.items() if name not in signature.parameters}
-    return Launch(kernel.fn.__name__, standalone(kernel.fn), types, constants, folded, aligned, options, tuples)
+    return RecordedLaunch(kernel.fn.__name__, standalone(kernel.fn), types, constants, folded, aligned, options, tuples)
 
 
 def _like(item: Any) -> Any:

@@ -37,7 +37,7 @@ def placed(sample: Sample, device: str, widened: bool = False) -> Sample:
 
 
 @dataclass(eq=False)
-class Trial:
+class Attempt:
     """It is set up before anything is registered, and judged after that is undone, as both copy tensors."""
 
     overload: Any
@@ -80,18 +80,18 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Baseline:
+class NativeOutcome:
     """What the native operator does with a sample."""
 
-    native: Trial
-    exact: Trial | None  # on the CPU in float64, which tells how much of a difference is the native rounding
+    native: Attempt
+    exact: Attempt | None  # on the CPU in float64, which tells how much of a difference is the native rounding
     is_random: bool
     is_uninitialised: bool
 
     @classmethod
-    def take(cls, overload: Any, sample: Sample, device: str, mode: str) -> "Baseline":
+    def take(cls, overload: Any, sample: Sample, device: str, mode: str) -> "NativeOutcome":
         """Raises whatever the native operator does, for a sample that is not valid."""
-        native, state = Trial(overload, placed(sample, device), mode), _random_state(device)
+        native, state = Attempt(overload, placed(sample, device), mode), _random_state(device)
         native.forward()
         is_random = not torch.equal(state, _random_state(device))
         native.incoming = [_gradient_for(item) if native.leaves else None for item in native.results]
@@ -102,17 +102,17 @@ class Baseline:
         exact = None
         with suppress(RuntimeError):
             incoming = [grad if grad is None else grad.cpu().double() for grad in native.incoming]
-            wide = Trial(overload, placed(sample, "cpu", widened=True), mode, incoming)
+            wide = Attempt(overload, placed(sample, "cpu", widened=True), mode, incoming)
             wide.forward()
             wide.backward()
             exact = wide
         return cls(native, exact, is_random, is_uninitialised="empty" in overload.name())
 
-    def differences(self, ours: Trial) -> Iterator[tuple[str, str]]:
+    def differences(self, ours: Attempt) -> Iterator[tuple[str, str]]:
         """Each as its kind, and the evidence."""
         native, exact = self.native, self.exact or self.native
         if list(map(_form, ours.results)) != list(map(_form, native.results)):
-            found, wanted = (", ".join(map(_form, trial.results)) for trial in (ours, native))
+            found, wanted = (", ".join(map(_form, attempt.results)) for attempt in (ours, native))
             yield "form", f"it returns {found}, and native {wanted}"
             return
         if ours.aliases != native.aliases:

@@ -26,7 +26,7 @@ class NotJudged(Exception):
 
 
 @dataclass(frozen=True)
-class Target:
+class Placement:
     """A package, and the chip or stand-in that it is checked on."""
 
     path: str
@@ -138,24 +138,24 @@ class Watch:
             library._destroy()
 
 
-def register(target: Target, register_a1: Callable[..., Any], counter: dict[str, int]) -> Any:
+def register(placement: Placement, register_a1: Callable[..., Any], counter: dict[str, int]) -> Any:
     """Call `register_a1` with as much of the contract as it takes, and each name of the platform until one is known."""
     parameters = inspect.signature(register_a1).parameters.values()
     takes_all = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
     names = {parameter.name for parameter in parameters}
-    key = [target.dispatch_key] if parameters else []
+    key = [placement.dispatch_key] if parameters else []
     errors = []
-    for platform in target.platforms:
+    for platform in placement.platforms:
         offered = {"counter": counter, "platform": platform}
         try:
             return register_a1(*key, **{name: item for name, item in offered.items() if takes_all or name in names})
         except NotImplementedError as error:
             raise NotJudged(f"register_a1 says that the operator cannot be registered: {error}") from None
         except Exception as error:
-            errors.append(target.explain(error))
-    if target.renamed:
+            errors.append(placement.explain(error))
+    if placement.renamed:
         raise NotJudged(f"register_a1 refuses the stand-in, which cannot have the chip's keys ({errors[0]})")
-    call = f"register_a1({target.dispatch_key!r}, platform={target.platforms[0]!r})"
+    call = f"register_a1({placement.dispatch_key!r}, platform={placement.platforms[0]!r})"
     raise AssertionError(f"{call} raises {errors[0]}; make it accept that platform, or verify one that it has")
 
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from opgen.verify.handwritten.loading import NotJudged, Target, Watch, overload_named, register
+from opgen.verify.handwritten.attempt import MODES, Attempt, NativeOutcome, placed
+from opgen.verify.handwritten.loading import NotJudged, Placement, Watch, overload_named, register
 from opgen.verify.handwritten.samples import Sample
-from opgen.verify.handwritten.trial import MODES, Baseline, Trial, placed
 
 _PROGRESS = logging.getLogger("opgen_runtime.checks")  # the worker names the last case if the job dies
 
@@ -39,15 +39,15 @@ _REMARKS = {"refused": "it refuses with NotImplementedError", "layout": "a resul
 class _Case:
     name: str
     sample: Sample
-    baseline: Baseline
-    ours: Trial
+    native_outcome: NativeOutcome
+    ours: Attempt
     hits: int = 0
     failure: tuple[str, str] | None = None
 
     def __str__(self) -> str:
         return f"{self.name}({self.sample}) under {self.ours.mode}"
 
-    def run(self, target: Target, watch: Watch) -> None:
+    def run(self, placement: Placement, watch: Watch) -> None:
         _PROGRESS.debug("%s", self)
         before, stage = watch.hits[self.name], "raises"
         try:
@@ -60,13 +60,13 @@ class _Case:
         except Exception as error:
             kinds = {RecursionError: "recursion", NotImplementedError: "refused", ModuleNotFoundError: "import"}
             self.hits = self.hits or watch.hits[self.name] - before
-            self.failure = (kinds.get(type(error), stage), target.explain(error))
+            self.failure = (kinds.get(type(error), stage), placement.explain(error))
 
     def findings(self) -> Iterator[tuple[str, str]]:
         if self.failure:
             yield self.failure
         if self.ours.results:
-            yield from self.baseline.differences(self.ours)
+            yield from self.native_outcome.differences(self.ours)
 
 
 class _EmptyCounter(dict[str, int]):
@@ -80,27 +80,27 @@ class _EmptyCounter(dict[str, int]):
 
 
 def check_behaviour(
-    target: Target, load: Callable[[], Any], samples: Mapping[str, Sequence[Sample]]
+    placement: Placement, load: Callable[[], Any], samples: Mapping[str, Sequence[Sample]]
 ) -> tuple[str, list[str]]:
     """The detail of a pass, and remarks. Raises AssertionError with every kind of finding."""
-    cases = [case for name, own in samples.items() for case in _cases(target, name, own)]
-    spare = {case.name: Trial(case.ours.overload, placed(case.sample, target.device), "no_grad") for case in cases}
+    cases = [case for name, own in samples.items() for case in _cases(placement, name, own)]
+    spare = {case.name: Attempt(case.ours.overload, placed(case.sample, placement.device), "no_grad") for case in cases}
     if not cases:
         raise NotJudged(f"no input was found that the native {', '.join(samples)} accepts on this device")
 
     watch, counter = Watch(), _EmptyCounter()
     register_a1 = load().register_a1
-    library = register(target, register_a1, counter)
+    library = register(placement, register_a1, counter)
     for case in cases:
-        case.run(target, watch)
+        case.run(placement, watch)
     del library
     gc.collect()
     faults = list(_lost(watch, spare, cases))
     watch.unregister()
 
-    if target.renamed and not any(case.hits and case.ours.results for case in cases):
+    if placement.renamed and not any(case.hits and case.ours.results for case in cases):
         raise NotJudged("its kernel does not run on the stand-in, which cannot have the chip's device type and keys")
-    faults += _unreached(target, watch, cases)
+    faults += _unreached(placement, watch, cases)
     if watch.hits and "counter" in inspect.signature(register_a1).parameters and not _counts(counter):
         faults.append('an empty `counter` does not count calls; write `counter["n"] = counter.get("n", 0) + 1`')
     findings = _first_of_each_kind(cases)
@@ -115,18 +115,18 @@ def _counts(counter: _EmptyCounter) -> bool:
     return bool(counter.get("n")) and not counter.was_read_empty
 
 
-def _cases(target: Target, name: str, samples: Sequence[Sample]) -> Iterator[_Case]:
+def _cases(placement: Placement, name: str, samples: Sequence[Sample]) -> Iterator[_Case]:
     overload = overload_named(name)
     for sample in samples:
         for mode in MODES:
             _PROGRESS.debug("the native %s(%s)", name, sample)
             with suppress(Exception):  # then the native operator does not take this call here
-                baseline = Baseline.take(overload, sample, target.device, mode)
-                ours = Trial(overload, placed(sample, target.device), mode, baseline.native.incoming)
-                yield _Case(name, sample, baseline, ours)
+                native_outcome = NativeOutcome.take(overload, sample, placement.device, mode)
+                ours = Attempt(overload, placed(sample, placement.device), mode, native_outcome.native.incoming)
+                yield _Case(name, sample, native_outcome, ours)
 
 
-def _lost(watch: Watch, spare: Mapping[str, Trial], cases: Sequence[_Case]) -> Iterator[str]:
+def _lost(watch: Watch, spare: Mapping[str, Attempt], cases: Sequence[_Case]) -> Iterator[str]:
     reached = {case.name for case in cases if case.hits and case.ours.mode == "no_grad"}
     for name in sorted(reached):
         before = watch.hits[name]
@@ -139,8 +139,8 @@ def _lost(watch: Watch, spare: Mapping[str, Trial], cases: Sequence[_Case]) -> I
             )
 
 
-def _unreached(target: Target, watch: Watch, cases: Sequence[_Case]) -> Iterator[str]:
-    backend = target.dispatch_key.removeprefix("Autograd")
+def _unreached(placement: Placement, watch: Watch, cases: Sequence[_Case]) -> Iterator[str]:
+    backend = placement.dispatch_key.removeprefix("Autograd")
     for name in dict.fromkeys(case.name for case in cases):
         own = [case for case in cases if case.name == name]
         tried, reached = {case.ours.mode for case in own}, {case.ours.mode for case in own if case.hits}
@@ -163,7 +163,7 @@ def _first_of_each_kind(cases: Sequence[_Case]) -> dict[str, str]:
 
 def _success(samples: Mapping[str, Sequence[Sample]], cases: Sequence[_Case]) -> str:
     served = [case for case in cases if case.ours.results]
-    compared = [case for case in served if not case.baseline.is_random]
+    compared = [case for case in served if not case.native_outcome.is_random]
     reached = f"its registration of {', '.join(samples)} is reached in three grad modes and outlives garbage collection"
     if unjudged := [name for name in samples if all(case.name != name for case in compared)]:
         raise NotJudged(f"the values of {', '.join(unjudged)} are not judged: each call is random, refused or invalid")

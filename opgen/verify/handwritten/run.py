@@ -33,7 +33,7 @@ def verify_package(workspace: Workspace, path: Path, options: Options) -> list[C
             site = sites.locate(profile, options.device)
             if site.absence and options.device:
                 raise InputError(f"--device {options.device} needs the chip ({profile.name}: {site.absence})")
-            checks += _Examination(folder, profile, site, str(Path(scratch, "samples.pt"))).checks()
+            checks += _PackageChecks(folder, profile, site, str(Path(scratch, "samples.pt"))).checks()
     if options.needs_device:
         checks = [_on_device_only(check) if check.check == "op_level" else check for check in checks]
     return sorted(checks, key=lambda check: ORDER.index(check.check))
@@ -46,7 +46,7 @@ def _on_device_only(check: Check) -> Check:
 
 
 @dataclass(frozen=True)
-class _Examination:
+class _PackageChecks:
     folder: Path
     profile: Profile
     site: Site
@@ -94,7 +94,7 @@ class _Examination:
         device = stand_in_device(profile) if simulated else self.site.device or profile.device
         renamed = simulated and device != profile.device
         key = profile.dispatch_keys[0]
-        target = {
+        placement = {
             "path": str(self.folder),
             "device": device,
             "dispatch_key": key.replace("CUDA", "PrivateUse1") if renamed else key,
@@ -107,8 +107,8 @@ class _Examination:
             "simulated": simulated,
             "renamed": renamed,
         }
-        site = replace(self.site, platform="")  # `target` says where
-        return site.ask(f"opgen.verify.handwritten.tasks:{task}", target=target, **arguments)
+        site = replace(self.site, platform="")  # `placement` says where
+        return site.ask(f"opgen.verify.handwritten.tasks:{task}", placement=placement, **arguments)
 
 
 def _status(answer: Answer) -> Status:

@@ -8,11 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from opgen.naming import platform_module
+from opgen.spec.document import text_of
 from opgen.spec.evidence import LEVELS
 from opgen.spec.profile import Profile
 from opgen.verify.links import broken_links, links_that_flagos_refuses
 from opgen.verify.results import Check, verdict
-from opgen.verify.static import text_of
 
 _CORE_FILES = ("README.md", "REPORT.md", "__init__.py", "reference.py", "register.py", "example.py")
 _CORE_FOLDERS = ("kernel", "test")

@@ -11,10 +11,10 @@ from typing import Any
 
 import torch
 
-from opgen.verify.handwritten.loading import LOADERS, NotJudged, Target, Watch, overload_named, register
+from opgen.verify.handwritten.attempt import Attempt, placed
+from opgen.verify.handwritten.loading import LOADERS, NotJudged, Placement, Watch, overload_named, register
 from opgen.verify.handwritten.op_level import check_behaviour
 from opgen.verify.handwritten.samples import Sample, opinfo_samples, schema_samples
-from opgen.verify.handwritten.trial import Trial, placed
 
 Report = dict[str, Any]
 
@@ -26,8 +26,8 @@ _IMPORT_CURE = (
 
 def _task(function: Callable[..., Report]) -> Callable[..., Report]:
     @wraps(function)
-    def run(target: Report, **arguments: Any) -> Report:
-        place = Target(**target)
+    def run(placement: Report, **arguments: Any) -> Report:
+        place = Placement(**placement)
         place.start()
         try:
             return function(place, **arguments)
@@ -39,32 +39,32 @@ def _task(function: Callable[..., Report]) -> Callable[..., Report]:
     return run
 
 
-def _load(target: Target, mode: str) -> ModuleType:
+def _load(placement: Placement, mode: str) -> ModuleType:
     try:
-        module = LOADERS[mode](target.folder)
+        module = LOADERS[mode](placement.folder)
         found = getattr(module, "register_a1", None)
     except Exception as error:
-        raise AssertionError(f"it does not load: {target.explain(error)}; {_cure(target, error)}") from None
+        raise AssertionError(f"it does not load: {placement.explain(error)}; {_cure(placement, error)}") from None
     if not callable(found):
         file = "__init__.py" if mode == "as a package" else "register.py"
         raise AssertionError(f"it has no `register_a1`; export that from {file}")
     return module
 
 
-def _cure(target: Target, error: Exception) -> str:
+def _cure(placement: Placement, error: Exception) -> str:
     if not isinstance(error, ImportError):
         return "mend that line"
     top = (error.name or "ops").partition(".")[0]
-    if top == "ops" or any(target.folder.glob(f"{top}*")):
+    if top == "ops" or any(placement.folder.glob(f"{top}*")):
         return _IMPORT_CURE
     return f"install `{top}`, or import it only where it is used"
 
 
 @_task
-def discover(target: Target, mode: str) -> Report:
+def discover(placement: Placement, mode: str) -> Report:
     """The aten operators that `register_a1` gives a kernel."""
     watch = Watch()
-    register(target, _load(target, mode).register_a1, {})
+    register(placement, _load(placement, mode).register_a1, {})
     watch.unregister()
     if not watch.keys:
         raise AssertionError("register_a1 registers nothing; it should call `impl` on a `torch.library.Library`")
@@ -76,9 +76,9 @@ def discover(target: Target, mode: str) -> Report:
 
 
 @_task
-def prepare(target: Target, operators: list[str], file: str) -> Report:
+def prepare(placement: Placement, operators: list[str], file: str) -> Report:
     """Importing OpInfo takes seconds, so one job does it for the others."""
-    dtypes = [getattr(torch, name) for name in target.dtypes]
+    dtypes = [getattr(torch, name) for name in placement.dtypes]
     samples = {name: schema_samples(overload_named(name), dtypes) for name in operators}
     notes = []
     try:
@@ -95,15 +95,17 @@ def _samples(file: str) -> dict[str, list[Sample]]:
 
 
 @_task
-def packaging(target: Target, mode: str, file: str) -> Report:
+def packaging(placement: Placement, mode: str, file: str) -> Report:
     """A call is part of loading, since kernels are imported on first use."""
-    trials = [trial for name, samples in _samples(file).items() for trial in _first_valid(target, name, samples)]
+    attempts = [
+        attempt for name, samples in _samples(file).items() for attempt in _first_valid(placement, name, samples)
+    ]
     watch = Watch()
-    register_a1 = _load(target, mode).register_a1
-    notes = _eager_imports(target) if mode == "as a package" else []
-    faults = faults_of_signature(register_a1, target.chip_keys)
-    if trials:
-        faults += _faults_in_use(target, register_a1, trials)
+    register_a1 = _load(placement, mode).register_a1
+    notes = _eager_imports(placement) if mode == "as a package" else []
+    faults = faults_of_signature(register_a1, placement.chip_keys)
+    if attempts:
+        faults += _faults_in_use(placement, register_a1, attempts)
     if faults:
         raise AssertionError("\n".join(faults))
     return {"called": bool(watch.hits), "notes": notes}
@@ -120,35 +122,37 @@ def faults_of_signature(register_a1: Callable[..., Any], chip_keys: Sequence[str
     return [f"register_a1 takes {inspect.Signature(parameters)}; callers expect {expected[0]}, so take that"]
 
 
-def _first_valid(target: Target, name: str, samples: list[Sample]) -> list[Trial]:
+def _first_valid(placement: Placement, name: str, samples: list[Sample]) -> list[Attempt]:
     for sample in samples:
         with suppress(Exception):
-            native, ours = (Trial(overload_named(name), placed(sample, target.device), "no_grad") for _ in range(2))
+            native, ours = (
+                Attempt(overload_named(name), placed(sample, placement.device), "no_grad") for _ in range(2)
+            )
             native.forward()
             return [ours]
     return []
 
 
-def _faults_in_use(target: Target, register_a1: Callable[..., Any], trials: list[Trial]) -> list[str]:
-    library = register(target, register_a1, {"n": 0})
+def _faults_in_use(placement: Placement, register_a1: Callable[..., Any], attempts: list[Attempt]) -> list[str]:
+    library = register(placement, register_a1, {"n": 0})
     faults = []
     if not isinstance(library, torch.library.Library):
         faults.append(f"register_a1 returns {type(library).__name__}; return the `torch.library.Library`")
-    for trial in trials:
+    for attempt in attempts:
         try:
-            trial.forward()
+            attempt.forward()
         except ImportError as error:
-            faults.append(f"its first call fails: {target.explain(error)}; {_cure(target, error)}")
+            faults.append(f"its first call fails: {placement.explain(error)}; {_cure(placement, error)}")
         except Exception:
             continue  # the kernel has loaded, and `op_level` judges it
     return faults
 
 
-def _eager_imports(target: Target) -> list[str]:
+def _eager_imports(placement: Placement) -> list[str]:
     own = [
         item
         for item in list(sys.modules.values())
-        if str(getattr(item, "__dict__", {}).get("__file__")).startswith(target.path)
+        if str(getattr(item, "__dict__", {}).get("__file__")).startswith(placement.path)
     ]
     values = [value for module in own for value in vars(module).values()]
     if any(isinstance(value, ModuleType) and value.__name__.startswith("triton") for value in values):
@@ -157,6 +161,6 @@ def _eager_imports(target: Target) -> list[str]:
 
 
 @_task
-def op_level(target: Target, mode: str, file: str) -> Report:
-    detail, notes = check_behaviour(target, lambda: _load(target, mode), _samples(file))
+def op_level(placement: Placement, mode: str, file: str) -> Report:
+    detail, notes = check_behaviour(placement, lambda: _load(placement, mode), _samples(file))
     return {"detail": detail, "notes": notes}
