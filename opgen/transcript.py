@@ -17,14 +17,14 @@ _FUNCTIONAL = words("""
     normalize one_hot pad relu6 rms_norm scaled_dot_product_attention silu softplus softsign
 """)
 _SHORT_REDUCTIONS = words("sum mean amax amin")
-_FACTORIES = words("arange empty full ones zeros")
+_FACTORIES = words("arange full ones zeros")
 _PREDICATES = words("eq ge gt isfinite isinf isnan le logical_and logical_not logical_or logical_xor lt ne signbit")
 _ONLY_TENSORS = words("maximum minimum")
-_BUILT_IN = words("bool float int len range")
+_BUILT_IN = words("bool float int len")
 _DTYPES = words("""
     bfloat16 bool float float16 float32 float8_e4m3fn float8_e5m2 half int int16 int32 int64 int8 long short uint8
 """)
-_CASTS = words("bfloat16 byte char float half int long short to type type_as")
+_CASTS = words("bfloat16 byte float half int long short to type type_as")
 _NEW_TENSORS = words("argmax argmin argsort full_like ones_like zeros_like") | _FACTORIES | _CASTS
 _KEEP_CONDITIONS = words("""
     cat chunk clone contiguous expand expand_as flatten flip gather permute repeat repeat_interleave reshape split

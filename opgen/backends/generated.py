@@ -59,11 +59,10 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     name = kernel_module("triton", *(word for word, holds in variants.items() if holds and not is_plain))
     # The tile of offsets and its mask count as one more live value, but a warp's lane keeps only one for each vector.
     is_wide = bool({"float64", "int64"} & set(platform.dtypes))
+    widths = [FLOAT32_BYTES * (2 if is_wide or item.is_wide else 1) for item in facts]
     plans = [
-        plan_tile(
-            platform, item.live_values + (not dialect.has_warps), FLOAT32_BYTES << (is_wide or item.is_wide), place > 0
-        )
-        for place, item in enumerate(facts)
+        plan_tile(platform, item.live_values + (not dialect.has_warps), width, may_shrink=place > 0)
+        for place, (item, width) in enumerate(zip(facts, widths, strict=True))
     ]
     tilings = {
         keyword: plan.settings(bool(item.passes) or dialect.has_warps)

@@ -72,9 +72,7 @@ class _Inference:
             return not late.isdisjoint(symbols_of(sizes))
 
         yield from (f"size.{name} = {self._measure(item)}" for name, item in measures.items() if name not in late)
-        requirements = list(
-            {(item.lower, item.upper, item.is_equality): item for item in reversed(trace.requirements)}.values()
-        )[::-1]
+        requirements = _distinct(trace.requirements)
         yield from (self._requirement(item) for item in requirements if not is_late(item.lower, item.upper))
         # A size that counts leading dimensions is known only once it is clear which those are.
         waiting = [name for name, value in tensors.items() if is_late(*(item.size for item in value.explicit))]
@@ -148,6 +146,14 @@ class _Inference:
             if self.trace.is_stretched(dimension)
             else size_text(dimension.size)
         )
+
+
+def _distinct(requirements: Sequence[Requirement]) -> list[Requirement]:
+    """Of those that ask the same, the first has the say."""
+    firsts: dict[object, Requirement] = {}
+    for item in requirements:
+        firsts.setdefault((item.lower, item.upper, item.is_equality), item)
+    return list(firsts.values())
 
 
 def imported(lines: Sequence[str]) -> list[str]:

@@ -66,9 +66,8 @@ class Kernel:
     has_history: bool = False  # whether autograd can follow the torch operators that an override's forward calls
     saves: bool = False  # whether both functions also take a dict, which the forward fills for the backward
     tilings: Mapping[str, Mapping[str, int]] = field(default_factory=dict)  # the `Target`'s tilings, by keyword
-    tiled: Mapping[str, tuple[Tiled | Product, Labels]] = field(
-        default_factory=dict
-    )  # what each kernel is printed from
+    # What each kernel is printed from.
+    tiled: Mapping[str, tuple[Tiled | Product, Labels]] = field(default_factory=dict)
     # The files that describe all the platforms with this function, such as a list of SoCs. `sources` never does.
     shared: Callable[[Operator, Sequence[Platform]], Sequence[Source]] | None = None
 

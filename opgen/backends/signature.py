@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
+from opgen.backends.host import python_tuple
 from opgen.backends.module import MODULE_WORDS
 from opgen.naming import Scope, words
 from opgen.recipes.operator import Operator
 from opgen.spec.schema import Schema
 
-# What generated Python calls its own variables, imports and builtins. An argument with such a name is renamed.
+# With the words of the templates round a module.
 TEMPLATE_WORDS = MODULE_WORDS | words("as_tuple gather infer without_gradient")
 
 
@@ -23,6 +24,10 @@ class Signature:
     @property
     def arguments(self) -> str:
         return ", ".join(self.names.values())
+
+    @property
+    def as_tuple(self) -> str:
+        return python_tuple(self.names.values())
 
     @property
     def public(self) -> str:

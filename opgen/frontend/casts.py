@@ -20,10 +20,8 @@ def common_dtype(values: Sequence[Value]) -> Dtype:
         return {Kind.BOOL: BOOL, Kind.INTEGER: INT64, Kind.FLOAT: DEFAULT}[Kind(kind)]
     dtype, rank = strong[0].dtype, trace.rank(strong[0])
     for value in strong[1:]:
-        dtype, rank = (
-            dtypes.promote(dtype, value.dtype, rank, trace.rank(value)),
-            dtypes.either(rank, trace.rank(value)),
-        )
+        dtype = dtypes.promote(dtype, value.dtype, rank, trace.rank(value))
+        rank = dtypes.either(rank, trace.rank(value))
     return {Kind.BOOL: dtype, Kind.INTEGER: dtypes.numeric(dtype), Kind.FLOAT: dtypes.floating(dtype)}[Kind(kind)]
 
 

@@ -65,7 +65,7 @@ def _is_independent(variant: Variant, symbol: Symbol) -> bool:
         or any(isinstance(item, Scatter) for item in program.effects)
     ):
         return False
-    for place in (*(node for node in program.nodes if node.is_load), *(store.place for store in program.stores)):
+    for place in program.places:
         found = [pair for pair in zip(place.positions, place.detail.sizes, strict=True) if any(map(mentions, pair))]
         if found not in ([], [(index(axis), axis.size)]):
             return False

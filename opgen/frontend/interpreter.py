@@ -20,6 +20,7 @@ from opgen.frontend.source import DEEPEST_NESTING, TOO_DEEP, Text
 from opgen.frontend.trace import current
 from opgen.frontend.value import FormulaError, Strength, Value
 from opgen.ir.dtypes import fixed
+from opgen.ir.node import Node
 
 MOST_STEPS = 50_000  # local functions that call each other could take any number
 
@@ -129,6 +130,7 @@ class Interpreter:
                 self._statement(statement, is_last and statement is statements[-1])
 
     def _statement(self, statement: ast.stmt, is_last: bool) -> None:
+        gives_result = is_last or isinstance(statement, ast.Return)
         match statement:
             case ast.Assign(targets=targets, value=source):
                 value = self._evaluate(source)
@@ -149,9 +151,7 @@ class Interpreter:
                     raise _Return(value)
             case ast.Return(value=None):
                 raise _Return(())
-            case ast.Return(value=ast.expr() as source) | ast.Expr(value=source) if is_last or isinstance(
-                statement, ast.Return
-            ):
+            case ast.Return(value=ast.expr() as source) | ast.Expr(value=source) if gives_result:
                 value = self._evaluate(source)
                 self.last = source
                 raise _Return(value)
@@ -168,11 +168,7 @@ class Interpreter:
                 case ast.Name(id=name):
                     self.names[name] = value
                     if isinstance(value, Value) and name.isascii() and not value.node.is_constant:
-                        labels = current().labels
-                        # The author's names win over the prelude's, and else the first one stays.
-                        if value.node not in labels or (not self._in_prelude and value.node in current().inner):
-                            labels[value.node] = name
-                            (current().inner.add if self._in_prelude else current().inner.discard)(value.node)
+                        self._label(value.node, name)
                 case ast.Subscript(value=owner, slice=key):
                     writes.write(indexing.subscript(tensor(self._evaluate(owner)), self._evaluate(key)), value)
                 case ast.Tuple(elts=targets) | ast.List(elts=targets):
@@ -180,6 +176,16 @@ class Interpreter:
                         self._assign(each.value if isinstance(each, ast.Starred) else each, item)
                 case _:
                     raise FormulaError("only names and indexed tensors can be assigned to")
+
+    def _label(self, node: Node, name: str) -> None:
+        """The author's names win over the prelude's, and else the first one stays."""
+        trace = current()
+        if self._in_prelude and node not in trace.labels:
+            trace.labels[node] = name
+            trace.inner.add(node)
+        elif not self._in_prelude and (node not in trace.labels or node in trace.inner):
+            trace.labels[node] = name
+            trace.inner.discard(node)
 
     def _update(self, target: ast.expr, symbol: ast.operator, source: ast.expr) -> None:
         old, other = self._evaluate(target), self._evaluate(source)

@@ -59,7 +59,8 @@ def item_of(owner: object, key: object) -> object:
     if not all(bound is None or isinstance(bound, int) for bound in [*bounds, getattr(key, "step", None)]):
         raise FormulaError("a tuple's index is a whole number that is written in the formula")
     if owner and isinstance(owner[0], shapes.Leading):
-        if any(isinstance(bound, int) and bound >= isinstance(key, slice) for bound in bounds):
+        least = 1 if isinstance(key, slice) else 0  # a slice may start at 0 whatever the rank
+        if any(isinstance(bound, int) and bound >= least for bound in bounds):
             raise FormulaError(f"count from the end, as in -1; or {advice(min(owner[0].value.leading))}")
         farthest = -min(bound for bound in (0, *bounds) if isinstance(bound, int))
         current().deepen(owner[0].value, len(owner[0].value.explicit) + farthest - len(owner) + 1)

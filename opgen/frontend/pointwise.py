@@ -73,9 +73,8 @@ def operate(operation: str, *operands: object) -> Operand:
     _, values, _ = aligned(values)
     nodes = [converted(_rounded(value, dtype) if operation in COMPARISONS else value, held) for value in values]
     is_counted = dtype is BOOL and Strength.TENSOR not in (value.strength for value in values)
-    return _applied(
-        operation, values, nodes, held, BOOL if operation in COMPARISONS else INT64 if is_counted else dtype
-    )
+    dtype = BOOL if operation in COMPARISONS else INT64 if is_counted else dtype
+    return _applied(operation, values, nodes, held, dtype)
 
 
 def _is_mask(value: Value) -> bool:

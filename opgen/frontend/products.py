@@ -10,7 +10,7 @@ from opgen.frontend.numbers import number, place_of, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.pointwise import where as choose
 from opgen.frontend.trace import current
-from opgen.frontend.value import Dimension, FormulaError, Operand, Value
+from opgen.frontend.value import Dimension, FormulaError, Operand, Value, passed_on
 from opgen.frontend.views import common_dimensions, derived, distinct, spread, whole_rows
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype, Kind, fixed
 from opgen.ir.index import ONE, Axis, index
@@ -175,7 +175,7 @@ def _scores_of(weights: Value) -> Value | None:
         if value.node.dtype not in (FLOAT32, weights.dtype):
             return None
         value = source
-    return replace(known[value], dtype=weights.dtype, operands=((known[value], _same),)) if value in known else None
+    return replace(known[value], dtype=weights.dtype, operands=((known[value], passed_on),)) if value in known else None
 
 
 def attended(input: object, other: object, spares_blind_rows: object) -> Value:
@@ -215,11 +215,7 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
         return -_stored(gradient, rows.axes, "share", Kept.ROW)
 
     totals = spread(derived(total, rows.dimensions, scores.dtype, [(weights, share)]), product.dimensions)
-    return derived(out, product.dimensions, product.dtype, [(product, _same), (totals, out.__mul__)])
-
-
-def _same(gradient: Node) -> Node:
-    return gradient
+    return derived(out, product.dimensions, product.dtype, [(product, passed_on), (totals, out.__mul__)])
 
 
 def _in_base_two(scores: Node) -> Node | None:

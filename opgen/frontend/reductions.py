@@ -11,10 +11,10 @@ from opgen.frontend.numbers import as_size, lift, number, place_of, tensor
 from opgen.frontend.pointwise import condition, operate
 from opgen.frontend.pointwise import where as choose
 from opgen.frontend.trace import current
-from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value
+from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value, passed_on
 from opgen.frontend.views import copied, derived, whole_rows
 from opgen.ir import dtypes
-from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64
+from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype
 from opgen.ir.index import ONE, ZERO, Axis, Index, fresh_axis
 from opgen.ir.node import Node, Ranking, apply, cast, equal, is_nan, make, position, reduction, where
 from opgen.ir.program import Sort, whole
@@ -60,19 +60,21 @@ def _places(value: Value, dim: object) -> list[int]:
 
 
 def _remaining(value: Value, places: Sequence[int], keepdim: object) -> tuple[Dimension, ...]:
-    if not isinstance(keepdim, bool):
-        raise FormulaError("`keepdim` is True or False")
-    if keepdim and value.hidden and 0 in places:
-        shapes.rank(value)
+    if _flag(keepdim, "keepdim") and 0 in places:
+        shapes.with_known_rank(value)
     unit = [replace(UNIT, is_optional=item.is_optional) if keepdim else None for item in value.dimensions]
     return tuple(filter(None, (unit[at] if at in places else item for at, item in enumerate(value.dimensions))))
+
+
+def _accumulated_in(dtype: Dtype) -> Dtype:
+    return FLOAT32 if current().held(dtype) is FLOAT32 else dtypes.held(dtypes.summed(dtype))
 
 
 def reduce(operation: str, input: object, dim: object = None, keepdim: object = False) -> Value:
     """Over the stretched sizes, so a sum may count an element several times."""
     trace, value = current(), whole_rows(tensor(input))
     places, dtype = _places(value, dim), value.dtype
-    held = trace.held(dtype) if trace.held(dtype) is FLOAT32 else dtypes.held(dtypes.summed(dtype))
+    held = _accumulated_in(dtype)
     for dimension in filter(trace.is_stretched, (value.dimensions[place] for place in places)):
         trace.require(trace.own_size(dimension), trace.full_size(dimension), verdict="assume")
     axes = [axis for place in reversed(places) if (axis := value.dimensions[place].axis)]
@@ -191,10 +193,10 @@ def cumsum(input: object, dim: object, *, dtype: object = None) -> Value:
     along = value.dimensions[place_of(value, dim)]
     trace.pin(along)
     summed = dtypes.summed(value.dtype) if dtype is None else value.dtype
-    held = FLOAT32 if trace.held(value.dtype) is FLOAT32 else dtypes.held(dtypes.summed(value.dtype))
+    held = _accumulated_in(value.dtype)
     node, axis = cast(converted(value, held), held), along.axis
     if axis is None:
-        return derived(node, value.dimensions, summed, [(value, lambda gradient: gradient)])
+        return derived(node, value.dimensions, summed, [(value, passed_on)])
     reverse = partial(trace.substitute, positions={axis: axis.size - 1 - axis})
 
     def from_the_end(gradient: Node) -> Node:

@@ -6,7 +6,7 @@ from itertools import accumulate
 from opgen.frontend.numbers import as_size, place_of, tensor
 from opgen.frontend.shapes import listed, with_dimension
 from opgen.frontend.trace import current
-from opgen.frontend.value import FormulaError, Value, View, axes_of
+from opgen.frontend.value import FormulaError, Value, View, axes_of, passed_on
 from opgen.frontend.views import derived, rearranged, viewed, whole_rows
 from opgen.ir.index import ONE, ZERO, Index, index, is_nonnegative, least
 from opgen.ir.node import TRUE, before, equal, position
@@ -36,7 +36,7 @@ def by_slice(value: Value, place: int, part: slice) -> Value:
     if whole.constant is None and (only := _only_place(part, step)) is not None:
         # So that `x[:, :1]` broadcasts. Its size is 1 in all calls but those that leave it empty.
         current().require(index(max(only + 1, -only)), whole, verdict="assume")
-        return sliced(value, place, whole * (only < 0) + only, ONE)
+        return sliced(value, place, whole + only if only < 0 else index(only), ONE)
 
     def bound(item: object, default: Index) -> tuple[Index, Index]:
         """As it is where the slice has any elements, and inside the dimension."""
@@ -87,7 +87,7 @@ def flip(input: object, *dims: object) -> Value:
     for place in [place_of(value, dim) for dim in listed(dims)]:
         whole = value.dimensions[place].size
         value = sliced(value, place, whole - 1, whole, -1)
-    return derived(value.node, value.dimensions, value.dtype, [(value, lambda gradient: gradient)])
+    return derived(value.node, value.dimensions, value.dtype, [(value, passed_on)])
 
 
 def _pieces(value: Value, place: int, sizes: Sequence[Index]) -> tuple[Value, ...]:
@@ -126,7 +126,8 @@ def split(input: object, split_size_or_sections: object, dim: object = 0) -> tup
     if each == ZERO or (count := (whole // each).constant) is None:
         raise FormulaError("the number of pieces depends on the call; list their sizes, or use `chunk`")
     rest = whole - each * count
-    return _pieces(value, place, [each] * (count and _counted(count)) + [rest] * (rest != ZERO))
+    full = [each] * _counted(count) if count else []
+    return _pieces(value, place, full if rest == ZERO else [*full, rest])
 
 
 def unbind(input: object, dim: object = 0) -> tuple[Value, ...]:

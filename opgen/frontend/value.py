@@ -16,6 +16,11 @@ Source = tuple[str, int | None]
 Adjoint = Callable[[Node], Node]  # from a value's gradient to an operand's, each in float32 along its own axes
 
 
+def passed_on(gradient: Node) -> Node:
+    """The adjoint of what changes no value."""
+    return gradient
+
+
 class FormulaError(Exception):
     """The text is valid Python, but means nothing or cannot be a kernel. The interpreter adds where."""
 

@@ -15,6 +15,7 @@ from opgen.frontend.value import (
     Value,
     View,
     axes_of,
+    passed_on,
 )
 from opgen.ir.dtypes import Dtype, Kind
 from opgen.ir.index import ONE, Axis, fresh_axis, index
@@ -79,15 +80,11 @@ def rearranged(value: Value, dimensions: Sequence[Dimension]) -> Value:
 
 def copied(value: Value, may_alias: bool = False) -> Value:
     """The same elements in storage of their own. With `may_alias`, torch would copy them only in some calls."""
-    result = derived(value.node, value.dimensions, value.dtype, [(value, _same)], selection=value.selection)
+    result = derived(value.node, value.dimensions, value.dtype, [(value, passed_on)], selection=value.selection)
     if may_alias:
         result.storage.kin = value.storage.kin = value.storage.kin or [value.storage]
         result.storage.kin.append(result.storage)
     return result
-
-
-def _same(gradient: Node) -> Node:
-    return gradient
 
 
 def refreshed(value: Value) -> Value:

@@ -13,7 +13,7 @@ from opgen.frontend.casts import converted, rounded_to
 from opgen.frontend.numbers import lift, tensor
 from opgen.frontend.pointwise import operate
 from opgen.frontend.trace import IndexUse, current
-from opgen.frontend.value import UNIT, Adjoint, FormulaError, Storage, Value, axes_of
+from opgen.frontend.value import UNIT, Adjoint, FormulaError, Storage, Value, axes_of, passed_on
 from opgen.frontend.views import aligned, derived, refreshed, spread, whole_rows
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import ONE, Axis, Index, Loaded, index
@@ -141,7 +141,7 @@ def _scattered(
 
     operands: list[tuple[Value, Adjoint | None]] = [
         (value, lambda gradient: where(mask, trace.substitute(gradient, positions), 0)),
-        (old, (lambda gradient: gradient) if adds else to_old),
+        (old, passed_on if adds else to_old),
     ]
     return derived(whole(buffer, own), old.dimensions, old.dtype, operands)
 

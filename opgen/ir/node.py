@@ -96,6 +96,11 @@ class Node:
         return self.operation in REDUCTIONS
 
     @property
+    def is_gathered(self) -> bool:
+        """Whether it is a position that data decides."""
+        return self.operation == "index" and bool(self.operands)
+
+    @property
     def bound(self) -> Axis | None:
         """The axis along which it reads its operand as a whole."""
         if isinstance(self.detail, Ranking):
@@ -348,3 +353,13 @@ def walk_along(roots: Iterable[Node], axis: Axis) -> list[Node]:
 def pointwise(roots: Iterable[Node]) -> list[Node]:
     """The values that these are made of, down to the reductions and not into them."""
     return walk(roots, lambda node: () if node.bound else node.operands)
+
+
+def outermost_binders(roots: Iterable[Node]) -> list[Node]:
+    """The reductions, scans and rankings in these values that are inside no other."""
+    return [node for node in pointwise(roots) if node.bound]
+
+
+def computed_among(operands: Iterable[Node]) -> list[Node]:
+    """A position is spelt out where it is used, so the values in it stand for it."""
+    return [node for item in operands for node in (item.operands if item.operation == "index" else [item])]

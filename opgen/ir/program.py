@@ -8,7 +8,7 @@ from functools import cached_property
 
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Index, Loaded, Symbol
-from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, pointwise, walk
+from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, outermost_binders, walk
 from opgen.ir.products import Role
 from opgen.ir.rewriting import rewrite
 
@@ -145,7 +145,7 @@ class Product:
     @cached_property
     def totals(self) -> list[Node]:
         """What it accumulates. A maximum that sums are shifted by comes before them."""
-        outer = [node for node in pointwise(self.roots) if node.bound]
+        outer = outermost_binders(self.roots)
         maxima = [node for node in walk(outer) if node.operation == "amax"]
         return list(dict.fromkeys([*maxima, *outer]))
 
@@ -195,6 +195,16 @@ class HasEffects:
     @property
     def stores(self) -> list[Store]:
         return [effect for effect in self.effects if isinstance(effect, Store)]
+
+    @property
+    def places(self) -> list[Node]:
+        """Each load, and then where each store goes."""
+        return [*(node for node in self.nodes if node.is_load), *(store.place for store in self.stores)]
+
+    @property
+    def written(self) -> list[Buffer]:
+        """Once for each effect that writes it."""
+        return [buffer for effect in self.effects for buffer in writes_of(effect)]
 
 
 @dataclass(frozen=True, eq=False)

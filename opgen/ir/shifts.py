@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, apply, constant, reduction, walk, walk_along
+from opgen.ir.node import Node, apply, constant, outermost_binders, reduction, walk, walk_along
 
 _DEEPEST_SPLIT = 6  # products share their factors, so the paths through them double at every level
 _KEEPS_NAN = frozenset({"add", "subtract", "multiply", "divide", "negate", "exp", "log", "sqrt", "rsqrt", "sum"})
@@ -130,7 +130,7 @@ def running_maximum(total: Node) -> Node | None:
     if total.operation != "sum":
         return None
     reached = walk_along(total.operands, total.detail)
-    of_row = [item for item in reached if total.detail not in item.axes and any(node.bound for node in walk([item]))]
+    of_row = [item for item in reached if total.detail not in item.axes and outermost_binders([item])]
     if len(of_row) != 1 or (maximum := of_row[0]).operation != "amax" or maximum.detail != total.detail:
         return None
     # Only `exp(x - amax(x))` is sure to stay within 1 while the maximum is too small, so all else must be a multiple

@@ -91,10 +91,10 @@ def _as(dtype: Dtype, value: float) -> float:
 
 def _evaluate(node: Node, operands: Sequence[list[float]], scalars: Mapping[str, float]) -> list[float]:
     match node.operation:
-        case "constant" | "parameter":
-            return [
-                _as(node.dtype, scalars.get(node.detail, 1)) if node.operation == "parameter" else node.detail
-            ] * _COLUMNS
+        case "constant":
+            return [node.detail] * _COLUMNS
+        case "parameter":
+            return [_as(node.dtype, scalars.get(node.detail, 1))] * _COLUMNS
         case "index" | "top" | "random" | "limit":
             return list(range(_COLUMNS)) if node.axes else [_COLUMNS] * _COLUMNS
         case "cast" | "rounded":

@@ -18,10 +18,10 @@ def _computed_from(node: Node) -> tuple[Node, ...]:
 
 def _wraps(node: Node) -> bool:
     """Whether it is the `where(at < 0, at + size, at)` by which a negative index counts from the end."""
-    return (
-        node.operation == "where"
-        and node.operands[1].operands[:1] == node.operands[2:] == node.operands[0].operands[:1]
-    )
+    match node:
+        case Node("where", [Node(_, [tested, *_]), Node(_, [moved, *_]), kept]):
+            return tested is moved is kept
+    return False
 
 
 class Indices:

@@ -89,7 +89,8 @@ def _unflattened(variant: Variant) -> list[Node]:
     flattened = set[Node]()
     for node in variant.forward.nodes:
         divides = node.operation == "index" and any(isinstance(atom, Derived) for atom in node.detail.atoms)
-        flattened.update([node] if (divides and node.axes) or not flattened.isdisjoint(node.operands) else [])
+        if (divides and node.axes) or not flattened.isdisjoint(node.operands):
+            flattened.add(node)
     return [node for node in variant.forward.nodes if node not in flattened]
 
 
@@ -111,13 +112,13 @@ def _repaired(sizes: Sizes, movable: Sequence[str], requirements: Sequence[Requi
         return sizes
     first, later = unmet[0], list[tuple[str, Sizes]]()
     for name in (name for name in symbols_of([first.upper, first.lower]) if name in movable):
-        best: tuple[int, Sizes] | None = None
+        best, fewest = None, len(requirements)
         for moved in (sizes | {name: size} for size in _candidates(first, sizes, name)):
-            if not _unmet([first], moved) and (count := len(_unmet(requirements, moved))) < (best or [math.inf])[0]:
-                best = count, moved
+            if not _unmet([first], moved) and (count := len(_unmet(requirements, moved))) < fewest:
+                best, fewest = moved, count
                 if count < len(unmet):
                     break
-        later += [(name, best[1])] if best else []
+        later += [(name, best)] if best else []
     for name, moved in later:
         if found := _repaired(moved, [other for other in movable if other != name], requirements):
             return found
@@ -132,5 +133,6 @@ def _candidates(item: Requirement, sizes: Sizes, name: str) -> Iterator[int]:
     root = own - excess / slope if slope and math.isfinite(slope) else own
     if not item.is_equality and root > own:
         yield math.ceil(root) + 4  # at the very limit, a top-k would be a sort, and a slice the whole
-    yield from (size for size in (math.ceil(root), math.floor(root)) if size >= item.is_equality - (root == 0))
+    least = 1 if item.is_equality and root != 0 else 0  # only an exact 0 empties a tensor
+    yield from (size for size in (math.ceil(root), math.floor(root)) if size >= least)
     yield from chain(range(own + 1, own + _NEARBY), range(own - 1, max(own - _NEARBY, 0), -1))

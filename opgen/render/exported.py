@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from opgen.backends.ascendc.folder import ExportedFolder
 from opgen.backends.ascendc.port import folders_of
 from opgen.backends.package import Package
-from opgen.render.package import kernel_context, rendered
-from opgen.render.renderer import Renderer, with_banner
+from opgen.render.package import rendered
+from opgen.render.renderer import Renderer, kernel_context, with_banner
 from opgen.render.shared import ascendc_files
 
 

@@ -7,11 +7,10 @@ from itertools import filterfalse
 from opgen.backends.definition import definition_of
 from opgen.backends.kernel import Source
 from opgen.backends.package import Package, Port
-from opgen.backends.signature import signature_of
 from opgen.naming import Scope, backend_file
 from opgen.render.fallbacks import passed_on, refused
 from opgen.render.fingerprint import PortCode
-from opgen.render.renderer import Renderer
+from opgen.render.renderer import Renderer, kernel_context
 from opgen.render.reports import Standing, performance_files
 from opgen.render.starters import kernel_labels, starter_notes
 from opgen.resources import CATALOGUE
@@ -23,11 +22,6 @@ def render_starters(renderer: Renderer, package: Package) -> dict[str, str]:
     """The first text of each file in `specs/<op>/` that the user is about to own."""
     sources = [source for port in package.ports for source in port.kernel.sources if source.starts]
     return {source.starts: renderer.text(source, kernel_context(package)) for source in sources}
-
-
-def kernel_context(package: Package) -> dict[str, object]:
-    """Kernel sources never see the list of platforms, so adding one cannot change them."""
-    return {"operator": package.operator, "signature": signature_of(package.operator)}
 
 
 def render_package(renderer: Renderer, package: Package) -> dict[str, str]:

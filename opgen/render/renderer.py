@@ -10,6 +10,8 @@ from jinja2 import BaseLoader, Environment, StrictUndefined, TemplateNotFound
 from jinja2.sandbox import SandboxedEnvironment
 
 from opgen.backends.kernel import Source
+from opgen.backends.package import Package
+from opgen.backends.signature import signature_of
 from opgen.errors import InputError, Location, Problem, unknown
 from opgen.naming import DEFAULT_PACKAGE
 from opgen.render.filters import FILTERS
@@ -130,3 +132,8 @@ class Renderer:
                 raise
             place = Location(shown(Path(frames[-1].filename)), frames[-1].lineno or 1)
             raise InputError(Problem(f"the template fails: {error}", place)) from None
+
+
+def kernel_context(package: Package) -> dict[str, object]:
+    """Kernel sources never see the list of platforms, so adding one cannot change them."""
+    return {"operator": package.operator, "signature": signature_of(package.operator)}

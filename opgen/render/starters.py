@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from opgen.backends.kernel import Source
 from opgen.backends.package import Package, generated_kernels
-from opgen.backends.signature import signature_of
-from opgen.render.renderer import Renderer
+from opgen.render.renderer import Renderer, kernel_context
 from opgen.spec.python_files import parse_python
 from opgen.translation import Phrase
 
@@ -18,7 +17,7 @@ _REFERENCE = re.compile(r"(.*[._])?reference")
 def starter_notes(renderer: Renderer, package: Package) -> dict[str, Phrase]:
     """By platform. Comments, docstrings and layout make no kernel the user's."""
     custom = [port for port in package.ports if port.kind == "custom"]
-    context = {"operator": package.operator, "signature": signature_of(package.operator)} if custom else {}
+    context = kernel_context(package)
 
     def code(source: Source) -> str:
         return _code(source.path, renderer.text(source, context))

@@ -6,7 +6,7 @@ from functools import partial
 from math import prod
 
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, index
-from opgen.ir.node import Buffer, Node, load, make, position, reduction, walk
+from opgen.ir.node import Buffer, Node, load, make, outermost_binders, position, reduction, walk
 from opgen.ir.program import Check, Effect, Program, Store, sizes_of
 from opgen.ir.rewriting import Substitution, rewrite
 from opgen.schedule.nests import Launch, Nest
@@ -60,9 +60,7 @@ def _along_reductions(effect: Effect, substitute: Substitution) -> Effect:
         or any(node.order for node in walk(effect.nodes))
     ):
         return effect
-    reached = walk(effect.nodes, lambda node: () if node.bound else node.operands)
-    reductions = [node for node in reached if node.is_reduction]
-    lanes = {(node.axes, node.detail) for node in reductions}
+    lanes = {(node.axes, node.detail) for node in outermost_binders(effect.nodes)}
     if len(lanes) != 1:
         return effect
     ((outer, lane),) = lanes
@@ -116,7 +114,7 @@ def walks_as_rows(launches: Iterable[Launch], size: Index) -> bool:
             return False
         serial = {node.bound for node in nest.nodes if node.bound}
         rows = [axis for axis in nest.outer if axis.size == size and axis not in serial]
-        for place in (*(node for node in nest.nodes if node.is_load), *(store.place for store in nest.stores)):
+        for place in nest.places:
             pairs = zip(place.positions, place.detail.sizes, strict=True)
             is_ours = place.detail.is_dense and not place.detail.stretches
             if not is_ours and any(own == size and (at.atom not in rows or len(rows) > 1) for at, own in pairs):

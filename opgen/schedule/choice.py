@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from opgen.ir.combiners import combined
 from opgen.ir.node import Labels
 from opgen.ir.program import Store
-from opgen.ir.rewriting import rewrite
 from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
 from opgen.schedule.nests import Nest, is_summed
 
@@ -28,14 +27,13 @@ def choose(
     nest: Nest,
     by_thread: bool,
     sums_under_masks: bool,
-    is_long: bool = False,
-    summable: Sequence[Store] | None = None,
-    labels: Labels | None = None,
+    is_long: bool,
+    summable: Sequence[Store],
+    labels: Labels,
 ) -> Choice:
     """A chip that cannot sum under a mask reduces in passes, which have none. With `is_long`, no row fits a tile."""
     reduces = bool(nest.binders)
-    sums = list(filter(nest.may_sum, nest.stores) if summable is None else summable)
-    sums = [store for store in sums if sums_under_masks or not (reduces or is_summed(store))]
+    sums = [store for store in summable if sums_under_masks or not (reduces or is_summed(store))]
     whole = at_once(nest, loads_first=by_thread)
     schedules = [whole] if not reduces or (sums_under_masks and not is_long) else []
     if reduces and not sums:
@@ -44,10 +42,9 @@ def choose(
     return Choice(schedules, sums, whole.live_values + extra, reduces and bool(sums))
 
 
-def _in_fewest_passes(nest: Nest, labels: Labels | None) -> Tiled:
+def _in_fewest_passes(nest: Nest, labels: Labels) -> Tiled:
     """Combiners cost instructions, so they have to save a pass."""
-    found = rewrite(nest.roots, combined, labels)
-    nests = nest, Nest(nest.outer, [effect.mapped(found.__getitem__) for effect in nest.effects])
+    nests = nest, nest.rewritten(combined, labels)
     return min((in_passes(item, defers=True) for item in nests), key=_passes)
 
 

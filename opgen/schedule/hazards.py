@@ -11,17 +11,15 @@ from opgen.ir.program import (
     reads_of,
     writes_of,
 )
-from opgen.schedule.nests import Launch, Nest
+from opgen.schedule.nests import Launch, Nest, effects_of
 
 
 def writes_in(item: Effect | Nest) -> list[Buffer]:
-    if isinstance(item, Nest):
-        return [store.buffer for store in item.stores]
-    return writes_of(item)
+    return [buffer for effect in effects_of(item) for buffer in writes_of(effect)]
 
 
 def reads_in(item: Effect | Nest) -> list[Buffer]:
-    return [read for effect in (item.effects if isinstance(item, Nest) else [item]) for read in reads_of(effect)]
+    return [buffer for effect in effects_of(item) for buffer in reads_of(effect)]
 
 
 def overwrites(written: Buffer, read: Buffer) -> bool:
@@ -78,10 +76,8 @@ def racing_loads(nest: Nest) -> Iterator[Node]:
         pairs = [pair for store in stores for pair in zip(node.positions, store.place.positions, strict=True)]
         is_in_row = all(read == written for read, written in pairs if written.axes & row) and node.axes >= row
         is_in_row = is_in_row and all(written.axes <= row for _, written in pairs if written.axes & row)
-        if not (
-            is_owned
-            and (any(store.place.operands == node.operands for store in stores) or (is_in_row and node not in late))
-        ):
+        is_same_place = any(store.place.operands == node.operands for store in stores)
+        if not (is_owned and (is_same_place or (is_in_row and node not in late))):
             yield node
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Buffer, Labels, Node, depths_of, load, walk
+from opgen.ir.node import Buffer, Labels, Node, depths_of, load, outermost_binders, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import (
     Check,
@@ -33,6 +33,7 @@ _DEEPEST_NEST = 12
 
 class Scheduler:
     def __init__(self, program: Program, tall: bool = False, strides: bool = True, holds: bool = False) -> None:
+        """The flags say what a language's tiles can do, as `nests.py` has it."""
         self._tall, self._strides, self._holds = tall, strides, holds
         self.labels: Labels = dict(program.labels)
         self._program = program
@@ -56,7 +57,7 @@ class Scheduler:
 
     def summable(self, nest: Nest) -> list[Store]:
         """The stores that the launch may add up as it goes. A tensor can shrink only if nothing else writes it."""
-        writers = Counter(buffer for effect in self._program.effects for buffer in writes_in(effect))
+        writers = Counter(self._program.written)
         stores = [store for store in nest.stores if nest.may_sum(store, self._tall)]
         return [store for store in stores if is_summed(store) or writers[store.buffer] < 2]
 
@@ -88,7 +89,7 @@ class Scheduler:
             elif not any(self._saved.get(node) is effect for node in self._loads):
                 self._place(effect, apart, placed, is_shallow)
         launches: list[Launch] = []
-        checks = [item for item in placed if isinstance(item[0], Check) and not _has_binders(item[0])]
+        checks = [item for item in placed if isinstance(item[0], Check) and not outermost_binders(item[0].nodes)]
         for effect, space in [*(item for item in placed if item not in checks), *checks]:
             _join(launches, effect, space, not is_shallow)
         return launches
@@ -159,10 +160,6 @@ def _deep_cuts(roots: Sequence[Node]) -> set[Node]:
     return {node for node in cuts if node.operation != "index"}
 
 
-def _has_binders(effect: Effect) -> bool:
-    return any(node.bound for node in walk(effect.nodes))
-
-
 def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bool) -> None:
     """With `mixes`, what reads whole rows may share a launch with what does not."""
     first = next((place for place in range(len(launches), 0, -1) if waits_for(effect, launches[place - 1])), 0)
@@ -189,7 +186,7 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
 
 def _suits(nest: Nest, effect: Fusable, space: Space, mixes: bool) -> bool:
     own, joined = Nest(space.outer, [effect]), Nest(nest.outer, [*nest.effects, effect])
-    if isinstance(effect, Check) and not _has_binders(effect):
+    if isinstance(effect, Check) and not outermost_binders(effect.nodes):
         fits = any(set(effect.axes) <= {*nest.outer, lane} for lane in (None, *nest.lanes))
     elif nest.outer != space.outer or not (mixes or bool(nest.binders) == bool(own.binders)):
         fits = False

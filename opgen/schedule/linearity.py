@@ -7,7 +7,6 @@ from functools import reduce
 
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node, constant, depths_of, reduction
-from opgen.ir.rewriting import rewrite
 from opgen.schedule.nests import Nest
 
 _MOST_TERMS = 4  # each takes an accumulator
@@ -18,8 +17,7 @@ _LINEAR = ("add", "negate", "multiply")
 def with_early_sums(nest: Nest, labels: Labels) -> Nest:
     if any(store.buffer.role != "gradient" for store in nest.stores):
         return nest
-    found = rewrite(nest.roots, _early, labels)
-    return Nest(nest.outer, [effect.mapped(found.__getitem__) for effect in nest.effects])
+    return nest.rewritten(_early, labels)
 
 
 def _early(total: Node) -> Node:

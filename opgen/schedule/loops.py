@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, uncast, walk
+from opgen.ir.node import Node, computed_among, outermost_binders, pointwise, uncast, walk
 from opgen.ir.program import Check, roots_of
 from opgen.ir.shifts import running_maximum
 from opgen.schedule.nests import Fusable, Nest
@@ -92,11 +92,10 @@ def flattened(steps: Iterable[Step]) -> Iterator[Step]:
 
 
 def inputs_of(step: Step) -> list[Node]:
-    """The computed values that it reads. A position is spelt out where it is used, so those in it count."""
+    """The computed values that it reads."""
     if isinstance(step, Loop):
         return [node for inner in flattened(step.body) for node in inputs_of(inner)]
-    operands = step.effect.nodes if isinstance(step, Write) else step.node.operands
-    return [node for operand in operands for node in (operand.operands if operand.operation == "index" else [operand])]
+    return computed_among(step.effect.nodes if isinstance(step, Write) else step.node.operands)
 
 
 @dataclass(eq=False)
@@ -115,8 +114,7 @@ class _StepBuilder:
 
     def home(self, node: Node) -> _Level:
         if not node.axes:
-            reads = any(item.bound for item in walk([node], lambda item: () if item.bound else item.operands))
-            return self.levels[1 if reads else 0]
+            return self.levels[1 if outermost_binders([node]) else 0]
         return next(level for level in reversed(self.levels) if level.axes & node.axes)
 
     def compute(self, roots: Iterable[Node]) -> None:
@@ -163,7 +161,7 @@ class _StepBuilder:
         waiting = set(maxima)
         waiting.update(node for node in early if not waiting.isdisjoint(node.operands))
         self.compute(node.operands[0] for node in nodes if node not in late)
-        outside = walk((node.operands[0] for node in late), lambda node: () if node.bound else node.operands)
+        outside = pointwise(node.operands[0] for node in late)
         self.compute(node for node in outside if node not in waiting and axis in node.axes)
         for node in [*(node for node in nodes if node not in late), *late]:
             self.compute(node.operands)
@@ -218,7 +216,7 @@ def in_shared_loops(nest: Nest) -> Tiled:
 
 def is_first_reduction(node: Node) -> bool:
     """Whether it waits for no other."""
-    return node.is_reduction and not any(item.bound for item in walk(node.operands))
+    return node.is_reduction and not outermost_binders(node.operands)
 
 
 def is_direct_load(node: Node) -> bool:
@@ -231,7 +229,7 @@ def _deferred(looped: Sequence[Node], depths: Mapping[Node, int]) -> list[Node]:
     """The sums that no reduction waits for, and that read only what the last pass reads anyway."""
 
     def loads(nodes: Iterable[Node]) -> set[Node]:
-        reached = walk((node.operands[0] for node in nodes), lambda node: () if node.bound else node.operands)
+        reached = pointwise(node.operands[0] for node in nodes)
         return {node for node in reached if node.is_load}
 
     last = [node for node in looped if depths[node] == max(map(depths.__getitem__, looped))]

@@ -8,13 +8,14 @@ With `tall` tiles, whose rows may be neighbours in memory, a lane need not run a
 axis gets a lane.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 from opgen.ir.index import Axis, Index, symbols_of
-from opgen.ir.node import TRUE, Node, walk, walk_along
-from opgen.ir.program import Check, HasEffects, Product, Scatter, Sort, Store, memory_order
+from opgen.ir.node import TRUE, Labels, Node, outermost_binders, walk_along
+from opgen.ir.program import Check, Effect, HasEffects, Product, Scatter, Sort, Store, memory_order
+from opgen.ir.rewriting import rewrite
 
 Fusable = Store | Check
 
@@ -53,6 +54,10 @@ class Nest(HasEffects):
         found = [*(node.bound for node in self.binders), *places, *map(self.lane_of, self.effects)]
         return tuple(dict.fromkeys(filter(None, found)))
 
+    def rewritten(self, rule: Callable[[Node], Node], labels: Labels) -> "Nest":
+        found = rewrite(self.roots, rule, labels)
+        return Nest(self.outer, [effect.mapped(found.__getitem__) for effect in self.effects])
+
     def may_sum(self, store: Store, tall: bool = False) -> bool:
         """Whether a call can make it the same for every row, so that the rows are added up as they are computed."""
         lane, buffer = self.lane_of(store), store.buffer
@@ -60,6 +65,13 @@ class Nest(HasEffects):
         is_whole = is_whole and (set(store.axes) == {*self.outer, lane} if tall else store.axes == (*self.outer, lane))
         is_whole = is_whole and [size for size in buffer.sizes if size.constant != 1] == [a.size for a in store.axes]
         return is_summed(store) or (buffer.role == "gradient" and buffer.stretches and is_whole and bool(self.outer))
+
+
+Launch = Nest | Sort | Scatter | Product
+
+
+def effects_of(item: Effect | Nest) -> Sequence[Effect]:
+    return item.effects if isinstance(item, Nest) else [item]
 
 
 def is_summed(store: Store) -> bool:
@@ -70,19 +82,13 @@ def _is_flat(store: Store) -> bool:
     return all(at.constant == 0 or at.atom in store.axes for at in store.place.positions)
 
 
-def _outermost(roots: Sequence[Node]) -> list[Node]:
-    return [node for node in walk(roots, lambda node: () if node.bound else node.operands) if node.bound]
-
-
 def _runs_along_memory(reduction: Node) -> bool:
     return memory_order([*reduction.axes, reduction.detail], reduction.operands)[-1] == reduction.bound
 
 
 def _suits_lane(reduction: Node, tall: bool) -> bool:
     """A serial loop does better over a few values that are gathered, or that the formula counts."""
-    is_gathered = any(
-        node.operation == "index" and node.operands for node in walk_along([reduction.operands[0]], reduction.detail)
-    )
+    is_gathered = any(node.is_gathered for node in walk_along([reduction.operands[0]], reduction.detail))
     return _runs_along_memory(reduction) or (tall and reduction.detail.size.constant is None and not is_gathered)
 
 
@@ -117,7 +123,7 @@ def summed_parts(effect: Fusable, dimensions: Collection[Index]) -> set[Node]:
     def is_dimension(size: Index) -> bool:
         return size in dimensions or (size.constant is None and names.issuperset(symbols_of([size])))
 
-    sums = (node for node in _outermost(effect.nodes) if node.axes == set(effect.axes))
+    sums = (node for node in outermost_binders(effect.nodes) if node.axes == set(effect.axes))
     found = {node: terms[1] for node in sums if (terms := _terms(node, effect.axes))}
     return {node for node, axes in found.items() if all(is_dimension(axis.size) for axis in axes)}
 
@@ -149,12 +155,13 @@ def space_of(effect: Fusable, apart: set[Node], tall: bool = False, strides: boo
 
     if isinstance(effect, Store) and is_summed(effect):
         return along(axes[-1])
-    binders = [node for node in _outermost(effect.nodes) if node not in apart and not _column_sum(node, tall)]
+    binders = [node for node in outermost_binders(effect.nodes) if node not in apart and not _column_sum(node, tall)]
     for node in binders:
         if not node.is_reduction and node.axes == set(axes):
             return along(node.order)
     reductions = [node for node in binders if node.is_reduction]
-    if any(node.axes == set(axes) and (len(axes) <= strides or _suits_lane(node, tall)) for node in reductions):
+    is_few = len(axes) <= (1 if strides else 0)
+    if any(node.axes == set(axes) and (is_few or _suits_lane(node, tall)) for node in reductions):
         return along(None)
     tall = tall and not any(node.axes == set(axes[:-1]) for node in reductions)
     for node in reductions:
@@ -197,6 +204,3 @@ def misfits(effect: Fusable, space: Space, apart: set[Node], tall: bool = False,
         fresh = [item for item in ((operand, lane, serial) for operand in node.operands) if item not in seen]
         seen.update(fresh)
         waiting += fresh
-
-
-Launch = Nest | Sort | Scatter | Product

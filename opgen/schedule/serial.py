@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from opgen.ir.node import loads_of
 from opgen.ir.program import Store, reads_of, writes_of
 from opgen.schedule.loops import is_first_reduction
-from opgen.schedule.nests import Launch, Nest
+from opgen.schedule.nests import Launch, Nest, effects_of
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def _may_move(nest: Launch, launches: Sequence[Launch]) -> bool:
     """Whether it is pointwise, and has nothing to do with the other launches."""
     if not isinstance(nest, Nest) or not _is_pointwise(nest) or any(node.bound for node in nest.nodes):
         return False
-    effects = [effect for item in launches for effect in (item.effects if isinstance(item, Nest) else [item])]
+    effects = [effect for item in launches for effect in effects_of(item)]
     writers = Counter(buffer.key for effect in effects for buffer in writes_of(effect))
     read = {buffer.key for effect in effects for buffer in reads_of(effect)}
     own = Counter(store.buffer.key for store in nest.stores)

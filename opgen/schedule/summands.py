@@ -5,7 +5,7 @@ Left alone, the launch that adds them up would pick them, on one core. The one t
 
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import ONE, Axis, fresh_axis
-from opgen.ir.node import Buffer, Node, load, walk
+from opgen.ir.node import Buffer, Node, load, outermost_binders, walk
 from opgen.ir.program import Effect, Program, Store, memory_order, roots_of, sizes_of, whole
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
@@ -13,13 +13,13 @@ from opgen.schedule.launches import Scheduler, replaced
 
 def with_stored_summands(program: Program) -> Program:
     """Each such term goes through a temporary, if that takes no more launches."""
-    scope = Scope(effect.buffer.name for effect in program.effects if hasattr(effect, "buffer"))
+    scope = Scope(buffer.name for buffer in program.written)
     effects, labels = list[Effect](), dict(program.labels)
     for effect in program.effects:
         if not isinstance(effect, Store):
             effects.append(effect)
             continue
-        outermost = walk(effect.nodes, lambda node: () if node.bound else node.operands)
+        outermost = outermost_binders(effect.nodes)
         terms = dict.fromkeys(_term(node) for node in outermost if node.is_reduction and not node.axes)
         stores = [_stored(term, scope.claim("terms")) for term in terms if _picks_and_reduces(term)]
         effects += [*stores, replaced(effect, {store.value: store.place for store in stores}, labels)]
@@ -31,10 +31,10 @@ def with_stored_summands(program: Program) -> Program:
 def with_running_sums(program: Program) -> Program:
     """The launch that reads the rows adds such terms up as it goes, and with them the other sums over those rows."""
     stores = (store for store in program.stores if not store.axes)
-    outermost = walk(roots_of(stores), lambda node: () if node.bound else node.operands)
+    outermost = outermost_binders(roots_of(stores))
     sums = [node for node in outermost if not node.axes and _is_plain_sum(node)]
     rows = {_term(node).axes for node in sums if _picks_and_reduces(_term(node))}
-    scope = Scope(effect.buffer.name for effect in program.effects if hasattr(effect, "buffer"))
+    scope = Scope(buffer.name for buffer in program.written)
     effects, labels, loads = list[Effect](), dict(program.labels), dict[Node, Node]()
     for effect in program.effects:
         for node in walk(effect.nodes) if rows and isinstance(effect, Store) else ():
@@ -64,7 +64,7 @@ def _term(node: Node) -> Node:
 
 def _picks_and_reduces(term: Node) -> bool:
     of_rows = [node for node in walk([term]) if node.axes == term.axes]
-    picks = any(node.operation == "index" and node.operands for node in of_rows)
+    picks = any(node.is_gathered for node in of_rows)
     return term.dtype.is_floating and picks and any(node.is_reduction for node in of_rows)
 
 

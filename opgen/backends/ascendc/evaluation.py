@@ -64,10 +64,8 @@ class Evaluation:
 
     def _scatter(self, scatter: Scatter) -> None:
         table, keys, values = map(self._memory, (scatter.buffer, scatter.keys, scatter.values))
-        places, addends = (
-            list(self.places(scatter.buffer.sizes)),
-            [values[at] for at in self.places(scatter.values.sizes)],
-        )
+        places = list(self.places(scatter.buffer.sizes))
+        addends = [values[at] for at in self.places(scatter.values.sizes)]
         width = len(list(self.places(scatter.buffer.sizes[len(scatter.buffer.sizes) - scatter.rank :])))
         table |= {} if scatter.accumulates else dict.fromkeys(places, 0.0)
         rows = [int(keys[at]) for at in self.places(scatter.keys.sizes)]
@@ -96,9 +94,8 @@ class Evaluation:
         if any(map(math.isnan, values)):
             return math.nan
         if node.operation == "top":
-            return sorted(range(len(values)), key=values.__getitem__, reverse=node.detail.largest)[
-                point[node.detail.place]
-            ]
+            ranked = sorted(range(len(values)), key=values.__getitem__, reverse=node.detail.largest)
+            return ranked[point[node.detail.place]]
         return sum(values[: point[node.bound] + 1]) if node.operation == "cumsum" else REDUCERS[node.operation](values)
 
     def _of(self, node: Node, operands: Sequence[Any], point: Point) -> Any:
@@ -116,18 +113,13 @@ class Evaluation:
                 return node.detail.replace(position).evaluate(self.sizes)
             case "load":
                 return self._memory(node.detail).get(tuple(operands), math.nan)
+            case "cast" | "rounded" if Kind.FLOAT in node.dtype.kind:
+                return operands[0]
             case "cast" | "rounded":
-                return (
-                    operands[0]
-                    if Kind.FLOAT in node.dtype.kind
-                    else bool(operands[0])
-                    if node.dtype is BOOL
-                    else int(operands[0])
-                )
+                return bool(operands[0]) if node.dtype is BOOL else int(operands[0])
             case "limit":  # any will do, since the kernel is given the same
                 largest = _LIMITS.get(node.detail[0].name, 1000)
-                return {"max": largest, "highest": largest, "min": -largest, "lowest": -largest}.get(
-                    node.detail[1], 2**-10
-                )
+                ends = {"max": largest, "highest": largest, "min": -largest, "lowest": -largest}
+                return ends.get(node.detail[1], 2**-10)
         is_spoilt = node.operation != "where" and any(map(math.isnan, operands))
         return math.nan if is_spoilt or math.isnan(operands[0]) else FUNCTIONS[node.operation].evaluate(*operands)

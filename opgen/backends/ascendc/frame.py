@@ -54,13 +54,8 @@ def is_widening(node: Node) -> bool:
 
 class Frame:
     def __init__(self, tiled: Tiled, members: Members, bounds: Bounds, labels: Labels, first_home: int) -> None:
-        self.tiled, self.nest, self.members, self.bounds, self.first_home = (
-            tiled,
-            tiled.nest,
-            members,
-            bounds,
-            first_home,
-        )
+        self.tiled, self.nest = tiled, tiled.nest
+        self.members, self.bounds, self.first_home = members, bounds, first_home
         self.namer = Namer(
             CppScope("rows", "size", "stage", "share", "ub", "traffic"),
             {node: text for node, text in labels.items() if text.isascii()},

@@ -8,7 +8,7 @@ from opgen.ir.dtypes import BOOL, INT32, INT64
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Derived, Index, Loaded, index, is_nonnegative
 from opgen.ir.node import Key, Node, walk
 from opgen.ir.program import Scatter, Store
-from opgen.schedule.nests import Launch, Nest
+from opgen.schedule.nests import Launch, effects_of
 
 LARGEST_WHOLE = 2**24
 _NO_LARGER = ("where", "maximum", "minimum", "amax", "amin", "sample")
@@ -21,7 +21,7 @@ class Bounds:
         self._known: dict[Node, Index | None] = {}
         self._stored: dict[Key, Index | None] = {}
         for launch in launches:
-            for effect in launch.effects if isinstance(launch, Nest) else [launch]:
+            for effect in effects_of(launch):
                 if isinstance(effect, Store | Scatter) and is_ours(effect.buffer):
                     found = self._of_stored(effect) if isinstance(effect, Store) else None
                     self._stored[effect.buffer.key] = _widest([found, self._stored.get(effect.buffer.key, ZERO)])
@@ -77,9 +77,8 @@ def _widest(bounds: Sequence[Index | None]) -> Index | None:
     for bound in bounds:
         if bound is None:
             return None
-        widest = (
-            widest if is_nonnegative(widest - bound) else bound if is_nonnegative(bound - widest) else widest + bound
-        )
+        if not is_nonnegative(widest - bound):
+            widest = bound if is_nonnegative(bound - widest) else widest + bound
     return widest
 
 

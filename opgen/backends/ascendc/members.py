@@ -59,9 +59,8 @@ def spelt(position: Index, name_of: Callable[[Symbol | Axis | Loaded], str], fun
 
 class Members:
     def __init__(self, entry: str, symbols: Iterable[str]) -> None:
-        self.scope = CppScope(
-            entry, "attributes", "layout", "call", "size", "integers", "stages"
-        )  # of the operator's tensors and attributes
+        # The names of the operator's tensors and attributes.
+        self.scope = CppScope(entry, "attributes", "layout", "call", "size", "integers", "stages")
         fields = CppScope(is_member=True)
         self.sizes = {symbol: fields.claim(symbol) for symbol in symbols}
         self.tensors: dict[Key, Member] = {}

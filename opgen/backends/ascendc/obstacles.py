@@ -60,7 +60,8 @@ def _meetings(node: Node) -> Iterator[list[Dtype]]:
     operands = [operand.dtype for operand in node.operands]
     if node.operation == "cast":
         is_widening = node.dtype is FLOAT32 or node.dtype.rule == "held"
-        yield from [] if is_widening else [[node.dtype], operands] if not node.dtype.is_floating else []
+        if not (is_widening or node.dtype.is_floating):
+            yield from ([node.dtype], operands)
     elif node.operation in COMPARISONS and any(item.is_constant and abs(item.detail) < 2**24 for item in node.operands):
         return  # rounding an integer to float32 keeps it on its side of a small number
     elif not node.is_load and node.operation != "index":

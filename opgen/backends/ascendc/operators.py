@@ -177,8 +177,7 @@ class _OperatorBuilder:
 
     @property
     def _gradients(self) -> list[str]:
-        written = (getattr(effect, "buffer", None) for program in self.programs for effect in program.effects)
-        found = {buffer.name for buffer in written if buffer and buffer.role == "gradient"}
+        found = {buffer.name for program in self.programs for buffer in program.written if buffer.role == "gradient"}
         return [name for name in self.formula.tensors if name in found]
 
     def _signature(self) -> str:

@@ -134,17 +134,9 @@ class _Sampler:
         numbers |= {name: self.sizes[name] for name in self.variant.size_parameters} | dict(self.variant.choices)
         values = [*self.inputs.values(), *(value for _, value in self.outputs)]
         is_listed = all(math.prod(_shape(value, self.sizes)) <= _MOST_ELEMENTS for value in values)
-        for counts_down in (True, False):  # or else every index is 0
-            evaluation = Evaluation(self.sizes, numbers, {})
-            given = {
-                key: self._drawn(evaluation, key, value, dtypes[place], place, counts_down) if is_listed else {}
-                for place, (key, value) in enumerate(self.inputs.items())
-            }
-            evaluation = Evaluation(self.sizes, numbers, given)
-            if is_listed:
-                evaluation.run(self.variant.backward if cann.is_backward else self.variant.forward)
-            if evaluation.is_in_range:
-                break
+        given, evaluation = self._evaluated(numbers, is_listed, counts_down=True)
+        if not evaluation.is_in_range:  # then every index is 0
+            given, evaluation = self._evaluated(numbers, is_listed, counts_down=False)
         contents = [
             *given.values(),
             *(evaluation.latest(key) if evaluation.is_in_range else {} for key, _ in self.outputs),
@@ -160,15 +152,14 @@ class _Sampler:
             )
             for (item, dtype), value, found in zip(own, values, contents, strict=True)
         )
-        shape = (0,) if cann.is_backward else (1,)  # a backward is left to work out what is saved
-        tensors = [
-            SampleTensor(item.name, dtype, (1,), (1,), [], is_flag=True)
-            if item.is_flag
-            else SampleTensor(item.name, dtype, shape, shape, [])
-            if item.is_saved
-            else next(listed)
-            for item, dtype in zip(cann.tensors, dtypes, strict=True)
-        ]
+        saved = (0,) if cann.is_backward else (1,)  # a backward is left to work out what is saved
+        tensors = list[SampleTensor]()
+        for item, dtype in zip(cann.tensors, dtypes, strict=True):
+            if item.is_flag or item.is_saved:
+                shape = (1,) if item.is_flag else saved
+                tensors.append(SampleTensor(item.name, dtype, shape, shape, [], is_flag=item.is_flag))
+            else:
+                tensors.append(next(listed))
         texts = {item.name: self._attribute(evaluation, item.number, item.is_integer) for item in cann.attributes}
         by_kind = [
             braced(texts[item.name] for item in cann.attributes if item.is_integer == kind) for kind in (True, False)
@@ -179,6 +170,20 @@ class _Sampler:
         tolerance = max(_TOLERANCES.get(name, 1e-4) for name in (*dtypes, *rounded))
         inputs, outputs = tensors[: len(cann.inputs)], tensors[len(cann.inputs) :]
         return SampleCall(inputs, outputs, list(texts.values()), braced(by_kind), float_literal(tolerance))
+
+    def _evaluated(
+        self, numbers: Mapping[str, float], is_listed: bool, counts_down: bool
+    ) -> tuple[dict[Key, dict[Place, float]], Evaluation]:
+        """The inputs, and what the program makes of them. A call whose values are not listed has none."""
+        dtypes, blank = self.cann.typed(self.dtype), Evaluation(self.sizes, numbers, {})
+        given = {
+            key: self._drawn(blank, key, value, dtypes[place], place, counts_down) if is_listed else {}
+            for place, (key, value) in enumerate(self.inputs.items())
+        }
+        evaluation = Evaluation(self.sizes, numbers, given)
+        if is_listed:
+            evaluation.run(self.variant.backward if self.cann.is_backward else self.variant.forward)
+        return given, evaluation
 
     def _attribute(self, evaluation: Evaluation, number: Any, is_integer: bool) -> str:
         if number.operation == "dtype":

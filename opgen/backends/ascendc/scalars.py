@@ -11,7 +11,18 @@ from opgen.backends.ascendc.names import float_literal
 from opgen.ir.dtypes import BOOL, INT64, Kind
 from opgen.ir.index import ONE, ZERO, Axis, Derived, Index, Loaded, Symbol, index, is_nonnegative, is_within
 from opgen.ir.node import TRUE, Node, position, walk
-from opgen.ir.printer import ATOM, COMPARISON, OPERATORS, SUM, UNARY, Code, formatted, infix, shared_among
+from opgen.ir.printer import (
+    ATOM,
+    COMPARISON,
+    LONGEST_INLINE,
+    OPERATORS,
+    SUM,
+    UNARY,
+    Code,
+    formatted,
+    infix,
+    shared_among,
+)
 from opgen.schedule.loops import is_direct_load
 
 _LONGEST_LINE = 88
@@ -169,11 +180,16 @@ class ScalarUnit:
             code, is_uniform = self._code(node), self.frame.is_uniform(node)
             is_read = node.is_load and is_uniform
             is_short = node.operation in ("index", "constant") or (node.is_host and node not in shared)
-            if is_short or not (node in shared or is_read or node in self.namer.labels or len(code.text) > 56):
+            if is_short or not (
+                node in shared or is_read or node in self.namer.labels or len(code.text) > LONGEST_INLINE
+            ):
                 self.namer.codes[node] = code
             elif named := self.namer.define(node, code, is_shared=True):
                 line = f"const {_type(node)} {named[0]};"
-                self.frame.emit_ahead(line) if is_uniform else lines.append(line)
+                if is_uniform:
+                    self.frame.emit_ahead(line)
+                else:
+                    lines.append(line)
         return lines
 
     def _position(self, at: Index) -> Code:
@@ -209,8 +225,7 @@ class ScalarUnit:
             case "load" if not self.frame.is_uniform(node) and (found := self._resident(node)):
                 return Code(f"Pick({found[0]}, {self.frame.tile(found[0].lane)}, row, {operands[found[1]].text})")
             case "load":
-                value = f"{self._element(node, operands)}.{'Float' if is_real(node.dtype) else 'Integer'}()"
-                return Code(value)
+                return Code(f"{self._element(node, operands)}.{'Float' if is_real(node.dtype) else 'Integer'}()")
             case "cast":
                 is_same = is_real(node.dtype) == is_real(node.operands[0].dtype)
                 return operands[0] if is_same else Code(f"static_cast<{_type(node)}>({operands[0].text})")

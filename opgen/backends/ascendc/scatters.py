@@ -7,7 +7,7 @@ from math import prod
 from opgen.backends.ascendc.functions import is_real
 from opgen.ir.index import ONE, Axis, Index, Loaded, index
 from opgen.ir.node import TRUE, Buffer, Node, load, walk
-from opgen.ir.program import Effect, Program, Scatter, Store, reads_of
+from opgen.ir.program import Effect, Program, Scatter, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution
 
 
@@ -47,7 +47,7 @@ def plan_scatters(program: Program) -> Scatters:
 def _source_of(keys: Buffer, program: Program) -> Store | None:
     """Their one store, if the scalar unit can work them out at any time from the caller's integers."""
     stores = [store for store in program.stores if store.buffer == keys]
-    written = {effect.buffer.key for effect in program.effects if hasattr(effect, "buffer")}
+    written = {buffer.key for buffer in program.written}
     readers = (effect for effect in program.effects if keys in reads_of(effect))
     if len(stores) != 1 or not all(isinstance(effect, Scatter) for effect in readers):
         return None
@@ -59,7 +59,7 @@ def _source_of(keys: Buffer, program: Program) -> Store | None:
 
 def _may_prefill(scatter: Scatter, program: Program) -> bool:
     """Where several addends have one key their stores race, and the scatter then writes that row again."""
-    writers = [effect for effect in program.effects if getattr(effect, "buffer", None) == scatter.values]
+    writers = [effect for effect in program.effects if scatter.values in writes_of(effect)]
     is_rows = len(scatter.buffer.sizes) - 1 == scatter.rank == len(scatter.values.sizes) - len(scatter.keys.sizes) > 0
     is_stored = all(
         isinstance(item, Store) and not item.overwrites and item.place.axes >= set(item.axes) for item in writers

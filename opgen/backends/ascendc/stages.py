@@ -18,7 +18,8 @@ from opgen.backends.host import indented
 from opgen.frontend.variant import Variant
 from opgen.ir.index import ONE, ZERO, Index, Symbol, index
 from opgen.ir.node import Buffer, Key, Labels, loads_of
-from opgen.ir.program import Check, Program, Scatter, Store, reads_of, writes_of
+from opgen.ir.program import Check, Program, Scatter, Store
+from opgen.schedule.hazards import reads_in, writes_in
 from opgen.schedule.launches import Scheduler
 from opgen.schedule.loops import Tiled, in_passes, in_shared_loops
 from opgen.schedule.nests import Nest, is_summed
@@ -65,10 +66,7 @@ class StageWriter:
         launches, tensors = with_guests(scheduler.launches()), self.arguments
         floating = [sorted(map(tensors.index, names)) for names in floating_sets(program)]
         stages = Stages(Demands(floating, sorted(map(tensors.index, joined_masks(program.nodes)))))
-        effects = [
-            effect for launch in launches for effect in (launch.effects if isinstance(launch, Nest) else [launch])
-        ]
-        written = [buffer for effect in effects for buffer in writes_of(effect)]
+        written = [buffer for launch in launches for buffer in writes_in(launch)]
         for buffer in {item.key: item for item in written if item.role == "temporary"}.values():
             member = self.members.tensors.get(buffer.key) or self.members.add(buffer.key, buffer.name)
             sizes = braced(map(self.members.size, buffer.sizes))
@@ -149,7 +147,7 @@ class StageWriter:
         schedules = {"Sweep": in_shared_loops(nest)} | ({"Passes": in_passes(nest)} if nest.binders else {})
         guests = {store.buffer for store in nest.guest.stores} if isinstance(nest, Host) and self.is_backward else ()
         own = [members.tensors[store.buffer.key] for store in nest.stores if store.buffer not in guests]
-        reads = dict.fromkeys(members.tensors[buffer.key] for effect in nest.effects for buffer in reads_of(effect))
+        reads = dict.fromkeys(members.tensors[buffer.key] for buffer in reads_in(nest))
         writes = dict.fromkeys([*own, *parts.values()])
         sizes = [braced(members.size(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
         flags = [schedules["Sweep"].schedule != "pointwise", any(isinstance(effect, Check) for effect in nest.effects)]
@@ -181,11 +179,11 @@ class StageWriter:
         needs, buffers = function.needs, function.buffers | self.room
         inputs = list(needs.inputs.values())
         yield f"nest.{name} = {braced([*(buffers[pool] for pool in _POOLS), needs.spares])};"
-        yield from [f"nest.{name}.inputs = {braced(map(_listed, inputs))};"] * bool(inputs)
-        yield from [f"nest.{name}.fetches = {braced(map(braced, needs.fetches))};"] * bool(inputs)
-        yield from [f"nest.{name}.sends = {braced(braced(map(_listed, group)) for group in needs.sends)};"] * bool(
-            needs.sends
-        )
+        if inputs:
+            yield f"nest.{name}.inputs = {braced(map(_listed, inputs))};"
+            yield f"nest.{name}.fetches = {braced(map(braced, needs.fetches))};"
+        if needs.sends:
+            yield f"nest.{name}.sends = {braced(braced(map(_listed, group)) for group in needs.sends)};"
         fetched = max((sum(inputs[place].step for place in group) for group in needs.fetches), default=0)
         sent = max((sum(item.step for item in group) for group in needs.sends), default=0)
         values = buffers["Elements"] + needs.spares
@@ -195,10 +193,5 @@ class StageWriter:
 
 
 def _listed(access: Access) -> str:
-    return braced(
-        [
-            access.tensor.constant,
-            access.step,
-            *([access.lane, bin(access.down), bin(access.across)] if access.lane >= 0 else []),
-        ]
-    )
+    home = [access.lane, bin(access.down), bin(access.across)] if access.lane >= 0 else []
+    return braced([access.tensor.constant, access.step, *home])

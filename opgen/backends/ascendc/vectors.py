@@ -336,10 +336,12 @@ class VectorUnit:
 
 def step_of(place: Node, walked: TileWalk) -> int | None:
     """Between neighbours in a tile, if they lie along the tensor's last dimension, but for any of size 1."""
-    steps = [(step, size) for step, size in zip(walked.along or (), place.detail.sizes, strict=False)]
-    while steps and steps[-1][1].constant == 1:
-        steps.pop()
-    return steps[-1][0].constant or None if steps and all(step == ZERO for step, _ in steps[:-1]) else None
+    pairs = list(zip(walked.along or (), place.detail.sizes, strict=False))
+    while pairs and pairs[-1][1].constant == 1:
+        pairs.pop()
+    if not pairs or any(step != ZERO for step, _ in pairs[:-1]):
+        return None
+    return pairs[-1][0].constant or None
 
 
 def _loaded(node: Node) -> Node:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.node import TRUE, Buffer, Node, cast, uncast
-from opgen.ir.program import Program, Store, sizes_of, writes_of
+from opgen.ir.program import Program, Store, sizes_of
 
 
 def alias_lines(variant: Variant, backward: Program, slot: Callable[[Buffer], str]) -> Iterator[str]:
     """Only where torch has one tensor too, since two leaves can come to keep it as their `grad`."""
     origins, first = variant.origins, dict[object, Store]()
-    written = [buffer.key for effect in backward.effects for buffer in writes_of(effect)]
+    written = [buffer.key for buffer in backward.written]
     for store in backward.stores:
         if store.buffer.role != "gradient" or store.buffer.name not in origins or written.count(store.buffer.key) > 1:
             continue

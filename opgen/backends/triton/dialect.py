@@ -25,7 +25,7 @@ class Dialect:
         if not self.walks_freely or len(nest.lanes) != 1 or not nest.binders:
             return False
         for node in nest.nodes:
-            is_gathered = node.operation == "index" and node.operands and nest.lanes[0] in node.axes
+            is_gathered = node.is_gathered and nest.lanes[0] in node.axes
             is_ordered = node.bound and (not node.is_reduction or nest.is_serial(node))
             if is_gathered or is_ordered or node.operation in ("prod", "random"):
                 return False
@@ -43,16 +43,14 @@ def reaches_back(place: Node) -> bool:
 
 def row_indices(nest: Nest) -> set[Node]:
     """The loaded positions that only ever pick a whole row."""
-    places = [*(node for node in nest.nodes if node.is_load), *(store.place for store in nest.stores)]
-    pairs = [
-        (node, place.axes.isdisjoint(nest.lanes)) for place in places for at in place.operands for node in at.operands
-    ]
-    return {node for node, _ in pairs if node.axes.isdisjoint(nest.lanes)} - {
-        node for node, is_single in pairs if is_single
-    }
+    of_rows, of_elements = set[Node](), set[Node]()
+    for place in nest.places:
+        picks = of_elements if place.axes.isdisjoint(nest.lanes) else of_rows
+        picks.update(node for at in place.operands for node in at.operands)
+    return {node for node in of_rows - of_elements if node.axes.isdisjoint(nest.lanes)}
 
 
 def skips(place: Node, lanes: Sequence[Axis]) -> bool:
     """Whether a load or a store leaves gaps along a lane, as `x[..., ::2]` does."""
-    terms = [term for at in place.positions[-1:] for term in at.terms] if place.is_load else []
+    terms = [term for at in place.positions[-1:] for term in at.terms]
     return any(factor > 1 and atoms == (lane,) for atoms, factor in terms for lane in lanes)

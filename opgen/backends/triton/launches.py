@@ -94,8 +94,8 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
         "sizes": list(parameters.sizes),
         "vectors": list(parameters.vectors),
         "whole_lanes": list(map(nest.lanes.index, whole)),
-        "gathers": any(node.operation == "index" and node.operands for node in nest.nodes),
-        "skips": any(skips(place, nest.lanes) for place in (*nest.nodes, *(store.place for store in nest.stores))),
+        "gathers": any(node.is_gathered for node in nest.nodes),
+        "skips": any(skips(place, nest.lanes) for place in nest.places),
         "checks": parameters.checks,
     }
     if isinstance(last, WarpKernelWriter):

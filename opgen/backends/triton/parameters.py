@@ -1,11 +1,12 @@
 """What the kernels of one launch are passed, and what they call it."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from opgen.ir.dtypes import FLOAT32, INT64, Dtype
+from opgen.ir.dtypes import INT64, Dtype
 from opgen.ir.index import ONE, ZERO, Axis, Index, Symbol, flat_position, symbols_of
 from opgen.ir.node import Buffer, Key, Labels, Node, cast, constant, make
 from opgen.ir.printer import noun
@@ -14,7 +15,10 @@ from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
 _NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
-_LIMITS = {"float32": float("inf"), "int64": 2**63}
+_LIMITS: dict[str, dict[object, float]] = {
+    "float32": {"lowest": -math.inf, "highest": math.inf},
+    "int64": {"lowest": -(2**63), "highest": 2**63 - 1},
+}
 
 
 def neutral(node: Node) -> Node:
@@ -23,9 +27,7 @@ def neutral(node: Node) -> Node:
     if isinstance(value, int):
         return constant(value, dtype)
     if dtype.name in _LIMITS:
-        return constant(
-            -_LIMITS[dtype.name] if value == "lowest" else _LIMITS[dtype.name] - (dtype is not FLOAT32), dtype
-        )
+        return constant(_LIMITS[dtype.name][value], dtype)
     return cast(make("limit", (), INT64, (dtype, value)), dtype)
 
 
@@ -142,7 +144,7 @@ class Parameters(Scalars):
     @cached_property
     def _places(self) -> dict[Key, list[Node]]:
         places: dict[Key, list[Node]] = {}
-        for node in (*(node for node in self.nest.nodes if node.is_load), *(store.place for store in self.nest.stores)):
+        for node in self.nest.places:
             places.setdefault(node.detail.key, []).append(node)
         return places
 

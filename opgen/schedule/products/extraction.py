@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.index import Axis
-from opgen.ir.node import Buffer, Node, apply, cast, constant, pointwise, uncast, walk
+from opgen.ir.node import Buffer, Node, apply, cast, constant, outermost_binders, pointwise, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
@@ -39,13 +39,13 @@ class _Extraction:
         self.labels = dict(program.labels)
         self._scope, self._packs = scope, packs
         self._loads: dict[Node, Node] = {}
-        self._versions = {buffer.key: buffer.version for effect in program.effects for buffer in writes_of(effect)}
+        self._versions = {buffer.key: buffer.version for buffer in program.written}
 
     def add(self, effect: Effect) -> None:
         if not isinstance(effect, Store | Check):
             self.effects.append(effect)
             return
-        reached = [node for node in pointwise(effect.nodes) if node.bound]
+        reached = outermost_binders(effect.nodes)
         for node in self._heavy(node for node in reached if not self._layout(node)):
             self._stored(node)
         if not (isinstance(effect, Store) and self._fused(effect, reached)):

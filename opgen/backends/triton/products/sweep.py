@@ -1,6 +1,5 @@
 """The kernel of a sweep: a tile of rows meets one tile of columns after another, and their scores are never stored."""
 
-from collections.abc import Sequence
 from math import prod
 
 from opgen.backends.host import indented, wrapped
@@ -8,7 +7,7 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.products.kernel import Factors, ProductWriter
 from opgen.backends.triton.products.parameters import Side
 from opgen.ir.index import ONE, Axis, Loaded, Symbol, spell
-from opgen.ir.node import Labels, Node, pointwise, uncast, walk
+from opgen.ir.node import Labels, Node, computed_among, outermost_binders, pointwise, uncast, walk
 from opgen.ir.printer import ATOM, PRODUCT, Code
 from opgen.ir.products import contraction_of, factors_of, narrowest
 from opgen.ir.program import Product, Store, sizes_of
@@ -87,11 +86,9 @@ class SweepWriter(ProductWriter):
             if factor.axes.isdisjoint(layout.serial):
                 lines += self.factor(factor, self.rows, width, self._factors)[0]
         moving, nodes = {layout.column, *layout.serial}, pointwise(self.weights.values())
-        late = {node for node in nodes if any(item.bound for item in pointwise([node])) or node.axes & moving}
-        shared = [
-            item for node in nodes if node in late and not node.bound for item in _inputs(node) if item not in late
-        ]
-        shared = [node for node in dict.fromkeys(shared) if node.axes]
+        late = {node for node in nodes if outermost_binders([node]) or node.axes & moving}
+        read = computed_among(item for node in nodes if node in late and not node.bound for item in node.operands)
+        shared = [node for node in dict.fromkeys(read) if node.axes and node not in late]
         with tiles.along([self.rows]) as self.of_rows:
             return [*lines, *tiles.compute(shared, shared)]
 
@@ -220,10 +217,3 @@ class SweepWriter(ProductWriter):
         more, other = self.factor(values, self.columns, width, factors)
         operands = [code.text, other, f"{name} * {decay}[:, None]" if decay else name, "PRECISION"]
         return [*lines, *more, *wrapped(f"{name} = blocks.dot(", operands, ")", 100)]
-
-
-def _inputs(node: Node) -> Sequence[Node]:
-    """A position is spelt out where it is used."""
-    return [
-        item for operand in node.operands for item in (operand.operands if operand.operation == "index" else [operand])
-    ]

@@ -13,7 +13,7 @@ from opgen.backends.triton.warps.accesses import WarpValues
 from opgen.ir.dtypes import BOOL, FLOAT32
 from opgen.ir.index import ZERO, Axis, Index, index, is_within, least
 from opgen.ir.node import TRUE, Labels, Node, position, uncast, walk
-from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, SUM, Code, infix, literal, shared_among
+from opgen.ir.printer import ATOM, COMPARISON, LONGEST_INLINE, PRODUCT, SUM, Code, infix, literal, shared_among
 from opgen.ir.program import Store, memory_order
 from opgen.schedule.products.opening import Equalities
 
@@ -160,7 +160,7 @@ class Tiles(Arithmetic):
         """The statements before it, its address and its mask."""
         pointer, *terms = self._address(place)
         lines, stem = list[str](), self.parameters.tensors[place.detail.key].stem
-        if len(" + ".join(terms)) > 56:
+        if len(" + ".join(terms)) > LONGEST_INLINE:
             name, count = self.namer.scope.claim(f"{stem}_at"), max(len(terms) - len(self._sides), 1)
             parts = [terms[:count], terms[count:]]
             lines = [
