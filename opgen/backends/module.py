@@ -15,14 +15,14 @@ from opgen.naming import Scope, words
 
 # What generated Python calls its own variables, imports and builtins. An argument with such a name is renamed.
 MODULE_WORDS = words("""
-    Block Built Definition FOLDER Launcher Path
+    Block Built Definition FOLDER Launcher Matrix Path
     FORMULA Kernels WarpKernels OPERATOR Product Program RECIPE TARGET _ abs backward call common composed compute
     copies count differentiate dtypes float forward frame implementation int kernels math max min needs numbers plan
     pow precautions run into usage saved size slabs split target tensors tl torch triton values wide
 """)
 _RUNTIME = {
     "launch": ("blocks", "combiners", "functions", "layout", "maths", "parts", "ranking", "threads"),
-    "launch.program": ("Block", "Kernels", "Product", "Program", "WarpKernels"),
+    "launch.program": ("Block", "Kernels", "Matrix", "Product", "Program", "WarpKernels"),
     "programs": ("composed", "dtypes"),
 }
 

@@ -22,6 +22,8 @@ def mend_fallback(library: torch.library.Library, device: str) -> None:
         for operator in ("_copy_from", "_copy_from_and_resize"):
             library.impl(operator, torch.library.fallthrough_kernel, key)
     library.impl("histc", _histogram, _KEY)
+    for name in ("bmm", "baddbmm"):
+        library.impl(f"{name}.dtype_out", partial(_widened, getattr(torch, name)), _KEY)
     # Their composite kernels choose by the device's type, and know nothing of ours.
     for name in ("convolution", "convolution_backward"):
         library.impl(name, partial(_computed_on_host, getattr(torch.ops.aten, name).default, device), _KEY)
@@ -45,6 +47,12 @@ def _on_host(operator: Any, /, *positional: Any, **named: Any) -> Any:
 
 def _computed_on_host(operator: Any, device: str, /, *positional: Any, **named: Any) -> Any:
     return tree_map_only(torch.Tensor, lambda result: result.to(device), _on_host(operator, *positional, **named))
+
+
+def _widened(product: Any, /, *positional: Any, out: torch.Tensor, **named: Any) -> torch.Tensor:
+    """The CPU has no product whose result is wider than its factors."""
+    *tensors, dtype = positional
+    return out.copy_(product(*(item.to(dtype) for item in tensors), **named))
 
 
 def _histogram(values: torch.Tensor, *options: Any) -> torch.Tensor:

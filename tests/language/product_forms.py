@@ -55,6 +55,9 @@ TABLE = {
     "gated": _undeclared("silu(x @ w.T) * (x @ u.T)", x="batch, rows, depth", w="columns, depth", u="columns, depth"),
     "a vector on the left": _undeclared("linear(x, w)", x="depth", w="columns, depth"),
     "broadcast batches": _undeclared("a @ b", a="batch, 1, rows, depth", b="key_heads, depth, columns"),
+    "batches of a pair": _undeclared(
+        "tanh(a @ b) * (a @ c.mT)", a="batch, rows, depth", b="batch, depth, columns", c="batch, columns, depth"
+    ),
     "a matrix and a vector": Form("x @ v", {"x": "float[rows, depth]", "v": "float[depth]"}),
     "one size throughout": Form("tanh(a @ b) @ a", dict.fromkeys("ab", "float[rows, rows]")),
     "halves": Form(

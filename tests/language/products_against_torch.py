@@ -17,7 +17,7 @@ from oracle import execute
 from product_forms import SIZES, TABLE, Form, arguments_of, draw_form
 
 from opgen_runtime.launch import launcher, plan
-from opgen_runtime.launch.products import steps
+from opgen_runtime.launch.products import steps, tiles
 from opgen_runtime.target import Unfused, Unsupported
 
 DIALECTS = ("warps", "plain", "unmasked")
@@ -204,6 +204,28 @@ def test_a_plain_product_may_be_the_vendors(launches):
     assert not launches
     check(Form("x @ w.T", tensors, sizes={"rows": 4}), ["warps"])
     assert launches
+
+
+@pytest.mark.parametrize("name", ["gated", "broadcast batches", "int32 sums", "a residual"])
+def test_a_long_sum_of_few_tiles_is_shared_among_programs(monkeypatch, launches, name):
+    monkeypatch.setattr(tiles, "_LAUNCH_TIME", 0)
+    check(replace(TABLE[name], sizes={"batch": 2, "rows": 3, "depth": 1100}), ["warps"])
+    assert launches[0].grid[1] > 1 and launches[1].options["PASS"] == 2
+
+
+@pytest.mark.parametrize("name", ["gated", "halves", "batches of a pair", "a whole MLP", "a loss"])
+def test_the_vendor_may_make_the_sums_that_a_formula_goes_on_from(monkeypatch, launches, name):
+    monkeypatch.setattr(steps, "suits_vendor", lambda *_: True)
+    sizes = {"rows": 40, "depth": 36, "half": 34, "columns": 300 if name == "a loss" else 35}
+    check(replace(TABLE[name], sizes=sizes), ["warps"], torch.float16, 4e-3)
+    assert any(launch.options.get("PASS") == 2 for launch in launches)
+
+
+def test_the_vendor_gets_no_factor_that_the_formula_rounds(monkeypatch):
+    monkeypatch.setattr(steps, "suits_vendor", lambda *_: True)
+    form = Form("x.half() @ w.half().T", TABLE["a router"].tensors, sizes={"rows": 40, "columns": 40, "depth": 1})
+    x, w = torch.full((40, 1), 1 + 2**-12), torch.full((40, 1), 1 + 2**-11)
+    assert run(form, x=x, w=w).unique().tolist() == [1]
 
 
 def test_a_window_of_any_length_is_safe():

@@ -1,11 +1,12 @@
 """The kernel of a product: a tile of rows by columns is accumulated, and goes through the rest of a formula."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from math import prod
 
 from opgen.backends.host import indented
+from opgen.backends.triton.accesses import under
 from opgen.backends.triton.dialect import Dialect
+from opgen.backends.triton.kernel import BARRIER
 from opgen.backends.triton.products.parameters import ProductParameters, Side
 from opgen.backends.triton.products.tiles import Tiles
 from opgen.ir.dtypes import INT32
@@ -27,9 +28,11 @@ class ProductWriter:
         self.namer = self.tiles.namer
         self.rows = Side(self.layout.rows, "ROWS", "first_row")
         self.columns = Side((self.layout.column,), "COLUMNS", "first_column")
+        self.may_split = dialect.walks_freely and not self.layout.is_sweep
         self.batch = (*self.layout.batch, *filter(None, [product.part]))
         self.of_rows: dict[Node, Code] = {}  # the values that have one for each row
         self.totals: dict[Node, Code] = {}
+        self.sums: dict[Node, str] = {}  # the name of each product's tile
         self.accumulators: list[str] = []  # the width of each tile that is accumulated
 
     @property
@@ -45,7 +48,8 @@ class ProductWriter:
         head += [*tiles.groups(), *tiles.compute(scalars, scalars)]
         rows = tiles.position(prod(sizes_of(self.layout.rows), start=ONE)).text
         head.append(f"row_tiles = tl.cdiv({rows}, ROWS)")
-        body = [*self._place(), *tiles.positions(self.rows), *self._accumulate(), *self._stores()]
+        body = [*self._place(), *tiles.positions(self.rows), *self._accumulate()]
+        body += [*self._joins(rows), *under("PASS != 1", self._stores())] if self.may_split else self._stores()
         if self.dialect.walks_freely and self.layout.is_sweep:
             # Triton drops a loop of one turn, and with it the registers that it would hoist values into.
             tile = (
@@ -71,6 +75,14 @@ class ProductWriter:
         lines, self.totals = self.multiplied(self.product.totals)
         return lines
 
+    def _joins(self, rows: str) -> list[str]:
+        columns, names = self.tiles.position(self.layout.column.size).text, self.sums.values()
+        batch = "tile // (row_tiles * column_tiles)" if self.batch else "0"
+        return [
+            f"partials = partials_pointer, part_count, {batch}, first_row, first_column, {rows}, {columns}",
+            *(f"{name} = blocks.joined({name}, partials, {at}, {len(names)}, PASS)" for at, name in enumerate(names)),
+        ]
+
     def multiplied(self, products: Sequence[Node]) -> tuple[list[str], dict[Node, Code]]:
         """Tiles of rows by columns. Products along the same axes share a loop, and any factor that they both have."""
         groups: dict[frozenset[Axis], dict[Node, Contraction]] = {}
@@ -94,7 +106,10 @@ class ProductWriter:
                 body.append(f"{name} = blocks.dot({operands[0][1]}, {operands[1][1]}, {name}, PRECISION)")
                 codes[node] = Code(f"{name}.to(tl.float32)" if is_whole and node.dtype is not INT32 else name)
                 self.accumulators.append("COLUMNS")
-            loop = [f"for turn in range(tl.cdiv({tiles.position(last.size).text}, DEPTH)):", *indented(body)]
+                self.sums[node] = name
+            turns = f"tl.cdiv({tiles.position(last.size).text}, DEPTH)"
+            own = [f"first, stop = blocks.share({turns}, PASS)"] * self.may_split
+            loop = [*own, f"for turn in range({'first, stop' if own else turns}):", *indented(body)]
             lines += self.serially(serial, loop)
         tiles.is_in_loop = was_in_loop
         return lines, codes
@@ -121,24 +136,17 @@ class ProductWriter:
         for store in self.product.stores:
             groups.setdefault(self._sides_of(store), []).append(store)
         lines, is_optional = list[str](), len(self.product.stores) > 1
+        updates = bool({item.key for item in self.parameters.writes} & {item.key for item in self.parameters.reads})
         for sides, stores in groups.items():
-            # Only one program adds to an element, so the order is fixed. But it need not wait for the old value.
-            terms = {store: term for store in stores if self.dialect.has_warps and (term := _added(store))}
             with self.tiles.along(sides, self.totals, self.of_rows):
-                values = (replace(store, value=terms.get(store, store.value)) for store in stores)
-                lines += self.tiles.compute([node for store in values for node in store.nodes])
+                lines += self.tiles.compute([node for store in stores for node in store.nodes])
+                lines += [BARRIER] * (updates and self.dialect.has_warps)
                 for store in stores:
-                    lines += self.tiles.store(store, is_optional and store.buffer.role != "result", terms.get(store))
+                    lines += self.tiles.store(store, is_optional and store.buffer.role != "result")
         return lines
 
     def _sides_of(self, store: Store) -> tuple[Side, ...]:
         return self.rows, self.columns
-
-
-def _added(store: Store) -> Node | None:
-    """The term that it adds to what is there."""
-    value = store.value
-    return value.operands[1] if value.operation == "add" and value.operands[0] is store.place else None
 
 
 def _is_whole(product: Contraction) -> bool:

@@ -33,9 +33,10 @@ class Block:
 
 class ProductParameters(Scalars):
     WORDS = words("""
-        CASTS COLUMNS DEPTH EDGE INDEX PRECISION ROWS STAYS before blocks column_tile column_tiles edges first
-        first_column first_row float functions highest inner inner_start inner_stop lowest maths place raised range
-        row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid turn_of_sweep turns
+        CASTS COLUMNS DEPTH EDGE INDEX PASS PRECISION ROWS STAYS before blocks column_tile column_tiles edges first
+        first_column first_row float functions highest inner inner_start inner_stop lowest maths part_count partials
+        partials_pointer place raised range row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid
+        turn_of_sweep turns
     """)
 
     def __init__(self, product: Product, labels: Labels) -> None:
@@ -78,22 +79,13 @@ class ProductParameters(Scalars):
         """In groups, each of which starts a line."""
         used, tensors = words_in(body), self.tensors.values()
         descriptors = [block.descriptor for block in self.blocks if block.descriptor]
-        constants = [
-            *self.dtypes.values(),
-            "ROWS",
-            "COLUMNS",
-            "DEPTH",
-            *self.widths.values(),
-            "INDEX",
-            "STAYS",
-            "PRECISION",
-            "CASTS",
-        ]
+        constants = [*self.dtypes.values(), "ROWS", "COLUMNS", "DEPTH", *self.widths.values()]
+        constants += ["INDEX", "PASS", "STAYS", "PRECISION", "CASTS"]
         return [
             [*(tensor.pointer for tensor in tensors), *self.numbers.values()],
-            descriptors,
+            [*descriptors, *["partials_pointer"] * ("partials_pointer" in used)],
             *([stride for stride in tensor.strides if stride] for tensor in tensors),
-            [*self.sizes.values(), *(name for name in ("tiles", "turns") if name in used)],
+            [*self.sizes.values(), *(name for name in ("tiles", "turns", "part_count") if name in used)],
             [f"{name}: tl.constexpr" for name in constants if name in used],
         ]
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from json import dumps
 from math import prod
-from string import ascii_lowercase
 
 from opgen.backends.host import indented, python_tuple, size_text, wrapped
 from opgen.backends.products import equalities
@@ -12,8 +11,9 @@ from opgen.backends.triton.launches import launch_lines
 from opgen.backends.triton.products.kernel import ProductWriter
 from opgen.backends.triton.products.parameters import Block
 from opgen.backends.triton.products.sweep import SweepWriter
-from opgen.ir.index import ONE, ZERO, Axis, index
-from opgen.ir.node import Buffer, uncast, walk
+from opgen.backends.triton.products.vendor import for_vendor
+from opgen.ir.index import ONE, Axis, index
+from opgen.ir.node import Buffer, walk
 from opgen.ir.products import contraction_of, narrowest
 from opgen.ir.program import Product, Slab, sizes_of, writes_of
 from opgen.schedule.launches import Scheduler
@@ -61,7 +61,8 @@ def _description(draft: Draft, writer: ProductWriter, kernel: str) -> list[str]:
     """The statement that makes the runtime's `Product`."""
     parameters, product, layout, slot = writer.parameters, writer.product, writer.layout, draft.slot
     rounds_products = writer.rounds_products if isinstance(writer, SweepWriter) else draft.rounds_products
-    may_delegate = not draft.direction.formula.is_override  # which might get the vendor's call itself
+    # An override might get the vendor's call itself.
+    may_delegate = not (layout.is_sweep or draft.direction.formula.is_override)
     found = filter(None, map(contraction_of, writer.scores if isinstance(writer, SweepWriter) else product.totals))
     depths = [_count(item.axes) for item in found if not layout.holds_heads]
     factors = (narrowest(item) for node in walk(product.roots) if node.operation == "dot" for item in node.operands)
@@ -86,7 +87,7 @@ def _description(draft: Draft, writer: ProductWriter, kernel: str) -> list[str]:
         "sizes": wrapped("[", [f"size.{symbol}" for symbol in parameters.sizes], "]", 92),
         "blocks": ["[", *indented(f"{_block(block, slot)}," for block in parameters.blocks), "]"],
         "rounds_products": ["True"] * rounds_products,
-        **{key: [text] for key, text in _plain(product, slot).items() if may_delegate},
+        **(for_vendor(writer, slot) if may_delegate else {}),
     }
     lines = [f"{kernel},"]
     for key, value in fields.items():
@@ -104,23 +105,3 @@ def _block(block: Block, slot: Slots) -> str:
     if block.descriptor:
         items += [f"dimensions={block.dimensions}", f"ends={python_tuple(map(size_text, block.ends))}"]
     return f"Block({', '.join(items)})"
-
-
-def _plain(product: Product, slot: Slots) -> dict[str, str]:
-    """Its tensors with a letter for each dimension, if it does nothing but multiply two of them."""
-    (store, *others), found = product.stores, contraction_of(product.stores[0].value)
-    if others or not found or product.layout.is_sweep or not store.value.dtype.is_floating:
-        return {}
-    right, left = found.with_first(product.layout.column)
-    places = [uncast(left), uncast(right), store.place]
-    casts = [node for node in walk([left, right]) if node.operation == "cast"]
-    if not all(place.is_load for place in places) or any(node.dtype.rule == "fixed" for node in casts):
-        return {}
-    letters, lengths = {ZERO: "-"}, dict[str, str]()
-    for at in (at for place in places for at in place.positions if at != ZERO):
-        if not isinstance(at.atom, Axis):
-            return {}
-        lengths[letters.setdefault(at, ascii_lowercase[len(letters) - 1])] = size_text(at.atom.size)
-    walks = (f'({slot(place.detail)}, "{"".join(letters[at] for at in place.positions)}")' for place in places)
-    listed = ", ".join(f'"{letter}": {size}' for letter, size in lengths.items())
-    return {"plain": f"[{', '.join(walks)}]", "lengths": f"{{{listed}}}"}

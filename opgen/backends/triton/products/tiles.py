@@ -223,15 +223,9 @@ class Tiles(Arithmetic):
             end *= own if self._equal.get(size) == own else least(own, size)
         return end
 
-    def store(self, store: Store, is_optional: bool, term: Node | None = None) -> list[str]:
-        """With a `term`, it adds that in place."""
+    def store(self, store: Store, is_optional: bool) -> list[str]:
         tensor = self.parameters.tensors[store.buffer.key]
         named = self._named_positions(store.place)
         lines, address, mask = self._access(store.place, [self.tensor(store.mask)] * (store.mask is not TRUE))
-        if term:
-            lines += wrapped(
-                "tl.atomic_add(", [address, self.code(term).text, f"mask={mask}", 'sem="relaxed"'], ")", 100
-            )
-        else:
-            lines += wrapped("tl.store(", [address, self.stored(store, tensor.pointer), f"mask={mask}"], ")", 100)
+        lines += wrapped("tl.store(", [address, self.stored(store, tensor.pointer), f"mask={mask}"], ")", 100)
         return [*named, *under(f"{tensor.pointer} is not None" if is_optional else "", lines)]

@@ -1,7 +1,6 @@
-"""The step that runs a product: its kernel, with or without descriptors, or the vendor's own matrix product."""
+"""The steps that run a product: its kernel in one pass or two, with or without descriptors, or the vendor's library."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -15,12 +14,12 @@ from ...recipes.strides import Shape, merge, reach
 from ...target import Tiling
 from ..launcher import ALIGNMENT, Launch, chip_of, index_type, is_recent, tiles
 from ..nests import Step, Temporary
+from . import vendor
 from .described import Block, Product
-from .tiles import Chip, Tile, filling, tile_of
+from .tiles import Chip, Tile, filling, joining, programs_of, suits_vendor, tile_of
 
 _LONG_LAUNCH = 1 << 31  # multiplications if all cores are busy, which outlast the making of descriptors
 _SPARE_MEMORY = 1 << 10  # that a kernel needs beside its blocks
-_FEW_ROWS = 32  # for which our tiles beat the vendor's
 
 Description = tuple[Shape, Shape]  # a descriptor's shape and strides
 
@@ -57,41 +56,61 @@ def plan_product(
 ) -> list[Step]:
     if not (product.batches and product.rows and (product.columns or product.scores)):
         return []
-    if tiling.vendor_products and (step := _by_vendor(product)):
-        return [step]
-    chip = chip_for(tiling, device)
+    chip, may_delegate = chip_for(tiling, device), tiling.vendor_products and product.factors
+    if may_delegate and (steps := vendor.into_result(product)):
+        return steps
     tile = filling(product, tile_of(product, chip), chip)
-    count = product.batches * tiles(product.rows, tile.rows)
-    count *= 1 if product.scores else tiles(product.columns, tile.columns)
+    offered = {**constants, "PRECISION": "tf32" if tiling.elements_per_warp and takes_tf32() else "ieee"}
+    offered |= {"enable_fp_fusion": not product.rounds_products} if tile.stages else {}
+    launch = partial(_launch, product, chip, device, offered | {"part_count": tile.parts})
+    partials = temporary(
+        torch.float32, product.batches * product.rows, len(product.totals) * tile.parts, product.columns
+    )
+    descriptors = {block: temporary(None) for block in product.blocks if block.dimensions}
+
+    def step(run: Launch, described: Iterable[Slot]) -> Step:
+        return Step(run, [*product.tensors, *numbers, *described, *[partials] * product.may_split])
+
+    is_outdone = may_delegate and product.may_split and suits_vendor(product, tile, chip)
+    steps = vendor.into_partials(product, partials) if is_outdone else []
+    partials.is_wanted = bool(steps) or tile.parts > 1
+    if not steps:
+        own = launch(tile, int(partials.is_wanted))
+        if own.options["INDEX"] == tl.int32 and is_recent(tiling, device):
+            steps += _descriptions(product, tile, chip, descriptors)
+        steps.append(step(own, descriptors.values()))
+    if partials.is_wanted:
+        steps.append(step(launch(joining(product, tile, chip), 2), [temporary(None)] * len(descriptors)))
+    return steps
+
+
+def _launch(
+    product: Product, chip: Chip, device: torch.device, offered: Mapping[str, Any], tile: Tile, number: int
+) -> Launch:
+    """`number` is that of its pass."""
+    count = programs_of(product, tile)
     farthest = max(count * tile.rows, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
-    options = {
-        **constants,
-        **tile.constants,
-        "INDEX": index_type(farthest, 1 << 16),
-        "tiles": count,
-        "STAYS": tile.stays,
-    }
-    options["PRECISION"] = "tf32" if tiling.elements_per_warp and takes_tf32() else "ieee"
-    options |= {"num_stages": tile.stages, "enable_fp_fusion": not product.rounds_products} if tile.stages else {}
+    grid = min(count, chip.cores if tile.stays else chip.tiling.programs), tile.parts
+    options = {**offered, **tile.constants, "INDEX": index_type(farthest, 1 << 16), "PASS": number, "STAYS": tile.stays}
+    options |= {"tiles": count, "turns": tiles(count, grid[0])} | ({"num_stages": tile.stages} if tile.stages else {})
     strides = [
         slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places
     ]
-    grid = (min(count, chip.cores if tile.stays else tiling.programs),)
-    options["turns"] = tiles(count, grid[0])
-    launch = _Shrinking.of(product.kernel, tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
-    depth = (product.depth or 2 * sum(product.widths.values())) * product.sweeps
-    work = max(count, chip.cores) * tile.rows * (product.columns if product.scores else tile.columns) * depth
-    describes = options["INDEX"] == tl.int32 and is_recent(tiling, device)
-    steps, descriptors = [], {block: temporary(None) for block in product.blocks if block.dimensions}
+    return _Shrinking.of(product.kernel, chip.tiling, device, grid, (*strides, *product.sizes), options, tile.warps)
+
+
+def _descriptions(product: Product, tile: Tile, chip: Chip, descriptors: Mapping[Block, Slot]) -> Iterator[Step]:
+    """The steps that make those which are worth the host's time."""
+    depth = (product.depth or 2 * sum(product.widths.values())) * product.sweeps // tile.parts
+    programs = max(programs_of(product, tile) * tile.parts, chip.cores)
+    is_long = programs * tile.rows * (product.columns if product.scores else tile.columns) * depth >= _LONG_LAUNCH
     for block, slot in descriptors.items():
-        slot.is_tensor = False
-        found = _description(block) if describes else None
-        # Triton loads single elements from rows whose strides it does not know 16 to divide.
-        if found and (
-            work >= _LONG_LAUNCH or any(size % ALIGNMENT for size in (found[0][-1], found[1][-2] * (found[0][-2] > 1)))
-        ):
-            steps.append(Step(partial(_descriptor, _box(block, tile)), [block.slot], found, gives=[slot]))
-    return [*steps, Step(launch, [*product.tensors, *numbers, *descriptors.values()])]
+        if found := _description(block):
+            shape, strides = found
+            # Triton loads single elements from rows whose strides it does not know 16 to divide.
+            if is_long or shape[-1] % ALIGNMENT or (shape[-2] > 1 and strides[-2] % ALIGNMENT):
+                slot.is_tensor = False
+                yield Step(partial(_descriptor, _box(block, tile)), [block.slot], found, gives=[slot])
 
 
 def _box(block: Block, tile: Tile) -> list[int]:
@@ -112,38 +131,3 @@ def _description(block: Block) -> Description | None:
 def _descriptor(box: list[int], tensor: torch.Tensor, shape: Shape, strides: Shape) -> tuple[Any]:
     kind = import_module("triton.tools.tensor_descriptor").TensorDescriptor  # which vendors' forks lack
     return (None if tensor.data_ptr() % ALIGNMENT else kind(tensor, shape, strides, box),)
-
-
-def _by_vendor(product: Product) -> Step | None:
-    """If each tensor is a batch of matrices as it lies, in one floating dtype."""
-    if not product.plain or min(product.rows, product.columns) <= _FEW_ROWS:
-        return None
-    slots, (left, right, out) = [slot for slot, _ in product.plain], (set(walk) - {"-"} for _, walk in product.plain)
-    if (
-        len({slot.stored for slot in slots}) > 1
-        or slots[0].stored.itemsize < 2
-        or not slots[0].stored.is_floating_point
-    ):
-        return None
-    letters = list(dict.fromkeys("".join(walk for _, walk in reversed(product.plain)).replace("-", "")))
-    lengths = tuple(product.lengths[letter] for letter in letters)
-    steps = [
-        tuple(slot.strides[walk.index(letter)] if letter in walk else 0 for letter in letters)
-        for slot, walk in product.plain
-    ]
-    kinds = [left & right & out, left - right, right - left, (left & right) - out]
-    merged = [merge(lengths, [at for at, letter in enumerate(letters) if letter in kind], steps) for kind in kinds]
-    if any(len(found) > 1 for found in merged) or not math.prod(lengths):
-        return None
-    sizes, strides = zip(*(found[0] if found else (1, (1, 1, 1)) for found in merged), strict=True)
-    layouts = tuple(
-        (tuple(sizes[kind] for kind in own), tuple(strides[kind][place] for kind in own))
-        for place, own in enumerate([(0, 1, 3), (0, 3, 2), (0, 1, 2)])
-    )
-    return Step(_multiply, slots, (layouts,))
-
-
-def _multiply(left: torch.Tensor, right: torch.Tensor, out: torch.Tensor, layouts: Sequence[Description]) -> None:
-    with torch._C._AutoDispatchBelowADInplaceOrView(), torch._C._DisableAutocast():
-        first, second, room = (item.as_strided(*at) for item, at in zip((left, right, out), layouts, strict=True))
-        torch.bmm(first, second, out=room)
