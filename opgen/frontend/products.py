@@ -14,10 +14,10 @@ from opgen.frontend.value import Dimension, FormulaError, Operand, Value, passed
 from opgen.frontend.views import common_dimensions, derived, distinct, spread, whole_rows
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype, Kind, fixed
 from opgen.ir.index import ONE, Axis, index
-from opgen.ir.node import Node, apply, cast, constant, equal, make, reduction, uncast, walk, where
+from opgen.ir.node import Buffer, Node, apply, cast, constant, equal, load, make, reduction, uncast, walk, where
 from opgen.ir.products import WIDEST_HEAD, Kept, Role, dot, is_product, narrowest
 from opgen.ir.program import Store, sizes_of, whole
-from opgen.ir.rewriting import rewrite
+from opgen.ir.rewriting import rewrite, with_nodes
 
 _INT8 = fixed("int8")
 _LONGEST_BYTE_SUM = 2**17 - 1  # terms that int32 is sure to hold
@@ -150,7 +150,7 @@ def _require_narrow_heads(factors: list[Node], axis: Axis | None) -> None:
     trace = current()
     products = {effect.buffer: effect for effect in trace.effects if isinstance(effect, Store)}
     for weights, values in (factors, factors[::-1]):
-        scores = [products[load.detail].value for load in _loads(weights, Kept.PRODUCT) if axis in load.axes]
+        scores = [products[place.detail].value for place in _loads(weights, Kept.PRODUCT) if axis in place.axes]
         if scores and _loads(weights, Kept.STATISTIC):
             trace.attends = True
             for head in (*filter(None, (node.bound for node in scores)), *sorted(values.axes - weights.axes, key=str)):
@@ -205,17 +205,44 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
     else:  # beside a mask of -1e9, the logarithm would be lost
         chances = exponentials * (1 / total)
     trace.labels |= {shift: "shift", exponentials: "weights", chances: "weights", exponents: "scores"}
-    weights = derived(chances, scores.dimensions, scores.dtype, [(scores, chances.__mul__)])
+    shares: list[Buffer] = []
+
+    def to_scores(gradient: Node) -> Node:
+        if keys.axis:
+            residual = _stored(reduction("sum", chances * gradient, keys.axis), rows.axes, "residual", Kept.ROW)
+            trace.residuals[shares[-1]] = residual.detail, keys.size
+        return chances * gradient
+
+    weights = derived(chances, scores.dimensions, scores.dtype, [(scores, to_scores)])
     product = _contracted(weights, values, Role.SCORES)
     sums = _contracted(replace(weights, node=exponentials), values)
     divisor = spread(replace(rows, node=total), product.dimensions).node
     out = _stored(sums.node / divisor, product.axes, "attention", Kept.ATTENTION, product.dtype)
 
     def share(gradient: Node) -> Node:
-        return -_stored(gradient, rows.axes, "share", Kept.ROW)
+        place = _stored(gradient, rows.axes, "share", Kept.ROW)
+        shares.append(place.detail)
+        return -place
 
     totals = spread(derived(total, rows.dimensions, scores.dtype, [(weights, share)]), product.dimensions)
     return derived(out, product.dimensions, product.dtype, [(product, passed_on), (totals, out.__mul__)])
+
+
+def with_exact_row_terms(gradient: Node) -> Node:
+    """The gradient of a tensor that scores have beside their product, such as ALiBi's slopes.
+
+    Attention takes a row's term from its rounded result, so the scores' gradient leaves a residual along the row. A sum
+    over the keys would have that times the mean of what the tensor adds, which may dwarf the true gradient.
+    """
+    trace = current()
+    nodes = walk([gradient], lambda node: () if node.operation == "dot" else node.operands)
+    summed = {node.detail for node in nodes if node.operation == "sum"}
+    exact = {}
+    for place in (node for node in nodes if node.is_load and node.detail in trace.residuals):
+        residual, keys = trace.residuals[place.detail]
+        if any(axis.size == keys for axis in summed - place.axes):
+            exact[place] = place + load(residual, place.positions)
+    return with_nodes([gradient], exact, trace.labels)[gradient]
 
 
 def _in_base_two(scores: Node) -> Node | None:

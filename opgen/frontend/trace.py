@@ -100,6 +100,7 @@ class Trace:
         self.casts: dict[tuple[Dtype, Dtype], str] = {}  # that must not lower a kind, and the error if one does
         self.detached: list[Node] = []
         self.kept: dict[Buffer, Kept] = {}
+        self.residuals: dict[Buffer, tuple[Buffer, Index]] = {}  # what attention's row term lacks, and its keys
         self.attends = False  # whether a softmax over a product goes into another
         self.softmaxes: dict[Value, Value] = {}  # of products, with their scores
         self.biases: set[str] = set()  # the arguments that `linear` or `addmm` adds

@@ -7,6 +7,7 @@ from functools import cached_property, reduce
 
 from opgen.frontend import writes
 from opgen.frontend.gradient import Gradient, differentiate
+from opgen.frontend.products import with_exact_row_terms
 from opgen.frontend.trace import TRACE, Trace
 from opgen.frontend.value import Strength, Value
 from opgen.frontend.views import refreshed
@@ -124,14 +125,12 @@ class Variant:
                     buffer = replace(self._buffer(self.incoming_names[number], like, "incoming"), stretches=False)
                     outputs[number] = value, cast(whole(buffer, [item.axis for item in value.dimensions]), FLOAT32)
             gradients = differentiate(outputs)
-        found = {name: gradients[value] for name, value in trace.tensors.items() if value in gradients}
+            found = {name: gradients[value] for name, value in trace.tensors.items() if value in gradients}
+            nodes = {name: with_exact_row_terms(gradient.node) for name, gradient in found.items()}
         leaves = {
             name: value for name, value in trace.tensors.items() if value.is_leaf and (name in found or self.choices)
         }
-        stores = [
-            self._store(name, value, found[name].node if name in found else constant(0), "gradient")
-            for name, value in leaves.items()
-        ]
+        stores = [self._store(name, value, nodes.get(name, constant(0)), "gradient") for name, value in leaves.items()]
         effects = [effect for effect in trace.effects if not isinstance(effect, Check)]
         return _finished([*effects, *stores], trace), found, trace
 

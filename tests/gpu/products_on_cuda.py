@@ -55,10 +55,9 @@ def test_small_and_odd_in_float32(name):
     check(name, TABLE[name], torch.float32, 1e-4)
 
 
-# A gate's choice or a kink can fall either way in sums this long. A slope's gradient is a small sum of large terms,
-# each of which has the rounded result in it.
+# A gate's choice or a kink can fall either way in sums this long.
 @pytest.mark.parametrize(
-    "name", [name for name in TABLE if name not in ("a router", "ALiBi", "wide integers", "one size throughout")]
+    "name", [name for name in TABLE if name not in ("a router", "wide integers", "one size throughout")]
 )
 def test_large_in_bfloat16(name):
     sizes = LARGE | ({"queries": 1} if name == "decoding" else {"keys": 2} if name == "rows that see nothing" else {})

@@ -228,6 +228,18 @@ def test_the_vendor_gets_no_factor_that_the_formula_rounds(monkeypatch):
     assert run(form, x=x, w=w).unique().tolist() == [1]
 
 
+def test_a_slope_has_its_gradient_in_bfloat16():
+    """Negative slopes put the weights on far keys, so the gradient is a small sum of large terms."""
+    form = TABLE["ALiBi"]
+    form = Form(form.text, form.tensors, sizes={"batch": 1, "heads": 2, "tokens": 150})
+    arguments = arguments_of(form, torch.bfloat16) | {"slopes": torch.tensor([-0.5, -0.25]).bfloat16()}
+    wide = {name: item.float().requires_grad_() for name, item in arguments.items()}
+    grad = arguments["q"].flip(-1)
+    (expected,) = torch.autograd.grad(execute(form.text, wide, SIZES | form.sizes), wide["slopes"], grad.float())
+    found = compiled(form).kernel("warps").backward([True] * 4, grad.to("mlu"), *on("mlu", arguments).values())
+    assert_near(found[-1], expected, 1e-2)
+
+
 def test_a_window_of_any_length_is_safe():
     form = TABLE["a capped window"]
     check(Form(form.text, form.tensors, sizes={"batch": 1}, numbers={"window": sys.maxsize}), ["warps"])
