@@ -99,7 +99,7 @@ def test_a_platform_that_lacks_a_dtype_of_the_formula_is_refused(project, opgen,
     opgen("new-op", "narrow", "--formula", formula, "--platform", "cpu")
     before = project.snapshot()
     result = project.opgen("add-platform", "narrow", "--platform", "cambricon", status=2)
-    assert "needs float8_e5m2, which cambricon lacks" in result.stderr
+    assert result.stderr.startswith("narrow: the formula needs float8_e5m2, which cambricon lacks")
     assert project.snapshot() == before
 
 

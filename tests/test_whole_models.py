@@ -49,6 +49,7 @@ def test_both_calls_are_reachable_beside_an_index_that_is_not_opgens(project):
             def forward(self, x):
                 return x * (x.square().mean(-1, keepdim=True) + self.eps).rsqrt() * self.weight
 
+        assert (without := patch(TinyRMSNorm(), exclude="rms_norm")).replaced == without.left == {}
         with register_all() as registrations, patch(norm := TinyRMSNorm()):
             assert norm(torch.full([2, 4], 5.0)).round().tolist() == [[3] * 4] * 2
         assert registrations.counter["served"] == {"rms_norm": 1} and "transformers" not in sys.modules

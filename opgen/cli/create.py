@@ -10,6 +10,7 @@ from opgen.cli.completion import any_operator
 from opgen.errors import InputError
 from opgen.spec.document import shown
 from opgen.workspace.drafts import Request, at_option, new_spec
+from opgen.workspace.porting import placing_errors
 from opgen.workspace.writer import locked
 
 
@@ -33,7 +34,7 @@ def new_op(
         raise InputError('the operator needs a name: opgen new-op NAME --formula "x * sigmoid(x)"')
     workspace = current_workspace()
     request = Request(name, formula, schema, aten, like, dtype or (), platform or (), tensor or ())
-    with locked(workspace):
+    with locked(workspace), placing_errors(workspace):
         draft = new_spec(workspace, request)
         try:
             plan = commit(workspace, [draft])

@@ -14,7 +14,7 @@ from opgen.spec.json_schema import spec_schema
 from opgen.spec.profile import GAPS, Profile
 from opgen.workspace.aten import all_families, catalogued
 from opgen.workspace.catalogue import catalogue_specs, find_spec
-from opgen.workspace.porting import with_added_platform
+from opgen.workspace.porting import placing_errors, with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace
 
 
@@ -30,7 +30,8 @@ def explain(
     workspace = current_workspace()
     source = find_spec(workspace, operator)
     for name in workspace.platforms([platform]):
-        _explain(workspace, source, workspace.profiles[name], ir, cost)
+        with placing_errors(workspace):
+            _explain(workspace, source, workspace.profiles[name], ir, cost)
 
 
 def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_ir: bool, shows_cost: bool) -> None:

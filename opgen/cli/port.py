@@ -17,7 +17,7 @@ from opgen.workspace.catalogue import find_specs, narrowed
 from opgen.workspace.manifest import MANIFEST
 from opgen.workspace.new_profile import ProfileRequest, new_profile
 from opgen.workspace.plan import Change, Plan
-from opgen.workspace.porting import signed, with_added_platform
+from opgen.workspace.porting import placing_errors, signed, with_added_platform
 from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 from opgen.workspace.writer import locked
 
@@ -44,7 +44,7 @@ def add_platform(
     if bool(operators) == every:
         raise InputError("name the operators to port, or give --all instead")
     workspace = current_workspace()
-    with locked(workspace):
+    with locked(workspace), placing_errors(workspace):
         profiles = {name: workspace.profiles[name] for name in workspace.platforms(platforms)}
         names = list(dict.fromkeys(operators or yaml_files(workspace.specs)))
         if not names:

@@ -1,17 +1,18 @@
 """A spec with one more platform, as text that has not reached the disk."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 
-from opgen.errors import InputError, as_input_error
+from opgen.errors import InputError, Problem, as_input_error
 from opgen.spec.edit import with_platform
 from opgen.spec.evidence import is_evidence
 from opgen.spec.values import KERNELS, one_of
 from opgen.workspace.catalogue import catalogue_specs, narrowed, unsigned
 from opgen.workspace.git import signature
 from opgen.workspace.loading import spellings
-from opgen.workspace.workspace import SpecSource, Workspace
+from opgen.workspace.workspace import SpecSource, Workspace, yaml_files
 
 
 def with_added_platform(workspace: Workspace, source: SpecSource, platform: str, kernel: str | None) -> SpecSource:
@@ -87,3 +88,23 @@ def signed(workspace: Workspace, source: SpecSource, platforms: Iterable[str]) -
         if platform not in on_disk and (author := signature(workspace.root, platform)):
             source = with_settings(workspace, source, platform, {"author": author})
     return source
+
+
+@contextmanager
+def placing_errors(workspace: Workspace) -> Iterator[None]:
+    """A fault in a platform's entry that is not on disk has no line to point at, and names its operator instead."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(*(_placed(workspace, problem) for problem in error.problems)) from None
+
+
+def _placed(workspace: Workspace, problem: Problem) -> Problem:
+    if problem.location is None or problem.path[:1] != ("platforms",) or not problem.path[1:]:
+        return problem
+    name = Path(problem.location.file).stem
+    own = yaml_files(workspace.specs).get(name)
+    listed = SpecSource.read(own).document.data.get("platforms") if own else None
+    if isinstance(listed, dict | list) and problem.path[1] in listed:
+        return problem
+    return Problem(f"{name}: {problem.message}")

@@ -122,7 +122,7 @@ def test_the_loss_of_accumulated_batches_and_of_one_without_targets(exclude, los
         {"shift_labels": labels.masked_fill(labels < 0, 7), "ignore_index": 7},
     ]
     native = [step(model, **case) for case in cases]
-    ops.patch(model, exclude)
+    assert ops.patch(model, exclude).left == {}
     observed, calls = served(lambda: [step(model, **case) for case in cases])
     assert_same(observed, native)
     assert calls[loss] == 3
