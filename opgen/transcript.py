@@ -19,8 +19,9 @@ _FUNCTIONAL = words("""
 _SHORT_REDUCTIONS = words("sum mean amax amin")
 _FACTORIES = words("arange full ones zeros")
 _PREDICATES = words("eq ge gt isfinite isinf isnan le logical_and logical_not logical_or logical_xor lt ne signbit")
+_CLAMPS = words("clamp clip")
 _ONLY_TENSORS = words("maximum minimum")
-_BUILT_IN = words("bool float int len")
+_BUILT_IN = words("bool float int")
 _DTYPES = words("""
     bfloat16 bool float float16 float32 float8_e4m3fn float8_e5m2 half int int16 int32 int64 int8 long short uint8
 """)
@@ -39,7 +40,13 @@ _ARITHMETIC = {
     ast.FloorDiv: "floor_divide",
     ast.Mod: "remainder",
 }
-_LONG_INDICES = {"index_copy": 2, "index_copy_": 2, "one_hot": 0, "take_along_dim": 1}  # their places
+_LONG_INDICES = {
+    "cross_entropy": 1,
+    "index_copy": 2,
+    "index_copy_": 2,
+    "one_hot": 0,
+    "take_along_dim": 1,
+}  # their places
 _LARGEST_HALF = 65504
 HELPERS = ("_as_source", "_meet", "_on_numbers", "_topk")
 
@@ -287,7 +294,7 @@ class _Transcriber:
         given = [*arguments, *options.values()]
         if name == "masked_fill" and len(arguments) == 2 and _is_large(arguments[1]):
             return self._library("where", [*arguments, owner], options, is_bare=False)
-        if name in ("topk", "sort", "argsort", "where") or (name == "clamp" and any(map(_is_large, given))):
+        if name in ("topk", "sort", "argsort", "where") or _is_lenient_clamp(name, [owner, *given]):
             ordered = [arguments[0], owner, *arguments[1:]] if name == "where" else [owner, *arguments]
             return self._library(name, ordered, options, is_bare=False)
         keywords = [ast.keyword(key, item.code) for key, item in options.items()]
@@ -300,13 +307,15 @@ class _Transcriber:
         arguments = _with_long_index(name, arguments)
         if "input" in options and not arguments:
             arguments, options = [options["input"]], {key: item for key, item in options.items() if key != "input"}
-        if name in (*_ONLY_TENSORS, "pow", "clamp"):
+        if name in (*_ONLY_TENSORS, "pow", *_CLAMPS):
             arguments = list(map(self._number, arguments))
             options = {key: self._number(item) for key, item in options.items()}
         parts = [*arguments, *options.values()]
         codes, keywords = [item.code for item in arguments], {key: item.code for key, item in options.items()}
         function = f"torch.nn.functional.{name}" if name in _FUNCTIONAL else f"torch.{name}"
         sort = _result_sort(name, parts)
+        if name in ("len", "numel"):
+            return _Term(_call("len" if name == "len" else function, *codes, **keywords))
         if name in _FACTORIES:
             keywords["device"] = _code(f"{self.tensors[0]}.device")
         elif all(part.sort is TermSort.NUMBER for part in parts):
@@ -321,7 +330,7 @@ class _Transcriber:
             codes, sort = [self._condition(arguments[0]), *choices], _choice_sort(arguments[1:])
         elif name in (*_ONLY_TENSORS, "pow") and len(arguments) == 2:
             codes = self._operands(arguments, as_tensors=name in _ONLY_TENSORS)
-        elif name == "clamp" and (_mixes_bounds(parts) or any(map(_is_large, parts))):
+        elif _is_lenient_clamp(name, parts):
             return self._clamp(arguments, options)
         elif name in ("sort", "argsort"):
             keywords |= dict(zip(("dim", "descending"), codes[1:], strict=False)) | {"stable": ast.Constant(True)}
@@ -377,10 +386,11 @@ def _is_truth(code: ast.expr) -> bool:
     return isinstance(code, ast.Constant) and isinstance(code.value, bool)
 
 
-def _mixes_bounds(parts: Sequence[_Term]) -> bool:
-    return any(part.sort is TermSort.NUMBER for part in parts) and any(
-        part.sort is not TermSort.NUMBER for part in parts[1:]
-    )
+def _is_lenient_clamp(name: str, parts: Sequence[_Term]) -> bool:
+    """Whether it has a number beside a tensor as a bound, or a number that torch may refuse."""
+    has_number = any(part.sort is TermSort.NUMBER for part in parts)
+    is_mixed = has_number and any(part.sort is not TermSort.NUMBER for part in parts[1:])
+    return name in _CLAMPS and (is_mixed or any(map(_is_large, parts)))
 
 
 def _is_large(term: _Term) -> bool:

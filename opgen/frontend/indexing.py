@@ -20,7 +20,7 @@ from opgen.frontend.views import (
     viewed,
     whole_rows,
 )
-from opgen.ir.dtypes import BOOL, FLOAT32, INT64, Kind
+from opgen.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, Kind
 from opgen.ir.index import ONE, Axis, Index, Loaded, fresh_axis, index
 from opgen.ir.node import FALSE, TRUE, Buffer, Node, cast, equal, load, position, where, within
 from opgen.ir.program import Check, Scatter, Store, whole
@@ -69,6 +69,8 @@ def _as_item(item: object) -> object:
     value = lift(item)
     if value.strength is Strength.NUMBER and value.node.operation != "parameter":
         return as_size(value)
+    if value.dtype is UINT8:
+        raise FormulaError("torch takes a uint8 index for a mask; write `.bool()` for that, or `.long()` for positions")
     return value if value.dtype is BOOL else _integers(value)
 
 
@@ -159,8 +161,13 @@ def cut_to(value: Value, picks: Value, but: int = 0) -> Value:
     return value
 
 
-def along(input: object, dim: object, picks: object, form: str = "", is_written: bool = False) -> Value:
-    """`gather`. The forms `few` and `permutation` say that the picks are valid and differ."""
+def along(
+    input: object, dim: object, picks: object, form: str = "", is_written: bool = False, broadcasts: bool = False
+) -> Value:
+    """`gather`. The forms `few` and `permutation` say that the picks are valid and differ.
+
+    With `broadcasts`, it is `take_along_dim`, in which a negative pick also counts from the end.
+    """
     trace, value, chosen = current(), whole_rows(tensor(input)), whole_rows(_integers(tensor(picks)))
     place = place_of(value, dim) - len(value.dimensions)
     trace.deepen(chosen, len(value.explicit))
@@ -168,7 +175,7 @@ def along(input: object, dim: object, picks: object, form: str = "", is_written:
     if (bool(value.hidden), len(value.explicit)) != (bool(chosen.hidden), len(chosen.explicit)):
         raise FormulaError("the index needs as many dimensions as the tensor, so declare both or neither")
     trace.require_rank(chosen, int(not form))
-    value = cut_to(value, chosen, but=place)
+    value = value if broadcasts else cut_to(value, chosen, but=place)
     trace.pin(old := value.dimensions[place])
     beside = [replace(item, dimensions=shapes.without(item.dimensions, place)) for item in (value, chosen)]
     dimensions = list(common_dimensions(beside))
@@ -176,7 +183,7 @@ def along(input: object, dim: object, picks: object, form: str = "", is_written:
         trace.match(side.dimensions, dimensions)
     dimensions[place] = distinct([chosen.dimensions[place]], (item.axis for item in dimensions))[0]
     chosen = spread(chosen, tuple(dimensions))
-    at = index(Loaded(chosen.node)) if form else checked_position(chosen, old.size, False, is_written)
+    at = index(Loaded(chosen.node)) if form else checked_position(chosen, old.size, broadcasts, is_written)
     pairs = zip(value.dimensions, dimensions, strict=True)
     positions = {item.axis: at if item is old else index(new.axis or 0) for item, new in pairs if item.axis}
     result = gathered(value, View(tuple(dimensions), positions, None), form=form)
@@ -185,6 +192,10 @@ def along(input: object, dim: object, picks: object, form: str = "", is_written:
 
 def gather(input: object, dim: object, index: object) -> Value:
     return fresh(along(input, dim, index))
+
+
+def take_along_dim(input: object, indices: object, dim: object) -> Value:
+    return fresh(along(input, dim, indices, broadcasts=True))
 
 
 def picked_along(input: object, dim: object, picks: object) -> Value:

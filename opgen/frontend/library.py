@@ -126,7 +126,7 @@ FUNCTIONS: dict[str, Callee] = {
     **{f"arg{name}": partial(reductions.place_of_extreme, f"a{name}") for name in ("max", "min")},
     **{name: getattr(pointwise, name) for name in words("clamp detach gelu")},
     **{name: getattr(reductions, name) for name in words("cumsum mean prod sort topk")},
-    **{name: getattr(indexing, name) for name in words("gather index_select")},
+    **{name: getattr(indexing, name) for name in words("gather index_select take_along_dim")},
     **{name: getattr(new_tensors, name) for name in words("arange cat full full_like pad stack")},
     **{name: getattr(slices, name) for name in words("chunk flip narrow split unbind")},
     **{name: getattr(reshapes, name) for name in words("permute repeat_interleave squeeze transpose")},

@@ -4,14 +4,15 @@ Names that start with `_` are for this text alone.
 """
 
 PRELUDE = """
-def square(input): return input * input
+def _squared(input): return input * input
+def square(input): return _squared(input * 1)
 def exp2(input): return exp(input * 0.6931471805599453)
 def log2(input): return log(input) * 1.4426950408889634
 def log10(input): return log(input) * 0.4342944819032518
 def tan(input): return sin(input) / cos(input)
-def sinh(input): return (expm1(input) - expm1(-input)) / 2
-def cosh(input): return (exp(input) + exp(-input)) / 2
-def logit(input): return log(input / (1.0 - input))
+def sinh(input): return (expm1(input) - expm1(-1.0 * input)) / 2
+def cosh(input): return (exp(input) + exp(-1.0 * input)) / 2
+def logit(input): return log(input / (1.0 - input * 1.0))
 def frac(input): return input - trunc(input)
 def isnan(input): return input != input
 def isinf(input): return abs(input) == float("inf")
@@ -44,7 +45,6 @@ def outer(input, vec2): return input[:, None] * vec2
 def _diagonals(input): return arange(input.size(-1)) - arange(input.size(-2))[:, None]
 def tril(input, diagonal=0): return input.masked_fill(_diagonals(input) > diagonal, 0)
 def triu(input, diagonal=0): return input.masked_fill(_diagonals(input) < diagonal, 0)
-def take_along_dim(input, indices, dim): return input.gather(dim, indices)
 def argsort(input, dim=-1, descending=False, stable=True): return input.sort(dim, descending).indices
 def one_hot(tensor, num_classes): return (_checked(tensor, num_classes).unsqueeze(-1) == arange(num_classes)).long()
 def scatter(input, dim, index, src=None, value=None): return input.clone().scatter_(dim, index, src, value)

@@ -14,7 +14,7 @@ from opgen.frontend.trace import current
 from opgen.frontend.value import UNIT, Dimension, FormulaError, Operand, Strength, Value, passed_on
 from opgen.frontend.views import copied, derived, whole_rows
 from opgen.ir import dtypes
-from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype
+from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, UINT8, Dtype
 from opgen.ir.index import ONE, ZERO, Axis, Index, fresh_axis
 from opgen.ir.node import Node, Ranking, apply, cast, equal, is_nan, make, position, reduction, where
 from opgen.ir.program import Sort, whole
@@ -153,7 +153,8 @@ def extreme(
 def truth(operation: str, input: object, dim: object = None, keepdim: object = False) -> Value:
     """`any` is the greatest of zeros and ones, and `all` the least."""
     result = reduce(operation, to(condition(tensor(input)), INT32), dim, keepdim)
-    return replace(result, node=result.node > 0, dtype=BOOL, strength=Strength.WEAK)
+    holds = replace(result, node=result.node > 0, dtype=BOOL, strength=Strength.WEAK)
+    return to(holds, UINT8) if tensor(input).dtype is UINT8 else holds  # as torch has it
 
 
 def place_of_extreme(operation: str, input: object, dim: object = None, keepdim: object = False) -> Value:
@@ -170,7 +171,8 @@ def place_of_extreme(operation: str, input: object, dim: object = None, keepdim:
         hits = equal(values, best.node) | is_nan(values) if best.dtype is not BOOL else equal(values, best.node)
         first = where(hits, cast(position(along.axis), INT64), position(along.size))
         node = reduction("amin", first, along.axis)
-    return derived(node, best.dimensions, INT64, [(value, None)], Strength.TENSOR)
+    dimensions = (UNIT,) * shapes.rank(input) if dim is None and keepdim else best.dimensions
+    return derived(node, dimensions, INT64, [(value, None)], Strength.TENSOR)
 
 
 def greatest_or_least(operation: str, input: object, dim: object = None, keepdim: object = False) -> object:

@@ -124,6 +124,8 @@ def flatten(input: object, start_dim: object = 0, end_dim: object = -1) -> Value
     if not value.dimensions or (start_dim, end_dim) == (0, -1):
         return _reshaped(value, [-ONE])
     first, last = 0 if start_dim == 0 else place_of(value, start_dim), place_of(value, end_dim)
+    if first > last:
+        raise FormulaError("`start_dim` cannot come after `end_dim`")
     return _reshaped(value, [*value.dimensions[:first], -ONE, *value.dimensions[last + 1 :]])
 
 

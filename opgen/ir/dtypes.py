@@ -64,7 +64,7 @@ def fixed(name: str) -> Dtype:
     return _rule("fixed", Kind.BOOL if name == "bool" else Kind.INTEGER if "int" in name else Kind.FLOAT, name)
 
 
-BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(fixed, ("bool", "int32", "int64", "float32", "float64"))
+BOOL, UINT8, INT32, INT64, FLOAT32, FLOAT64 = map(fixed, ("bool", "uint8", "int32", "int64", "float32", "float64"))
 DEFAULT = _rule("default", Kind.FLOAT)
 
 

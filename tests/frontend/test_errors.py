@@ -40,6 +40,8 @@ def parse(text):
         ("y + __import__('os')", "__import__", "unknown function"),
         ("y + x.__class__", "x.__class__", "unknown attribute"),
         ("y + (lambda: x)()", "(lambda", "only a function's name"),
+        ("y + m[ids.byte()]", "m[ids", "for a mask"),
+        ("y + m.flatten(1, 0)", "m.flatten", "cannot come after"),
         ("x * y + 1 / 0", "1 / 0", "has no value"),
         ("x * y + 9 ** 9 ** 9", "9 ** 9 **", "has no value"),
         ("h = x * y; 2 * eps", "2 * eps", "must depend on a tensor"),

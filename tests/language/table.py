@@ -205,6 +205,16 @@ F.embedding(ids, table, padding_idx=0), F.embedding(ids, table, -1), one_hot(ids
 x: float[..., n]; at: int64[..., k] < n
 x.gather(-1, at), gather(exp(x), -1, at) * 2, take_along_dim(x, at, -1)
 
+x: float[m, n]; at: int64[k] < n; each: int64[m, k] < n !
+take_along_dim(x, at[None], -1), take_along_dim(x[0][None], each, -1), x.take_along_dim(each - n, 1)
+
+x: float[m, n]; at: int32[m] < n; y: float[n] !
+F.cross_entropy(x, at), x.clamp(0, y), clip(x, y, 1), x.argmax(keepdim=True), x * len(x)
+== F.cross_entropy(x, at.long()), x.clamp(min=0).clamp(max=y), x.clamp(min=y).clamp(max=1), x.argmax(keepdim=True), x * len(x)
+
+x: uint8[m, n]; b: bool[n] !
+sinh(x // 32), cosh(x // 32), x.any(), x.all(1), square(b), cosh(b)
+
 x: float[m, n]; at: int64[k, n] < m !
 x.gather(0, at), x.softmax(0).gather(0, at)
 
