@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from opgen.backends.package import Package
 from opgen.cli.common import Platform, commit, current_workspace, print_table, summarise
 from opgen.cli.completion import own_operator
 from opgen.errors import BlockedError, InputError, unknown
 from opgen.spec.document import shown
-from opgen.workspace.workspace import SpecSource, Workspace, check_operators, yaml_files
+from opgen.spec.edit import flow
+from opgen.spec.profile import Profile
+from opgen.workspace.workspace import SpecSource, Workspace
 from opgen.workspace.writer import locked
 
 if TYPE_CHECKING:
+    from opgen.verify.sites import Sites
     from opgen.verify.tuning import TilingTrial
 
 
@@ -29,34 +33,28 @@ def tune(
     Triton is checked and timed on the chip. Ascend C needs no chip: its cycles are modelled.
     """
     from opgen.verify import tuning
-    from opgen.verify.modelled import LABEL, bench_dtype
-    from opgen.verify.sites import Sites
-    from opgen.verify.workers import SECONDS
 
     workspace = current_workspace()
-    family, specs = [workspace.profiles[name] for name in workspace.platforms([platform])], yaml_files(workspace.specs)
-    check_operators([operator], specs)
-    source = SpecSource.read(specs[operator])
+    source = SpecSource.read(workspace.spec_files([operator])[0])
     package = workspace.package(source)
-    profile = next((chip for chip in family if package.port(chip.name)), family[0])
-    if len(family) > 1:  # only the chip that is present can be timed
-        with Sites(workspace, SECONDS) as sites:
-            profile = next((chip for chip in family if not sites.locate(chip, device).absence), profile)
+    profile = _chip(workspace, package, platform, device)
     if (port := package.port(profile.name)) is None:
         raise InputError(f"{operator} does not list {profile.name}; run `opgen add-platform {operator} -p {platform}`")
     if dtype and dtype not in port.platform.dtypes:
         raise InputError(unknown(f"dtype of {operator} on {profile.name}:", dtype, port.platform.dtypes))
+    if device and port.is_compiled:
+        raise InputError("Ascend C is tuned on the model, so `--device` would do nothing; leave it out")
     candidates = tuning.candidates(workspace, source, port)
     subject = f"{len(candidates)} tilings of {operator} on {profile.title}"
     if port.is_compiled:
-        if device:
-            raise InputError("Ascend C is tuned on the model, so `--device` would do nothing; leave it out")
+        from opgen.verify.modelled import LABEL, bench_dtype
+
         print(f"Running {subject}. Cycles are {LABEL}.", flush=True)
         trials = list(tuning.modelled(workspace, port.name, candidates, dtype or bench_dtype(package, port)))
         with locked(workspace):
             _conclude(workspace, port.name, trials, dry_run)
         return
-    with locked(workspace), Sites(workspace, SECONDS) as sites:
+    with locked(workspace), _sites(workspace) as sites:
         if not (folder := workspace.package_folder(operator)).exists():
             raise BlockedError(f"{shown(folder)} is missing; run `opgen generate`")
         if (site := sites.locate(profile, device)).absence:
@@ -66,6 +64,23 @@ def tune(
         print(f"Checking and timing {subject}.", file=sys.stderr)
         trials = tuning.measured(site, str(folder), candidates, dtype or port.platform.dtypes[0])
         _conclude(workspace, port.name, trials, dry_run)
+
+
+def _sites(workspace: Workspace) -> "Sites":
+    from opgen.verify.sites import Sites
+    from opgen.verify.workers import SECONDS
+
+    return Sites(workspace, SECONDS)
+
+
+def _chip(workspace: Workspace, package: Package, platform: str, device: str | None) -> Profile:
+    """Of a family, the one that is present, since only that can be timed; else one that the spec lists."""
+    family = [workspace.profiles[name] for name in workspace.platforms([platform])]
+    listed = next((chip for chip in family if package.port(chip.name)), family[0])
+    if len(family) == 1:
+        return listed
+    with _sites(workspace) as sites:
+        return next((chip for chip in family if not sites.locate(chip, device).absence), listed)
 
 
 def _conclude(workspace: Workspace, platform: str, trials: Sequence["TilingTrial"], dry_run: bool) -> None:
@@ -79,23 +94,19 @@ def _conclude(workspace: Workspace, platform: str, trials: Sequence["TilingTrial
             f"No tiling is {tuning.NOISE:.0%} faster{basis} than the present one, so {shown(source.path)} is unchanged."
         )
     elif dry_run:
-        print(f"The fastest{basis} is `tiling: {_spelled(best)}`.")
+        print(f"The fastest{basis} is `tiling: {flow(best.settings)}`.")
     elif SpecSource.read(source.path).text != source.text:
-        raise BlockedError(f"{shown(source.path)} has changed meanwhile; add `tiling: {_spelled(best)}` yourself")
+        raise BlockedError(f"{shown(source.path)} has changed meanwhile; add `tiling: {flow(best.settings)}` yourself")
     else:
         print(summarise(commit(workspace, [best.source])))
         why = f", the fastest{basis}" if basis else ""
-        print(f"{shown(source.path)} now has `tiling: {_spelled(best)}` for {platform}{why}.")
+        print(f"{shown(source.path)} now has `tiling: {flow(best.settings)}` for {platform}{why}.")
         print(f"Next: opgen verify {source.name} --platform {platform}")
-
-
-def _spelled(candidate: "TilingTrial") -> str:
-    return f"{{{', '.join(f'{key}: {value}' for key, value in candidate.settings.items())}}}"
 
 
 def _print_trials(trials: Sequence["TilingTrial"]) -> None:
     def name(trial: "TilingTrial") -> str:
-        return _spelled(trial) if trial.settings else "as it is"
+        return flow(trial.settings) if trial.settings else "as it is"
 
     passed = sorted((trial for trial in trials if not trial.failure), key=lambda trial: trial.score)
     if passed:

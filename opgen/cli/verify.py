@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -57,6 +58,7 @@ def verify(
             "one case is no checklist: --case takes no --record, --update-baseline, --require, --package or --markdown"
         )
     workspace = current_workspace()
+    show = partial(_show, as_json=as_json, as_markdown=as_markdown, language=workspace.settings.language)
     if handwritten:
         if operators or record or update_baseline or not platform:
             raise InputError("--package needs --platform, and takes no operator, --record or --update-baseline")
@@ -64,7 +66,7 @@ def verify(
 
         options = Options(workspace.platforms(platform), device, bool(require), seconds=timeout or SECONDS)
         checks = verify_package(workspace, handwritten, options)
-        raise typer.Exit(show(checks, as_json, as_markdown, workspace.settings.language))
+        raise typer.Exit(show(checks))
     if not yaml_files(workspace.specs):
         raise workspace.no_specs_error()
     selected = list(workspace.load(operators or ()).values())
@@ -75,10 +77,10 @@ def verify(
     )
     verification = Verification(workspace, packages, options)
     if case is not None:
-        raise typer.Exit(show(verification.rerun(case), as_json, as_markdown, workspace.settings.language))
+        raise typer.Exit(show(verification.rerun(case)))
     with ProgressLines() as progress:
         checks, trials = verification.run(progress.expect, progress.advance)
-    code = show(checks, as_json, as_markdown, workspace.settings.language)
+    code = show(checks)
     if update_baseline:
         sys.stderr.writelines(f"{line}\n" for line in store_baselines(workspace, trials))
     if record:
@@ -103,7 +105,7 @@ def _listing(packages: Sequence[Package], platforms: Sequence[str], are_named: b
     return listing
 
 
-def show(checks: Sequence["Check"], as_json: bool, as_markdown: bool, language: str) -> int:
+def _show(checks: Sequence["Check"], as_json: bool, as_markdown: bool, language: str) -> int:
     """Print the results, and return the exit code."""
     from rich.console import Console
 

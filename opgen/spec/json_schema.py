@@ -97,4 +97,6 @@ class _Describer:
         if origin is None and isinstance(annotation, type) and issubclass(annotation, Model):
             self.definitions[annotation.__name__] = self.model(annotation)
             return {"$ref": f"#/$defs/{annotation.__name__}"}
-        return {"type": _TYPES[annotation]} if annotation in _TYPES else _SCALAR if annotation is str else {}
+        if annotation in _TYPES:
+            return {"type": _TYPES[annotation]}
+        return _SCALAR if annotation is str else {}

@@ -149,12 +149,9 @@ def _faults_in_use(placement: Placement, register_a1: Callable[..., Any], attemp
 
 
 def _eager_imports(placement: Placement) -> list[str]:
-    own = [
-        item
-        for item in list(sys.modules.values())
-        if str(getattr(item, "__dict__", {}).get("__file__")).startswith(placement.path)
-    ]
-    values = [value for module in own for value in vars(module).values()]
+    scopes = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
+    own = [scope for scope in scopes if str(scope.get("__file__")).startswith(placement.path)]
+    values = [value for scope in own for value in scope.values()]
     if any(isinstance(value, ModuleType) and value.__name__.startswith("triton") for value in values):
         return ["loading it imports Triton, which FlagOS-OP's CI does not have; import the kernel on first use"]
     return []
