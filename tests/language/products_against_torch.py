@@ -17,7 +17,7 @@ from oracle import execute
 from product_forms import SIZES, TABLE, Form, arguments_of, draw_form
 
 from opgen_runtime.launch import launcher, plan
-from opgen_runtime.launch.products import steps, tiles
+from opgen_runtime.launch.products import estimates, steps
 from opgen_runtime.target import Unfused, Unsupported
 
 DIALECTS = ("warps", "plain", "unmasked")
@@ -208,7 +208,7 @@ def test_a_plain_product_may_be_the_vendors(launches):
 
 @pytest.mark.parametrize("name", ["gated", "broadcast batches", "int32 sums", "a residual"])
 def test_a_long_sum_of_few_tiles_is_shared_among_programs(monkeypatch, launches, name):
-    monkeypatch.setattr(tiles, "_LAUNCH_TIME", 0)
+    monkeypatch.setattr(estimates, "_LAUNCH_TIME", 0)
     check(replace(TABLE[name], sizes={"batch": 2, "rows": 3, "depth": 1100}), ["warps"])
     assert launches[0].grid[1] > 1 and launches[1].options["PASS"] == 2
 

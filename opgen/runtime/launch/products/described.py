@@ -75,6 +75,11 @@ class Product:
         """Whether programs can share the summed axis."""
         return "PASS" in self.kernel.arg_names
 
+    @property
+    def looped(self) -> list[Block]:
+        """Those that move along the summed axis."""
+        return [block for block in self.blocks if "DEPTH" in (block.height, block.width)]
+
     def factor_bytes(self, blocks: Iterable[Block]) -> int:
         """Of an element, once these and the computed factors have met in one dtype."""
         return max(dtype.itemsize for dtype in (*self.rounded, *(block.slot.stored for block in blocks)))

@@ -15,8 +15,10 @@ from ...target import Tiling
 from ..launcher import ALIGNMENT, Launch, chip_of, index_type, is_recent, tiles
 from ..nests import Step, Temporary
 from . import vendor
+from .choice import filling, joining, tile_of
 from .described import Block, Product
-from .tiles import Chip, Tile, filling, joining, programs_of, suits_vendor, tile_of
+from .estimates import suits_vendor
+from .tile import Chip, Tile
 
 _LONG_LAUNCH = 1 << 31  # multiplications if all cores are busy, which outlast the making of descriptors
 _SPARE_MEMORY = 1 << 10  # that a kernel needs beside its blocks
@@ -88,8 +90,9 @@ def _launch(
     product: Product, chip: Chip, device: torch.device, offered: Mapping[str, Any], tile: Tile, number: int
 ) -> Launch:
     """`number` is that of its pass."""
-    count = programs_of(product, tile)
-    farthest = max(count * tile.rows, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
+    count = tile.programs(product)
+    sums = product.batches * product.rows * product.columns * len(product.totals) if number else 0
+    farthest = max(count * tile.rows, sums, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
     grid = min(count, chip.cores if tile.stays else chip.tiling.programs), tile.parts
     options = {**offered, **tile.constants, "INDEX": index_type(farthest, 1 << 16), "PASS": number, "STAYS": tile.stays}
     options |= {"tiles": count, "turns": tiles(count, grid[0])} | ({"num_stages": tile.stages} if tile.stages else {})
@@ -102,7 +105,7 @@ def _launch(
 def _descriptions(product: Product, tile: Tile, chip: Chip, descriptors: Mapping[Block, Slot]) -> Iterator[Step]:
     """The steps that make those which are worth the host's time."""
     depth = (product.depth or 2 * sum(product.widths.values())) * product.sweeps // tile.parts
-    programs = max(programs_of(product, tile) * tile.parts, chip.cores)
+    programs = max(tile.programs(product) * tile.parts, chip.cores)
     is_long = programs * tile.rows * (product.columns if product.scores else tile.columns) * depth >= _LONG_LAUNCH
     for block, slot in descriptors.items():
         if found := _description(block):

@@ -1,52 +1,20 @@
-"""The tile of a product, and the parts that a sweep's columns are shared in."""
+"""The choice of a product's tile, and of the parts that its sum or a sweep's columns are shared in."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import product as combinations
 
-from ...target import Tiling
-from ..launcher import power_of_two, power_within, tiles
-from .described import Block, Product
+from ..launcher import power_of_two, power_within
+from .described import Product
+from .estimates import time_of
+from .tile import Chip, Tile, most_sums
 
 _LEAST_SIDE = 16  # of a `tl.dot`
 _LEAST_BYTES = 32  # along the summed side
 _GROUP_ROWS = 64  # that four warps take in one of Hopper's matrix instructions
-_MOST_SUMS = 128 * 256  # of eight warps, whose registers they half fill
 _WIDEST_SUMS = 256  # for each row of four warps
 _STREAMED_BLOCK = 32 << 10  # bytes of the wide factor beside few rows; more at once only crowd the memory
-# Times, in that of one multiplication of 16-bit factors on a core.
-_LOAD_TIME = 32  # of a byte that a core takes from the cache
-_MEMORY_TIME = 13  # of ten bytes that the chip takes from memory
-_WAIT_TIME = 900  # for each position along the summed axis
-_LAUNCH_TIME = 10_000_000
-_ENDING_DEPTH = 80  # a tile's start and end take as long as so many positions
 _SHORTEST_PART, _MOST_PARTS = 256, 32
-
-
-@dataclass(frozen=True)
-class Chip:
-    tiling: Tiling
-    cores: int
-    memory: int  # the bytes that a program's blocks may take
-
-
-@dataclass(frozen=True)
-class Tile:
-    rows: int
-    columns: int
-    depth: int
-    widths: dict[str, int]
-    warps: int = 0
-    stages: int = 0
-    stays: bool = False  # whether each core keeps one program, which loads for its next tile while it stores
-    parts: int = 1  # the programs that share its summed axis
-
-    @property
-    def constants(self) -> dict[str, int]:
-        return {"ROWS": self.rows, "COLUMNS": self.columns, "DEPTH": self.depth, **self.widths}
-
-    def bytes(self, block: Block) -> int:
-        return self.constants[block.height] * self.constants[block.width] * block.slot.stored.itemsize
 
 
 def tile_of(product: Product, chip: Chip) -> Tile:
@@ -75,8 +43,8 @@ def _in_one_buffer(product: Product, whole: Tile, least: int, block: int) -> Til
 
 def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     """Large tiles load the least, and small ones or parts of the summed axis keep every core busy."""
-    looped, count = _looped(product), len(product.totals)
-    size, most = product.factor_bytes(looped), _most_sums(product)
+    looped, count = product.looped, len(product.totals)
+    size, most = product.factor_bytes(looped), most_sums(product)
     # Several tiles that are loaded after the loop would not fit beside so many sums.
     room = most // (2 if count == 1 and len(product.blocks) - len(looped) > 1 else 1)
     heights = [side for side in (128, 64, 32, 16) if min(whole.rows // 2, _GROUP_ROWS) <= side <= whole.rows]
@@ -84,10 +52,10 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= room]
     choices = [replace(whole, rows=rows, columns=columns) for rows, columns in sides or [(_LEAST_SIDE, least)]]
     choices += [replace(tile, parts=parts) for tile in choices if (parts := _parts_of_sum(product, tile, chip)) > 1]
-    tile = min(choices, key=partial(_time, product, chip))
+    tile = min(choices, key=partial(time_of, product, chip))
     sums = tile.rows * tile.columns * count
     tile = replace(tile, warps=8 if 2 * sums >= most or tile.columns > 8 * tile.rows else 4)
-    if programs_of(product, tile) * tile.parts <= chip.cores and size <= 2:  # nothing else hides its waits
+    if tile.programs(product) * tile.parts <= chip.cores and size <= 2:  # nothing else hides its waits
         if tile.rows >= _GROUP_ROWS:
             return _staged(product, tile, least, chip.memory, range(4, 6))
         depth = min(whole.depth, max(_STREAMED_BLOCK // (tile.columns * size), least))
@@ -101,53 +69,12 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     return _staged(product, tile, least, chip.memory, range(3, 5))
 
 
-def _looped(product: Product) -> list[Block]:
-    return [block for block in product.blocks if "DEPTH" in (block.height, block.width)]
-
-
-def _most_sums(product: Product) -> int:
-    return _MOST_SUMS // (4 if product.factor_bytes(_looped(product)) > 2 else 1)
-
-
 def _parts_of_sum(product: Product, tile: Tile, chip: Chip) -> int:
     """As many as there are cores for."""
-    programs = programs_of(product, tile)
+    programs = tile.programs(product)
     if not product.may_split or not programs or 2 * programs > chip.cores:
         return 1
     return power_within(max(min(chip.cores // programs, product.depth // _SHORTEST_PART, _MOST_PARTS), 1))
-
-
-def _time(product: Product, chip: Chip, tile: Tile) -> int:
-    """An estimate, in which the last wave of programs takes as long as a full one."""
-    looped, sums = _looped(product), tile.rows * tile.columns * len(product.totals)
-    programs = programs_of(product, tile) * tile.parts
-    together = 2 if sums < _most_sums(product) and programs > chip.cores else 1
-    waves = tiles(programs, together * chip.cores) * together
-    loads = _LOAD_TIME * sum(tile.bytes(block) for block in looped) // tile.depth
-    turn = max(sums * product.factor_bytes(looped) // 2, loads + _WAIT_TIME) + loads // 8
-    own = max(waves * (product.depth // tile.parts + _ENDING_DEPTH) * turn, _memory_time(product))
-    return own + (_time_of_joining(product, tile.parts) if tile.parts > 1 else 0)
-
-
-def _memory_time(product: Product) -> int:
-    sides = (
-        (product.rows if "ROWS" in (item.height, item.width) else product.columns, item) for item in _looped(product)
-    )
-    size = product.batches * product.depth * sum(side * block.slot.stored.itemsize for side, block in sides)
-    return size * _MEMORY_TIME // 10
-
-
-def _time_of_joining(product: Product, parts: int) -> int:
-    """Each partial sum is stored and loaded."""
-    return _LAUNCH_TIME + 8 * product.batches * product.rows * product.columns * len(product.totals) * parts
-
-
-def suits_vendor(product: Product, tile: Tile, chip: Chip) -> bool:
-    """Whether its library, which has tiles for any shape, makes up for a second pass."""
-    count, size = len(product.totals), product.factor_bytes(_looped(product))
-    work = product.batches * product.rows * product.columns * product.depth * count * size // 2
-    theirs = max(work // chip.cores * 11 // 10, _memory_time(product)) + (count - 1) * _LAUNCH_TIME
-    return tile.parts == 1 and theirs + _time_of_joining(product, 1) < _time(product, chip, tile)
 
 
 def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
@@ -165,24 +92,15 @@ def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     return _staged(product, tile, least, chip.memory, range(2, 4))
 
 
-def programs_of(product: Product, tile: Tile) -> int:
-    """One for each tile. That of a sweep takes all the columns."""
-    return (
-        product.batches
-        * tiles(product.rows, tile.rows)
-        * (1 if product.scores else tiles(product.columns, tile.columns))
-    )
-
-
 def joining(product: Product, tile: Tile, chip: Chip) -> Tile:
     """Of the pass that adds up the partial sums, which is all loads."""
     wide = replace(tile, rows=_LEAST_SIDE, columns=_side(product.columns, 128), warps=4, stages=1, stays=False, parts=1)
-    return wide if programs_of(product, wide) >= chip.cores else replace(wide, columns=_side(product.columns, 32))
+    return wide if wide.programs(product) >= chip.cores else replace(wide, columns=_side(product.columns, 32))
 
 
 def filling(product: Product, tile: Tile, chip: Chip) -> Tile:
     """A sweep that would leave most cores idle takes the fewest rows, and so more programs."""
-    if not (tile.warps and product.widths) or 3 * programs_of(product, tile) > chip.cores:
+    if not (tile.warps and product.widths) or 3 * tile.programs(product) > chip.cores:
         return tile
     columns = max(_side(product.columns, 2 * tile.columns), tile.columns)
     return _staged(
@@ -215,7 +133,7 @@ def _staged(product: Product, tile: Tile, least: int, memory: int, wanted: range
 
 def parts_of(product: Product, chip: Chip) -> int:
     """How many programs share each tile of rows, so that few rows keep all the cores busy."""
-    programs = programs_of(product, tile_of(product, chip))
+    programs = tile_of(product, chip).programs(product)
     if not programs or programs >= 2 * chip.cores or product.columns < 2 * _SHORTEST_PART:
         return 1
     return power_within(min(2 * chip.cores // programs, product.columns // _SHORTEST_PART, _MOST_PARTS))
