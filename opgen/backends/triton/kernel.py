@@ -46,9 +46,7 @@ class KernelWriter:
         return [*head, f"for column_turn in range({lane.turns}):", *indented(body)]
 
     def _head(self) -> list[str]:
-        numbers = self.parameters.numbers.items()
-        head = [f"{name} = tl.full([], {name}, {self.values.dtype(node.dtype)})" for node, name in numbers]
-        return head + self._block(self.tiled.prologue, later=self.tiled.body)
+        return self.values.typed_numbers() + self._block(self.tiled.prologue, later=self.tiled.body)
 
     def _counted(self, lane: Lane) -> str:
         return f"tl.arange(0, {lane.width})[None, :]"

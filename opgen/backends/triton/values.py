@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from copy import deepcopy
 from functools import reduce
+from itertools import chain
 
 from opgen.backends.triton.parameters import Parameters, Scalars, TensorParameter
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind
@@ -65,6 +66,11 @@ class Arithmetic:
 
     def dtype(self, dtype: Dtype) -> str:
         return self.parameters.dtypes.get(dtype) or f"tl.{_NAMES.get(dtype.name, dtype.name)}"
+
+    def typed_numbers(self) -> list[str]:
+        """A kernel's first statements. Triton would type a number that it is passed by its value."""
+        numbers = self.parameters.numbers.items()
+        return [f"{name} = tl.full([], {name}, {self.dtype(node.dtype)})" for node, name in numbers]
 
     def position(self, value: Index, in_address: bool = False, as_value: bool = False) -> Code:
         """As a value, a product of sizes may be beyond any offset, and so beyond INDEX."""
@@ -257,22 +263,15 @@ class Values(Arithmetic):
             if cut == len(sizes) - 1:
                 return " + ".join([tensor.pointer, *before]), self._along(positions[-1], "")
             return " + ".join([tensor.pointer, *before]), self.offset(positions[cut:], sizes[cut:])
+        # The strides before this place count vectors.
         scaled = len(positions) - 1 if tensor.walk.endswith("c") and self.parameters.vectors else 0
 
         def terms(places: range) -> list[str]:
-            steps = [
-                self.scaled(self.wide(positions[at]), tensor.strides[at])
-                for at in places
-                if at < scaled and positions[at] != ZERO
-            ]
-            counted = (
-                [f"{Code(' + '.join(steps), SUM if len(steps) > 1 else PRODUCT).within(PRODUCT)} * VECTOR"]
-                if steps
-                else []
-            )
-            return counted + [
-                term for at in places if at >= scaled for term in self._along(positions[at], tensor.strides[at])
-            ]
+            outer = [at for at in places if at < scaled and positions[at] != ZERO]
+            steps = " + ".join(self.scaled(self.wide(positions[at]), tensor.strides[at]) for at in outer)
+            counted = [f"({steps}) * VECTOR" if len(outer) > 1 else f"{steps} * VECTOR"] if outer else []
+            rest = (self._along(positions[at], tensor.strides[at]) for at in places if at >= scaled)
+            return [*counted, *chain.from_iterable(rest)]
 
         return " + ".join([tensor.pointer, *terms(range(cut))]), terms(range(cut, len(positions)))
 

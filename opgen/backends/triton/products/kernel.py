@@ -42,10 +42,8 @@ class ProductWriter:
 
     def lines(self) -> list[str]:
         tiles, nodes = self.tiles, walk(self.product.roots)
-        numbers = self.parameters.numbers.items()
-        head = [f"{name} = tl.full([], {name}, {tiles.dtype(node.dtype)})" for node, name in numbers]
         scalars = _scalars(nodes)
-        head += [*tiles.groups(), *tiles.compute(scalars, scalars)]
+        head = [*tiles.typed_numbers(), *tiles.groups(), *tiles.compute(scalars, scalars)]
         rows = tiles.position(prod(sizes_of(self.layout.rows), start=ONE)).text
         head.append(f"row_tiles = tl.cdiv({rows}, ROWS)")
         body = [*self._place(), *tiles.positions(self.rows), *self._accumulate()]

@@ -55,18 +55,15 @@ class SweepWriter(ProductWriter):
             self.totals[total] = Code(name if width else f"{name}[:, None]")
             self.accumulators += [width.width] if width else []
             shape = f"[ROWS, {width.width}]" if width else "[ROWS]"
-            is_sum = total.operation == "sum"
-            lines.append(
-                f"{name} = "
-                + (f"tl.zeros({shape}, tl.float32)" if is_sum else f"tl.full({shape}, {_LOWEST}, tl.float32)")
-            )
+            if total.operation == "sum":
+                lines.append(f"{name} = tl.zeros({shape}, tl.float32)")
+            else:
+                lines.append(f"{name} = tl.full({shape}, {_LOWEST}, tl.float32)")
         lines += self.serially(self.layout.serial, [*self._range(), *self._loop()])
         for total, (maximum, shift) in self.running.items():
             if shift is maximum and not self.product.part:  # as the formula has it, for a row that sees nothing
-                own, largest = (
-                    self._name(total),
-                    self.totals[maximum].text if self._width_of(total) else self._name(maximum),
-                )
+                own = self._name(total)
+                largest = self.totals[maximum].text if self._width_of(total) else self._name(maximum)
                 lines.append(f'{own} = tl.where({largest} == {_LOWEST}, float("nan"), {own})')
         tiles.is_in_loop = False
         return lines
@@ -98,10 +95,8 @@ class SweepWriter(ProductWriter):
         group = self.tiles.position(prod(sizes_of(self.layout.rows[1:]), start=ONE)).within(PRODUCT + 1)
         ends = ["first_row", "(first_row + ROWS - 1)"]
         if group != "1" and self.limits:
-            ends, lines = (
-                ["lowest", "highest"],
-                [f"lowest, highest = first_row // {group}, (first_row + ROWS - 1) // {group}"],
-            )
+            lines.append(f"lowest, highest = {ends[0]} // {group}, {ends[1]} // {group}")
+            ends = ["lowest", "highest"]
         unknowns = [atom.node for limit in self.limits for atom in limit.column.atoms if isinstance(atom, Loaded)]
         with self.tiles.along([]):
             lines += self.tiles.compute(unknowns)
@@ -157,10 +152,9 @@ class SweepWriter(ProductWriter):
             lines.append(f"{inside} = {test.within(ATOM if unless_inner else 0)}{unless_inner}")
             decays: dict[Node, str] = {}
             for total, weights in self.weights.items():
-                for node in (
-                    node for node in pointwise([weights]) if node in self.scores and node not in self.namer.codes
-                ):
-                    lines += self._score(node, factors, own)
+                for node in pointwise([weights]):
+                    if node in self.scores and node not in self.namer.codes:
+                        lines += self._score(node, factors, own)
                 if total.operation == "amax":
                     lines += self._maximum(total, inside, own, decays)
                 else:
