@@ -9,7 +9,7 @@ from opgen.frontend.declarations import parse_declaration
 from opgen.frontend.reading import parse_formula
 from opgen.ir.functions import FUNCTIONS, REDUCERS
 from opgen.ir.index import Axis, Loaded, Symbol
-from opgen.ir.program import Check, Scatter, Sort
+from opgen.ir.program import IndexCheck, Scatter, Sort
 from opgen.schedule.loops import Accumulate, Compute, Loop
 
 SIZES = {"rows": 3, "width": 4, "half": 2, "entries": 5}
@@ -86,7 +86,7 @@ class Machine:
         if isinstance(effect, Scatter):
             return self._scatter(effect)
         points = list(self._points(effect.axes, at))
-        if isinstance(effect, Check):
+        if isinstance(effect, IndexCheck):
             if not all(self.value(effect.condition, point) for point in points):
                 raise IndexError
             return None

@@ -14,7 +14,7 @@ from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
 from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
 from opgen.ir.products import contraction_of
-from opgen.ir.program import Check, Effect, Product, Scatter, Sort, Store, reads_of, roots_of
+from opgen.ir.program import Effect, IndexCheck, Product, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
 from opgen.schedule.hazards import writes_last
 from opgen.schedule.pieces import first_as_sample, in_pieces
@@ -126,7 +126,7 @@ class _TorchWriter:
 
     def _effect(self, effect: Effect) -> None:
         self._compute(effect.nodes)
-        if isinstance(effect, Check):
+        if isinstance(effect, IndexCheck):
             line = f"composed.require({self._tensor(effect.condition).text})"
             unseen = [size_text(axis.size) for axis in effect.axes if axis not in effect.condition.axes]
             self.body += [f"if {' and '.join(unseen)}:", *indented([line])] if unseen else [line]  # none may be empty

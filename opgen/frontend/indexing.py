@@ -23,7 +23,7 @@ from opgen.frontend.views import (
 from opgen.ir.dtypes import BOOL, FLOAT32, INT64, UINT8, Kind
 from opgen.ir.index import ONE, Axis, Index, Loaded, fresh_axis, index
 from opgen.ir.node import FALSE, TRUE, Buffer, Node, cast, equal, load, position, where, within
-from opgen.ir.program import Check, Scatter, Store, whole
+from opgen.ir.program import IndexCheck, Scatter, Store, whole
 
 
 def subscript(value: Value, key: object) -> Value:
@@ -114,7 +114,7 @@ def checked_position(picks: Value, size: Index, wraps: bool, is_distinct: bool =
             trace.labels.setdefault(node, "index")
         at = index(Loaded(node))
         unused = ~picks.selection.condition if picks.selection else FALSE
-        trace.effects.append(Check(unused | within([at], [size]), picks.axes))
+        trace.effects.append(IndexCheck(unused | within([at], [size]), picks.axes))
     return at
 
 

@@ -15,7 +15,7 @@ from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT32, Dtype
 from opgen.ir.node import Buffer, Node, cast, constant, load, uncast
 from opgen.ir.products import Kept
-from opgen.ir.program import Check, Effect, Product, Program, Store, reads_of, whole
+from opgen.ir.program import Effect, IndexCheck, Product, Program, Store, reads_of, whole
 
 _LEAVES = ("constant", "index", "load")
 
@@ -131,7 +131,7 @@ class Variant:
             name: value for name, value in trace.tensors.items() if value.is_leaf and (name in found or self.choices)
         }
         stores = [self._store(name, value, nodes.get(name, constant(0)), "gradient") for name, value in leaves.items()]
-        effects = [effect for effect in trace.effects if not isinstance(effect, Check)]
+        effects = [effect for effect in trace.effects if not isinstance(effect, IndexCheck)]
         return _finished([*effects, *stores], trace), found, trace
 
     @property
@@ -179,7 +179,7 @@ def _without_copy(program: Program, store: Store) -> Program:
 
 
 def _retargeted(effect: Effect, old: Buffer, new: Buffer) -> Effect:
-    if isinstance(effect, Check | Product) or effect.buffer != old:
+    if isinstance(effect, IndexCheck | Product) or effect.buffer != old:
         return effect
     if isinstance(effect, Store):
         return replace(effect, place=load(new, effect.place.positions))

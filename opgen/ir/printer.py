@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgen.ir.index import Axis, Loaded, Symbol, spell
 from opgen.ir.node import Labels, Node, walk
 from opgen.ir.products import contraction_of
-from opgen.ir.program import Check, Effect, Program, Scatter, Sort, Store
+from opgen.ir.program import Effect, IndexCheck, Program, Scatter, Sort, Store
 from opgen.naming import Scope
 
 LONGEST_INLINE = 56
@@ -155,7 +155,7 @@ class Sketch:
 
     def effect(self, effect: Effect) -> list[str]:
         codes = self.namer.codes
-        if isinstance(effect, Check):
+        if isinstance(effect, IndexCheck):
             return [f"assert {codes[effect.condition].text}"]
         if isinstance(effect, Sort):
             return [f"{effect.buffer.name} = argsort({effect.keys.name}, descending={effect.descending})"]

@@ -40,7 +40,7 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Check:
+class IndexCheck:
     """An index is out of range unless `condition` holds all along the axes."""
 
     condition: Node
@@ -50,7 +50,7 @@ class Check:
     def nodes(self) -> tuple[Node, ...]:
         return (self.condition,)
 
-    def mapped(self, function: Callable[[Node], Node]) -> Check:
+    def mapped(self, function: Callable[[Node], Node]) -> IndexCheck:
         return replace(self, condition=function(self.condition))
 
 
@@ -154,7 +154,7 @@ class Product:
         return tuple(dict.fromkeys(buffer for store in self.stores for buffer in reads_of(store)))
 
 
-Effect = Store | Check | Sort | Scatter | Product
+Effect = Store | IndexCheck | Sort | Scatter | Product
 
 
 def roots_of(effects: Iterable[Effect]) -> list[Node]:
@@ -172,7 +172,7 @@ def reads_of(effect: Effect) -> list[Buffer]:
 def writes_of(effect: Effect) -> list[Buffer]:
     if isinstance(effect, Product):
         return [store.buffer for store in effect.stores]
-    return [] if isinstance(effect, Check) else [effect.buffer]
+    return [] if isinstance(effect, IndexCheck) else [effect.buffer]
 
 
 def buffers_of(effects: Iterable[Effect]) -> list[Buffer]:
@@ -216,7 +216,7 @@ class Program(HasEffects):
         labels = dict(self.labels)
         roots = roots_of(item for item in self.effects if not isinstance(item, Product))
         found = rewrite(roots, rule, labels).__getitem__
-        effects = (item.mapped(found) if isinstance(item, Store | Check) else item for item in self.effects)
+        effects = (item.mapped(found) if isinstance(item, Store | IndexCheck) else item for item in self.effects)
         return Program(tuple(effects), labels)
 
     def pruned(self) -> Program:
@@ -225,7 +225,7 @@ class Program(HasEffects):
         needed: set[Buffer] = set()
         seen: set[Node] = set()
         for effect in reversed(self.effects):
-            if isinstance(effect, Check) or any(
+            if isinstance(effect, IndexCheck) or any(
                 item.role != "temporary" or item in needed for item in writes_of(effect)
             ):
                 kept.append(effect)

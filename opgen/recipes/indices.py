@@ -8,7 +8,7 @@ from opgen.ir.dtypes import BOOL
 from opgen.ir.functions import FUNCTIONS
 from opgen.ir.index import Atom, Axis, Index, Loaded, index
 from opgen.ir.node import COMPARISONS, Node, uncast, walk
-from opgen.ir.program import Check
+from opgen.ir.program import IndexCheck
 from opgen.recipes.sizing import Sizes, Sizing
 
 
@@ -31,7 +31,7 @@ class Indices:
         self.sizing, self.name = sizing, name
         self.use = sizing.trace.index_uses.get(name)
         program = sizing.variant.forward
-        conditions = [effect.condition for effect in program.effects if isinstance(effect, Check)]
+        conditions = [effect.condition for effect in program.effects if isinstance(effect, IndexCheck)]
         self._checks = [node for node in conditions if any(map(self._is_own, walk([node], _computed_from)))]
         wrapping = {node.operands[0] for node in program.nodes if _wraps(node)}
         tests = [node for node in program.nodes if node.operation in COMPARISONS and node not in wrapping]

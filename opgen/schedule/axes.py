@@ -7,7 +7,7 @@ from math import prod
 
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, index
 from opgen.ir.node import Buffer, Node, load, make, outermost_binders, position, reduction, walk
-from opgen.ir.program import Check, Effect, Program, Store, sizes_of
+from opgen.ir.program import Effect, IndexCheck, Program, Store, sizes_of
 from opgen.ir.rewriting import Substitution, rewrite
 from opgen.schedule.nests import Launch, Nest
 
@@ -31,18 +31,18 @@ def with_joined_reductions(program: Program, leading: Collection[str]) -> Progra
         positions = {outer.detail: index(both) // size, inner.detail: index(both) % size}
         return reduction(outer.operation, substitute(values, positions), both)
 
-    def peeled(effect: Store | Check) -> list[Node]:
+    def peeled(effect: Store | IndexCheck) -> list[Node]:
         sums = [effect.nodes[-1]]
         while isinstance(effect, Store) and effect.buffer.role == "gradient" and sums[-1].operation == "sum":
             sums.append(sums[-1].operands[0])
         return sums
 
-    fusable = [effect for effect in program.effects if isinstance(effect, Store | Check)]
+    fusable = [effect for effect in program.effects if isinstance(effect, Store | IndexCheck)]
     found = rewrite([node for effect in fusable for node in (*effect.nodes, peeled(effect)[-1])], joined, labels)
 
     def rewritten(effect: Effect) -> Effect:
         if not isinstance(effect, Store):
-            return effect.mapped(found.__getitem__) if isinstance(effect, Check) else effect
+            return effect.mapped(found.__getitem__) if isinstance(effect, IndexCheck) else effect
         *sums, values = peeled(effect)
         values = found[values]
         for total in reversed(sums):
@@ -98,7 +98,7 @@ def without_sizes(program: Program, names: Collection[str]) -> Program:
         return node.operands[0] if node.is_reduction and node.detail.size in units else node
 
     def rewritten(effect: Effect) -> Effect:
-        assert isinstance(effect, Store | Check)
+        assert isinstance(effect, Store | IndexCheck)
         if isinstance(effect, Store):
             effect = replace(effect, place=load(resized(effect.buffer), effect.place.positions))
         return replace(effect, axes=kept(effect.axes))

@@ -8,8 +8,8 @@ from opgen.ir.index import Axis
 from opgen.ir.node import Buffer, Labels, Node, depths_of, load, outermost_binders, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import (
-    Check,
     Effect,
+    IndexCheck,
     Product,
     Program,
     Scatter,
@@ -84,12 +84,12 @@ class Scheduler:
         self._loads = {}
         placed: list[tuple[Effect, Space | None]] = []
         for effect in writes_last(effects):
-            if not isinstance(effect, Store | Check):
+            if not isinstance(effect, Store | IndexCheck):
                 placed.append((effect, None))
             elif not any(self._saved.get(node) is effect for node in self._loads):
                 self._place(effect, apart, placed, is_shallow)
         launches: list[Launch] = []
-        checks = [item for item in placed if isinstance(item[0], Check) and not outermost_binders(item[0].nodes)]
+        checks = [item for item in placed if isinstance(item[0], IndexCheck) and not outermost_binders(item[0].nodes)]
         for effect, space in [*(item for item in placed if item not in checks), *checks]:
             _join(launches, effect, space, not is_shallow)
         return launches
@@ -140,7 +140,7 @@ class Scheduler:
             replacement = load(copy.buffer, stale.positions)
         self._loads = {}
         rest = [
-            replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | Check) else item
+            replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | IndexCheck) else item
             for item in effects[place:]
         ]
         return [*effects[:place], copy, *rest]
@@ -180,13 +180,13 @@ def _join(launches: list[Launch], effect: Effect, space: Space | None, mixes: bo
         for at, item in enumerate(launches)
         if any(overwrites(a, b) for a in writes_in(item) for b in reads_of(effect))
     ]
-    place = max(first, min(writers)) if writers and isinstance(effect, Check) else len(launches)
+    place = max(first, min(writers)) if writers and isinstance(effect, IndexCheck) else len(launches)
     launches.insert(place, Nest(space.outer, [effect]))
 
 
 def _suits(nest: Nest, effect: Fusable, space: Space, mixes: bool) -> bool:
     own, joined = Nest(space.outer, [effect]), Nest(nest.outer, [*nest.effects, effect])
-    if isinstance(effect, Check) and not outermost_binders(effect.nodes):
+    if isinstance(effect, IndexCheck) and not outermost_binders(effect.nodes):
         fits = any(set(effect.axes) <= {*nest.outer, lane} for lane in (None, *nest.lanes))
     elif nest.outer != space.outer or not (mixes or bool(nest.binders) == bool(own.binders)):
         fits = False

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, computed_among, outermost_binders, pointwise, uncast, walk
-from opgen.ir.program import Check, roots_of
+from opgen.ir.program import IndexCheck, roots_of
 from opgen.ir.shifts import running_maximum
 from opgen.schedule.nests import Fusable, Nest
 
@@ -183,7 +183,7 @@ class _StepBuilder:
     def write(self, effects: Sequence[Fusable]) -> None:
         """Everything is read before anything is written. A check is also a barrier, so it comes last."""
         self.compute(roots_of(effects))
-        self.levels[-1].steps += map(Write, sorted(effects, key=lambda effect: isinstance(effect, Check)))
+        self.levels[-1].steps += map(Write, sorted(effects, key=lambda effect: isinstance(effect, IndexCheck)))
 
     def finish(self, schedule: str, lanes: Iterable[Axis]) -> Tiled:
         prologue = [step for step in self.levels[0].steps if isinstance(step, Compute)]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from opgen.ir.node import Buffer, load, walk
 from opgen.ir.printer import noun
-from opgen.ir.program import Check, Program, Store, memory_order, sizes_of, whole
+from opgen.ir.program import IndexCheck, Program, Store, memory_order, sizes_of, whole
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
 from opgen.schedule.nests import Nest
@@ -50,7 +50,9 @@ def find_saving(forward: Program, backward: Program, tall: bool = False, rows: b
 def _loading(backward: Program, stores: list[Store]) -> Program:
     """A temporary that would only be a copy of a saved buffer is that buffer."""
     loads, labels = {store.value: store.place for store in stores}, dict(backward.labels)
-    effects = (replaced(item, loads, labels) if isinstance(item, Store | Check) else item for item in backward.effects)
+    effects = (
+        replaced(item, loads, labels) if isinstance(item, Store | IndexCheck) else item for item in backward.effects
+    )
     program = Program(tuple(effects), labels)
     copies = {
         store.buffer: store.value.detail

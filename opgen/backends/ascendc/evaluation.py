@@ -10,7 +10,7 @@ from opgen.ir.dtypes import BOOL, Kind
 from opgen.ir.functions import FUNCTIONS, REDUCERS
 from opgen.ir.index import Atom, Axis, Index, Loaded, index
 from opgen.ir.node import Buffer, Key, Node, walk
-from opgen.ir.program import Check, Program, Scatter, Store
+from opgen.ir.program import IndexCheck, Program, Scatter, Store
 
 Place = tuple[int, ...]
 Point = Mapping[Axis, int]
@@ -32,7 +32,7 @@ class Evaluation:
 
     def run(self, program: Program) -> None:
         for effect in program.effects:
-            if isinstance(effect, Check):
+            if isinstance(effect, IndexCheck):
                 self.is_in_range &= all(self.value(effect.condition, point) for point in self._points(effect.axes))
             elif isinstance(effect, Store):
                 self._store(effect)

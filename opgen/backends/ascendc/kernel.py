@@ -15,7 +15,7 @@ from opgen.backends.ascendc.vectors import VectorUnit
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node
-from opgen.ir.program import Check, Store
+from opgen.ir.program import IndexCheck, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of
 from opgen.schedule.nests import Nest
 
@@ -49,7 +49,7 @@ def write_function(
 
 def write_keys(keys: Keys, members: Members, bounds: Bounds, labels: Labels, call: str) -> list[str]:
     """`call` is a statement in which `{}` stands for the function that gives each key."""
-    nest = Nest((), [Check(keys.node, (keys.place,))])
+    nest = Nest((), [IndexCheck(keys.node, (keys.place,))])
     frame = Frame(Tiled(nest, "pointwise", (), (), nest.lanes), members, bounds, labels, 0)
     frame.emit(call.replace("{}", VectorUnit(frame).scalars.of_value(keys.node).text))
     return statements(frame.steps)

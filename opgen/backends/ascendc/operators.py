@@ -19,7 +19,7 @@ from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind, fixed
 from opgen.ir.node import Buffer, Node, parameter
 from opgen.ir.printer import show
-from opgen.ir.program import Check, Program, Store, whole
+from opgen.ir.program import IndexCheck, Program, Store, whole
 from opgen.recipes.operator import Operator
 from opgen.schedule.saving import Saving, find_saving
 from opgen.translation import Phrase
@@ -164,7 +164,7 @@ class _OperatorBuilder:
             members.count += 1
         if not self.is_backward:
             self.outputs += self._saved(Phrase("One number for the backward. Empty if it is not wanted."))
-        if any(isinstance(effect, Check) for program in self.programs for effect in program.effects):
+        if any(isinstance(effect, IndexCheck) for program in self.programs for effect in program.effects):
             meaning = Phrase(
                 "One zero, which becomes 1 if an index is out of range. If it is empty, the kernel stops instead."
             )

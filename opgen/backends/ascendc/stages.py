@@ -18,7 +18,7 @@ from opgen.backends.host import indented
 from opgen.frontend.variant import Variant
 from opgen.ir.index import ONE, ZERO, Index, Symbol, index
 from opgen.ir.node import Buffer, Key, Labels, loads_of
-from opgen.ir.program import Check, Program, Scatter, Store
+from opgen.ir.program import IndexCheck, Program, Scatter, Store
 from opgen.schedule.hazards import reads_in, writes_in
 from opgen.schedule.launches import Scheduler
 from opgen.schedule.loops import Tiled, in_passes, in_shared_loops
@@ -150,7 +150,10 @@ class StageWriter:
         reads = dict.fromkeys(members.tensors[buffer.key] for buffer in reads_in(nest))
         writes = dict.fromkeys([*own, *parts.values()])
         sizes = [braced(members.size(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
-        flags = [schedules["Sweep"].schedule != "pointwise", any(isinstance(effect, Check) for effect in nest.effects)]
+        flags = [
+            schedules["Sweep"].schedule != "pointwise",
+            any(isinstance(effect, IndexCheck) for effect in nest.effects),
+        ]
         tensors = [braced(item.constant for item in side) for side in (reads, writes)]
         lines = [f"Nest nest{braced([*sizes, *tensors, *flags])};", *["nest.yields = true;"] * yields]
         if serial := {node.detail.size: None for node in nest.nodes if nest.is_serial(node)}:

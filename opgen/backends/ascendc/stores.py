@@ -9,7 +9,7 @@ from opgen.backends.ascendc.scalars import Lambda, TileWalk
 from opgen.backends.ascendc.vectors import VectorUnit, step_of
 from opgen.ir.index import Axis
 from opgen.ir.node import Node
-from opgen.ir.program import Check, Store
+from opgen.ir.program import IndexCheck, Store
 from opgen.schedule.nests import Fusable, is_summed
 
 
@@ -43,7 +43,7 @@ class Stores:
     def finish(self) -> None:
         while self._waiting:
             self._put(next(store for store in self._waiting if store not in self._odd.values()))
-        for check in (effect for effect in self.effects if isinstance(effect, Check)):
+        for check in (effect for effect in self.effects if isinstance(effect, IndexCheck)):
             function = self.scalars.of_value(check.condition)
             fault, tile = self.frame.members.tensors[FAULT].variable, self.frame.tile(self._lane(check))
             self.vectors.await_reads(function)

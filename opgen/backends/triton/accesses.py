@@ -10,7 +10,7 @@ from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Loaded, index
 from opgen.ir.node import TRUE, Node, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
-from opgen.ir.program import Check, Store
+from opgen.ir.program import IndexCheck, Store
 from opgen.schedule.loops import Tiled
 from opgen.schedule.nests import Fusable, is_summed
 
@@ -84,7 +84,7 @@ class AccessWriter:
     def _any_row(self) -> Code:
         return Code(f"{self.values.axes[self.row]} >= 0", COMPARISON)
 
-    def check(self, check: Check) -> list[str]:
+    def check(self, check: IndexCheck) -> list[str]:
         """Padding has loaded anything."""
         tests = self._stored_mask(check) or [self._any_row()]
         is_valid = f"{self.values.tensor(check.condition).within(ATOM)} | ~{conjunction(tests).within(ATOM)}"

@@ -13,7 +13,7 @@ from opgen.backends.triton.values import Values, conjunction
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node
 from opgen.ir.printer import PRODUCT, Code
-from opgen.ir.program import Check, Store
+from opgen.ir.program import IndexCheck, Store
 from opgen.schedule.loops import Accumulate, Compute, Loop, Step, Tiled, Write, flattened, inputs_of
 
 BARRIER = "tl.debug_barrier()"
@@ -98,7 +98,7 @@ class KernelWriter:
             elif isinstance(step, Write):
                 effect = step.effect
                 lines += self._fence(writes) if step is writes[0] else []
-                lines += self.accesses.check(effect) if isinstance(effect, Check) else self.accesses.store(effect)
+                lines += self.accesses.check(effect) if isinstance(effect, IndexCheck) else self.accesses.store(effect)
             elif inside and (isinstance(step, Accumulate) or _scans(step.node, inside[0])):
                 self._accumulate(step.node, *inside)
             else:

@@ -10,7 +10,7 @@ from opgen.ir.dtypes import INT64, Dtype
 from opgen.ir.index import ONE, ZERO, Axis, Index, Symbol, flat_position, symbols_of
 from opgen.ir.node import Buffer, Key, Labels, Node, cast, constant, make
 from opgen.ir.printer import noun
-from opgen.ir.program import Check, Store
+from opgen.ir.program import IndexCheck, Store
 from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
@@ -170,7 +170,7 @@ class Parameters(Scalars):
 
     @property
     def checks(self) -> bool:
-        return any(isinstance(effect, Check) for effect in self.nest.effects)
+        return any(isinstance(effect, IndexCheck) for effect in self.nest.effects)
 
     def keep_used(self, bodies: Iterable[Sequence[str]]) -> None:
         super().keep_used(bodies)

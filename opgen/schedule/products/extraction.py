@@ -9,8 +9,8 @@ from opgen.ir.node import Buffer, Node, apply, cast, constant, outermost_binders
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
-    Check,
     Effect,
+    IndexCheck,
     Layout,
     Product,
     Program,
@@ -42,7 +42,7 @@ class _Extraction:
         self._versions = {buffer.key: buffer.version for buffer in program.written}
 
     def add(self, effect: Effect) -> None:
-        if not isinstance(effect, Store | Check):
+        if not isinstance(effect, Store | IndexCheck):
             self.effects.append(effect)
             return
         reached = outermost_binders(effect.nodes)
