@@ -27,6 +27,7 @@ _ONE_LAUNCH = threading.RLock()
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     mend_bfloat16()
     mend_float8()
+    InterpreterBuilder.create_fma = _fused
     interpreter.ReduceOps.sum = _sum_in_pairs
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
@@ -55,6 +56,12 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
     GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
     GridExecutor._restore_args_dev = lambda *arguments: None
+
+
+def _fused(_: Any, left: Any, right: Any, addend: Any) -> Any:
+    """The stock interpreter rounds the product."""
+    exact = left.data.astype("float64") * right.data + addend.data
+    return interpreter.TensorHandle(exact.astype(addend.data.dtype), addend.dtype.scalar)
 
 
 def _sum_in_pairs(self: Any, tile: Any) -> Any:
