@@ -13,12 +13,13 @@ FORMULAS = {
     "total": "x.sum(-1)",
     "total_down": "x.sum(-2)",
     "total_of_all": "x.sum()",
+    "area_total": "(x * y).sum((-2, -1))",
     "mean_of_all": "x.mean()",
     "spread": "x.var(-1)",
     "spread_of_two": "F.layer_norm(x, x.shape[-2:])",
     "best": "x.argmax(-1), x.argmin(-1)",
     "extremes": "x.amax(-1), x.amin(-1)",
-    "waves": "tanh(x), erf(x)",
+    "waves": "tanh(x), erf(x), sigmoid(x), sin(x), cos(x)",
 }
 DECLARED = {
     "channel_bias": ("x * w[:, None, None]", {"x": "float[n, c, h, v]", "w": "float[c]"}),

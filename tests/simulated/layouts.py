@@ -36,6 +36,7 @@ REFERENCES = {
     "total": lambda x: x.sum(-1),
     "total_down": lambda x: x.sum(-2),
     "total_of_all": torch.sum,
+    "area_total": lambda x, y: (x * y).sum((-2, -1)),
     "spread": lambda x: x.var(-1),
     "spread_of_two": lambda x: functional.layer_norm(x, x.shape[-2:]),
     "channel_bias": lambda x, w: x * w[:, None, None],
@@ -104,6 +105,11 @@ def test_the_gradient_of_each_broadcast(other, order):
     x, y = laid_out((3, 50, 40), order), draw(math.prod(other), seed=1).view(other)
     compare("gate", x, y, draw(40, seed=2))
     compare("norm", x, y)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 8), (2, 3, 6), (2, 3, LONG // 32 * 8)])
+def test_a_broadcast_inside_a_row_of_two_dimensions(shape):
+    compare("area_total", draw(*shape), draw(3, 1, seed=1))
 
 
 def test_tensors_whose_strides_are_each_others_in_reverse():
@@ -181,6 +187,29 @@ def test_the_bits_of_a_row_do_not_depend_on_its_batch(name, columns):
     whole = operator(name)(x, *rest)
     for rows in (1, 3):
         assert torch.equal(operator(name)(x[-rows:].clone(), *rest), whole[-rows:])
+
+
+@pytest.mark.parametrize("is_transposed", [False, True])
+@pytest.mark.parametrize("columns", [23, 80, 256, 473, 1024] if IS_REAL else [23, 32])
+def test_a_tiny_call_takes_more_programs_and_gives_the_same_bits(columns, is_transposed, monkeypatch):
+    shape, heights, start = (3000 if IS_REAL else 24, 8, columns), [], Launch.__init__
+    x, y = draw(*shape), laid_out(shape, (0, 2, 1) if is_transposed else (0, 1, 2), 1)
+
+    def noting(launch, *arguments):
+        start(launch, *arguments)
+        heights.append(launch.options["ROWS"])
+
+    monkeypatch.setattr(Launch, "__init__", noting)
+    whole, alone = operator("norm")(x, y), operator("norm")(x[-1:], y[-1:])
+    assert heights[0] > heights[1] or (IS_REAL and heights[0] == heights[1])
+    assert torch.equal(alone, whole[-1:])
+    assert_close(alone, REFERENCES["norm"](exact(x[-1:]), exact(y[-1:])))
+
+
+@pytest.mark.parametrize("shape", [(2, 40, 24), (2, 40, LONG // 4)], ids=["resident", "in passes"])
+def test_a_transposed_operand_changes_hands(shape):
+    x, y = draw(*shape), laid_out(shape, (0, 2, 1), 1)
+    compare("gated_total", x, y, draw(shape[-1], seed=2))
 
 
 def test_programs_that_share_the_threads_of_a_row_give_its_bits(monkeypatch):
@@ -266,12 +295,17 @@ def test_a_count_past_32_bits(monkeypatch):
     assert importlib.import_module("ops.mean_of_all").mean_of_all(ones).item() == pytest.approx(1, rel=1e-4)
 
 
-def test_tanh_and_erf_keep_their_accuracy():
-    sizes = torch.cat([torch.logspace(-30, 30, 200), torch.linspace(0, 6, 1000), torch.tensor([math.inf, math.nan])])
-    x = torch.cat([sizes, -sizes])
-    for found, wanted in zip(operator("waves")(x.to(DEVICE)), (x.double().tanh(), x.double().erf()), strict=True):
-        assert_close(found, wanted, rtol=1e-5, atol=0)
-        assert torch.equal(found.cpu()[x == 0].signbit(), wanted[x == 0].signbit())
+def test_functions_keep_their_accuracy():
+    roots = torch.arange(0, 90_000, 301, dtype=torch.float64) * math.pi / 2  # of the waves, also the library's far ones
+    sizes = [torch.logspace(-30, 30, 200), torch.linspace(0, 6, 700), torch.linspace(6, 87, 100), roots.float()]
+    sizes = torch.cat([*sizes, torch.tensor([math.inf, math.nan])])
+    x, functions = torch.cat([sizes, -sizes]), (torch.tanh, torch.erf, torch.sigmoid, torch.sin, torch.cos)
+    for found, function in zip(operator("waves")(x.to(DEVICE)), functions, strict=True):
+        assert_close(found, function(x.double()), rtol=1e-5, atol=1e-38)
+        at_zero, wanted = found.cpu()[x == 0], function(x[x == 0])
+        assert torch.equal(at_zero, wanted)
+        assert torch.equal(at_zero.signbit(), wanted.signbit())
+        assert found.nan_to_num().abs().max() == 1
 
 
 def test_new_token_counts_share_a_plan_and_are_still_checked(monkeypatch):

@@ -91,7 +91,7 @@ class KernelWriter:
         uses.update(node for step in flattened(steps) for node in _twice(step))
         casts = {step.node.operands[0] for step in steps if isinstance(step, Compute) and step.node.operation == "cast"}
         lines, writes = inside[1].body if inside else [], [step for step in steps if isinstance(step, Write)]
-        ahead, barrier = ([], []) if inside or later else self._early(steps)
+        ahead, barrier = ([], []) if later or (inside and inside[0].is_serial) else self._early(steps)
         for step in [*ahead, *(step for step in steps if step not in ahead)]:
             if isinstance(step, Loop):
                 lines += self._loop(step)

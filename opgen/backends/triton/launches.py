@@ -18,7 +18,8 @@ from opgen.schedule.launches import Scheduler
 from opgen.schedule.nests import Launch, Nest, is_summed
 
 # Roughly the instructions of an operation, unless that is one.
-_WORK = {"index": 0, "exp": 3, "divide": 5, "log": 20, "sqrt": 5, "tanh": 12, "erf": 15, "sin": 30, "cos": 30}
+_WORK = {"index": 0, "exp": 3, "divide": 5, "sqrt": 5, "sigmoid": 7, "tanh": 12, "erf": 15}
+_WORK |= {"sin": 16, "cos": 16, "log": 20}
 
 
 def launch_lines(draft: Draft, scheduler: Scheduler, launch: Launch, suffix: str, is_long: bool = False) -> list[str]:
@@ -114,6 +115,7 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
             "writes_rows": last.writes_rows,
             "rounds_products": rounds_products,
             "by_thread": last.by_thread,
+            "holds_runs": last.accesses.holds_runs,
             "ranks": any(node.operation == "top" for node in nest.nodes),
         }
     texts = {key: dumps(value) if isinstance(value, list) else repr(value) for key, value in settings.items() if value}

@@ -8,7 +8,7 @@ from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.parameters import TensorParameter
 from opgen.backends.triton.values import Values, conjunction
 from opgen.backends.triton.warps.parameters import WarpParameters
-from opgen.ir.index import ZERO, Axis, Index, index
+from opgen.ir.index import ZERO, Axis, Index, divisions_in, index
 from opgen.ir.node import Node, load
 from opgen.ir.printer import SUM, Code
 from opgen.ir.program import Store
@@ -18,7 +18,7 @@ IN_ROWS = Code("in_rows")
 
 
 class WarpValues(Values):
-    forms = Values.forms | {name: f"functions.{name}({{}})" for name in ("exp", "tanh", "erf")}
+    forms = Values.forms | {name: f"functions.{name}({{}})" for name in ("exp", "sigmoid", "tanh", "erf", "sin", "cos")}
     forms |= {"round": "functions.rounded({})"}
 
     def _parts(
@@ -43,6 +43,11 @@ class WarpAccesses(AccessWriter):
     def __init__(self, tiled: Tiled, values: Values, dialect: Dialect) -> None:
         super().__init__(tiled, values, dialect)
         self.is_folded = dialect.deals_by_thread(self.nest) and not self.is_looped
+        # Triton follows a lane through a division only if no hint has cut it into runs.
+        places = [*self.nest.nodes, *(at for store in self.nest.stores for at in store.place.operands)]
+        divides = any(node.operation == "index" and divisions_in(node.detail) for node in places)
+        self._is_dealt = dialect.deals_by_thread(self.nest) or tiled.schedule == "pointwise"
+        self.holds_runs = self._is_dealt and not divides
         passes = sum(isinstance(step, Loop) for step in tiled.body)
         self._only_reads = passes < 2 and bool(self.nest.binders) and not any(map(self.nest.lane_of, self.nest.effects))
 
@@ -72,10 +77,12 @@ class WarpAccesses(AccessWriter):
         if is_single:
             inside = f", {conjunction(bounds).text}" if bounds else ""
             return f"layout.load({row}, tl.zeros([1, 1], INDEX), {tensor.strides[place]}, in_rows{inside})"
-        *start, column = values.lane_parts(tensor.joined(node.positions)[place])
+        *start, column = values.lane_parts(position := tensor.joined(node.positions)[place])
+        in_runs = self.holds_runs or (self._is_dealt and position.atom in self.inner)
         operands = [row, column.text, tensor.strides[place], IN_ROWS.text]
         operands += [self.inside(axis).text for axis in self._whole_lanes(node.axes)]
-        return f"layout.load({', '.join([*operands, *(f'start={item.text}' for item in start)])}{hint})"
+        operands += [*(f"start={item.text}" for item in start), *["RUN=RUN"] * in_runs]
+        return f"layout.load({', '.join(operands)}{hint})"
 
     def _loading_repeated(self, node: Node, first: Index, repeats: Index) -> str:
         values, (lane,) = self.values, self.nest.lanes

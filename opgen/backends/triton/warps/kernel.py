@@ -2,16 +2,15 @@
 
 from collections.abc import Sequence
 
-from opgen.backends.triton.accesses import under
 from opgen.backends.triton.dialect import Dialect
-from opgen.backends.triton.kernel import BARRIER, KernelWriter
+from opgen.backends.triton.kernel import KernelWriter
 from opgen.backends.triton.parameters import Lane, words_in
 from opgen.backends.triton.reductions import LoopLines
 from opgen.backends.triton.warps.accesses import WarpAccesses, WarpValues
 from opgen.backends.triton.warps.parameters import WarpParameters
 from opgen.backends.triton.warps.reductions import ThreadReductions, WarpReductions
-from opgen.ir.index import Axis, divisions_in
-from opgen.ir.node import Labels, Node, uncast, walk
+from opgen.ir.index import Axis
+from opgen.ir.node import Labels, Node
 from opgen.ir.printer import Code
 from opgen.schedule.loops import Compute, Loop, Step, Tiled, is_direct_load
 
@@ -28,9 +27,7 @@ class WarpKernelWriter(KernelWriter):
         writes_in_place = any(store.buffer.role == "argument" for store in self.nest.stores)
         self.may_split = self.by_thread and tiled.schedule == "looped" and not writes_in_place
         self.threads = ThreadReductions(self.values, self.nest.roots, self.may_split)
-        # Triton follows a lane through a division only if no hint has cut it into runs.
-        places = [*self.nest.nodes, *(at for store in self.nest.stores for at in store.place.operands)]
-        self._hint = "0" if any(node.operation == "index" and divisions_in(node.detail) for node in places) else "RUN"
+        self._hint = "RUN" if self.accesses.holds_runs else "0"
         self.reductions = self.threads if self.by_thread else WarpReductions(self.values, self.nest.roots)
 
     @property
@@ -67,17 +64,8 @@ class WarpKernelWriter(KernelWriter):
         return [f"{at}, in_rows = layout.place(tile, line, ROWS, shape)", *lines]
 
     def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
-        """To save registers, the assembler would start a later load only after the first reduction's have arrived.
-
-        It moves none past a barrier, so the later ones go first.
-        """
-        if not self.accesses.is_folded:
-            return [], []
-        soonest = set(walk(self.nest.binders[:1]))
         loads = [step for step in steps if isinstance(step, Compute) and is_direct_load(step.node)]
-        later = [step for step in loads if uncast(step.node) not in soonest]
-        barrier = under("AT_ONCE", [f"{BARRIER}  # so that all loads are under way together"])
-        return later if len(later) < len(loads) else [], barrier
+        return loads, ["threads.after_loads(AT_ONCE)"]
 
     def _defined(self, node: Node, code: Code, is_loaded: bool, is_shared: bool) -> list[str]:
         if not (is_loaded and self._is_dealt(node)):

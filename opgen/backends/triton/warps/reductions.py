@@ -35,7 +35,7 @@ class ThreadReductions(WarpReductions):
         return super()._extreme(node, lanes, name, form)
 
     def _row_form(self, node: Node) -> str:
-        return f"threads.row_{node.operation}({{1}}, FOLDS)"
+        return f"threads.row_{node.operation}({{1}}, FOLDS{', ROUNDED' * (node.operation == 'sum')})"
 
     def accumulate(self, node: Node, loop: Loop, mask: str, lines: LoopLines) -> None:
         if node.operation == "spread":
