@@ -260,10 +260,12 @@ class Trace:
             self.assumptions.floats.add(dtype)
             raise Restart
 
-    def require(self, lower: Index, upper: Index, is_equality: bool = False, verdict: str = "require") -> None:
+    def require(
+        self, lower: Index, upper: Index, is_equality: bool = False, verdict: str = "require", cure: str = ""
+    ) -> None:
         """Every call must have `lower <= upper`, or have them equal."""
         if is_nonnegative(lower - upper - 1) or (is_equality and is_nonnegative(upper - lower - 1)):
-            raise FormulaError(f"this needs the size {lower} to be {'' if is_equality else 'at most '}{upper}")
+            raise FormulaError(f"this needs the size {lower} to be {'' if is_equality else 'at most '}{upper}{cure}")
         if lower != upper and (is_equality or not is_nonnegative(upper - lower)):
             self.requirements.append(Requirement(lower, upper, is_equality, self.subject, verdict))
 

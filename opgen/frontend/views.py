@@ -118,11 +118,12 @@ def meet(dimensions: Sequence[Dimension]) -> Dimension:
     stretching, rigid = [item for item in real if item.sources], [item for item in real if not item.sources]
     trace.merge(source for item in stretching for source in item.sources)
     chosen = (rigid or stretching)[0]
+    cure = "; if a tensor has the size 1 there, declare it so under `tensors`" * bool(stretching)
     for item in real:
         if item.size != chosen.size:
             if item.sources and rigid:
                 trace.bind(item, chosen.size)
-            trace.require(item.size, chosen.size, is_equality=True, verdict="assume")
+            trace.require(item.size, chosen.size, is_equality=True, verdict="assume", cure=cure)
     sources = frozenset() if rigid else frozenset().union(*(item.sources for item in stretching))
     return Dimension(chosen.size, chosen.axis if chosen.size != ONE or sources else None, sources, is_optional)
 

@@ -81,6 +81,7 @@ def parse(text):
         ("h = x\rh * nope", "nope", "unknown name"),
         ("*a, *b = x, y\nx", "*a", "only one name"),
         ("h = m[keep]\nh += 1\nh", "h", "use `where(mask, ...)`"),
+        ("F.pad(x * y, (1, 2)) - y", "F.pad", "has the size 1 there, declare it"),
         ("y + x.norm(3, -1)", "x.norm", "(abs(x) ** p).sum(dim)"),
     ],
 )
