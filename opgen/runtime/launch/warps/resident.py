@@ -1,4 +1,4 @@
-"""Tiles that hold whole rows, and so read them once."""
+"""Tiles that hold whole rows, and so read them once. They are those of `flat.py` or of `tall.py`."""
 
 import math
 from abc import abstractmethod
