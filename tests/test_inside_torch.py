@@ -57,6 +57,7 @@ def test_products_follow_autocast(project):
         "layer": "gelu(linear(x, w, b))",
         "onto_residual": "y + x @ w.T",
         "computed_factor": "(x * gain) @ w.T",
+        "scaled_queries": "(q * 0.25 @ k.mT).softmax(-1) @ v",
         "rounded_factor": "(x * gain).to(w.dtype) @ w.T",
         "attend": "(q @ k.mT / 4).softmax(-1) @ v",
         "only_float32": "x @ w.T\ndtypes: [float32]",

@@ -20,12 +20,16 @@ def register_lowering(operator: "Operator", library: torch.library.Library) -> N
 
 
 def _lowering(operator: "Operator", /, *positional: Any, **named: Any) -> Any:
-    arguments = list(operator.bind(*positional, **named))
-    device = operator.device_of(tuple(arguments))
+    given = operator.bind(*positional, **named)
+    arguments, device = list(given), operator.device_of(given)
     dtype = torch.get_autocast_dtype(device.type)
     if torch.is_autocast_enabled(device.type) and dtype in operator.backend_for(device).TARGET.dtypes:
         for position in operator.recipe.lowered:
             if arguments[position] is not None and arguments[position].dtype in _ELIGIBLE:
                 arguments[position] = arguments[position].to(dtype)
+        # Only a kernel multiplies tensors of two dtypes. The reference needs torch's own autocast for that.
+        is_mixed = any(getattr(item, "dtype", None) in _ELIGIBLE and item.dtype != dtype for item in arguments)
+        if is_mixed and not operator.recipe.fuses(tuple(arguments)):
+            return operator.composed(*given)
     with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
         return operator.dispatch(*arguments)

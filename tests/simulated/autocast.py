@@ -61,3 +61,9 @@ def test_what_is_more_than_a_factor_keeps_its_bits():
     assert torch.equal(on_nothing, y)
     assert_close(computed, (x * gain) @ w.bfloat16().float().T, rtol=1e-4, atol=1e-4)
     assert_close(wide, x @ w.T, rtol=1e-4, atol=1e-4)
+
+
+def test_a_call_that_runs_the_reference_may_have_a_computed_factor():
+    arguments = [item.detach().div(4).requires_grad_() for item in tensors(*[(1, 1, 5, 300)] * 3)]
+    expected = step(lambda q, k, v: (q * 0.25 @ k.mT).softmax(-1) @ v, arguments)
+    assert_alike(step(operator("scaled_queries"), arguments), expected)
