@@ -41,6 +41,11 @@ class Matrix:
     def offset(self) -> int:
         return sum(start * step for start, step in zip(self.starts, self.slot.strides, strict=False))
 
+    def is_inside(self, lengths: Mapping[str, int]) -> bool:
+        """A slice's gradient reaches past its tensor, where a kernel's loads are masked."""
+        spans = zip(self.starts or [0] * len(self.letters), self.letters, self.slot.sizes, strict=True)
+        return all(0 <= start <= size - lengths.get(letter, 1) for start, letter, size in spans)
+
 
 @dataclass(frozen=True)
 class Product:

@@ -47,6 +47,8 @@ def _steps(product: Product, results: Sequence[Matrix], adds: bool) -> list[Step
 
 def _views(product: Product, *matrices: Matrix) -> tuple[View, ...]:
     """Of the two factors and the result, each with three dimensions. Empty if some do not merge."""
+    if not all(item.is_inside(product.lengths) for item in matrices):
+        return ()
     left, right, out = (set(item.letters) - {"-"} for item in matrices)
     letters = list(dict.fromkeys("".join(item.letters for item in reversed(matrices)).replace("-", "")))
     lengths = tuple(product.lengths[letter] for letter in letters)
