@@ -17,7 +17,8 @@ from opgen.ir.products import contraction_of
 from opgen.ir.program import Effect, IndexCheck, Product, Scatter, Sort, Store, reads_of, roots_of
 from opgen.ir.simplify import expand
 from opgen.schedule.hazards import writes_last
-from opgen.schedule.pieces import first_as_sample, in_pieces
+from opgen.schedule.pieces import first_as_sample
+from opgen.schedule.products.opening import in_normal_pieces
 
 _UNARY = "abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign sin sqrt tanh trunc"
 _FORMS = {
@@ -54,7 +55,7 @@ class _TorchWriter:
     def __init__(self, direction: Direction, wide: str) -> None:
         self.direction, self.wide = direction, wide
         program = program_of(direction.variant, direction.is_backward)
-        self.program = program = expand(in_pieces(program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
+        self.program = program = expand(in_normal_pieces(program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
         self.slots = dict(direction.slots)
         self.host = HostWriter(direction.names, direction.scope, program.labels, wide)
         self.namer = Namer(direction.scope, program.labels)

@@ -41,7 +41,7 @@ class Scheduler:
         self.scope = Scope([buffer.name for buffer in buffers])
         self._dimensions = {size for item in buffers if item.role in ("argument", "gradient") for size in item.sizes}
         self._loads: dict[Node, Node] = {}
-        self._saved = {store.value: store for store in program.stores if store.buffer.role == "saved"}
+        self._saved = {store.value: store for store in program.stores if _saves_as_it_is(store)}
 
     def launches(self) -> list[Launch]:
         effects = list(self._program.effects)
@@ -150,6 +150,12 @@ def replaced(effect: Fusable, loads: dict[Node, Node], labels: Labels) -> Fusabl
     if not loads:
         return effect
     return effect.mapped(with_nodes(effect.nodes, loads, labels).__getitem__)
+
+
+def _saves_as_it_is(store: Store) -> bool:
+    """Whether it can stand for a temporary of its value, which it neither repeats nor rounds."""
+    buffer, value = store.buffer, store.value
+    return buffer.role == "saved" and store.place.axes == value.axes and buffer.dtype is value.dtype
 
 
 def _deep_cuts(roots: Sequence[Node]) -> set[Node]:

@@ -14,7 +14,7 @@ import pytest
 import torch
 from kernels import Compiled
 from oracle import execute
-from product_forms import SIZES, TABLE, Form, arguments_of, draw_form
+from product_forms import MATRICES, SIZES, TABLE, Form, arguments_of, draw_form
 
 from opgen_runtime.launch import launcher, plan
 from opgen_runtime.launch.products import estimates, steps
@@ -226,6 +226,26 @@ def test_the_vendor_gets_no_factor_that_the_formula_rounds(monkeypatch):
     form = Form("x.half() @ w.half().T", TABLE["a router"].tensors, sizes={"rows": 40, "columns": 40, "depth": 1})
     x, w = torch.full((40, 1), 1 + 2**-12), torch.full((40, 1), 1 + 2**-11)
     assert run(form, x=x, w=w).unique().tolist() == [1]
+
+
+@pytest.mark.parametrize("factor", ["cat([x[:, 3:], x[:, :3]], 1)", "F.pad(x[:, 2:], (1, 1))", "x"])
+def test_the_vendor_gets_no_slice_that_reaches_past_its_tensor(monkeypatch, factor):
+    monkeypatch.setattr(steps, "suits_vendor", lambda *_: True)
+    sizes = {"rows": 36, "depth": 35, "columns": 38}
+    check(Form(f"p = {factor} @ w[2:].T\ntanh(p[1:]), p[0]", MATRICES, sizes=sizes), ["warps"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F.pad(x, (0, 0, 2, 1)) @ w.T",
+        "tanh(cat([x[:1], x]) @ w.T)",
+        "tanh(x.repeat(2, 1) @ F.pad(w, (0, 0, 0, 2)).T)",
+        "F.pad(cat([x, x[:1], x, x[:1]]), (0, 0, 1, 1)) @ F.pad(cat([w, w[:1], w]), (0, 0, 1, 1)).T",
+    ],
+)
+def test_a_piece_of_a_factor_need_be_no_matrix(text):
+    check(Form(text, MATRICES), ["torch", "warps", "plain"])
 
 
 def test_a_slope_has_its_gradient_in_bfloat16():

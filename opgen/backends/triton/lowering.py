@@ -19,9 +19,10 @@ from opgen.naming import Scope
 from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
 from opgen.schedule.launches import Scheduler
 from opgen.schedule.nests import Launch, Nest
-from opgen.schedule.pieces import first_as_sample, in_pieces
+from opgen.schedule.pieces import first_as_sample
 from opgen.schedule.products.extraction import with_products
 from opgen.schedule.products.masks import in_positions
+from opgen.schedule.products.opening import in_normal_pieces
 from opgen.schedule.products.sharing import in_slabs
 from opgen.schedule.saving import find_saving
 
@@ -58,7 +59,7 @@ def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool 
     program, trace = program_of(variant, is_backward, saves), variant.trace
     available = (WarpValues if dialect.walks_freely else Values).available()
     program = with_rare_shifts(program) if dialect.has_warps else program
-    program = in_pieces(program.rewritten(first_as_sample))
+    program = in_normal_pieces(program.rewritten(first_as_sample))
     if variant.multiplies:
         scope = Scope([*(buffer.name for buffer in buffers_of(program.effects)), *trace.known, *trace.measures])
         program = expand(program.rewritten(in_positions), available)

@@ -78,8 +78,14 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
         _inlined(backward, roles, copies, recomputed, swept, ahead),
     )
-    first, second = (_with_groups(in_pieces(_normalised(program)), equal) for program in programs)
+    first, second = (_with_groups(in_normal_pieces(_normalised(program)), equal) for program in programs)
     return Opened(first, second, tuple(copies.values()))
+
+
+def in_normal_pieces(program: Program) -> Program:
+    """In a piece, a factor may be no matrix any more: a single row, or the constant that pads it."""
+    program = in_pieces(program)
+    return _normalised(program) if any(node.operation == "dot" for node in program.nodes) else program
 
 
 def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node, Use]]:
