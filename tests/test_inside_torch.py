@@ -56,6 +56,8 @@ def test_products_follow_autocast(project):
     formulas = {
         "layer": "gelu(linear(x, w, b))",
         "onto_residual": "y + x @ w.T",
+        "added_twice": "addmm(y, x, w.T) + y",
+        "added_once": "addmm(y, x, w.T)",
         "computed_factor": "(x * gain) @ w.T",
         "scaled_queries": "(q * 0.25 @ k.mT).softmax(-1) @ v",
         "rounded_factor": "(x * gain).to(w.dtype) @ w.T",

@@ -1,5 +1,6 @@
 """The arguments that `torch.autocast` would round to 16 bits wherever a formula reads them."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,17 +15,18 @@ if TYPE_CHECKING:
 def as_bias(item: object) -> object:
     """Notes what `linear` or `addmm` adds, which torch lowers with their factors."""
     if isinstance(item, Value):
-        current().biases |= _arguments([item.node])
+        current().biases.update(_arguments([item.node]))
     return item
 
 
 def lowered_by_autocast(formula: "Formula") -> list[str]:
-    """Biases, and the tensors that only products read. Any other, such as a residual or a scale, keeps its bits."""
+    """The tensors that are only factors or biases. Any other, such as a residual or a scale, keeps its bits."""
     if not formula.multiplies:
         return []
     read, read_whole, biases, exempt = set[str](), set[str](), set[str](), set(formula.written)
     for variant in formula.variants:
-        biases |= variant.trace.biases
+        uses = _uses(variant.forward.nodes)
+        biases |= {name for name, count in variant.trace.biases.items() if uses[name] <= count}
         read |= _arguments(variant.forward.nodes)
         read_whole |= _arguments(walk(variant.forward.roots, _apart_from_factors))
         exempt |= {name for name, value in variant.tensors.items() if value.dtype.rule == "fixed"}
@@ -34,6 +36,12 @@ def lowered_by_autocast(formula: "Formula") -> list[str]:
 
 def _arguments(nodes: Iterable[Node]) -> set[str]:
     return {node.detail.name for node in nodes if node.is_load and node.detail.role == "argument"}
+
+
+def _uses(nodes: Iterable[Node]) -> Counter[str]:
+    """How many steps read each argument."""
+    steps = (node for node in nodes if node.operation != "cast")
+    return Counter(name for node in steps for name in _arguments(map(uncast, node.operands)))
 
 
 def _apart_from_factors(node: Node) -> Sequence[Node]:

@@ -7,6 +7,7 @@ starts from the least, and each time that it learns something, it starts again.
 from __future__ import annotations
 
 import ast
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -103,7 +104,7 @@ class Trace:
         self.residuals: dict[Buffer, tuple[Buffer, Index]] = {}  # what attention's row term lacks, and its keys
         self.attends = False  # whether a softmax over a product goes into another
         self.softmaxes: dict[Value, Value] = {}  # of products, with their scores
-        self.biases: set[str] = set()  # the arguments that `linear` or `addmm` adds
+        self.biases = Counter[str]()  # how often `linear` or `addmm` adds each argument
         self.measures: dict[str, Measure] = {}
         self.groups: dict[frozenset[Source], tuple[str, ...]] = {}
         self.parameters: list[str] = []  # the whole-number arguments that are sizes

@@ -13,6 +13,8 @@ X, W, B, Y, HEADS = (5, 16), (8, 16), (8,), (5, 8), (1, 2, 5, 16)
 TWINS = {
     "layer": (lambda x, w, b: F.gelu(F.linear(x, w, b)), X, W, B),
     "onto_residual": (lambda y, x, w: y + x @ w.T, Y, X, W),
+    "added_twice": (lambda y, x, w: torch.addmm(y, x, w.T) + y, Y, X, W),
+    "added_once": (lambda y, x, w: torch.addmm(y, x, w.T), Y, X, W),
     "rounded_factor": (lambda x, gain, w: (x * gain) @ w.T, X, (16,), W),
     "attend": (lambda q, k, v: (q @ k.mT / 4).softmax(-1) @ v, HEADS, HEADS, HEADS),
 }
