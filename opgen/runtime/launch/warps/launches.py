@@ -10,8 +10,8 @@ from ...programs.frame import Slot
 from ...recipes.strides import dense_strides
 from ...target import Tiling
 from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, overlapping, power_of_two, tiles, warps_for
+from ..loops import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from ..nests import Nested, Step, Temporary, WarpKernels
-from ..row_tiles import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from .flat import FlatTiles
 from .looped import LoopedTiles
 from .pointwise import PointwiseTiles
