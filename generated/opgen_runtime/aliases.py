@@ -13,7 +13,7 @@ from typing import Any
 
 from .backends import Backends
 from .dispatch import Counter
-from .loading import module_at, operator_at
+from .loading import function_at, operator_at
 from .operator import Operator
 from .profiles import Profile, known_profiles, profile_named
 from .registration import DEFAULT_KEY, choose_profile, latest_registration
@@ -31,11 +31,6 @@ def _lookup(file: str, names: Mapping[str, Callable[[], Any]]) -> Lookup:
     return find
 
 
-def _function(folder: Path) -> Any:
-    """The package's own function, which runs the kernel of the tensors' platform."""
-    return getattr(module_at(folder, "__init__"), folder.name)
-
-
 def _device_probe(platform: str) -> tuple[str, Callable[[], bool]]:
     profile = known_profiles()[platform]
     return profile.device, lambda: profile.absence() is None
@@ -46,8 +41,8 @@ def register_aliases(operator: Operator) -> Lookup:
     return _lookup(
         "register.py",
         {
-            f"{backends.short_name}_aten": lambda: _function(operator.folder),
-            "ROUTE": lambda: getattr(operator, "unregistrable", "") or "A1",
+            f"{backends.short_name}_aten": lambda: function_at(operator.folder),
+            "ROUTE": lambda: operator.unregistrable or "A1",
             "_LIB": lambda: latest_registration(operator),
             "_BACKENDS": lambda: {name: listing.module for name, listing in backends.listings.items()},
             "_DEVICE_PROBE": lambda: {name: _device_probe(name) for name in backends.listings},
@@ -87,7 +82,7 @@ def _require_kernel(operator: Operator, profile: Profile, impl: str) -> None:
 
 
 def facade_aliases(backends: Backends) -> Lookup:
-    return _lookup("kernel/platform.py", {backends.folder.name: lambda: _function(backends.folder)})
+    return _lookup("kernel/platform.py", {backends.folder.name: lambda: function_at(backends.folder)})
 
 
 def backend_aliases(file: str, target: Target, forward: Callable[..., Any]) -> Lookup:

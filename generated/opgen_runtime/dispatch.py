@@ -9,10 +9,16 @@ from typing import Any, TypeVar
 import torch
 from torch._C._dynamo import eval_frame
 from torch.autograd import forward_ad, profiler
+from torch.utils._python_dispatch import TorchDispatchMode
 
 Arguments = tuple[Any, ...]
 Function = TypeVar("Function", bound=Callable[..., Any])
 Counter = MutableMapping[str, int]
+
+HOST = torch.device("cpu")
+HALVES = (torch.float16, torch.bfloat16)
+is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
+uncounted = torch._C._AutoDispatchBelowADInplaceOrView  # under it, nothing is a view, and no version rises
 
 _PLAIN_KEYS = {"CPU", "CUDA", "PrivateUse1", "BackendSelect", "ADInplaceOrView"}
 _PLAIN_KEY_SETS: dict[int, bool] = {}
@@ -22,10 +28,20 @@ _included_keys, _keys_of, _Tensor = torch._C._dispatch_tls_local_include_set, to
 
 class _Thread(threading.local):
     inside = False  # whether one of our kernels is running
+    wraps_numbers = False  # whether torch.ops has been entered again so that it wraps numbers
+    queued_device = ""  # the type whose queue each of this thread's Triton launches waits for, if any
     runs: list[Any] | None = None  # see replay.py
 
 
 THREAD = _Thread()
+
+
+class QuietMode(TorchDispatchMode):
+    """A mode whose first call does not spend seconds importing the compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
 
 
 def never_traced(function: Function) -> Function:

@@ -2,7 +2,6 @@
 # isort: skip_file
 """The functions that an override gives the dispatcher, and their way back to the native kernel."""
 
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -22,13 +21,6 @@ if TYPE_CHECKING:
 NO_NUMBERS = "a Python number stands for a tensor"
 # An operator with a kernel at one of these keys leaves such tensors for its backend kernel to deal with.
 _LAZY_KEYS = ("Conjugate", "Negative", "ZeroTensor", "Named")
-
-
-class _Thread(threading.local):
-    wrapping = False  # whether torch.ops has been re-entered so that it wraps numbers
-
-
-_THREAD = _Thread()
 
 
 def forward_of(operator: "Override", overload: Overload, backend: Backend) -> Callable[..., Any]:
@@ -64,15 +56,15 @@ class _Interceptor:
         numbers = [at for at in overload.tensor_positions if at < len(positional) and type(positional[at]) in NUMBERS]
         if numbers and not overload.wraps_numbers:
             positional = overload.with_tensors(positional)
-        elif numbers and not _THREAD.wrapping:
+        elif numbers and not THREAD.wraps_numbers:
             # A wrapped number promotes unlike any other tensor, and can be made only during a call of torch.ops.
-            _THREAD.wrapping = True
+            THREAD.wraps_numbers = True
             try:
                 key = getattr(torch.DispatchKey, self.key)
                 return run_inside(lambda: overload.function._op_dk(key, *positional, **named), ())
             finally:
-                _THREAD.wrapping = False
-        _THREAD.wrapping = False
+                THREAD.wraps_numbers = False
+        THREAD.wraps_numbers = False
         return self._native.call_boxed(keys, *positional, **named)
 
 

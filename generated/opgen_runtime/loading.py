@@ -5,12 +5,13 @@
 import hashlib
 import importlib
 import sys
+from collections.abc import Callable
 from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .operator import Operator
@@ -32,6 +33,12 @@ def _package_name(folder: Path) -> str:
 def module_at(folder: Path, name: str) -> ModuleType:
     """A module, such as `kernel.cuda`, of the operator in `folder`."""
     return importlib.import_module(f"{_package_name(folder.resolve())}.{name}")
+
+
+def function_at(folder: Path) -> Callable[..., Any]:
+    """The package's own function, which runs the kernel of the tensors' platform."""
+    function: Callable[..., Any] = getattr(module_at(folder, "__init__"), folder.name)
+    return function
 
 
 def operator_at(folder: Path) -> "Operator":

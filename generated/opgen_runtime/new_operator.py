@@ -5,14 +5,14 @@
 import re
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from itertools import compress
-from operator import or_
 from types import NoneType
 from typing import Any
 
 import torch
 
+from .autocast import AUTOCAST, register_lowering
 from .backends import Backend
 from .compile_cache import CodeVersion
 from .dispatch import (
@@ -41,8 +41,6 @@ _PLAIN_TYPES = {**_TYPES, **{f"Optional[{name}]": (*kinds, NoneType) for name, k
 _is_dynamo_compiling, _is_excluded = torch.compiler.is_dynamo_compiling, torch._C._dispatch_tls_is_dispatch_key_excluded
 _is_grad_enabled, _is_autocasting = torch.is_grad_enabled, torch._C._is_any_autocast_enabled
 _AUTOGRAD = torch._C.DispatchKey.AutogradFunctionality
-_AUTOCAST_KEYS = [getattr(torch.DispatchKey, f"Autocast{device}") for device in ("CPU", "CUDA", "PrivateUse1")]
-_AUTOCAST = reduce(or_, map(torch.DispatchKeySet, _AUTOCAST_KEYS))
 
 Serve = Callable[[Arguments], Any]
 
@@ -75,6 +73,7 @@ class NewOperator(Operator):
         self._library.impl(name, self._at_autograd, "Autograd", with_keyset=True)
         torch.library.register_fake(self.overload, self._fake, lib=self._library)
         torch.library.register_vmap(self.overload, self._batched, lib=self._library)
+        register_lowering(self, self._library)
 
     def _define_backward(self, namespace: str, name: str, argument_types: Sequence[str]) -> None:
         """torch.compile can trace an operator, but not a kernel, so the backward is an operator too.
@@ -97,8 +96,8 @@ class NewOperator(Operator):
         return self._counted(arguments, *way) if way else self.dispatch(*arguments)
 
     def _has_rule_for_autocast(self) -> bool:
-        """One can be added at any time, with `torch.library.register_autocast`."""
-        return torch._C._dispatch_has_kernel_for_any_dispatch_key(self.schema.name, _AUTOCAST)
+        """Products bring one, and a user can add one at any time, with `torch.library.register_autocast`."""
+        return torch._C._dispatch_has_kernel_for_any_dispatch_key(self.schema.name, AUTOCAST)
 
     def _find_short_way(self, arguments: Arguments) -> tuple[Serve, Hits | None] | None:
         """All that it looks at is in the guard, so its answer holds for the calls that pass that."""

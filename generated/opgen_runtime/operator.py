@@ -12,16 +12,21 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from .backends import Backend, Backends
-from .dispatch import Arguments, needs_gradient, run_inside
+from .dispatch import HOST, Arguments, needs_gradient, run_inside
 from .gradients import Backward, apply_to_plain, as_tuple, generated_backward
 from .hits import Hits
+from .overloads import find_overload, tensor_positions, written_positions
 from .profiles import Profile
 from .recipes.base import Recipe
 from .registration import Registration
 
+_TENSOR_LISTS = ("List[Tensor]", "List[Optional[Tensor]]")
+
 
 class Operator(ABC):
     """Inside the runtime, `arguments` holds every argument of the schema by position, with defaults filled in."""
+
+    unregistrable = ""  # why `register_a1` refuses it, if it does
 
     def __init__(
         self,
@@ -39,9 +44,9 @@ class Operator(ABC):
         self.backends = backends
         self._reference = reference
         arguments = self.schema.arguments
-        self.tensor_positions = [index for index, item in enumerate(arguments) if _is_tensor(item)]
+        self.tensor_positions = tensor_positions(self.schema)
         self.list_positions = [index for index, item in enumerate(arguments) if str(item.type) in _TENSOR_LISTS]
-        self.written = [index for index, item in enumerate(arguments) if item.alias_info and item.alias_info.is_write]
+        self.written = written_positions(self.schema)
         self.keywords = [item.name for item in arguments if item.kwarg_only]
         self.constants = [index for index, item in enumerate(arguments) if item.name in no_gradient]
         self._backends: dict[torch.device, Backend] = {}
@@ -57,11 +62,9 @@ class Operator(ABC):
 
     @cached_property
     def overload(self) -> Any:
-        namespace, _, name = self.schema.name.partition("::")
-        try:
-            return getattr(getattr(getattr(torch.ops, namespace), name), self.schema.overload_name or "default")
-        except AttributeError as error:
-            raise RuntimeError(f"torch {torch.__version__} has no operator {self.schema}") from error
+        if (overload := find_overload(f"{self.schema.name}.{self.schema.overload_name}")) is None:
+            raise RuntimeError(f"torch {torch.__version__} has no operator {self.schema}")
+        return overload
 
     @property
     def names(self) -> Sequence[str]:
@@ -93,7 +96,7 @@ class Operator(ABC):
         for tensor in self.listed(arguments) if self.list_positions else ():
             if not tensor.is_cpu:
                 return tensor.device
-        return _HOST
+        return HOST
 
     def listed(self, arguments: Arguments) -> list[torch.Tensor]:
         """The tensors in lists."""
@@ -113,10 +116,10 @@ class Operator(ABC):
     def with_autograd(self, backend: Backend) -> Callable[..., Any]:
         """The kernel as an autograd function, for plain tensors."""
         if (function := self._with_autograd.get(backend)) is None:
-            parts = backend.backward, generated_backward(backend), self.recipe.unread
-            has_precautions = hasattr(backend.backward, "__wrapped__")  # which a replay would pass by
-            is_planned = backend.TARGET.kernel == "triton" and self.recipe.is_only_planned and not has_precautions
-            backward = Backward(self, *parts, is_bare=True, saves=backend.TARGET.saves, is_planned=is_planned)
+            target, parts = backend.TARGET, (backend.backward, generated_backward(backend), self.recipe.unread)
+            # A replay goes straight to the plan, and so would pass precautions by.
+            is_planned = target.kernel == "triton" and self.recipe.is_only_planned and not target.has_precautions
+            backward = Backward(self, *parts, is_bare=True, saves=target.saves, is_planned=is_planned)
             function = self._with_autograd[backend] = partial(apply_to_plain, backend.forward, backward)
         return function
 
@@ -150,11 +153,3 @@ class Operator(ABC):
     @abstractmethod
     def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         """Send the dispatcher's calls on the profile's device to its kernel, until the registration is closed."""
-
-
-_HOST = torch.device("cpu")
-_TENSOR_LISTS = ("List[Tensor]", "List[Optional[Tensor]]")
-
-
-def _is_tensor(argument: torch.Argument) -> bool:
-    return str(argument.type) in ("Tensor", "Optional[Tensor]")

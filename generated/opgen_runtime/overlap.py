@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 
+from .dispatch import is_alias_of
 from .recipes.strides import Shape, reach
 from .sizes import known
 from .target import Unfused
 
 _Layout = tuple[Shape, Shape, int, int]  # sizes, strides, offset, and the bytes of an element
-_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def require_apart(arguments: Sequence[Any], written: Sequence[int]) -> None:
@@ -25,13 +25,13 @@ def require_apart(arguments: Sequence[Any], written: Sequence[int]) -> None:
             continue
         if not tensor.is_contiguous() and repeats(tensor.shape, tensor.stride()):
             raise Unfused("elements of a tensor that is written share memory")
-        if sum(map(_is_alias_of, tensors, repeat(tensor))) > 1:
+        if sum(map(is_alias_of, tensors, repeat(tensor))) > 1:
             _require_apart_from(tensor, (*arguments[:index], *arguments[index + 1 :]))
 
 
 def _require_apart_from(tensor: torch.Tensor, others: Sequence[Any]) -> None:
     for other in others:
-        if isinstance(other, torch.Tensor) and _is_alias_of(tensor, other):
+        if isinstance(other, torch.Tensor) and is_alias_of(tensor, other):
             are_apart = _are_apart_cached if type(tensor) is type(other) is torch.Tensor else _are_apart
             if not are_apart(_layout(tensor), _layout(other)):
                 raise Unfused("a tensor that is written shares memory with another argument")

@@ -17,11 +17,20 @@ NUMBERS = {bool: torch.bool, int: torch.int64, float: torch.float64, complex: to
 
 
 def find_overload(name: str) -> Any:
-    """None if this torch lacks it."""
-    packet, _, overload = name.partition("::")[2].partition(".")
+    """Of a name such as `aten::mul.Tensor`. None if this torch lacks it."""
+    namespace, _, rest = name.partition("::")
+    packet, _, overload = rest.partition(".")
     with suppress(AttributeError):
-        return getattr(getattr(torch.ops.aten, packet), overload or "default")
+        return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
     return None
+
+
+def tensor_positions(schema: torch.FunctionSchema) -> list[int]:
+    return [at for at, item in enumerate(schema.arguments) if str(item.type) in ("Tensor", "Optional[Tensor]")]
+
+
+def written_positions(schema: torch.FunctionSchema) -> list[int]:
+    return [at for at, item in enumerate(schema.arguments) if item.alias_info and item.alias_info.is_write]
 
 
 class Overload:
@@ -30,10 +39,9 @@ class Overload:
         self.function, self.defined = function, defined
         self.name: str = function.name()
         self.parameters: Sequence[Any] = function._schema.arguments
-        numbered = list(enumerate(self.parameters))
-        self.tensor_positions = [at for at, item in numbered if str(item.type) in ("Tensor", "Optional[Tensor]")]
-        self.outs = [at for at, item in numbered if item.is_out]
-        self.written = [at for at, item in numbered if item.alias_info and item.alias_info.is_write]
+        self.tensor_positions = tensor_positions(function._schema)
+        self.written = written_positions(function._schema)
+        self.outs = [at for at, item in enumerate(self.parameters) if item.is_out]
         self.wraps_numbers = torch._C._should_allow_numbers_as_tensors(function._schema.name.partition("::")[2])
         self._defaults = tuple(item.default_value for item in self.parameters if not item.kwarg_only)
         self._keywords = {item.name: item.default_value for item in self.parameters if item.kwarg_only}
@@ -48,6 +56,11 @@ class Overload:
     def split(self, arguments: Sequence[Any]) -> tuple[Arguments, Mapping[str, Any]]:
         cut = len(self._defaults)
         return tuple(arguments[:cut]), dict(zip(self._keywords, arguments[cut:], strict=True))
+
+    def call(self, *arguments: Any) -> Any:
+        """Through the dispatcher, with every argument by position."""
+        positional, named = self.split(arguments)
+        return self.function(*positional, **named)
 
     @cached_property
     def sources(self) -> list[int | None]:

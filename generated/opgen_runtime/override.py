@@ -14,10 +14,10 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from .backends import Backend
-from .dispatch import Arguments, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
+from .dispatch import Arguments, QuietMode, as_dtype, in_forward_mode, is_plain, needs_gradient, run_inside
+from .guards import TENSOR_TYPES
 from .hits import Hits
 from .interception import NO_NUMBERS, AtAutograd, AtBackend, forward_of
 from .operator import Operator
@@ -26,7 +26,6 @@ from .profiles import Profile
 from .registration import Registration
 from .target import Unsupported
 
-_ORDINARY_TYPES = (torch.Tensor, torch.nn.Parameter)
 _keys_of = torch._C._dispatch_keys
 
 
@@ -42,7 +41,7 @@ class Override(Operator):
     ) -> None:
         super().__init__(schema, **parts)
         self._others = overloads
-        self.unregistrable = unregistrable  # the reason
+        self.unregistrable = unregistrable
         self._while_registered = while_registered
         with suppress(RuntimeError):  # a torch that lacks the operator is reported on first use
             _ = self.overload  # torch.compile cannot trace the look-up
@@ -154,13 +153,11 @@ class Override(Operator):
             return False
         if self._device_positions and self.device_of(arguments).type == "meta":
             return False
-        for position in self.tensor_positions:
-            tensor = arguments[position]
-            if tensor is not None and (type(tensor) not in _ORDINARY_TYPES or not is_plain(_keys_of(tensor))):
+        tensors = [arguments[position] for position in self.tensor_positions]
+        for tensor in tensors + self.listed(arguments) if self.list_positions else tensors:
+            if tensor is not None and (type(tensor) not in TENSOR_TYPES or not is_plain(_keys_of(tensor))):
                 return False
-        return not self.list_positions or all(
-            type(tensor) in _ORDINARY_TYPES and is_plain(_keys_of(tensor)) for tensor in self.listed(arguments)
-        )
+        return True
 
     def attach(self, registration: Registration, profile: Profile, counter: Hits) -> None:
         if self.unregistrable:
@@ -198,17 +195,13 @@ def _has_kernel(name: str, key: str) -> bool:
     return torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
 
 
-class _BelowAutograd(TorchDispatchMode):
+class _BelowAutograd(QuietMode):
     """Stands in for the backend key during one call, so that no registration is needed to get there."""
 
     def __init__(self, operator: Override, backend: Backend) -> None:
         super().__init__()
         self.operator = operator
         self.backend = backend
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first call would spend seconds importing it
 
     def __torch_dispatch__(self, function: Any, types: object, args: Arguments = (), kwargs: Any = None) -> Any:
         if function is self.operator.overload:

@@ -7,7 +7,6 @@ They stand round the whole call, so they cover a custom kernel as they do a gene
 
 import importlib
 import sys
-import threading
 from collections.abc import Callable
 from functools import cache, wraps
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from typing import Any
 
 import torch
 
+from .dispatch import THREAD
 from .profiles import Profile
 from .target import Target, Unfused
 
@@ -38,11 +38,11 @@ def in_plain_formats(target: Target, *, copies: bool) -> Callable[[Function], Fu
         return item.new_empty_strided(item.shape, torch.empty_like(item, device="meta").stride()).copy_(item)
 
     def decorate(function: Function) -> Function:
-        return wraps(function)(
-            lambda *arguments, **named: function(
-                *map(plain, arguments), **{key: plain(item) for key, item in named.items()}
-            )
-        )
+        @wraps(function)
+        def on_plain(*arguments: Any, **named: Any) -> Any:
+            return function(*map(plain, arguments), **{key: plain(item) for key, item in named.items()})
+
+        return on_plain
 
     return decorate
 
@@ -51,13 +51,6 @@ def _is_private(profile: Profile, tensor: torch.Tensor) -> bool:
     if tensor.device.type != profile.device:
         return False
     return getattr(sys.modules[str(profile.module)], profile.format_query)(tensor) not in profile.plain_formats
-
-
-class _Thread(threading.local):
-    device = ""  # the type whose queue each of this thread's Triton launches waits for, if any
-
-
-_THREAD = _Thread()
 
 
 def in_launch_order(target: Target) -> Callable[[Function], Function]:
@@ -70,11 +63,11 @@ def in_launch_order(target: Target) -> Callable[[Function], Function]:
         @wraps(function)
         def ordered(*arguments: Any, **named: Any) -> Any:
             _watch_launches()
-            outer, _THREAD.device = _THREAD.device, target.profile.device
+            outer, THREAD.queued_device = THREAD.queued_device, target.profile.device
             try:
                 return function(*arguments, **named)
             finally:
-                _THREAD.device = outer
+                THREAD.queued_device = outer
 
         return ordered
 
@@ -84,7 +77,7 @@ def in_launch_order(target: Target) -> Callable[[Function], Function]:
 def _after_the_queue(launch: Function) -> Function:
     @wraps(launch)
     def waiting(*positional: Any, **named: Any) -> Any:
-        if (device := _THREAD.device) and hasattr(torch, device):
+        if (device := THREAD.queued_device) and hasattr(torch, device):
             # The raw handle is given out only once the queue is empty. This does not wait for the device.
             getattr(getattr(torch, device).current_stream(), f"{device}_stream")
         return launch(*positional, **named)

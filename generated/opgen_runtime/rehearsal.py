@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .dispatch import Arguments
+from .dispatch import HALVES, HOST, Arguments
 from .gradients import as_tuple
 from .overloads import Overload
 from .recipes.strides import Shape, dense_strides
@@ -27,8 +27,6 @@ MOST_REMEMBERED = 1024
 # Where an operator may start to refuse a number: at the limits of each dtype, of a sign, or of float32's integers.
 _LIMITS = (128, 256, 2**15, 65505, 2**24, 2**31, 2**63, 3.39e38, inf)
 _EDGES = (*(-limit for limit in reversed(_LIMITS)), 0, 5e-324, 1, 1 + 2**-52, *_LIMITS)
-_HALVES = (torch.float16, torch.bfloat16)
-_HOST = torch.device("cpu")
 
 
 class Form(NamedTuple):
@@ -78,10 +76,10 @@ def rehearse(
     )
     key = overload.name, tuple(kinds), torch.get_default_dtype(), on_accelerator
     if (outcome := _OUTCOMES.get(key)) is None:
-        outcome = _run(overload, small, fill, _HOST)
-        outcome = remember(
-            _OUTCOMES, key, _with_wide_statistics(overload, small, outcome) if on_accelerator else outcome
-        )
+        outcome = _run(overload, small, fill, HOST)
+        if on_accelerator:
+            outcome = _with_wide_statistics(overload, small, outcome)
+        remember(_OUTCOMES, key, outcome)
     if isinstance(outcome, str):
         raise Unsupported(outcome)
     larger = {place: size for size, place in smaller.items()}
@@ -111,7 +109,7 @@ def _shrunk(item: Any, is_size: bool, sizes: Mapping[int, int], kept: int | None
         return _resized(item, sizes, kept) if is_size else tuple(_shrunk(inner, False, sizes, kept) for inner in item)
     if is_size and kept is None:
         return sizes.get(item, item)
-    return _HOST if isinstance(item, torch.device) else item
+    return HOST if isinstance(item, torch.device) else item
 
 
 def _strides_like(shape: Shape, strides: Shape, smaller: Shape) -> Shape:
@@ -145,7 +143,7 @@ def _made(item: Any, fill: int, device: torch.device) -> Any:
 def heard(function: Callable[[], Any]) -> Any:
     """Its result, with the warnings of C++ as Python's. `torch.ops` leaves those to the method around it."""
     results = []
-    torch.empty((), device=_HOST).apply_(lambda _: results.append(function()) or 0)  # type: ignore[func-returns-value]
+    torch.empty((), device=HOST).apply_(lambda _: results.append(function()) or 0)  # type: ignore[func-returns-value]
     return results[0]
 
 
@@ -154,10 +152,8 @@ def _run(overload: Overload, small: Arguments, fill: int, device: torch.device) 
         warnings.simplefilter("always")
         try:
             arguments = tuple(_made(item, fill, device) for item in small)
-            positional, named = overload.split(
-                arguments if overload.wraps_numbers else overload.with_tensors(arguments)
-            )
-            results = as_tuple(heard(partial(overload.function, *positional, **named)))
+            given = arguments if overload.wraps_numbers else overload.with_tensors(arguments)
+            results = as_tuple(heard(partial(overload.call, *given)))
         except (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError):
             return "torch's own CPU kernel refuses such a call"
     if caught:
@@ -167,7 +163,7 @@ def _run(overload: Overload, small: Arguments, fill: int, device: torch.device) 
 
 def _with_wide_statistics(overload: Overload, small: Arguments, outcome: _Outcome) -> _Outcome:
     """Those that follow a norm's 16-bit result are float32 everywhere but on the CPU, and its meta kernel knows."""
-    if isinstance(outcome, str) or not any(form and form.dtype in _HALVES for form in outcome[1:]):
+    if isinstance(outcome, str) or not any(form and form.dtype in HALVES for form in outcome[1:]):
         return outcome
     others = _run(overload, small, 1, torch.device("meta"))
     if isinstance(others, str):

@@ -64,6 +64,7 @@ class Target:
     tiling: Tiling | None = None
     backward_tiling: Tiling | None = None
     saves: bool = False  # whether `forward` and `backward` take a last argument: a dict, which one fills for the other
+    has_precautions: bool = False  # whether those of `precautions.py` stand round them
 
     @cached_property
     def profile(self) -> Profile:

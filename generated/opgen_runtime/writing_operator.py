@@ -16,13 +16,12 @@ from torch._C._autograd import CreationMeta, _get_creation_meta
 
 from .backends import Backend
 from .compiled_writes import define_copy, is_compiled, prepare
-from .dispatch import Arguments, needs_gradient, run_inside
+from .dispatch import Arguments, needs_gradient, run_inside, uncounted
 from .gradients import Backward, Gradients, KernelFunction, as_tuple, generated_backward, unpacked
 from .new_operator import NewOperator, Serve
 from .overlap import require_apart
 from .target import Unfused
 
-_Uncounted = torch._C._AutoDispatchBelowADInplaceOrView  # writes inside it add nothing to a version
 _increment_version = torch._C._increment_version
 
 
@@ -56,7 +55,7 @@ class WritingOperator(NewOperator):
         )
 
     def _at_backend(self, /, *positional: Any, **named: Any) -> Any:
-        with _Uncounted():
+        with uncounted():
             return self._routed(self.bind(*positional, **named), _without_autograd)
 
     def serve(self, backend: Backend, arguments: Arguments) -> Any:
@@ -64,7 +63,7 @@ class WritingOperator(NewOperator):
             return _as_one_change(self._written_in(arguments), run_inside, backend.forward, arguments)
 
         def in_place(*_: object) -> Arguments:
-            with _Uncounted():
+            with uncounted():
                 results = as_tuple(backend.forward(*arguments))
             return (*results, *(None if arguments[at] is None else arguments[at].data for at in self.written))
 
@@ -136,7 +135,7 @@ def _without_autograd(backend: Backend, arguments: Arguments) -> Any:
 def _as_one_change(tensors: Sequence[torch.Tensor], write: Callable[..., Any], *arguments: Any) -> Any:
     for tensor in filter(torch.Tensor.is_inference, tensors):
         _require_versioned(tensor)
-    with _Uncounted():
+    with uncounted():
         results = write(*arguments)
     _increment_version(tensors)
     return results

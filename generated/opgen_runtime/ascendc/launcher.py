@@ -18,7 +18,7 @@ import torch
 from ..gradients import unpacked
 from ..programs.call import Call, Operand, describe
 from ..programs.frame import Frame, Slot, backward_frame, forward_frame
-from ..recipes.strides import Shape, broadcast_strides, dense_strides, merge, reach, significant_strides
+from ..recipes.strides import Shape, broadcast_strides, dense_strides, lie_alike, merge, reach
 from ..target import Target, Unfused
 from .built import Built
 
@@ -71,7 +71,8 @@ class Launcher:
     def forward(
         self, target: Target, call: Call, tensors: Sequence[Any], numbers: Sequence[float] = (), saved: Saved = None
     ) -> Any:
-        if (runner := call.plans.get(key := (self, saved is not None))) is None:
+        saves = saved is not None
+        if (runner := call.plans.get(key := (self, saves))) is None:
             dtypes = [item and item.dtype for item in call.arguments]
             is_floating = all(
                 any(getattr(dtypes[at], "is_floating_point", False) for at in group) for group in self.floating
@@ -80,7 +81,7 @@ class Launcher:
                 raise Unfused("the call computes with integers, and Ascend C in floating point")
             frame = self._frame(partial(forward_frame, call, _stored))
             outputs = [*range(len(call.arguments), len(frame.slots)), *call.written]
-            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, key[1])
+            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, saves)
         return unpacked(runner.run(tensors, numbers, saved))
 
     def backward(
@@ -93,10 +94,11 @@ class Launcher:
         numbers: Sequence[float] = (),
         saved: Saved = None,
     ) -> list[Any]:
-        if (runner := call.plans.get(key := (self, needs, describe(incoming), bool(saved)))) is None:
-            frame = self._frame(partial(backward_frame, call, _stored, needs, key[2]))
+        described, saves = describe(incoming), bool(saved)
+        if (runner := call.plans.get(key := (self, needs, described, saves))) is None:
+            frame = self._frame(partial(backward_frame, call, _stored, needs, described))
             outputs = [len(incoming) + len(tensors) + at for at in self.definition.gradients]
-            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, key[3], key[2])
+            runner = call.plans[key] = _Runner(self.definition, target, frame, outputs, saves, described)
         return runner.run((*incoming, *tensors), numbers, saved)
 
 
@@ -178,7 +180,8 @@ class _Runner:
                 entries[-1] += [len(extents), *(size for size, _ in extents), *(int(flag) for _, flag in extents)]
         role, place = _PLAIN if self._saves else _UNWANTED, self._count if self._is_backward else len(entries)
         entries[place:place] = ([Launcher.code(getattr(torch, name)), role, 0, 0] for name in definition.saved)
-        entries += [[Launcher.code(torch.int32), _PLAIN, 0, 0]] * definition.checks
+        if definition.checks:
+            entries.append([Launcher.code(torch.int32), _PLAIN, 0, 0])
         return [*(getattr(self._frame.size, name, 0) for name in definition.sizes), *chain.from_iterable(entries)]
 
     def _kept(self, saved: Saved) -> list[torch.Tensor]:
@@ -200,7 +203,7 @@ class _Runner:
         kept = self._kept(saved)
         flags = [torch.zeros(1, dtype=torch.int32, device=device)] if self._definition.checks else []
         more = [item.view(torch.uint8) if self._layout else item for item in (*kept, *flags)]
-        cut = len(kept) * self._is_backward
+        cut = len(kept) if self._is_backward else 0
         given, outputs = [*tensors[: self._count], *more[:cut]], [*tensors[self._count :], *more[cut:]]
         self._definition.built(self._target, given, [*numbers, *self._layout], outputs)
         if saved is not None and not self._is_backward:
@@ -211,7 +214,7 @@ class _Runner:
 
 
 def _is_contiguous(operand: Operand) -> bool:
-    is_dense = significant_strides(*operand[:2]) == significant_strides(operand.shape, dense_strides(operand.shape))
+    is_dense = lie_alike(operand.shape, operand.strides, dense_strides(operand.shape))
     return is_dense and 0 not in operand.shape and len(operand.shape) <= _LARGEST_RANK
 
 

@@ -15,7 +15,7 @@ import torch
 
 from ..target import Unsupported
 from . import benchmark
-from .cases import Case
+from .cases import Case, name_of
 from .compare import ensure
 from .environment import environment
 from .implementations import NAMES, variant
@@ -50,7 +50,7 @@ def _cases(subject: Subject, options: argparse.Namespace) -> list[Case]:
     if options.shape:
         cases = list({case.dtype: benchmark.resized(case, options.shape) for case in cases}.values())
     wanted = options.dtype and getattr(torch, _DTYPES.get(options.dtype, options.dtype), options.dtype)
-    known = ", ".join(dict.fromkeys(str(case.dtype).removeprefix("torch.") for case in cases))
+    known = ", ".join(dict.fromkeys(name_of(case.dtype) for case in cases))
     cases = [case for case in cases if wanted in (None, case.dtype)]
     ensure(cases, f"there is no case of dtype {options.dtype}; choose from {known}")
     return cases

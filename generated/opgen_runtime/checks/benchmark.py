@@ -12,9 +12,9 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
-from ..loading import module_at
+from ..loading import function_at
 from ..target import Unsupported
-from .cases import Case, Description
+from .cases import Case, Description, name_of
 from .compare import ensure
 from .expected import outcome
 from .implementations import implementation
@@ -66,7 +66,7 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
         return {**tensor, "shape": list(shape if old == first else shape[-len(old) :])}
 
     arguments = case.each_tensor(tensor_of)
-    label = f"{str(case.dtype).removeprefix('torch.')}-{'x'.join(map(str, shape))}"
+    label = f"{name_of(case.dtype)}-{'x'.join(map(str, shape))}"
     return replace(case, id=label, arguments=arguments)
 
 
@@ -111,7 +111,7 @@ def _row(
     if direction == "backward" and not workloads:
         return None
     timings = time_in_turn(subject, {name: item.call for name, item in workloads.items()}, pace)
-    row: Row = {"case": case.id, "dtype": str(case.dtype).removeprefix("torch."), "direction": direction}
+    row: Row = {"case": case.id, "dtype": name_of(case.dtype), "direction": direction}
     for name in names:
         taken = timings.milliseconds.get(name)
         row |= {f"{name}_ms": taken and round(taken, 6), f"{name}_GBps": taken and workloads[name].bandwidth(taken)}
@@ -138,7 +138,7 @@ def bound(subject: Subject, name: str, arguments: Arguments) -> Call:
     positional, named = operator.split(arguments)
     function = implementation(subject, name)
     if function == subject.direct:
-        return partial(getattr(module_at(operator.folder, "__init__"), operator.name), *positional, **named)
+        return partial(function_at(operator.folder), *positional, **named)
     if name == "native" and subject.is_override:
         return partial(operator.overload, *positional, **named)
     return partial(operator.reference if name == "native" else function, *arguments)
@@ -165,11 +165,8 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     inputs = _tensors([item for position, item in enumerate(arguments) if position not in written])
     leaves = [item.requires_grad_() for item in inputs if item.is_floating_point()]
     results = bound(subject, name, arguments)()
-    outputs = [
-        item
-        for item in _tensors(results if subject.is_override else outcome(results, arguments, written))
-        if item.requires_grad
-    ]
+    left = _tensors(results if subject.is_override else outcome(results, arguments, written))
+    outputs = [item for item in left if item.requires_grad]
     if not outputs:
         return None
     incoming = [torch.ones_like(item) for item in outputs]
@@ -178,7 +175,7 @@ def backward(subject: Subject, name: str, arguments: Arguments) -> Workload | No
     subject.profile.synchronize(subject.device, gradients)
     unread = [arguments[position] for position in subject.operator.recipe.unread]
     read = [item for item in inputs if not any(item is other for other in unread)]
-    return Workload(call, sum(item.numel() * item.element_size() for item in (*incoming, *read, *_tensors(gradients))))
+    return Workload(call, sum(item.nbytes for item in (*incoming, *read, *_tensors(gradients))))
 
 
 def _tensors(values: Any) -> list[torch.Tensor]:

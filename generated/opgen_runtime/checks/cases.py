@@ -13,10 +13,8 @@ from typing import Any
 import torch
 import yaml
 
-from ..dispatch import Arguments
+from ..dispatch import HOST, Arguments
 from .layouts import place, repeated
-
-HOST = torch.device("cpu")
 
 Description = Mapping[str, Any]  # of a tensor: its shape, dtype and range, and perhaps more
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from ..recipes.strides import dense_strides
 from .cases import name_of
 from .expected import Expected, typical
 from .holding import FUNCTION_ERROR
@@ -64,7 +65,8 @@ class Judge:
     def check(self, label: str, actual: Any, expected: Expected) -> float:
         """Raises AssertionError, or returns the largest absolute error."""
         name = name_of(expected.value.dtype) if torch.is_tensor(expected.value) else ""
-        if expected.exact is None and name not in (*self.relative, *self.absolute):
+        has_allowance = name in self.relative or name in self.absolute
+        if expected.exact is None and not has_allowance:
             check_identical(label, actual, expected.value)
             return 0.0
         check_form(label, actual, expected.value)
@@ -73,7 +75,7 @@ class Judge:
         if not actual.is_floating_point() and torch.equal(actual, exact.to(actual.dtype)):
             return 0.0
         span: _Span | RankSpan
-        if expected.ranks and name not in (*self.relative, *self.absolute) and RankSpan.fits(actual, expected.ranks):
+        if expected.ranks and not has_allowance and RankSpan.fits(actual, expected.ranks):
             span = RankSpan(actual, exact, expected.ranks, self.is_extreme)
         else:
             span = _Span(actual, exact, self._allowed(actual.dtype, exact.double(), rough.detach(), expected.noise))
@@ -168,10 +170,7 @@ def _fail(
     label: str, actual: torch.Tensor, expected: torch.Tensor, wrong: torch.Tensor, excess: torch.Tensor, rule: str
 ) -> None:
     worst = int(excess.argmax())
-    index, rest = list[int](), worst
-    for size in reversed(actual.shape):
-        rest, position = divmod(rest, size)
-        index.insert(0, position)
+    index = [worst // stride % size for size, stride in zip(actual.shape, dense_strides(actual.shape), strict=True)]
     raise AssertionError(
         f"{label}: {int(wrong.sum())} of {wrong.numel()} elements are wrong; the worst, at {index}, is "
         f"{actual.flatten()[worst].item():.9g} and should be {expected.flatten()[worst].item():.9g}, {rule}"

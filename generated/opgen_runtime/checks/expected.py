@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from ..dispatch import Arguments
+from ..dispatch import HOST, Arguments
 from ..gradients import as_tuple
-from .cases import HOST, Case, draw, map_tensors, tensors_in
+from .cases import Case, draw, map_tensors, tensors_in
 from .holding import NOISE, Held, Ranks
 from .rounding import Arithmetic, Jitter, Runs
 

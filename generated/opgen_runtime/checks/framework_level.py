@@ -10,7 +10,7 @@ import torch
 
 from ..dispatch import Arguments
 from ..gradients import as_tuple
-from .cases import Case, draw, map_tensors
+from .cases import Case, draw, map_tensors, name_of
 from .compare import Judge, ensure
 from .expected import Expected, floating_in, is_floating, outcome
 from .selection import selected
@@ -72,7 +72,7 @@ def check_model(subject: Subject) -> Report:
     share = max(_ROUNDINGS * epsilon, 1e-4, *subject.inputs.relative.values())
     for name, wanted in baseline.items():
         ensure(name in observed, f"{case.id}: the model lost its {name}")
-        dtype = str(wanted.dtype).removeprefix("torch.")
+        dtype = name_of(wanted.dtype)
         floor = share * float(wanted.nan_to_num(0, 0, 0).abs().max()) + 1e-9
         Judge(False, {dtype: share}, {dtype: floor}).check(
             f"{case.id}, {name}", observed[name], Expected(wanted, wanted, wanted)

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 
 from ..dispatch import Arguments
 from ..operator import Operator
+from ..recipes.base import shares_memory
 from ..recipes.formula import Formula
 from .cases import map_tensors, tensors_in
 
@@ -162,8 +163,7 @@ class _Holding(TorchFunctionMode):
     def _round_written(self, operands: Sequence[Any]) -> None:
         """What is read from an argument after a write has been rounded to its dtype."""
         for tensor, (dtype, version) in self._narrow.items():
-            is_read = (torch._C._is_alias_of(tensor, item) for item in tensors_in(operands))  # type: ignore[attr-defined]
-            if tensor._version != version and any(is_read):
+            if tensor._version != version and shares_memory(tensor, tensors_in(operands)):
                 tensor.data.copy_(self._leaning(tensor.detach()).to(dtype))
                 self._narrow[tensor] = dtype, tensor._version
 

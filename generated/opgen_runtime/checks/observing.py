@@ -9,10 +9,9 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from ..dispatch import Arguments
+from ..dispatch import Arguments, QuietMode
 from .cases import Case, Description, tensors_in
 
 ORDERING = ("topk", "sort")
@@ -31,12 +30,6 @@ def name_of_operator(function: Any) -> str:
 
 def is_product(name: str) -> bool:
     return name.endswith("mm") or "attention" in name
-
-
-class QuietMode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or the first call would spend seconds importing it
 
 
 class Observer(QuietMode):

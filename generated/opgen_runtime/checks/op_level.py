@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from ..dispatch import Arguments, Counter
-from .cases import HOST, Case
+from ..dispatch import HOST, Arguments, Counter
+from .cases import Case
 from .compare import ensure
 from .expected import floating_in, gradients_of, incoming_gradients, is_floating, outcome
 from .overloads import check_overloads

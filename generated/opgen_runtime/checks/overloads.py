@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from ..dispatch import Arguments, Counter, run_inside
+from ..dispatch import HOST, Arguments, Counter, run_inside
 from ..gradients import as_tuple
 from ..overloads import Overload
 from ..override import Override
-from .cases import HOST, Case, map_tensors
+from .cases import Case, map_tensors
 from .compare import ensure
 from .expected import copied, outcome
 from .subject import Subject
@@ -36,20 +36,23 @@ def _converted(item: Any, parameter: Any, wraps_numbers: bool) -> Any:
         return item.reshape(-1)[0].item() if item.numel() else 2
     if kind == "Tensor" and not torch.is_tensor(item) and not wraps_numbers:
         return torch.tensor(item, device=HOST)
-    if parameter.name == "dim" and "List" in kind:
-        return [item] if isinstance(item, int) else item if item is not None or "Optional" in kind else []
-    if parameter.name == "dim" and not isinstance(item, int):
-        return item[0] if item else None if "Optional" in kind else 0
-    return item
+    return _as_dimensions(item, kind) if parameter.name == "dim" else item
 
 
-def call(overload: Overload, *arguments: Any) -> Any:
-    positional, named = overload.split(arguments)
-    return overload.function(*positional, **named)
+def _as_dimensions(dim: Any, kind: str) -> Any:
+    """One dimension, a list of them or None, as the nearest value of a parameter of that type."""
+    is_list, is_optional = "List" in kind, "Optional" in kind
+    if isinstance(dim, int):
+        return [dim] if is_list else dim
+    if is_list:
+        return [] if dim is None and not is_optional else dim
+    if dim:
+        return dim[0]
+    return None if is_optional else 0
 
 
 def _natively(overload: Overload, *arguments: Any) -> Any:
-    return run_inside(partial(call, overload), arguments)
+    return run_inside(overload.call, arguments)
 
 
 def check_overloads(subject: Subject, case: Case, counter: Counter) -> None:
@@ -66,7 +69,7 @@ def check_overloads(subject: Subject, case: Case, counter: Counter) -> None:
             continue  # as for a result that is too large or too wide to be written in place
         placed = map_tensors(lambda item: item.to(subject.device, copy=True), arguments)
         before, label = sum(counter.values()), f"{case.id}, as {overload.name}"
-        results = call(overload, *placed)
+        results = overload.call(*placed)
         ensure(sum(counter.values()) > before, f"{label}: the call did not reach the override")
         given_back = all(item is placed[at] for item, at in zip(as_tuple(results), overload.written, strict=False))
         ensure(given_back, f"{label}: the result is not the tensor that it writes")

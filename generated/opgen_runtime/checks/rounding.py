@@ -15,7 +15,8 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from .observing import ORDERING, QuietMode, is_product, name_of_operator
+from ..dispatch import QuietMode
+from .observing import ORDERING, is_product, name_of_operator
 
 STEP_ERROR = 2.0**-21  # four units in float32's last place
 

@@ -13,7 +13,7 @@ import torch
 from ..backends import Backend
 from ..dispatch import Arguments, Counter, run_inside
 from ..gradients import as_tuple
-from ..loading import module_at, operator_at
+from ..loading import function_at, module_at, operator_at
 from ..operator import Operator
 from ..override import Override
 from ..profiles import Profile, require_present
@@ -62,7 +62,7 @@ class Subject:
 
     def takes(self, case: Case) -> bool:
         named = [getattr(torch, tensor["dtype"]) for tensor in case.tensors.values()]
-        fixed = getattr(self.operator.recipe, "fixed_dtypes", ())
+        fixed = self.operator.recipe.fixed_dtypes
         floating = [dtype for dtype in named if dtype.is_floating_point and dtype not in fixed]
         return all(dtype in self.backend.TARGET.dtypes for dtype in (case.dtype, *floating))
 
@@ -112,9 +112,8 @@ class Subject:
             for allowances in (inputs.relative, inputs.absolute)
         )
         arithmetic = Arithmetic(self.backend.TARGET.rounds_once, relative, absolute)
-        peers = [operator.reference] * self.is_as_written + [operator.composed] * (
-            self.is_override and self.is_delegate
-        )
+        peers = [operator.reference] if self.is_as_written else []
+        peers += [operator.composed] if self.is_override and self.is_delegate else []
         return Oracle(operator.reference, inputs.rule, operator.written, arithmetic, peers, is_formula(operator))
 
     @cached_property
@@ -127,8 +126,7 @@ class Subject:
     def direct(self, *arguments: Any) -> Any:
         """The package's own function."""
         positional, named = self.operator.split(arguments)
-        function: Callable[..., Any] = getattr(module_at(self.operator.folder, "__init__"), self.operator.name)
-        return function(*positional, **named)
+        return function_at(self.operator.folder)(*positional, **named)
 
     def register(self, counter: Counter) -> Any:
         """Through the package's `register.py`, as users do."""
@@ -161,7 +159,7 @@ class Subject:
 
     @property
     def is_registrable(self) -> bool:
-        return not (isinstance(self.operator, Override) and self.operator.unregistrable)
+        return not self.operator.unregistrable
 
     def is_defined(self, case: Case) -> bool:
         """Torch's own kernels, and even one kernel's loops, differ on a slope at NaN and a statistic of infinity."""

@@ -46,7 +46,10 @@ def traffic(operator: Operator, arguments: Arguments, results: list[torch.Tensor
         return total
     for position, mask in untouched(operator, arguments):
         tensor = arguments[position]
-        total += -int(mask.sum()) * tensor.itemsize if mask.any() else tensor.nbytes  # or else it is read as well
+        if mask.any():
+            total -= int(mask.sum()) * tensor.itemsize
+        else:
+            total += tensor.nbytes  # it is read as well
     return total
 
 

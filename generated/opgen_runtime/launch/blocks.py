@@ -59,6 +59,39 @@ def placed(tile, row_tiles, column_tiles):
 
 
 @triton.jit
+def share(turns, PASS: tl.constexpr):
+    """The turns along the summed axis that this program takes.
+
+    PASS is 0 if one launch does it all. Otherwise programs share the turns in pass 1, and pass 2 adds up their sums.
+    """
+    each = tl.cdiv(turns, tl.num_programs(1))
+    if PASS == 1:
+        first, stop = tl.program_id(1) * each, tl.minimum((tl.program_id(1) + 1) * each, turns)
+    else:
+        first, stop = 0, turns if PASS == 0 else 0
+    return first, stop
+
+
+@triton.jit
+def joined(total, partials, place, count, PASS: tl.constexpr):
+    """Of the product at this `place` among `count`. Each row has its partials side by side, by product and part."""
+    if PASS > 0:
+        pointer, parts, batch, first_row, first_column, rows, columns = partials
+        row = first_row + tl.arange(0, total.shape[0])[:, None]
+        column = first_column + tl.arange(0, total.shape[1])[None, :]
+        at = (
+            pointer.to(tl.pointer_type(total.dtype)) + ((batch * rows + row) * count + place) * parts * columns + column
+        )
+        mask = (row < rows) & (column < columns)
+        if PASS == 1:
+            tl.store(at + tl.program_id(1) * columns, total, mask=mask)
+        else:
+            for part in tl.range(parts, loop_unroll_factor=4):
+                total += tl.load(at + part * columns, mask=mask, other=0)
+    return total
+
+
+@triton.jit
 def tamed(number):
     """Far enough to stand for any larger, as a window of `sys.maxsize` is, and safe to add to."""
     return tl.minimum(tl.maximum(number.to(tl.int64), -(2**40)), 2**40)

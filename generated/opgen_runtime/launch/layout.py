@@ -11,6 +11,8 @@ which decides how wide a load can be, and not for the number. A stride of 0 or 1
 import triton
 import triton.language as tl
 
+from . import threads
+
 _KEEP = tl.constexpr("")
 
 
@@ -88,7 +90,9 @@ def sum_offset(program, shape, strides, column_tile):
 
 
 @triton.jit
-def load(row, column, stride, in_rows, inside=None, start=0, eviction_policy: tl.constexpr = _KEEP):
+def load(
+    row, column, stride, in_rows, inside=None, start=0, RUN: tl.constexpr = 0, eviction_policy: tl.constexpr = _KEEP
+):
     """A tile of a tensor that a call may broadcast. What is the same all along a side is loaded once.
 
     If it were loaded for each element, it would be dealt to other threads than the rest, and have to change hands.
@@ -99,13 +103,18 @@ def load(row, column, stride, in_rows, inside=None, start=0, eviction_policy: tl
         mask = inside
         if len(row.shape) > 0:
             mask = in_rows if inside is None else in_rows & inside
-        # Added last, the column is a constant of the load's instruction.
-        at = (
-            row + times(start, stride) + times(column, stride)
-            if len(stride) < 3
-            else row + times(start + column, stride)
-        )
-        values = tl.load(at, mask, eviction_policy=eviction_policy)
+        if len(stride) < 3:  # added last, the column is a constant of the load's instruction
+            first, rest = row + times(start, stride), times(column, stride)
+        else:
+            first, rest = row, times(start + column, stride)
+        if RUN > 0 and len(stride) == 2:
+            values = threads.load_in_runs(first, rest, mask, RUN, eviction_policy)
+        elif RUN > 1 and len(stride) > 2 and len(stride[0]) == 1 and stride[0][0] == 0 and stride[1][0] >= 2 * RUN:
+            # Its innermost dimension is broadcast, over whole runs.
+            mask = in_rows if inside is None else in_rows & inside
+            values = load_repeated(row, start + column, 1, stride, mask, RUN)
+        else:
+            values = tl.load(first + rest, mask, eviction_policy=eviction_policy)
     return tl.broadcast(tl.broadcast(values, column)[0], in_rows)[0]
 
 

@@ -48,6 +48,7 @@ class WarpKernels(Kernels):
     writes_rows: bool = False  # whether `looped` ends with a pass that stores
     rounds_products: bool = False  # whether a fused multiply-add would spoil an exact difference
     by_thread: bool = False  # whether it calls `threads`
+    holds_runs: bool = False  # whether RUN decides which thread has which elements
     ranks: bool = False
 
 

@@ -12,7 +12,7 @@ import triton.language as tl
 
 from ..programs.frame import Slot
 from ..target import Target, Tiling
-from . import layout
+from . import layout, threads
 from .launcher import Launch, index_type, overlapping, power_of_two, tile_shape, tiles
 from .nests import Step, Temporary
 
@@ -24,7 +24,7 @@ _MOST_TURNS = 4  # in which a program waits for memory, unless another launch co
 @triton.jit
 def add_partial_sums(
     sums_pointer, out_pointer, more_sums_pointer, more_out_pointer, rows, columns, row_turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):  # fmt: skip
     """Of one tensor, or two of one shape. Each program along the grid's second axis gives one row."""
     if OVERLAPS:
@@ -36,9 +36,14 @@ def add_partial_sums(
         for turn in range(row_turns):
             row = (tl.program_id(1) * row_turns + tl.full([], turn, INDEX)) * ROWS + tl.arange(0, ROWS)[:, None]
             mask = (row < rows) & (column < columns)
-            lanes += tl.where(mask, tl.load(sums_pointer + row * columns + column, mask=mask), 0.0)
+            values = tl.load(sums_pointer + row * columns + column, mask=mask)
             if more_sums_pointer is not None:
-                more_lanes += tl.where(mask, tl.load(more_sums_pointer + row * columns + column, mask=mask), 0.0)
+                more_values = tl.load(more_sums_pointer + row * columns + column, mask=mask)
+            if AT_ONCE:
+                threads.after_loads(AT_ONCE)
+            lanes += tl.where(mask, values, 0.0)
+            if more_sums_pointer is not None:
+                more_lanes += tl.where(mask, more_values, 0.0)
         place = tl.program_id(1).to(INDEX) * columns + column
         tl.store(out_pointer + place, tl.sum(lanes, axis=0)[None, :], mask=column < columns)
         if more_sums_pointer is not None:
@@ -61,7 +66,7 @@ def plan_totals(
     turns = tiles(turns, shares)
     index = index_type((shares * turns * height + height) * columns, width)
     constants = {"row_turns": turns, "ROWS": height, "COLUMNS": width, "INDEX": index}
-    constants |= overlapping(tiling, device, (programs, shares))
+    constants |= {"AT_ONCE": bool(tiling.elements_per_warp)} | overlapping(tiling, device, (programs, shares))
     launch = Launch(add_partial_sums, tiling, device, (programs, shares), (rows, columns), constants)
     targets = [total if shares == 1 else temporary(torch.float32, shares, columns) for _, total in own]
     operands = [slot for (sums, _), into in zip(own, targets, strict=True) for slot in (sums, into)]

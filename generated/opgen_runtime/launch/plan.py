@@ -18,15 +18,15 @@ from .launcher import is_recent, power_of_two, power_within, stored_dtype
 from .maths import cast_gaps
 from .nests import Kernels, Nested, Step, WarpKernels
 from .partial_sums import plan_totals
+from .products.choice import parts_of
 from .products.described import Product
 from .products.steps import chip_for, plan_product
-from .products.tiles import parts_of
 from .ranking import plan_sort
 from .row_tiles import RowTiles
 from .scatter import plan_scatter
 from .warps.launches import WarpLaunches
 
-_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 24, 4096  # each slab reads and writes the sums over all of them
+_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 24, 2560  # each slab adds to the sums over all of them
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
 

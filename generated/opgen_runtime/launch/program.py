@@ -20,12 +20,12 @@ from ..target import Target
 from .launcher import stored_dtype
 from .nests import Kernels, WarpKernels
 from .plan import NeedsSizes, Plan
-from .products.described import Block, Product
+from .products.described import Block, Matrix, Product
 from .products.steps import takes_tf32
 from .script import Binder, Run, Script
 from .varying import Answers, flattened
 
-__all__ = ["Block", "Kernels", "Product", "Program", "WarpKernels"]
+__all__ = ["Block", "Kernels", "Matrix", "Product", "Program", "WarpKernels"]
 
 _MOST_FIXED, _MOST_PLANS, _MOST_COMPARED = 1024, 64, 16
 _default_dtype = torch.get_default_dtype

@@ -140,7 +140,7 @@ def plan_scatter(
     if runs := count // _RUN:
         ahead = _launch(sum_runs, target, tiling, [values_matrix], runs, (), RUN=_RUN)
         steps.append(Step(ahead, (values, order.indices, order.positions, totals)))
-    casts = maths.cast_gaps(target, rounds_to_float8=False)
+    casts = maths.cast_gaps(target)
     constants = {"ACCUMULATES": accumulates, "SPARSE": is_sparse, "CASTS": casts, "RUN": _RUN}
     matrices = [values_matrix, table_matrix]
     write = _launch(add_rows, target, tiling, matrices, count if is_sparse else rows, (rows,), **constants)

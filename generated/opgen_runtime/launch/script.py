@@ -24,6 +24,7 @@ import triton
 from ..guards import Layouts
 from ..overlap import repeats, require_apart
 from ..programs.call import Operand
+from ..programs.frame import Slot
 from ..recipes.strides import reach
 from .launcher import ALIGNMENT, Launch, entry_of, number_traits
 from .nests import Step
@@ -50,6 +51,7 @@ class Script:
         self._is_fast = any(isinstance(step.run, Launch) and step.run.is_fast for step in plan.steps)
         self._absent: set[int] = {slot.index for slot in plan.frame.slots if not slot.is_wanted}
         self._addressed: set[int] = set()
+        self._unallocated: dict[int, str] = {}  # the statement that gives each slot its room
 
     def compiled(self, key: Any, answers: Answers, tells_sizes: bool) -> Binder:
         """`key` describes the call, with the sizes that vary. It starts with the tensors."""
@@ -59,7 +61,7 @@ class Script:
         )
         unknowns = ", ".join(item.name for item in answers.unknowns)
         body = [*self._opening(f"bind({unknowns})({parameters.replace('=None', '')})"), *self._overlaps()]
-        body += [*self._allocations(inputs), *self._launches(), *self._ending(inputs)]
+        body += [*self._preparations(inputs), *self._launches(), *self._ending(inputs)]
         sizes = ", ".join(f"{name}={self._spelt(size)}" for name, size in vars(plan.frame.call.size).items())
         lines = [f"if not ({' and '.join(answers.tests())}):", "    return None"] if unknowns else []
         lines += [f"{name} = {text}" for text, name in self._bound.items()]
@@ -148,7 +150,7 @@ class Script:
             return f"empty({layout}, {dtype})"
         return f"{self._known(torch.empty_strided)}({layout}, dtype={dtype}, device={self._known(room.device)})"
 
-    def _allocations(self, first: int) -> list[str]:
+    def _preparations(self, first: int) -> list[str]:
         plan, lines = self._plan, list[str]()
         kept = [slot.index for slot in plan.kept if plan.saves]
         rooms = [
@@ -162,15 +164,26 @@ class Script:
                 keeping = f"saved[{kept.index(index)}] = " if index in kept else ""
                 # An override's `out`, which lies as the one result does.
                 given = " if into is None else into" if index == first and not plan.frame.finishers else ""
-                lines.append(f"{_name(index)} = {keeping}{self._allocation(room)}{given}")
+                self._unallocated[index] = f"{_name(index)} = {keeping}{self._allocation(room)}{given}"
             else:
                 lines.append(f"{_name(index)} = None")
                 self._absent.add(index)
         lines += [f"{_name(at)} = {self._known(convert)}({_name(at)})" for at, convert in plan.frame.copies.items()]
-        return [*lines, f"{_name(plan.fault.index)}.zero_()"] if plan.fault else lines
+        return [*lines, *self._allocations([plan.fault]), f"{_name(plan.fault.index)}.zero_()"] if plan.fault else lines
+
+    def _allocations(self, slots: Sequence[Slot]) -> list[str]:
+        return [self._unallocated.pop(slot.index) for slot in slots if slot.index in self._unallocated]
 
     def _launches(self) -> list[str]:
-        return [line for step in self._plan.steps for line in self._step(step)]
+        """A tensor has its room only from its first step on, and a temporary only until its last."""
+        plan, lines = self._plan, list[str]()
+        temporaries = {slot.index for slot in plan.temporaries if slot is not plan.fault}
+        last = {slot.index: step for step in plan.steps for slot in step.operands if slot.index in temporaries}
+        for step in plan.steps:
+            lines += [*self._allocations(step.operands), *self._step(step)]
+            if step is not plan.steps[-1]:
+                lines += [f"del {_name(index)}" for index, user in last.items() if user is step]
+        return [*lines, *self._unallocated.values()]
 
     def _step(self, step: Step) -> list[str]:
         indices, launch = [slot.index for slot in step.operands], step.run

@@ -21,6 +21,23 @@ def by_thread(tile, THREADS: tl.constexpr, RUN: tl.constexpr):
 
 
 @triton.jit
+def load_in_runs(start, offset, mask, RUN: tl.constexpr, eviction_policy: tl.constexpr):
+    """A tile whose columns are no neighbours in memory, held by the threads that would hold it if they were."""
+    at = start + offset
+    if at.shape[0] == 1:  # said to run along its row, it is dealt as the others are, and still loaded singly
+        at = tl.multiple_of(tl.max_contiguous(at, [1, at.shape[1]]), [1, 1])
+        tile = tl.load(at, mask, eviction_policy=eviction_policy)
+    else:
+        tile = tl.load(at, mask, eviction_policy=eviction_policy)
+        # Triton computes in the layout of the latest load. This one never happens, as the next compiler finds out.
+        lane = tl.broadcast_to(tl.arange(0, at.shape[1])[None, :], at.shape)
+        nowhere = start.to(tl.pointer_type(tl.int8)) + lane
+        nothing = tl.load(tl.multiple_of(tl.max_contiguous(nowhere, [1, at.shape[1]]), [1, RUN]), mask=lane == -1)
+        tile = tl.where(lane == -1, nothing.to(tile.dtype, bitcast=tile.dtype.primitive_bitwidth == 8), tile)
+    return tile
+
+
+@triton.jit
 def lanes(COLUMNS: tl.constexpr, RUN: tl.constexpr):
     return folded(1, COLUMNS, 1, RUN)[1]
 
@@ -54,7 +71,25 @@ def inside(lane, columns, SHORTEST: tl.constexpr, LONGEST: tl.constexpr):
 
 
 @triton.jit
-def row_sum(tile, FOLDS: tl.constexpr):
+def after_loads(AT_ONCE: tl.constexpr):
+    """Keeps all uses of the loads above behind the last of them, so that a thread waits for memory only once.
+
+    The assembler would mix the two to save registers. It moves nothing across a call, though this one is never made.
+    """
+    if AT_ONCE and tl.num_programs(2) > 1:
+        _apart()
+
+
+@triton.jit(noinline=True)
+def _apart():
+    tl.debug_barrier()
+
+
+@triton.jit
+def row_sum(tile, FOLDS: tl.constexpr, ROUNDED: tl.constexpr = False):
+    """With ROUNDED no product fuses with the sum, as one does in some tiles and not in others."""
+    if ROUNDED and tile.dtype.is_floating():
+        tile *= tl.num_programs(2).to(tile.dtype)  # it is 1, and fuses in their place
     return _beside(tl.sum(tl.sum(_strips(tile, FOLDS), axis=0), axis=1), FOLDS)
 
 

@@ -4,8 +4,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable
+from contextlib import AbstractContextManager
 from functools import cache, partial
-from typing import TYPE_CHECKING
 
 import torch
 from torch import nn
@@ -16,14 +16,11 @@ from .fused import Fused
 from .hub import keepers
 from .packages import Packages
 from .place import Swap
-from .survey import Absent, Finding, survey
+from .survey import Absent, Excluded, Finding, survey
 from .trial import Candidate
 
-if TYPE_CHECKING:
-    from typing import Self
 
-
-class Patch:
+class Patch(AbstractContextManager["Patch"]):
     """What `patch` did. The model stays patched, even if this is dropped, until `close()` or the end of its `with`."""
 
     def __init__(self, model: nn.Module, findings: Iterable[Finding]) -> None:
@@ -53,9 +50,6 @@ class Patch:
         for swap in reversed(self._swaps):
             swap.undo()
 
-    def __enter__(self) -> "Self":
-        return self
-
     def __exit__(self, *exception: object) -> None:
         self.close()
 
@@ -74,14 +68,16 @@ def patch(packages: Packages, model: nn.Module, exclude: Collection[str] | None 
     if not isinstance(model, nn.Module):
         raise TypeError(f"patch takes a torch.nn.Module, and this is a {type(model).__name__}")
     candidate_on = cache(partial(_candidate, packages, frozenset(packages.names())))
+    claims, excluded = claims_of(packages), [exclude] if isinstance(exclude, str) else list(exclude or ())
+    for name in excluded:
+        if name not in claims:
+            raise ValueError(f"{name!r} claims no layer; these do: {', '.join(claims)}")
 
     def candidate(name: str, layer: nn.Module) -> Candidate:
+        if name in excluded:
+            raise Excluded
         return candidate_on(name, next((item.device for item in layer.parameters()), None))
 
-    claims = dict(claims_of(packages))
-    for name in [exclude] if isinstance(exclude, str) else dict.fromkeys(exclude or ()):
-        if claims.pop(name, None) is None:
-            raise ValueError(f"{name!r} claims no layer; these do: {', '.join(claims)}")
     return Patch(model, survey(model, claims, candidate))
 
 

@@ -40,7 +40,8 @@ class Swap:
             other.undo()
         if vars(self.holder).get(self.attribute) is self.value:
             del vars(self.holder)[self.attribute]
-            vars(self.holder).update({self.attribute: self._earlier} if self._earlier else {})
+            if self._earlier:
+                vars(self.holder)[self.attribute] = self._earlier
 
 
 class Place(ABC):

@@ -3,9 +3,9 @@
 """`register_all`: every operator of a workspace at once."""
 
 from collections.abc import Collection, Mapping, MutableMapping
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..hits import ItemisedHits
 from ..operator import Operator
@@ -13,11 +13,8 @@ from ..profiles import Profile, present_profiles, profile_named, require_present
 from ..registration import Registration, open_at, places_of
 from .packages import Packages
 
-if TYPE_CHECKING:
-    from typing import Self
 
-
-class Registrations:
+class Registrations(AbstractContextManager["Registrations"]):
     """They stay registered, even if this is dropped, until `close()` or the end of its `with` block."""
 
     def __init__(self, registered: Mapping[str, Registration], skipped: Mapping[str, str], counter: Any) -> None:
@@ -28,9 +25,6 @@ class Registrations:
     def close(self) -> None:
         for registration in reversed(list(self.registered.values())):
             registration.close()
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
@@ -118,4 +112,4 @@ def _profile(platform: object, operators: Collection[Operator]) -> Profile:
 def _obstacle(operator: Operator, profile: Profile) -> str:
     if profile.name not in operator.backends.listings:
         return f"it has no kernel for {profile.name}; run `opgen add-platform {operator.name} -p {profile.name}`"
-    return str(getattr(operator, "unregistrable", ""))
+    return operator.unregistrable

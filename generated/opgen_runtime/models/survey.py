@@ -50,8 +50,12 @@ class Absent(Misfit):
     """The workspace has no kernel of the operator for the layer's device."""
 
 
+class Excluded(Misfit):
+    """The caller wants the operator left out, and so needs no word of the layers that it claims."""
+
+
 def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module], Candidate]) -> Iterator[Finding]:
-    kinds: dict[object, Finding] = {}
+    kinds: dict[object, Finding | None] = {}
     parts = dict.fromkeys(place.part for place in PLACES)
     for (path, layer), part in product(model.named_modules(), parts):
         claimed = {
@@ -63,13 +67,14 @@ def survey(model: nn.Module, claims: Claims, candidate: Callable[[str, nn.Module
             kind = part, _kind(layer, {name for place in claimed for name in _members(place, layer)})
             if kind not in kinds:
                 kinds[kind] = _first_fit(layer, claimed, candidate)
-            yield replace(kinds[kind], path=".".join(filter(None, (path, part))), layer=layer)
+            if finding := kinds[kind]:
+                yield replace(finding, path=".".join(filter(None, (path, part))), layer=layer)
 
 
 def _first_fit(
     layer: nn.Module, claimed: Mapping[Place, list[str]], candidate: Callable[[str, nn.Module], Candidate]
-) -> Finding:
-    reasons, absent = [], []
+) -> Finding | None:
+    reasons, absent, is_excluded = [], [], False
     for place, names in claimed.items():
         if obstacle := place.obstacle(layer):
             return Finding("", layer, obstacle)
@@ -77,10 +82,14 @@ def _first_fit(
             try:
                 fused = run_inside(tried, (place, layer, candidate(name, layer)))  # so that no override takes part
                 return Finding("", layer, place=place, fused=fused)
+            except Excluded:
+                is_excluded = True
             except Absent:
                 absent.append(name)
             except Misfit as misfit:
                 reasons.append(f"{name}: {misfit}")
+    if is_excluded and not reasons:
+        return None
     if absent:
         reasons.append(f"no kernel of {' or '.join(dict.fromkeys(absent))} is here, which `opgen trace --add` adds")
     return Finding("", layer, "; ".join(dict.fromkeys(reasons)))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..dispatch import Arguments
+from ..dispatch import Arguments, is_alias_of
 from ..gradients import as_tuple, unpacked
 from ..target import Unfused
 from .strides import Shape, dense_strides
@@ -26,6 +26,8 @@ class Split(NamedTuple):
 class Recipe:
     unread: tuple[int, ...] = ()  # the positions of the tensors whose values the backward does not read
     reach: Mapping[str, Sequence[int]] = {}  # the outputs that a tensor's gradient comes from, unless that is all
+    fixed_dtypes: Sequence[torch.dtype] = ()  # that it takes whatever the spec's `dtypes` are
+    lowered: Sequence[int] = ()  # the positions of the tensors that autocast rounds to its dtype
     is_linear = False  # if so, the gradients depend on no floating-point argument
     takes_numbers = False  # in the place of an override's tensors
     has_native_backward = False  # whether an override leaves all of autograd to torch
@@ -128,7 +130,7 @@ def unshared(
 
 
 def shares_memory(tensor: torch.Tensor, others: Iterable[torch.Tensor]) -> bool:
-    return any(torch._C._is_alias_of(tensor, other) for other in others)  # type: ignore[attr-defined]
+    return any(is_alias_of(tensor, other) for other in others)
 
 
 def require_usual_version(source: torch.Tensor) -> None:

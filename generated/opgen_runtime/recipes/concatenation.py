@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
-from ..dispatch import Arguments
+from ..dispatch import Arguments, uncounted
 from ..overlap import require_apart
 from ..overloads import Overload
 from ..programs.call import Operand, describe
 from ..rehearsal import Form, rehearse, remember
 from ..target import Target, Unsupported
 from .base import Recipe
-from .destinations import make_room, require_device, require_own_memory, uncounted
+from .destinations import make_room, require_device, require_own_memory
 from .strided_copy import Write, write_all
 from .strides import Shape
 

@@ -37,7 +37,6 @@ class CoveredFormula(Formula):
         assumed: Mapping[int, Any] | None = None,
         along: Mapping[str, Any] | None = None,
         divided: int | None = None,
-        exclusive: Sequence[tuple[int, int]] = (),
         is_elementwise: bool = False,
         indexes: bool = False,
         has_native_backward: bool = False,
@@ -50,10 +49,9 @@ class CoveredFormula(Formula):
         - `served` has the values that each of some others must have.
         - `assumed` has those that its text takes for granted, where a route makes any other call fit.
         - `divided` is a dimension whose sizes have to divide each other, and so stay as they are in a rehearsal.
-        - `exclusive` pairs an optional tensor with a flag that is served beside it only if false.
         """
         super().__init__(**formula)
-        self.scalars, self.numbers, self.exclusive = scalars, numbers, exclusive
+        self.scalars, self.numbers = scalars, numbers
         self.served = {
             position: [getattr(torch, value["constant"]) if isinstance(value, dict) else value for value in values]
             for position, values in (served or {}).items()
@@ -70,8 +68,7 @@ class CoveredFormula(Formula):
             return route.follow(kernel, arguments, saved)
         except IndexError:
             # The CPU's error says which index it is. The chip's own kernel might not even look.
-            positional, named = overload.split([_on_host(item) for item in arguments])
-            overload.function(*positional, **named)
+            overload.call(*map(_on_host, arguments))
             if overload.written:
                 raise
             raise Unsupported("an index is out of range, which the native operator lets pass") from None

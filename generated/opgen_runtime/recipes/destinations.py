@@ -6,13 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
+from ..dispatch import is_alias_of
 from ..overlap import require_apart
 from ..programs.call import describe
 from ..rehearsal import Form
 from ..target import Unsupported
-
-uncounted = torch._C._AutoDispatchBelowADInplaceOrView  # under it, nothing is a view, and no version rises
-_is_alias_of = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def require_own_memory(destination: torch.Tensor, inputs: Iterable[object], may_be_one: bool) -> None:
@@ -20,7 +18,7 @@ def require_own_memory(destination: torch.Tensor, inputs: Iterable[object], may_
     for item in inputs:
         if item is destination and may_be_one:
             continue
-        if isinstance(item, torch.Tensor) and _is_alias_of(item, destination):
+        if isinstance(item, torch.Tensor) and is_alias_of(item, destination):
             if item is destination:
                 raise Unsupported("a result is written over an argument")
             is_same = item.data_ptr() == destination.data_ptr() and len(set(describe((item, destination)))) == 1

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from ..dispatch import Arguments
+from ..dispatch import HALVES, HOST, Arguments
 from ..gradients import as_tuple, unpacked
 from ..overlap import require_apart
 from ..programs.call import Call, Operand, Shaped, describe
@@ -19,9 +19,6 @@ from ..sizes import known
 from ..target import Target, Unfused, Unsupported
 from .base import Recipe, Split
 from .strides import Shape, dense_strides
-
-_HALVES = (torch.float16, torch.bfloat16)
-_HOST = torch.device("cpu")
 
 Places = Sequence[int | None]
 
@@ -39,6 +36,7 @@ class Formula(Recipe):
         reads: Mapping[str, Sequence[str]] | None = None,
         independent: Sequence[tuple[Places, Places, bool]] = (),
         fixed_dtypes: Sequence[torch.dtype] = (),
+        lowered: Sequence[int] = (),
     ) -> None:
         """Arguments are given by their positions in the schema.
 
@@ -48,6 +46,7 @@ class Formula(Recipe):
         - `independent` has the axes along which a call may be cut: the dimension of each tensor and of each result,
           from the end, and whether the same holds for all those before it.
         - `fixed_dtypes` are those that the formula names, and so takes whatever the spec's `dtypes` are.
+        - `lowered` are the tensors that autocast rounds to its dtype.
         """
         self.infer = infer
         self.names, self.positions = list(tensors), list(tensors.values())
@@ -57,6 +56,7 @@ class Formula(Recipe):
         self.reads = reads
         self.independent = independent
         self.fixed_dtypes = fixed_dtypes
+        self.lowered = lowered
         self._checked_call = lru_cache(maxsize=1024)(self.check)
         self._constant_outputs = lru_cache(self._unreached)
         self._wanted = lru_cache(self._reached)
@@ -82,9 +82,8 @@ class Formula(Recipe):
         return self._constant_outputs(needs, count)
 
     def _unreached(self, needs: tuple[bool, ...], count: int) -> Sequence[int]:
-        return sorted(
-            set(range(count)).difference(*(self.reach.get(name, range(count)) for name in compress(self.names, needs)))
-        )
+        reached = {at for name in compress(self.names, needs) for at in self.reach.get(name, range(count))}
+        return [at for at in range(count) if at not in reached]
 
     def unread_for(self, needs: tuple[bool, ...]) -> Sequence[int]:
         if self.reads is None:
@@ -93,7 +92,7 @@ class Formula(Recipe):
         return [position for name, position in zip(self.names, self.positions, strict=True) if name not in read]
 
     def widened(self, arguments: Arguments) -> Arguments:
-        return tuple(item.float() if getattr(item, "dtype", None) in _HALVES else item for item in arguments)
+        return tuple(item.float() if getattr(item, "dtype", None) in HALVES else item for item in arguments)
 
     def _infer(self, described: tuple[Any, ...], deciding: Arguments, default: object = None) -> Call:
         """The default dtype is only part of the cache's key."""
@@ -137,23 +136,20 @@ class Formula(Recipe):
         shapes = [getattr(arguments[position], "shape", None) for position in self.positions]
         kinds = [getattr(arguments[position], "dtype", None) for position in self.positions]
         described = tuple(
-            shape if shape is None else (shape, dense_strides(shape), dtype, _HOST)
+            shape if shape is None else (shape, dense_strides(shape), dtype, HOST)
             for shape, dtype in zip(shapes, kinds, strict=True)
         )
         try:
             call = self._infer(described, tuple(arguments[position] for position in self.deciding))
         except Unfused:
             return []
-        results, splits = [item.operand.shape for item in call.results], []
+        every, splits = [*shapes, *(item.operand.shape for item in call.results)], []
         for of_tensors, of_results, repeats in self.independent:
             for shift in count() if repeats else [0]:
                 places = [place and place - shift for place in (*of_tensors, *of_results)]
-                if all(
-                    place is None or len(shape or ()) < -place
-                    for place, shape in zip(places, [*shapes, *results], strict=True)
-                ):
+                if not any(map(_has_place, places, every)):
                     break
-                found = list(map(_dimension, places, [*shapes, *results]))
+                found = list(map(_dimension, places, every))
                 if any(dimension is not None for dimension in found):
                     splits.append(Split(found[: len(shapes)], found[len(shapes) :]))
         return splits
@@ -169,8 +165,10 @@ class Formula(Recipe):
         return self.conform(unpacked(results), arguments)
 
     def conform(self, results: Any, arguments: Arguments) -> Any:
-        if results is None or not self.fuses(arguments):
-            return results if results is None else super().conform(results, arguments)
+        if results is None:
+            return None
+        if not self.fuses(arguments):
+            return super().conform(results, arguments)
         fresh = []
         for value, result in zip(as_tuple(results), self._call_of(arguments, self._infer).results, strict=True):
             order = sorted(range(result.ndim), key=lambda axis: -result.operand.strides[axis])
@@ -186,29 +184,34 @@ class Formula(Recipe):
         return {result.operand.shape: result.operand.strides for result in results}
 
     def batch(self, arguments: Sequence[Any], batched: Sequence[bool]) -> Sequence[Any] | None:
+        if (place := self._last_leading()) is None:
+            return None
+        given = [at for at in self.positions if at < len(arguments) and arguments[at] is not None]
+        ranks = {at: arguments[at].dim() - batched[at] for at in given}
+        # An item that lacks dimensions promotes and reduces differently from a batch of such items.
+        if any(batched[at] and rank < max(-place - 1, 1) for at, rank in ranks.items()):
+            return None
+        aligned = list(arguments)
+        for at in filter(batched.__getitem__, given):
+            aligned[at] = arguments[at][(slice(None), *[None] * (max(ranks.values()) - ranks[at]))]
+        return aligned
+
+    def _last_leading(self) -> int | None:
+        """The place, from the end, up to which all tensors and the one result have only independent dimensions."""
         leading = [
             {*tensors} for tensors, results, repeats in self.independent if repeats and len(results) == 1 and results[0]
         ]
-        if self.written or len(leading) != 1 or None in leading[0] or len(leading[0]) > 1:
+        if self.written or len(leading) != 1 or len(leading[0]) != 1:
             return None
-        given = [
-            position for position in self.positions if position < len(arguments) and arguments[position] is not None
-        ]
-        ranks = {position: arguments[position].dim() - batched[position] for position in given}
-        # An item that lacks dimensions promotes and reduces differently from a batch of such items.
-        if any(batched[position] and rank < max(-min(leading[0]) - 1, 1) for position, rank in ranks.items()):  # type: ignore[type-var, operator]
-            return None
-        return [
-            argument[(slice(None), *[None] * (max(ranks.values()) - ranks[position]))]
-            if batched[position]
-            else argument
-            for position, argument in enumerate(arguments)
-        ]
+        return leading[0].pop()
+
+
+def _has_place(place: int | None, shape: Shape | None) -> bool:
+    return place is not None and shape is not None and len(shape) >= -place
 
 
 def _dimension(place: int | None, shape: Shape | None) -> int | None:
-    return (
-        None
-        if place is None or shape is None or len(shape) < -place or known(shape[place] == 1)
-        else len(shape) + place
-    )
+    """From the front. None if the tensor lacks it, or broadcasts along it."""
+    if place is None or shape is None or len(shape) < -place or known(shape[place] == 1):
+        return None
+    return len(shape) + place

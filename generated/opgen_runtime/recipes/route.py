@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..dispatch import Arguments
+from ..dispatch import HALVES, HOST, Arguments, uncounted
 from ..gradients import as_tuple, unpacked
 from ..overlap import require_apart
 from ..overloads import Overload
@@ -20,17 +20,15 @@ from ..programs.dtypes import promote
 from ..rehearsal import Form, rehearse
 from ..target import Target, Unsupported
 from .arrangement import Arrangement, Step
-from .destinations import make_room, require_device, require_own_memory, uncounted
-from .strides import Shape, dense_strides, significant_strides
+from .destinations import make_room, require_device, require_own_memory
+from .strides import Shape, dense_strides, lie_alike
 
 if TYPE_CHECKING:
     from .covered_formula import CoveredFormula
 
 _REAL = (bool, int, float)
 _WHOLE = (torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-_HALVES = (torch.float16, torch.bfloat16)
 _EXACT_IN_FLOAT32 = 2**24
-_HOST = torch.device("cpu")
 
 Kernel = Callable[..., Any]
 
@@ -58,25 +56,24 @@ class Route:
         self._check_settings(given)
         along = recipe.along
         kept = given[along.argument] if along and along.counts else recipe.divided
-        is_cpu = device == _HOST or target.profile.simulated
+        is_cpu = device == HOST or target.profile.simulated
         self._forms = rehearse(overload, arguments, int(not recipe.indexes), kept, on_accelerator=not is_cpu)
         if not any(self._forms):
             raise Unsupported("no result is asked for")
+        self._dtype = next(form.dtype for form in self._forms if form)  # of the first result
         self._arrangement = along and Arrangement(along, given)
         self._steps: list[tuple[int, Step]] = []
-        self._fresh = (
-            recipe.positions[recipe.written[0]] if recipe.written and overload.written in ([], overload.outs) else None
-        )
+        # The position of the tensor that the formula writes, if this overload has to leave that as it is.
+        is_copied = recipe.written and overload.written in ([], overload.outs)
+        self._fresh = recipe.positions[recipe.written[0]] if is_copied else None
         self._destinations = overload.written
         require_device([arguments[at] for at in self._destinations], device)
         call, self._usage = self._inferred(given)
         self._results = call.results
-        self._readings = [] if recipe.written else self._readings_of(call)
-        self.is_as_written = not self._steps and all(
-            form and tuple(result.operand.shape) == form.shape
-            for result, form in zip(call.results, self._forms, strict=False)
-        )
-        self.is_as_written &= not self._usage.numbers
+        pairs = [] if recipe.written else list(zip(call.results, self._forms, strict=True))
+        self._readings = [None if form is None else self._reading(result.operand, form) for result, form in pairs]
+        has_native_shapes = all(form and tuple(result.operand.shape) == form.shape for result, form in pairs)
+        self.is_as_written = has_native_shapes and not (self._steps or self._usage.numbers)
         self._keywords: dict[str, Any] = {"usage": self._usage} if takes_usage else {}
         if not takes_usage:
             self._require_plain(given)
@@ -92,9 +89,6 @@ class Route:
         for position, values in recipe.served.items():
             if not any(holds(given[position], value, first) for value in values):
                 raise Unsupported(f"the spec does not cover this value of `{parameters[position].name}`")
-        for tensor, flag in recipe.exclusive:
-            if given[tensor] is not None and given[flag]:
-                raise Unsupported(f"the spec does not cover `{parameters[flag].name}` with `{parameters[tensor].name}`")
         for item, parameter in zip(given, parameters, strict=True):
             dtype = torch.complex128 if isinstance(item, complex) else getattr(item, "dtype", item)
             if isinstance(dtype, torch.dtype) and not (dtype.is_floating_point or dtype in _WHOLE):
@@ -104,7 +98,7 @@ class Route:
                 raise Unsupported("the result is asked for on another device")
             if isinstance(item, torch.layout) and item != torch.strided:
                 raise Unsupported("the result is asked for in another layout")
-            if item in (torch.channels_last, torch.channels_last_3d) if parameter.name == "memory_format" else False:
+            if parameter.name == "memory_format" and item in (torch.channels_last, torch.channels_last_3d):
                 raise Unsupported("the result is asked for in another memory format")
 
     def _inferred(self, given: list[Any]) -> tuple[Call, Usage]:
@@ -113,11 +107,10 @@ class Route:
         pairs = zip(recipe.names, recipe.positions, operands, strict=True)
         names = frozenset(name for name, position, item in pairs if not item and given[position] is not None)
         numbers = [given[position] for position in recipe.numbers if type(given[position]) in _REAL]
-        result = next(form for form in self._forms if form).dtype
-        is_floating = result.is_floating_point and any(item and item.dtype.is_floating_point for item in operands)
+        is_floating = self._dtype.is_floating_point and any(item and item.dtype.is_floating_point for item in operands)
         is_whole = not is_floating and not any(isinstance(number, float) for number in numbers)
-        if not result.is_floating_point:
-            _require_exact(numbers, {item.dtype for item in operands if item}, result)
+        if not self._dtype.is_floating_point:
+            _require_exact(numbers, {item.dtype for item in operands if item}, self._dtype)
         for position in recipe.deciding:
             if isinstance(given[position], list) and recipe.along:  # a shape, of which the formula reads one size
                 size = given[position] = given[position][given[recipe.along.argument]]
@@ -129,7 +122,7 @@ class Route:
         """What the formula sees in the place of one of its tensors."""
         recipe, item = self._recipe, given[position]
         if "ScalarType" in str(self._overload.defined.arguments[position].real_type):
-            dtype = item or next(form for form in self._forms if form).dtype
+            dtype = item or self._dtype
             item = torch.empty((), dtype=dtype, device=self._device)
             self._steps.append((position, partial(_constant, item)))
             return Operand((), (), dtype, self._device)
@@ -160,11 +153,9 @@ class Route:
         common, rank = tensors[0].dtype, tensors[0].dim()
         for item in tensors[1:]:
             common, rank = promote(common, item.dtype, rank, item.dim()), max(rank, item.dim())
-        result = next(form for form in self._forms if form).dtype
-        matters = (
-            result == torch.bool if common in _HALVES else not (common.is_floating_point or result.is_floating_point)
-        )
-        return common if matters else None
+        is_compared = common in HALVES and self._dtype == torch.bool
+        may_wrap = not (common.is_floating_point or self._dtype.is_floating_point)
+        return common if is_compared or may_wrap else None
 
     def _start(self, operand: Operand) -> Operand:
         """A formula that writes to its first tensor is given a copy, which becomes the result."""
@@ -178,32 +169,24 @@ class Route:
         """Torch rounds a number to a tensor's dtype for a comparison, and not for arithmetic."""
         dtype = torch.result_type(next(item for item in given if isinstance(item, torch.Tensor)), number)
         is_compared = any(form and form.dtype == torch.bool for form in self._forms)
-        return torch.float32 if dtype in _HALVES and not is_compared else dtype
+        return torch.float32 if dtype in HALVES and not is_compared else dtype
 
-    def _readings_of(self, call: Call) -> list[Shape | None]:
-        """For each result, the strides at which it reads in the native one's shape."""
-        readings: list[Shape | None] = []
+    def _reading(self, result: Operand, form: Form) -> Shape:
+        """The strides at which a result reads in the native one's shape."""
+        shape, strides, dtype, _ = result
         # Such an operator also computes in its operands' dtype, and only then converts to its destination's.
         casts_last = self._destinations and self._recipe.is_elementwise
-        for result, form in zip(call.results, self._forms, strict=True):
-            shape, strides, dtype, _ = result.operand
-            if form is None:
-                readings.append(None)
-                continue
-            if dtype != form.dtype and (dtype.is_floating_point or not casts_last):
-                raise Unsupported(f"the formula gives {dtype} here, and the native operator {form.dtype}")
-            is_dense = significant_strides(shape, strides) == significant_strides(shape, dense_strides(shape))
-            if not self._arrangement and tuple(shape) == form.shape:
-                readings.append(strides)
-            elif math.prod(shape) != math.prod(form.shape) or self._recipe.is_elementwise or not is_dense:
-                raise Unsupported("the formula gives another shape here than the native operator")
-            elif self._arrangement:
-                readings.append(self._arrangement.strides_of(form))
-            elif [size for size in shape if size != 1] == [size for size in form.shape if size != 1]:
-                readings.append(dense_strides(form.shape))
-            else:
-                raise Unsupported("the formula gives another shape here than the native operator")
-        return readings
+        if dtype != form.dtype and (dtype.is_floating_point or not casts_last):
+            raise Unsupported(f"the formula gives {dtype} here, and the native operator {form.dtype}")
+        if not self._arrangement and tuple(shape) == form.shape:
+            return strides
+        is_dense = lie_alike(shape, strides, dense_strides(shape))
+        if is_dense and math.prod(shape) == math.prod(form.shape) and not self._recipe.is_elementwise:
+            if self._arrangement:
+                return self._arrangement.strides_of(form)
+            if [size for size in shape if size != 1] == [size for size in form.shape if size != 1]:
+                return dense_strides(form.shape)
+        raise Unsupported("the formula gives another shape here than the native operator")
 
     def _require_plain(self, given: Sequence[Any]) -> None:
         dtypes = {item.dtype for item in given if isinstance(item, torch.Tensor)} - {torch.bool}
@@ -213,7 +196,7 @@ class Route:
 
     def _lies_as_native(self) -> bool:
         return all(
-            form and reading is not None and _lie_alike(form.shape, reading, form.strides)
+            form and reading is not None and lie_alike(form.shape, reading, form.strides)
             for form, reading in zip(self._forms, self._readings, strict=False)
         )
 
@@ -228,7 +211,7 @@ class Route:
         (result, form), destination = pairs[0], arguments[self._destinations[0]]
         assert form and self._readings[0] is not None
         is_same = (destination.shape, destination.dtype) == (form.shape, result.dtype) and takes_usage
-        fits = is_same and _lie_alike(form.shape, self._readings[0], destination.stride())
+        fits = is_same and lie_alike(form.shape, self._readings[0], destination.stride())
         # A kernel may write over what it reads only if each element depends on no other.
         is_safe = self._recipe.is_elementwise or self._overload.outs
         return self._storing if fits and is_safe and len(pairs) == 1 else self._delivering
@@ -322,15 +305,11 @@ def _require_exact(numbers: Sequence[Any], dtypes: Collection[torch.dtype], resu
 
 
 def _device_of(arguments: Sequence[Any]) -> torch.device:
-    return next((item.device for item in arguments if isinstance(item, torch.Tensor) and not item.is_cpu), _HOST)
-
-
-def _lie_alike(shape: Shape, first: Shape, second: Shape) -> bool:
-    return significant_strides(shape, first) == significant_strides(shape, second)
+    return next((item.device for item in arguments if isinstance(item, torch.Tensor) and not item.is_cpu), HOST)
 
 
 def _laid_out(result: torch.Tensor, form: Form) -> torch.Tensor:
-    if _lie_alike(form.shape, result.stride(), form.strides):
+    if lie_alike(form.shape, result.stride(), form.strides):
         return result.as_strided_(form.shape, form.strides)
     return result.new_empty_strided(form.shape, form.strides).copy_(result)
 
@@ -355,4 +334,4 @@ def _constant(value: Any, _: Any) -> Any:
 
 
 def _as_tensor(dtype: torch.dtype, number: Any) -> torch.Tensor:
-    return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None, device=_HOST).to(dtype)
+    return torch.tensor(number, dtype=torch.float64 if isinstance(number, float) else None, device=HOST).to(dtype)

@@ -83,6 +83,10 @@ def significant_strides(shape: Sequence[int], strides: Sequence[int]) -> Shape:
     return () if 0 in shape else tuple(stride for size, stride in zip(shape, strides, strict=True) if size > 1)
 
 
+def lie_alike(shape: Sequence[int], first: Sequence[int], second: Sequence[int]) -> bool:
+    return significant_strides(shape, first) == significant_strides(shape, second)
+
+
 def reach(shape: Sequence[int], strides: Sequence[int]) -> int:
     """The largest offset of any element."""
     return sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))

@@ -10,122 +10,65 @@ from .kernel.platform import BACKENDS
 from .reference import sdpa_reference
 
 
-def infer(call, size, query, key, value, attn_mask, is_causal, scale, enable_gqa, usage):
+def infer(call, size, query, key, value, attn_mask, is_causal, scale, usage):
     """Checks a call, finds its sizes, and gives the shape and dtype of each result."""
-    if (attn_mask is not None and scale is not None and enable_gqa) or (attn_mask is not None and scale is None and enable_gqa):
-        query.expect("float", "float[..., queries, width]", 2)
-        key.expect("float", "float[..., keys, width]", 2)
-        value.expect("float", "float[..., keys, value_width]", 2)
-        call.require(query.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(key.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(key.ndim + 1 >= 4, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 4")
-        call.require(value.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(value.ndim + 1 >= 4, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 4")
+    if attn_mask is not None:
+        call.require(not is_causal, "the spec does not cover `is_causal` with `attn_mask`")
+        query.expect("float", "float[..., heads, queries, width]", 3)
+        key.expect("float", "float[..., key_heads, keys, width]", 3)
+        value.expect("float", "float[..., key_heads, keys, value_width]", 3)
+        size.heads = query.size(-3)
         size.queries = query.size(-2)
         size.width = query.size(-1)
+        size.key_heads = key.size(-3)
         size.keys = key.size(-2)
         size.value_width = value.size(-1)
-        size.columns = query.size(-3)
-        size.columns_2 = key.size(-3)
-        size.columns_3 = value.size(-3)
-        call.assume(size.columns_2 >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_2 >= 1")
-        call.assume(size.columns_3 >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_3 >= 1")
-        call.assume(size.columns == size.columns_2 * (size.columns // size.columns_2), "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns == columns_2 * (columns // columns_2)")
+        call.assume(size.key_heads >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs key_heads >= 1")
+        call.assume(size.key_heads * (size.heads // size.key_heads) == size.heads, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs key_heads * (heads // key_heads) == heads")
         call.assume(size.keys >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs keys >= 1")
-        call.assume(size.columns_3 * (size.columns // size.columns_3) == size.columns_2 * (size.columns // size.columns_2), "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_3 * (columns // columns_3) == columns_2 * (columns // columns_2)")
         call.assume(size.width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs width <= 256")
         call.assume(size.value_width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs value_width <= 256")
-        query.cover(size.columns, size.queries, size.width, stretching=1)
-        key.cover(size.columns_2, size.keys, size.width, stretching=1)
-        value.cover(size.columns_3, size.keys, size.value_width, stretching=1)
-        attn_mask.cover(size.columns_2 * (size.columns // size.columns_2), size.queries, size.keys, stretching=3)
+        query.cover(size.heads, size.queries, size.width)
+        key.cover(size.key_heads, size.keys, size.width)
+        value.cover(size.key_heads, size.keys, size.value_width)
+        attn_mask.cover(size.heads, size.queries, size.keys, stretching=3)
         call.lead(("batches", "rows"), query, key, value, attn_mask)
         call.give(
-            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-            size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-            leading=(query, key, value, attn_mask),
+            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.heads, size.queries,
+            size.value_width, leading=(query, key, value, attn_mask),
         )
-    elif (attn_mask is not None and scale is not None and not enable_gqa) or (attn_mask is not None and scale is None and not enable_gqa):
-        query.expect("float", "float[..., queries, width]", 2)
-        key.expect("float", "float[..., keys, width]", 2)
-        value.expect("float", "float[..., keys, value_width]", 2)
+    elif attn_mask is None:
+        query.expect("float", "float[..., heads, queries, width]", 3)
+        key.expect("float", "float[..., key_heads, keys, width]", 3)
+        value.expect("float", "float[..., key_heads, keys, value_width]", 3)
+        size.heads = query.size(-3)
         size.queries = query.size(-2)
         size.width = query.size(-1)
+        size.key_heads = key.size(-3)
         size.keys = key.size(-2)
         size.value_width = value.size(-1)
+        call.assume(size.key_heads >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs key_heads >= 1")
+        call.assume(size.key_heads * (size.heads // size.key_heads) == size.heads, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs key_heads * (heads // key_heads) == heads")
         call.assume(size.keys >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs keys >= 1")
         call.assume(size.width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs width <= 256")
         call.assume(size.value_width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs value_width <= 256")
-        query.cover(size.queries, size.width)
-        key.cover(size.keys, size.width)
-        value.cover(size.keys, size.value_width)
-        attn_mask.cover(size.queries, size.keys, stretching=2)
-        call.lead(("batches", "rows"), query, key, value, attn_mask)
-        call.give(
-            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.queries, size.value_width,
-            leading=(query, key, value, attn_mask),
-        )
-    elif (attn_mask is None and scale is not None and enable_gqa and is_causal) or (attn_mask is None and scale is not None and enable_gqa and not is_causal) or (attn_mask is None and scale is None and enable_gqa and is_causal) or (attn_mask is None and scale is None and enable_gqa and not is_causal):
-        query.expect("float", "float[..., queries, width]", 2)
-        key.expect("float", "float[..., keys, width]", 2)
-        value.expect("float", "float[..., keys, value_width]", 2)
-        call.require(query.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(key.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(key.ndim + 1 >= 4, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 4")
-        call.require(value.ndim >= 3, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 3")
-        call.require(value.ndim + 1 >= 4, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs a rank of at least 4")
-        size.queries = query.size(-2)
-        size.width = query.size(-1)
-        size.keys = key.size(-2)
-        size.value_width = value.size(-1)
-        size.columns = query.size(-3)
-        size.columns_2 = key.size(-3)
-        size.columns_3 = value.size(-3)
-        call.assume(size.columns_2 >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_2 >= 1")
-        call.assume(size.columns_3 >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_3 >= 1")
-        call.assume(size.columns == size.columns_2 * (size.columns // size.columns_2), "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns == columns_2 * (columns // columns_2)")
-        call.assume(size.keys >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs keys >= 1")
-        call.assume(size.columns_3 * (size.columns // size.columns_3) == size.columns_2 * (size.columns // size.columns_2), "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs columns_3 * (columns // columns_3) == columns_2 * (columns // columns_2)")
-        call.assume(size.width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs width <= 256")
-        call.assume(size.value_width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs value_width <= 256")
-        query.cover(size.columns, size.queries, size.width, stretching=1)
-        key.cover(size.columns_2, size.keys, size.width, stretching=1)
-        value.cover(size.columns_3, size.keys, size.value_width, stretching=1)
+        query.cover(size.heads, size.queries, size.width)
+        key.cover(size.key_heads, size.keys, size.width)
+        value.cover(size.key_heads, size.keys, size.value_width)
         call.lead(("batches", "rows"), query, key, value)
         call.give(
-            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-            size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-            leading=(query, key, value),
-        )
-    elif (attn_mask is None and scale is not None and not enable_gqa and is_causal) or (attn_mask is None and scale is not None and not enable_gqa and not is_causal) or (attn_mask is None and scale is None and not enable_gqa and is_causal) or (attn_mask is None and scale is None and not enable_gqa and not is_causal):
-        query.expect("float", "float[..., queries, width]", 2)
-        key.expect("float", "float[..., keys, width]", 2)
-        value.expect("float", "float[..., keys, value_width]", 2)
-        size.queries = query.size(-2)
-        size.width = query.size(-1)
-        size.keys = key.size(-2)
-        size.value_width = value.size(-1)
-        call.assume(size.keys >= 1, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs keys >= 1")
-        call.assume(size.width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs width <= 256")
-        call.assume(size.value_width <= 256, "`F.scaled_dot_product_attention(query, key, value, attn_ma...` needs value_width <= 256")
-        query.cover(size.queries, size.width)
-        key.cover(size.keys, size.width)
-        value.cover(size.keys, size.value_width)
-        call.lead(("batches", "rows"), query, key, value)
-        call.give(
-            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.queries, size.value_width,
-            leading=(query, key, value),
+            dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.heads, size.queries,
+            size.value_width, leading=(query, key, value),
         )
 
 
 RECIPE = FORMULA = CoveredFormula(
     infer=infer,
     tensors={"query": 0, "key": 1, "value": 2, "attn_mask": 3},
-    deciding=[5, 6, 7],
+    deciding=[5, 6],
     scalars=(6,),
     served={4: (0.0,)},
     divided=-3,
-    exclusive=((3, 5),),
 )
 
 

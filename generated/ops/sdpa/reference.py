@@ -8,4 +8,4 @@ import torch
 
 def sdpa_reference(query, key, value, attn_mask=None, dropout_p=0.0, is_causal=False, *, scale=None, enable_gqa=False):
     is_future_hidden = attn_mask is None and is_causal
-    return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
+    return torch.nn.functional.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=True)

@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from ...dispatch import run_inside
+from ...dispatch import QuietMode, run_inside
 from ...gradients import as_tuple
 from ..expected import is_floating
-from ..observing import QuietMode
 from .attack import Attack, dtype_of
 from .base import Axis, Base
 

@@ -12,16 +12,18 @@ from ...programs.frame import Slot
 from ...recipes.strides import dense_strides
 from ...target import Tiling
 from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, overlapping, power_of_two, tiles, warps_for
+from ..loops import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from ..nests import Nested, Step, Temporary, WarpKernels
-from ..row_tiles import PARTIAL_SUMS, Rows, lane_widths, loop_constants
+from .flat import FlatTiles
 from .looped import LoopedTiles
 from .pointwise import PointwiseTiles
-from .resident import ResidentTiles
+from .tall import TallTiles
 from .tiles import WarpTiles
 from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
 
 _LONG_ROW = 256  # elements
 _SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
+_FEWEST_TILES = 6  # of a program that loads ahead
 _SERIAL_WORK = 160  # instructions for each element, in all those tiles
 
 
@@ -44,7 +46,7 @@ class WarpLaunches:
         parts = self.kernels, self.tiling, self.walk, count(self._summed_rows) if self._summed_rows else 0
         if self.kernels.pointwise:
             return PointwiseTiles(*parts)
-        resident = ResidentTiles(*parts)
+        resident = TallTiles(*parts) if self.walk.tall else FlatTiles(*parts)
         return resident if self.kernels.resident and resident.suits() else LoopedTiles(*parts)
 
     def _choose_sums(self) -> list[Dimension] | None:
@@ -105,6 +107,9 @@ class WarpLaunches:
         serial = _SERIAL_TILES if self._stages > 1 else 2  # or else each tile waits for memory
         if self._row_tiles <= min(serial, _SERIAL_WORK // max(self.kernels.work, 1)):
             return 1
+        if self._stages > 1:  # each program's sums cost as much as a tile, so those with few tiles had better be fewer
+            all_tiles = self._row_tiles * self._batch_count * column_programs
+            programs = min(programs, max(all_tiles // _FEWEST_TILES, self.tiles.multiprocessors))
         most = min(min(programs, self.tiling.programs) // column_programs // max(self._batch_count, 1), self._row_tiles)
         return tiles(self._row_tiles, tiles(self._row_tiles, max(most, 1)))
 
@@ -194,7 +199,8 @@ class WarpLaunches:
     def _tensor(self, slot: Slot) -> list[Any]:
         """Its strides. Only those of a tensor that is loaded in runs have to be compiled for."""
         walk, letters, tall = self.walk, self.walk.letters[slot], self.tiles.tall
-        vector = self._vector if walk.lane_stride(slot) == 1 or (tall and tall.steps[slot] == 1) else 1
+        has_runs = walk.lane_stride(slot) == 1 or "j" in letters or (tall and tall.steps[slot] == 1)
+        vector = self._vector if has_runs else 1
         pairs = [
             [stride_pair(number, vector) for number in numbers]
             for numbers in walk.other_strides(self._owns.get(slot, slot))
@@ -208,7 +214,8 @@ class WarpLaunches:
         if not any(letter.isdigit() or letter == "c" for letter in letters) and slot not in sums:
             return others
         strides = self._strides(slot, vector)
-        if tall and "c" in letters and math.prod(slot.sizes) and not any(item.steps[slot] for item in self._rows):
+        is_one_row = "c" in letters and all(slot.sizes) and not any(item.steps[slot] for item in self._rows)
+        if is_one_row and tall and not self.tiles.is_turned:
             strides = strides[: len(self._batches)]  # so that it is loaded as one row
         return [strides, *others]
 

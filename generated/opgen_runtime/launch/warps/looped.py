@@ -11,8 +11,9 @@ _OVERLAP = 1.25  # the most that the chunks of a pass may cover, as a multiple o
 _LONG_READ = 8  # one program takes longer to read such a fraction of a cached row than a second launch takes
 _BUSY = 512  # programs
 _MOST_PARTS = 1024
+_LONG_PART = 16  # chunks, with which half as many programs keep the memory busy
+_TURNED_ROWS = 32
 _LEAN_VALUES = 3  # live for each element, with which two of the largest programs share a multiprocessor
-_UNKNOWN_CHIP = 2  # multiprocessors
 _SCHEDULERS = 4  # of a multiprocessor, each of which issues for one warp at a time
 _SLOW_ROW = 192  # blocks of instructions, which take a multiprocessor longer than a second launch takes
 
@@ -24,7 +25,8 @@ class LoopedTiles(WarpTiles):
         if not self.kernels.passes:
             return False
         if self.tall:
-            return size * self._side >= cached // _LONG_READ and self._tall_rows < self._side * _BUSY
+            enough = _BUSY * 3 // 8 if self.is_turned else _BUSY
+            return size * self._side >= cached // _LONG_READ and self._tall_rows < self._side * enough
         if self._reads_again:  # a second pass finds a row in the cache only if it is in the same launch
             return size > cached
         return size * self._lane_reads > cached // _LONG_READ
@@ -34,7 +36,11 @@ class LoopedTiles(WarpTiles):
         chunk, longest = self._chunk(), power_within(max(self.columns, 1))
         height = max(chunk // longest, 1)
         if self.tall:  # where a row can have only so many parts, shorter tiles make more programs
-            is_idle = self.is_split and tiles(self._tall_rows, self._side) * self._most_parts < _BUSY // 2
+            is_idle = (
+                self.is_split
+                and not self.is_turned
+                and tiles(self._tall_rows, self._side) * self._most_parts < _BUSY // 2
+            )
             height = min(max(self._side // (2 if is_idle else 1), 1), chunk)
         return height, min(chunk // height, longest)
 
@@ -65,7 +71,8 @@ class LoopedTiles(WarpTiles):
             least = tiles((4 if self._has_long_parts else 2) * self.tiling.block, self.tile)
             return max(tiles(self.chunks, most), least)
         filling = power_within(max(_MOST_PARTS // tiles(self._tall_rows, self.shape[0]), 2))
-        return tiles(self.chunks, min(filling, self._most_parts, most))
+        turns = tiles(self.chunks, min(filling, self._most_parts, most))
+        return 2 * turns if turns >= _LONG_PART and filling > 2 and not self._reads_again else turns
 
     @property
     def parts(self) -> int:
@@ -81,10 +88,6 @@ class LoopedTiles(WarpTiles):
             return 1
         return power_within(max(min(self.warps // _SCHEDULERS, self.multiprocessors // programs), 1))
 
-    @property
-    def multiprocessors(self) -> int:
-        return int(self.chip.multi_processor_count) if self.chip else _UNKNOWN_CHIP
-
     def lone_stages(self, stripes: int) -> int:
         """Of a pass, where no other program on the multiprocessor hides the wait for each chunk."""
         if not (self.chip and self._can_prefetch):
@@ -95,7 +98,7 @@ class LoopedTiles(WarpTiles):
         """The fewer rows are in flight, the more of each is still in the cache for the next pass."""
         tiling, columns = self.tiling, self.columns
         if self.tall or self.is_split:
-            is_short = (columns <= 2 * NARROW_ROW or self._is_heavy_work) if self.tall else self.run == 1
+            is_short = (columns <= 2 * NARROW_ROW or self._is_costly_tall) if self.tall else self.run == 1
             blocks = 1 if is_short else 4 if self._has_long_parts and not self.tall else 2
             return max(min(blocks * tiling.block, tiling.capacity), 1)
         largest = tiling.capacity
@@ -106,6 +109,20 @@ class LoopedTiles(WarpTiles):
         while chunk > tiling.block and tiles(columns, chunk) * chunk > _OVERLAP * columns:
             chunk //= 2
         return max(chunk, 1)
+
+    @property
+    def _side(self) -> int:
+        """Rows that lie the other way need long runs too."""
+        return min(super()._side, _TURNED_ROWS * self.walk.directions**2) if self.is_turned else super()._side
+
+    @property
+    def _loads_at_once(self) -> bool:
+        """A program that stays with a long row has the next chunk's loads to wait for anyway."""
+        return bool(self.walk.close) or (self.is_split and (self._lane_reads > 2 or not self._has_wide_loads))
+
+    @property
+    def _is_costly_tall(self) -> bool:
+        return self._is_heavy_work or (self._tall_run == 1 and not self._is_light_work)
 
     @property
     def _reads_again(self) -> bool:

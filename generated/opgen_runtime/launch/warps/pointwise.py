@@ -5,9 +5,10 @@
 from functools import cached_property
 
 from ..launcher import power_of_two, tile_shape, warps_for
-from .tiles import NARROW_ROW, SMALL_CALL, WarpTiles
+from .tiles import NARROW_ROW, SMALL_CALL, TINY_CALL, WarpTiles
 
 _SHARING_ROWS = 8  # of a tile, where they read the same row of a large tensor
+_SUMMED_COLUMNS = 8  # the fewest in a tile
 _LARGE_CALL = 16 * SMALL_CALL
 
 
@@ -15,10 +16,13 @@ class PointwiseTiles(WarpTiles):
     @cached_property
     def shape(self) -> tuple[int, int]:
         columns, block = max(self.columns, 1), self.tiling.block
+        if self._is_tiny_sum:  # with all its rows in one tile, a sum needs no second launch
+            height = power_of_two(min(self.summed_rows, max(block // _SUMMED_COLUMNS // 2, 1)))
+            return height, power_of_two(min(columns, max(block // 4 // height, _SUMMED_COLUMNS)))
         if self._is_small:  # more multiprocessors, for less time each
             block = max(block // 4, 1)
         elif self._has_short_loads or self._is_ragged_lookup:
-            block = max(block // (4 if self.summed_rows and columns > block else 2), 1)
+            block = max(block // (2 if self._is_ragged_lookup or (self.summed_rows and columns <= block) else 4), 1)
         if self.tall:
             return self._transposing(self._tall_rows, block)
         if self.summed_rows:
@@ -33,7 +37,9 @@ class PointwiseTiles(WarpTiles):
     def warps(self) -> int:
         if self._is_ragged_lookup:
             return 1
-        return warps_for(self.tiling, self.tile * (4 if self._is_small else 1 if self._is_move or self.tall else 2))
+        if self._is_small or self._is_tiny_sum:
+            return warps_for(self.tiling, 4 * self.tile)
+        return warps_for(self.tiling, self.tile * (1 if self._is_move or self.tall else 2))
 
     def _transposing(self, rows: int, block: int) -> tuple[int, int]:
         """Its rows and its columns both fill lines of the cache. A large move does better with two lines."""
@@ -44,6 +50,14 @@ class PointwiseTiles(WarpTiles):
         height = power_of_two(min(rows, side * self.walk.directions**2, tile))
         width = power_of_two(min(max(self.columns, 1), max(min(side, tile // height), block // height)))
         return max(height, block // width), width
+
+    @property
+    def _loads_at_once(self) -> bool:
+        return self._is_small or not self._is_move
+
+    @property
+    def _is_tiny_sum(self) -> bool:
+        return bool(self.tall and self.summed_rows and self._elements <= TINY_CALL * self.tiling.block)
 
     @property
     def _has_short_loads(self) -> bool:

@@ -8,8 +8,10 @@ rows. So a row's bits do not depend on its batch.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
 
+from ...programs.frame import Slot
 from ...target import Tiling
 from ..launcher import chip_of, divisor, power_of_two
 from ..nests import WarpKernels
@@ -17,10 +19,13 @@ from .walk import Dimension, Walk, count
 
 NARROW_ROW = 128  # elements
 SMALL_CALL = 256  # blocks, which are all under way at once, so that padding costs no time
+TINY_CALL = 64  # blocks, which would leave most multiprocessors idle
 LIGHT_WORK = 20  # instructions for each element, beyond which a thread should take fewer elements
 _FEW_VALUES = 6  # that are live for each element
 _NARROWEST_PREFETCH = 4  # bytes
+_SHORT_ROW = 16  # elements
 _HOT_ROW = 1024  # bytes
+_UNKNOWN_CHIP = 2  # multiprocessors
 _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
 
 
@@ -45,6 +50,10 @@ class WarpTiles(ABC):
     def tile(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def multiprocessors(self) -> int:
+        return int(self.chip.multi_processor_count) if self.chip else _UNKNOWN_CHIP
+
     @cached_property
     def itemsize(self) -> int:
         """Of the narrowest floating tensor that a lane walks, or else of any."""
@@ -57,6 +66,8 @@ class WarpTiles(ABC):
         """The most elements of a row that one load can take."""
         walk = self.walk
         sizes = [*walk.lanes[:1], *(getattr(walk.frame.size, name) for name in self.kernels.vectors)]
+        if not self.tall and all(walk.lane_stride(slot) > 1 for slot in walk.along_lanes):
+            return 1
         for slot in walk.streams if self.kernels.pointwise else walk.along_lanes:
             if walk.lane_stride(slot) == 1:
                 sizes += [item.steps[slot] for item in walk.dimensions]
@@ -68,15 +79,42 @@ class WarpTiles(ABC):
         return self.walk.shared(self.tiling.cached_row)
 
     @cached_property
+    def is_turned(self) -> bool:
+        """Whether threads hold a tall tile by rows, as some of its tensors lie. The others then change hands."""
+        walk, tall = self.walk, self.tall
+        if not (tall and self.kernels.holds_runs):
+            return False
+        flat = [slot for slot in walk.along_lanes if tall.steps[slot] and walk.lane_stride(slot) == 1]
+        across = [slot for slot in walk.along_lanes if slot in walk.reads and walk.lane_stride(slot) > 1]
+        return self._turns_for(flat) and all("c" in walk.letters[slot] for slot in across)
+
+    def _turns_for(self, flat: Sequence[Slot]) -> bool:
+        """It pays where some of these are read, unless many threads would have to reduce a very short row."""
+        is_long = bool(self.kernels.pointwise) or self.columns > _SHORT_ROW
+        return is_long and any(slot in self.walk.reads for slot in flat)
+
+    @cached_property
     def dealing(self) -> dict[str, int]:
         """How Triton will deal a row out. A RUN of 0 says that it deals out columns instead."""
         (height, width), threads = self.shape, self.warps * self.tiling.warp
-        share, whole = max(self.tile // threads, 1), {"AT_ONCE": True, "FOLDS": 1, "SHORTEST": 0, "LONGEST": width}
-        if self.tall:
-            run = divisor(self.tiling.widest_load // self.itemsize, self.tall.size, share)
+        share = max(self.tile // threads, 1)
+        whole = {"AT_ONCE": self._loads_at_once, "FOLDS": 1, "SHORTEST": 0, "LONGEST": width, "ROUNDED": False}
+        if self.tall and not self.is_turned:
+            run = math.gcd(self._tall_run, share)
             return {"RUN": 0, "THREADS": min(max(threads * run // height, 1), width), **whole}
         run = math.gcd(self.run, width, share)
         return {"RUN": run, "THREADS": min(threads, width // run), **whole}
+
+    @property
+    @abstractmethod
+    def _loads_at_once(self) -> bool:
+        """Whether all of a tile's loads start before any is used, which takes more registers."""
+
+    @property
+    def _tall_run(self) -> int:
+        """The most rows that one load can take."""
+        assert self.tall
+        return divisor(self.tiling.widest_load // self.itemsize, self.tall.size)
 
     @property
     def eviction(self) -> str:
@@ -94,7 +132,7 @@ class WarpTiles(ABC):
         # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
         ahead, room = (tiling.stages - 1) * self._loaded, chip.shared_memory_per_block_optin // self.tile
         # The widest loads skip the first cache when they run ahead, so all programs would queue for a short shared row.
-        is_hot = self.run * self.itemsize == tiling.widest_load and self.columns * self.itemsize < _HOT_ROW
+        is_hot = self._has_wide_loads and self.columns * self.itemsize < _HOT_ROW
         if is_hot or not (ahead and self._can_prefetch) or ahead + _SCRATCH > room:
             return chip.multi_processor_count * max(self._resident // self.tile, 1), 1
         used = max(self.shape[0] * int(self.dealing["LONGEST"]), 1)
@@ -108,6 +146,10 @@ class WarpTiles(ABC):
     @property
     def _is_small(self) -> bool:
         return self._elements <= SMALL_CALL * self.tiling.block and not self.summed_rows
+
+    @property
+    def _has_wide_loads(self) -> bool:
+        return self.run * self.itemsize == self.tiling.widest_load
 
     @property
     def _resident(self) -> int:

@@ -17,6 +17,7 @@ TARGET = Target(
     kernel="torch",
     dtypes=(torch.float16, torch.bfloat16, torch.float32, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool),
     rounds_once=False,
+    has_precautions=True,
 )
 
 

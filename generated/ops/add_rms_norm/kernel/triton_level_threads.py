@@ -24,8 +24,8 @@ def add_rms_norm_forward(
     out_0_strides, out_1_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # h = x + residual; h * rsqrt(mean(h * h) + eps) * weight, h
     layout.follow(OVERLAPS)
@@ -38,16 +38,15 @@ def add_rms_norm_forward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(tl.float32)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         h = x + residual
-        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS, ROUNDED)
         out_0 = h * tl.rsqrt(sum_of_squares / columns + eps) * weight
         out_0_row = out_0_pointer + layout.offset(at, out_0_strides)
         tl.store(out_0_row + column, out_0, mask=mask)
@@ -63,7 +62,7 @@ def add_rms_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -81,10 +80,11 @@ def add_rms_norm_forward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(tl.float32)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             residual = threads.by_thread(residual, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             sum_of_squares_threads += tl.sum(tl.where(inside, h * h, 0.0), axis=0)
         if PASS > 1:
@@ -99,10 +99,11 @@ def add_rms_norm_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             h = x + residual
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
             out_0 = h * inverse_rms * weight
             tl.store(out_0_row + start + lane, out_0, mask=in_rows, eviction_policy="evict_first")
             tl.store(out_1_row + start + lane, h, mask=in_rows, eviction_policy="evict_first")
@@ -113,7 +114,7 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, eps):
     kernels = WarpKernels(
         resident=add_rms_norm_forward, looped=add_rms_norm_forward_in_passes, sizes=["columns"],
         vectors=["columns"], reductions=1, live_values=4, work=10, passes=1, partials=1, writes_rows=True,
-        by_thread=True,
+        by_thread=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c"},
@@ -132,7 +133,7 @@ def add_rms_norm_backward(
     SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad_0 * weight
     # h = x + residual
@@ -156,23 +157,22 @@ def add_rms_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-        grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, inside).to(tl.float32)
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        grad_1_row = grad_1_pointer + layout.offset(at, grad_1_strides)
-        grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(tl.float32)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        grad_1_row = grad_1_pointer + layout.offset(at, grad_1_strides)
+        grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         product = grad_0 * weight
         h = x + residual
-        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, h * h, 0.0), FOLDS, ROUNDED)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
-        dot = threads.row_sum(tl.where(inside, product * h, 0.0), FOLDS)
+        dot = threads.row_sum(tl.where(inside, product * h, 0.0), FOLDS, ROUNDED)
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
         selected = tl.where(has_grad_0, product * inverse_rms + 2.0 * quotient * h, 0.0)
         grad_residual = grad_1 + selected
@@ -218,7 +218,7 @@ def add_rms_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -239,14 +239,15 @@ def add_rms_norm_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad_0 = layout.load(grad_0_row, lane, grad_0_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            grad_0 = layout.load(grad_0_row, lane, grad_0_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             grad_0 = threads.by_thread(grad_0, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             residual = threads.by_thread(residual, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             dot_threads += tl.sum(tl.where(inside, grad_0 * weight * h, 0.0), axis=0)
             sum_of_squares_threads += tl.sum(tl.where(inside, h * h, 0.0), axis=0)
@@ -275,7 +276,7 @@ def add_rms_norm_backward_columns(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -292,17 +293,18 @@ def add_rms_norm_backward_columns(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_1_row = grad_1_pointer + layout.offset(at, grad_1_strides)
-            grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, column < columns).to(tl.float32)
+            grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-            grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, column < columns).to(tl.float32)
+            grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             weight_row = weight_pointer + layout.offset(at, weight_strides)
-            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns).to(tl.float32)
+            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             inverse_rms = tl.load(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), mask=in_rows)
             product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             residual_row = residual_pointer + layout.offset(at, residual_strides)
-            residual = layout.load(residual_row, column, residual_column_stride, in_rows, column < columns).to(tl.float32)
+            residual = layout.load(residual_row, column, residual_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             selected = tl.where(has_grad_0, grad_0 * weight * inverse_rms + product * h, 0.0)
             grad_residual = grad_1 + selected
@@ -346,7 +348,7 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = WarpKernels(
         resident=add_rms_norm_backward, sizes=["columns"], vectors=["columns"], reductions=2, live_values=8,
-        work=21, by_thread=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+        work=21, by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad_1: "-0c", grad_0: "-0c", weight: "-0c", x: "-0c", residual: "-0c"},
@@ -359,7 +361,7 @@ def plan_backward(
         inverse_rms = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=add_rms_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=2,
-            live_values=5, work=12, passes=1, partials=2, by_thread=True,
+            live_values=5, work=12, passes=1, partials=2, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {grad_0: "-0c", weight: "-0c", x: "-0c", residual: "-0c"},
@@ -367,7 +369,7 @@ def plan_backward(
         )
         kernels = WarpKernels(
             pointwise=add_rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=7, work=19,
-            sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

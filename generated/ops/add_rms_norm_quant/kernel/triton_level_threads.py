@@ -27,8 +27,8 @@ def add_rms_norm_quant_forward(
     shape, columns, turns,
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     # h = x + residual
     # y = h.float() * rsqrt(mean(h.float() ** 2) + 1e-6) * weight
@@ -43,18 +43,17 @@ def add_rms_norm_quant_forward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(X_TYPE)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(X_TYPE)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(RESIDUAL_TYPE)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside, RUN=RUN).to(RESIDUAL_TYPE)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         h = x + residual
         h_2 = h.to(tl.float32)
         power = h_2 * h_2
-        sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS, ROUNDED)
         y = h_2 * tl.rsqrt(sum_of_squares / columns + 1e-06) * weight
         largest = threads.row_amax(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         raised = tl.where(largest < 1e-10, 1e-10, largest)
@@ -79,7 +78,7 @@ def add_rms_norm_quant_forward_in_passes(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -96,10 +95,11 @@ def add_rms_norm_quant_forward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             h_2 = h.to(tl.float32)
             power = h_2 * h_2
@@ -115,13 +115,14 @@ def add_rms_norm_quant_forward_in_passes(
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
-            h = x + residual
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
             y = h.to(tl.float32) * inverse_rms * weight
             largest_chunk = tl.max(tl.abs(y).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -138,10 +139,11 @@ def add_rms_norm_quant_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 3)):
             first_column = tl.full([], tl.program_id(1) * write_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(X_TYPE)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, eviction_policy="evict_first").to(RESIDUAL_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(X_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(RESIDUAL_TYPE)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             h = x + residual
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
             y = h.to(tl.float32) * inverse_rms * weight
             round = functions.rounded(y / scale)
             selected = tl.where(round < -127.0, -127.0, round)
@@ -157,7 +159,7 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     kernels = WarpKernels(
         resident=add_rms_norm_quant_forward, looped=add_rms_norm_quant_forward_in_passes, sizes=["columns"],
         vectors=["columns"], reductions=2, live_values=4, work=23, passes=2, partials=2, writes_rows=True,
-        rounds_products=True, by_thread=True,
+        rounds_products=True, by_thread=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c"},
@@ -178,7 +180,7 @@ def add_rms_norm_quant_backward(
     SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # h = x + residual
     # inverse_root = rsqrt(sum(pow(h, 2.0)) / columns + 1e-06)
@@ -209,32 +211,31 @@ def add_rms_norm_quant_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(X_TYPE)
+        residual_row = residual_pointer + layout.offset(at, residual_strides)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside, RUN=RUN).to(RESIDUAL_TYPE)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
         grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
         grad_2_row = grad_2_pointer + layout.offset(at, grad_2_strides)
-        grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
-        x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(X_TYPE)
-        residual_row = residual_pointer + layout.offset(at, residual_strides)
-        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside).to(RESIDUAL_TYPE)
+        grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         h = x + residual
         h_2 = h.to(tl.float32)
         power = h_2 * h_2
-        sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS, ROUNDED)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + 1e-06)
         product = h_2 * inverse_rms
         y = product * weight
         magnitude = tl.abs(y)
         largest = threads.row_amax(tl.where(inside, magnitude, float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         selected = tl.where(magnitude == largest, 1.0, 0.0)
-        total = threads.row_sum(tl.where(inside, selected, 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, selected, 0.0), FOLDS, ROUNDED)
         product_2 = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total * selected
         grad_y = tl.where(y > 0.0, product_2, tl.where(y < 0.0, -1.0 * product_2, 0.0))
         product_3 = grad_y * weight
-        dot = threads.row_sum(tl.where(inside, product_3 * h_2, 0.0), FOLDS)
+        dot = threads.row_sum(tl.where(inside, product_3 * h_2, 0.0), FOLDS, ROUNDED)
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
         selected_2 = tl.where(has_grad_1, product_3 * inverse_rms + quotient * (2.0 * h_2), 0.0)
         grad_residual = grad_2 + selected_2
@@ -281,7 +282,7 @@ def add_rms_norm_quant_backward_rows_in_passes(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -291,6 +292,8 @@ def add_rms_norm_quant_backward_rows_in_passes(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
+        grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         x_row = x_pointer + layout.offset(at, x_strides)
         residual_row = residual_pointer + layout.offset(at, residual_strides)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -298,10 +301,11 @@ def add_rms_norm_quant_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             h_2 = h.to(tl.float32)
             power = h_2 * h_2
@@ -317,13 +321,14 @@ def add_rms_norm_quant_backward_rows_in_passes(
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
-            h = x + residual
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
             y = h.to(tl.float32) * inverse_rms * weight
             largest_chunk = tl.max(tl.abs(y).to(tl.int32, bitcast=True), axis=0).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -337,13 +342,14 @@ def add_rms_norm_quant_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
-            h = x + residual
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
             y = h.to(tl.float32) * inverse_rms * weight
             total_threads += tl.sum(tl.where(inside, tl.where(tl.abs(y) == largest, 1.0, 0.0), 0.0), axis=0)
         if PASS > 3:
@@ -351,21 +357,21 @@ def add_rms_norm_quant_backward_rows_in_passes(
         total = tl.sum(total_threads, axis=1)[:, None]
         if PASS == 3:
             parts.keep(partials, 2, total_threads if STRIPES > 1 else total, PARTS)
-        grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
         quotient = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 4), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(X_TYPE)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
             x = threads.by_thread(x, THREADS, RUN)
-            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start).to(RESIDUAL_TYPE)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
             residual = threads.by_thread(residual, THREADS, RUN)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             h = x + residual
             h_2 = h.to(tl.float32)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
-            weight = threads.by_thread(weight, THREADS, RUN)
             y = h_2 * inverse_rms * weight
             product = quotient * tl.where(tl.abs(y) == largest, 1.0, 0.0)
             grad_y = tl.where(y > 0.0, product, tl.where(y < 0.0, -1.0 * product, 0.0))
@@ -394,7 +400,7 @@ def add_rms_norm_quant_backward_columns(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr, SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
     SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -411,23 +417,24 @@ def add_rms_norm_quant_backward_columns(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_2_row = grad_2_pointer + layout.offset(at, grad_2_strides)
-            grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, column < columns).to(tl.float32)
+            grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(X_TYPE)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(X_TYPE)
             residual_row = residual_pointer + layout.offset(at, residual_strides)
-            residual = layout.load(residual_row, column, residual_column_stride, in_rows, column < columns).to(RESIDUAL_TYPE)
-            h = x + residual
-            h_2 = h.to(tl.float32)
+            residual = layout.load(residual_row, column, residual_column_stride, in_rows, column < columns, RUN=RUN).to(RESIDUAL_TYPE)
             inverse_rms = tl.load(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), mask=in_rows)
-            product = h_2 * inverse_rms
             weight_row = weight_pointer + layout.offset(at, weight_strides)
-            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns).to(tl.float32)
-            y = product * weight
+            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             quotient_2 = tl.load(quotient_2_pointer + layout.offset(at, quotient_2_strides), mask=in_rows)
             largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
+            h_2 = h.to(tl.float32)
+            product = h_2 * inverse_rms
+            y = product * weight
             product_2 = quotient_2 * tl.where(tl.abs(y) == largest, 1.0, 0.0)
             grad_y = tl.where(y > 0.0, product_2, tl.where(y < 0.0, -1.0 * product_2, 0.0))
-            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
             selected = tl.where(has_grad_1, grad_y * weight * inverse_rms + quotient * (2.0 * h_2), 0.0)
             grad_residual = grad_2 + selected
             grad_weight = grad_y * product
@@ -470,7 +477,7 @@ def plan_backward(
     plan.share(grad_residual, grad_x)
     kernels = WarpKernels(
         resident=add_rms_norm_quant_backward, sizes=["columns"], vectors=["columns"], reductions=4,
-        live_values=11, work=31, rounds_products=True, by_thread=True,
+        live_values=11, work=31, rounds_products=True, by_thread=True, holds_runs=True,
         sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
     )
     tensors = (
@@ -488,7 +495,7 @@ def plan_backward(
         quotient_2 = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
-            live_values=7, work=22, passes=4, partials=4, rounds_products=True, by_thread=True,
+            live_values=7, work=22, passes=4, partials=4, rounds_products=True, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
@@ -497,7 +504,7 @@ def plan_backward(
         )
         kernels = WarpKernels(
             pointwise=add_rms_norm_quant_backward_columns, sizes=["columns"], vectors=["columns"], live_values=10,
-            work=29, rounds_products=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            work=29, rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

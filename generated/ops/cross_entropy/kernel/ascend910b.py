@@ -17,6 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     saves=True,
+    has_precautions=True,
     tiling=Tiling(block=7424, programs=48),
     backward_tiling=Tiling(block=6336, programs=48),
 )

@@ -17,6 +17,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     saves=True,
+    has_precautions=True,
     tiling=Tiling(block=8192, programs=72),
     backward_tiling=Tiling(block=8192, programs=72),
 )

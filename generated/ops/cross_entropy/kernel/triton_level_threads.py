@@ -24,8 +24,8 @@ def cross_entropy_forward_1(
     logits_strides, logits_column_stride, target_strides, total_strides, largest_strides,
     shape, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # kept = target != ignore_index
     # x = logits.float()
@@ -40,13 +40,12 @@ def cross_entropy_forward_1(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
-        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside, eviction_policy=EVICTION).to(tl.float32)
+        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
+        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
         largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
-        total = threads.row_sum(tl.where(inside, functions.exp(x - largest), 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, functions.exp(x - largest), 0.0), FOLDS, ROUNDED)
         kept = target != ignore_index
         selected = tl.where(kept, target, 0)
         if total_pointer is not None:
@@ -63,7 +62,7 @@ def cross_entropy_forward_1_in_passes(
     shape, classes, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -74,6 +73,8 @@ def cross_entropy_forward_1_in_passes(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
+        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -81,8 +82,9 @@ def cross_entropy_forward_1_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             largest_earlier = largest_threads
             largest_chunk = threads.amax(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -99,7 +101,6 @@ def cross_entropy_forward_1_in_passes(
             parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
             parts.keep(partials, 1, total_threads if STRIPES > 1 else total, PARTS)
         in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
-        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
         kept = target != ignore_index
         selected = tl.where(kept, target, 0)
         if total_pointer is not None:
@@ -115,7 +116,7 @@ def cross_entropy_forward_2(
     target_strides, target_column_stride, logits_outer_stride, logits_column_stride,
     shape, tokens, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -129,10 +130,12 @@ def cross_entropy_forward_2(
         mask = in_rows & (column < tokens)
         target_row = target_pointer + layout.offset(at, target_strides)
         target = layout.load(target_row, column, target_column_stride, in_rows, column < tokens, eviction_policy=EVICTION)
-        kept = target != ignore_index
         largest = tl.load(largest_pointer + column, mask=column < tokens, eviction_policy=EVICTION)
         total = tl.load(total_pointer + column, mask=column < tokens, eviction_policy=EVICTION)
-        selected = tl.where(tl.abs(largest) == float("inf"), largest, largest + tl.log(total))
+        threads.after_loads(AT_ONCE)
+        kept = target != ignore_index
+        log_total = largest + tl.log(total)
+        selected = tl.where(tl.abs(largest) == float("inf"), largest, log_total)
         selected_2 = tl.where(kept, target, 0)
         in_range = (selected_2 >= 0) & (selected_2 < classes)
         x = tl.load(logits_pointer + layout.times(column, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=(column < tokens) & in_range, eviction_policy=EVICTION).to(tl.float32)
@@ -150,7 +153,7 @@ def cross_entropy_forward_2_in_passes(
     target_strides, target_column_stride, logits_outer_stride, logits_column_stride,
     shape, tokens, classes, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -169,10 +172,12 @@ def cross_entropy_forward_2_in_passes(
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = lane >= first_column - start
             target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy=EVICTION)
-            kept = target != ignore_index
             largest = tl.load(largest_pointer + start + lane, eviction_policy=EVICTION)
             total = tl.load(total_pointer + start + lane, eviction_policy=EVICTION)
-            selected = tl.where(tl.abs(largest) == float("inf"), largest, largest + tl.log(total))
+            threads.after_loads(AT_ONCE)
+            kept = target != ignore_index
+            log_total = largest + tl.log(total)
+            selected = tl.where(tl.abs(largest) == float("inf"), largest, log_total)
             selected_2 = tl.where(kept, target, 0)
             in_range = (selected_2 >= 0) & (selected_2 < classes)
             x = tl.load(logits_pointer + layout.times(start, logits_outer_stride) + layout.times(lane, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=in_range, eviction_policy=EVICTION).to(tl.float32)
@@ -194,7 +199,7 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     kernels = WarpKernels(
         resident=cross_entropy_forward_1, looped=cross_entropy_forward_1_in_passes, sizes=["classes"],
         vectors=["classes"], gathers=True, checks=True, reductions=2, live_values=2, work=6, passes=1,
-        partials=2, rounds_products=True, by_thread=True,
+        partials=2, rounds_products=True, by_thread=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens,), (size.classes,), {logits: "0c", target_2: "0"}, {total: "0", largest: "0"},
@@ -216,15 +221,16 @@ def cross_entropy_backward_1(
     target_strides, target_column_stride,
     shape, tokens, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # largest = amax(logits)
     # kept = target != ignore_index
     # selected = where(kept, grad / sum(kept), 0.0)
+    # grad_log_total = where(abs(largest) == float("inf"), 0.0, selected)
     # exponential = exp(logits - largest)
     # total = sum(exponential)
-    # grad_total = where(abs(largest) == float("inf"), 0.0, selected) / total
+    # grad_total = grad_log_total / total
     # grad_x = grad_total * exponential
     # selected_2 = where(kept, target, 0)
     # grad_x_2 = -selected
@@ -239,9 +245,10 @@ def cross_entropy_backward_1(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         target_row = target_pointer + layout.offset(at, target_strides)
-        target = layout.load(target_row, column, target_column_stride, in_rows, inside, eviction_policy=EVICTION)
+        target = layout.load(target_row, column, target_column_stride, in_rows, inside, RUN=RUN, eviction_policy=EVICTION)
+        threads.after_loads(AT_ONCE)
         kept = target != ignore_index
-        total = threads.row_sum(tl.where(inside, kept.to(tl.int64), 0), FOLDS)
+        total = threads.row_sum(tl.where(inside, kept.to(tl.int64), 0), FOLDS, ROUNDED)
         tl.store(total_pointer + 0 * line, total, mask=in_rows)
 
 
@@ -252,7 +259,7 @@ def cross_entropy_backward_1_in_passes(
     shape, tokens, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -269,8 +276,9 @@ def cross_entropy_backward_1_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy=EVICTION)
+            target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION)
             target = threads.by_thread(target, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             kept = target != ignore_index
             total_threads += tl.sum(tl.where(inside, kept.to(tl.int64), 0), axis=0)
         if PASS > 1:
@@ -288,8 +296,8 @@ def cross_entropy_backward_2(
     logits_strides, logits_column_stride, target_strides, grad_logits_strides,
     shape, classes, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -304,17 +312,17 @@ def cross_entropy_backward_2(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(logits_row, column, logits_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
         largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
+        grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
         exponential = functions.exp(x - largest)
-        total_2 = threads.row_sum(tl.where(inside, exponential, 0.0), FOLDS)
-        grad_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected) / total_2
+        total_2 = threads.row_sum(tl.where(inside, exponential, 0.0), FOLDS, ROUNDED)
+        grad_total = grad_log_total / total_2
         grad_x = grad_total * exponential
         selected_2 = tl.where(kept, target, 0)
         grad_x_2 = -1.0 * selected
@@ -330,7 +338,7 @@ def cross_entropy_backward_2_in_passes(
     shape, classes, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -344,6 +352,8 @@ def cross_entropy_backward_2_in_passes(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
+        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         largest_threads = tl.full([ROWS, THREADS], float("-inf"), tl.float32)
         total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -351,8 +361,9 @@ def cross_entropy_backward_2_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             largest_earlier = largest_threads
             largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -368,16 +379,17 @@ def cross_entropy_backward_2_in_passes(
         if PASS == 1:
             parts.keep(partials, 0, largest_threads if STRIPES > 1 else largest, PARTS)
             parts.keep(partials, 1, total_2_threads if STRIPES > 1 else total_2, PARTS)
-        target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
-        grad_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected) / total_2
+        grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
+        grad_total = grad_log_total / total_2
         selected_2 = tl.where(kept, target, 0)
         grad_x = -1.0 * selected
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, classes - COLUMNS)
-            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             grad_x_2 = grad_total * functions.exp(x - largest)
             grad_logits = grad_x_2 + tl.where(selected_2 == (start + lane), grad_x, 0.0)
             if grad_logits_pointer is not None:
@@ -391,7 +403,7 @@ def cross_entropy_backward_from_saved(
     largest_strides, target_strides, total_strides, logits_strides, logits_column_stride, grad_logits_strides,
     shape, classes, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     classes = layout.number(classes)
@@ -409,12 +421,14 @@ def cross_entropy_backward_from_saved(
             mask = in_rows & (column < classes)
             largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
             target = tl.load(target_pointer + layout.offset(at, target_strides), mask=in_rows)
+            total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
+            logits_row = logits_pointer + layout.offset(at, logits_strides)
+            x = layout.load(logits_row, column, logits_column_stride, in_rows, column < classes, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             kept = target != ignore_index
             selected = tl.where(kept, quotient, 0.0)
-            total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
-            grad_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected) / total
-            logits_row = logits_pointer + layout.offset(at, logits_strides)
-            x = layout.load(logits_row, column, logits_column_stride, in_rows, column < classes).to(tl.float32)
+            grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
+            grad_total = grad_log_total / total
             grad_x = grad_total * functions.exp(x - largest)
             selected_2 = tl.where(kept, target, 0)
             grad_x_2 = -1.0 * selected
@@ -431,7 +445,7 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
     if plan.saves:
         kernels = WarpKernels(
             pointwise=cross_entropy_backward_from_saved, sizes=["classes"], vectors=["classes"], gathers=True,
-            live_values=3, work=10, rounds_products=True,
+            live_values=3, work=10, rounds_products=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,),
@@ -443,13 +457,13 @@ def plan_backward(plan, grad, logits, target_2, grad_logits, grad_target, ignore
         kernels = WarpKernels(
             resident=cross_entropy_backward_1, looped=cross_entropy_backward_1_in_passes, sizes=["tokens"],
             vectors=["tokens"], reductions=1, live_values=2, work=3, passes=1, partials=1, rounds_products=True,
-            by_thread=True,
+            by_thread=True, holds_runs=True,
         )
         plan.launch(kernels, (), (size.tokens,), {target_2: "c"}, {total_3: ""}, [ignore_index])
         kernels = WarpKernels(
             resident=cross_entropy_backward_2, looped=cross_entropy_backward_2_in_passes, sizes=["classes"],
             vectors=["classes"], gathers=True, reductions=2, live_values=3, work=10, passes=1, partials=2,
-            writes_rows=True, rounds_products=True, by_thread=True,
+            writes_rows=True, rounds_products=True, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.tokens,), (size.classes,), {logits: "0c", target_2: "0", grad: "", total_3: ""},

@@ -89,7 +89,8 @@ def cross_entropy_forward_2_in_passes(
             kept = target != ignore_index
             largest = tl.load(largest_pointer + start + lane)
             total = tl.load(total_pointer + start + lane)
-            selected = tl.where(tl.abs(largest) == float("inf"), largest, largest + tl.log(total))
+            log_total = largest + tl.log(total)
+            selected = tl.where(tl.abs(largest) == float("inf"), largest, log_total)
             selected_2 = tl.where(kept, target, 0)
             in_range = (selected_2 >= 0) & (selected_2 < classes)
             x = tl.load(logits_pointer + (start + lane) * logits_outer_stride * VECTOR + selected_2.to(INDEX) * logits_column_stride, mask=in_range).to(tl.float32)
@@ -135,9 +136,10 @@ def cross_entropy_backward_1_in_passes(
     # largest = amax(logits)
     # kept = target != ignore_index
     # selected = where(kept, grad / sum(kept), 0.0)
+    # grad_log_total = where(abs(largest) == float("inf"), 0.0, selected)
     # exponential = exp(logits - largest)
     # total = sum(exponential)
-    # grad_total = where(abs(largest) == float("inf"), 0.0, selected) / total
+    # grad_total = grad_log_total / total
     # grad_x = grad_total * exponential
     # selected_2 = where(kept, target, 0)
     # grad_x_2 = -selected
@@ -198,7 +200,8 @@ def cross_entropy_backward_2_in_passes(
         target = tl.load(target_pointer + token * target_token_stride)
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
-        grad_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected) / total_2
+        grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
+        grad_total = grad_log_total / total_2
         selected_2 = tl.where(kept, target, 0)
         grad_x = -1.0 * selected
         for column_turn in range(column_turns):
@@ -236,8 +239,9 @@ def cross_entropy_backward_from_saved(
             target = tl.load(target_pointer + token * target_token_stride, mask=token < tokens)
             kept = target != ignore_index
             selected = tl.where(kept, quotient, 0.0)
+            grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
             total = tl.load(total_pointer + token, mask=token < tokens)
-            grad_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected) / total
+            grad_total = grad_log_total / total
             logits_row = logits_pointer + token * logits_token_stride * VECTOR
             x = tl.load(logits_row + column * logits_column_stride, mask=mask).to(tl.float32)
             grad_x = grad_total * tl.exp(x - largest)

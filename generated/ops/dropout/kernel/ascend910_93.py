@@ -16,6 +16,7 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
+    has_precautions=True,
     tiling=Tiling(block=4096, programs=48, alignment=32),
 )
 

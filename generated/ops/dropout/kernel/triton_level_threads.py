@@ -22,7 +22,7 @@ def dropout_forward(
     source_strides, source_column_stride, out_0_strides, out_1_strides,
     shape, columns, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # kept = _random_bits(source, key) - threshold >= 0  # in 32 bits
     # source * where(kept, scale, 0.0), kept  # a product, as in torch, so that a dropped NaN or infinity gives NaN
@@ -40,7 +40,8 @@ def dropout_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             source_row = source_pointer + layout.offset(at, source_strides)
-            source = layout.load(source_row, column, source_column_stride, in_rows, column < columns).to(tl.float32)
+            source = layout.load(source_row, column, source_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             random = maths.random_bits(key, tile * (column_turns * tl.num_programs(0)) + column_tile, ROWS, COLUMNS, True)
             kept = random - threshold >= 0
             out_0 = source * tl.where(kept, scale, 0.0)
@@ -54,6 +55,7 @@ def plan_forward(plan, source, key, out_0, out_1, threshold, scale):
     size = plan.size
     kernels = WarpKernels(
         pointwise=dropout_forward, sizes=["columns"], vectors=["columns"], live_values=4, work=7,
+        holds_runs=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {source: "-0c", key: ""}, {out_0: "-0u", out_1: "-0u"},

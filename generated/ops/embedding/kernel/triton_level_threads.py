@@ -23,7 +23,7 @@ def embedding_forward(
     indices_strides, table_outer_stride, table_column_stride, out_strides,
     shape, width, entries, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # _embedding(indices, table, padding_index, scale_by_frequency)
     layout.follow(OVERLAPS)
@@ -38,6 +38,7 @@ def embedding_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < width)
             indices = tl.load(indices_pointer + layout.offset(at, indices_strides), mask=in_rows)
+            threads.after_loads(AT_ONCE)
             in_range = (indices >= 0) & (indices < entries)
             table_row = table_pointer + layout.times(indices.to(INDEX), table_outer_stride)
             table = tl.load(table_row + layout.times(column, table_column_stride), mask=mask & in_range)
@@ -50,7 +51,7 @@ def plan_forward(plan, table, indices, out):
     size = plan.size
     kernels = WarpKernels(
         pointwise=embedding_forward, sizes=["width", "entries"], vectors=["width"], gathers=True, checks=True,
-        live_values=1, work=1,
+        live_values=1, work=1, holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.width,), {indices: "-0", table: "bC"}, {out: "-0u"})
 
@@ -61,7 +62,7 @@ def embedding_backward_1(
     indices_strides, indices_column_stride, keys_strides,
     shape, rows, entries, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # is_both = ~(indices == padding_index) & ((-1 < indices) & (indices < entries))
     # keys = where(is_both, indices, -1)
@@ -79,7 +80,8 @@ def embedding_backward_1(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < rows)
             indices_row = indices_pointer + layout.offset(at, indices_strides)
-            indices = layout.load(indices_row, column, indices_column_stride, in_rows, column < rows)
+            indices = layout.load(indices_row, column, indices_column_stride, in_rows, column < rows, RUN=RUN)
+            threads.after_loads(AT_ONCE)
             is_both = ~(indices == padding_index) & ((indices >= 0) & (indices < entries))
             keys_row = keys_pointer + layout.offset(at, keys_strides)
             tl.store(keys_row + column, tl.where(is_both, indices.to(tl.int64), -1), mask=mask)
@@ -90,7 +92,7 @@ def plan_backward(plan, grad, table, indices, grad_table, grad_indices, padding_
     keys = plan.temporary(torch.int64, size.batches, size.rows)
     kernels = WarpKernels(
         pointwise=embedding_backward_1, sizes=["rows", "entries"], vectors=["rows"], gathers=True, live_values=5,
-        work=8,
+        work=8, holds_runs=True,
     )
     plan.launch(kernels, (size.batches,), (size.rows,), {indices: "0c"}, {keys: "0u"}, [padding_index])
     plan.scatter(grad_table, keys, grad, averages, rank=1, accumulates=False)

@@ -23,7 +23,7 @@ def kv_cache_write_forward(
     keys_outer_stride, keys_column_stride, values_strides, values_outer_stride, values_column_stride,
     shape, width, capacity, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     # used = slots >= 0
     # keys[slots[used]] = key[used]
@@ -41,12 +41,13 @@ def kv_cache_write_forward(
             mask = in_rows & (column < width)
             slots = tl.load(slots_pointer + layout.offset(at, slots_strides), mask=in_rows)
             slots_2 = slots.to(tl.int64)
+            key_row = key_pointer + layout.offset(at, key_strides)
+            key = layout.load(key_row, column, key_column_stride, in_rows, column < width, RUN=RUN)
+            value_row = value_pointer + layout.offset(at, value_strides)
+            value = layout.load(value_row, column, value_column_stride, in_rows, column < width, RUN=RUN)
+            threads.after_loads(AT_ONCE)
             index = tl.where(slots_2 < 0, slots_2 + tl.full([], capacity, tl.int64), slots_2)
             used = slots >= 0
-            key_row = key_pointer + layout.offset(at, key_strides)
-            key = layout.load(key_row, column, key_column_stride, in_rows, column < width)
-            value_row = value_pointer + layout.offset(at, value_strides)
-            value = layout.load(value_row, column, value_column_stride, in_rows, column < width)
             keys_row = keys_pointer + layout.offset(at, keys_strides) + layout.times(index.to(INDEX), keys_outer_stride)
             tl.store(keys_row + layout.times(column, keys_column_stride), maths.converted(key, keys_pointer.dtype.element_ty, CASTS), mask=mask & used & ((index >= 0) & (index < capacity)))
             values_row = values_pointer + layout.offset(at, values_strides) + layout.times(index.to(INDEX), values_outer_stride)
@@ -58,7 +59,7 @@ def plan_forward(plan, key, value, keys, values_2, slots):
     size = plan.size
     kernels = WarpKernels(
         pointwise=kv_cache_write_forward, sizes=["width", "capacity"], vectors=["width"], gathers=True,
-        checks=True, live_values=2, work=2,
+        checks=True, live_values=2, work=2, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "0", key: "01c", value: "01c"},
@@ -73,7 +74,7 @@ def kv_cache_write_backward_1(
     grad_values_strides,
     shape, width, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # grad_keys = grad_0
     # index = where(slots < 0, slots + capacity, slots)
@@ -94,9 +95,10 @@ def kv_cache_write_backward_1(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < width)
             grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-            grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, column < width).to(tl.float32)
+            grad_0 = layout.load(grad_0_row, column, grad_0_column_stride, in_rows, column < width, RUN=RUN).to(tl.float32)
             grad_1_row = grad_1_pointer + layout.offset(at, grad_1_strides)
-            grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, column < width).to(tl.float32)
+            grad_1 = layout.load(grad_1_row, column, grad_1_column_stride, in_rows, column < width, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             if grad_keys_pointer is not None:
                 tl.store(grad_keys_pointer + layout.offset(at, grad_keys_strides) + column, grad_0, mask=mask)
             if grad_values_pointer is not None:
@@ -112,7 +114,7 @@ def kv_cache_write_backward_2(
     grad_values_outer_stride, grad_key_strides, grad_value_strides,
     shape, width, capacity, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     width = layout.number(width)
@@ -127,6 +129,7 @@ def kv_cache_write_backward_2(
             mask = in_rows & (column < width)
             slots = tl.load(slots_pointer + layout.offset(at, slots_strides), mask=in_rows)
             slots_2 = slots.to(tl.int64)
+            threads.after_loads(AT_ONCE)
             index = tl.where(slots_2 < 0, slots_2 + tl.full([], capacity, tl.int64), slots_2)
             used = slots >= 0
             in_range = (index >= 0) & (index < capacity)
@@ -153,6 +156,7 @@ def plan_backward(
     size = plan.size
     kernels = WarpKernels(
         pointwise=kv_cache_write_backward_1, sizes=["width"], vectors=["width"], live_values=2, work=4,
+        holds_runs=True,
     )
     plan.launch(
         kernels, (size.capacity, size.heads), (size.width,), {grad_0: "01c", grad_1: "01c"},
@@ -160,7 +164,7 @@ def plan_backward(
     )
     kernels = WarpKernels(
         pointwise=kv_cache_write_backward_2, sizes=["width", "capacity"], vectors=["width"], gathers=True,
-        live_values=3, work=6,
+        live_values=3, work=6, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.width,), {slots: "0", grad_0: "b1C", grad_1: "b1C"},

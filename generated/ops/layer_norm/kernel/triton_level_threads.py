@@ -24,8 +24,8 @@ def layer_norm_forward(
     x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride, out_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # F.layer_norm(x, x.shape[-1:], eps=eps) * weight + bias
     layout.follow(OVERLAPS)
@@ -39,21 +39,20 @@ def layer_norm_forward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        bias_row = bias_pointer + layout.offset(at, bias_strides)
-        bias = layout.load(bias_row, column, bias_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
         first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        bias_row = bias_pointer + layout.offset(at, bias_strides)
+        bias = layout.load(bias_row, column, bias_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
-        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS, ROUNDED)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
-        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         normalised = centred * inverse_deviation
         out = normalised * weight + bias
@@ -68,7 +67,7 @@ def layer_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -81,6 +80,7 @@ def layer_norm_forward_in_passes(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         first_2 = tl.where(sums_exactly, 0.0, first)
         x_row = x_pointer + layout.offset(at, x_strides)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -91,8 +91,9 @@ def layer_norm_forward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             shifted = x - first_2
             total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
             spread_counts, spread_means, spread_threads = combiners.add_spread(spread_counts, spread_means, spread_threads, shifted, inside)
@@ -116,12 +117,13 @@ def layer_norm_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            bias = layout.load(bias_row, lane, bias_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             shifted = x - first_2
             centred = shifted - mean
             normalised = centred * inverse_deviation
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
-            bias = layout.load(bias_row, lane, bias_column_stride, in_rows, start=start).to(tl.float32)
             out = normalised * weight + bias
             tl.store(out_row + start + lane, out, mask=in_rows, eviction_policy="evict_first")
 
@@ -131,7 +133,7 @@ def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
     kernels = WarpKernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
         reductions=2, live_values=4, work=12, loads=[2, 1, 1], passes=1, partials=4, writes_rows=True,
-        by_thread=True,
+        by_thread=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c", bias: "-0c"}, {out: "-0u"},
@@ -149,7 +151,7 @@ def layer_norm_backward(
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # grad_normalised = grad * weight
     # first = sample(x)
@@ -178,27 +180,26 @@ def layer_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        grad_row = grad_pointer + layout.offset(at, grad_strides)
-        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
         first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         grad_normalised = grad * weight
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
-        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS, ROUNDED)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
-        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
-        grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS)
+        grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS, ROUNDED)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
         grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS)
+        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS, ROUNDED)
         grad_x = grad_centred - total_2 / columns
         normalised = centred * inverse_deviation
         grad_weight = grad * normalised
@@ -243,7 +244,7 @@ def layer_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -256,6 +257,7 @@ def layer_norm_backward_rows_in_passes(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         first_2 = tl.where(sums_exactly, 0.0, first)
         x_row = x_pointer + layout.offset(at, x_strides)
         total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
@@ -263,8 +265,9 @@ def layer_norm_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             shifted = x - first_2
             total_threads += tl.sum(tl.where(inside, shifted, 0.0), axis=0)
         if PASS > 1:
@@ -283,14 +286,15 @@ def layer_norm_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            grad = threads.by_thread(grad, THREADS, RUN)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             shifted = x - first_2
             centred = shifted - mean
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
-            grad = threads.by_thread(grad, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
-            weight = threads.by_thread(weight, THREADS, RUN)
             grad_normalised = grad * weight
             sum_of_squares_threads += tl.sum(tl.where(inside, centred * centred, 0.0), axis=0)
             dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
@@ -331,7 +335,7 @@ def layer_norm_backward_columns(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -348,21 +352,22 @@ def layer_norm_backward_columns(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_row = grad_pointer + layout.offset(at, grad_strides)
-            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns).to(tl.float32)
+            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             weight_row = weight_pointer + layout.offset(at, weight_strides)
-            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns).to(tl.float32)
-            grad_normalised = grad * weight
+            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
             product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             first = layout.load(x_row, tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+            mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
+            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
+            threads.after_loads(AT_ONCE)
+            grad_normalised = grad * weight
             first_2 = tl.where(sums_exactly, 0.0, first)
             shifted = x - first_2
-            mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
             centred = shifted - mean
             grad_centred = grad_normalised * inverse_deviation + product * centred
-            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
             grad_x = grad_centred - quotient
             normalised = centred * inverse_deviation
             grad_weight = grad * normalised
@@ -403,7 +408,8 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
     plan.hand_on(grad_bias, grad)
     kernels = WarpKernels(
         resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
-        work=17, loads=[1, 1, 2], by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        work=17, loads=[1, 1, 2], by_thread=True, holds_runs=True,
+        sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
@@ -418,7 +424,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         inverse_deviation = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=5,
-            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=5, by_thread=True,
+            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=5, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
@@ -426,7 +432,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         )
         kernels = WarpKernels(
             pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
-            loads=[1, 1, 1, 1, 2, 1, 1], sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            loads=[1, 1, 1, 1, 2, 1, 1], holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

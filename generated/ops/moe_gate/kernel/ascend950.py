@@ -16,6 +16,7 @@ TARGET = Target(
     kernel="ascendc",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
+    has_precautions=True,
     tiling=Tiling(block=3456, programs=72),
     backward_tiling=Tiling(block=3264, programs=72),
 )

@@ -25,7 +25,7 @@ def moe_gate_forward(
     total_strides, largest_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # weights, experts = logits.float().softmax(-1).topk(k)
     # weights / sum(weights), experts.int()
@@ -42,6 +42,7 @@ def moe_gate_forward(
         mask_2 = in_rows & (column_2 < k)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         scores = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         largest = threads.amax(tl.where(mask, scores, float("-inf")), axis=1)[:, None]
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
@@ -75,7 +76,7 @@ def moe_gate_forward_in_passes(
     total_strides, largest_strides,
     shape, columns, k, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -94,6 +95,7 @@ def moe_gate_forward_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
@@ -110,6 +112,7 @@ def moe_gate_forward_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             exponential = functions.exp(scores - largest)
             experts_keys, experts_places = ranking.merge_top(experts_keys, experts_places, ranking.keys_of(exponential * quotient, True), start + lane, inside, k)
         experts = experts_places.to(tl.int64)
@@ -157,7 +160,7 @@ def moe_gate_backward_1(
     logits_strides, logits_column_stride, experts_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # largest = amax(logits)
     # exponential = exp(logits - largest)
@@ -185,6 +188,7 @@ def moe_gate_backward_1(
         mask_2 = in_rows & (column_2 < k)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         scores = layout.load(logits_row, column, logits_column_stride, in_rows, column < columns).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         largest = threads.amax(tl.where(mask, scores, float("-inf")), axis=1)[:, None]
         exponential = functions.exp(scores - largest)
         total = tl.sum(tl.where(mask, exponential, 0.0), axis=1)[:, None]
@@ -199,7 +203,7 @@ def moe_gate_backward_1_in_passes(
     logits_strides, logits_column_stride, experts_strides,
     shape, columns, k, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -218,6 +222,7 @@ def moe_gate_backward_1_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
@@ -234,6 +239,7 @@ def moe_gate_backward_1_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             exponential = functions.exp(scores - largest)
             experts_keys, experts_places = ranking.merge_top(experts_keys, experts_places, ranking.keys_of(exponential * quotient, True), start + lane, inside, k)
         experts = experts_places.to(tl.int64)
@@ -247,7 +253,7 @@ def moe_gate_backward_2(
     experts_strides, grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, grad_logits_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -262,19 +268,20 @@ def moe_gate_backward_2(
         mask_2 = in_rows & (column_2 < k)
         experts_row = experts_pointer + layout.offset(at, experts_strides)
         experts = tl.load(experts_row + column_2, mask=mask_2)
-        in_range = (experts >= 0) & (experts < columns)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
-        scores = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
-        scores_2 = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
-        largest = tl.max(tl.where(mask, scores_2, float("-inf")), axis=1)[:, None]
-        exponential = functions.exp(scores - largest)
+        scores = tl.load(logits_row + layout.times(column, logits_column_stride), mask=mask).to(tl.float32)
+        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
+        grad_0 = tl.load(grad_0_row + layout.times(column_2, grad_0_column_stride), mask=mask_2)
+        threads.after_loads(AT_ONCE)
+        in_range = (experts >= 0) & (experts < columns)
+        scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask_2 & in_range).to(tl.float32)
+        largest = tl.max(tl.where(mask, scores, float("-inf")), axis=1)[:, None]
+        exponential = functions.exp(scores_2 - largest)
         total = tl.sum(tl.where(mask_2, exponential, 0.0), axis=1)[:, None]
-        exponential_2 = functions.exp(scores_2 - largest)
+        exponential_2 = functions.exp(scores - largest)
         total_2 = tl.sum(tl.where(mask, exponential_2, 0.0), axis=1)[:, None]
         quotient = 1.0 / total_2
         product = total * quotient
-        grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-        grad_0 = tl.load(grad_0_row + layout.times(column_2, grad_0_column_stride), mask=mask_2)
         weights = exponential * quotient
         total_3 = tl.sum(tl.where(mask_2, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
         total_4 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
@@ -297,7 +304,7 @@ def moe_gate_backward_2_in_passes(
     experts_strides, grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, grad_logits_strides,
     shape, columns, k, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -316,6 +323,7 @@ def moe_gate_backward_2_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             largest_chunk = tl.max(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
             largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
@@ -332,6 +340,7 @@ def moe_gate_backward_2_in_passes(
             start = tl.minimum(first_column, k - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
             experts = tl.load(experts_row + start + lane_2, mask=in_rows)
+            threads.after_loads(AT_ONCE)
             in_range = (experts >= 0) & (experts < columns)
             scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
             exponential_2 = functions.exp(scores_2 - largest)
@@ -347,6 +356,7 @@ def moe_gate_backward_2_in_passes(
             inside_2 = lane_2 >= first_column - start
             grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane_2, grad_0_column_stride), mask=in_rows)
             experts = tl.load(experts_row + start + lane_2, mask=in_rows)
+            threads.after_loads(AT_ONCE)
             in_range = (experts >= 0) & (experts < columns)
             scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
             exponential_2 = functions.exp(scores_2 - largest)
@@ -358,6 +368,8 @@ def moe_gate_backward_2_in_passes(
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
+            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             total_4 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
             for turn_2 in range(k):
                 place = tl.full([], turn_2, INDEX)
@@ -365,7 +377,6 @@ def moe_gate_backward_2_in_passes(
                 grad_0 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
                 grad_weights = grad_0 / product - total_3
                 total_4 = total_4 + tl.where(experts == (start + lane), grad_weights, 0.0)
-            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
             exponential = functions.exp(scores - largest)
             dot_lanes += tl.where(inside, total_4 * exponential, 0.0)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
@@ -373,6 +384,8 @@ def moe_gate_backward_2_in_passes(
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
+            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             total_5 = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
             for turn_3 in range(k):
                 place_2 = tl.full([], turn_3, INDEX)
@@ -381,7 +394,6 @@ def moe_gate_backward_2_in_passes(
                 grad_weights = grad_0 / product - total_3
                 total_5 = total_5 + tl.where(experts == (start + lane), grad_weights, 0.0)
             grad_exponential = total_5 * quotient - product_2
-            scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             exponential = functions.exp(scores - largest)
             grad_logits = grad_exponential * exponential
             if grad_logits_pointer is not None:
@@ -396,7 +408,7 @@ def moe_gate_backward_from_saved(
     logits_column_stride, largest_strides, grad_logits_strides,
     shape, k, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     k = layout.number(k)
@@ -411,16 +423,18 @@ def moe_gate_backward_from_saved(
         mask_2 = in_rows & (column_2 < columns)
         total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
         total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
-        quotient = 1.0 / total
-        product = total_2 * quotient
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         grad_0 = tl.load(grad_0_row + layout.times(column, grad_0_column_stride), mask=mask)
         experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + column, mask=mask)
-        in_range = (experts >= 0) & (experts < columns)
-        logits_row = logits_pointer + layout.offset(at, logits_strides)
-        scores = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask & in_range).to(tl.float32)
         largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
-        exponential = functions.exp(scores - largest)
+        logits_row = logits_pointer + layout.offset(at, logits_strides)
+        scores = tl.load(logits_row + layout.times(column_2, logits_column_stride), mask=mask_2).to(tl.float32)
+        threads.after_loads(AT_ONCE)
+        quotient = 1.0 / total
+        product = total_2 * quotient
+        in_range = (experts >= 0) & (experts < columns)
+        scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask & in_range).to(tl.float32)
+        exponential = functions.exp(scores_2 - largest)
         weights = exponential * quotient
         total_3 = tl.sum(tl.where(mask, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
         total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
@@ -430,8 +444,7 @@ def moe_gate_backward_from_saved(
             grad_0_2 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
             grad_weights = grad_0_2 / product - total_3
             total_4 = total_4 + tl.where(experts_2 == column_2, grad_weights, 0.0)
-        scores_2 = tl.load(logits_row + layout.times(column_2, logits_column_stride), mask=mask_2).to(tl.float32)
-        exponential_2 = functions.exp(scores_2 - largest)
+        exponential_2 = functions.exp(scores - largest)
         dot = tl.sum(tl.where(mask_2, total_4 * exponential_2, 0.0), axis=1)[:, None]
         grad_exponential = total_4 * quotient - dot * quotient * quotient
         grad_logits = grad_exponential * exponential_2
@@ -447,7 +460,7 @@ def moe_gate_backward_from_saved_in_passes(
     logits_column_stride, largest_strides, grad_logits_strides,
     shape, k, columns, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     k = layout.number(k)
@@ -460,8 +473,9 @@ def moe_gate_backward_from_saved_in_passes(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
         total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
-        quotient = 1.0 / total
         total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
+        quotient = 1.0 / total
         product = total_2 * quotient
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
@@ -471,6 +485,7 @@ def moe_gate_backward_from_saved_in_passes(
             inside = lane >= first_column - start
             grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane, grad_0_column_stride), mask=in_rows)
             experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + start + lane, mask=in_rows)
+            threads.after_loads(AT_ONCE)
             in_range = (experts >= 0) & (experts < columns)
             scores = tl.load(logits_pointer + layout.offset(at, logits_strides) + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
             exponential = functions.exp(scores - largest)
@@ -483,6 +498,8 @@ def moe_gate_backward_from_saved_in_passes(
             first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
+            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(k):
                 place = tl.full([], turn_2, INDEX)
@@ -490,7 +507,6 @@ def moe_gate_backward_from_saved_in_passes(
                 grad_0 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
                 grad_weights = grad_0 / product - total_3
                 total_4 = total_4 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
-            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows).to(tl.float32)
             exponential_2 = functions.exp(scores_2 - largest)
             dot_lanes += tl.where(inside_2, total_4 * exponential_2, 0.0)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
@@ -498,6 +514,8 @@ def moe_gate_backward_from_saved_in_passes(
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
+            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             total_5 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_3 in range(k):
                 place_2 = tl.full([], turn_3, INDEX)
@@ -506,7 +524,6 @@ def moe_gate_backward_from_saved_in_passes(
                 grad_weights = grad_0 / product - total_3
                 total_5 = total_5 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
             grad_exponential = total_5 * quotient - product_2
-            scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             exponential_2 = functions.exp(scores_2 - largest)
             grad_logits = grad_exponential * exponential_2
             if grad_logits_pointer is not None:

@@ -23,8 +23,8 @@ def rms_norm_forward(
     x_strides, x_column_stride, weight_strides, weight_column_stride, out_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # x * rsqrt(mean(x * x) + eps) * weight
     layout.follow(OVERLAPS)
@@ -37,13 +37,12 @@ def rms_norm_forward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
-        sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
+        sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS, ROUNDED)
         out = x * tl.rsqrt(sum_of_squares / columns + eps) * weight
         out_row = out_pointer + layout.offset(at, out_strides)
         tl.store(out_row + column, out, mask=mask)
@@ -56,7 +55,7 @@ def rms_norm_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -73,8 +72,9 @@ def rms_norm_forward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             sum_of_squares_threads += tl.sum(tl.where(inside, x * x, 0.0), axis=0)
         if PASS > 1:
             sum_of_squares_threads = parts.kept(partials, 0, sum_of_squares_threads, 0.0, PARTS)
@@ -87,8 +87,9 @@ def rms_norm_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             out = x * inverse_rms * weight
             tl.store(out_row + start + lane, out, mask=in_rows, eviction_policy="evict_first")
 
@@ -98,6 +99,7 @@ def plan_forward(plan, x, weight, out, eps):
     kernels = WarpKernels(
         resident=rms_norm_forward, looped=rms_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
         reductions=1, live_values=3, work=7, passes=1, partials=1, writes_rows=True, by_thread=True,
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c"}, {out: "-0u"}, [eps])
 
@@ -111,7 +113,7 @@ def rms_norm_backward(
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad * weight
     # inverse_rms = rsqrt(sum(x * x) / columns + eps)
@@ -130,18 +132,17 @@ def rms_norm_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        grad_row = grad_pointer + layout.offset(at, grad_strides)
-        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
-        weight_row = weight_pointer + layout.offset(at, weight_strides)
-        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         product = grad * weight
-        sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS)
+        sum_of_squares = threads.row_sum(tl.where(inside, x * x, 0.0), FOLDS, ROUNDED)
         inverse_rms = tl.rsqrt(sum_of_squares / columns + eps)
-        dot = threads.row_sum(tl.where(inside, product * x, 0.0), FOLDS)
+        dot = threads.row_sum(tl.where(inside, product * x, 0.0), FOLDS, ROUNDED)
         quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
         grad_x = product * inverse_rms + 2.0 * quotient * x
         grad_weight = grad * (x * inverse_rms)
@@ -175,7 +176,7 @@ def rms_norm_backward_rows_in_passes(
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -195,12 +196,13 @@ def rms_norm_backward_rows_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
-            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy=EVICTION).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             dot_threads += tl.sum(tl.where(inside, grad * weight * x, 0.0), axis=0)
             sum_of_squares_threads += tl.sum(tl.where(inside, x * x, 0.0), axis=0)
         if PASS > 1:
@@ -227,7 +229,7 @@ def rms_norm_backward_columns(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -242,13 +244,14 @@ def rms_norm_backward_columns(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_row = grad_pointer + layout.offset(at, grad_strides)
-            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns).to(tl.float32)
+            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             weight_row = weight_pointer + layout.offset(at, weight_strides)
-            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns).to(tl.float32)
+            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             inverse_rms = tl.load(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), mask=in_rows)
             product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             grad_x = grad * weight * inverse_rms + product * x
             grad_weight = grad * (x * inverse_rms)
             if SUM_X == "down" or SUM_X == "both":
@@ -277,7 +280,7 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
     size = plan.size
     kernels = WarpKernels(
         resident=rms_norm_backward, sizes=["columns"], vectors=["columns"], reductions=2, live_values=7, work=14,
-        by_thread=True, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+        by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
@@ -290,7 +293,7 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         inverse_rms = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=rms_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=2,
-            live_values=4, work=9, passes=1, partials=2, by_thread=True,
+            live_values=4, work=9, passes=1, partials=2, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
@@ -298,7 +301,7 @@ def plan_backward(plan, grad, x, weight, grad_x, grad_weight, eps):
         )
         kernels = WarpKernels(
             pointwise=rms_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=12,
-            sums={0: "SUM_X", 1: "SUM_WEIGHT"},
+            holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

@@ -23,7 +23,7 @@ def rope_cached_forward(
     x_strides, x_column_stride, at_strides, table_outer_stride, table_column_stride, out_strides,
     shape, half, positions, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # cos, sin = table[at].unsqueeze(1).chunk(2, -1)
     # a, b = x.chunk(2, -1)
@@ -41,13 +41,14 @@ def rope_cached_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < half)
             x_row = x_pointer + layout.offset(at, x_strides)
-            a = layout.load(x_row, column, x_column_stride, in_rows, column < half).to(tl.float32)
+            a = layout.load(x_row, column, x_column_stride, in_rows, column < half, RUN=RUN).to(tl.float32)
             at_2 = tl.load(at_pointer + layout.offset(at, at_strides), mask=in_rows).to(tl.int64)
+            b = layout.load(x_row, half + column, x_column_stride, in_rows, column < half, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             index = tl.where(at_2 < 0, at_2 + tl.full([], positions, tl.int64), at_2)
             in_range = (index >= 0) & (index < positions)
             table_row = table_pointer + layout.times(index.to(INDEX), table_outer_stride)
             cos = tl.load(table_row + layout.times(column, table_column_stride), mask=mask & in_range).to(tl.float32)
-            b = layout.load(x_row, half + column, x_column_stride, in_rows, column < half).to(tl.float32)
             sin = tl.load(table_row + layout.times(half + column, table_column_stride), mask=mask & in_range).to(tl.float32)
             out = a * cos - b * sin
             out_2 = b * cos + a * sin
@@ -61,7 +62,7 @@ def plan_forward(plan, x, table, at, out):
     size = plan.size
     kernels = WarpKernels(
         pointwise=rope_cached_forward, sizes=["half", "positions"], vectors=["half"], gathers=True, checks=True,
-        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True,
+        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {x: "01c", at: "0", table: "bC"}, {out: "01u"},
@@ -74,7 +75,7 @@ def rope_cached_backward_1(
     at_strides, at_column_stride,
     shape, tokens, positions, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # index = where(at < 0, at + positions, at)
     # keys = where((-1 < index) & (index < positions), index, -1)
@@ -105,7 +106,8 @@ def rope_cached_backward_1(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < tokens)
             at_row = at_pointer + layout.offset(at, at_strides)
-            at_2 = layout.load(at_row, column, at_column_stride, in_rows, column < tokens).to(tl.int64)
+            at_2 = layout.load(at_row, column, at_column_stride, in_rows, column < tokens, RUN=RUN).to(tl.int64)
+            threads.after_loads(AT_ONCE)
             index = tl.where(at_2 < 0, at_2 + tl.full([], positions, tl.int64), at_2)
             selected = tl.where((index >= 0) & (index < positions), index.to(tl.int64), -1)
             tl.store(keys_pointer + column + 0 * line, selected, mask=mask)
@@ -118,8 +120,8 @@ def rope_cached_backward_2(
     addends_strides, addends_outer_stride,
     row_steps, shape, half, heads, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
@@ -141,8 +143,9 @@ def rope_cached_backward_2(
         grad_2 = tl.load(grad_row_2 + layout.times(column, grad_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         x_row_2 = x_pointer + layout.offset(at, x_strides) + layout.times(row, x_outer_stride_2)
         a = tl.load(x_row_2 + layout.times(column, x_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
-        grad_cos = threads.row_sum(tl.where(inside, grad * b + grad_2 * a, 0.0), FOLDS)
-        grad_sin = threads.row_sum(tl.where(inside, grad * a - grad_2 * b, 0.0), FOLDS)
+        threads.after_loads(AT_ONCE)
+        grad_cos = threads.row_sum(tl.where(inside, grad * b + grad_2 * a, 0.0), FOLDS, ROUNDED)
+        grad_sin = threads.row_sum(tl.where(inside, grad * a - grad_2 * b, 0.0), FOLDS, ROUNDED)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(row, addends_outer_stride), grad_cos, mask=in_rows)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(half + row, addends_outer_stride), grad_sin, mask=in_rows)
 
@@ -155,7 +158,7 @@ def rope_cached_backward_2_in_passes(
     row_steps, shape, half, heads, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
@@ -186,6 +189,7 @@ def rope_cached_backward_2_in_passes(
             grad_2 = threads.by_thread(grad_2, THREADS, RUN)
             a = tl.load(x_row_2 + layout.times(start, x_outer_stride) + layout.times(lane, x_outer_stride), mask=in_rows, eviction_policy=EVICTION).to(tl.float32)
             a = threads.by_thread(a, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             grad_cos_threads += tl.sum(tl.where(inside, grad * b + grad_2 * a, 0.0), axis=0)
             grad_sin_threads += tl.sum(tl.where(inside, grad * a - grad_2 * b, 0.0), axis=0)
         if PASS > 1:
@@ -207,7 +211,7 @@ def rope_cached_backward_4(
     grad_strides, grad_column_stride, at_strides, table_outer_stride, table_column_stride, grad_x_strides,
     shape, half, positions, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
@@ -222,13 +226,14 @@ def rope_cached_backward_4(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < half)
             grad_row = grad_pointer + layout.offset(at, grad_strides)
-            grad = layout.load(grad_row, half + column, grad_column_stride, in_rows, column < half).to(tl.float32)
+            grad = layout.load(grad_row, half + column, grad_column_stride, in_rows, column < half, RUN=RUN).to(tl.float32)
             at_2 = tl.load(at_pointer + layout.offset(at, at_strides), mask=in_rows).to(tl.int64)
+            grad_2 = layout.load(grad_row, column, grad_column_stride, in_rows, column < half, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
             index = tl.where(at_2 < 0, at_2 + tl.full([], positions, tl.int64), at_2)
             in_range = (index >= 0) & (index < positions)
             table_row = table_pointer + layout.times(index.to(INDEX), table_outer_stride)
             sin = tl.load(table_row + layout.times(half + column, table_column_stride), mask=mask & in_range).to(tl.float32)
-            grad_2 = layout.load(grad_row, column, grad_column_stride, in_rows, column < half).to(tl.float32)
             cos = tl.load(table_row + layout.times(column, table_column_stride), mask=mask & in_range).to(tl.float32)
             grad_a = grad * sin + grad_2 * cos
             grad_b = grad * cos - grad_2 * sin
@@ -243,20 +248,20 @@ def plan_backward(plan, grad, x, table, at, grad_x, grad_table, grad_at, average
     keys = plan.temporary(torch.int64, size.tokens)
     kernels = WarpKernels(
         pointwise=rope_cached_backward_1, sizes=["tokens", "positions"], vectors=["tokens"], gathers=True,
-        live_values=4, work=9, rounds_products=True,
+        live_values=4, work=9, rounds_products=True, holds_runs=True,
     )
     plan.launch(kernels, (), (size.tokens,), {at: "c"}, {keys: "u"})
     addends = plan.temporary(torch.float32, size.tokens, 2 * size.half)
     kernels = WarpKernels(
         resident=rope_cached_backward_2, looped=rope_cached_backward_2_in_passes, sizes=["half", "heads"],
         vectors=["heads"], counts=["half"], positions=[1], reductions=2, live_values=7, work=14, loads=[2, 2],
-        passes=1, partials=2, rounds_products=True, by_thread=True,
+        passes=1, partials=2, rounds_products=True, by_thread=True, holds_runs=True,
     )
     plan.launch(kernels, (size.tokens, size.half), (size.heads,), {grad: "0Cb", x: "0Cb"}, {addends: "0b"})
     plan.scatter(grad_table, keys, addends, averages, rank=1, accumulates=False)
     kernels = WarpKernels(
         pointwise=rope_cached_backward_4, sizes=["half", "positions"], vectors=["half"], gathers=True,
-        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True,
+        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {grad: "01c", at: "0", table: "bC"}, {grad_x: "01u"},

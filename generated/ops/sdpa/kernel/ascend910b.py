@@ -18,6 +18,7 @@ TARGET = Target(
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
     saves=True,
+    has_precautions=True,
     tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
     backward_tiling=Tiling(block=2048, programs=48, capacity=2048, alignment=32),
 )

@@ -8,8 +8,6 @@ vectors of VECTOR elements, which shows Triton how wide a load can be. A plan li
 geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
-import math
-
 import torch
 import triton
 import triton.language as tl
@@ -25,37 +23,37 @@ from ..definition import FORMULA
 def sdpa_forward_1(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    out_batch_stride, out_row_stride, out_place_stride, out_query_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    maximum_batch_stride, maximum_row_stride, maximum_head_stride,
+    denominator_batch_stride, denominator_row_stride, denominator_head_stride,
+    out_batch_stride, out_row_stride, out_head_stride, out_query_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=True)
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -68,13 +66,13 @@ def sdpa_forward_1(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+            head = member + group * key_head
+            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
                 attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
@@ -89,35 +87,32 @@ def sdpa_forward_1(
             largest = raised
             weights = tl.exp(seen - shift[:, None])
             total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
             )
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
+            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + head * maximum_head_stride
             maximum_at += query[:, None]
             tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
         if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
+            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + head * denominator_head_stride
             denominator_at += query[:, None]
             tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
         quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + column * out_place_stride
+        head = member + group * key_head
+        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + head * out_head_stride
         out_at += query[:, None] * out_query_stride + value_width_at[None, :]
         tl.store(
             out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
         )
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -129,38 +124,38 @@ def sdpa_forward_1(
 def sdpa_forward_1_in_parts(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, largest_parts_pointer, total_parts_pointer,
     product_parts_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_columns_2_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_key_head_stride,
     largest_parts_member_stride, largest_parts_query_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_columns_2_stride, total_parts_member_stride,
+    total_parts_batch_stride, total_parts_row_stride, total_parts_key_head_stride, total_parts_member_stride,
     total_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_columns_2_stride,
+    product_parts_batch_stride, product_parts_row_stride, product_parts_key_head_stride,
     product_parts_member_stride, product_parts_query_stride, product_parts_part_stride,
-    rows, columns_2, columns, queries, keys, parts, value_width, width, columns_3, tiles,
+    rows, key_heads, heads, queries, keys, parts, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // group // columns_2 // rows
-        row = tile // row_tiles // parts // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // parts // group % columns_2
+        batch = tile // row_tiles // parts // group // key_heads // rows
+        row = tile // row_tiles // parts // group // key_heads % rows
+        key_head = tile // row_tiles // parts // group % key_heads
         member = tile // row_tiles // parts % group
         part = tile // row_tiles % parts
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -173,13 +168,13 @@ def sdpa_forward_1_in_parts(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+            head = member + group * key_head
+            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
                 attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
@@ -194,27 +189,24 @@ def sdpa_forward_1_in_parts(
             largest = raised
             weights = tl.exp(seen - shift[:, None])
             total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
             )
         if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + columns_2_at * largest_parts_columns_2_stride + member * largest_parts_member_stride + part
+            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + key_head * largest_parts_key_head_stride + member * largest_parts_member_stride + part
             largest_parts_at += query[:, None] * largest_parts_query_stride
             tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
         if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + columns_2_at * total_parts_columns_2_stride + member * total_parts_member_stride + part
+            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + key_head * total_parts_key_head_stride + member * total_parts_member_stride + part
             total_parts_at += query[:, None] * total_parts_query_stride
             tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
         if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + columns_2_at * product_parts_columns_2_stride + member * product_parts_member_stride + part * product_parts_part_stride
+            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + key_head * product_parts_key_head_stride + member * product_parts_member_stride + part * product_parts_part_stride
             product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
             tl.store(
                 product_parts_at, product,
@@ -226,7 +218,7 @@ def sdpa_forward_1_in_parts(
 def sdpa_forward_1_joined(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
-    batches, rows, columns_2, columns, queries, vectors, vectors_2, turns,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -235,18 +227,18 @@ def sdpa_forward_1_joined(
     column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns // columns_2) // columns_2 // rows % batches
-        row = tile // (columns // columns_2) // columns_2 % rows
-        batch_2 = tile // (columns // columns_2) % columns_2
-        batch_3 = tile % (columns // columns_2)
-        query = tile // (columns // columns_2) // columns_2 // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        batch = tile // (heads // key_heads) // key_heads // rows % batches
+        row = tile // (heads // key_heads) // key_heads % rows
+        key_head = tile // (heads // key_heads) % key_heads
+        batch_2 = tile % (heads // key_heads)
+        query = tile // (heads // key_heads) // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (query < queries) & (column < parts)
         mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         largest_parts = tl.load(largest_parts_row + column, mask=mask)
         largest_lanes = tl.where(mask, largest_parts, float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         total_parts = tl.load(total_parts_row + column, mask=mask)
         selected = tl.where(largest == float("-inf"), 0.0, largest)
         difference = largest_parts - selected
@@ -255,25 +247,25 @@ def sdpa_forward_1_joined(
         product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for turn_2 in range(parts):
             place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
+            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
             largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
             product = product + (product_parts * tl.exp(largest_parts_2 - selected))
         quotient = product / tl.where(total == 0.0, 1.0, total)
         if maximum_pointer is not None:
-            tl.store(maximum_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), largest, mask=query < queries)
+            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), largest, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
         if denominator_pointer is not None:
-            tl.store(denominator_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), total, mask=query < queries)
-        out_row = out_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2)
+            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), total, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
+        tl.store(out_row + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
         if attention_pointer is not None:
-            tl.store(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width + column_2, quotient, mask=mask_2)
+            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
 
 
 @triton.jit
 def sdpa_forward_1_joined_in_passes(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
-    batches, rows, columns_2, columns, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -282,13 +274,13 @@ def sdpa_forward_1_joined_in_passes(
     lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns // columns_2) // columns_2 // rows % batches
-        row = tile // (columns // columns_2) // columns_2 % rows
-        batch_2 = tile // (columns // columns_2) % columns_2
-        batch_3 = tile % (columns // columns_2)
-        first_row = tile // (columns // columns_2) // columns_2 // rows // batches * ROWS
+        batch = tile // (heads // key_heads) // key_heads // rows % batches
+        row = tile // (heads // key_heads) // key_heads % rows
+        key_head = tile // (heads // key_heads) % key_heads
+        batch_2 = tile % (heads // key_heads)
+        first_row = tile // (heads // key_heads) // key_heads // rows // batches * ROWS
         query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
@@ -299,7 +291,7 @@ def sdpa_forward_1_joined_in_passes(
             largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         selected = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
@@ -310,41 +302,37 @@ def sdpa_forward_1_joined_in_passes(
             total_lanes += tl.where(inside, total_parts * tl.exp(largest_parts - selected), 0.0)
         total = tl.sum(total_lanes, axis=1)[:, None]
         selected_2 = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, value_width - COLUMNS_2)
             product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(parts):
                 place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
+                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
                 largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
                 product = product + (product_parts * tl.exp(largest_parts - selected))
             quotient = product / selected_2
-            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
+            tl.store(out_row + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
             if attention_pointer is not None:
-                tl.store(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
+                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
         if maximum_pointer is not None:
-            tl.store(maximum_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), largest)
+            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), largest, mask=batch_2 + (heads // key_heads) * key_head < heads)
         if denominator_pointer is not None:
-            tl.store(denominator_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), total)
+            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), total, mask=batch_2 + (heads // key_heads) * key_head < heads)
 
 
 def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
     size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    maximum = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
+    denominator = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
+        size.queries, size.value_width,
     )
     kernels = Product(
         sdpa_forward_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -358,8 +346,8 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
         },
         writes=[maximum, denominator, out, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -377,20 +365,20 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
         )
     else:  # few rows, as in decoding, so several programs share each
         largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts, size.value_width,
         )
         kernels = Product(
             sdpa_forward_1_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
+            batches=size.batches * size.key_heads * size.parts * size.rows * (size.heads // size.key_heads),
             rows=size.queries,
             columns=size.keys,
             rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -404,8 +392,8 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
             },
             writes=[largest_parts, total_parts, product_parts],
             sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
+                size.rows, size.key_heads, size.heads, size.queries, size.keys, size.parts,
+                size.value_width, size.width,
             ],
             blocks=[
                 Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -421,11 +409,11 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
         )
         kernels = Kernels(
             resident=sdpa_forward_1_joined, looped=sdpa_forward_1_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
             vectors=["parts", "value_width"],
         )
         plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
+            kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),
             (size.parts, size.value_width),
             {largest_parts: "bbbbrc", total_parts: "bbbbrc", product_parts: "bbbbrcc"},
             {maximum: "bbbr", denominator: "bbbr", out: "bbbrc", attention: "bbbrc"},
@@ -433,582 +421,36 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
 
 
 @triton.jit
-def sdpa_forward_2(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    out_pointer, attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    out_batch_stride, out_row_stride, out_query_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride
-        out_at += query[:, None] * out_query_stride + value_width_at[None, :]
-        tl.store(
-            out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-        )
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_forward_2_in_parts(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, largest_parts_pointer, total_parts_pointer,
-    product_parts_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_query_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_query_stride, product_parts_part_stride,
-    rows, queries, keys, parts, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // rows
-        row = tile // row_tiles // parts % rows
-        part = tile // row_tiles % parts
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + part
-            largest_parts_at += query[:, None] * largest_parts_query_stride
-            tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
-        if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + part
-            total_parts_at += query[:, None] * total_parts_query_stride
-            tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
-        if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + part * product_parts_part_stride
-            product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
-            tl.store(
-                product_parts_at, product,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_forward_2_joined(
-    largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
-    out_pointer, attention_pointer,
-    batches, rows, queries, vectors, vectors_2, turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    parts = vectors * VECTOR
-    value_width = vectors_2 * VECTOR
-    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        query = tile // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (query < queries) & (column < parts)
-        mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        largest_parts = tl.load(largest_parts_row + column, mask=mask)
-        largest_lanes = tl.where(mask, largest_parts, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        total_parts_row = total_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        total_parts = tl.load(total_parts_row + column, mask=mask)
-        selected = tl.where(largest == float("-inf"), 0.0, largest)
-        difference = largest_parts - selected
-        exponential = tl.exp(difference)
-        total = tl.sum(tl.where(mask, total_parts * exponential, 0.0), axis=1)[:, None]
-        product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-        for turn_2 in range(parts):
-            place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((batch * rows + row) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
-            largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
-            product = product + (product_parts * tl.exp(largest_parts_2 - selected))
-        quotient = product / tl.where(total == 0.0, 1.0, total)
-        if maximum_pointer is not None:
-            tl.store(maximum_pointer + ((batch * rows + row) * queries + query), largest, mask=query < queries)
-        if denominator_pointer is not None:
-            tl.store(denominator_pointer + ((batch * rows + row) * queries + query), total, mask=query < queries)
-        out_row = out_pointer + ((batch * rows + row) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2)
-        if attention_pointer is not None:
-            tl.store(attention_pointer + ((batch * rows + row) * queries + query) * value_width + column_2, quotient, mask=mask_2)
-
-
-@triton.jit
-def sdpa_forward_2_joined_in_passes(
-    largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
-    out_pointer, attention_pointer,
-    batches, rows, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    parts = vectors * VECTOR
-    value_width = vectors_2 * VECTOR
-    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        first_row = tile // rows // batches * ROWS
-        query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, parts - COLUMNS)
-            inside = lane >= first_column - start
-            largest_parts = tl.load(largest_parts_row + start + lane)
-            largest_chunk = tl.where(inside, largest_parts, float("-inf"))
-            largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        selected = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, parts - COLUMNS)
-            inside = lane >= first_column - start
-            total_parts = tl.load(total_parts_row + start + lane)
-            largest_parts = tl.load(largest_parts_row + start + lane)
-            total_lanes += tl.where(inside, total_parts * tl.exp(largest_parts - selected), 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        selected_2 = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + ((batch * rows + row) * queries + query) * value_width
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
-            start = tl.minimum(first_column, value_width - COLUMNS_2)
-            product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-            for turn_2 in range(parts):
-                place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((batch * rows + row) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
-                largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
-                product = product + (product_parts * tl.exp(largest_parts - selected))
-            quotient = product / selected_2
-            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
-            if attention_pointer is not None:
-                tl.store(attention_pointer + ((batch * rows + row) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
-        if maximum_pointer is not None:
-            tl.store(maximum_pointer + ((batch * rows + row) * queries + query), largest)
-        if denominator_pointer is not None:
-            tl.store(denominator_pointer + ((batch * rows + row) * queries + query), total)
-
-
-def plan_forward_2(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_2,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_2_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_2_joined, looped=sdpa_forward_2_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
-            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
-        )
-
-
-def plan_forward_3(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2), out: (0, 1, 2, 3),
-            attention: (0, 1, 2, 3),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_1_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-                value: (0, 1, 2, 3, 4), largest_parts: (0, 1, 2, 3, 4), total_parts: (0, 1, 2, 3, 4),
-                product_parts: (0, 1, 2, 3, 4, 5),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_1_joined, looped=sdpa_forward_1_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {largest_parts: "bbbbrc", total_parts: "bbbbrc", product_parts: "bbbbrcc"},
-            {maximum: "bbbr", denominator: "bbbr", out: "bbbrc", attention: "bbbrc"},
-        )
-
-
-def plan_forward_4(plan, query, key, value, attn_mask, out, scale, is_equal):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_2,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), out: (0, 1, 2), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, out, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        kernels = Product(
-            sdpa_forward_2_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-                largest_parts: (0, 1, 2), total_parts: (0, 1, 2), product_parts: (0, 1, 2, 3),
-            },
-            writes=[largest_parts, total_parts, product_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(attn_mask, "ROWS", "COLUMNS"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale, is_equal],
-            KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_2_joined, looped=sdpa_forward_2_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {largest_parts: "bbrc", total_parts: "bbrc", product_parts: "bbrcc"},
-            {maximum: "bbr", denominator: "bbr", out: "bbrc", attention: "bbrc"},
-        )
-
-
-@triton.jit
-def sdpa_forward_5(
+def sdpa_forward_3(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    out_batch_stride, out_row_stride, out_place_stride, out_query_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    out_batch_stride, out_row_stride, out_head_stride, out_query_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=True)
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -1023,7 +465,7 @@ def sdpa_forward_5(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -1034,27 +476,24 @@ def sdpa_forward_5(
             decay = tl.exp((largest - shift) * 0.6931471805599453)
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
             total = total * decay + tl.sum(weights, 1)
         quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + column * out_place_stride
+        head = member + group * key_head
+        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + head * out_head_stride
         out_at += query[:, None] * out_query_stride + value_width_at[None, :]
         tl.store(
             out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
         )
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -1062,47 +501,47 @@ def sdpa_forward_5(
             )
         shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
         log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
             log_total_at += query[:, None]
             tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
 
 
 @triton.jit
-def sdpa_forward_5_in_parts(
+def sdpa_forward_3_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_columns_2_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_key_head_stride,
     largest_parts_member_stride, largest_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_columns_2_stride,
+    product_parts_batch_stride, product_parts_row_stride, product_parts_key_head_stride,
     product_parts_member_stride, product_parts_query_stride, product_parts_part_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_columns_2_stride, total_parts_member_stride,
+    total_parts_batch_stride, total_parts_row_stride, total_parts_key_head_stride, total_parts_member_stride,
     total_parts_query_stride,
-    rows, columns_2, columns, queries, keys, parts, value_width, width, columns_3, tiles,
+    rows, key_heads, heads, queries, keys, parts, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // group // columns_2 // rows
-        row = tile // row_tiles // parts // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // parts // group % columns_2
+        batch = tile // row_tiles // parts // group // key_heads // rows
+        row = tile // row_tiles // parts // group // key_heads % rows
+        key_head = tile // row_tiles // parts // group % key_heads
         member = tile // row_tiles // parts % group
         part = tile // row_tiles % parts
         first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -1117,7 +556,7 @@ def sdpa_forward_5_in_parts(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -1128,28 +567,25 @@ def sdpa_forward_5_in_parts(
             decay = tl.exp((largest - shift) * 0.6931471805599453)
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
             total = total * decay + tl.sum(weights, 1)
         if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + columns_2_at * largest_parts_columns_2_stride + member * largest_parts_member_stride + part
+            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + key_head * largest_parts_key_head_stride + member * largest_parts_member_stride + part
             largest_parts_at += query[:, None] * largest_parts_query_stride
             tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
         if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + columns_2_at * total_parts_columns_2_stride + member * total_parts_member_stride + part
+            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + key_head * total_parts_key_head_stride + member * total_parts_member_stride + part
             total_parts_at += query[:, None] * total_parts_query_stride
             tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
         if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + columns_2_at * product_parts_columns_2_stride + member * product_parts_member_stride + part * product_parts_part_stride
+            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + key_head * product_parts_key_head_stride + member * product_parts_member_stride + part * product_parts_part_stride
             product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
             tl.store(
                 product_parts_at, product_2,
@@ -1158,10 +594,10 @@ def sdpa_forward_5_in_parts(
 
 
 @triton.jit
-def sdpa_forward_5_joined(
+def sdpa_forward_3_joined(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
-    batches, rows, columns_2, columns, queries, vectors, vectors_2, turns,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -1170,14 +606,14 @@ def sdpa_forward_5_joined(
     column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns // columns_2) // columns_2 // rows % batches
-        row = tile // (columns // columns_2) // columns_2 % rows
-        batch_2 = tile // (columns // columns_2) % columns_2
-        batch_3 = tile % (columns // columns_2)
-        query = tile // (columns // columns_2) // columns_2 // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        batch = tile // (heads // key_heads) // key_heads // rows % batches
+        row = tile // (heads // key_heads) // key_heads % rows
+        key_head = tile // (heads // key_heads) % key_heads
+        batch_2 = tile % (heads // key_heads)
+        query = tile // (heads // key_heads) // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (query < queries) & (column < parts)
         mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         largest_parts = tl.load(largest_parts_row + column, mask=mask)
         largest_lanes = tl.where(mask, largest_parts, float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
@@ -1185,11 +621,11 @@ def sdpa_forward_5_joined(
         product_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for turn_2 in range(parts):
             place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
+            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
             largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
             product = product_parts * tl.exp((largest_parts_2 - shift) * 0.6931471805599453)
             product_2 = product_2 + product
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         total_parts = tl.load(total_parts_row + column, mask=mask)
         difference = largest_parts - shift
         product_3 = difference * 0.6931471805599453
@@ -1197,19 +633,19 @@ def sdpa_forward_5_joined(
         total = tl.sum(tl.where(mask, total_parts * exponential, 0.0), axis=1)[:, None]
         selected = tl.where(total == 0.0, 1.0, total)
         quotient = product_2 / selected
-        out_row = out_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2)
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
+        tl.store(out_row + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=query < queries)
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
         if attention_pointer is not None:
-            tl.store(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width + column_2, quotient, mask=mask_2)
+            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
 
 
 @triton.jit
-def sdpa_forward_5_joined_in_passes(
+def sdpa_forward_3_joined_in_passes(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
-    batches, rows, columns_2, columns, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -1218,13 +654,13 @@ def sdpa_forward_5_joined_in_passes(
     lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns // columns_2) // columns_2 // rows % batches
-        row = tile // (columns // columns_2) // columns_2 % rows
-        batch_2 = tile // (columns // columns_2) % columns_2
-        batch_3 = tile % (columns // columns_2)
-        first_row = tile // (columns // columns_2) // columns_2 // rows // batches * ROWS
+        batch = tile // (heads // key_heads) // key_heads // rows % batches
+        row = tile // (heads // key_heads) // key_heads % rows
+        key_head = tile // (heads // key_heads) % key_heads
+        batch_2 = tile % (heads // key_heads)
+        first_row = tile // (heads // key_heads) // key_heads // rows // batches * ROWS
         query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
@@ -1235,7 +671,7 @@ def sdpa_forward_5_joined_in_passes(
             largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         shift = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
@@ -1247,37 +683,35 @@ def sdpa_forward_5_joined_in_passes(
             total_lanes += tl.where(inside, product, 0.0)
         total = tl.sum(total_lanes, axis=1)[:, None]
         selected = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, value_width - COLUMNS_2)
             product_3 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(parts):
                 place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * columns_2 + batch_2) * (columns // columns_2) + batch_3) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
+                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
                 largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
                 product_2 = product_parts * tl.exp((largest_parts - shift) * 0.6931471805599453)
                 product_3 = product_3 + product_2
             quotient = product_3 / selected
-            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
+            tl.store(out_row + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
             if attention_pointer is not None:
-                tl.store(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
+                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + (batch_3 + (columns // columns_2) * batch_2)) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=batch_2 + (heads // key_heads) * key_head < heads)
 
 
-def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
+def plan_forward_3(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
+        size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_5,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_forward_3,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -1290,8 +724,8 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
         },
         writes=[out, log_total, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -1307,20 +741,20 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
         )
     else:  # few rows, as in decoding, so several programs share each
         largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts, size.value_width,
         )
         total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         kernels = Product(
-            sdpa_forward_5_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
+            sdpa_forward_3_in_parts,
+            batches=size.batches * size.key_heads * size.parts * size.rows * (size.heads // size.key_heads),
             rows=size.queries,
             columns=size.keys,
             rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -1334,8 +768,8 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
             },
             writes=[largest_parts, product_parts, total_parts],
             sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
+                size.rows, size.key_heads, size.heads, size.queries, size.keys, size.parts,
+                size.value_width, size.width,
             ],
             blocks=[
                 Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -1348,12 +782,12 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
+            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
             vectors=["parts", "value_width"],
         )
         plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
+            kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),
             (size.parts, size.value_width),
             {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
             {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
@@ -1361,36 +795,36 @@ def plan_forward_5(plan, query, key, value, attn_mask, out, scale):
 
 
 @triton.jit
-def sdpa_forward_6(
+def sdpa_forward_4(
     query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    out_batch_stride, out_row_stride, out_place_stride, out_query_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    out_batch_stride, out_row_stride, out_head_stride, out_query_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
+    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=True)
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -1403,7 +837,7 @@ def sdpa_forward_6(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -1414,27 +848,24 @@ def sdpa_forward_6(
             decay = tl.exp((largest - shift) * 0.6931471805599453)
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
             total = total * decay + tl.sum(weights, 1)
         quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + column * out_place_stride
+        head = member + group * key_head
+        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride + head * out_head_stride
         out_at += query[:, None] * out_query_stride + value_width_at[None, :]
         tl.store(
             out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
         )
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -1442,47 +873,47 @@ def sdpa_forward_6(
             )
         shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
         log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
             log_total_at += query[:, None]
             tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
 
 
 @triton.jit
-def sdpa_forward_6_in_parts(
+def sdpa_forward_4_in_parts(
     query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
     scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_columns_2_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_key_head_stride,
     largest_parts_member_stride, largest_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_columns_2_stride,
+    product_parts_batch_stride, product_parts_row_stride, product_parts_key_head_stride,
     product_parts_member_stride, product_parts_query_stride, product_parts_part_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_columns_2_stride, total_parts_member_stride,
+    total_parts_batch_stride, total_parts_row_stride, total_parts_key_head_stride, total_parts_member_stride,
     total_parts_query_stride,
-    rows, columns_2, columns, queries, keys, parts, value_width, width, columns_3, tiles,
+    rows, key_heads, heads, queries, keys, parts, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // group // columns_2 // rows
-        row = tile // row_tiles // parts // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // parts // group % columns_2
+        batch = tile // row_tiles // parts // group // key_heads // rows
+        row = tile // row_tiles // parts // group // key_heads % rows
+        key_head = tile // row_tiles // parts // group % key_heads
         member = tile // row_tiles // parts % group
         part = tile // row_tiles % parts
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -1495,7 +926,7 @@ def sdpa_forward_6_in_parts(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -1506,28 +937,25 @@ def sdpa_forward_6_in_parts(
             decay = tl.exp((largest - shift) * 0.6931471805599453)
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
             total = total * decay + tl.sum(weights, 1)
         if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + columns_2_at * largest_parts_columns_2_stride + member * largest_parts_member_stride + part
+            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + key_head * largest_parts_key_head_stride + member * largest_parts_member_stride + part
             largest_parts_at += query[:, None] * largest_parts_query_stride
             tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
         if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + columns_2_at * total_parts_columns_2_stride + member * total_parts_member_stride + part
+            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + key_head * total_parts_key_head_stride + member * total_parts_member_stride + part
             total_parts_at += query[:, None] * total_parts_query_stride
             tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
         if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + columns_2_at * product_parts_columns_2_stride + member * product_parts_member_stride + part * product_parts_part_stride
+            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + key_head * product_parts_key_head_stride + member * product_parts_member_stride + part * product_parts_part_stride
             product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
             tl.store(
                 product_parts_at, product_2,
@@ -1535,18 +963,16 @@ def sdpa_forward_6_in_parts(
             )
 
 
-def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
+def plan_forward_4(plan, query, key, value, attn_mask, out, scale):
     size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
+        size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_forward_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_forward_4,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -1559,8 +985,8 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
         },
         writes=[out, log_total, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -1576,20 +1002,20 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
         )
     else:  # few rows, as in decoding, so several programs share each
         largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts, size.value_width,
         )
         total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
+            torch.float32, size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries,
             size.parts,
         )
         kernels = Product(
-            sdpa_forward_6_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
+            sdpa_forward_4_in_parts,
+            batches=size.batches * size.key_heads * size.parts * size.rows * (size.heads // size.key_heads),
             rows=size.queries,
             columns=size.keys,
             rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -1603,8 +1029,8 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
             },
             writes=[largest_parts, product_parts, total_parts],
             sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
+                size.rows, size.key_heads, size.heads, size.queries, size.keys, size.parts,
+                size.value_width, size.width,
             ],
             blocks=[
                 Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -1617,928 +1043,15 @@ def plan_forward_6(plan, query, key, value, attn_mask, out, scale):
             kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
         )
         kernels = Kernels(
-            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
+            resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
             vectors=["parts", "value_width"],
         )
         plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
+            kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),
             (size.parts, size.value_width),
             {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
             {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
-        )
-
-
-@triton.jit
-def sdpa_forward_7(
-    query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    out_batch_stride, out_row_stride, out_query_stride,
-    log_total_batch_stride, log_total_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), product_3 * product)
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-            total = total * decay + tl.sum(weights, 1)
-        quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride
-        out_at += query[:, None] * out_query_stride + value_width_at[None, :]
-        tl.store(
-            out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-        )
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-        shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
-        log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-            log_total_at += query[:, None]
-            tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
-
-
-@triton.jit
-def sdpa_forward_7_in_parts(
-    query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
-    scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_query_stride, product_parts_part_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_query_stride,
-    rows, queries, keys, parts, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // rows
-        row = tile // row_tiles // parts % rows
-        part = tile // row_tiles % parts
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, part, parts, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), product_3 * product)
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-            total = total * decay + tl.sum(weights, 1)
-        if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + part
-            largest_parts_at += query[:, None] * largest_parts_query_stride
-            tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
-        if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + part
-            total_parts_at += query[:, None] * total_parts_query_stride
-            tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
-        if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + part * product_parts_part_stride
-            product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
-            tl.store(
-                product_parts_at, product_2,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_forward_7_joined(
-    product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
-    attention_pointer,
-    batches, rows, queries, vectors, vectors_2, turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    parts = vectors * VECTOR
-    value_width = vectors_2 * VECTOR
-    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        query = tile // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (query < queries) & (column < parts)
-        mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        largest_parts = tl.load(largest_parts_row + column, mask=mask)
-        largest_lanes = tl.where(mask, largest_parts, float("-inf"))
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        shift = tl.where(largest == float("-inf"), 0.0, largest)
-        product_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-        for turn_2 in range(parts):
-            place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((batch * rows + row) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
-            largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
-            product = product_parts * tl.exp((largest_parts_2 - shift) * 0.6931471805599453)
-            product_2 = product_2 + product
-        total_parts_row = total_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        total_parts = tl.load(total_parts_row + column, mask=mask)
-        difference = largest_parts - shift
-        product_3 = difference * 0.6931471805599453
-        exponential = tl.exp(product_3)
-        total = tl.sum(tl.where(mask, total_parts * exponential, 0.0), axis=1)[:, None]
-        selected = tl.where(total == 0.0, 1.0, total)
-        quotient = product_2 / selected
-        out_row = out_pointer + ((batch * rows + row) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2)
-        if log_total_pointer is not None:
-            tl.store(log_total_pointer + ((batch * rows + row) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=query < queries)
-        if attention_pointer is not None:
-            tl.store(attention_pointer + ((batch * rows + row) * queries + query) * value_width + column_2, quotient, mask=mask_2)
-
-
-@triton.jit
-def sdpa_forward_7_joined_in_passes(
-    product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
-    attention_pointer,
-    batches, rows, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    parts = vectors * VECTOR
-    value_width = vectors_2 * VECTOR
-    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        first_row = tile // rows // batches * ROWS
-        query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, parts - COLUMNS)
-            inside = lane >= first_column - start
-            largest_parts = tl.load(largest_parts_row + start + lane)
-            largest_chunk = tl.where(inside, largest_parts, float("-inf"))
-            largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
-        largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        shift = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((batch * rows + row) * queries + query) * parts
-        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, parts - COLUMNS)
-            inside = lane >= first_column - start
-            total_parts = tl.load(total_parts_row + start + lane)
-            largest_parts = tl.load(largest_parts_row + start + lane)
-            product = total_parts * tl.exp((largest_parts - shift) * 0.6931471805599453)
-            total_lanes += tl.where(inside, product, 0.0)
-        total = tl.sum(total_lanes, axis=1)[:, None]
-        selected = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + ((batch * rows + row) * queries + query) * value_width
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
-            start = tl.minimum(first_column, value_width - COLUMNS_2)
-            product_3 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-            for turn_2 in range(parts):
-                place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((batch * rows + row) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
-                largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
-                product_2 = product_parts * tl.exp((largest_parts - shift) * 0.6931471805599453)
-                product_3 = product_3 + product_2
-            quotient = product_3 / selected
-            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
-            if attention_pointer is not None:
-                tl.store(attention_pointer + ((batch * rows + row) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
-        if log_total_pointer is not None:
-            tl.store(log_total_pointer + ((batch * rows + row) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
-
-
-def plan_forward_7(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_7,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_7_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
-        )
-
-
-@triton.jit
-def sdpa_forward_8(
-    query_pointer, key_pointer, value_pointer, out_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    out_batch_stride, out_row_stride, out_query_stride,
-    log_total_batch_stride, log_total_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # is_future_hidden = attn_mask is None and is_causal
-    # F.scaled_dot_product_attention(query, key, value, attn_mask, 0.0, is_future_hidden, scale=scale, enable_gqa=enable_gqa)
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_3 * product
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-            total = total * decay + tl.sum(weights, 1)
-        quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        out_at = out_pointer + batch * out_batch_stride + row * out_row_stride
-        out_at += query[:, None] * out_query_stride + value_width_at[None, :]
-        tl.store(
-            out_at, quotient, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-        )
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-        shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
-        log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-            log_total_at += query[:, None]
-            tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
-
-
-@triton.jit
-def sdpa_forward_8_in_parts(
-    query_pointer, key_pointer, value_pointer, largest_parts_pointer, product_parts_pointer, total_parts_pointer,
-    scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    largest_parts_batch_stride, largest_parts_row_stride, largest_parts_query_stride,
-    product_parts_batch_stride, product_parts_row_stride, product_parts_query_stride, product_parts_part_stride,
-    total_parts_batch_stride, total_parts_row_stride, total_parts_query_stride,
-    rows, queries, keys, parts, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // parts // rows
-        row = tile // row_tiles // parts % rows
-        part = tile // row_tiles % parts
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, part, parts, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_3 * product
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-            total = total * decay + tl.sum(weights, 1)
-        if largest_parts_pointer is not None:
-            largest_parts_at = largest_parts_pointer + batch * largest_parts_batch_stride + row * largest_parts_row_stride + part
-            largest_parts_at += query[:, None] * largest_parts_query_stride
-            tl.store(largest_parts_at, largest[:, None], mask=query[:, None] < queries)
-        if total_parts_pointer is not None:
-            total_parts_at = total_parts_pointer + batch * total_parts_batch_stride + row * total_parts_row_stride + part
-            total_parts_at += query[:, None] * total_parts_query_stride
-            tl.store(total_parts_at, total[:, None], mask=query[:, None] < queries)
-        if product_parts_pointer is not None:
-            product_parts_at = product_parts_pointer + batch * product_parts_batch_stride + row * product_parts_row_stride + part * product_parts_part_stride
-            product_parts_at += query[:, None] * product_parts_query_stride + value_width_at[None, :]
-            tl.store(
-                product_parts_at, product_2,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-def plan_forward_8(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_8,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_8_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
-        )
-
-
-def plan_forward_9(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_5,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[out, log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        kernels = Product(
-            sdpa_forward_5_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
-                total_parts: (0, 1, 2, 3, 4),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
-            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
-        )
-
-
-def plan_forward_10(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), out: (0, 1, 2, 3),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[out, log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries,
-            size.parts,
-        )
-        kernels = Product(
-            sdpa_forward_6_in_parts,
-            batches=size.batches * size.columns_2 * size.parts * size.rows * (size.columns // size.columns_2),
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-                largest_parts: (0, 1, 2, 3, 4), product_parts: (0, 1, 2, 3, 4, 5),
-                total_parts: (0, 1, 2, 3, 4),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[
-                size.rows, size.columns_2, size.columns, size.queries, size.keys, size.parts,
-                size.value_width, size.width, size.columns_3,
-            ],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_5_joined, looped=sdpa_forward_5_joined_in_passes,
-            sizes=["batches", "rows", "columns_2", "columns", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.columns_2, size.columns // size.columns_2, size.queries),
-            (size.parts, size.value_width),
-            {product_parts: "bbbbrcc", largest_parts: "bbbbrc", total_parts: "bbbbrc"},
-            {out: "bbbrc", log_total: "bbbr", attention: "bbbrc"},
-        )
-
-
-def plan_forward_11(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_7,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_7_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
-        )
-
-
-def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_forward_8,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), out: (0, 1, 2),
-            log_total: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[out, log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    size.parts = plan.parts(kernels)
-    if size.parts == 1:
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-    else:  # few rows, as in decoding, so several programs share each
-        largest_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        product_parts = plan.temporary(
-            torch.float32, size.batches, size.rows, size.queries, size.parts, size.value_width,
-        )
-        total_parts = plan.temporary(torch.float32, size.batches, size.rows, size.queries, size.parts)
-        kernels = Product(
-            sdpa_forward_8_in_parts,
-            batches=size.batches * size.parts * size.rows,
-            rows=size.queries,
-            columns=size.keys,
-            rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-            widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-            totals=["VALUE_WIDTH"],
-            scores=1,
-            tensors={
-                query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), largest_parts: (0, 1, 2),
-                product_parts: (0, 1, 2, 3), total_parts: (0, 1, 2),
-            },
-            writes=[largest_parts, product_parts, total_parts],
-            sizes=[size.rows, size.queries, size.keys, size.parts, size.value_width, size.width],
-            blocks=[
-                Block(query, "ROWS", "WIDTH", is_in_loop=False),
-                Block(key, "COLUMNS", "WIDTH"),
-                Block(value, "COLUMNS", "VALUE_WIDTH"),
-            ],
-            rounds_products=True,
-        )
-        plan.product(
-            kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        )
-        kernels = Kernels(
-            resident=sdpa_forward_7_joined, looped=sdpa_forward_7_joined_in_passes,
-            sizes=["batches", "rows", "queries", "parts", "value_width"], vectors=["parts", "value_width"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows, size.queries), (size.parts, size.value_width),
-            {product_parts: "bbrcc", largest_parts: "bbrc", total_parts: "bbrc"},
-            {out: "bbrc", log_total: "bbr", attention: "bbrc"},
         )
 
 
@@ -2546,34 +1059,34 @@ def plan_forward_12(plan, query, key, value, attn_mask, out, scale):
 def sdpa_backward_1_1(
     query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
     attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    maximum_batch_stride, maximum_row_stride, maximum_head_stride,
+    denominator_batch_stride, denominator_row_stride, denominator_head_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -2586,13 +1099,13 @@ def sdpa_backward_1_1(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * scale
-            column = member + group * columns_2_at
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+            head = member + group * key_head
+            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
                 attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
@@ -2607,30 +1120,27 @@ def sdpa_backward_1_1(
             largest = raised
             weights = tl.exp(seen - shift[:, None])
             total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
             )
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
+            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + head * maximum_head_stride
             maximum_at += query[:, None]
             tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
         if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
+            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + head * denominator_head_stride
             denominator_at += query[:, None]
             tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
         quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -2641,109 +1151,109 @@ def sdpa_backward_1_1(
 @triton.jit
 def sdpa_backward_1_2(
     attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_batch_2_stride, grad_query_stride, grad_column_stride,
-    batches, rows, columns_2, columns, queries, vectors, turns,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_column_stride,
+    batches, rows, heads, queries, vectors, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     value_width = vectors * VECTOR
     column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns_2 * (columns // columns_2)) // rows % batches
-        row = tile // (columns_2 * (columns // columns_2)) % rows
-        batch_2 = tile % (columns_2 * (columns // columns_2))
-        query = tile // (columns_2 * (columns // columns_2)) // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        batch = tile // heads // rows % batches
+        row = tile // heads % rows
+        head = tile % heads
+        query = tile // heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (query < queries) & (column < value_width)
-        attention = tl.load(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + batch_2) * queries + query) * value_width + column, mask=mask).to(tl.float32)
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + batch_2 * grad_batch_2_stride + query * grad_query_stride) * VECTOR
+        attention = tl.load(attention_pointer + (((batch * rows + row) * heads + head) * queries + query) * value_width + column, mask=mask).to(tl.float32)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride + query * grad_query_stride) * VECTOR
         grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
         dot = tl.sum(tl.where(mask, attention * grad, 0.0), axis=1)[:, None]
-        tl.store(share_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + batch_2) * queries + query), dot, mask=query < queries)
+        tl.store(share_pointer + (((batch * rows + row) * heads + head) * queries + query), dot, mask=query < queries)
 
 
 @triton.jit
 def sdpa_backward_1_2_in_passes(
     attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_batch_2_stride, grad_query_stride, grad_column_stride,
-    batches, rows, columns_2, columns, queries, vectors, turns, column_turns,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_column_stride,
+    batches, rows, heads, queries, vectors, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     value_width = vectors * VECTOR
     lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (columns_2 * (columns // columns_2)) // rows % batches
-        row = tile // (columns_2 * (columns // columns_2)) % rows
-        batch_2 = tile % (columns_2 * (columns // columns_2))
-        first_row = tile // (columns_2 * (columns // columns_2)) // rows // batches * ROWS
+        batch = tile // heads // rows % batches
+        row = tile // heads % rows
+        head = tile % heads
+        first_row = tile // heads // rows // batches * ROWS
         query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + batch_2 * grad_batch_2_stride + query * grad_query_stride) * VECTOR
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride + query * grad_query_stride) * VECTOR
         dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, value_width - COLUMNS)
             inside = lane >= first_column - start
-            attention = tl.load(attention_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + batch_2) * queries + query) * value_width + start + lane).to(tl.float32)
+            attention = tl.load(attention_pointer + (((batch * rows + row) * heads + head) * queries + query) * value_width + start + lane).to(tl.float32)
             grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             dot_lanes += tl.where(inside, attention * grad, 0.0)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
-        tl.store(share_pointer + (((batch * rows + row) * (columns_2 * (columns // columns_2)) + batch_2) * queries + query), dot)
+        tl.store(share_pointer + (((batch * rows + row) * heads + head) * queries + query), dot)
 
 
 @triton.jit
 def sdpa_backward_1_3(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
     value_pointer, share_pointer, grad_query_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_column_stride, grad_query_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
+    maximum_batch_stride, maximum_row_stride, maximum_head_stride,
+    denominator_batch_stride, denominator_row_stride, denominator_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_query_batch_stride, grad_query_row_stride, grad_query_head_stride, grad_query_query_stride,
+    rows, key_heads, heads, queries, keys, width, value_width, tiles,
     KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
         )
-        column = member + group * columns_2_at
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+        head = member + group * key_head
+        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
         grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
         grad = tl.load(
             grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
         )
-        column = member + group * columns_2_at
-        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + column * maximum_place_stride
+        head = member + group * key_head
+        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride + head * maximum_head_stride
         maximum_at += query[:, None]
         maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
         shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + column * denominator_place_stride
+        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride + head * denominator_head_stride
         denominator_at += query[:, None]
         denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
         quotient = 1.0 / tl.where(denominator == 0.0, 1.0, denominator)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + column * share_place_stride
+        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + head * share_head_stride
         share_at += query[:, None]
         share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
         grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
@@ -2752,21 +1262,18 @@ def sdpa_backward_1_3(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
             attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
             attn_mask = tl.load(
                 attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
@@ -2783,7 +1290,7 @@ def sdpa_backward_1_3(
                 PRECISION,
             )
         grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + column * grad_query_column_stride
+        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
         tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
@@ -2791,130 +1298,45 @@ def sdpa_backward_1_3(
 @triton.jit
 def sdpa_backward_1_4(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_key_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    value_pointer, share_pointer, grad_key_pointer, grad_value_pointer, scale, is_equal,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_columns_2_stride, grad_key_key_stride,
-    rows, columns_2, keys, queries, width, value_width, columns, columns_3, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
+    maximum_batch_stride, maximum_row_stride, maximum_head_stride,
+    denominator_batch_stride, denominator_row_stride, denominator_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_key_batch_stride, grad_key_row_stride, grad_key_key_head_stride, grad_key_key_stride,
+    grad_value_batch_stride, grad_value_row_stride, grad_value_key_head_stride, grad_value_key_stride,
+    rows, key_heads, keys, queries, width, value_width, heads, tiles,
+    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
+    CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(keys, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_2 // rows
-        row = tile // row_tiles // columns_2 % rows
-        columns_2_at = tile // row_tiles % columns_2
+        batch = tile // row_tiles // key_heads // rows
+        row = tile // row_tiles // key_heads % rows
+        key_head = tile // row_tiles % key_heads
         first_row = tile % row_tiles * ROWS
         key = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
         key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
         key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
+        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
+        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
+        value = tl.load(
+            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
+        )
         grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        for member_turn in range(group):
-            member = tl.full([], member_turn, INDEX)
-            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-            for turn_of_sweep in range(inner + edges):
-                first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-                query = first_column + tl.arange(0, COLUMNS)
-                inside = query[None, :] < queries
-                column = member + group * columns_2_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-                query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-                query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-                )
-                product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-                value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-                value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-                value = tl.load(
-                    value_at,
-                    mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                    other=0.0,
-                )
-                column = member + group * columns_2_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-                )
-                grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                scores = product * scale
-                column = member + group * columns_2_at
-                attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
-                attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
-                attn_mask = tl.load(
-                    attn_mask_at, mask=(key[:, None] < keys) & (query[None, :] < queries), other=0.0,
-                )
-                attn_mask_2 = attn_mask.to(tl.float32)
-                selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-                scores_2 = scores + selected
-                maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-                maximum_at += column * maximum_place_stride + query[None, :]
-                maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
-                shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-                weights = tl.exp(scores_2 - shift)
-                denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-                denominator_at += column * denominator_place_stride + query[None, :]
-                denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
-                weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-                share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-                share_at += column * share_place_stride + query[None, :]
-                share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-                grad_weights_2 = grad_weights - share
-                grad_scores = weights_2 * grad_weights_2
-                grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                    PRECISION,
-                )
-        grad_key_2 = grad_key * scale
-        grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + columns_2_at * grad_key_columns_2_stride
-        grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-        tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_1_5(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    grad_value_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
-    attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_columns_3_stride, grad_value_key_stride,
-    rows, columns_3, keys, queries, value_width, width, columns, columns_2, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_3
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_3 // rows
-        row = tile // row_tiles // columns_3 % rows
-        columns_3_at = tile // row_tiles % columns_3
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
         grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
         for member_turn in range(group):
             member = tl.full([], member_turn, INDEX)
@@ -2923,94 +1345,92 @@ def sdpa_backward_1_5(
                 first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
                 query = first_column + tl.arange(0, COLUMNS)
                 inside = query[None, :] < queries
-                columns_2_2 = (member + group * columns_3_at) // (columns // columns_2)
-                key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_2 * key_columns_2_stride
-                key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-                key_2 = tl.load(
-                    key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width) & (columns_2_2 < columns_2),
-                    other=0.0,
-                )
-                column = member + group * columns_3_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+                head = member + group * key_head
+                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
                 query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
                 query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width) & (column < columns),
-                    other=0.0,
+                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
                 )
                 product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
+                head = member + group * key_head
+                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
+                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
+                grad = tl.load(
+                    grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
+                )
+                grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
                 scores = product * scale
-                column = member + group * columns_3_at
-                attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+                head = member + group * key_head
+                attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
                 attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
                 attn_mask = tl.load(
-                    attn_mask_at,
-                    mask=(key[:, None] < keys) & (query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
+                    attn_mask_at, mask=(key[:, None] < keys) & (query[None, :] < queries), other=0.0,
                 )
                 attn_mask_2 = attn_mask.to(tl.float32)
                 selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
                 scores_2 = scores + selected
                 maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-                maximum_at += column * maximum_place_stride + query[None, :]
-                maximum = tl.load(
-                    maximum_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
+                maximum_at += head * maximum_head_stride + query[None, :]
+                maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
                 shift = tl.where(maximum == float("-inf"), 0.0, maximum)
                 weights = tl.exp(scores_2 - shift)
                 denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-                denominator_at += column * denominator_place_stride + query[None, :]
-                denominator = tl.load(
-                    denominator_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
+                denominator_at += head * denominator_head_stride + query[None, :]
+                denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
                 weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-                column = member + group * columns_3_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at,
-                    mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
+                share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
+                share_at += head * share_head_stride + query[None, :]
+                share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
+                grad_weights_2 = grad_weights - share
+                grad_scores = weights_2 * grad_weights_2
+                grad_key = blocks.dot(
+                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
+                    PRECISION,
                 )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights_2, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + columns_3_at * grad_value_columns_3_stride
-        grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-        tl.store(
-            grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-        )
+        grad_key_2 = grad_key * scale
+        if grad_key_pointer is not None:
+            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
+            grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
+            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
+        if grad_value_pointer is not None:
+            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
+            grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
+            tl.store(
+                grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
+            )
 
 
 @triton.jit
-def sdpa_backward_1_6(
+def sdpa_backward_1_5(
     query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
     value_pointer, share_pointer, grad_attn_mask_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_place_stride, attn_mask_query_stride,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_head_stride, attn_mask_query_stride,
     attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride, maximum_place_stride,
-    denominator_batch_stride, denominator_row_stride, denominator_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_attn_mask_batch_stride, grad_attn_mask_row_stride, grad_attn_mask_place_stride, grad_attn_mask_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
+    maximum_batch_stride, maximum_row_stride, maximum_head_stride,
+    denominator_batch_stride, denominator_row_stride, denominator_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_attn_mask_batch_stride, grad_attn_mask_row_stride, grad_attn_mask_head_stride, grad_attn_mask_query_stride,
+    rows, key_heads, heads, queries, keys, width, value_width, tiles,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
     is_equal = tl.full([], is_equal, tl.int1)
-    group = columns // columns_2
+    group = heads // key_heads
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
         column_tiles = tl.cdiv(keys, COLUMNS)
-        batch = tile // (row_tiles * column_tiles) // group // columns_2 // rows
-        row = tile // (row_tiles * column_tiles) // group // columns_2 % rows
-        columns_2_at = tile // (row_tiles * column_tiles) // group % columns_2
+        batch = tile // (row_tiles * column_tiles) // group // key_heads // rows
+        row = tile // (row_tiles * column_tiles) // group // key_heads % rows
+        key_head = tile // (row_tiles * column_tiles) // group % key_heads
         member = tile // (row_tiles * column_tiles) % group
         row_tile, column_tile = blocks.placed(tile, row_tiles, column_tiles)
         first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
@@ -3020,13 +1440,13 @@ def sdpa_backward_1_6(
         for turn in range(tl.cdiv(width, DEPTH)):
             start = tl.full([], turn, INDEX) * DEPTH
             width_at = start + tl.arange(0, DEPTH)
-            column = member + group * columns_2_at
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+            head = member + group * key_head
+            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
             query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
             query_2 = tl.load(
                 query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
             )
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product = blocks.dot(query_2, tl.trans(key_2), product, PRECISION)
@@ -3034,24 +1454,21 @@ def sdpa_backward_1_6(
         for turn in range(tl.cdiv(value_width, DEPTH)):
             start = tl.full([], turn, INDEX) * DEPTH
             value_width_at = start + tl.arange(0, DEPTH)
-            column = member + group * columns_2_at
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+            head = member + group * key_head
+            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
             grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
             grad = tl.load(
                 grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
             )
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             grad_weights = blocks.dot(grad, tl.trans(value), grad_weights, PRECISION)
         scores = product * scale
-        column = member + group * columns_2_at
-        attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + column * attn_mask_place_stride
+        head = member + group * key_head
+        attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride + head * attn_mask_head_stride
         attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
         attn_mask = tl.load(
             attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
@@ -3060,21 +1477,21 @@ def sdpa_backward_1_6(
         selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
         scores_2 = scores + selected
         maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-        maximum_at += column * maximum_place_stride + query[:, None]
+        maximum_at += head * maximum_head_stride + query[:, None]
         maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
         shift = tl.where(maximum == float("-inf"), 0.0, maximum)
         weights = tl.exp(scores_2 - shift)
         denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-        denominator_at += column * denominator_place_stride + query[:, None]
+        denominator_at += head * denominator_head_stride + query[:, None]
         denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
         weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
         share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += column * share_place_stride + query[:, None]
+        share_at += head * share_head_stride + query[:, None]
         share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
         grad_weights_2 = grad_weights - share
         grad_scores = weights_2 * grad_weights_2
         grad_attn_mask = tl.where(is_equal, grad_scores, 0.0)
-        grad_attn_mask_at = grad_attn_mask_pointer + batch * grad_attn_mask_batch_stride + row * grad_attn_mask_row_stride + column * grad_attn_mask_place_stride
+        grad_attn_mask_at = grad_attn_mask_pointer + batch * grad_attn_mask_batch_stride + row * grad_attn_mask_row_stride + head * grad_attn_mask_head_stride
         grad_attn_mask_at += query[:, None] * grad_attn_mask_query_stride + key[None, :]
         tl.store(grad_attn_mask_at, grad_attn_mask, mask=(query[:, None] < queries) & (key[None, :] < keys))
 
@@ -3084,19 +1501,15 @@ def plan_backward_1(
     is_equal,
 ):
     size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    maximum = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
+    denominator = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
+        size.queries, size.value_width,
     )
     kernels = Product(
         sdpa_backward_1_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -3110,8 +1523,8 @@ def plan_backward_1(
         },
         writes=[maximum, denominator, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -3125,20 +1538,18 @@ def plan_backward_1(
         kernels, [scale, is_equal],
         KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
     )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.heads, size.queries)
     kernels = Kernels(
         resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+        sizes=["batches", "rows", "heads", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+        kernels, (size.batches, size.rows, size.heads, size.queries), (size.value_width,),
+        {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
     )
     kernels = Product(
         sdpa_backward_1_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(query.dtype, key.dtype)],
@@ -3152,8 +1563,8 @@ def plan_backward_1(
         },
         writes=[grad_query],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.width,
+            size.value_width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -3167,69 +1578,42 @@ def plan_backward_1(
     plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
         sdpa_backward_1_4,
-        batches=size.batches * size.columns_2 * size.rows,
+        batches=size.batches * size.key_heads * size.rows,
         rows=size.keys,
         columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
+        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        sweeps=size.heads // size.key_heads,
         widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
+        totals=["WIDTH", "VALUE_WIDTH"],
         scores=2,
         tensors={
             query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
             maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
             value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+            grad_value: (0, 1, 2, 3),
         },
-        writes=[grad_key],
+        writes=[grad_key, grad_value],
         sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
+            size.rows, size.key_heads, size.keys, size.queries, size.width, size.value_width,
+            size.heads,
         ],
         blocks=[
             Block(key, "ROWS", "WIDTH", is_in_loop=False),
+            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
             Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
             Block(grad, "COLUMNS", "VALUE_WIDTH"),
             Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_1_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
         ],
         rounds_products=True,
     )
     plan.product(
         kernels, [scale, is_equal],
         KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
     )
     kernels = Product(
-        sdpa_backward_1_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_backward_1_5,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         depth=size.width,
@@ -3241,8 +1625,8 @@ def plan_backward_1(
         },
         writes=[grad_attn_mask],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.width,
+            size.value_width,
         ],
         blocks=[
             Block(query, "ROWS", "DEPTH"),
@@ -3257,898 +1641,65 @@ def plan_backward_1(
 
 
 @triton.jit
-def sdpa_backward_2_1(
-    query_pointer, key_pointer, attn_mask_pointer, value_pointer, maximum_pointer, denominator_pointer,
-    attention_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
+def sdpa_backward_3_1(
+    query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
-    # product = query @ key
-    # scores = product * scale
-    # is_equal = limit() == float("inf")
-    # selected = where(is_equal, attn_mask, where(attn_mask != 0.0, 0.0, float("-inf")))
-    # scores_2 = scores + selected
-    # maximum = amax(scores_2)
+    # key_2 = key[i, j, k // (heads // key_heads), m, i6]
+    # product = query @ key_2
+    # is_greater = m - l > 0
+    # product_2 = scale * 1.4426950408889634
+    # scores = where(is_greater, float("-inf"), product * product_2)
+    # maximum = amax(scores)
     # shift = where(maximum == float("-inf"), 0.0, maximum)
-    # weights = exp(scores_2 - shift)
+    # weights = exp((scores - shift) * 0.6931471805599453)
     # denominator = sum(weights)
-    # selected_2 = where(denominator == 0.0, 1.0, denominator)
-    # attention = weights @ value / selected_2
+    # selected = where(denominator == 0.0, 1.0, denominator)
+    # log_total = shift + log(selected) / 0.6931471805599453
+    # value_2 = value[i, j, k // (heads // key_heads), m, n]
+    # attention = weights @ value_2 / selected
     # share = sum(attention * grad)
-    # weights_2 = weights * (1.0 / selected_2)
-    # grad_weights = grad @ value
+    # weights_2 = exp((scores - log_total) * 0.6931471805599453)
+    # grad_weights = grad @ value_2
     # grad_weights_2 = grad_weights - share
     # grad_scores = weights_2 * grad_weights_2
-    # product_2 = grad_scores * scale
-    # grad_query = product_2 @ key
-    # grad_key = query @ product_2
-    # grad_value = weights_2 @ grad
-    # grad_attn_mask = where(is_equal, grad_scores, 0.0)
+    # grad_scores_2 = where(is_greater, 0.0, grad_scores)
+    # grad_query = grad_scores_2 * scale @ key_2
+    # product_3 = product[i, j, i8 + (heads // key_heads) * i7, l, m] * product_2
+    # scores_2 = where(is_greater, float("-inf"), product_3)
+    # difference = scores_2 - log_total[i, j, i8 + (heads // key_heads) * i7, l]
+    # weights_3 = exp(difference * 0.6931471805599453)
+    # grad_weights_3 = grad[i, j, i8 + (heads // key_heads) * i7, l, n] @ value
+    # grad_weights_4 = grad_weights_3 - share[i, j, i8 + (heads // key_heads) * i7, l]
+    # grad_scores_3 = weights_3 * grad_weights_4
+    # grad_scores_4 = where(is_greater, 0.0, grad_scores_3)
+    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] @ (grad_scores_4 * scale)
+    # grad_key = dot
+    # dot_2 = weights_3 @ grad[i, j, i8 + (heads // key_heads) * i7, l, n]
+    # grad_value = dot_2
     scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            seen = tl.where(inside, scores_2, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp(largest - shift)
-            largest = raised
-            weights = tl.exp(seen - shift[:, None])
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product * decay[:, None], PRECISION,
-            )
-        if maximum_pointer is not None:
-            maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-            maximum_at += query[:, None]
-            tl.store(maximum_at, largest[:, None], mask=query[:, None] < queries)
-        if denominator_pointer is not None:
-            denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-            denominator_at += query[:, None]
-            tl.store(denominator_at, total[:, None], mask=query[:, None] < queries)
-        quotient = product / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_2_2(
-    attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
-    batches, rows, queries, vectors, turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    value_width = vectors * VECTOR
-    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        query = tile // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
-        mask = (query < queries) & (column < value_width)
-        attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + column, mask=mask).to(tl.float32)
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
-        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
-        dot = tl.sum(tl.where(mask, attention * grad, 0.0), axis=1)[:, None]
-        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot, mask=query < queries)
-
-
-@triton.jit
-def sdpa_backward_2_2_in_passes(
-    attention_pointer, grad_pointer, share_pointer,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_column_stride,
-    batches, rows, queries, vectors, turns, column_turns,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
-):
-    value_width = vectors * VECTOR
-    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
-    for turn in range(turns):
-        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // rows % batches
-        row = tile % rows
-        first_row = tile // rows // batches * ROWS
-        query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride + query * grad_query_stride) * VECTOR
-        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
-            start = tl.minimum(first_column, value_width - COLUMNS)
-            inside = lane >= first_column - start
-            attention = tl.load(attention_pointer + ((batch * rows + row) * queries + query) * value_width + start + lane).to(tl.float32)
-            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
-            dot_lanes += tl.where(inside, attention * grad, 0.0)
-        dot = tl.sum(dot_lanes, axis=1)[:, None]
-        tl.store(share_pointer + ((batch * rows + row) * queries + query), dot)
-
-
-@triton.jit
-def sdpa_backward_2_3(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_query_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-        grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-        grad = tl.load(
-            grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        maximum_at = maximum_pointer + batch * maximum_batch_stride + row * maximum_row_stride
-        maximum_at += query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride + row * denominator_row_stride
-        denominator_at += query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        quotient = 1.0 / tl.where(denominator == 0.0, 1.0, denominator)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            weights = tl.exp(scores_2 - shift)
-            weights_2 = weights * quotient
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights_2 * grad_weights_2
-            grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
-                PRECISION,
-            )
-        grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride
-        grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_2_4(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_key_pointer, grad_value_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_key_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_key_stride,
-    rows, keys, queries, width, value_width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-    CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-        key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-        key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-        value = tl.load(
-            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            query = first_column + tl.arange(0, COLUMNS)
-            inside = query[None, :] < queries
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            product = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product * scale
-            attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-            attn_mask_at += key[:, None] * attn_mask_key_stride + query[None, :] * attn_mask_query_stride
-            attn_mask = tl.load(
-                attn_mask_at, mask=(key[:, None] < keys) & (query[None, :] < queries), other=0.0,
-            )
-            attn_mask_2 = attn_mask.to(tl.float32)
-            selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-            scores_2 = scores + selected
-            maximum_at = maximum_pointer + batch * maximum_batch_stride
-            maximum_at += row * maximum_row_stride + query[None, :]
-            maximum = tl.load(maximum_at, mask=query[None, :] < queries, other=0.0)
-            shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-            weights = tl.exp(scores_2 - shift)
-            denominator_at = denominator_pointer + batch * denominator_batch_stride
-            denominator_at += row * denominator_row_stride + query[None, :]
-            denominator = tl.load(denominator_at, mask=query[None, :] < queries, other=0.0)
-            weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-            share_at = share_pointer + batch * share_batch_stride
-            share_at += row * share_row_stride + query[None, :]
-            share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights_2 * grad_weights_2
-            grad_key = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                PRECISION,
-            )
-            grad_value = blocks.dot(
-                maths.converted(tl.where(inside, weights_2, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
-                PRECISION,
-            )
-        grad_key_2 = grad_key * scale
-        if grad_key_pointer is not None:
-            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride
-            grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-        if grad_value_pointer is not None:
-            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride
-            grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-            tl.store(
-                grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_2_5(
-    query_pointer, key_pointer, attn_mask_pointer, maximum_pointer, denominator_pointer, grad_pointer,
-    value_pointer, share_pointer, grad_attn_mask_pointer, scale, is_equal,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    attn_mask_batch_stride, attn_mask_row_stride, attn_mask_query_stride, attn_mask_key_stride,
-    maximum_batch_stride, maximum_row_stride,
-    denominator_batch_stride, denominator_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_attn_mask_batch_stride, grad_attn_mask_row_stride, grad_attn_mask_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    is_equal = tl.full([], is_equal, tl.int1)
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        column_tiles = tl.cdiv(keys, COLUMNS)
-        batch = tile // (row_tiles * column_tiles) // rows
-        row = tile // (row_tiles * column_tiles) % rows
-        row_tile, column_tile = blocks.placed(tile, row_tiles, column_tiles)
-        first_row, first_column = row_tile * ROWS, column_tile * COLUMNS
-        key = first_column + tl.arange(0, COLUMNS)
-        query = first_row + tl.arange(0, ROWS)
-        product = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            width_at = start + tl.arange(0, DEPTH)
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product = blocks.dot(query_2, tl.trans(key_2), product, PRECISION)
-        grad_weights = tl.zeros([ROWS, COLUMNS], tl.float32)
-        for turn in range(tl.cdiv(value_width, DEPTH)):
-            start = tl.full([], turn, INDEX) * DEPTH
-            value_width_at = start + tl.arange(0, DEPTH)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), grad_weights, PRECISION)
-        scores = product * scale
-        attn_mask_at = attn_mask_pointer + batch * attn_mask_batch_stride + row * attn_mask_row_stride
-        attn_mask_at += query[:, None] * attn_mask_query_stride + key[None, :] * attn_mask_key_stride
-        attn_mask = tl.load(
-            attn_mask_at, mask=(query[:, None] < queries) & (key[None, :] < keys), other=0.0,
-        )
-        attn_mask_2 = attn_mask.to(tl.float32)
-        selected = tl.where(is_equal, attn_mask_2, tl.where(attn_mask_2 != 0.0, 0.0, float("-inf")))
-        scores_2 = scores + selected
-        maximum_at = maximum_pointer + batch * maximum_batch_stride
-        maximum_at += row * maximum_row_stride + query[:, None]
-        maximum = tl.load(maximum_at, mask=query[:, None] < queries, other=0.0)
-        shift = tl.where(maximum == float("-inf"), 0.0, maximum)
-        weights = tl.exp(scores_2 - shift)
-        denominator_at = denominator_pointer + batch * denominator_batch_stride
-        denominator_at += row * denominator_row_stride + query[:, None]
-        denominator = tl.load(denominator_at, mask=query[:, None] < queries, other=0.0)
-        weights_2 = weights * (1.0 / tl.where(denominator == 0.0, 1.0, denominator))
-        share_at = share_pointer + batch * share_batch_stride
-        share_at += row * share_row_stride + query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_weights_2 = grad_weights - share
-        grad_scores = weights_2 * grad_weights_2
-        grad_attn_mask = tl.where(is_equal, grad_scores, 0.0)
-        grad_attn_mask_at = grad_attn_mask_pointer + batch * grad_attn_mask_batch_stride + row * grad_attn_mask_row_stride
-        grad_attn_mask_at += query[:, None] * grad_attn_mask_query_stride + key[None, :]
-        tl.store(grad_attn_mask_at, grad_attn_mask, mask=(query[:, None] < queries) & (key[None, :] < keys))
-
-
-def plan_backward_2(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_2_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_2_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_2_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_2_5,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_attn_mask: (0, 1, 2),
-        },
-        writes=[grad_attn_mask],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-def plan_backward_3(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    denominator = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_1_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), maximum: (0, 1, 2), denominator: (0, 1, 2),
-            attention: (0, 1, 2, 3),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_1_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_1_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_1_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_1_6,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), attn_mask: (0, 1, 2, 3, 4),
-            maximum: (0, 1, 2), denominator: (0, 1, 2), grad: (0, 1, 2, 3, 4),
-            value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_attn_mask: (0, 1, 2, 3),
-        },
-        writes=[grad_attn_mask],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-def plan_backward_4(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-    is_equal,
-):
-    size = plan.size
-    maximum = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    denominator = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_2_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), value: (0, 1, 2, 3),
-            maximum: (0, 1), denominator: (0, 1), attention: (0, 1, 2),
-        },
-        writes=[maximum, denominator, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_2_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_2_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-            Block(attn_mask, "ROWS", "COLUMNS"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale, is_equal],
-        KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-    kernels = Product(
-        sdpa_backward_2_5,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        depth=size.width,
-        totals=["COLUMNS", "COLUMNS"],
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), attn_mask: (0, 1, 2, 3), maximum: (0, 1),
-            denominator: (0, 1), grad: (0, 1, 2, 3), value: (0, 1, 2, 3), share: (0, 1),
-            grad_attn_mask: (0, 1, 2),
-        },
-        writes=[grad_attn_mask],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "DEPTH"),
-            Block(key, "COLUMNS", "DEPTH"),
-            Block(grad, "ROWS", "DEPTH"),
-            Block(value, "COLUMNS", "DEPTH"),
-            Block(attn_mask, "ROWS", "COLUMNS", is_in_loop=False),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale, is_equal])
-
-
-@triton.jit
-def sdpa_backward_5_1(
-    query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -4163,7 +1714,7 @@ def sdpa_backward_5_1(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -4175,28 +1726,25 @@ def sdpa_backward_5_1(
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
             total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
         shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
         log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
             log_total_at += query[:, None]
             tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
         quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -4205,51 +1753,51 @@ def sdpa_backward_5_1(
 
 
 @triton.jit
-def sdpa_backward_5_3(
+def sdpa_backward_3_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_column_stride, grad_query_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_query_batch_stride, grad_query_row_stride, grad_query_head_stride, grad_query_query_stride,
+    rows, key_heads, heads, queries, keys, width, value_width, tiles,
     KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
         )
-        column = member + group * columns_2_at
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+        head = member + group * key_head
+        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
         grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
         grad = tl.load(
             grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
         )
-        column = member + group * columns_2_at
-        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+        head = member + group * key_head
+        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
         log_total_at += query[:, None]
         log_total = tl.load(log_total_at, mask=query[:, None] < queries, other=0.0)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + column * share_place_stride
+        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + head * share_head_stride
         share_at += query[:, None]
         share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
         grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
@@ -4260,17 +1808,14 @@ def sdpa_backward_5_3(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             is_greater = key[None, :] - query[:, None] > 0
@@ -4284,43 +1829,51 @@ def sdpa_backward_5_3(
                 grad_query, PRECISION,
             )
         grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + column * grad_query_column_stride
+        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
         tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
 
 @triton.jit
-def sdpa_backward_5_4(
+def sdpa_backward_3_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
-    scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_columns_2_stride, grad_key_key_stride,
-    rows, columns_2, keys, queries, width, value_width, columns, columns_3, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
+    grad_value_pointer, scale,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_key_batch_stride, grad_key_row_stride, grad_key_key_head_stride, grad_key_key_stride,
+    grad_value_batch_stride, grad_value_row_stride, grad_value_key_head_stride, grad_value_key_stride,
+    rows, key_heads, keys, queries, width, value_width, heads, tiles,
+    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
+    CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(keys, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_2 // rows
-        row = tile // row_tiles // columns_2 % rows
-        columns_2_at = tile // row_tiles % columns_2
+        batch = tile // row_tiles // key_heads // rows
+        row = tile // row_tiles // key_heads % rows
+        key_head = tile // row_tiles % key_heads
         first_row = tile % row_tiles * ROWS
         key = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
         key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
         key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
+        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
+        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
+        value = tl.load(
+            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
+        )
         grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
+        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
         for member_turn in range(group):
             member = tl.full([], member_turn, INDEX)
             start = tl.maximum(0, first_row)
@@ -4330,23 +1883,15 @@ def sdpa_backward_5_4(
                 first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
                 query = first_column + tl.arange(0, COLUMNS)
                 inside = query[None, :] < queries
-                column = member + group * columns_2_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+                head = member + group * key_head
+                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
                 query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
                 query_2 = tl.load(
                     query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
                 )
                 product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-                value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-                value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-                value = tl.load(
-                    value_at,
-                    mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                    other=0.0,
-                )
-                column = member + group * columns_2_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+                head = member + group * key_head
+                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
                 grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
                 grad = tl.load(
                     grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
@@ -4354,13 +1899,13 @@ def sdpa_backward_5_4(
                 grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
                 is_greater = key[:, None] - query[None, :] > 0
                 scores = tl.where(is_greater, float("-inf"), product_2 * product)
-                column = member + group * columns_2_at
+                head = member + group * key_head
                 log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-                log_total_at += column * log_total_place_stride + query[None, :]
+                log_total_at += head * log_total_head_stride + query[None, :]
                 log_total = tl.load(log_total_at, mask=query[None, :] < queries, other=0.0)
                 weights = tl.exp((scores - log_total) * 0.6931471805599453)
                 share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-                share_at += column * share_place_stride + query[None, :]
+                share_at += head * share_head_stride + query[None, :]
                 share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
                 grad_weights_2 = grad_weights - share
                 grad_scores = weights * grad_weights_2
@@ -4369,104 +1914,35 @@ def sdpa_backward_5_4(
                     maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
                     grad_key, PRECISION,
                 )
-        grad_key_2 = grad_key * scale
-        grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + columns_2_at * grad_key_columns_2_stride
-        grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-        tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_5_5(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, grad_value_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_columns_3_stride, grad_value_key_stride,
-    rows, columns_3, keys, queries, value_width, width, columns, columns_2, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    group = columns // columns_3
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_3 // rows
-        row = tile // row_tiles // columns_3 % rows
-        columns_3_at = tile // row_tiles % columns_3
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        for member_turn in range(group):
-            member = tl.full([], member_turn, INDEX)
-            start = tl.maximum(0, first_row)
-            inner_start = tl.maximum(0, (first_row + ROWS - 1))
-            first, _, inner, edges = blocks.chunks(start, inner_start, queries, queries, 0, 1, COLUMNS)
-            for turn_of_sweep in range(inner + edges):
-                first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-                query = first_column + tl.arange(0, COLUMNS)
-                inside = query[None, :] < queries
-                columns_2_2 = (member + group * columns_3_at) // (columns // columns_2)
-                key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_2 * key_columns_2_stride
-                key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-                key_2 = tl.load(
-                    key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width) & (columns_2_2 < columns_2),
-                    other=0.0,
-                )
-                column = member + group * columns_3_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-                query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-                query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width) & (column < columns),
-                    other=0.0,
-                )
-                product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                scores = tl.where(key[:, None] - query[None, :] > 0, float("-inf"), product_2 * product)
-                column = member + group * columns_3_at
-                log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-                log_total_at += column * log_total_place_stride + query[None, :]
-                log_total = tl.load(
-                    log_total_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                weights = tl.exp((scores - log_total) * 0.6931471805599453)
-                column = member + group * columns_3_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at,
-                    mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + columns_3_at * grad_value_columns_3_stride
-        grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-        tl.store(
-            grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-        )
+        grad_key_2 = grad_key * scale
+        if grad_key_pointer is not None:
+            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
+            grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
+            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
+        if grad_value_pointer is not None:
+            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
+            grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
+            tl.store(
+                grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
+            )
 
 
-def plan_backward_5(
+def plan_backward_3(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
     size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
+        size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_5_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_backward_3_1,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -4479,8 +1955,8 @@ def plan_backward_5(
         },
         writes=[log_total, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -4492,20 +1968,18 @@ def plan_backward_5(
     plan.product(
         kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
     )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.heads, size.queries)
     kernels = Kernels(
         resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+        sizes=["batches", "rows", "heads", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+        kernels, (size.batches, size.rows, size.heads, size.queries), (size.value_width,),
+        {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
     )
     kernels = Product(
-        sdpa_backward_5_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_backward_3_3,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(query.dtype, key.dtype)],
@@ -4519,8 +1993,8 @@ def plan_backward_5(
         },
         writes=[grad_query],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.width,
+            size.value_width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -4532,54 +2006,28 @@ def plan_backward_5(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_5_4,
-        batches=size.batches * size.columns_2 * size.rows,
+        sdpa_backward_3_4,
+        batches=size.batches * size.key_heads * size.rows,
         rows=size.keys,
         columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
+        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        sweeps=size.heads // size.key_heads,
         widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
+        totals=["WIDTH", "VALUE_WIDTH"],
         scores=2,
         tensors={
             query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
             grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+            grad_value: (0, 1, 2, 3),
         },
-        writes=[grad_key],
+        writes=[grad_key, grad_value],
         sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
+            size.rows, size.key_heads, size.keys, size.queries, size.width, size.value_width,
+            size.heads,
         ],
         blocks=[
             Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_5_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
+            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
             Block(query, "COLUMNS", "WIDTH"),
             Block(grad, "COLUMNS", "VALUE_WIDTH"),
         ],
@@ -4587,37 +2035,66 @@ def plan_backward_5(
     )
     plan.product(
         kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
+        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
     )
 
 
 @triton.jit
-def sdpa_backward_6_1(
+def sdpa_backward_4_1(
     query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    attention_batch_stride, attention_row_stride, attention_place_stride, attention_query_stride,
-    rows, columns_2, columns, queries, keys, value_width, width, columns_3, tiles,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    attention_batch_stride, attention_row_stride, attention_head_stride, attention_query_stride,
+    rows, key_heads, heads, queries, keys, value_width, width, tiles,
     KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
+    # key_2 = key[i, j, k // (heads // key_heads), m, i6]
+    # product = query @ key_2
+    # product_2 = scale * 1.4426950408889634
+    # scores = product * product_2
+    # maximum = amax(scores)
+    # shift = where(maximum == float("-inf"), 0.0, maximum)
+    # weights = exp((scores - shift) * 0.6931471805599453)
+    # denominator = sum(weights)
+    # selected = where(denominator == 0.0, 1.0, denominator)
+    # log_total = shift + log(selected) / 0.6931471805599453
+    # value_2 = value[i, j, k // (heads // key_heads), m, n]
+    # attention = weights @ value_2 / selected
+    # share = sum(attention * grad)
+    # weights_2 = exp((scores - log_total) * 0.6931471805599453)
+    # grad_weights = grad @ value_2
+    # grad_weights_2 = grad_weights - share
+    # grad_scores = weights_2 * grad_weights_2
+    # grad_query = grad_scores * scale @ key_2
+    # scores_2 = product[i, j, i8 + (heads // key_heads) * i7, l, m] * product_2
+    # difference = scores_2 - log_total[i, j, i8 + (heads // key_heads) * i7, l]
+    # weights_3 = exp(difference * 0.6931471805599453)
+    # grad_weights_3 = grad[i, j, i8 + (heads // key_heads) * i7, l, n] @ value
+    # grad_weights_4 = grad_weights_3 - share[i, j, i8 + (heads // key_heads) * i7, l]
+    # grad_scores_2 = weights_3 * grad_weights_4
+    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] @ (grad_scores_2 * scale)
+    # grad_key = dot
+    # dot_2 = weights_3 @ grad[i, j, i8 + (heads // key_heads) * i7, l, n]
+    # grad_value = dot_2
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
@@ -4630,7 +2107,7 @@ def sdpa_backward_6_1(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
@@ -4642,28 +2119,25 @@ def sdpa_backward_6_1(
             largest = raised
             weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
             total = total * decay + tl.sum(weights, 1)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             product_2 = blocks.dot(
                 maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
             )
         shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
         log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
             log_total_at += query[:, None]
             tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
         quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        column = member + group * columns_2_at
+        head = member + group * key_head
         if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + column * attention_place_stride
+            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride + head * attention_head_stride
             attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
             tl.store(
                 attention_at, quotient,
@@ -4672,51 +2146,51 @@ def sdpa_backward_6_1(
 
 
 @triton.jit
-def sdpa_backward_6_3(
+def sdpa_backward_4_3(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
     grad_query_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_column_stride, grad_query_query_stride,
-    rows, columns_2, columns, queries, keys, width, value_width, columns_3, tiles,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_query_batch_stride, grad_query_row_stride, grad_query_head_stride, grad_query_query_stride,
+    rows, key_heads, heads, queries, keys, width, value_width, tiles,
     KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(queries, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // group // columns_2 // rows
-        row = tile // row_tiles // group // columns_2 % rows
-        columns_2_at = tile // row_tiles // group % columns_2
+        batch = tile // row_tiles // group // key_heads // rows
+        row = tile // row_tiles // group // key_heads % rows
+        key_head = tile // row_tiles // group % key_heads
         member = tile // row_tiles % group
         first_row = tile % row_tiles * ROWS
         query = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        column = member + group * columns_2_at
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+        head = member + group * key_head
+        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
         query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
         query_2 = tl.load(
             query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
         )
-        column = member + group * columns_2_at
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+        head = member + group * key_head
+        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
         grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
         grad = tl.load(
             grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
         )
-        column = member + group * columns_2_at
-        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + column * log_total_place_stride
+        head = member + group * key_head
+        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride + head * log_total_head_stride
         log_total_at += query[:, None]
         log_total = tl.load(log_total_at, mask=query[:, None] < queries, other=0.0)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + column * share_place_stride
+        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride + head * share_head_stride
         share_at += query[:, None]
         share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
         grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
@@ -4725,17 +2199,14 @@ def sdpa_backward_6_3(
             first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
             key = first_column + tl.arange(0, COLUMNS)
             inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
             key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
             key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
             product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
+            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
             value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
             value = tl.load(
-                value_at,
-                mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                other=0.0,
+                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
             )
             grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
             scores = product_2 * product
@@ -4747,43 +2218,51 @@ def sdpa_backward_6_3(
                 PRECISION,
             )
         grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + column * grad_query_column_stride
+        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
         tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
 
 @triton.jit
-def sdpa_backward_6_4(
+def sdpa_backward_4_4(
     query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
-    scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_columns_3_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride, share_place_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_columns_2_stride, grad_key_key_stride,
-    rows, columns_2, keys, queries, width, value_width, columns, columns_3, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
+    grad_value_pointer, scale,
+    query_batch_stride, query_row_stride, query_head_stride, query_query_stride, query_width_stride,
+    key_batch_stride, key_row_stride, key_head_stride, key_key_stride, key_width_stride,
+    log_total_batch_stride, log_total_row_stride, log_total_head_stride,
+    grad_batch_stride, grad_row_stride, grad_head_stride, grad_query_stride, grad_value_width_stride,
+    value_batch_stride, value_row_stride, value_key_head_stride, value_key_stride, value_width_stride,
+    share_batch_stride, share_row_stride, share_head_stride,
+    grad_key_batch_stride, grad_key_row_stride, grad_key_key_head_stride, grad_key_key_stride,
+    grad_value_batch_stride, grad_value_row_stride, grad_value_key_head_stride, grad_value_key_stride,
+    rows, key_heads, keys, queries, width, value_width, heads, tiles,
+    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
+    CASTS: tl.constexpr,
 ):
     scale = tl.full([], scale, tl.float32)
-    group = columns // columns_2
+    group = heads // key_heads
     product = scale * 1.4426950408889634
     row_tiles = tl.cdiv(keys, ROWS)
     for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
         tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_2 // rows
-        row = tile // row_tiles // columns_2 % rows
-        columns_2_at = tile // row_tiles % columns_2
+        batch = tile // row_tiles // key_heads // rows
+        row = tile // row_tiles // key_heads % rows
+        key_head = tile // row_tiles % key_heads
         first_row = tile % row_tiles * ROWS
         key = first_row + tl.arange(0, ROWS)
         width_at = tl.arange(0, WIDTH).to(INDEX)
         value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_at * key_columns_2_stride
+        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + key_head * key_head_stride
         key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
         key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
+        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + key_head * value_key_head_stride
+        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
+        value = tl.load(
+            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
+        )
         grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
+        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
         for member_turn in range(group):
             member = tl.full([], member_turn, INDEX)
             first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
@@ -4791,36 +2270,28 @@ def sdpa_backward_6_4(
                 first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
                 query = first_column + tl.arange(0, COLUMNS)
                 inside = query[None, :] < queries
-                column = member + group * columns_2_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
+                head = member + group * key_head
+                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + head * query_head_stride
                 query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
                 query_2 = tl.load(
                     query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
                 )
                 product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                columns_3_2 = (member + group * columns_2_at) // (columns // columns_3)
-                value_at = value_pointer + batch * value_batch_stride + row * value_row_stride + columns_3_2 * value_columns_3_stride
-                value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-                value = tl.load(
-                    value_at,
-                    mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width) & (columns_3_2 < columns_3),
-                    other=0.0,
-                )
-                column = member + group * columns_2_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
+                head = member + group * key_head
+                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + head * grad_head_stride
                 grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
                 grad = tl.load(
                     grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
                 )
                 grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
                 scores = product_2 * product
-                column = member + group * columns_2_at
+                head = member + group * key_head
                 log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-                log_total_at += column * log_total_place_stride + query[None, :]
+                log_total_at += head * log_total_head_stride + query[None, :]
                 log_total = tl.load(log_total_at, mask=query[None, :] < queries, other=0.0)
                 weights = tl.exp((scores - log_total) * 0.6931471805599453)
                 share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-                share_at += column * share_place_stride + query[None, :]
+                share_at += head * share_head_stride + query[None, :]
                 share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
                 grad_weights_2 = grad_weights - share
                 grad_scores = weights * grad_weights_2
@@ -4828,939 +2299,35 @@ def sdpa_backward_6_4(
                     maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
                     PRECISION,
                 )
-        grad_key_2 = grad_key * scale
-        grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + columns_2_at * grad_key_columns_2_stride
-        grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-        tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_6_5(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, grad_value_pointer, scale,
-    query_batch_stride, query_row_stride, query_column_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_columns_2_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride, log_total_place_stride,
-    grad_batch_stride, grad_row_stride, grad_place_stride, grad_query_stride, grad_value_width_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_columns_3_stride, grad_value_key_stride,
-    rows, columns_3, keys, queries, value_width, width, columns, columns_2, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    group = columns // columns_3
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // columns_3 // rows
-        row = tile // row_tiles // columns_3 % rows
-        columns_3_at = tile // row_tiles % columns_3
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        for member_turn in range(group):
-            member = tl.full([], member_turn, INDEX)
-            first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-            for turn_of_sweep in range(inner + edges):
-                first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-                query = first_column + tl.arange(0, COLUMNS)
-                inside = query[None, :] < queries
-                columns_2_2 = (member + group * columns_3_at) // (columns // columns_2)
-                key_at = key_pointer + batch * key_batch_stride + row * key_row_stride + columns_2_2 * key_columns_2_stride
-                key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-                key_2 = tl.load(
-                    key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width) & (columns_2_2 < columns_2),
-                    other=0.0,
-                )
-                column = member + group * columns_3_at
-                query_at = query_pointer + batch * query_batch_stride + row * query_row_stride + column * query_column_stride
-                query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-                query_2 = tl.load(
-                    query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width) & (column < columns),
-                    other=0.0,
-                )
-                product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-                scores = product_2 * product
-                column = member + group * columns_3_at
-                log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-                log_total_at += column * log_total_place_stride + query[None, :]
-                log_total = tl.load(
-                    log_total_at, mask=(query[None, :] < queries) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
-                weights = tl.exp((scores - log_total) * 0.6931471805599453)
-                column = member + group * columns_3_at
-                grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride + column * grad_place_stride
-                grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-                grad = tl.load(
-                    grad_at,
-                    mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width) & (column < columns_2 * (columns // columns_2)),
-                    other=0.0,
-                )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + columns_3_at * grad_value_columns_3_stride
-        grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-        tl.store(
-            grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-        )
-
-
-def plan_backward_6(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_6_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_6_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
-            grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_6_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_6_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-
-
-@triton.jit
-def sdpa_backward_7_1(
-    query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # product = query @ key
-    # is_greater = l - k > 0
-    # scores = where(is_greater, float("-inf"), product * (scale * 1.4426950408889634))
-    # maximum = amax(scores)
-    # shift = where(maximum == float("-inf"), 0.0, maximum)
-    # weights = exp((scores - shift) * 0.6931471805599453)
-    # denominator = sum(weights)
-    # selected = where(denominator == 0.0, 1.0, denominator)
-    # log_total = shift + log(selected) / 0.6931471805599453
-    # attention = weights @ value / selected
-    # share = sum(attention * grad)
-    # weights_2 = exp((scores - log_total) * 0.6931471805599453)
-    # grad_weights = grad @ value
-    # grad_weights_2 = grad_weights - share
-    # grad_scores = weights_2 * grad_weights_2
-    # grad_scores_2 = where(is_greater, 0.0, grad_scores)
-    # product_2 = grad_scores_2 * scale
-    # grad_query = product_2 @ key
-    # grad_key = query @ product_2
-    # grad_value = weights_2 @ grad
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = tl.where(key[None, :] - query[:, None] > 0, float("-inf"), product_3 * product)
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-        shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
-        log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-            log_total_at += query[:, None]
-            tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
-        quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_7_3(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
-    grad_query_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = (row_tiles - 1 - tile % row_tiles) * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-        grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-        grad = tl.load(
-            grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-        log_total_at += query[:, None]
-        log_total = tl.load(log_total_at, mask=query[:, None] < queries, other=0.0)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        inner_stop = tl.minimum(keys, first_row + 1)
-        stop = tl.minimum(keys, (first_row + ROWS - 1) + 1)
-        first, _, inner, edges = blocks.chunks(0, 0, inner_stop, stop, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            is_greater = key[None, :] - query[:, None] > 0
-            scores = tl.where(is_greater, float("-inf"), product_2 * product)
-            weights = tl.exp((scores - log_total) * 0.6931471805599453)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights * grad_weights_2
-            grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
-            grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
-                grad_query, PRECISION,
-            )
-        grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride
-        grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_7_4(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
-    grad_value_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_key_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_key_stride,
-    rows, keys, queries, width, value_width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-    CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-        key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-        key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-        value = tl.load(
-            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        start = tl.maximum(0, first_row)
-        inner_start = tl.maximum(0, (first_row + ROWS - 1))
-        first, _, inner, edges = blocks.chunks(start, inner_start, queries, queries, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            query = first_column + tl.arange(0, COLUMNS)
-            inside = query[None, :] < queries
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            is_greater = key[:, None] - query[None, :] > 0
-            scores = tl.where(is_greater, float("-inf"), product_2 * product)
-            log_total_at = log_total_pointer + batch * log_total_batch_stride
-            log_total_at += row * log_total_row_stride + query[None, :]
-            log_total = tl.load(log_total_at, mask=query[None, :] < queries, other=0.0)
-            weights = tl.exp((scores - log_total) * 0.6931471805599453)
-            share_at = share_pointer + batch * share_batch_stride
-            share_at += row * share_row_stride + query[None, :]
-            share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights * grad_weights_2
-            grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
-            grad_key = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
-                grad_key, PRECISION,
-            )
-            grad_value = blocks.dot(
-                maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
-                PRECISION,
-            )
         grad_key_2 = grad_key * scale
         if grad_key_pointer is not None:
-            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride
+            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
             grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
             tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
         if grad_value_pointer is not None:
-            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride
+            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
             grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
             tl.store(
                 grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
             )
 
 
-def plan_backward_7(
+def plan_backward_4(
     plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
 ):
     size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
+    log_total = plan.saved(torch.float32, size.batches, size.rows, size.heads, size.queries)
     attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
+        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows, size.heads,
         size.queries, size.value_width,
     )
     kernels = Product(
-        sdpa_backward_7_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_7_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_7_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-
-
-@triton.jit
-def sdpa_backward_8_1(
-    query_pointer, key_pointer, value_pointer, log_total_pointer, attention_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    attention_batch_stride, attention_row_stride, attention_query_stride,
-    rows, queries, keys, value_width, width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    # product = query @ key
-    # scores = product * (scale * 1.4426950408889634)
-    # maximum = amax(scores)
-    # shift = where(maximum == float("-inf"), 0.0, maximum)
-    # weights = exp((scores - shift) * 0.6931471805599453)
-    # denominator = sum(weights)
-    # selected = where(denominator == 0.0, 1.0, denominator)
-    # log_total = shift + log(selected) / 0.6931471805599453
-    # attention = weights @ value / selected
-    # share = sum(attention * grad)
-    # weights_2 = exp((scores - log_total) * 0.6931471805599453)
-    # grad_weights = grad @ value
-    # grad_weights_2 = grad_weights - share
-    # grad_scores = weights_2 * grad_weights_2
-    # product_2 = grad_scores * scale
-    # grad_query = product_2 @ key
-    # grad_key = query @ product_2
-    # grad_value = weights_2 @ grad
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        largest = tl.full([ROWS], float("-inf"), tl.float32)
-        total = tl.zeros([ROWS], tl.float32)
-        product_2 = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_3 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_3 * product
-            seen = tl.where(inside, scores, float("-inf"))
-            raised = tl.maximum(largest, tl.max(seen, 1))
-            shift = tl.where(raised == float("-inf"), 0.0, raised)
-            decay = tl.exp((largest - shift) * 0.6931471805599453)
-            largest = raised
-            weights = tl.exp((seen - shift[:, None]) * 0.6931471805599453)
-            total = total * decay + tl.sum(weights, 1)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            product_2 = blocks.dot(
-                maths.converted(weights, KEY_QUERY_DTYPE, CASTS), value, product_2 * decay[:, None], PRECISION,
-            )
-        shift_2 = tl.where(largest[:, None] == float("-inf"), 0.0, largest[:, None])
-        log = tl.log(tl.where(total[:, None] == 0.0, 1.0, total[:, None]))
-        if log_total_pointer is not None:
-            log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-            log_total_at += query[:, None]
-            tl.store(log_total_at, shift_2 + log * 1.4426950408889634, mask=query[:, None] < queries)
-        quotient = product_2 / tl.where(total[:, None] == 0.0, 1.0, total[:, None])
-        if attention_pointer is not None:
-            attention_at = attention_pointer + batch * attention_batch_stride + row * attention_row_stride
-            attention_at += query[:, None] * attention_query_stride + value_width_at[None, :]
-            tl.store(
-                attention_at, quotient,
-                mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width),
-            )
-
-
-@triton.jit
-def sdpa_backward_8_3(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer,
-    grad_query_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_query_batch_stride, grad_query_row_stride, grad_query_query_stride,
-    rows, queries, keys, width, value_width, tiles,
-    KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, WIDTH: tl.constexpr,
-    VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(queries, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        query = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-        query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-        query_2 = tl.load(
-            query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-        )
-        grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-        grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-        grad = tl.load(
-            grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        log_total_at = log_total_pointer + batch * log_total_batch_stride + row * log_total_row_stride
-        log_total_at += query[:, None]
-        log_total = tl.load(log_total_at, mask=query[:, None] < queries, other=0.0)
-        share_at = share_pointer + batch * share_batch_stride + row * share_row_stride
-        share_at += query[:, None]
-        share = tl.load(share_at, mask=query[:, None] < queries, other=0.0)
-        grad_query = tl.zeros([ROWS, WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, keys, keys, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            key = first_column + tl.arange(0, COLUMNS)
-            inside = key[None, :] < keys
-            key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-            key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-            key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-            product_2 = blocks.dot(query_2, tl.trans(key_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-            value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-            value = tl.load(
-                value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(grad, tl.trans(value), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * product
-            weights = tl.exp((scores - log_total) * 0.6931471805599453)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights * grad_weights_2
-            grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
-                PRECISION,
-            )
-        grad_query_2 = grad_query * scale
-        grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride
-        grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
-
-
-@triton.jit
-def sdpa_backward_8_4(
-    query_pointer, key_pointer, log_total_pointer, grad_pointer, value_pointer, share_pointer, grad_key_pointer,
-    grad_value_pointer, scale,
-    query_batch_stride, query_row_stride, query_query_stride, query_width_stride,
-    key_batch_stride, key_row_stride, key_key_stride, key_width_stride,
-    log_total_batch_stride, log_total_row_stride,
-    grad_batch_stride, grad_row_stride, grad_query_stride, grad_value_width_stride,
-    value_batch_stride, value_row_stride, value_key_stride, value_width_stride,
-    share_batch_stride, share_row_stride,
-    grad_key_batch_stride, grad_key_row_stride, grad_key_key_stride,
-    grad_value_batch_stride, grad_value_row_stride, grad_value_key_stride,
-    rows, keys, queries, width, value_width, tiles,
-    KEY_QUERY_DTYPE: tl.constexpr, KEY_QUERY_DTYPE_2: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    WIDTH: tl.constexpr, VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr,
-    CASTS: tl.constexpr,
-):
-    scale = tl.full([], scale, tl.float32)
-    product = scale * 1.4426950408889634
-    row_tiles = tl.cdiv(keys, ROWS)
-    for turn_of_grid in range(tl.program_id(0), tiles, tl.num_programs(0)):
-        tile = tl.full([], turn_of_grid, INDEX)
-        batch = tile // row_tiles // rows
-        row = tile // row_tiles % rows
-        first_row = tile % row_tiles * ROWS
-        key = first_row + tl.arange(0, ROWS)
-        width_at = tl.arange(0, WIDTH).to(INDEX)
-        value_width_at = tl.arange(0, VALUE_WIDTH).to(INDEX)
-        key_at = key_pointer + batch * key_batch_stride + row * key_row_stride
-        key_at += key[:, None] * key_key_stride + width_at[None, :] * key_width_stride
-        key_2 = tl.load(key_at, mask=(key[:, None] < keys) & (width_at[None, :] < width), other=0.0)
-        value_at = value_pointer + batch * value_batch_stride + row * value_row_stride
-        value_at += key[:, None] * value_key_stride + value_width_at[None, :] * value_width_stride
-        value = tl.load(
-            value_at, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width), other=0.0,
-        )
-        grad_key = tl.zeros([ROWS, WIDTH], tl.float32)
-        grad_value = tl.zeros([ROWS, VALUE_WIDTH], tl.float32)
-        first, _, inner, edges = blocks.chunks(0, 0, queries, queries, 0, 1, COLUMNS)
-        for turn_of_sweep in range(inner + edges):
-            first_column = (first + tl.full([], turn_of_sweep, INDEX)) * COLUMNS
-            query = first_column + tl.arange(0, COLUMNS)
-            inside = query[None, :] < queries
-            query_at = query_pointer + batch * query_batch_stride + row * query_row_stride
-            query_at += query[:, None] * query_query_stride + width_at[None, :] * query_width_stride
-            query_2 = tl.load(
-                query_at, mask=(query[:, None] < queries) & (width_at[None, :] < width), other=0.0,
-            )
-            product_2 = blocks.dot(key_2, tl.trans(query_2), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            grad_at = grad_pointer + batch * grad_batch_stride + row * grad_row_stride
-            grad_at += query[:, None] * grad_query_stride + value_width_at[None, :] * grad_value_width_stride
-            grad = tl.load(
-                grad_at, mask=(query[:, None] < queries) & (value_width_at[None, :] < value_width), other=0.0,
-            )
-            grad_weights = blocks.dot(value, tl.trans(grad), tl.zeros([ROWS, COLUMNS], tl.float32), PRECISION)
-            scores = product_2 * product
-            log_total_at = log_total_pointer + batch * log_total_batch_stride
-            log_total_at += row * log_total_row_stride + query[None, :]
-            log_total = tl.load(log_total_at, mask=query[None, :] < queries, other=0.0)
-            weights = tl.exp((scores - log_total) * 0.6931471805599453)
-            share_at = share_pointer + batch * share_batch_stride
-            share_at += row * share_row_stride + query[None, :]
-            share = tl.load(share_at, mask=query[None, :] < queries, other=0.0)
-            grad_weights_2 = grad_weights - share
-            grad_scores = weights * grad_weights_2
-            grad_key = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                PRECISION,
-            )
-            grad_value = blocks.dot(
-                maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
-                PRECISION,
-            )
-        grad_key_2 = grad_key * scale
-        if grad_key_pointer is not None:
-            grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride
-            grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
-        if grad_value_pointer is not None:
-            grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride
-            grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
-            tl.store(
-                grad_value_at, grad_value, mask=(key[:, None] < keys) & (value_width_at[None, :] < value_width),
-            )
-
-
-def plan_backward_8(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_8_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_8_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_8_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-
-
-def plan_backward_9(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_5_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_backward_4_1,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
@@ -5773,8 +2340,8 @@ def plan_backward_9(
         },
         writes=[log_total, attention],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.value_width,
+            size.width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -5786,20 +2353,18 @@ def plan_backward_9(
     plan.product(
         kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
     )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
+    share = plan.temporary(torch.float32, size.batches, size.rows, size.heads, size.queries)
     kernels = Kernels(
         resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
+        sizes=["batches", "rows", "heads", "queries", "value_width"], vectors=["value_width"],
     )
     plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
+        kernels, (size.batches, size.rows, size.heads, size.queries), (size.value_width,),
+        {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
     )
     kernels = Product(
-        sdpa_backward_5_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
+        sdpa_backward_4_3,
+        batches=size.batches * size.key_heads * size.rows * (size.heads // size.key_heads),
         rows=size.queries,
         columns=size.keys,
         rounded=[dtypes.promote(query.dtype, key.dtype)],
@@ -5813,8 +2378,8 @@ def plan_backward_9(
         },
         writes=[grad_query],
         sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
+            size.rows, size.key_heads, size.heads, size.queries, size.keys, size.width,
+            size.value_width,
         ],
         blocks=[
             Block(query, "ROWS", "WIDTH", is_in_loop=False),
@@ -5826,379 +2391,25 @@ def plan_backward_9(
     )
     plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
     kernels = Product(
-        sdpa_backward_5_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_5_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-
-
-def plan_backward_10(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.columns_2 * (size.columns // size.columns_2), size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_6_1,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4),
-            log_total: (0, 1, 2), attention: (0, 1, 2, 3),
-        },
-        writes=[log_total, attention],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.value_width,
-            size.width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(
-        torch.float32, size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries,
-    )
-    kernels = Kernels(
-        resident=sdpa_backward_1_2, looped=sdpa_backward_1_2_in_passes,
-        sizes=["batches", "rows", "columns_2", "columns", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.columns_2 * (size.columns // size.columns_2), size.queries),
-        (size.value_width,), {attention: "bbbrc", grad: "bbbrc"}, {share: "bbbr"},
-    )
-    kernels = Product(
-        sdpa_backward_6_3,
-        batches=size.batches * size.columns_2 * size.rows * (size.columns // size.columns_2),
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2),
-            grad_query: (0, 1, 2, 3),
-        },
-        writes=[grad_query],
-        sizes=[
-            size.rows, size.columns_2, size.columns, size.queries, size.keys, size.width,
-            size.value_width, size.columns_3,
-        ],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_6_4,
-        batches=size.batches * size.columns_2 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        sweeps=size.columns // size.columns_2,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
-        },
-        writes=[grad_key],
-        sizes=[
-            size.rows, size.columns_2, size.keys, size.queries, size.width, size.value_width,
-            size.columns, size.columns_3,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(value, "ROWS", "VALUE_WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_6_5,
-        batches=size.batches * size.columns_3 * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        sweeps=size.columns // size.columns_3,
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
-            grad: (0, 1, 2, 3, 4), grad_value: (0, 1, 2, 3),
-        },
-        writes=[grad_value],
-        sizes=[
-            size.rows, size.columns_3, size.keys, size.queries, size.value_width, size.width,
-            size.columns, size.columns_2,
-        ],
-        blocks=[
-            Block(key, "ROWS", "WIDTH"),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-
-
-def plan_backward_11(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_7_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_7_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_7_4,
-        batches=size.batches * size.rows,
+        sdpa_backward_4_4,
+        batches=size.batches * size.key_heads * size.rows,
         rows=size.keys,
         columns=size.queries,
         rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
+        sweeps=size.heads // size.key_heads,
         widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
         totals=["WIDTH", "VALUE_WIDTH"],
         scores=2,
         tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
+            query: (0, 1, 2, 3, 4), key: (0, 1, 2, 3, 4), log_total: (0, 1, 2),
+            grad: (0, 1, 2, 3, 4), value: (0, 1, 2, 3, 4), share: (0, 1, 2), grad_key: (0, 1, 2, 3),
+            grad_value: (0, 1, 2, 3),
         },
         writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
-        blocks=[
-            Block(key, "ROWS", "WIDTH", is_in_loop=False),
-            Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(query, "COLUMNS", "WIDTH"),
-            Block(grad, "COLUMNS", "VALUE_WIDTH"),
+        sizes=[
+            size.rows, size.key_heads, size.keys, size.queries, size.width, size.value_width,
+            size.heads,
         ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-        KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype),
-    )
-
-
-def plan_backward_12(
-    plan, grad, query, key, value, attn_mask, grad_query, grad_key, grad_value, grad_attn_mask, scale,
-):
-    size = plan.size
-    log_total = plan.saved(torch.float32, size.batches, size.rows, size.queries)
-    attention = plan.saved(
-        dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype), size.batches, size.rows,
-        size.queries, size.value_width,
-    )
-    kernels = Product(
-        sdpa_backward_8_1,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["VALUE_WIDTH"],
-        scores=1,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), value: (0, 1, 2, 3), log_total: (0, 1),
-            attention: (0, 1, 2),
-        },
-        writes=[log_total, attention],
-        sizes=[size.rows, size.queries, size.keys, size.value_width, size.width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(
-        kernels, [scale], KEY_QUERY_DTYPE=dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype),
-    )
-    share = plan.temporary(torch.float32, size.batches, size.rows, size.queries)
-    kernels = Kernels(
-        resident=sdpa_backward_2_2, looped=sdpa_backward_2_2_in_passes,
-        sizes=["batches", "rows", "queries", "value_width"], vectors=["value_width"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows, size.queries), (size.value_width,), {attention: "bbrc", grad: "bbrc"},
-        {share: "bbr"},
-    )
-    kernels = Product(
-        sdpa_backward_8_3,
-        batches=size.batches * size.rows,
-        rows=size.queries,
-        columns=size.keys,
-        rounded=[dtypes.promote(query.dtype, key.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_query: (0, 1, 2),
-        },
-        writes=[grad_query],
-        sizes=[size.rows, size.queries, size.keys, size.width, size.value_width],
-        blocks=[
-            Block(query, "ROWS", "WIDTH", is_in_loop=False),
-            Block(grad, "ROWS", "VALUE_WIDTH", is_in_loop=False),
-            Block(key, "COLUMNS", "WIDTH"),
-            Block(value, "COLUMNS", "VALUE_WIDTH"),
-        ],
-        rounds_products=True,
-    )
-    plan.product(kernels, [scale], KEY_QUERY_DTYPE_2=dtypes.promote(query.dtype, key.dtype))
-    kernels = Product(
-        sdpa_backward_8_4,
-        batches=size.batches * size.rows,
-        rows=size.keys,
-        columns=size.queries,
-        rounded=[dtypes.promote(query.dtype, key.dtype), dtypes.promote(dtypes.promote(query.dtype, key.dtype), value.dtype)],
-        widths={"WIDTH": size.width, "VALUE_WIDTH": size.value_width},
-        totals=["WIDTH", "VALUE_WIDTH"],
-        scores=2,
-        tensors={
-            query: (0, 1, 2, 3), key: (0, 1, 2, 3), log_total: (0, 1), grad: (0, 1, 2, 3),
-            value: (0, 1, 2, 3), share: (0, 1), grad_key: (0, 1, 2), grad_value: (0, 1, 2),
-        },
-        writes=[grad_key, grad_value],
-        sizes=[size.rows, size.keys, size.queries, size.width, size.value_width],
         blocks=[
             Block(key, "ROWS", "WIDTH", is_in_loop=False),
             Block(value, "ROWS", "VALUE_WIDTH", is_in_loop=False),
@@ -6214,212 +2425,104 @@ def plan_backward_12(
 
 
 FORWARD_1 = Program(plan_forward_1, FORMULA, multiplies=True)
-FORWARD_2 = Program(plan_forward_2, FORMULA, multiplies=True)
-FORWARD_3 = Program(plan_forward_3, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_4 = Program(plan_forward_4, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_5 = Program(plan_forward_5, FORMULA, multiplies=True)
-FORWARD_6 = Program(plan_forward_6, FORMULA, multiplies=True)
-FORWARD_7 = Program(plan_forward_7, FORMULA, multiplies=True)
-FORWARD_8 = Program(plan_forward_8, FORMULA, multiplies=True)
-FORWARD_9 = Program(plan_forward_9, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_10 = Program(plan_forward_10, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_11 = Program(plan_forward_11, FORMULA, multiplies=True, tells_sizes=True)
-FORWARD_12 = Program(plan_forward_12, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_2 = Program(plan_forward_1, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_3 = Program(plan_forward_3, FORMULA, multiplies=True)
+FORWARD_4 = Program(plan_forward_4, FORMULA, multiplies=True)
+FORWARD_5 = Program(plan_forward_3, FORMULA, multiplies=True, tells_sizes=True)
+FORWARD_6 = Program(plan_forward_4, FORMULA, multiplies=True, tells_sizes=True)
 BACKWARD_1 = Program(plan_backward_1, FORMULA, multiplies=True)
-BACKWARD_2 = Program(plan_backward_2, FORMULA, multiplies=True)
-BACKWARD_3 = Program(plan_backward_3, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_4 = Program(plan_backward_4, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_5 = Program(plan_backward_5, FORMULA, multiplies=True)
-BACKWARD_6 = Program(plan_backward_6, FORMULA, multiplies=True)
-BACKWARD_7 = Program(plan_backward_7, FORMULA, multiplies=True)
-BACKWARD_8 = Program(plan_backward_8, FORMULA, multiplies=True)
-BACKWARD_9 = Program(plan_backward_9, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_10 = Program(plan_backward_10, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_11 = Program(plan_backward_11, FORMULA, multiplies=True, tells_sizes=True)
-BACKWARD_12 = Program(plan_backward_12, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_2 = Program(plan_backward_1, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_3 = Program(plan_backward_3, FORMULA, multiplies=True)
+BACKWARD_4 = Program(plan_backward_4, FORMULA, multiplies=True)
+BACKWARD_5 = Program(plan_backward_3, FORMULA, multiplies=True, tells_sizes=True)
+BACKWARD_6 = Program(plan_backward_4, FORMULA, multiplies=True, tells_sizes=True)
 
 
 def forward(target, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None, usage=FORMULA.USUAL, into=None):
-    if attn_mask is not None and scale is not None and enable_gqa:
+    if attn_mask is not None and scale is not None:
         run = FORWARD_1.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
         return run(
             query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa:
+    if attn_mask is not None and scale is None:
         run = FORWARD_2.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
+        size = run.size
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
         return run(
-            query, key, value, attn_mask, float(scale),
+            query, key, value, attn_mask, float(scale_2),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
         )
-    if attn_mask is not None and scale is None and enable_gqa:
+    if attn_mask is None and scale is not None and is_causal:
         run = FORWARD_3.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa:
+        return run(query, key, value, attn_mask, float(scale), saved, into=into)
+    if attn_mask is None and scale is not None and not is_causal:
         run = FORWARD_4.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved, into=into,
-        )
-    if attn_mask is None and scale is not None and enable_gqa and is_causal:
+        return run(query, key, value, attn_mask, float(scale), saved, into=into)
+    if attn_mask is None and scale is None and is_causal:
         run = FORWARD_5.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
-        return run(query, key, value, attn_mask, float(scale), saved, into=into)
-    if attn_mask is None and scale is not None and enable_gqa and not is_causal:
+        size = run.size
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
+        return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
+    if attn_mask is None and scale is None and not is_causal:
         run = FORWARD_6.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        return run(query, key, value, attn_mask, float(scale), saved, into=into)
-    if attn_mask is None and scale is not None and not enable_gqa and is_causal:
-        run = FORWARD_7.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        return run(query, key, value, attn_mask, float(scale), saved, into=into)
-    if attn_mask is None and scale is not None and not enable_gqa and not is_causal:
-        run = FORWARD_8.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        return run(query, key, value, attn_mask, float(scale), saved, into=into)
-    if attn_mask is None and scale is None and enable_gqa and is_causal:
-        run = FORWARD_9.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
+            target, (query, key, value, attn_mask), (is_causal, scale, usage), saves=saved is not None,
         )
         size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
-    if attn_mask is None and scale is None and enable_gqa and not is_causal:
-        run = FORWARD_10.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
-    if attn_mask is None and scale is None and not enable_gqa and is_causal:
-        run = FORWARD_11.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
-    if attn_mask is None and scale is None and not enable_gqa and not is_causal:
-        run = FORWARD_12.forward(
-            target, (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage), saves=saved is not None,
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
         return run(query, key, value, attn_mask, float(scale_2), saved, into=into)
 
 
 def backward(target, needs, grad, query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, saved=None, usage=FORMULA.USUAL):
-    if attn_mask is not None and scale is not None and enable_gqa:
+    if attn_mask is not None and scale is not None:
         run = BACKWARD_1.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
         return run(
             grad, query, key, value, attn_mask, float(scale),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
-    if attn_mask is not None and scale is not None and not enable_gqa:
+    if attn_mask is not None and scale is None:
         run = BACKWARD_2.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
+        size = run.size
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
         return run(
-            grad, query, key, value, attn_mask, float(scale),
+            grad, query, key, value, attn_mask, float(scale_2),
             int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
         )
-    if attn_mask is not None and scale is None and enable_gqa:
+    if attn_mask is None and scale is not None and is_causal:
         run = BACKWARD_3.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            grad, query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is not None and scale is None and not enable_gqa:
+        return run(grad, query, key, value, attn_mask, float(scale), saved)
+    if attn_mask is None and scale is not None and not is_causal:
         run = BACKWARD_4.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(
-            grad, query, key, value, attn_mask, float(scale_2),
-            int(dtypes.limit(attn_mask.dtype, "highest") == float("inf")), saved,
-        )
-    if attn_mask is None and scale is not None and enable_gqa and is_causal:
+        return run(grad, query, key, value, attn_mask, float(scale), saved)
+    if attn_mask is None and scale is None and is_causal:
         run = BACKWARD_5.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
-        return run(grad, query, key, value, attn_mask, float(scale), saved)
-    if attn_mask is None and scale is not None and enable_gqa and not is_causal:
+        size = run.size
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
+        return run(grad, query, key, value, attn_mask, float(scale_2), saved)
+    if attn_mask is None and scale is None and not is_causal:
         run = BACKWARD_6.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        return run(grad, query, key, value, attn_mask, float(scale), saved)
-    if attn_mask is None and scale is not None and not enable_gqa and is_causal:
-        run = BACKWARD_7.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        return run(grad, query, key, value, attn_mask, float(scale), saved)
-    if attn_mask is None and scale is not None and not enable_gqa and not is_causal:
-        run = BACKWARD_8.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        return run(grad, query, key, value, attn_mask, float(scale), saved)
-    if attn_mask is None and scale is None and enable_gqa and is_causal:
-        run = BACKWARD_9.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
+            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, usage), saves=bool(saved),
         )
         size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(grad, query, key, value, attn_mask, float(scale_2), saved)
-    if attn_mask is None and scale is None and enable_gqa and not is_causal:
-        run = BACKWARD_10.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(grad, query, key, value, attn_mask, float(scale_2), saved)
-    if attn_mask is None and scale is None and not enable_gqa and is_causal:
-        run = BACKWARD_11.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
-        return run(grad, query, key, value, attn_mask, float(scale_2), saved)
-    if attn_mask is None and scale is None and not enable_gqa and not is_causal:
-        run = BACKWARD_12.backward(
-            target, needs, (grad,), (query, key, value, attn_mask), (is_causal, scale, enable_gqa, usage),
-            saves=bool(saved),
-        )
-        size = run.size
-        scale_2 = math.pow(float(max(size.width, 1)), -0.5)
+        scale_2 = float(pow(float(max(size.width, 1)), -0.5))
         return run(grad, query, key, value, attn_mask, float(scale_2), saved)

@@ -22,7 +22,7 @@ def silu_mul_forward(
     x_strides, x_column_stride, y_strides, y_column_stride, out_strides,
     shape, columns, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # x * sigmoid(x) * y
     layout.follow(OVERLAPS)
@@ -36,11 +36,11 @@ def silu_mul_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
-            sigmoid = 1.0 / (1.0 + functions.exp(-1.0 * x))
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             y_row = y_pointer + layout.offset(at, y_strides)
-            y = layout.load(y_row, column, y_column_stride, in_rows, column < columns).to(tl.float32)
-            out = x * sigmoid * y
+            y = layout.load(y_row, column, y_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
+            out = x * functions.sigmoid(x) * y
             out_row = out_pointer + layout.offset(at, out_strides)
             tl.store(out_row + column, out, mask=mask)
 
@@ -48,7 +48,8 @@ def silu_mul_forward(
 def plan_forward(plan, x, y, out):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=silu_mul_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=16,
+        pointwise=silu_mul_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=13,
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c", y: "-0c"}, {out: "-0u"})
 
@@ -61,7 +62,7 @@ def silu_mul_backward(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_Y: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad * y
     # sigmoid = sigmoid(x)
@@ -80,13 +81,14 @@ def silu_mul_backward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_row = grad_pointer + layout.offset(at, grad_strides)
-            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns).to(tl.float32)
+            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             y_row = y_pointer + layout.offset(at, y_strides)
-            y = layout.load(y_row, column, y_column_stride, in_rows, column < columns).to(tl.float32)
-            product = grad * y
+            y = layout.load(y_row, column, y_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             x_row = x_pointer + layout.offset(at, x_strides)
-            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
-            sigmoid = 1.0 / (1.0 + functions.exp(-1.0 * x))
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
+            product = grad * y
+            sigmoid = functions.sigmoid(x)
             grad_x = product * sigmoid + product * x * sigmoid * (1.0 - sigmoid)
             grad_y = grad * (x * sigmoid)
             if SUM_X == "down" or SUM_X == "both":
@@ -114,8 +116,8 @@ def silu_mul_backward(
 def plan_backward(plan, grad, x, y, grad_x, grad_y):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=silu_mul_backward, sizes=["columns"], vectors=["columns"], live_values=8, work=25,
-        sums={0: "SUM_X", 1: "SUM_Y"},
+        pointwise=silu_mul_backward, sizes=["columns"], vectors=["columns"], live_values=8, work=22,
+        holds_runs=True, sums={0: "SUM_X", 1: "SUM_Y"},
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {grad: "-0c", y: "-0c", x: "-0c"},

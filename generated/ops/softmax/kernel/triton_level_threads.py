@@ -23,7 +23,8 @@ def softmax_forward(
     x_strides, x_column_stride, out_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # e = exp(x - amax(x)); e / sum(e)
     layout.follow(OVERLAPS)
@@ -36,10 +37,11 @@ def softmax_forward(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         e = functions.exp(x - largest)
-        total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS, ROUNDED)
         out = e * (1.0 / total)
         out_row = out_pointer + layout.offset(at, out_strides)
         tl.store(out_row + column, out, mask=mask)
@@ -52,7 +54,7 @@ def softmax_forward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -69,8 +71,9 @@ def softmax_forward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             largest_earlier = largest_threads
             largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -92,7 +95,8 @@ def softmax_forward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             e = functions.exp(x - largest)
             out = e * quotient
             tl.store(out_row + start + lane, out, mask=in_rows, eviction_policy="evict_first")
@@ -103,6 +107,7 @@ def plan_forward(plan, x, out):
     kernels = WarpKernels(
         resident=softmax_forward, looped=softmax_forward_in_passes, sizes=["columns"], vectors=["columns"],
         reductions=2, live_values=2, work=7, passes=1, partials=2, writes_rows=True, by_thread=True,
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c"}, {out: "-0u"})
 
@@ -113,8 +118,8 @@ def softmax_backward(
     grad_strides, grad_column_stride, x_strides, x_column_stride, grad_x_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
+    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # e = exp(x - amax(x))
     # total = sum(e)
@@ -129,17 +134,16 @@ def softmax_backward(
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & inside
-        grad_row = grad_pointer + layout.offset(at, grad_strides)
-        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside).to(tl.float32)
-        if AT_ONCE:
-            tl.debug_barrier()  # so that all loads are under way together
         x_row = x_pointer + layout.offset(at, x_strides)
-        x = layout.load(x_row, column, x_column_stride, in_rows, inside).to(tl.float32)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
         largest = threads.row_amax(tl.where(inside, x, float("-inf")), FOLDS)
         e = functions.exp(x - largest)
-        total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS)
+        total = threads.row_sum(tl.where(inside, e, 0.0), FOLDS, ROUNDED)
         quotient = 1.0 / total
-        dot = threads.row_sum(tl.where(inside, grad * e, 0.0), FOLDS)
+        dot = threads.row_sum(tl.where(inside, grad * e, 0.0), FOLDS, ROUNDED)
         grad_e = grad * quotient - dot * quotient * quotient
         grad_x = grad_e * e
         if grad_x_pointer is not None:
@@ -153,7 +157,7 @@ def softmax_backward_in_passes(
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
-    STRIPES: tl.constexpr, OVERLAPS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -172,10 +176,11 @@ def softmax_backward_in_passes(
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start).to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             x = threads.by_thread(x, THREADS, RUN)
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start).to(tl.float32)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
             largest_earlier = largest_threads
             largest_chunk = tl.max(x, axis=0)
             largest_threads = tl.where((largest_chunk > largest_threads) | (largest_chunk != largest_chunk), largest_chunk, largest_threads)
@@ -201,9 +206,10 @@ def softmax_backward_in_passes(
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
             first_column = tl.full([], tl.program_id(1) * write_turns + write_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
-            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy="evict_first").to(tl.float32)
+            threads.after_loads(AT_ONCE)
             grad_e = grad * quotient - product
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, eviction_policy="evict_first").to(tl.float32)
             e = functions.exp(x - largest)
             grad_x = grad_e * e
             if grad_x_pointer is not None:
@@ -215,6 +221,7 @@ def plan_backward(plan, grad, x, grad_x):
     kernels = WarpKernels(
         resident=softmax_backward, looped=softmax_backward_in_passes, sizes=["columns"], vectors=["columns"],
         reductions=3, live_values=4, work=12, passes=1, partials=3, writes_rows=True, by_thread=True,
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {grad: "-0c", x: "-0c"}, {grad_x: "-0u"})
 

@@ -22,7 +22,7 @@ def swiglu_forward(
     x_strides, x_column_stride, out_strides,
     shape, columns, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # a, b = chunk(x, 2); silu(a) * b
     layout.follow(OVERLAPS)
@@ -37,10 +37,10 @@ def swiglu_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             x_row = x_pointer + layout.offset(at, x_strides)
-            a = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
-            sigmoid = 1.0 / (1.0 + functions.exp(-1.0 * a))
-            silu = a * sigmoid
-            b = layout.load(x_row, columns + column, x_column_stride, in_rows, column < columns).to(tl.float32)
+            a = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            b = layout.load(x_row, columns + column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
+            silu = a * functions.sigmoid(a)
             out = silu * b
             out_row = out_pointer + layout.offset(at, out_strides)
             tl.store(out_row + column, out, mask=mask)
@@ -49,7 +49,8 @@ def swiglu_forward(
 def plan_forward(plan, x, out):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=swiglu_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=16, loads=[2],
+        pointwise=swiglu_forward, sizes=["columns"], vectors=["columns"], live_values=3, work=13, loads=[2],
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {x: "-0c"}, {out: "-0u"})
 
@@ -60,7 +61,7 @@ def swiglu_backward(
     grad_strides, grad_column_stride, x_strides, x_column_stride, grad_x_strides,
     shape, columns, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # b = x[i, j, columns + k]
     # a = x[i, j, k]
@@ -81,11 +82,12 @@ def swiglu_backward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             grad_row = grad_pointer + layout.offset(at, grad_strides)
-            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns).to(tl.float32)
+            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             x_row = x_pointer + layout.offset(at, x_strides)
-            b = layout.load(x_row, columns + column, x_column_stride, in_rows, column < columns).to(tl.float32)
-            a = layout.load(x_row, column, x_column_stride, in_rows, column < columns).to(tl.float32)
-            sigmoid = 1.0 / (1.0 + functions.exp(-1.0 * a))
+            b = layout.load(x_row, columns + column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            a = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            threads.after_loads(AT_ONCE)
+            sigmoid = functions.sigmoid(a)
             grad_a = grad * b * sigmoid * (1.0 + a * (1.0 - sigmoid))
             silu = a * sigmoid
             grad_b = grad * silu
@@ -98,7 +100,8 @@ def swiglu_backward(
 def plan_backward(plan, grad, x, grad_x):
     size = plan.size
     kernels = WarpKernels(
-        pointwise=swiglu_backward, sizes=["columns"], vectors=["columns"], live_values=6, work=24, loads=[1, 2],
+        pointwise=swiglu_backward, sizes=["columns"], vectors=["columns"], live_values=6, work=21, loads=[1, 2],
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {grad: "-0c", x: "-0c"}, {grad_x: "-0u"})
 

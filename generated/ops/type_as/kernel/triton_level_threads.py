@@ -22,7 +22,7 @@ def type_as_forward(
     source_strides, source_column_stride, destination_strides, destination_column_stride,
     shape, columns, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
+    RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr, CASTS: tl.constexpr,
 ):
     # destination.copy_(source)
     layout.follow(OVERLAPS)
@@ -36,7 +36,8 @@ def type_as_forward(
             at, in_rows = layout.place(tile, line, ROWS, shape)
             mask = in_rows & (column < columns)
             source_row = source_pointer + layout.offset(at, source_strides)
-            source = layout.load(source_row, column, source_column_stride, in_rows, column < columns)
+            source = layout.load(source_row, column, source_column_stride, in_rows, column < columns, RUN=RUN)
+            threads.after_loads(AT_ONCE)
             destination_row = destination_pointer + layout.offset(at, destination_strides)
             tl.store(destination_row + layout.times(column, destination_column_stride), maths.converted(source, destination_pointer.dtype.element_ty, CASTS), mask=mask)
 
@@ -45,6 +46,7 @@ def plan_forward(plan, destination, source):
     size = plan.size
     kernels = WarpKernels(
         pointwise=type_as_forward, sizes=["columns"], vectors=["columns"], live_values=1, work=1,
+        holds_runs=True,
     )
     plan.launch(kernels, (size.rows,), (size.columns,), {source: "---0c"}, {destination: "---0C"})
 

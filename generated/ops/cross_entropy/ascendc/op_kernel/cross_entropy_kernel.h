@@ -53,7 +53,8 @@ private:
         const Mask is_equal = ub.RowMask(2), &is_kept_2 = is_equal;
         const Values largest = ub.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest,
             &ones = largest;
-        const Values magnitude = ub.Rows(1), &total = magnitude, &plus = magnitude, &difference_2 = magnitude;
+        const Values magnitude = ub.Rows(1), &total = magnitude, &log_total = magnitude,
+            &difference_2 = magnitude;
         const Values log = ub.Rows(3), &selected = log;
         ColumnSum total_2_sum(share, ub, total_2_partsGm, 0, 1);
         ColumnSum total_3_sum(share, ub, total_3_partsGm, 1, 1);
@@ -78,9 +79,9 @@ private:
             PipeBarrier<PIPE_V>();
             Ln(log, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            Add(plus, largest, log, kMostRows);
+            Add(log_total, largest, log, kMostRows);
             PipeBarrier<PIPE_V>();
-            Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            Select(selected, is_equal, largest, log_total, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
             PipeBarrier<PIPE_V>();
             Tabulate(x_3, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;
@@ -133,7 +134,7 @@ private:
         const Mask is_kept_2 = ub.RowMask(2);
         const Mask is_equal = ub.RowMask(3);
         const Values largest = ub.Rows(0), &x_3 = largest, &kept_2 = largest, &selected_3 = largest;
-        const Values total = ub.Rows(1), &plus = total, &difference_2 = total, &ones = total;
+        const Values total = ub.Rows(1), &log_total = total, &difference_2 = total, &ones = total;
         const Values shift = ub.Rows(2), &nan_if_infinite = shift, &magnitude = shift, &log = shift,
             &selected = shift;
         const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part;
@@ -184,9 +185,9 @@ private:
             PipeBarrier<PIPE_V>();
             Ln(log, total, kMostRows);
             PipeBarrier<PIPE_V>();
-            Add(plus, largest, log, kMostRows);
+            Add(log_total, largest, log, kMostRows);
             PipeBarrier<PIPE_V>();
-            Select(selected, is_equal, largest, plus, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            Select(selected, is_equal, largest, log_total, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
             PipeBarrier<PIPE_V>();
             Tabulate(x_3, rows, [&](int64_t row, int64_t) {
                 const bool kept = target[row] != ignore_index_;

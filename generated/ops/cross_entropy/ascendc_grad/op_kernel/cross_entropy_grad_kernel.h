@@ -4,9 +4,10 @@
 //     largest = amax(logits)
 //     kept = target != ignore_index
 //     selected = where(kept, grad / sum(kept), 0.0)
+//     grad_log_total = where(abs(largest) == float("inf"), 0.0, selected)
 //     exponential = exp(logits - largest)
 //     total = sum(exponential)
-//     grad_total = where(abs(largest) == float("inf"), 0.0, selected) / total
+//     grad_total = grad_log_total / total
 //     grad_x = grad_total * exponential
 //     selected_2 = where(kept, target, 0)
 //     grad_x_2 = -selected
@@ -104,14 +105,14 @@ private:
         const Mask is_equal_2 = ub.ElementMask(0);
         const Values difference = ub.Elements(0), &exponential = difference, &grad_x = difference,
             &grad_logits = difference;
-        const Values index_spread = ub.Elements(1), &grad_x_2_spread = index_spread, &selected_3 = index_spread;
+        const Values index_spread = ub.Elements(1), &grad_x_2_spread = index_spread, &selected_2 = index_spread;
         const Values columns_2 = ub.Elements(2);
         const Mask is_equal = ub.RowMask(2);
         const Mask is_kept_2 = ub.RowMask(3);
         const Values largest = ub.Rows(0), &total_2 = largest, &grad_x_2 = largest;
         const Values magnitude = ub.Rows(1), &kept_2 = magnitude, &filled = magnitude, &filled_2 = magnitude,
             &grad_total = magnitude, &index = magnitude;
-        const Values selected_2 = ub.Rows(3);
+        const Values grad_log_total = ub.Rows(3);
         const Values selected = ub.Rows(4);
         for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
@@ -141,14 +142,14 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(filled_2, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            Select(selected_2, is_equal, filled_2, selected, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            Select(grad_log_total, is_equal, filled_2, selected, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
             ub.ByRow<Math::kSub>(difference, x, largest, tile);
             PipeBarrier<PIPE_V>();
             Exp(exponential, difference, tile.count);
             PipeBarrier<PIPE_V>();
             ub.Reduce<ReduceType::SUM>(total_2, exponential, tile);
             PipeBarrier<PIPE_V>();
-            Div(grad_total, selected_2, total_2, kMostRows);
+            Div(grad_total, grad_log_total, total_2, kMostRows);
             PipeBarrier<PIPE_V>();
             ub.ByRow<Math::kMul>(grad_x, exponential, grad_total, tile);
             Muls(grad_x_2, selected, -1.0f, kMostRows);
@@ -165,9 +166,9 @@ private:
             PipeBarrier<PIPE_V>();
             ub.Spread(grad_x_2_spread, grad_x_2, tile);
             PipeBarrier<PIPE_V>();
-            Select(selected_3, is_equal_2, grad_x_2_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
+            Select(selected_2, is_equal_2, grad_x_2_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
             PipeBarrier<PIPE_V>();
-            Add(grad_logits, grad_x, selected_3, tile.count);
+            Add(grad_logits, grad_x, selected_2, tile.count);
             PipeBarrier<PIPE_V>();
             const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
             traffic.Send(grad_logits_out, tile, grad_logitsGm.At(row, 0).Down(0).Along(1));
@@ -185,7 +186,7 @@ private:
         const Mask is_equal_2 = ub.ElementMask(0);
         const Values difference = ub.Elements(0), &exponential = difference, &difference_2 = difference,
             &exponential_2 = difference, &grad_x_2 = difference, &grad_logits = difference;
-        const Values index_spread = ub.Elements(1), &grad_x_spread = index_spread, &selected_3 = index_spread;
+        const Values index_spread = ub.Elements(1), &grad_x_spread = index_spread, &selected_2 = index_spread;
         const Values columns_2 = ub.Elements(2);
         const Mask is_equal = ub.RowMask(3);
         const Mask is_kept_2 = ub.RowMask(4);
@@ -195,7 +196,7 @@ private:
             &filled = shift, &filled_2 = shift, &grad_total = shift;
         const Values largest_part = ub.Rows(3), &raised = largest_part, &total_part = largest_part,
             &index = largest_part;
-        const Values rescale = ub.Rows(4), &selected_2 = rescale;
+        const Values rescale = ub.Rows(4), &grad_log_total = rescale;
         const Values selected = ub.Rows(5);
         for (Tile rows = share.FirstRows(); rows.rows > 0; rows = share.NextRows(rows)) {
             const int64_t row = rows.row;
@@ -254,9 +255,9 @@ private:
             PipeBarrier<PIPE_V>();
             Duplicate(filled_2, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
-            Select(selected_2, is_equal, filled_2, selected, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
+            Select(grad_log_total, is_equal, filled_2, selected, SELMODE::VSEL_TENSOR_TENSOR_MODE, kMostRows);
             PipeBarrier<PIPE_V>();
-            Div(grad_total, selected_2, total, kMostRows);
+            Div(grad_total, grad_log_total, total, kMostRows);
             PipeBarrier<PIPE_V>();
             Muls(grad_x, selected, -1.0f, kMostRows);
             PipeBarrier<PIPE_V>();
@@ -282,9 +283,9 @@ private:
                 PipeBarrier<PIPE_V>();
                 ub.Spread(grad_x_spread, grad_x, tile);
                 PipeBarrier<PIPE_V>();
-                Select(selected_3, is_equal_2, grad_x_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
+                Select(selected_2, is_equal_2, grad_x_spread, 0.0f, SELMODE::VSEL_TENSOR_SCALAR_MODE, tile.count);
                 PipeBarrier<PIPE_V>();
-                Add(grad_logits, grad_x_2, selected_3, tile.count);
+                Add(grad_logits, grad_x_2, selected_2, tile.count);
                 PipeBarrier<PIPE_V>();
                 const Staged grad_logits_out = traffic.Put(grad_logitsGm, grad_logits, tile);
                 traffic.Send(grad_logits_out, tile, grad_logitsGm.At(row, column).Down(0).Along(1));
