@@ -65,6 +65,14 @@ def test_large_in_bfloat16(name):
     check(name, replace(TABLE[name], sizes=sizes), torch.bfloat16, 2e-2)
 
 
+# Programs share the sum of the first. The tiles of the second would just spill into another wave, so the vendor's serve.
+@pytest.mark.parametrize("sizes", [(5, 12000, 300), (1700, 6000, 2600)])
+@pytest.mark.parametrize("name", ["bias and gelu", "gated", "int8"])
+def test_long_sums_in_two_passes(name, sizes):
+    sizes = dict(zip(("rows", "depth", "columns"), sizes, strict=True)) | {"batch": 1}
+    check(name, replace(TABLE[name], sizes=sizes), torch.bfloat16, 2e-2)
+
+
 @pytest.mark.parametrize("name", ["bias and gelu", "a capped window", "a loss"])
 def test_a_graph_replays_what_a_call_gives(name):
     arguments = on("cuda", replace(TABLE[name], sizes=LARGE), torch.bfloat16)
