@@ -13,7 +13,7 @@ FOLDER = REPOSITORY / "tests" / "aten"
 # FlagOS-OP's five, and one of each other kind.
 SLICE = """
     gelu sigmoid _softmax native_layer_norm scatter_
-    add pow div.Tensor_mode
+    add pow div.Tensor_mode threshold
     eq masked_fill _to_copy fill_ atan2 silu_backward sum max topk index_select cat slice_backward
 """
 

@@ -19,6 +19,7 @@ FORMULAS = {
     "spread_of_two": "F.layer_norm(x, x.shape[-2:])",
     "best": "x.argmax(-1), x.argmin(-1)",
     "extremes": "x.amax(-1), x.amin(-1)",
+    "rests": "x % y, fmod(x, y), x // y",
     "waves": "tanh(x), erf(x), sigmoid(x), sin(x), cos(x)",
 }
 DECLARED = {

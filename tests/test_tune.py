@@ -81,13 +81,13 @@ def test_a_tiling_that_computes_wrongly_gets_no_time(project, timed):
     from opgen_runtime.checks import tuning
     from opgen_runtime.checks.subject import Subject
     from opgen_runtime.checks.timing import Pace
-    from opgen_runtime.launch import row_tiles
+    from opgen_runtime.launch import loops
 
     tuning._PACE = Pace(warmup=0, iterations=1, fewest=1)
     subject = Subject.at(Path("generated/ops/f").resolve(), "cambricon")
     own = asdict(subject.backend.TARGET.tiling)
-    whole_tiles = row_tiles.tiles
-    row_tiles.tiles = lambda size, tile: size // tile if tile == 16 else whole_tiles(size, tile)  # loses the tail
+    whole_tiles = loops.tiles
+    loops.tiles = lambda size, tile: size // tile if tile == 16 else whole_tiles(size, tile)  # loses the tail
     candidates = [{"tiling": own}, {"tiling": own | {"block": 16, "capacity": 16}}]
     right, wrong = tuning.try_tilings(subject, subject.inputs.bench[:1], candidates)["trials"]
     assert not right["failure"] and len(right["microseconds"]) == 2, right

@@ -42,6 +42,7 @@ CALLS = {
     "a number to the power of a mask": (lambda x: torch.ops.aten.pow.Scalar(6, x), long(0, 1).bool()),
     "a comparison in place": (lambda x: x.eq_(2.5), long(2, 3)),
     "a fill leaves integers exact": (lambda x, mask: x.masked_fill(mask, 2.5), long(BIG, 1), long(0, 1).bool()),
+    "a write to repeated elements": (lambda x: torch.threshold_(x.expand(2, 3), 0, -9), randn(1, 3)),
     "a fill through a view": (lambda x: (x[:, 1::2].fill_(7), x), randn(3, 6)),
     "in place, from itself": (lambda x: x.add_(x), randn(4, 5).t()),
     "in place, from another part": (lambda x: (x[:, :2].add_(x[:, 2:]), x), randn(3, 4)),

@@ -308,6 +308,17 @@ def test_functions_keep_their_accuracy():
         assert found.nan_to_num().abs().max() == 1
 
 
+def test_the_rest_of_a_division_is_exact():
+    sizes = torch.tensor([0, 1e-44, 1.2e-38, 3e-20, 0.1, 1, 5, 5.34375, 8388609, 7e19, 3e38, math.inf, math.nan])
+    x, y = torch.cartesian_prod(*[torch.cat([sizes, -sizes])] * 2).T.contiguous()
+    floored, truncated, quotient = operator("rests")(x.to(DEVICE), y.to(DEVICE))
+    # In float32, the CPU's own kernels overflow on the way.
+    assert_equal(floored, x.double() % y.double())
+    assert_equal(truncated, x.double().fmod(y.double()))
+    assert_close(quotient, x.double() // y.double(), rtol=1e-6, atol=0)
+    assert [quotient[(x == top) & (y == bottom)].item() for top, bottom in [(5, 0.1), (8388609, 1)]] == [49, 8388609]
+
+
 def test_new_token_counts_share_a_plan_and_are_still_checked(monkeypatch):
     plans, plan = [], Program._plan
     monkeypatch.setattr(Program, "_plan", lambda *arguments: plans.append(1) or plan(*arguments))

@@ -9,7 +9,7 @@ from standin import DEVICE, assert_close, draw, exact, only_on
 from triton.runtime.interpreter import GridExecutor, InterpreterBuilder, ReduceOps
 
 from opgen_runtime.launch import row_tiles, sorting
-from opgen_runtime.launch.warps import launches, resident
+from opgen_runtime.launch.warps import flat, launches
 from opgen_runtime.target import Tiling
 
 REFERENCES = {
@@ -160,9 +160,9 @@ def test_indices_are_sorted_across_chunks(monkeypatch, rows, count):
 @pytest.mark.parametrize("width", [1, 3, 8, 17, 19, 20, 21, 24, 28, 31, 32])
 @pytest.mark.parametrize("narrow", [0, 32], ids=["whole", "folded"])
 def test_a_row_that_ends_anywhere_in_its_tile(monkeypatch, width, narrow):
-    monkeypatch.setattr(resident, "NARROW_ROW", narrow)
-    monkeypatch.setattr(resident, "_STRIP_THREADS", 1)
-    monkeypatch.setattr(resident, "_SHORTEST_STRIP", 16)
+    monkeypatch.setattr(flat, "NARROW_ROW", narrow)
+    monkeypatch.setattr(flat, "_STRIP_THREADS", 1)
+    monkeypatch.setattr(flat, "_SHORTEST_STRIP", 16)
     rows = 3 + bool(narrow)  # a plan is kept for each shape
     compare("soft", draw(rows, width))
     compare("centred", draw(rows, width), draw(width, seed=1))

@@ -91,23 +91,45 @@ def scalar_if_single(index):
 def remainder(left, right):
     """With the sign of the divisor."""
     left, right = _alike(left, right)
-    rest = left % right
+    rest = _truncated_rest(left, right)
     return tl.where((rest != 0) & ((rest < 0) != (right < 0)), rest + right, rest)
 
 
 @triton.jit
 def floor_divide(left, right):
     left, right = _alike(left, right)
-    rest = left % right
+    rest = _truncated_rest(left, right)
     is_below = (rest != 0) & ((rest < 0) != (right < 0))
     if left.dtype.is_floating():
-        quotient = tl.floor((left - rest) / right + 0.5) - is_below.to(left.dtype)
+        nearly = (left - rest) / right - is_below.to(left.dtype)
+        quotient = tl.floor(nearly)
+        quotient += (nearly - quotient > 0.5).to(left.dtype)
         quotient = tl.where(
             (right == 0) | (quotient == 0), tl.where(right == 0, left / right, 0.0 * (left / right)), quotient
         )
     else:
         quotient = left // right - is_below.to(left.dtype)
     return quotient
+
+
+@triton.jit
+def _truncated_rest(left, right):
+    """Exact, by long division. On a GPU, `%` of floats subtracts a product of the rounded quotient."""
+    if left.dtype.is_floating():
+        bits, divisor = tl.broadcast(left.to(tl.int32, bitcast=True), right.to(tl.int32, bitcast=True) & 0x7FFFFFFF)
+        size = bits & 0x7FFFFFFF
+        exponent, unit = tl.maximum(size >> 23, 1), tl.maximum(divisor >> 23, 1)
+        digits = tl.maximum(divisor - ((unit - 1) << 23), 1)
+        whole, gap = (size - ((exponent - 1) << 23)) % digits, tl.maximum(exponent - unit, 0)
+        for _ in range(0, tl.max(gap) if gap.numel > 1 else 254, 7):  # 24 bits leave room for 7 more
+            whole, gap = (whole << tl.minimum(gap, 7)) % digits, tl.maximum(gap - 7, 0)
+        scaled = whole.to(tl.float32) * 1.1920928955078125e-07 * (unit << 23).to(tl.float32, bitcast=True)
+        signed = tl.where(size < divisor, bits, scaled.to(tl.int32, bitcast=True) | (bits ^ size))
+        is_invalid = (size >= 0x7F800000) | (divisor == 0) | (divisor > 0x7F800000)
+        rest = tl.where(is_invalid, float("nan"), signed.to(tl.float32, bitcast=True))
+    else:
+        rest = left % right
+    return rest
 
 
 @triton.jit

@@ -111,3 +111,9 @@ def chunks(start, inner_start, inner_stop, stop, part, parts, COLUMNS: tl.conste
 @triton.jit
 def chunk(turn, first, before, inner, EDGE: tl.constexpr):
     return first + turn + (tl.where(turn < before, 0, inner) if EDGE else before)
+
+
+@triton.jit
+def by_thread(tile):
+    """Each row as 8 sums. The matrix unit leaves every eighth column with one thread, so these need no exchange."""
+    return tl.sum(tl.reshape(tile, [tile.shape[0], tile.shape[1] // 8, 8]), 1)

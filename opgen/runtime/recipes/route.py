@@ -262,6 +262,7 @@ class Route:
         for place, (destination, form) in enumerate(zip(destinations, self._forms, strict=True)):
             assert form
             others = [*(arguments[at] for at in self._inputs), *destinations[:place]]
+            require_apart([destination], (0,))  # a few native kernels write to one that repeats its elements
             require_own_memory(destination, others, self._recipe.is_elementwise)
             with uncounted():
                 make_room(destination, form)

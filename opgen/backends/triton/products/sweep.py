@@ -54,12 +54,13 @@ class SweepWriter(ProductWriter):
             width, name = self._width_of(total), self.namer.word(total)
             self.totals[total] = Code(name if width else f"{name}[:, None]")
             self.accumulators += [width.width] if width else []
-            shape = f"[ROWS, {width.width}]" if width else "[ROWS]"
+            shape = f"[ROWS, {width.width}]" if width else "[ROWS, 8]" if total in self._unjoined else "[ROWS]"
             if total.operation == "sum":
                 lines.append(f"{name} = tl.zeros({shape}, tl.float32)")
             else:
                 lines.append(f"{name} = tl.full({shape}, {_LOWEST}, tl.float32)")
         lines += self.serially(self.layout.serial, [*self._range(), *self._loop()])
+        lines += [f"{name} = tl.sum({name}, 1)" for name in map(self._name, self._unjoined)]
         for total, (maximum, shift) in self.running.items():
             if shift is maximum and not self.product.part:  # as the formula has it, for a row that sees nothing
                 own = self._name(total)
@@ -67,6 +68,12 @@ class SweepWriter(ProductWriter):
                 lines.append(f'{own} = tl.where({largest} == {_LOWEST}, float("nan"), {own})')
         tiles.is_in_loop = False
         return lines
+
+    @property
+    def _unjoined(self) -> list[Node]:
+        """The sums of a row that each thread keeps to itself until the sweep ends."""
+        sums = (total for total in self.product.totals if total.operation == "sum" and not sides_of(total)[1])
+        return list(sums) if self.dialect.walks_freely else []
 
     def _name(self, total: Node) -> str:
         return self.totals[total].text.removesuffix("[:, None]")
@@ -202,6 +209,8 @@ class SweepWriter(ProductWriter):
         lines = tiles.compute([wide], [*self._later(weights), *[wide] * is_shared])
         code, decay = tiles.code(wide), decays[self.running[total][0]] if total in self.running else ""
         code = code if decay else Code(f"tl.where({inside}, {code.text}, 0.0)")
+        if total in self._unjoined:
+            return [*lines, f"{name} = {name}{f' * {decay}[:, None]' * bool(decay)} + blocks.by_thread({code.text})"]
         if values is None:
             return [*lines, f"{name} = {name}{f' * {decay}' * bool(decay)} + tl.sum({code.text}, 1)"]
         with tiles.along([], {wide: code}):
