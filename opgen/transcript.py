@@ -236,6 +236,9 @@ class _Transcriber:
             operands = self._operands(sides)
         else:
             operands = [self._number(side).code for side in sides]
+        if isinstance(symbol, ast.FloorDiv) and TermSort.TENSOR in (left.sort, right.sort):
+            # `//` has the same values, but no derivative.
+            return _joined(_call("torch.div", *operands, rounding_mode=ast.Constant("floor")), sides)
         if len(operands) == 1:
             return _joined(_call(f"torch.{_ARITHMETIC[type(symbol)]}", *operands), sides)
         return _joined(ast.BinOp(operands[0], symbol, operands[1]), sides, _arithmetic_sort(sides))
@@ -294,7 +297,7 @@ class _Transcriber:
         given = [*arguments, *options.values()]
         if name == "masked_fill" and len(arguments) == 2 and _is_large(arguments[1]):
             return self._library("where", [*arguments, owner], options, is_bare=False)
-        if name in ("topk", "sort", "argsort", "where") or _is_lenient_clamp(name, [owner, *given]):
+        if name in ("topk", "sort", "argsort", "where", "floor_divide") or _is_lenient_clamp(name, [owner, *given]):
             ordered = [arguments[0], owner, *arguments[1:]] if name == "where" else [owner, *arguments]
             return self._library(name, ordered, options, is_bare=False)
         keywords = [ast.keyword(key, item.code) for key, item in options.items()]
@@ -335,6 +338,8 @@ class _Transcriber:
         elif name in ("sort", "argsort"):
             keywords |= dict(zip(("dim", "descending"), codes[1:], strict=False)) | {"stable": ast.Constant(True)}
             codes = codes[:1]
+        elif name == "floor_divide" and len(arguments) == 2:
+            return self._binary(ast.FloorDiv(), *arguments)
         elif name == "topk":
             self.transcript.helpers.add(function := "_topk")
         elif parts[0].sort is TermSort.CONDITION and name in ("abs", "relu", *_FUNCTIONAL):

@@ -12,6 +12,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from opgen.ir.dtypes import Kind
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, computed_among, outermost_binders, pointwise, uncast, walk
 from opgen.ir.program import IndexCheck, roots_of
@@ -81,9 +82,14 @@ def _peak(steps: Sequence[Step], lanes: frozenset[Axis], after: set[Node]) -> in
             continue
         made = {step.node} if isinstance(step, Compute) and step.node.axes & lanes else set()
         takes_room = isinstance(step, Compute) and step.node.operation == "cast"  # of its operand
-        peak = max(peak, len(live | made | (set() if takes_room else inputs)))
+        peak = max(peak, len(live | made | (set() if takes_room else inputs)) + sum(map(_scratch, made)))
         live = live - made | inputs
     return peak
+
+
+def _scratch(node: Node) -> int:
+    """The values inside a step. The exact rest of a floating division is a long division."""
+    return 8 if node.operation in ("remainder", "floor_divide") and Kind.FLOAT in node.dtype.kind else 0
 
 
 def flattened(steps: Iterable[Step]) -> Iterator[Step]:

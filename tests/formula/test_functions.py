@@ -91,3 +91,9 @@ def test_constants_at_the_ends_of_the_range(project):
     assert wide[0][0] == -1e39 and wide[3].tolist() == pytest.approx([0.2, 0.2, 0.1])
     """
     project.simulate("cambricon", script)
+
+
+def test_a_floored_quotient_has_a_reference_that_verify_can_differentiate(project):
+    formula = "x * (x // 0.3) + x.floor_divide(2)"
+    project.opgen("new-op", "steps", "--formula", formula, "--dtype", "float32", "--platform", "cpu")
+    assert "0 failed" in project.opgen("verify").stdout

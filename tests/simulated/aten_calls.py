@@ -42,7 +42,6 @@ CALLS = {
     "a number to the power of a mask": (lambda x: torch.ops.aten.pow.Scalar(6, x), long(0, 1).bool()),
     "a comparison in place": (lambda x: x.eq_(2.5), long(2, 3)),
     "a fill leaves integers exact": (lambda x, mask: x.masked_fill(mask, 2.5), long(BIG, 1), long(0, 1).bool()),
-    "a write to repeated elements": (lambda x: torch.threshold_(x.expand(2, 3), 0, -9), randn(1, 3)),
     "a fill through a view": (lambda x: (x[:, 1::2].fill_(7), x), randn(3, 6)),
     "in place, from itself": (lambda x: x.add_(x), randn(4, 5).t()),
     "in place, from another part": (lambda x: (x[:, :2].add_(x[:, 2:]), x), randn(3, 4)),
@@ -93,8 +92,10 @@ def test_memory_that_is_shared_in_part_is_left_to_the_native_kernel(counter):
         x[:1].expand(3).add_(draw(3))
     with suppress(RuntimeError):  # the stand-in's own kernel does not look
         torch.add(x[:5], 1, out=x[1:])
+    with suppress(RuntimeError):  # torch's takes it, and the stand-in cannot copy the result back
+        torch.threshold_(x[:3].expand(2, 3), 0, -9)
 
-    assert counter["fallback"] == 2 and "n" not in counter
+    assert counter["fallback"] == 3 and "n" not in counter
 
 
 def test_an_index_out_of_range_is_torchs_error(counter):
