@@ -65,7 +65,7 @@ def test_large_in_bfloat16(name):
     check(name, replace(TABLE[name], sizes=sizes), torch.bfloat16, 2e-2)
 
 
-# Programs share the sum of the first. The tiles of the second would just spill into another wave, so the vendor's serve.
+# Programs share the first's sums. The second's tiles would just spill into another wave, so the vendor makes those.
 @pytest.mark.parametrize("sizes", [(5, 12000, 300), (1700, 6000, 2600)])
 @pytest.mark.parametrize("name", ["bias and gelu", "gated", "int8"])
 def test_long_sums_in_two_passes(name, sizes):
