@@ -140,3 +140,16 @@ def test_the_interpreter_converts_float8_as_torch_does_but_saturates(narrow, wid
         largest = torch.finfo(narrow).max if dtype == narrow else math.inf
         expected = source.float().clamp(-largest, largest).to(dtype)
         torch.testing.assert_close(out.cpu().float(), expected.float(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_rows_that_only_just_fit_a_tall_tile_keep_the_kernel_that_was_planned():
+    subject, generator = Subject.at(FOLDERS["qk_norm_rope"], "cuda"), torch.Generator().manual_seed(0)
+    q, k, *rest = (torch.randn(shape, generator=generator) for shape in [(2, 1, 516), (516, 25, 2), 516, 516, (3, 516)])
+
+    def gradients(function, device):
+        inputs = [item.to(device).requires_grad_() for item in (q, k.permute(2, 1, 0), *rest[:2])]
+        outputs = function(*inputs, rest[2].to(device), torch.tensor([1, 2]).to(device), 1e-6)
+        return torch.autograd.grad([item.square().sum() for item in outputs], inputs)
+
+    ours, expected = gradients(subject.operator.dispatch, subject.device), gradients(subject.operator.reference, "cpu")
+    torch.testing.assert_close(ours, expected, check_device=False, rtol=1e-4, atol=1e-4)

@@ -108,7 +108,7 @@ class Plan:
         self, kernels: Kernels, outer: Shape, lanes: Shape, reads: Mapping[Slot, str], writes: Mapping[Slot, str]
     ) -> bool:
         """Whether a tile holds whole rows."""
-        return not self._tiles(kernels, Nested(self.frame, outer, lanes, reads, writes)).in_passes
+        return self._tiles(kernels, Nested(self.frame, outer, lanes, reads, writes)).holds_rows
 
     def launch(
         self,

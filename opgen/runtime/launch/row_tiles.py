@@ -80,6 +80,7 @@ class RowTiles:
         self.in_passes = self.reduces and (
             kernels.resident is None or (geometry.columns > tiling.capacity and bool(geometry.lanes))
         )
+        self.holds_rows = not self.in_passes
         self.height, self.width = self._tile_shape()
         needs_two_rows = target.lacks("one_row_gathers") and kernels.gathers and geometry.outer and not self.reduces
         if needs_two_rows and self.height == 1:

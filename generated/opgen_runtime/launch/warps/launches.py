@@ -38,6 +38,7 @@ class WarpLaunches:
         self._owns = {slot: own for slot, own in owns.items() if own and slot.is_wanted}
         self._ways: dict[Slot, str] = {}
         self._summed_rows = self._choose_sums()
+        self.holds_rows = True
         self.tiles = self._choose_tiles()
         self.in_passes = isinstance(self.tiles, LoopedTiles)
         self._partial_strides: dict[Slot, tuple[Pair, ...]] = {}
@@ -47,7 +48,9 @@ class WarpLaunches:
         if self.kernels.pointwise:
             return PointwiseTiles(*parts)
         resident = TallTiles(*parts) if self.walk.tall else FlatTiles(*parts)
-        return resident if self.kernels.resident and resident.suits() else LoopedTiles(*parts)
+        self.holds_rows = bool(self.kernels.resident) and resident.suits()
+        # A plan asks whether rows fit before it knows which temporaries are wanted, and that answer stands.
+        return resident if self.holds_rows or not self.kernels.looped else LoopedTiles(*parts)
 
     def _choose_sums(self) -> list[Dimension] | None:
         """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn, or `both`.
