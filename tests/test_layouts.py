@@ -20,6 +20,7 @@ FORMULAS = {
     "best": "x.argmax(-1), x.argmin(-1)",
     "extremes": "x.amax(-1), x.amin(-1)",
     "rests": "x % y, fmod(x, y), x // y",
+    "cut": "trunc(x / y), floor(x / y), (x / y).long()",
     "waves": "tanh(x), erf(x), sigmoid(x), sin(x), cos(x)",
 }
 DECLARED = {

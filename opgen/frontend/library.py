@@ -197,6 +197,7 @@ SHORT_FORMS: dict[str, Callee] = {
 }
 PRIVATE: dict[str, Callee] = {
     "_as_bias": autocast.as_bias,
+    "_is_of_products": products.is_of_products,
     "_as_softmax": products.as_softmax,
     "_attended": products.attended,
     "_by_kind": pointwise.by_kind,

@@ -146,6 +146,12 @@ def statistic(input: object, word: str) -> Value:
     return _kept(value, Kept.STATISTIC, word) if _loads(value.node, Kept.PRODUCT) else value
 
 
+def is_of_products(input: object) -> bool:
+    """Whether it is a matrix of logits, which are never stored."""
+    value = tensor(input)
+    return len(value.dimensions) == 2 and not value.hidden and bool(_loads(value.node, Kept.PRODUCT))
+
+
 def _require_narrow_heads(factors: list[Node], axis: Axis | None) -> None:
     trace = current()
     products = {effect.buffer: effect for effect in trace.effects if isinstance(effect, Store)}

@@ -84,6 +84,24 @@ def test_a_graph_replays_what_a_call_gives(name):
     assert torch.equal(replayed, operator(name)(**arguments))
 
 
+@pytest.mark.parametrize("turned", ["w", "u"])
+@pytest.mark.parametrize(
+    "sizes", [{"depth": 33, "columns": 5}, {"depth": 100, "columns": 20}, {"depth": 21, "columns": 70}]
+)
+def test_a_pair_of_unaligned_weights_that_lie_in_two_ways(sizes, turned):
+    arguments = on("cuda", replace(TABLE["gated"], sizes=sizes | {"rows": 49}), torch.float16)
+    expected = execute(TABLE["gated"].text, {key: item.float() for key, item in arguments.items()}, SIZES)
+    arguments[turned] = arguments[turned].T.contiguous().T
+    assert (operator("gated")(**arguments) - expected).norm() < 2e-3 * expected.norm()
+
+
+def test_a_certain_target_has_no_loss():
+    arguments = on("cuda", replace(TABLE["a loss"], sizes={"rows": 2, "depth": 33001, "columns": 19}), torch.float16)
+    x, w, target = list(arguments.values())[:3]
+    w[3], target[:] = x[0] + x[1], 3
+    assert operator("a loss")(**arguments) == 0
+
+
 def test_float32_is_exact_unless_tf32_is_allowed():
     arguments = on("cuda", replace(TABLE["gated"], sizes={"depth": 512}), torch.float32)
     exact = execute(TABLE["gated"].text, {key: item.double() for key, item in arguments.items()}, SIZES)

@@ -154,6 +154,14 @@ def launches(monkeypatch):
     return seen
 
 
+def test_a_sweep_over_many_classes_takes_the_widest_tile(monkeypatch):
+    form, seen = replace(TABLE["a loss"], sizes={"rows": 2048, "depth": 256, "columns": 8192}), []
+    monkeypatch.setattr(launcher.Launch, "start", lambda own, *_: seen.append(own.options))
+    monkeypatch.setattr(torch.Tensor, "item", lambda _: 0)  # no kernel has run to check the indices
+    compiled(form).kernel("warps").forward(*on("mlu", arguments_of(form, torch.bfloat16)).values())
+    assert (seen[0]["ROWS"], seen[0]["COLUMNS"]) == (128, 256)
+
+
 def test_one_query_is_shared_among_programs(launches):
     run(TABLE["decoding"])
     assert launches[0].grid[0] > SIZES["key_heads"]
@@ -213,12 +221,19 @@ def test_a_long_sum_of_few_tiles_is_shared_among_programs(monkeypatch, launches,
     assert launches[0].grid[1] > 1 and launches[1].options["PASS"] == 2
 
 
-@pytest.mark.parametrize("name", ["gated", "halves", "batches of a pair", "a whole MLP", "a loss"])
+@pytest.mark.parametrize("name", ["gated", "halves", "batches of a pair", "a whole MLP"])
 def test_the_vendor_may_make_the_sums_that_a_formula_goes_on_from(monkeypatch, launches, name):
     monkeypatch.setattr(steps, "suits_vendor", lambda *_: True)
-    sizes = {"rows": 40, "depth": 36, "half": 34, "columns": 300 if name == "a loss" else 35}
+    sizes = {"rows": 40, "depth": 36, "half": 34, "columns": 35}
     check(replace(TABLE[name], sizes=sizes), ["warps"], torch.float16, 4e-3)
     assert any(launch.options.get("PASS") == 2 for launch in launches)
+
+
+def test_the_vendor_multiplies_the_slabs_of_a_loss_but_never_makes_its_logits(monkeypatch, launches):
+    monkeypatch.setattr(steps, "suits_vendor", lambda *_: True)
+    check(replace(TABLE["a loss"], sizes={"rows": 40, "depth": 36, "columns": 300}), ["warps"], torch.float16, 4e-3)
+    # Each backward has two slabs, and one product of ours for each.
+    assert sum("STAYS" in launch.options for launch in launches) == 2 * 2
 
 
 def test_the_vendor_gets_no_factor_that_the_formula_rounds(monkeypatch):

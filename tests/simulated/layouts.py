@@ -319,6 +319,12 @@ def test_the_rest_of_a_division_is_exact():
     assert [quotient[(x == top) & (y == bottom)].item() for top, bottom in [(5, 0.1), (8388609, 1)]] == [49, 8388609]
 
 
+def test_a_whole_quotient_is_not_cut_to_the_one_below():
+    y = torch.arange(1, 2000, device=DEVICE) / 16
+    for whole in (1, 3, 7):
+        assert all(found.eq(whole).all() for found in operator("cut")(y * whole, y))
+
+
 def test_new_token_counts_share_a_plan_and_are_still_checked(monkeypatch):
     plans, plan = [], Program._plan
     monkeypatch.setattr(Program, "_plan", lambda *arguments: plans.append(1) or plan(*arguments))

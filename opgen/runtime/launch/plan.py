@@ -24,7 +24,7 @@ from .row_tiles import RowTiles
 from .scatter import plan_scatter
 from .warps.launches import WarpLaunches
 
-_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 24, 2560  # each slab adds to the sums over all of them
+_SLAB_ELEMENTS, _NARROWEST_SLAB = 1 << 24, 3072  # each slab adds to the sums over all of them
 _TRITON_NAMES = {torch.bool: "int1", torch.float8_e4m3fn: "float8e4nv", torch.float8_e5m2: "float8e5"}
 
 

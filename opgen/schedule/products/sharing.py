@@ -18,7 +18,9 @@ def in_parts(sweep: Product, scope: Scope, labels: Labels) -> tuple[Product, lis
     """A softmax's sweep in which each program takes a part of the columns, and the stores that put those together."""
     layout, totals = sweep.layout, sweep.totals
     running = {total: shift[0] for total in totals if layout.is_sweep and (shift := shift_of(total))}
-    if len(maxima := set(running.values())) != 1 or set(totals) != {*maxima, *running}:
+    maxima = set(running.values())
+    plain = [total for total in totals if total.operation == "sum" and maxima.isdisjoint(walk([total]))]
+    if len(maxima) != 1 or set(totals) != {*maxima, *running, *plain}:
         return None
     (maximum,), part = maxima, Axis(index(Symbol(scope.claim("parts"))))
     stores: dict[Node, Store] = {}
@@ -28,6 +30,7 @@ def in_parts(sweep: Product, scope: Scope, labels: Labels) -> tuple[Product, lis
         stores[total] = Store(whole(buffer, axes), total, axes)
     own = stores[maximum].place
     joined = {maximum: reduction("amax", own, part)}
+    joined |= {total: reduction("sum", stores[total].place, part) for total in plain}
     for total in running:
         weights = uncast(sides_of(total)[0])
         decay = with_nodes([weights], {maximum: joined[maximum], maximum.operands[0]: own})[weights]

@@ -7,13 +7,14 @@ from functools import partial
 from itertools import product as combinations
 
 from ..launcher import power_of_two, power_within
-from .described import Product
+from .described import Block, Product
 from .estimates import time_of
 from .tile import Chip, Tile, most_sums
 
 _LEAST_SIDE = 16  # of a `tl.dot`
 _LEAST_BYTES = 32  # along the summed side
 _GROUP_ROWS = 64  # that four warps take in one of Hopper's matrix instructions
+_WIDEST_SWIZZLE = 128  # bytes
 _WIDEST_SUMS = 256  # for each row of four warps
 _STREAMED_BLOCK = 32 << 10  # bytes of the wide factor beside few rows; more at once only crowd the memory
 _SHORTEST_PART, _MOST_PARTS = 256, 32
@@ -26,9 +27,26 @@ def tile_of(product: Product, chip: Chip) -> Tile:
     whole = Tile(_side(product.rows, 256), _side(product.columns, 256, least), _side(product.depth, 512, least), widths)
     if not chip.tiling.elements_per_warp:
         return _in_one_buffer(product, whole, least, chip.tiling.block)
-    if product.widths:
-        return _of_heads(product, whole, least, chip)
-    return _of_matrices(product, whole, least, chip)
+    tile = (_of_heads if product.widths else _of_matrices)(product, whole, least, chip)
+    if tile.rows >= _GROUP_ROWS and _mixes_swizzles(product, tile):
+        return replace(tile, rows=_GROUP_ROWS // 2, warps=4, stays=False)
+    return tile
+
+
+def _mixes_swizzles(product: Product, tile: Tile) -> bool:
+    """Whether several products have blocks whose runs differ in length, and so lie differently in shared memory.
+
+    If two of those take turns at one address, ptxas 12.8 gives Hopper's matrix instruction a wrong one. Fewer rows take
+    the older instruction.
+    """
+
+    def run(block: Block) -> int:
+        strides = block.slot.strides
+        side = block.height if 1 in strides and strides[-1] != 1 else block.width
+        return min(tile.constants[side] * block.slot.stored.itemsize, _WIDEST_SWIZZLE)
+
+    factors = (item for item in product.blocks if item.is_in_loop and {item.height, item.width} != {"ROWS", "COLUMNS"})
+    return (len(product.totals) > 1 or bool(product.widths)) and len(set(map(run, factors))) > 1
 
 
 def _side(size: int, most: int, least: int = _LEAST_SIDE) -> int:
@@ -57,7 +75,7 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     tile = min(choices, key=partial(time_of, product, chip))
     sums = tile.rows * tile.columns * count
     tile = replace(tile, warps=8 if 2 * sums >= most or tile.columns > 8 * tile.rows else 4)
-    if tile.programs(product) * tile.parts <= chip.cores and size <= 2:  # nothing else hides its waits
+    if tile.count(product) * tile.parts <= chip.cores and size <= 2:  # nothing else hides its waits
         if tile.rows >= _GROUP_ROWS:
             return _staged(product, tile, least, chip.memory, range(4, 6))
         depth = min(whole.depth, max(_STREAMED_BLOCK // (tile.columns * size), least))

@@ -17,7 +17,7 @@ _ENDING_DEPTH = 80  # a tile's start and end take as long as so many positions
 def time_of(product: Product, chip: Chip, tile: Tile) -> int:
     """An estimate, in which the last wave of programs takes as long as a full one."""
     looped, sums = product.looped, tile.rows * tile.columns * len(product.totals)
-    programs = tile.programs(product) * tile.parts
+    programs = tile.count(product) * tile.parts  # a sweep's columns are shared in parts too
     together = 2 if sums < most_sums(product) and programs > chip.cores else 1
     waves = tiles(programs, together * chip.cores) * together
     loads = _LOAD_TIME * sum(tile.bytes(block) for block in looped) // tile.depth

@@ -13,7 +13,7 @@ from opgen.ir.dtypes import INT32
 from opgen.ir.index import ONE, Axis
 from opgen.ir.node import Labels, Node, walk
 from opgen.ir.printer import PRODUCT, Code
-from opgen.ir.products import Contraction, factors_of, narrowest
+from opgen.ir.products import Contraction, Role, factors_of, narrowest
 from opgen.ir.program import Product, Store, memory_order, sizes_of
 from opgen.schedule.products.opening import Equalities
 
@@ -28,7 +28,11 @@ class ProductWriter:
         self.namer = self.tiles.namer
         self.rows = Side(self.layout.rows, "ROWS", "first_row")
         self.columns = Side((self.layout.column,), "COLUMNS", "first_column")
-        self.may_split = dialect.walks_freely and not self.layout.is_sweep
+        # Scores that are computed again have to be summed in the order that a sweep has.
+        self.keeps_order = self.layout.is_sweep or any(
+            factors_of(node).role is not Role.PLAIN for node in product.totals
+        )
+        self.may_split = dialect.walks_freely and not self.keeps_order
         self.batch = (*self.layout.batch, *filter(None, [product.part]))
         self.of_rows: dict[Node, Code] = {}  # the values that have one for each row
         self.totals: dict[Node, Code] = {}

@@ -62,7 +62,7 @@ def _description(draft: Draft, writer: ProductWriter, kernel: str) -> list[str]:
     parameters, product, layout, slot = writer.parameters, writer.product, writer.layout, draft.slot
     rounds_products = writer.rounds_products if isinstance(writer, SweepWriter) else draft.rounds_products
     # An override might get the vendor's call itself.
-    may_delegate = not (layout.is_sweep or draft.direction.formula.is_override)
+    may_delegate = not (writer.keeps_order or draft.direction.formula.is_override)
     found = filter(None, map(contraction_of, writer.scores if isinstance(writer, SweepWriter) else product.totals))
     depths = [_count(item.axes) for item in found if not layout.holds_heads]
     factors = (narrowest(item) for node in walk(product.roots) if node.operation == "dot" for item in node.operands)

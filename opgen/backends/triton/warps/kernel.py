@@ -10,7 +10,7 @@ from opgen.backends.triton.warps.accesses import WarpAccesses, WarpValues
 from opgen.backends.triton.warps.parameters import WarpParameters
 from opgen.backends.triton.warps.reductions import ThreadReductions, WarpReductions
 from opgen.ir.index import Axis
-from opgen.ir.node import Labels, Node
+from opgen.ir.node import Labels, Node, uncast
 from opgen.ir.printer import Code
 from opgen.schedule.loops import Compute, Loop, Step, Tiled, is_direct_load
 
@@ -65,6 +65,12 @@ class WarpKernelWriter(KernelWriter):
 
     def _early(self, steps: Sequence[Step]) -> tuple[Sequence[Step], list[str]]:
         loads = [step for step in steps if isinstance(step, Compute) and is_direct_load(step.node)]
+        # Triton computes in the layout of the latest load, and that of a row's first element has no columns.
+        places = {step: uncast(step.node) for step in loads}
+        along = {place.detail for place in places.values() if not place.axes.isdisjoint(self.nest.lanes)}
+        loads.sort(
+            key=lambda step: not (places[step].detail in along and places[step].axes.isdisjoint(self.nest.lanes))
+        )
         return loads, ["threads.after_loads(AT_ONCE)"]
 
     def _defined(self, node: Node, code: Code, is_loaded: bool, is_shared: bool) -> list[str]:

@@ -34,10 +34,12 @@ class Tile:
     def bytes(self, block: Block) -> int:
         return self.constants[block.height] * self.constants[block.width] * block.slot.stored.itemsize
 
+    def count(self, product: Product) -> int:
+        return product.batches * tiles(product.rows, self.rows) * tiles(product.columns, self.columns)
+
     def programs(self, product: Product) -> int:
-        """One for each tile. That of a sweep takes all the columns."""
-        across = 1 if product.scores else tiles(product.columns, self.columns)
-        return product.batches * tiles(product.rows, self.rows) * across
+        """That of a sweep takes all the columns."""
+        return product.batches * tiles(product.rows, self.rows) if product.scores else self.count(product)
 
 
 def most_sums(product: Product) -> int:
