@@ -242,7 +242,7 @@ def cross_entropy(input, target, weight=None, *, ignore_index=-100, reduction="m
     classes = where(kept, target, 0)
     picked = input.gather(1, classes.unsqueeze(1)).squeeze(1)
     if _is_of_products(input):  # whose sums, made again in another order, would not cancel those in the total
-        picked = where(arange(input.size(1)) == classes.int().unsqueeze(1), input, 0).sum(1)
+        picked = where(arange(input.size(1)).int() == classes.int().unsqueeze(1), input, 0).sum(1)
     log_total = _logsumexp(input, 1)[1].squeeze(1)  # NaN beside an infinite logit, as in `log_softmax`
     losses = log_total - picked
     shares = kept if weight is None else where(kept, weight[classes], 0)
