@@ -1,7 +1,17 @@
-"""Reductions that carry several values, and so take one pass over a long row where their formula takes two."""
+"""Reductions that only a long row has: they save a pass over it, or let programs share it."""
+
+from collections.abc import Collection
 
 from opgen.ir.dtypes import FLOAT32
-from opgen.ir.node import Node, equal, is_nan, make, position, uncast
+from opgen.ir.index import Axis
+from opgen.ir.node import Node, equal, is_nan, make, position, reduction, uncast
+
+
+def in_parts(lanes: Collection[Axis], node: Node) -> Node:
+    """A rule for `rewrite`. Each part of a row scans its own values, and adds the sum of the `preceding` parts."""
+    if node.operation == "cumsum" and node.detail in lanes:
+        return reduction("preceding", node.operands[0], node.detail) + node
+    return node
 
 
 def combined(node: Node) -> Node:

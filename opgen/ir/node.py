@@ -15,8 +15,8 @@ from weakref import WeakValueDictionary
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype
 from opgen.ir.index import Axis, Index, Loaded, Whole, index, is_nonnegative
 
-# `sample` is any one of the values. The last three are those of `combiners.py`.
-REDUCTIONS = ("sum", "prod", "amax", "amin", "sample", "spread", "argmax", "argmin")
+# `sample` is any one of the values. The last four are those of `combiners.py`.
+REDUCTIONS = ("sum", "prod", "amax", "amin", "sample", "spread", "argmax", "argmin", "preceding")
 COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _LOGIC = ("both", "either", "opposite")
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from opgen.ir.combiners import combined
+from opgen.ir.combiners import combined, in_parts
 from opgen.ir.node import Labels
 from opgen.ir.program import Store
-from opgen.schedule.loops import Loop, Tiled, at_once, in_passes
+from opgen.schedule.loops import Tiled, at_once, in_passes
 from opgen.schedule.nests import Nest, is_summed
 
 
@@ -26,6 +27,7 @@ class Choice:
 def choose(
     nest: Nest,
     by_thread: bool,
+    shares_rows: bool,
     sums_under_masks: bool,
     is_long: bool,
     summable: Sequence[Store],
@@ -37,7 +39,8 @@ def choose(
     whole = at_once(nest, loads_first=by_thread)
     schedules = [whole] if not reduces or (sums_under_masks and not is_long) else []
     if reduces and not sums:
-        schedules.append(_in_fewest_passes(nest, labels) if by_thread else in_passes(nest))
+        looped = _in_fewest_passes(nest, labels) if by_thread else in_passes(nest)
+        schedules.append(_with_scans_in_parts(looped, labels) if shares_rows else looped)
     extra = 2 * bool(sums) if by_thread else reduces + bool(sums)  # a padded copy is one more tile
     return Choice(schedules, sums, whole.live_values + extra, reduces and bool(sums))
 
@@ -48,5 +51,12 @@ def _in_fewest_passes(nest: Nest, labels: Labels) -> Tiled:
     return min((in_passes(item, defers=True) for item in nests), key=_passes)
 
 
+def _with_scans_in_parts(tiled: Tiled, labels: Labels) -> Tiled:
+    scanned = {node.detail for node in tiled.nest.binders if node.operation == "cumsum"} - set(tiled.whole_lanes)
+    if not (scanned and tiled.may_be_shared):
+        return tiled
+    return in_passes(tiled.nest.rewritten(partial(in_parts, scanned), labels))
+
+
 def _passes(tiled: Tiled) -> int:
-    return sum(isinstance(step, Loop) for step in tiled.body)
+    return sum(not loop.is_for_parts for loop in tiled.passes)

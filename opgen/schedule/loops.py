@@ -51,6 +51,11 @@ class Loop:
     def accumulated(self) -> list[Node]:
         return [step.node for step in self.body if isinstance(step, Accumulate)]
 
+    @property
+    def is_for_parts(self) -> bool:
+        """Whether a row that one program takes does without it."""
+        return {node.operation for node in self.accumulated} == {"preceding"}
+
 
 Step = Compute | Accumulate | Write | Loop
 
@@ -67,6 +72,23 @@ class Tiled:
     def live_values(self) -> int:
         """The most tile-sized values that exist at once, in registers or in on-chip memory."""
         return _peak(self.body, frozenset(self.nest.lanes), set())
+
+    @property
+    def passes(self) -> list[Loop]:
+        return [step for step in self.body if isinstance(step, Loop) and not step.is_serial]
+
+    @property
+    def writes_rows(self) -> bool:
+        """Whether it ends with a pass that stores."""
+        return any(not loop.accumulated for loop in self.passes)
+
+    @property
+    def may_be_shared(self) -> bool:
+        """Whether programs can each take a part of a row. None may then read what another one overwrites."""
+        written = {store.buffer.key for store in self.nest.stores if store.buffer.role == "argument"}
+        steps = flattened(step for step in (*self.prologue, *self.body) if step not in self.passes)
+        of_row = {step.node.detail.key for step in steps if isinstance(step, Compute) and step.node.is_load}
+        return self.schedule == "looped" and (not self.writes_rows or written.isdisjoint(of_row))
 
 
 def _peak(steps: Sequence[Step], lanes: frozenset[Axis], after: set[Node]) -> int:

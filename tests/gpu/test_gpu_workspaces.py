@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -14,13 +15,12 @@ TESTS = Path(__file__).resolve().parents[1]
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-def test_layouts_agree_with_torch(project, opgen, monkeypatch):
+@pytest.mark.parametrize("topic", ["layouts", "shared_rows"])
+def test_rows_agree_with_torch(project, opgen, monkeypatch, topic):
     monkeypatch.syspath_prepend(TESTS)
-    from test_layouts import write_specs
-
-    write_specs(project)
+    import_module(f"test_{topic}").write_specs(project)
     opgen("generate")
-    run_in(project, "simulated/layouts.py")
+    run_in(project, f"simulated/{topic}.py")
 
 
 def test_products_agree_with_torch(project, opgen, monkeypatch):

@@ -3,7 +3,8 @@
 """A long row that several programs share. Each pass over it is then a launch, and leaves one value for each part.
 
 PASS is the number of the pass that a launch makes, or 0 if it makes them all. `partials` has a pointer to cells of
-8 bytes, each row's first cell, whether the row exists, and the number of parts.
+8 bytes, each row's first cell, whether the row exists, and the number of parts. A slot has PARTS cells, and a ranking
+takes as many slots as it has places.
 
 With STRIPES, so many programs share the threads of one instead, and each thread is a part. The sums then have the same
 bits as if that one program had made them, so a call may choose by its number of rows.
@@ -46,8 +47,14 @@ def keep(partials, slot, value, PARTS: tl.constexpr):
 
 
 @triton.jit
-def kept(partials, slot, like, neutral, PARTS: tl.constexpr):
-    """The parts' values side by side. They are reduced as the values of a program's threads are."""
-    part = tl.arange(0, PARTS)[None, :]
-    exists = partials[2] & (part < partials[3])
+def kept(partials, slot, like, neutral, PARTS: tl.constexpr, EACH: tl.constexpr = 1):
+    """The parts' values side by side, EACH of each. They are reduced as the values of a program's threads are."""
+    part = tl.arange(0, PARTS * EACH)[None, :]
+    exists = partials[2] & (part < partials[3] * EACH)
     return tl.where(exists, tl.load(_cells(partials, slot, like.dtype, PARTS) + part, mask=exists), neutral)
+
+
+@triton.jit
+def before_own(values):
+    """Zeros in the places of this program's part and of the later ones."""
+    return tl.where(tl.arange(0, values.shape[1])[None, :] < tl.program_id(1), values, 0)

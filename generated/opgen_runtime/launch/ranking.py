@@ -75,9 +75,16 @@ def top_of_floats(keys, places, is_free, count, ROWS: tl.constexpr, RANKS: tl.co
 
 
 @triton.jit
+def no_top(ROWS: tl.constexpr, RANKS: tl.constexpr, dtype: tl.constexpr):
+    """The keys and the places that `merge_top` starts from. A place of 2³¹ - 1 is an empty one."""
+    keys = keys_of(tl.zeros([ROWS, RANKS], dtype), True)
+    return keys, tl.full([ROWS, RANKS], 0x7FFFFFFF, tl.int32)
+
+
+@triton.jit
 def merge_top(old_keys, old_places, keys, places, is_free, count):
-    """`top` of the best so far and one more chunk. A place of 2³¹ - 1 is an empty one."""
-    keys, places = keys.to(tl.int64) + tl.zeros([old_keys.shape[0], 1], tl.int64), places.to(tl.int32)
+    """`top` of the best so far and one more chunk."""
+    keys, places = keys + tl.zeros([old_keys.shape[0], 1], old_keys.dtype), places.to(tl.int32)
     is_free, _ = tl.broadcast(is_free, keys)
     is_old, slot = old_places != 0x7FFFFFFF, tl.arange(0, old_keys.shape[1])[None, :]
     new_keys, new_places = old_keys, old_places

@@ -39,7 +39,7 @@ def launch_lines(draft: Draft, scheduler: Scheduler, launch: Launch, suffix: str
 def _nest_lines(draft: Draft, scheduler: Scheduler, nest: Nest, suffix: str, is_long: bool) -> list[str]:
     dialect, labels = draft.dialect, scheduler.labels
     by_thread, sums = dialect.deals_by_thread(nest), scheduler.summable(nest)
-    choice = choose(nest, by_thread, not dialect.avoids_masked_sums, is_long, sums, labels)
+    choice = choose(nest, by_thread, dialect.walks_freely, not dialect.avoids_masked_sums, is_long, sums, labels)
     kernels, parameters = _kernels(draft, nest, choice, labels, suffix)
     sizes = [python_tuple(size_text(axis.size) for axis in axes) for axes in (nest.outer, nest.lanes)]
     walks = [
@@ -110,9 +110,9 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
             "live_values": choice.live_values,
             "work": sum(_WORK.get(node.operation, 1) for node in nest.nodes if node.axes & set(nest.lanes)),
             "loads": loads if len(loaded) > len(loads) else [],
-            "passes": last.may_split and last.threads.passes,
-            "partials": last.may_split and last.threads.partials,
-            "writes_rows": last.writes_rows,
+            "passes": last.may_split and last.reductions.passes,
+            "partials": last.may_split and last.reductions.partials,
+            "writes_rows": last.tiled.writes_rows,
             "rounds_products": rounds_products,
             "by_thread": last.by_thread,
             "holds_runs": last.accesses.holds_runs,

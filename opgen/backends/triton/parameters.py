@@ -14,7 +14,7 @@ from opgen.ir.program import IndexCheck, Store
 from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
-_NEUTRALS = {"sum": 0, "cumsum": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
+_NEUTRALS = {"sum": 0, "cumsum": 0, "preceding": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
 _LIMITS: dict[str, dict[object, float]] = {
     "float32": {"lowest": -math.inf, "highest": math.inf},
     "int64": {"lowest": -(2**63), "highest": 2**63 - 1},

@@ -140,8 +140,8 @@ class Reductions:
 
     def _top(self, node: Node, mask: str, lines: LoopLines) -> None:
         keys, places = self._companion(node, "keys"), self._companion(node, "places")
-        shape = f"[ROWS, {self.values.parameters.lanes[node.detail.place].width}]"
-        lines.before.append(f"{keys}, {places} = tl.zeros({shape}, tl.int64), tl.full({shape}, 0x7FFFFFFF, tl.int32)")
+        ranks, dtype = self.values.parameters.lanes[node.detail.place].width, self.values.dtype(node.operands[0].dtype)
+        lines.before.append(f"{keys}, {places} = ranking.no_top(ROWS, {ranks}, {dtype})")
         chunk = [
             self._keys(node),
             f"start + {self.values.parameters.lanes[node.detail.axis].lane}",

@@ -65,6 +65,10 @@ class Nested:
         """In the order of the kernels' parameters."""
         return {**self.reads, **self.writes}
 
+    @property
+    def writes_in_place(self) -> bool:
+        return not all(slot.is_dense for slot in self.writes)
+
     def has_work_for(self, kernels: Kernels) -> bool:
         """Otherwise nothing is launched. An empty row still has its sums and its checks."""
         return bool(math.prod(self.outer) and (kernels.checks or kernels.pointwise is None or self.lanes[0]))

@@ -147,12 +147,13 @@ class WarpLaunches:
         assert isinstance(choice, LoopedTiles)
         stripes = choice.stripes(programs)
         parts = choice.parts if choice.is_split else choice.dealing["THREADS"] if stripes > 1 else 0
-        cells = self._cells(temporary, power_of_two(parts)) if parts else temporary(None)
+        cells = self._cells(temporary, power_of_two(parts) * choice.ranks) if parts else temporary(None)
         constants = constants | {"PARTS": power_of_two(parts), "part_count": parts, "STRIPES": 1}
 
         def step(number: int, grid: tuple[int, int], **own: Any) -> Step:
             own |= {"PASS": number, "partials_strides": self._strides(cells, 2) if parts else ()}
-            return Step(self._launch(grid, grid[0], constants | own), (*operands, cells, *rest))
+            launch = self._launch(grid, grid[0], constants | own, parts if choice.is_split else 1)
+            return Step(launch, (*operands, cells, *rest))
 
         if choice.is_split:
             return list(self._in_parts(choice, step))
@@ -165,15 +166,16 @@ class WarpLaunches:
             ]
         # Where rows are few, several programs each reduce the whole of one, and then share its last pass.
         idle, chunks = choice.multiprocessors // programs, choice.chunks
-        sharing = max(min(idle, self.tiling.programs // programs), 1) if self.kernels.writes_rows else 1
+        may_share = self.kernels.by_thread and self.kernels.writes_rows and not self.nest.writes_in_place
+        sharing = max(min(idle, self.tiling.programs // programs), 1) if may_share else 1
         turns = tiles(chunks, sharing)
         return [
             step(0, (programs, tiles(chunks, turns)), write_turns=turns, STAGES=choice.lone_stages(1) if idle else 1)
         ]
 
     def _in_parts(self, choice: LoopedTiles, step: Callable[..., Step]) -> Iterator[Step]:
-        kernels, width = self.kernels, power_of_two(choice.parts)
-        own = {"column_turns": choice.part_turns, "write_turns": choice.part_turns}
+        kernels, width = self.kernels, power_of_two(choice.parts) * choice.ranks
+        own = {"write_turns": choice.part_turns}
         for number in range(1, kernels.passes + 2):
             sharing = choice.parts
             if number > kernels.passes and not kernels.writes_rows:  # it only joins the parts
@@ -182,9 +184,9 @@ class WarpLaunches:
             programs = max(min(self._batch_count * self._row_tiles, self.tiling.programs // sharing), 1)
             yield step(number, (programs, sharing), **own)
 
-    def _cells(self, temporary: Temporary, parts: int) -> Slot:
-        """Room for what each part of each row leaves for the next launch."""
-        dimensions, width = self.walk.dimensions, self.kernels.partials * parts
+    def _cells(self, temporary: Temporary, each: int) -> Slot:
+        """Room for what the parts of each row leave for the next launch: so many cells for `each` value."""
+        dimensions, width = self.walk.dimensions, self.kernels.partials * each
         cells = temporary(torch.int64, count(dimensions), width)
         for item, stride in zip(dimensions, dense_strides([item.size for item in dimensions]), strict=True):
             item.steps[cells] = stride * width
@@ -223,7 +225,7 @@ class WarpLaunches:
         return [strides, *others]
 
     def _launch(self, grid: tuple[int, ...], programs: int, constants: Mapping[str, Any], sharing: int = 1) -> Launch:
-        """`programs` share the tiles of rows, and `sharing` the tiles of a pointwise row."""
+        """`programs` share the tiles of rows, and `sharing` the tiles or the chunks of each row."""
         choice, kernels, walk = self.tiles, self.kernels, self.walk
         vector = self._vector if choice.tall else 1
         sizes = [pair_of(item.size, vector) for item in self._rows[:0:-1]]

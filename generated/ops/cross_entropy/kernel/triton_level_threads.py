@@ -149,11 +149,12 @@ def cross_entropy_forward_2(
 
 @triton.jit
 def cross_entropy_forward_2_in_passes(
-    target_pointer, largest_pointer, total_pointer, logits_pointer, out_pointer, total_2_pointer, ignore_index,
+    target_pointer, largest_pointer, total_pointer, logits_pointer, out_pointer, total_2_pointer,
+    partials_pointer, ignore_index,
     target_strides, target_column_stride, logits_outer_stride, logits_column_stride,
-    shape, tokens, classes, turns, column_turns,
+    shape, tokens, classes, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     tokens = layout.number(tokens)
@@ -164,11 +165,12 @@ def cross_entropy_forward_2_in_passes(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         target_row = target_pointer + layout.offset(at, target_strides)
         total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         total_3_lanes = tl.full([ROWS, COLUMNS], 0, tl.int64)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        for column_turn in range(parts.turns(column_turns, PASS, 1)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, tokens - COLUMNS)
             inside = lane >= first_column - start
             target = layout.load(target_row, lane, target_column_stride, in_rows, start=start, eviction_policy=EVICTION)
@@ -183,8 +185,15 @@ def cross_entropy_forward_2_in_passes(
             x = tl.load(logits_pointer + layout.times(start, logits_outer_stride) + layout.times(lane, logits_outer_stride) + layout.times(selected_2.to(INDEX), logits_column_stride), mask=in_range, eviction_policy=EVICTION).to(tl.float32)
             total_2_lanes += tl.where(inside, tl.where(kept, selected - x, 0.0), 0.0)
             total_3_lanes += tl.where(inside, kept.to(tl.int64), 0)
+        if PASS > 1:
+            total_2_lanes = parts.kept(partials, 0, total_2_lanes, 0.0, PARTS)
+            total_3_lanes = parts.kept(partials, 1, total_3_lanes, 0, PARTS)
         total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
         total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, total_2, PARTS)
+            parts.keep(partials, 1, total_3, PARTS)
+        in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         out = total_2 / total_3.to(tl.float32)
         tl.store(out_pointer + 0 * line, out, mask=in_rows)
         if total_2_pointer is not None:
@@ -207,7 +216,8 @@ def plan_forward(plan, logits, target_2, out, ignore_index):
     )
     kernels = WarpKernels(
         resident=cross_entropy_forward_2, looped=cross_entropy_forward_2_in_passes, sizes=["tokens", "classes"],
-        vectors=["tokens"], gathers=True, reductions=2, live_values=7, work=34, rounds_products=True,
+        vectors=["tokens"], gathers=True, reductions=2, live_values=7, work=34, passes=1, partials=2,
+        rounds_products=True,
     )
     plan.launch(
         kernels, (), (size.tokens,), {target_2: "c", largest: "u", total: "u", logits: "CC"},

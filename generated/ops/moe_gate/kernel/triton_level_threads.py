@@ -12,7 +12,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opgen_runtime.launch import functions, layout, ranking, threads
+from opgen_runtime.launch import functions, layout, parts, ranking, threads
 from opgen_runtime.launch.program import Program, WarpKernels
 
 from ..definition import FORMULA
@@ -71,12 +71,13 @@ def moe_gate_forward(
 
 @triton.jit
 def moe_gate_forward_in_passes(
-    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer, largest_pointer,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer,
+    largest_pointer, partials_pointer,
     logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, total_2_strides,
     total_strides, largest_strides,
-    shape, columns, k, turns, column_turns,
+    shape, columns, k, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -87,35 +88,51 @@ def moe_gate_forward_in_passes(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
-        total = tl.full([ROWS, 1], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        total_so_far = tl.full([ROWS, 1], 0.0, tl.float32)
+        for column_turn in range(parts.turns(column_turns, PASS, 1)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
             threads.after_loads(AT_ONCE)
-            largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
-            largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
+            largest_chunk = threads.amax(scores, axis=1)[:, None]
+            largest_so_far = tl.where((largest_chunk > largest_so_far) | (largest_chunk != largest_chunk), largest_chunk, largest_so_far)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
             exponential = functions.exp(scores - largest)
-            total = total * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
-        largest = largest_so_far
-        total = tl.where(largest == float("-inf"), float("nan"), total)
+            total_so_far = total_so_far * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
+        if PASS > 1:
+            largest_so_far = parts.kept(partials, 0, largest_so_far, float("-inf"), PARTS)
+            total_so_far = parts.kept(partials, COLUMNS_2, total_so_far, 0.0, PARTS)
+        largest = threads.amax(largest_so_far, axis=1)[:, None]
+        largest_rescale = tl.exp(largest_so_far - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
+        total = tl.sum(total_so_far * largest_rescale, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, largest, PARTS)
+            parts.keep(partials, COLUMNS_2, total, PARTS)
         quotient = 1.0 / total
-        experts_keys, experts_places = tl.zeros([ROWS, COLUMNS_2], tl.int64), tl.full([ROWS, COLUMNS_2], 0x7FFFFFFF, tl.int32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+        experts_keys, experts_places = ranking.no_top(ROWS, COLUMNS_2, tl.float32)
+        for column_turn in range(parts.turns(column_turns, PASS, 2)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
             threads.after_loads(AT_ONCE)
             exponential = functions.exp(scores - largest)
             experts_keys, experts_places = ranking.merge_top(experts_keys, experts_places, ranking.keys_of(exponential * quotient, True), start + lane, inside, k)
+        if PASS > 2:
+            experts_keys = parts.kept(partials, 2 * COLUMNS_2, experts_keys, 0, PARTS, COLUMNS_2)
+            experts_places = parts.kept(partials, 3 * COLUMNS_2, experts_places, 0x7FFFFFFF, PARTS, COLUMNS_2)
+            experts_places = ranking.top(experts_keys, experts_places, experts_places != 0x7FFFFFFF, k, ROWS, COLUMNS_2)
         experts = experts_places.to(tl.int64)
+        if PASS == 2:
+            parts.keep(partials, 2 * COLUMNS_2, experts_keys, PARTS)
+            parts.keep(partials, 3 * COLUMNS_2, experts_places, PARTS)
+        in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
         in_range = (experts >= 0) & (experts < columns)
         scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & (column_2 < k) & in_range).to(tl.float32)
         exponential_2 = functions.exp(scores_2 - largest)
@@ -146,7 +163,7 @@ def plan_forward(plan, logits, out_0, out_1):
     kernels = WarpKernels(
         resident=moe_gate_forward, looped=moe_gate_forward_in_passes, sizes=["columns", "k"],
         vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=4, live_values=4, work=21, loads=[2],
-        ranks=True,
+        passes=2, partials=4, ranks=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns, size.k), {logits: "-0C"},
@@ -199,11 +216,11 @@ def moe_gate_backward_1(
 
 @triton.jit
 def moe_gate_backward_1_in_passes(
-    logits_pointer, experts_pointer,
+    logits_pointer, experts_pointer, partials_pointer,
     logits_strides, logits_column_stride, experts_strides,
-    shape, columns, k, turns, column_turns,
+    shape, columns, k, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -214,35 +231,51 @@ def moe_gate_backward_1_in_passes(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
-        total = tl.full([ROWS, 1], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        total_so_far = tl.full([ROWS, 1], 0.0, tl.float32)
+        for column_turn in range(parts.turns(column_turns, PASS, 1)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
             threads.after_loads(AT_ONCE)
-            largest_chunk = threads.amax(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
-            largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
+            largest_chunk = threads.amax(scores, axis=1)[:, None]
+            largest_so_far = tl.where((largest_chunk > largest_so_far) | (largest_chunk != largest_chunk), largest_chunk, largest_so_far)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
             exponential = functions.exp(scores - largest)
-            total = total * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
-        largest = largest_so_far
-        total = tl.where(largest == float("-inf"), float("nan"), total)
+            total_so_far = total_so_far * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
+        if PASS > 1:
+            largest_so_far = parts.kept(partials, 0, largest_so_far, float("-inf"), PARTS)
+            total_so_far = parts.kept(partials, COLUMNS_2, total_so_far, 0.0, PARTS)
+        largest = threads.amax(largest_so_far, axis=1)[:, None]
+        largest_rescale = tl.exp(largest_so_far - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
+        total = tl.sum(total_so_far * largest_rescale, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, largest, PARTS)
+            parts.keep(partials, COLUMNS_2, total, PARTS)
         quotient = 1.0 / total
-        experts_keys, experts_places = tl.zeros([ROWS, COLUMNS_2], tl.int64), tl.full([ROWS, COLUMNS_2], 0x7FFFFFFF, tl.int32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+        experts_keys, experts_places = ranking.no_top(ROWS, COLUMNS_2, tl.float32)
+        for column_turn in range(parts.turns(column_turns, PASS, 2)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = layout.load(logits_row, lane, logits_column_stride, in_rows, start=start).to(tl.float32)
             threads.after_loads(AT_ONCE)
             exponential = functions.exp(scores - largest)
             experts_keys, experts_places = ranking.merge_top(experts_keys, experts_places, ranking.keys_of(exponential * quotient, True), start + lane, inside, k)
+        if PASS > 2:
+            experts_keys = parts.kept(partials, 2 * COLUMNS_2, experts_keys, 0, PARTS, COLUMNS_2)
+            experts_places = parts.kept(partials, 3 * COLUMNS_2, experts_places, 0x7FFFFFFF, PARTS, COLUMNS_2)
+            experts_places = ranking.top(experts_keys, experts_places, experts_places != 0x7FFFFFFF, k, ROWS, COLUMNS_2)
         experts = experts_places.to(tl.int64)
+        if PASS == 2:
+            parts.keep(partials, 2 * COLUMNS_2, experts_keys, PARTS)
+            parts.keep(partials, 3 * COLUMNS_2, experts_places, PARTS)
+        in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
         experts_row = experts_pointer + layout.offset(at, experts_strides)
         tl.store(experts_row + column_2, experts, mask=in_rows & (column_2 < k))
 
@@ -300,11 +333,11 @@ def moe_gate_backward_2(
 
 @triton.jit
 def moe_gate_backward_2_in_passes(
-    experts_pointer, grad_0_pointer, logits_pointer, grad_logits_pointer,
+    experts_pointer, grad_0_pointer, logits_pointer, grad_logits_pointer, partials_pointer,
     experts_strides, grad_0_strides, grad_0_column_stride, logits_strides, logits_column_stride, grad_logits_strides,
-    shape, columns, k, turns, column_turns, column_turns_2,
+    shape, columns, k, turns, column_turns, column_turns_2, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -315,28 +348,36 @@ def moe_gate_backward_2_in_passes(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         largest_so_far = tl.full([ROWS, 1], float("-inf"), tl.float32)
-        total = tl.full([ROWS, 1], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        total_so_far = tl.full([ROWS, 1], 0.0, tl.float32)
+        for column_turn in range(parts.turns(column_turns, PASS, 1)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
             threads.after_loads(AT_ONCE)
-            largest_chunk = tl.max(tl.where(inside, scores, float("-inf")), axis=1)[:, None]
             largest_earlier = largest_so_far
-            largest_so_far = tl.where((largest_chunk > largest_earlier) | (largest_chunk != largest_chunk), largest_chunk, largest_earlier)
+            largest_chunk = tl.max(scores, axis=1)[:, None]
+            largest_so_far = tl.where((largest_chunk > largest_so_far) | (largest_chunk != largest_chunk), largest_chunk, largest_so_far)
             largest = tl.where(largest_so_far == float("-inf"), 0.0, largest_so_far)
             largest_rescale = tl.exp(largest_earlier - largest)
             exponential = functions.exp(scores - largest)
-            total = total * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
-        largest = largest_so_far
-        total = tl.where(largest == float("-inf"), float("nan"), total)
+            total_so_far = total_so_far * largest_rescale + tl.sum(tl.where(inside, exponential, 0.0), axis=1)[:, None]
+        if PASS > 1:
+            largest_so_far = parts.kept(partials, 0, largest_so_far, float("-inf"), PARTS)
+            total_so_far = parts.kept(partials, 1, total_so_far, 0.0, PARTS)
+        largest = tl.max(largest_so_far, axis=1)[:, None]
+        largest_rescale = tl.exp(largest_so_far - tl.where((largest == float("-inf")) & (PASS == 1), 0.0, largest))
+        total = tl.sum(total_so_far * largest_rescale, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, largest, PARTS)
+            parts.keep(partials, 1, total, PARTS)
         experts_row = experts_pointer + layout.offset(at, experts_strides)
         total_2_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
+        for column_turn in range(parts.turns(column_turns_2, PASS, 2)):
+            first_column = tl.full([], tl.program_id(1) * column_turns_2 + column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, k - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
             experts = tl.load(experts_row + start + lane_2, mask=in_rows)
@@ -345,13 +386,17 @@ def moe_gate_backward_2_in_passes(
             scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
             exponential_2 = functions.exp(scores_2 - largest)
             total_2_lanes += tl.where(inside_2, exponential_2, 0.0)
+        if PASS > 2:
+            total_2_lanes = parts.kept(partials, 2, total_2_lanes, 0.0, PARTS)
         total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        if PASS == 2:
+            parts.keep(partials, 2, total_2, PARTS)
         quotient = 1.0 / total
         product = total_2 * quotient
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         total_3_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
+        for column_turn in range(parts.turns(column_turns_2, PASS, 3)):
+            first_column = tl.full([], tl.program_id(1) * column_turns_2 + column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, k - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
             grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane_2, grad_0_column_stride), mask=in_rows)
@@ -362,10 +407,14 @@ def moe_gate_backward_2_in_passes(
             exponential_2 = functions.exp(scores_2 - largest)
             weights = exponential_2 * quotient
             total_3_lanes += tl.where(inside_2, grad_0 * (weights / product) / product, 0.0)
+        if PASS > 3:
+            total_3_lanes = parts.kept(partials, 3, total_3_lanes, 0.0, PARTS)
         total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        if PASS == 3:
+            parts.keep(partials, 3, total_3, PARTS)
         dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+        for column_turn in range(parts.turns(column_turns, PASS, 4)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows).to(tl.float32)
@@ -379,10 +428,14 @@ def moe_gate_backward_2_in_passes(
                 total_4 = total_4 + tl.where(experts == (start + lane), grad_weights, 0.0)
             exponential = functions.exp(scores - largest)
             dot_lanes += tl.where(inside, total_4 * exponential, 0.0)
+        if PASS > 4:
+            dot_lanes = parts.kept(partials, 4, dot_lanes, 0.0, PARTS)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
+        if PASS == 4:
+            parts.keep(partials, 4, dot, PARTS)
         product_2 = dot * quotient * quotient
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        for column_turn in range(parts.turns(column_turns, PASS, 5)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             scores = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             threads.after_loads(AT_ONCE)
@@ -455,12 +508,12 @@ def moe_gate_backward_from_saved(
 @triton.jit
 def moe_gate_backward_from_saved_in_passes(
     experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
-    grad_logits_pointer,
+    grad_logits_pointer, partials_pointer,
     experts_strides, grad_0_strides, grad_0_column_stride, total_2_strides, total_strides, logits_strides,
     logits_column_stride, largest_strides, grad_logits_strides,
-    shape, k, columns, turns, column_turns, column_turns_2,
+    shape, k, columns, turns, column_turns, column_turns_2, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
-    AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     k = layout.number(k)
@@ -471,6 +524,7 @@ def moe_gate_backward_from_saved_in_passes(
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
         at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
         total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
         total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
@@ -479,8 +533,8 @@ def moe_gate_backward_from_saved_in_passes(
         product = total_2 * quotient
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        for column_turn in range(column_turns):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+        for column_turn in range(parts.turns(column_turns, PASS, 1)):
+            first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, k - COLUMNS)
             inside = lane >= first_column - start
             grad_0 = tl.load(grad_0_row + layout.times(start, grad_0_column_stride) + layout.times(lane, grad_0_column_stride), mask=in_rows)
@@ -491,11 +545,15 @@ def moe_gate_backward_from_saved_in_passes(
             exponential = functions.exp(scores - largest)
             weights = exponential * quotient
             total_3_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
+        if PASS > 1:
+            total_3_lanes = parts.kept(partials, 0, total_3_lanes, 0.0, PARTS)
         total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, total_3, PARTS)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         dot_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
+        for column_turn in range(parts.turns(column_turns_2, PASS, 2)):
+            first_column = tl.full([], tl.program_id(1) * column_turns_2 + column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
             scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows).to(tl.float32)
@@ -509,10 +567,14 @@ def moe_gate_backward_from_saved_in_passes(
                 total_4 = total_4 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
             exponential_2 = functions.exp(scores_2 - largest)
             dot_lanes += tl.where(inside_2, total_4 * exponential_2, 0.0)
+        if PASS > 2:
+            dot_lanes = parts.kept(partials, 1, dot_lanes, 0.0, PARTS)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
+        if PASS == 2:
+            parts.keep(partials, 1, dot, PARTS)
         product_2 = dot * quotient * quotient
-        for column_turn in range(column_turns_2):
-            first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
+        for column_turn in range(parts.turns(column_turns_2, PASS, 3)):
+            first_column = tl.full([], tl.program_id(1) * column_turns_2 + column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
             scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             threads.after_loads(AT_ONCE)
@@ -540,7 +602,7 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         kernels = WarpKernels(
             resident=moe_gate_backward_from_saved, looped=moe_gate_backward_from_saved_in_passes,
             sizes=["k", "columns"], vectors=["k", "columns"], gathers=True, reductions=2, live_values=5, work=39,
-            loads=[1, 1, 1, 1, 2, 1], writes_rows=True,
+            loads=[1, 1, 1, 1, 2, 1], passes=2, partials=2, writes_rows=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.k, size.columns),
@@ -551,13 +613,14 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         experts_2 = plan.temporary(torch.int64, size.rows, size.k)
         kernels = WarpKernels(
             resident=moe_gate_backward_1, looped=moe_gate_backward_1_in_passes, sizes=["columns", "k"],
-            vectors=["columns", "k"], whole_lanes=[1], reductions=3, live_values=3, work=8, ranks=True,
+            vectors=["columns", "k"], whole_lanes=[1], reductions=3, live_values=3, work=8, passes=2, partials=4,
+            ranks=True,
         )
         plan.launch(kernels, (size.rows,), (size.columns, size.k), {logits: "-0c"}, {experts_2: "0u"})
         kernels = WarpKernels(
             resident=moe_gate_backward_2, looped=moe_gate_backward_2_in_passes, sizes=["columns", "k"],
-            vectors=["columns", "k"], gathers=True, reductions=5, live_values=6, work=39, loads=[1, 1, 2],
-            writes_rows=True,
+            vectors=["columns", "k"], gathers=True, reductions=5, live_values=6, work=39, loads=[1, 1, 2], passes=4,
+            partials=5, writes_rows=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns, size.k), {experts_2: "0u", grad_0: "-0C", logits: "-0C"},

@@ -55,7 +55,7 @@ def moe_gate_forward_in_passes(
         largest = largest_so_far
         total = tl.where(largest == float("-inf"), float("nan"), total)
         quotient = 1.0 / total
-        experts_keys, experts_places = tl.zeros([ROWS, COLUMNS_2], tl.int64), tl.full([ROWS, COLUMNS_2], 0x7FFFFFFF, tl.int32)
+        experts_keys, experts_places = ranking.no_top(ROWS, COLUMNS_2, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
@@ -149,7 +149,7 @@ def moe_gate_backward_1_in_passes(
         largest = largest_so_far
         total = tl.where(largest == float("-inf"), float("nan"), total)
         quotient = 1.0 / total
-        experts_keys, experts_places = tl.zeros([ROWS, COLUMNS_2], tl.int64), tl.full([ROWS, COLUMNS_2], 0x7FFFFFFF, tl.int32)
+        experts_keys, experts_places = ranking.no_top(ROWS, COLUMNS_2, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)

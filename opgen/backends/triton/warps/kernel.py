@@ -12,33 +12,28 @@ from opgen.backends.triton.warps.reductions import ThreadReductions, WarpReducti
 from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node, uncast
 from opgen.ir.printer import Code
-from opgen.schedule.loops import Compute, Loop, Step, Tiled, is_direct_load
+from opgen.schedule.loops import Compute, Loop, Step, Tiled, Write, is_direct_load
 
 
 class WarpKernelWriter(KernelWriter):
     VALUES, ACCESSES = WarpValues, WarpAccesses
     parameters: WarpParameters
     accesses: WarpAccesses
+    reductions: WarpReductions
 
     def __init__(self, tiled: Tiled, parameters: WarpParameters, labels: Labels, dialect: Dialect) -> None:
         super().__init__(tiled, parameters, labels, dialect)
         self.by_thread, self._is_dealing = dialect.deals_by_thread(self.nest), False
-        # A program that shares a row must not find it changed by another.
-        writes_in_place = any(store.buffer.role == "argument" for store in self.nest.stores)
-        self.may_split = self.by_thread and tiled.schedule == "looped" and not writes_in_place
-        self.threads = ThreadReductions(self.values, self.nest.roots, self.may_split)
+        self.may_split = tiled.may_be_shared
         self._hint = "RUN" if self.accesses.holds_runs else "0"
-        self.reductions = self.threads if self.by_thread else WarpReductions(self.values, self.nest.roots)
-
-    @property
-    def writes_rows(self) -> bool:
-        return any(isinstance(step, Loop) and not step.accumulated for step in self.tiled.body)
+        kind = ThreadReductions if self.by_thread else WarpReductions
+        self.reductions = kind(self.values, tiled)
 
     def _head(self) -> list[str]:
         return [*super()._head(), *["line = tl.arange(0, ROWS)[:, None]"] * (not self.accesses.is_folded)]
 
     def _counted(self, lane: Lane) -> str:
-        if self.may_split:
+        if self.may_split and self.by_thread:
             return f"parts.lanes({lane.width}, THREADS, RUN, STRIPES, {self._hint})"
         is_held = self.by_thread or self.tiled.schedule == "pointwise"
         return f"threads.lanes({lane.width}, {self._hint})" if is_held else super()._counted(lane)
@@ -97,23 +92,25 @@ class WarpKernelWriter(KernelWriter):
         inside = self.parameters.lanes[loop.axis].inside if not loop.is_serial else ""
         if inside and sum(inside in words_in([line]) for line in lines) == 1:  # nothing reads it
             lines = [line for line in lines if inside not in words_in([line])]
-        passes = [step for step in self.tiled.body if isinstance(step, Loop) and step.accumulated]
-        if self.may_split and loop is passes[-1] and not all(map(self.nest.lane_of, self.nest.effects)):
+        passes = [item for item in self.tiled.passes if item.accumulated]
+        if self.may_split and loop is passes[-1] and any(isinstance(step, Write) for step in self.tiled.body):
             lines.append(f"in_rows &= PASS == 0 or PASS > {len(passes)}  # only the last launch has a row's values")
         return lines
 
     def _ended(self, loop: Loop, lines: LoopLines) -> None:
-        if self.by_thread and loop.accumulated:
-            self.threads.end_pass(lines)
+        if loop.accumulated and not loop.is_serial:
+            self.reductions.end_pass(lines)
 
     def _chunk(self, loop: Loop, lane: Lane, is_backwards: bool) -> tuple[str, str]:
         if not self.may_split:
             return super()._chunk(loop, lane, is_backwards)
-        turns = lane.turns if loop.accumulated else "write_turns"
-        first = f"tl.program_id(1) * {turns}" + " * (PASS > 0 and STRIPES == 1)" * bool(loop.accumulated)
+        turns = "write_turns" if self.by_thread and not loop.accumulated else lane.turns
+        first, number = f"tl.program_id(1) * {turns}", self.reductions.passes + 1
         turn = f"{turns} - 1 - column_turn" if is_backwards else "column_turn"
-        own = f"parts.turns({turns}, PASS, {self.threads.passes + 1})"
-        return f"tl.range({own}, num_stages=STAGES)" if loop.accumulated else f"range({own})", f"{first} + {turn}"
+        own = f"{turns} if PASS == {number} else 0" if loop.is_for_parts else f"parts.turns({turns}, PASS, {number})"
+        if self.by_thread and loop.accumulated:
+            return f"tl.range({own}, num_stages=STAGES)", f"{first} * (PASS > 0 and STRIPES == 1) + {turn}"
+        return f"range({own})", f"{first} + {turn}"
 
     def _fresh(self, test: str) -> str:
         return _dealt(test) if self._is_dealing else test

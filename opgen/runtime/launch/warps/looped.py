@@ -25,7 +25,9 @@ class LoopedTiles(WarpTiles):
         if self.tall:
             enough = _BUSY * 3 // 8 if self.is_turned else _BUSY
             return size * self._side >= cached // _LONG_READ and self._tall_rows < self._side * enough
-        if self._reads_again:  # a second pass finds a row in the cache only if it is in the same launch
+        if (
+            self._reads_again and not self.kernels.ranks
+        ):  # a second pass finds a row in the cache only if it is in the same launch
             return size > cached
         return size * self._lane_reads > cached // _LONG_READ
 
@@ -65,6 +67,8 @@ class LoopedTiles(WarpTiles):
     def part_turns(self) -> int:
         """The chunks in each part of a row that is split."""
         most = min(_MOST_PARTS, self.tiling.programs)
+        if self.kernels.ranks:  # one tile joins the best of all the parts
+            most = min(most, power_within(max(self.tiling.capacity // (self.ranks * self.shape[0]), 2)))
         if not self.tall:
             least = tiles((4 if self._has_long_parts else 2) * self.tiling.block, self.tile)
             return max(tiles(self.chunks, most), least)
@@ -76,12 +80,17 @@ class LoopedTiles(WarpTiles):
     def parts(self) -> int:
         return tiles(self.chunks, self.part_turns)
 
+    @property
+    def ranks(self) -> int:
+        """The places of a row's rankings, or 1."""
+        return sum(power_of_two(self.walk.lanes[place]) for place in self.kernels.whole_lanes) or 1
+
     def stripes(self, programs: int) -> int:
         """The programs that share the threads of each of so many, where those would leave the chip idle."""
         kernels, tiling = self.kernels, self.tiling
         is_whole = self.shape[0] == 1 and self.dealing["THREADS"] == self.warps * tiling.warp and self._can_prefetch
         is_slow = self.columns * max(kernels.work, LIGHT_WORK // 2) > _SLOW_ROW * tiling.block
-        has_two_passes = kernels.passes == 1 and kernels.writes_rows and not self.is_split
+        has_two_passes = kernels.by_thread and kernels.passes == 1 and kernels.writes_rows and not self.is_split
         if not (is_whole and is_slow and has_two_passes) or programs * self.columns > tiling.programs:
             return 1
         return power_within(max(min(self.warps // _SCHEDULERS, self.multiprocessors // programs), 1))
@@ -129,7 +138,8 @@ class LoopedTiles(WarpTiles):
     @property
     def _has_long_parts(self) -> bool:
         """They share the cost of joining threads. But a shorter row is done sooner in more parts."""
-        return self.columns * self.itemsize * self._lane_reads * _LONG_READ > 3 * self.tiling.cached_row
+        is_long = self.columns * self.itemsize * self._lane_reads * _LONG_READ > 3 * self.tiling.cached_row
+        return is_long and self.kernels.by_thread  # or else they join in every chunk, which takes registers
 
     @property
     def _most_parts(self) -> int:
