@@ -7,9 +7,10 @@ from collections.abc import Mapping, Sequence
 from opgen.backends.branches import branches
 from opgen.backends.host import HostWriter, indented, python_tuple, size_text, sizes_from, wrapped
 from opgen.backends.module import Direction
-from opgen.backends.products import program_of
+from opgen.backends.programs import program_of
 from opgen.frontend.formula import Formula
 from opgen.ir.dtypes import FLOAT32, INT64, Dtype
+from opgen.ir.functions import APPROXIMATED
 from opgen.ir.index import Axis, Index, Loaded, Symbol, index, is_within, spell
 from opgen.ir.node import TRUE, Buffer, Node, uncast, walk
 from opgen.ir.printer import ATOM, OPERATORS, SUM, Code, Namer, formatted, infix, literal, shared_among
@@ -19,6 +20,7 @@ from opgen.ir.simplify import expand
 from opgen.schedule.hazards import writes_last
 from opgen.schedule.pieces import first_as_sample
 from opgen.schedule.products.opening import in_normal_pieces
+from opgen.schedule.sameness import depends_on_order
 
 _UNARY = "abs ceil cos erf exp expm1 floor log log1p reciprocal relu round rsqrt sigmoid sign sin sqrt tanh trunc"
 _FORMS = {
@@ -51,10 +53,15 @@ def write_bodies(
     return bodies
 
 
+def _may_differ(node: Node) -> bool:
+    """Torch has other code for the last elements of a tensor than for those that fill a vector."""
+    return depends_on_order(node) or node.operation in APPROXIMATED
+
+
 class _TorchWriter:
     def __init__(self, direction: Direction, wide: str) -> None:
         self.direction, self.wide = direction, wide
-        program = program_of(direction.variant, direction.is_backward)
+        program = program_of(direction.variant, direction.is_backward, may_differ=_may_differ)
         self.program = program = expand(in_normal_pieces(program.rewritten(first_as_sample)), {*OPERATORS, *_FORMS})
         self.slots = dict(direction.slots)
         self.host = HostWriter(direction.names, direction.scope, program.labels, wide)

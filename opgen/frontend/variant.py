@@ -161,7 +161,7 @@ def _finished(effects: Sequence[Effect], trace: Trace) -> Program:
     ).pruned()
     program = reduce(_without_copy, program.stores, program)
     program.verify()
-    return program
+    return replace(program, copies=dict(trace.substitute.copies))
 
 
 def _without_copy(program: Program, store: Store) -> Program:

@@ -24,7 +24,9 @@ def may_contract(roots: Sequence[Node]) -> bool:
 
 
 def _is_input(node: Node) -> bool:
-    return uncast(node).is_load or uncast(node).is_host
+    """A temporary may hold a maximum of the products."""
+    source = uncast(node)
+    return source.is_host or (source.is_load and not source.detail.is_dense)
 
 
 def _unsigned(node: Node) -> Node:

@@ -7,6 +7,10 @@ from dataclasses import dataclass
 
 from opgen.ir import expansions
 from opgen.ir.node import Node, Operand, apply, equal, where
+from opgen.naming import words
+
+# Two implementations of one of these may differ in the last bit.
+APPROXIMATED = words("cos erf exp expm1 gelu gelu_tanh log log1p pow rsqrt sigmoid silu sin softplus tanh")
 
 
 @dataclass(frozen=True)

@@ -274,8 +274,16 @@ def is_nonnegative(value: Index) -> bool:
         if ceilings := list(_ceilings(monomial[place], -factor)):
             others = Index(((monomial[:place] + monomial[place + 1 :], 1),))
             rest = value - Index(((monomial, factor),))
-            return any(is_nonnegative(rest - others * ceiling) for ceiling in ceilings)
+            bounds = [*_undivided(others * -factor, monomial[place]), *(others * ceiling for ceiling in ceilings)]
+            return any(is_nonnegative(rest - bound) for bound in bounds)
     return not negative
+
+
+def _undivided(factor: Index, atom: Atom) -> Iterator[Index]:
+    """A quotient times its divisor is at most its dividend."""
+    if isinstance(atom, Derived) and atom.operation == "//" and atom.right.constant is None:
+        times, rest = _divide(factor, atom.right)
+        yield from [times * atom.left] if rest == ZERO else []
 
 
 def _has_no_sign(atom: Atom) -> bool:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Index, Loaded, Symbol
 from opgen.ir.node import TRUE, Buffer, Labels, Node, load, loads_of, outermost_binders, walk
 from opgen.ir.products import Role
-from opgen.ir.rewriting import rewrite
+from opgen.ir.rewriting import Copy, rewrite
 
 
 @dataclass(frozen=True)
@@ -211,11 +211,12 @@ class HasEffects:
 class Program(HasEffects):
     effects: tuple[Effect, ...]
     labels: Labels
+    copies: Mapping[Node, Copy] = field(default_factory=dict)  # as the front end has made them; no rewrite keeps these
 
-    def rewritten(self, rule: Callable[[Node], Node]) -> Program:
+    def rewritten(self, rule: Callable[[Node], Node], only: Container[Node] | None = None) -> Program:
         labels = dict(self.labels)
         roots = roots_of(item for item in self.effects if not isinstance(item, Product))
-        found = rewrite(roots, rule, labels).__getitem__
+        found = rewrite(roots, rule, labels, only).__getitem__
         effects = (item.mapped(found) if isinstance(item, Store | IndexCheck) else item for item in self.effects)
         return Program(tuple(effects), labels)
 

@@ -1,13 +1,24 @@
 """New graphs from old ones: by a rule for each node, or by reading a value at other positions."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
+from opgen.ir.functions import APPROXIMATED
 from opgen.ir.index import Atom, Axis, Index, Loaded, fresh_axis, index
 from opgen.ir.node import Labels, Node, Ranking, apply, cast, make, position, walk
 
 Positions = Mapping[Axis, Index]
 LONGEST_INDEX = 48  # atoms
 _MOST_COPIED = 160  # nodes
+
+
+class Copy(NamedTuple):
+    original: Node
+    positions: Positions  # along each of its axes
+
+    @classmethod
+    def of_itself(cls, node: Node) -> "Copy":
+        return cls(node, {axis: index(axis) for axis in node.axes})
 
 
 def rebuild(node: Node, operands: Sequence[Node], positions: Positions | None = None) -> Node:
@@ -30,13 +41,17 @@ def rebuild(node: Node, operands: Sequence[Node], positions: Positions | None = 
     return apply(node.operation, *operands, dtype=node.dtype)
 
 
-def rewrite(roots: Iterable[Node], rule: Callable[[Node], Node], labels: Labels | None = None) -> dict[Node, Node]:
+def rewrite(
+    roots: Iterable[Node],
+    rule: Callable[[Node], Node],
+    labels: Labels | None = None,
+    only: Container[Node] | None = None,
+) -> dict[Node, Node]:
     """Map each node to what `rule` makes of it, once its operands have been rewritten. Labels follow their nodes."""
     rewritten: dict[Node, Node] = {}
     for node in walk(roots):
-        rewritten[node] = rule(
-            rebuild(node, [rewritten[operand] for operand in node.operands]) if node.operands else node
-        )
+        rebuilt = rebuild(node, [rewritten[operand] for operand in node.operands]) if node.operands else node
+        rewritten[node] = rule(rebuilt) if only is None or node in only else rebuilt
         _inherit(labels, node, rewritten[node])
     return rewritten
 
@@ -74,6 +89,7 @@ class Substitution:
         self._labels = labels
         self._spill = spill
         self._known: dict[object, dict[Node, Node]] = {}
+        self.copies: dict[Node, Copy] = {}  # of the reductions and approximated functions that it has read
 
     def __call__(self, root: Node, positions: Positions) -> Node:
         positions = {axis: at for axis, at in positions.items() if at.atom != axis}
@@ -99,7 +115,15 @@ class Substitution:
             else:
                 known[node] = rebuild(node, [known[operand] for operand in node.operands], positions)
             _inherit(self._labels, node, known[node])
+            self._note(known[node], node, positions)
         return known[root]
+
+    def _note(self, copy: Node, source: Node, positions: Positions) -> None:
+        is_rounded = source.bound or source.operation in APPROXIMATED
+        if self._spill and is_rounded and copy.operation == source.operation and copy not in self.copies:
+            original, earlier = self.copies.setdefault(source, Copy.of_itself(source))
+            moved = {axis: self(position(at), positions).detail for axis, at in earlier.items()}
+            self.copies.setdefault(copy, Copy(original, moved))
 
     def _rebound(self, node: Node, positions: Positions) -> Node:
         """The axis that the node runs along is its own, and may need a name that the new positions do not use."""

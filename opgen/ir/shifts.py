@@ -96,7 +96,8 @@ def may_drop_nan(extreme: Node, results: Sequence[Node]) -> bool:
 
 def hoist_normalisers(node: Node) -> Node:
     """A rule for `rewrite`: divide by a normaliser once a row, and keep it out of sums, which then need not wait."""
-    if node.operation == "divide" and _is_normaliser(divisor := node.operands[1]) and node.axes != divisor.axes:
+    # Also for a single value, which must have the bits that it has among the others of its row.
+    if node.operation == "divide" and _is_normaliser(divisor := node.operands[1]):
         return node.operands[0] * (1 / divisor)
     if node.operation == "sum":
         rest, factors = _split(node.operands[0], node.detail)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 
 from opgen.ir.index import Axis
@@ -26,6 +27,7 @@ from opgen.naming import Scope
 from opgen.schedule.hazards import overwrites, racing_loads, reads_in, stale_loads, waits_for, writes_in, writes_last
 from opgen.schedule.linearity import with_early_sums
 from opgen.schedule.nests import Fusable, Launch, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
+from opgen.schedule.sameness import Placed, compared_twice, in_each_effect
 
 # A long row is read once for each level of nested reductions, and each pass computes the earlier values again.
 _DEEPEST_NEST = 12
@@ -41,15 +43,20 @@ class Scheduler:
         self.scope = Scope([buffer.name for buffer in buffers])
         self._dimensions = {size for item in buffers if item.role in ("argument", "gradient") for size in item.sizes}
         self._loads: dict[Node, Node] = {}
+        self._placed: list[Placed] = []
         self._saved = {store.value: store for store in program.stores if _saves_as_it_is(store)}
 
     def launches(self) -> list[Launch]:
-        effects = list(self._program.effects)
+        effects, apart = list(self._program.effects), _deep_cuts(self._program.roots)
         while True:
-            launches = self._grouped(effects, _deep_cuts(self._program.roots))
-            if (stale := next(stale_loads(launches), None)) is None:
+            names = deepcopy(self.scope)
+            launches = self._grouped(effects, apart)
+            if twice := compared_twice(self._placed, in_each_effect) - apart:
+                self.scope, apart = names, apart | twice
+            elif stale := next(stale_loads(launches), None):
+                effects = self._with_snapshot(effects, stale)
+            else:
                 return launches
-            effects = self._with_snapshot(effects, stale)
 
     def launches_of(self, stores: Sequence[Store]) -> list[Launch]:
         """Of stores that a schedule adds."""
@@ -81,7 +88,7 @@ class Scheduler:
 
     def _grouped(self, effects: Iterable[Effect], apart: set[Node], is_shallow: bool = False) -> list[Launch]:
         """With `is_shallow`, only the given effects read what is `apart` from memory."""
-        self._loads = {}
+        self._loads, self._placed = {}, []
         placed: list[tuple[Effect, Space | None]] = []
         for effect in writes_last(effects):
             if not isinstance(effect, Store | IndexCheck):
@@ -110,6 +117,7 @@ class Scheduler:
                 stack.append((self._temporary(missing[0]), missing[0]))
                 continue
             stack.pop()
+            self._placed.append(Placed(effect, found, own))
             placed.append((replaced(effect, {node: self._loads[node] for node in found}, self.labels), space))
 
     def _temporary(self, node: Node) -> Store:

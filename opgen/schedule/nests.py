@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from opgen.ir.index import Axis, Index, symbols_of
+from opgen.ir.index import Axis, Derived, Index, symbols_of
 from opgen.ir.node import TRUE, Labels, Node, outermost_binders, walk_along
 from opgen.ir.program import Effect, HasEffects, IndexCheck, Product, Scatter, Sort, Store, memory_order
 from opgen.ir.rewriting import rewrite
@@ -83,6 +83,11 @@ def _is_flat(store: Store) -> bool:
 
 
 def _runs_along_memory(reduction: Node) -> bool:
+    """One over several dimensions does if the last of them is a tensor's last."""
+    lasts = [node.positions[-1] for node in reduction.loads if node.operands]
+    units = [atoms[0] for at in lasts for atoms, factor in at.terms if factor == len(atoms) == 1]
+    if any(isinstance(atom, Derived) and atom.operation == "%" and atom.left.atom == reduction.bound for atom in units):
+        return True
     return memory_order([*reduction.axes, reduction.detail], reduction.operands)[-1] == reduction.bound
 
 
@@ -125,7 +130,7 @@ def summed_parts(effect: Fusable, dimensions: Collection[Index]) -> set[Node]:
 
     sums = (node for node in outermost_binders(effect.nodes) if node.axes == set(effect.axes))
     found = {node: terms[1] for node in sums if (terms := _terms(node, effect.axes))}
-    return {node for node, axes in found.items() if all(is_dimension(axis.size) for axis in axes)}
+    return {node for node, axes in found.items() if all(is_dimension(a.size) for a in axes if a not in node.axes)}
 
 
 def as_summed(effect: Fusable, tall: bool = False, is_part: bool = False) -> Fusable:

@@ -87,6 +87,7 @@ def test_what_is_proved_holds_everywhere(seed):
         (2 * index(COLUMN) + 1, 2 * N),
         (N - 1 - COLUMN, N),
         (N * ROW + COLUMN, M * N),
+        (N * Axis(M // N) + COLUMN, M),
         (index(WIDE) % N, N),
         (index(Axis(M * N)) // N, M),
         (least(index(WIDE), index(COLUMN)), N),

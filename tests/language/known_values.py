@@ -241,3 +241,33 @@ def test_dtypes_that_would_give_another_value_than_torch(formula):
 def test_undeclared_integers_that_would_wrap_elsewhere_are_left_to_torch(formula, other):
     with pytest.raises(Unsupported, match="declared under `tensors`"):
         formula("(x * y) // 3")(x=tensor([100], dtype=torch.int8), y=other)
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        "(x / 0.7).softmax(-1)",
+        "x.log_softmax(-1)",
+        "x.sigmoid()",
+        "silu(x) * 3 + 1",
+        "x / x.norm(dim=-1, keepdim=True)",
+    ],
+)
+@pytest.mark.parametrize("third", ["p.topk(3).values[:, -1:]", "p.sort(descending=True).values[:, 2, None]"])
+def test_a_threshold_that_is_one_of_the_values_keeps_that_value(formula, scores, third):
+    x = torch.randn(60, 21, generator=torch.Generator().manual_seed(0))
+    kept, above = formula(f"p = {scores}\nthird = {third}\np >= third, p > third", x="float[rows, width]")(x=x)
+    assert kept.sum(-1).tolist() == [3] * 60 and above.sum(-1).tolist() == [2] * 60
+
+
+@pytest.mark.parametrize("block", [0, 16])
+def test_a_value_that_two_launches_need_equals_itself(formula, block):
+    x = torch.randn(5, 75, generator=torch.Generator().manual_seed(0))
+    text = "p = x.softmax(-1)\nrunning = p.cumsum(-1)\np == p.amax(0), running >= running[:, -1:], sqrt(p.amax(0) - p)"
+    is_peak, is_last, distances = formula(text, block, x="float[rows, width]")(x=x)
+    assert is_peak.any(0).all() and is_last[:, -1].all() and (distances.amin(0) == 0).all()
+
+    peaks = formula("x.softmax(-1).amax(0)", block, x="float[rows, width]")
+    expected = torch.autograd.grad(x.requires_grad_().softmax(-1).amax(0), x, incoming := torch.arange(75.0))
+    peaks(x=x.detach())
+    torch.testing.assert_close(peaks.gradients(incoming)[0], expected[0], rtol=1e-4, atol=1e-4)

@@ -19,6 +19,7 @@ from pydantic import ValidationError
 # What torch takes and a formula does not: its meaning depends on the call, or on a rank that is open or 0.
 _REFUSED = (
     "in some calls|declare (it|both)|expanded tensor|in rank|among [01]|one dimension|more dim|indices for|one mask"
+    r"|the size \d+ to be at most \d+"  # which torch refuses too
 )
 TRITON = [(dialect, block) for block in (8, 0, 16) for dialect in ("plain", "warps", "unmasked")]
 TRITON.insert(3, ("warps", 2))  # so small a tile that programs share a row

@@ -436,6 +436,40 @@ x.sort(0).values, x.argsort(dim=0, descending=True)
 x: float[..., n]; w: float[n]; b: float[n] !
 F.layer_norm(x, x.shape[-1:], w, b), F.rms_norm(x, (x.size(-1),), w, 1e-6)
 
+x: float[m, n]; w: float[n]; n = 2, 6, 7, 20 !
+groups = x.unflatten(-1, (2, -1))
+(groups * rsqrt((groups * groups).mean(-1, keepdim=True) + 0.5)).flatten(-2) * w
+
+x: float[..., n]; w: float[n]; n = 2, 6, 20 !
+x.unflatten(-1, (-1, 2)).softmax(-1).flatten(-2) * w
+
+x: float[m, n]; w: float[d]; n = 6, 12; d = 1, 2, 3, 6 !
+(x.view(m, -1, d).softmax(-1) * w).view(m, -1)
+
+x: float[m, c, h, v]; w: float[c]; c = 2, 3, 4; h = 2, 4 !
+groups = x.reshape(m, 2, -1)
+centred = groups - groups.mean(-1, keepdim=True)
+(centred * rsqrt(centred.square().mean(-1, keepdim=True) + 0.5)).view(m, c, h, v) * w[:, None, None]
+
+x: float[m, n]; w: float[n]; m = 2, 6; n = 4, 10 !
+blocks = x.unflatten(0, (-1, 2)).unflatten(-1, (-1, 2))
+scale = blocks.square().sum((1, 3), keepdim=True) + 1
+(blocks / scale).flatten(2).flatten(0, 1) * w, scale
+
+x: float[m, n]; n = 6, 12, 18 !
+normal = F.layer_norm(x.unflatten(-1, (-1, 6)), (6,)).flatten(-2)
+normal.abs().amax(-1), normal.cumsum(-1), normal[:, 1:], F.pad(normal, (2, 1))
+
+x: float[m, c, h, v]; c = 2, 3, 4; h = 2, 4 !
+groups = x.reshape(m, 2, -1) * 3
+F.layer_norm(x.reshape(m, 2, -1), (c * h * v // 2,)).view(m, c, h, v), sqrt(amax(groups) - groups + 1e-9).view(m, c, h, v)
+
+x: float[m, n]; n = 6, 12 !
+x.copy_(x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2).cumsum(-1))
+
+x: float[m, n] !
+x.softmax(-1).reshape(n, m), (x / (x * x + 1).sum(0)).reshape(n, m).cumsum(-1)
+
 x: float[..., n] positive
 F.normalize(x, dim=-1), x.norm(dim=-1), x.norm(p=1, dim=-1, keepdim=True), x.norm(float("inf"), -1)
 

@@ -119,6 +119,22 @@ def test_the_bits_of_a_row_do_not_depend_on_its_batch(name):
     assert torch.equal(operator(name)(*(item[-1:].clone() for item in inputs)), operator(name)(*inputs)[-1:])
 
 
+@pytest.mark.parametrize("width", [LONG, LONG // 3 + 1, LONG // 7])
+def test_a_value_equals_itself_in_every_launch(width):
+    """Launches add a row up in different orders, so each would have a sum of its own."""
+    x = draw(4, width)
+    assert operator("is_column_peak")(x).any(0).all()
+    assert operator("is_peak")(x).sum() == 1
+    assert (operator("is_kept")(x).sum(-1) == 3).all()
+    assert operator("is_last")(x)[:, -1].all()
+    compare("column_peaks", lambda x: x.softmax(-1).amax(0), x)
+    compare(
+        "group_peak",
+        lambda x: x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2).amax(-1),
+        draw(4, 2 * width),
+    )
+
+
 @pytest.mark.parametrize("name", WRITES)
 @pytest.mark.parametrize("width", [LONG + 1, LONG // 7], ids=["shared", "whole"])
 def test_a_write_in_place(name, width, parts):

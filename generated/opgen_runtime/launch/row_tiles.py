@@ -66,7 +66,7 @@ class Geometry(Nested):
 
 class RowTiles:
     def __init__(self, kernels: Kernels, tiling: Tiling, nest: Nested, target: Target) -> None:
-        sizes = [getattr(nest.frame.size, name) for name in kernels.vectors]
+        sizes = [kernels.size(name, nest.frame) for name in kernels.vectors]
         self.rows = geometry = Geometry(nest.frame, nest.outer, nest.lanes, nest.reads, nest.writes, sizes)
         steps = [column for _, _, column in geometry.strides] + [2] * kernels.skips
         padded = tiling.padded(max(min(geometry.lanes, default=1), 1), steps)
@@ -126,7 +126,7 @@ class RowTiles:
             steps = zip(slot.strides, divisors, walk, strict=False) if not slot.is_dense else ()
             numbers += [step // divisor for step, divisor, letter in steps if letter != "-"]
         numbers += [
-            getattr(rows.frame.size, name) // (vector if name in kernels.vectors else 1) for name in kernels.sizes
+            kernels.size(name, rows.frame) // (vector if name in kernels.vectors else 1) for name in kernels.sizes
         ]
         widths = lane_widths(kernels, self.tiling, rows.lanes, self.width, self.in_passes)
         farthest = max((reach(slot.sizes, slot.strides) for slot in rows.letters), default=0)

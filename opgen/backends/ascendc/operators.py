@@ -14,6 +14,7 @@ from opgen.backends.ascendc.shapes import infer_in_cpp, symbols_in
 from opgen.backends.ascendc.stages import StageWriter
 from opgen.backends.heading import heading_of
 from opgen.backends.host import indented
+from opgen.backends.programs import program_of
 from opgen.frontend.formula import Formula
 from opgen.frontend.variant import Variant
 from opgen.ir.dtypes import BOOL, FLOAT32, INT32, INT64, Dtype, Kind, fixed
@@ -35,7 +36,7 @@ def build_operators(operator: Operator, formula: Formula) -> list[CannOperator]:
 
 def _savings(formula: Formula) -> list[Saving | None]:
     """Each saved number is a tensor of both operators, so variants must agree on its dtype."""
-    found = [find_saving(item.forward, item.backward, rows=False) for item in formula.variants]
+    found = [find_saving(program_of(item, False), program_of(item, True), rows=False) for item in formula.variants]
     kinds = {(buffer.name, stored_as(buffer.dtype)) for saving in found if saving for buffer in saving.buffers}
     return found if len(kinds) == len(dict(kinds)) and not formula.written else [None] * len(found)
 
@@ -43,7 +44,7 @@ def _savings(formula: Formula) -> list[Saving | None]:
 def _program(variant: Variant, saving: Saving | None, is_backward: bool) -> Program:
     """A backward starts with the saved numbers, for a call that does not bring them."""
     if not saving:
-        return variant.backward if is_backward else variant.forward
+        return program_of(variant, is_backward)
     if not is_backward:
         return saving.forward
     stores = saving.forward.effects[-len(saving.buffers) :]

@@ -11,6 +11,7 @@ from opgen.backends.triton.parameters import Parameters
 from opgen.backends.triton.warps.kernel import WarpKernelWriter
 from opgen.backends.triton.warps.parameters import WarpParameters
 from opgen.ir.dtypes import INT64
+from opgen.ir.index import index
 from opgen.ir.node import Labels
 from opgen.ir.program import Scatter, Sort
 from opgen.schedule.choice import Choice, choose
@@ -121,7 +122,10 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
     texts = {key: dumps(value) if isinstance(value, list) else repr(value) for key, value in settings.items() if value}
     summed = [store for store in nest.stores if store in parameters.sums or is_summed(store)]
     flags = [f"{writes.index(store.buffer)}: {dumps(parameters.flags.get(store.buffer, ''))}" for store in summed]
-    return texts | ({"sums": "{" + ", ".join(flags) + "}"} if flags else {})
+    named = {*parameters.sizes, *parameters.vectors}
+    quotients = [f'"{name}": {size_text(index(atom))}' for atom, name in parameters.quotients.items() if name in named]
+    mappings = {"quotients": quotients, "sums": flags}
+    return texts | {key: "{" + ", ".join(items) + "}" for key, items in mappings.items() if items}
 
 
 def _part_name(parts: Sequence[Launch], place: int) -> str:

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from opgen.backends.products import program_of, saved_products
+from opgen.backends.programs import program_of, saved_products
 from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.values import Values
 from opgen.backends.triton.warps.accesses import WarpValues
 from opgen.backends.triton.warps.centring import with_rare_shifts
-from opgen.backends.triton.warps.quotients import rounded_before_steps
+from opgen.backends.triton.warps.quotients import with_rounded_quotients
 from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
 from opgen.ir.index import Symbol, index
@@ -59,7 +59,7 @@ def lowered(variant: Variant, dialect: Dialect, has_backward: bool) -> Lowered:
 def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool = False) -> Program:
     program, trace = program_of(variant, is_backward, saves), variant.trace
     available = (WarpValues if dialect.walks_freely else Values).available()
-    program = with_rare_shifts(program).rewritten(rounded_before_steps) if dialect.has_warps else program
+    program = with_rounded_quotients(with_rare_shifts(program)) if dialect.has_warps else program
     program = in_normal_pieces(program.rewritten(first_as_sample))
     if variant.multiplies:
         scope = Scope([*(buffer.name for buffer in buffers_of(program.effects)), *trace.known, *trace.measures])

@@ -7,7 +7,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from opgen.ir.dtypes import INT64, Dtype
-from opgen.ir.index import ONE, ZERO, Axis, Index, Symbol, flat_position, symbols_of
+from opgen.ir.index import (
+    ONE,
+    ZERO,
+    Atom,
+    Axis,
+    Derived,
+    Index,
+    Symbol,
+    flat_position,
+    index,
+    is_nonnegative,
+    symbols_of,
+)
 from opgen.ir.node import Buffer, Key, Labels, Node, cast, constant, make
 from opgen.ir.printer import noun
 from opgen.ir.program import IndexCheck, Store
@@ -71,9 +83,15 @@ class Scalars:
     def __init__(self, sizes: Iterable[Index]) -> None:
         self.scope = Scope(self.WORDS)
         self.sizes = {name: self.scope.claim(name) for name in symbols_of(sizes)}
+        self.quotients: dict[Atom, str] = {}  # of sizes, which the host works out, each with its key in `sizes`
         self.widened = set[str]()  # the sizes whose arithmetic needs the type of an offset
         self.numbers: dict[Node, str] = {}
         self.dtypes: dict[Dtype, str] = {}
+
+    def with_quotients(self, value: Index) -> Index:
+        if self.quotients.keys().isdisjoint(value.atoms):
+            return value
+        return value.replace(lambda atom: index(Symbol(self.quotients[atom])) if atom in self.quotients else None)
 
     def claim_numbers(self, nodes: Sequence[Node], roots: Sequence[Node], labels: Labels) -> None:
         """Those that the host works out, and the dtypes that only a call shows."""
@@ -119,18 +137,30 @@ class Parameters(Scalars):
         sizes += [node.detail for node in nest.nodes if node.operation == "index"]
         super().__init__(sizes)
         scope = self.scope
+        self._claim_quotients(sizes)
         self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
         self.rows = {
             axis: scope.claim(singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
         }
-        self.vectors = {
-            name: scope.claim("vectors") for name in symbols_of(axis.size for axis in nest.lanes if axis.size.atom)
-        }
+        self.vectors = {name: scope.claim("vectors") for name in self.names_in(a for a in nest.lanes if a.size.atom)}
         self.reads = self._tensors((node for node in nest.nodes if node.is_load), known={})
         self.writes = self._tensors((store.place for store in nest.stores), known=self.reads)
         self.flags = {store.buffer: self.flag(store) for store in sums if not is_summed(store)}
         neutrals = (neutral(node) for node in nest.nodes if node.operation in _NEUTRALS)
         self.claim_numbers(nest.nodes, [*nest.roots, *neutrals], labels)
+
+    def _claim_quotients(self, sizes: Sequence[Index]) -> None:
+        """A kernel that divided its sizes would not know what divides the result, and so load narrowly."""
+        counted = {atom for axis in (*self.nest.outer, *self.nest.lanes) for atom in axis.size.atoms}
+        for atom in dict.fromkeys(atom for size in sizes for atom in size.atoms if isinstance(atom, Derived)):
+            is_safe = is_nonnegative(index(atom)) and (atom.right.constant or atom in counted)  # never a division by 0
+            if atom.operation == "//" and is_safe and symbols_of([atom.left]) and not index(atom).axes:
+                name = self.quotients[atom] = self.scope.claim("half" if atom.right.constant == 2 else "part")
+                self.sizes[name] = name
+
+    def names_in(self, axes: Iterable[Axis]) -> list[str]:
+        """The keys in `sizes` that their sizes are made of."""
+        return symbols_of(self.with_quotients(axis.size) for axis in axes)
 
     def flag(self, store: Store) -> str:
         return self.scope.claim(f"SUM_{store.buffer.name.upper()}")

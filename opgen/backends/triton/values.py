@@ -74,6 +74,7 @@ class Arithmetic:
 
     def position(self, value: Index, in_address: bool = False, as_value: bool = False) -> Code:
         """As a value, a product of sizes may be beyond any offset, and so beyond INDEX."""
+        value = self.parameters.with_quotients(value)
         growing = _growing(value)
         self.parameters.widened |= set() if as_value else growing
 

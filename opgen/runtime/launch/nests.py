@@ -23,11 +23,15 @@ class Kernels:
     looped: Any = None
     sizes: Sequence[str] = ()
     vectors: Sequence[str] = ()  # those of the sizes that decide how wide a load can be
+    quotients: Mapping[str, int] = field(default_factory=dict)  # those of the sizes that are none of the call's own
     whole_lanes: Sequence[int] = ()  # that `looped` holds at once too
     sums: Mapping[int, str] = field(default_factory=dict)  # written tensors that rows add up to, and any flag for it
     gathers: bool = False
     skips: bool = False  # whether a lane takes every second element of a tensor, or fewer
     checks: bool = False
+
+    def size(self, name: str, frame: Frame) -> int:
+        return self.quotients[name] if name in self.quotients else getattr(frame.size, name)
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,12 @@ from enum import Enum, auto
 from functools import partial
 
 from opgen.ir.dtypes import Dtype
-from opgen.ir.index import ZERO, Axis, Derived, Index, fresh_axis, index
-from opgen.ir.node import Buffer, Node, cast, load, loads_of, make, walk
+from opgen.ir.index import Axis
+from opgen.ir.node import Buffer, Node, cast, load, make, walk
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
 from opgen.ir.program import Effect, IndexCheck, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
+from opgen.schedule.groups import Equalities
 from opgen.schedule.pieces import in_pieces
 
 
@@ -25,9 +26,6 @@ class Use(Enum):
 
 
 _NEVER_IN_MEMORY = {Use.WEIGHTS, Use.STATISTIC, Use.SUMMED, Use.GATHERED}
-
-
-Equalities = Mapping[Index, Index]  # for a size, another that every call makes it
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
         _inlined(backward, roles, copies, recomputed, swept, ahead),
     )
-    first, second = (_with_groups(in_normal_pieces(_normalised(program)), equal) for program in programs)
+    first, second = (in_normal_pieces(_normalised(program)) for program in programs)
     return Opened(first, second, tuple(copies.values()))
 
 
@@ -213,21 +211,3 @@ def _normalised(program: Program) -> Program:
     program = program.rewritten(rule).rewritten(unsummed)
     effects = (item.mapped(as_multiplication) if isinstance(item, Store) else item for item in program.effects)
     return Program(tuple(effects), program.labels)
-
-
-def _with_groups(program: Program, equal: Equalities) -> Program:
-    """Heads that share their keys get an axis that a schedule can cut in two."""
-    labels = dict(program.labels)
-    substitute = Substitution(labels)
-
-    def regrouped(store: Store) -> Store:
-        places = loads_of(store.nodes)
-        atoms = {atom for node in places for at in node.positions for atom in at.atoms if isinstance(atom, Derived)}
-        for place, axis in enumerate(store.axes):
-            if any(atom.left == index(axis) and atom.right.atom in equal.get(axis.size, ZERO).atoms for atom in atoms):
-                new = fresh_axis(equal[axis.size], store.axes)
-                store = store.mapped(partial(substitute, positions={axis: index(new)}))
-                store = replace(store, axes=(*store.axes[:place], new, *store.axes[place + 1 :]))
-        return store
-
-    return Program(tuple(regrouped(item) if isinstance(item, Store) else item for item in program.effects), labels)

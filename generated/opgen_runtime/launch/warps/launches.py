@@ -233,7 +233,7 @@ class WarpLaunches:
         numbers = [strides for slot in self.nest.letters for strides in self._tensor(slot)]
         numbers += [*(self._strides(axis, vector) for axis in kernels.positions), shape]
         for name in kernels.sizes:
-            numbers.append(pair_of(getattr(walk.frame.size, name), 1 if name in kernels.counts else self._vector))
+            numbers.append(pair_of(kernels.size(name, walk.frame), 1 if name in kernels.counts else self._vector))
         widths = lane_widths(kernels, self.tiling, walk.lanes, choice.shape[1], self.in_passes)
         if len(widths) == 1 and not self.in_passes:
             widths = [choice.shape[1]]

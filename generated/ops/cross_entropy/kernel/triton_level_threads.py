@@ -332,7 +332,7 @@ def cross_entropy_backward_2(
         grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
         exponential = functions.exp(x - largest)
         total_2 = threads.row_sum(tl.where(inside, exponential, 0.0), FOLDS, ROUNDED)
-        grad_total = grad_log_total / total_2
+        grad_total = grad_log_total * (1.0 / total_2)
         grad_x = grad_total * exponential
         selected_2 = tl.where(kept, target, 0)
         grad_x_2 = -1.0 * selected
@@ -392,7 +392,7 @@ def cross_entropy_backward_2_in_passes(
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
         grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
-        grad_total = grad_log_total / total_2
+        grad_total = grad_log_total * (1.0 / total_2)
         selected_2 = tl.where(kept, target, 0)
         grad_x = -1.0 * selected
         for column_turn in range(parts.turns(write_turns, PASS, 2)):
@@ -438,7 +438,7 @@ def cross_entropy_backward_from_saved(
             kept = target != ignore_index
             selected = tl.where(kept, quotient, 0.0)
             grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
-            grad_total = grad_log_total / total
+            grad_total = grad_log_total * (1.0 / total)
             grad_x = grad_total * functions.exp(x - largest)
             selected_2 = tl.where(kept, target, 0)
             grad_x_2 = -1.0 * selected

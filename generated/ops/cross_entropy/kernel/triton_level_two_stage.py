@@ -201,7 +201,7 @@ def cross_entropy_backward_2_in_passes(
         kept = target != ignore_index
         selected = tl.where(kept, quotient, 0.0)
         grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
-        grad_total = grad_log_total / total_2
+        grad_total = grad_log_total * (1.0 / total_2)
         selected_2 = tl.where(kept, target, 0)
         grad_x = -1.0 * selected
         for column_turn in range(column_turns):
@@ -241,7 +241,7 @@ def cross_entropy_backward_from_saved(
             selected = tl.where(kept, quotient, 0.0)
             grad_log_total = tl.where(tl.abs(largest) == float("inf"), 0.0, selected)
             total = tl.load(total_pointer + token, mask=token < tokens)
-            grad_total = grad_log_total / total
+            grad_total = grad_log_total * (1.0 / total)
             logits_row = logits_pointer + token * logits_token_stride * VECTOR
             x = tl.load(logits_row + column * logits_column_stride, mask=mask).to(tl.float32)
             grad_x = grad_total * tl.exp(x - largest)

@@ -218,7 +218,7 @@ def sdpa_forward_1_in_parts(
 def sdpa_forward_1_joined(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
-    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, part, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -227,18 +227,18 @@ def sdpa_forward_1_joined(
     column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (heads // key_heads) // key_heads // rows % batches
-        row = tile // (heads // key_heads) // key_heads % rows
-        key_head = tile // (heads // key_heads) % key_heads
-        batch_2 = tile % (heads // key_heads)
-        query = tile // (heads // key_heads) // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        batch = tile // part // key_heads // rows % batches
+        row = tile // part // key_heads % rows
+        key_head = tile // part % key_heads
+        batch_2 = tile % part
+        query = tile // part // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (query < queries) & (column < parts)
         mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         largest_parts = tl.load(largest_parts_row + column, mask=mask)
         largest_lanes = tl.where(mask, largest_parts, float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         total_parts = tl.load(total_parts_row + column, mask=mask)
         selected = tl.where(largest == float("-inf"), 0.0, largest)
         difference = largest_parts - selected
@@ -247,25 +247,25 @@ def sdpa_forward_1_joined(
         product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for turn_2 in range(parts):
             place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
+            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
             largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
             product = product + (product_parts * tl.exp(largest_parts_2 - selected))
         quotient = product / tl.where(total == 0.0, 1.0, total)
         if maximum_pointer is not None:
-            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), largest, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
+            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), largest, mask=query < queries)
         if denominator_pointer is not None:
-            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), total, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
-        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
+            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), total, mask=query < queries)
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width
+        tl.store(out_row + column_2, quotient, mask=mask_2)
         if attention_pointer is not None:
-            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
+            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2)
 
 
 @triton.jit
 def sdpa_forward_1_joined_in_passes(
     largest_parts_pointer, total_parts_pointer, product_parts_pointer, maximum_pointer, denominator_pointer,
     out_pointer, attention_pointer,
-    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, part, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -274,13 +274,13 @@ def sdpa_forward_1_joined_in_passes(
     lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (heads // key_heads) // key_heads // rows % batches
-        row = tile // (heads // key_heads) // key_heads % rows
-        key_head = tile // (heads // key_heads) % key_heads
-        batch_2 = tile % (heads // key_heads)
-        first_row = tile // (heads // key_heads) // key_heads // rows // batches * ROWS
+        batch = tile // part // key_heads // rows % batches
+        row = tile // part // key_heads % rows
+        key_head = tile // part % key_heads
+        batch_2 = tile % part
+        first_row = tile // part // key_heads // rows // batches * ROWS
         query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
@@ -291,7 +291,7 @@ def sdpa_forward_1_joined_in_passes(
             largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         selected = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
@@ -302,24 +302,24 @@ def sdpa_forward_1_joined_in_passes(
             total_lanes += tl.where(inside, total_parts * tl.exp(largest_parts - selected), 0.0)
         total = tl.sum(total_lanes, axis=1)[:, None]
         selected_2 = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, value_width - COLUMNS_2)
             product = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(parts):
                 place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
+                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
                 largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
                 product = product + (product_parts * tl.exp(largest_parts - selected))
             quotient = product / selected_2
-            tl.store(out_row + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
+            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
             if attention_pointer is not None:
-                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
+                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
         if maximum_pointer is not None:
-            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), largest, mask=batch_2 + (heads // key_heads) * key_head < heads)
+            tl.store(maximum_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), largest)
         if denominator_pointer is not None:
-            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), total, mask=batch_2 + (heads // key_heads) * key_head < heads)
+            tl.store(denominator_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), total)
 
 
 def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
@@ -409,8 +409,8 @@ def plan_forward_1(plan, query, key, value, attn_mask, out, scale, is_equal):
         )
         kernels = Kernels(
             resident=sdpa_forward_1_joined, looped=sdpa_forward_1_joined_in_passes,
-            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width", "part"],
+            vectors=["parts", "value_width"], quotients={"part": size.heads // size.key_heads},
         )
         plan.launch(
             kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),
@@ -597,7 +597,7 @@ def sdpa_forward_3_in_parts(
 def sdpa_forward_3_joined(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
-    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, part, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -606,14 +606,14 @@ def sdpa_forward_3_joined(
     column_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (heads // key_heads) // key_heads // rows % batches
-        row = tile // (heads // key_heads) // key_heads % rows
-        key_head = tile // (heads // key_heads) % key_heads
-        batch_2 = tile % (heads // key_heads)
-        query = tile // (heads // key_heads) // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        batch = tile // part // key_heads // rows % batches
+        row = tile // part // key_heads % rows
+        key_head = tile // part % key_heads
+        batch_2 = tile % part
+        query = tile // part // key_heads // rows // batches * ROWS + tl.arange(0, ROWS)[:, None]
         mask = (query < queries) & (column < parts)
         mask_2 = (query < queries) & (column_2 < value_width)
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         largest_parts = tl.load(largest_parts_row + column, mask=mask)
         largest_lanes = tl.where(mask, largest_parts, float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
@@ -621,11 +621,11 @@ def sdpa_forward_3_joined(
         product_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for turn_2 in range(parts):
             place = tl.full([], turn_2, INDEX)
-            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
+            product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts * value_width + (place * value_width + column_2), mask=mask_2)
             largest_parts_2 = tl.load(largest_parts_row + place, mask=query < queries)
             product = product_parts * tl.exp((largest_parts_2 - shift) * 0.6931471805599453)
             product_2 = product_2 + product
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         total_parts = tl.load(total_parts_row + column, mask=mask)
         difference = largest_parts - shift
         product_3 = difference * 0.6931471805599453
@@ -633,19 +633,19 @@ def sdpa_forward_3_joined(
         total = tl.sum(tl.where(mask, total_parts * exponential, 0.0), axis=1)[:, None]
         selected = tl.where(total == 0.0, 1.0, total)
         quotient = product_2 / selected
-        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
-        tl.store(out_row + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width
+        tl.store(out_row + column_2, quotient, mask=mask_2)
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=(query < queries) & (batch_2 + (heads // key_heads) * key_head < heads))
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=query < queries)
         if attention_pointer is not None:
-            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2 & (batch_2 + (heads // key_heads) * key_head < heads))
+            tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2)
 
 
 @triton.jit
 def sdpa_forward_3_joined_in_passes(
     product_parts_pointer, largest_parts_pointer, total_parts_pointer, out_pointer, log_total_pointer,
     attention_pointer,
-    batches, rows, key_heads, heads, queries, vectors, vectors_2, turns, column_turns, column_turns_2,
+    batches, rows, key_heads, heads, queries, vectors, vectors_2, part, turns, column_turns, column_turns_2,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
 ):
     parts = vectors * VECTOR
@@ -654,13 +654,13 @@ def sdpa_forward_3_joined_in_passes(
     lane_2 = tl.arange(0, COLUMNS_2)[None, :].to(INDEX)
     for turn in range(turns):
         tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
-        batch = tile // (heads // key_heads) // key_heads // rows % batches
-        row = tile // (heads // key_heads) // key_heads % rows
-        key_head = tile // (heads // key_heads) % key_heads
-        batch_2 = tile % (heads // key_heads)
-        first_row = tile // (heads // key_heads) // key_heads // rows // batches * ROWS
+        batch = tile // part // key_heads // rows % batches
+        row = tile // part // key_heads % rows
+        key_head = tile // part % key_heads
+        batch_2 = tile % part
+        first_row = tile // part // key_heads // rows // batches * ROWS
         query = tl.minimum(first_row, queries - ROWS) + tl.arange(0, ROWS)[:, None]
-        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        largest_parts_row = largest_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         largest_lanes = tl.full([ROWS, COLUMNS], float("-inf"), tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
@@ -671,7 +671,7 @@ def sdpa_forward_3_joined_in_passes(
             largest_lanes = tl.where((largest_chunk > largest_lanes) | (largest_chunk != largest_chunk), largest_chunk, largest_lanes)
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         shift = tl.where(largest == float("-inf"), 0.0, largest)
-        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts
+        total_parts_row = total_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts
         total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
@@ -683,23 +683,23 @@ def sdpa_forward_3_joined_in_passes(
             total_lanes += tl.where(inside, product, 0.0)
         total = tl.sum(total_lanes, axis=1)[:, None]
         selected = tl.where(total == 0.0, 1.0, total)
-        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width
+        out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, value_width - COLUMNS_2)
             product_3 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(parts):
                 place = tl.full([], turn_2, INDEX)
-                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * (heads // key_heads) + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
+                product_parts = tl.load(product_parts_pointer + ((((batch * rows + row) * key_heads + key_head) * part + batch_2) * queries + query) * parts * value_width + (place * value_width + (start + lane_2)))
                 largest_parts = tl.load(largest_parts_row + place, eviction_policy="evict_first")
                 product_2 = product_parts * tl.exp((largest_parts - shift) * 0.6931471805599453)
                 product_3 = product_3 + product_2
             quotient = product_3 / selected
-            tl.store(out_row + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
+            tl.store(out_row + start + lane_2, quotient, eviction_policy="evict_first")
             if attention_pointer is not None:
-                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query) * value_width + start + lane_2, quotient, mask=batch_2 + (heads // key_heads) * key_head < heads, eviction_policy="evict_first")
+                tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + (heads // key_heads) * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=batch_2 + (heads // key_heads) * key_head < heads)
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
 
 
 def plan_forward_3(plan, query, key, value, attn_mask, out, scale):
@@ -783,8 +783,8 @@ def plan_forward_3(plan, query, key, value, attn_mask, out, scale):
         )
         kernels = Kernels(
             resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
-            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width", "part"],
+            vectors=["parts", "value_width"], quotients={"part": size.heads // size.key_heads},
         )
         plan.launch(
             kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),
@@ -1044,8 +1044,8 @@ def plan_forward_4(plan, query, key, value, attn_mask, out, scale):
         )
         kernels = Kernels(
             resident=sdpa_forward_3_joined, looped=sdpa_forward_3_joined_in_passes,
-            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width"],
-            vectors=["parts", "value_width"],
+            sizes=["batches", "rows", "key_heads", "heads", "queries", "parts", "value_width", "part"],
+            vectors=["parts", "value_width"], quotients={"part": size.heads // size.key_heads},
         )
         plan.launch(
             kernels, (size.batches, size.rows, size.key_heads, size.heads // size.key_heads, size.queries),

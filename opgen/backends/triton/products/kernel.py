@@ -15,7 +15,7 @@ from opgen.ir.node import Labels, Node, walk
 from opgen.ir.printer import PRODUCT, Code
 from opgen.ir.products import Contraction, Role, factors_of, narrowest
 from opgen.ir.program import Product, Store, memory_order, sizes_of
-from opgen.schedule.products.opening import Equalities
+from opgen.schedule.groups import Equalities
 
 Factors = dict[Node, tuple[Code, bool]]  # each that is at hand, and whether its first side is the summed one
 

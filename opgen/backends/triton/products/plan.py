@@ -5,7 +5,7 @@ from json import dumps
 from math import prod
 
 from opgen.backends.host import indented, python_tuple, size_text, wrapped
-from opgen.backends.products import equalities
+from opgen.backends.programs import equalities
 from opgen.backends.triton.draft import Draft, Facts
 from opgen.backends.triton.launches import launch_lines
 from opgen.backends.triton.products.kernel import ProductWriter

@@ -11,9 +11,9 @@ from opgen.ir.node import Labels, Node, computed_among, outermost_binders, point
 from opgen.ir.printer import ATOM, PRODUCT, Code
 from opgen.ir.products import contraction_of, factors_of, narrowest
 from opgen.ir.program import Product, Store, sizes_of
+from opgen.schedule.groups import Equalities
 from opgen.schedule.products.layouts import guarded, shift_of, sides_of
 from opgen.schedule.products.masks import Limit, limits_of
-from opgen.schedule.products.opening import Equalities
 
 _LOWEST = 'float("-inf")'
 

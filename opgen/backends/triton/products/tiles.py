@@ -15,7 +15,7 @@ from opgen.ir.index import ZERO, Axis, Index, index, is_within, least
 from opgen.ir.node import TRUE, Labels, Node, position, uncast, walk
 from opgen.ir.printer import ATOM, COMPARISON, LONGEST_INLINE, PRODUCT, SUM, Code, infix, literal, shared_among
 from opgen.ir.program import Store, memory_order
-from opgen.schedule.products.opening import Equalities
+from opgen.schedule.groups import Equalities
 
 _LN_2, _LOG2_E = 0.6931471805599453, 1.4426950408889634
 _HIGHEST_RANK = 5  # of a descriptor

@@ -8,18 +8,18 @@ from dataclasses import replace
 
 from opgen.ir import dtypes
 from opgen.ir.dtypes import FLOAT64
-from opgen.ir.node import Node, apply, cast, make, position, uncast, where
+from opgen.ir.node import Node, apply, cast, make, position, uncast, walk, where
 from opgen.ir.program import Program
 
 
 def with_rare_shifts(program: Program) -> Program:
-    shifts = {shift for node in program.nodes if (shift := _shift_of(node))}
-    if not shifts:
+    means = {node: shift for node in program.nodes if (shift := _shift_of(node))}
+    stored = walk(store.value for store in program.stores if store.buffer.role == "temporary")
+    # A sum in memory is apart from its division, and must be shifted as the values that it is taken from are.
+    if not means or any(node.operation == "sample" for node in stored):
         return program
-    exact = program.rewritten(
-        lambda node: apply("divide_rounded", *node.operands) if _shift_of(node) in shifts else node
-    )
-    rare = {shift: where(_sums_exactly(shift), 0, shift) for shift in shifts}
+    exact = program.rewritten(lambda node: apply("divide_rounded", *node.operands), only=means)
+    rare = {shift: where(_sums_exactly(shift), 0, shift) for shift in means.values()}
     labels = exact.labels | {choice.operands[0]: "sums_exactly" for choice in rare.values()}
     return replace(exact, labels=labels).rewritten(lambda node: rare.get(node, node))
 

@@ -23,13 +23,13 @@ class WarpParameters(Parameters):
         super().__init__(nest, labels, sums)
         self.flags = {store.buffer: self.flags.get(store.buffer) or self.flag(store) for store in sums}
         self.positions = {axis: self.scope.claim(f"{self.rows[axis]}_steps") for axis in nest.outer}
-        lanes = [axis.size for axis in nest.lanes]
+        lanes = self.names_in(nest.lanes)
         # Where a lane runs over several dimensions, a call's strides tell which of those can break a load.
         is_joined = any("j" in tensor.walk for tensor in self.tensors.values())
-        self.vectors = dict.fromkeys(() if is_joined else symbols_of(lanes), "")
+        self.vectors = dict.fromkeys(() if is_joined else lanes, "")
         for _, step in filter(None, (self.repeated(node) for node in nest.nodes if node.is_load)):
-            self.vectors[symbols_of([step])[-1]] = ""
-        self.counts = set(symbols_of(axis.size for axis in nest.outer)) - set(symbols_of(lanes))
+            self.vectors[symbols_of([self.with_quotients(step)])[-1]] = ""
+        self.counts = set(self.names_in(nest.outer)) - set(lanes)
 
     def repeated(self, place: Node) -> tuple[Index, Index] | None:
         """If a load's last position is the lane over a step, and no other has the lane: the rest of it, and that."""

@@ -2,19 +2,17 @@
 
 from opgen.ir.dtypes import FLOAT32, Kind
 from opgen.ir.node import Node, apply
-from opgen.ir.rewriting import rebuild
+from opgen.ir.program import Program
 
 
-def rounded_before_steps(node: Node) -> Node:
-    """A rule for `rewrite`."""
-    is_step = node.operation in ("floor", "ceil", "trunc") or (
-        node.operation == "cast" and Kind.FLOAT not in node.dtype.kind
-    )
-    if (
-        is_step
-        and (quotient := node.operands[0]).operation == "divide"
-        and quotient.dtype is FLOAT32
-        and not node.is_host
-    ):
-        return rebuild(node, [apply("divide_rounded", *quotient.operands)])
-    return node
+def with_rounded_quotients(program: Program) -> Program:
+    """In all their uses, since `q - floor(q)` must not be negative."""
+    quotients = {node.operands[0] for node in program.nodes if _cuts_a_quotient(node)}
+    return program.rewritten(lambda node: apply("divide_rounded", *node.operands), only=quotients)
+
+
+def _cuts_a_quotient(node: Node) -> bool:
+    is_whole = node.operation == "cast" and Kind.FLOAT not in node.dtype.kind
+    if node.is_host or not (is_whole or node.operation in ("floor", "ceil", "trunc")):
+        return False
+    return node.operands[0].operation == "divide" and node.operands[0].dtype is FLOAT32

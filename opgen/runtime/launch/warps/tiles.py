@@ -63,7 +63,7 @@ class WarpTiles(ABC):
     def run(self) -> int:
         """The most elements of a row that one load can take."""
         walk = self.walk
-        sizes = [*walk.lanes[:1], *(getattr(walk.frame.size, name) for name in self.kernels.vectors)]
+        sizes = [*walk.lanes[:1], *(self.kernels.size(name, walk.frame) for name in self.kernels.vectors)]
         if not self.tall and all(walk.lane_stride(slot) > 1 for slot in walk.along_lanes):
             return 1
         for slot in walk.streams if self.kernels.pointwise else walk.along_lanes:

@@ -1,0 +1,110 @@
+"""A value that a view reads at other positions is worked out there again. These go through memory instead:
+
+- a reduction that every element of its group would repeat;
+- a rounded value that meets itself in a comparison, as in `p >= p.topk(k).values[..., -1:]`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from opgen.ir.index import ONE, Derived, flat_position
+from opgen.ir.node import Buffer, Node, load, loads_of, position, walk, where, within
+from opgen.ir.printer import noun
+from opgen.ir.program import Effect, IndexCheck, Program, Store, buffers_of, memory_order, sizes_of, whole
+from opgen.ir.rewriting import Copy, rewrite, with_nodes
+from opgen.naming import Scope
+from opgen.schedule.groups import Equalities, cuts, quotients
+from opgen.schedule.nests import Fusable
+from opgen.schedule.sameness import Placed, Version, compared_twice
+
+
+def with_stored_originals(
+    program: Program, equal: Equalities, may_differ: Callable[[Node], bool], word: str
+) -> Program:
+    """`may_differ` says which values a language can round in two ways.
+
+    `word` starts the names of new buffers, so that a forward's are never taken for its backward's.
+    """
+    return _Originals(program, word).stored(equal, may_differ) if program.copies else program
+
+
+class _Originals:
+    def __init__(self, program: Program, word: str) -> None:
+        self._program, self._word, self._labels = program, word, dict(program.labels)
+        self._scope = Scope([buffer.name for buffer in buffers_of(program.effects)])
+        self._effects: list[Effect] = []
+        self._wanted: set[Node] = set()
+        self._stores: dict[Node, Store] = {}
+
+    def stored(self, equal: Equalities, may_differ: Callable[[Node], bool]) -> Program:
+        def version(node: Node, _: int) -> Version | None:
+            return (self._source(node).original, node) if may_differ(node) else None
+
+        fusable = [effect for effect in self._program.effects if isinstance(effect, Store | IndexCheck)]
+        found = compared_twice([Placed(effect, (), None) for effect in fusable], version)
+        found.update(original for effect in fusable for original in self._repeated(effect, equal))
+        # A product has schedules of its own.
+        self._wanted = {node for node in found if all(item.operation != "dot" for item in walk([node]))}
+        if not self._wanted:
+            return self._program
+        for effect in self._program.effects:
+            self._effects.append(self._reading(effect) if isinstance(effect, Store | IndexCheck) else effect)
+        return Program(tuple(self._effects), self._labels)
+
+    def _source(self, node: Node) -> Copy:
+        """An original cannot stand for a copy that does without one of its buffers, which may never be written."""
+        if copy := self._program.copies.get(node):
+            needed = loads_of([copy.original, *map(position, copy.positions.values())])
+            if {item.detail for item in needed} <= {item.detail for item in node.loads}:
+                return copy
+        return Copy.of_itself(node)
+
+    def _repeated(self, effect: Fusable, equal: Equalities) -> Iterator[Node]:
+        """Unless the effect can be cut into their groups. No cut reaches into a reduction along the axis."""
+        nodes = walk(effect.nodes)
+        free = set(effect.axes) - {node.bound for node in nodes}
+
+        def is_cut(quotient: Derived) -> bool:
+            sizes = ((axis, size) for axis in free for size in (axis.size, equal.get(axis.size, axis.size)))
+            return isinstance(effect, Store) and any(cuts(quotient, effect, *pair) for pair in sizes)
+
+        sources = (self._source(node) for node in nodes if node.is_reduction)
+        return (item.original for item in sources if not all(map(is_cut, quotients(item.positions.values()))))
+
+    def _reading(self, effect: Fusable, own: Node | None = None) -> Fusable:
+        """The store of its `own` original computes the others of the same rows itself, and so shares their launch."""
+        loads = dict[Node, Node]()
+
+        def follow(node: Node) -> Sequence[Node]:
+            original, positions = self._source(node)
+            is_alongside = own and node is original and node.bound and (node.bound, node.axes) == (own.bound, own.axes)
+            if node is own or is_alongside or original not in self._wanted:
+                return node.operands
+            store = self._store_of(original)
+            place = load(store.buffer, [positions[axis] for axis in store.axes])
+            loads[node] = where(_is_inside(place), place, node)
+            return ()
+
+        walk(effect.nodes, follow)
+        if not loads:
+            return effect
+        effect = effect.mapped(with_nodes(effect.nodes, loads, self._labels).__getitem__)
+        return effect.mapped(rewrite(effect.nodes, _undivided, self._labels).__getitem__)
+
+    def _store_of(self, original: Node) -> Store:
+        if original not in self._stores:
+            axes, name = memory_order(original.axes, [original]), f"{self._word}_{noun(original, self._labels)}"
+            buffer = Buffer(self._scope.claim(name), original.dtype, sizes_of(axes))
+            self._stores[original] = store = Store(whole(buffer, axes), original, axes)
+            self._effects.append(self._reading(store, original))
+        return self._stores[original]
+
+
+def _is_inside(place: Node) -> Node:
+    """A `cat` reads past its pieces, and the formula may have the same node where that value counts."""
+    pairs = zip(place.positions, place.detail.sizes, strict=True)
+    doubtful = [(at, size) for at, size in pairs if not (position(at).operands or any(quotients([at])))]
+    return within((at for at, _ in doubtful), (size for _, size in doubtful))
+
+
+def _undivided(node: Node) -> Node:
+    return position(flat_position([node.detail], [ONE])) if node.operation == "index" else node

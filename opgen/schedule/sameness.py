@@ -1,0 +1,57 @@
+"""A value that is computed twice may be rounded in two ways, and then does not equal itself."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from opgen.ir.dtypes import Kind
+from opgen.ir.node import COMPARISONS, Buffer, Node, walk
+from opgen.ir.program import Store
+from opgen.schedule.nests import Fusable
+
+Version = tuple[Node, object]  # a value, and what tells its computations apart
+
+
+class Placed(NamedTuple):
+    effect: Fusable
+    loaded: Collection[Node]  # those of its values that it reads from a temporary
+    own: Node | None  # the value that it is the temporary of
+
+    def operands(self, node: Node) -> Sequence[Node]:
+        return () if node in self.loaded else node.operands
+
+
+def depends_on_order(node: Node) -> bool:
+    """Launches add a row up in different orders."""
+    return node.operation in ("sum", "prod", "cumsum") and Kind.FLOAT in node.dtype.kind
+
+
+def in_each_effect(node: Node, effect: int) -> Version | None:
+    return (node, effect) if depends_on_order(node) else None
+
+
+def compared_twice(effects: Sequence[Placed], version: Callable[[Node, int], Version | None]) -> set[Node]:
+    """The values of which the two sides of a comparison have different versions, as in `p == p.amax(0)`."""
+    if not any(map(_compares, walk(node for placed in effects for node in placed.effect.nodes))):
+        return set()
+    stored, found = dict[Node | Buffer, frozenset[Version]](), set[Node]()
+    for number, placed in enumerate(effects):
+        (effect, loaded, own), versions = placed, dict[Node, frozenset[Version]]()
+        for node in walk(effect.nodes, placed.operands):
+            if node in loaded or node.is_load:
+                versions[node] = stored.get(node if node in loaded else node.detail, frozenset())
+                continue
+            sides = [versions[operand] for operand in node.operands]
+            if _compares(node):
+                left, right = ({value for value, _ in side} for side in sides)
+                found |= left & right & {value for value, _ in sides[0] ^ sides[1]}
+            versions[node] = frozenset(filter(None, [version(node, number)])).union(*sides)
+        if isinstance(effect, Store):
+            key = own or effect.buffer
+            stored[key] = versions[effect.value] | stored.get(key, frozenset())
+    return found
+
+
+def _compares(node: Node) -> bool:
+    """The distance from an extreme must not change its sign either."""
+    is_distance = node.operation == "subtract" and any(item.operation in ("amax", "amin") for item in node.operands)
+    return is_distance or (node.operation in COMPARISONS and Kind.FLOAT in node.operands[0].dtype.kind)
