@@ -29,6 +29,7 @@ COUNT ?= 5000
 fuzz: $(VENV)/installed
 	EVERY_DIALECT=1 "$(BIN)/pytest" --noconftest tests/language/against_torch.py
 	EVERY_DIALECT=1 PRODUCT_SEEDS=$(FIRST):$$(($(FIRST) + 500)) "$(BIN)/pytest" --noconftest tests/language/products_against_torch.py
+	IDENTITIES=700 "$(BIN)/pytest" --noconftest tests/language/identities.py
 	"$(BIN)/python" tests/language/sweep.py $(FIRST) $(COUNT)
 	UNIT_TESTS=1 "$(BIN)/python" tests/language/on_the_model.py table
 	"$(BIN)/python" tests/language/on_the_model.py $(FIRST) 200

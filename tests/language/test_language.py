@@ -22,7 +22,9 @@ from opgen.workspace.workspace import SpecSource, Workspace
 
 
 @pytest.mark.parametrize(
-    "names", [("known_values.py", "against_torch.py"), ("products_against_torch.py",)], ids=["rows", "products"]
+    "names",
+    [("known_values.py", "against_torch.py"), ("identities.py",), ("products_against_torch.py",)],
+    ids=["rows", "identities", "products"],
 )
 def test_kernels_agree_with_torch(names):
     """In a process of their own, since the stand-in device takes it over."""
