@@ -62,6 +62,7 @@ def test_products_follow_autocast(project):
         "scaled_queries": "(q * 0.25 @ k.mT).softmax(-1) @ v",
         "rounded_factor": "(x * gain).to(w.dtype) @ w.T",
         "attend": "(q @ k.mT / 4).softmax(-1) @ v",
+        "accumulated": "y += (x * gain) @ w.T",
         "only_float32": "x @ w.T\ndtypes: [float32]",
     }
     for name, formula in formulas.items():

@@ -16,10 +16,10 @@ _ELIGIBLE = (torch.float16, torch.bfloat16, torch.float32)
 
 def register_lowering(operator: "Operator", library: torch.library.Library) -> None:
     for key in _KEYS if operator.recipe.lowered else ():
-        library.impl(operator.overload, partial(_lowering, operator), key)
+        library.impl(operator.overload, partial(_lowering, operator), key, with_keyset=True)
 
 
-def _lowering(operator: "Operator", /, *positional: Any, **named: Any) -> Any:
+def _lowering(operator: "Operator", keys: torch.DispatchKeySet, /, *positional: Any, **named: Any) -> Any:
     given = operator.bind(*positional, **named)
     arguments, device = list(given), operator.device_of(given)
     dtype = torch.get_autocast_dtype(device.type)
@@ -31,5 +31,9 @@ def _lowering(operator: "Operator", /, *positional: Any, **named: Any) -> Any:
         is_mixed = any(getattr(item, "dtype", None) in _ELIGIBLE and item.dtype != dtype for item in arguments)
         if is_mixed and not operator.recipe.fuses(tuple(arguments)):
             return operator.composed(*given)
+    # A transform turns autocast on again below itself, where the reference's casts would get no derivative.
+    if torch._C._are_functorch_transforms_active():
+        by_position, by_name = operator.split(tuple(arguments))
+        return operator.overload.redispatch(keys - AUTOCAST, *by_position, **by_name)
     with torch._C._ExcludeDispatchKeyGuard(AUTOCAST):
         return operator.dispatch(*arguments)

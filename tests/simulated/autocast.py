@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -69,3 +70,51 @@ def test_a_call_that_runs_the_reference_may_have_a_computed_factor():
     arguments = [item.detach().div(4).requires_grad_() for item in tensors(*[(1, 1, 5, 300)] * 3)]
     expected = step(lambda q, k, v: (q * 0.25 @ k.mT).softmax(-1) @ v, arguments)
     assert_alike(step(operator("scaled_queries"), arguments), expected)
+
+
+def second_derivative(function, *arguments):
+    (slope,) = torch.autograd.grad(function(*arguments).square().sum(), arguments[1], create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), arguments)
+
+
+def forward_mode(function, *arguments):
+    return torch.func.jvp(function, arguments, arguments)
+
+
+def transformed(function, *arguments):
+    return torch.func.grad(lambda *given: function(*given).square().sum(), tuple(range(len(arguments))))(*arguments)
+
+
+def batched(function, *arguments):
+    return [torch.vmap(function)(*(torch.stack([item, -item]) for item in arguments))]
+
+
+def per_sample(function, *arguments):
+    return torch.vmap(partial(transformed, function))(*(torch.stack([item, -item]) for item in arguments))
+
+
+DERIVED = [second_derivative, forward_mode, transformed, batched, per_sample]
+
+
+@pytest.mark.parametrize("derive", DERIVED)
+@pytest.mark.parametrize("name", ["layer", "onto_residual", "attend"])
+def test_transforms_and_second_derivatives(derive, name):
+    twin, *shapes = TWINS[name]
+    functions, arguments = map(torch.autocast(DEVICE, torch.bfloat16), (operator(name), twin)), tensors(*shapes)
+    # Under vmap, torch's own `linear` adds its bias in float32.
+    assert_alike(*([item.cpu().float() for item in derive(function, *arguments)] for function in functions))
+
+
+@pytest.mark.parametrize("derive", DERIVED)
+@pytest.mark.parametrize("writes", [False, True])
+def test_the_reference_takes_factors_of_two_dtypes(derive, writes):
+    @torch.autocast(DEVICE, torch.bfloat16)
+    def ours(y, *rest):
+        if not writes:
+            return y + operator("computed_factor")(*rest)
+        operator("accumulated")(total := y.clone(), *rest)
+        return total
+
+    theirs = torch.autocast(DEVICE, torch.bfloat16)(lambda y, x, gain, w: y + (x * gain) @ w.T)
+    arguments = tensors(Y, X, (16,), W)
+    assert_alike(*([item.cpu() for item in derive(function, *arguments)] for function in (ours, theirs)))
