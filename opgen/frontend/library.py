@@ -230,6 +230,7 @@ INSTEAD = {
     **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
     "_scaled_mm": "write `(a.float() @ b.float()) * scale_a * scale_b`, which multiplies the narrow values",
     "double": "kernels hold floating values in float32, so write `.float()`",
+    "group_norm": "write `F.layer_norm` of `x.unflatten(1, (groups, -1))`, and then `.flatten(1, 2)`",
     "index_fill": "write `y = x.clone(); y[..., index] = value`",
     "movedim": "write `permute` or `transpose`",
     "roll": "write `cat([x[..., -1:], x[..., :-1]], -1)`",
