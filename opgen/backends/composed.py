@@ -198,7 +198,8 @@ class _TorchWriter:
                 self.body.append(f"{self._counters[item]} = composed.positions({where}, frame)")
             return f"size.{item.name}" if isinstance(item, Symbol) else self._counters[item]
 
-        return Code(spell(value, atom), ATOM if isinstance(value.atom, Axis | Loaded) else SUM)
+        text = spell(value, atom, divisor="({} or 1)")  # a `cat` works out its empty pieces too
+        return Code(text, ATOM if isinstance(value.atom, Axis | Loaded) else SUM)
 
     def _value(self, node: Node) -> Code:
         operation, operands = node.operation, node.operands

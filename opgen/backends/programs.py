@@ -16,7 +16,7 @@ MayDiffer = Callable[[Node], bool]  # whether a language can round a value in tw
 
 def equalities(variant: Variant) -> Equalities:
     pairs = [(item.lower, item.upper) for item in variant.trace.requirements if item.is_equality]
-    return {size: other for pair in pairs for size, other in (pair, pair[::-1]) if size.atom}
+    return {size: other for pair in pairs for size, other in (pair, pair[::-1])}
 
 
 def saved_products(variant: Variant) -> tuple[Buffer, ...]:

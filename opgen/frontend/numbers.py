@@ -7,7 +7,7 @@ from opgen.frontend.trace import advice, current
 from opgen.frontend.value import Dimension, FormulaError, Operand, Strength, Value
 from opgen.frontend.views import refreshed
 from opgen.ir.dtypes import BOOL, FLOAT64, INT64
-from opgen.ir.index import ZERO, Index, Symbol, index, least
+from opgen.ir.index import ZERO, Index, Symbol, index, is_nonnegative, least
 from opgen.ir.node import Node, constant, position, walk
 
 _ON_SIZES: dict[str, Callable[..., Index]] = {
@@ -77,15 +77,25 @@ def as_index(root: Node, with_parameters: bool = True) -> Index | None:
             trace.parameters += [node.detail] if node.detail not in trace.parameters else []
         elif node.operation in _ON_SIZES:
             operands = [found[operand] for operand in node.operands]
-            if node.operation in ("floor_divide", "remainder"):  # languages disagree on these for negative numbers
+            if node.operation in ("floor_divide", "remainder"):
                 if any(operand.axes for operand in operands):
                     return None
-                trace.require(ZERO, operands[0], verdict="assume")
-                trace.require(index(1), operands[1], verdict="assume")
-            found[node] = _ON_SIZES[node.operation](*operands)
+                found[node] = _divided(node.operation, *operands)
+            else:
+                found[node] = _ON_SIZES[node.operation](*operands)
         else:
             return None
     return found[root]
+
+
+def _divided(operation: str, dividend: Index, divisor: Index) -> Index:
+    """Languages disagree on negative numbers, so `-n % 4` and `-(-n // 4)` are put in terms of `n`."""
+    current().require(index(1), divisor, verdict="assume")
+    if is_nonnegative(-dividend) and dividend != ZERO:
+        raised = divisor - 1 - dividend
+        return -(raised // divisor) if operation == "floor_divide" else divisor - 1 - raised % divisor
+    current().require(ZERO, dividend, verdict="assume")
+    return _ON_SIZES[operation](dividend, divisor)
 
 
 def place_of(value: Value, dim: object, extra: int = 0) -> int:

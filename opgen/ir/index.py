@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from itertools import combinations
 from math import prod
 from typing import TYPE_CHECKING
@@ -171,7 +171,15 @@ def symbols_of(sizes: Iterable[Index]) -> list[str]:
 
 
 def flat_position(positions: Iterable[Index], sizes: Iterable[Index]) -> Index:
-    """In a dense tensor. Quotients and remainders that were cut from one position add up to that again."""
+    """In a dense tensor."""
+    total = ZERO
+    for at, size in zip(positions, sizes, strict=True):
+        total = total * size + at
+    return rejoined(total)
+
+
+def rejoined(position: Index) -> Index:
+    """Quotients and remainders that were cut from one position add up to that again."""
 
     def without_remainder(atom: Atom) -> Index | None:
         if not isinstance(atom, Derived) or atom.operation != "%":
@@ -179,10 +187,7 @@ def flat_position(positions: Iterable[Index], sizes: Iterable[Index]) -> Index:
         left = atom.left.replace(without_remainder)
         return left - left // atom.right * atom.right
 
-    total = ZERO
-    for at, size in zip(positions, sizes, strict=True):
-        total = total * size + at
-    return min(total.replace(without_remainder), total, key=divisions_in)
+    return min(position.replace(without_remainder), position, key=divisions_in)
 
 
 def divisions_in(position: Index) -> int:
@@ -321,19 +326,23 @@ def _largest(value: Index) -> Index | None:
     return bound
 
 
-def spell(value: Index, name_of: Callable[[Symbol | Axis | Loaded], str], minimum: str = "min") -> str:
-    """As Python source."""
+def spell(
+    value: Index, name_of: Callable[[Symbol | Axis | Loaded], str], minimum: str = "min", divisor: str = "{}"
+) -> str:
+    """As Python source. `divisor` is the form of one that a call decides."""
+    inner = partial(spell, name_of=name_of, minimum=minimum, divisor=divisor)
 
     def grouped(part: Index) -> str:
-        text = spell(part, name_of, minimum)
+        text = inner(part)
         return text if (part.constant or 0) > 0 or isinstance(part.atom, Symbol | Axis | Loaded) else f"({text})"
 
     def of_atom(atom: Atom, is_alone: bool) -> str:
         match atom:
             case Derived("min", left, right):
-                return f"{minimum}({spell(left, name_of, minimum)}, {spell(right, name_of, minimum)})"
+                return f"{minimum}({inner(left)}, {inner(right)})"
             case Derived(operation, left, right):
-                text = f"{grouped(left)} {operation} {grouped(right)}"
+                below = grouped(right) if right.constant else divisor.format(grouped(right))
+                text = f"{grouped(left)} {operation} {below}"
                 return text if is_alone else f"({text})"
         assert not isinstance(atom, Derived)
         return name_of(atom)

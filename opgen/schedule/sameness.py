@@ -1,6 +1,6 @@
 """A value that is computed twice may be rounded in two ways, and then does not equal itself."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
@@ -25,11 +25,11 @@ def depends_on_order(node: Node) -> bool:
     return node.operation in ("sum", "prod", "cumsum") and Kind.FLOAT in node.dtype.kind
 
 
-def in_each_effect(node: Node, effect: int) -> Version | None:
-    return (node, effect) if depends_on_order(node) else None
+def in_each_effect(node: Node, effect: int) -> list[Version]:
+    return [(node, effect)] if depends_on_order(node) else []
 
 
-def compared_twice(effects: Sequence[Placed], version: Callable[[Node, int], Version | None]) -> set[Node]:
+def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int], Iterable[Version]]) -> set[Node]:
     """The values of which the two sides of a comparison have different versions, as in `p == p.amax(0)`."""
     if not any(map(_compares, walk(node for placed in effects for node in placed.effect.nodes))):
         return set()
@@ -44,7 +44,7 @@ def compared_twice(effects: Sequence[Placed], version: Callable[[Node, int], Ver
             if _compares(node):
                 left, right = ({value for value, _ in side} for side in sides)
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}
-            versions[node] = frozenset(filter(None, [version(node, number)])).union(*sides)
+            versions[node] = frozenset(own_versions(node, number)).union(*sides)
         if isinstance(effect, Store):
             key = own or effect.buffer
             stored[key] = versions[effect.value] | stored.get(key, frozenset())

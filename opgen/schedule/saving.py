@@ -4,11 +4,12 @@ It does if the backward then needs fewer launches, or one that no longer reads w
 A backward that has a reduction of its own reads each row anyway, so it computes the others again for nothing.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 
 from opgen.ir.node import Buffer, load, walk
 from opgen.ir.printer import noun
-from opgen.ir.program import IndexCheck, Program, Store, memory_order, sizes_of, whole
+from opgen.ir.program import IndexCheck, Program, Store, memory_order, sizes_of, whole, writes_of
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
 from opgen.schedule.nests import Nest
@@ -54,11 +55,14 @@ def _loading(backward: Program, stores: list[Store]) -> Program:
         replaced(item, loads, labels) if isinstance(item, Store | IndexCheck) else item for item in backward.effects
     )
     program = Program(tuple(effects), labels)
+    writes = Counter(buffer for effect in program.effects for buffer in writes_of(effect))
     copies = {
         store.buffer: store.value.detail
         for store in program.stores
         if store.buffer.role == "temporary"
+        and writes[store.buffer] == 1
         and store.value in loads.values()
+        and store.buffer.sizes == store.value.detail.sizes
         and store.value.operands == store.place.operands
     }
     return program.rewritten(

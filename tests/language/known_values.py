@@ -8,6 +8,7 @@ from kernels import Compiled  # first, since it sets torch and the runtime up
 # isort: split
 import torch
 from comparison import as_list, device_of
+from oracle import execute
 from torch import bfloat16, float16, tensor
 
 from opgen_runtime import Unsupported
@@ -271,3 +272,18 @@ def test_a_value_that_two_launches_need_equals_itself(formula, block):
     expected = torch.autograd.grad(x.requires_grad_().softmax(-1).amax(0), x, incoming := torch.arange(75.0))
     peaks(x=x.detach())
     torch.testing.assert_close(peaks.gradients(incoming)[0], expected[0], rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [24, 48])
+def test_the_largest_of_a_group_equals_itself_in_another_layout(formula, width):
+    x = torch.randn(6, width, generator=torch.Generator().manual_seed(0))
+    groups = "g = (x - x.mean(-1, True)).unflatten(-1, (-1, 2))\n"
+    text = groups + "(g == g.amax(-1, True)).flatten(-2)[1:].sum(-1)"
+    assert formula(text, x="float[m, n]")(x=x).tolist() == [width // 2] * 5
+
+    text = groups + "h = (g / (g.abs().amax(-1, True) + 1)).flatten(-2).unflatten(0, (2, -1))\n"
+    text += "(h * rsqrt(h.var(1, keepdim=True, unbiased=False) + 1)).flatten(0, 1)"
+    scaled, wide = formula(text, x="float[m, n]"), x.double().requires_grad_()
+    (expected,) = torch.autograd.grad(execute(text, {"x": wide}, {}), wide, x.flip(0).double())
+    scaled(x=x)
+    assert_close(scaled.gradients(x.flip(0))[0], expected.tolist())

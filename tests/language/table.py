@@ -467,6 +467,32 @@ F.layer_norm(x.reshape(m, 2, -1), (c * h * v // 2,)).view(m, c, h, v), sqrt(amax
 x: float[m, n]; n = 6, 12 !
 x.copy_(x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2).cumsum(-1))
 
+x: float[m, n]; n = 8, 16 !
+q, k = x.chunk(2, -1)
+whole, half = x.unflatten(-1, (-1, 4)), q.unflatten(-1, (-1, 4))
+cat([(half * rsqrt(mean(half * half) + 0.1)).flatten(-2), k], -1) + (whole * rsqrt(mean(whole * whole) + 0.1)).flatten(-2)
+
+x: float[m, n]; y: float[m, d]; n = 0, 4, 6; d = 2, 8 !
+cat([x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2), y.unflatten(-1, (2, -1)).softmax(-1).flatten(-2)], -1).softmax(-1)
+
+x: float[m, 40]; count = 4, 8 !
+groups = x.unflatten(-1, (count, -1))
+(groups * rsqrt(mean(groups * groups) + 0.1)).flatten(-2).softmax(-1)
+
+table: float[v, n]; ids: int64[t] < v; n = 4, 12 !
+groups = table.unflatten(-1, (-1, 4))
+(groups * rsqrt(mean(groups * groups) + 0.1)).flatten(-2)[ids]
+
+x: float[m, n]; s: float[m, k]; n = 8; k = 4 !
+(s[:, :, None] * x[:, None, :6]).flatten(1).softmax(-1)
+
+x: float[m, n]; n = 2, 5, 8 !
+v = cat([x, x * 2], 0)
+v.topk(2).values[:, -1] * v.sum(-1)
+
+x: float[m, n] !
+F.pad(x, (0, -n % 4)).view(m, -(-n // 4), 4).sum(-1)
+
 x: float[m, n] !
 x.softmax(-1).reshape(n, m), (x / (x * x + 1).sum(0)).reshape(n, m).cumsum(-1)
 

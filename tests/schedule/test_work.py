@@ -22,6 +22,10 @@ FORMS = {
     ),
     "a reduction of the groups": ("rows, channels", f"groups = x.view(rows, 8, -1)\namax({NORM}.flatten(1) * w)"),
     "a slice of the groups": ("rows, channels", f"groups = x.view(rows, 8, -1)\n({NORM}.flatten(1) * w)[:, 1:]"),
+    "groups in a cat": (
+        "rows, channels",
+        f"groups = x[:, :512].view(rows, 8, -1)\ncat([{NORM}.flatten(1), x[:, 512:]], -1) * w",
+    ),
     "blocks": (
         "rows, channels",
         "blocks = x.unflatten(0, (-1, 128)).unflatten(-1, (-1, 128))\n"

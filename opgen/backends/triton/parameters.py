@@ -154,7 +154,7 @@ class Parameters(Scalars):
         counted = {atom for axis in (*self.nest.outer, *self.nest.lanes) for atom in axis.size.atoms}
         for atom in dict.fromkeys(atom for size in sizes for atom in size.atoms if isinstance(atom, Derived)):
             is_safe = is_nonnegative(index(atom)) and (atom.right.constant or atom in counted)  # never a division by 0
-            if atom.operation == "//" and is_safe and symbols_of([atom.left]) and not index(atom).axes:
+            if atom.operation == "//" and is_safe and symbols_of([index(atom)]) and not index(atom).axes:
                 name = self.quotients[atom] = self.scope.claim("half" if atom.right.constant == 2 else "part")
                 self.sizes[name] = name
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opgen.backends.triton.parameters import Parameters, TensorParameter, words_in
-from opgen.ir.index import ZERO, Derived, Index, Loaded, divisions_in, flat_position, symbols_of
+from opgen.ir.index import ZERO, Derived, Index, Loaded, Symbol, divisions_in, flat_position
 from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.program import Store
 from opgen.naming import words
@@ -28,7 +28,7 @@ class WarpParameters(Parameters):
         is_joined = any("j" in tensor.walk for tensor in self.tensors.values())
         self.vectors = dict.fromkeys(() if is_joined else lanes, "")
         for _, step in filter(None, (self.repeated(node) for node in nest.nodes if node.is_load)):
-            self.vectors[symbols_of([self.with_quotients(step)])[-1]] = ""
+            self.vectors[self._factors(step)[-1]] = ""
         self.counts = set(self.names_in(nest.outer)) - set(lanes)
 
     def repeated(self, place: Node) -> tuple[Index, Index] | None:
@@ -37,11 +37,16 @@ class WarpParameters(Parameters):
             return None
         (lane,), (*others, last) = self.lanes, place.positions or [ZERO]
         for atom in (atom for atom in last.atoms if isinstance(atom, Derived) and atom.operation == "//"):
-            is_plain = atom.left.atom == lane and len(atom.right.terms) == 1 and atom.right.constant is None
+            is_plain = atom.left.atom == lane and bool(self._factors(atom.right))
             is_whole = is_plain and lane.size // atom.right * atom.right == lane.size
             if is_whole and not any(lane in at.axes for at in (*others, last - atom)):
                 return last - atom, atom.right
         return None
+
+    def _factors(self, size: Index) -> list[str]:
+        """The keys in `sizes` that divide it, so that a run which divides one of those divides it too."""
+        terms = self.with_quotients(size).terms
+        return [atom.name for atom in terms[0][0] if isinstance(atom, Symbol)] if len(terms) == 1 else []
 
     def _joined_dimensions(self, buffer: Buffer) -> int:
         """How many of its last dimensions are walked as one, because that saves the most divisions."""
