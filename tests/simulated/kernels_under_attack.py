@@ -224,6 +224,12 @@ def forward(target, x, residual):
     return (wide * (wide.square().mean(-1, keepdim=True) + 1e-6).rsqrt()).to(h.dtype) * 3
 """
 
+NUCLEUS = """
+def forward(target, x):
+    weights = x.softmax(-1).cpu().numpy()  # torch would add them in float64
+    return torch.from_numpy(weights.cumsum(-1, "float32")).view(x.shape).to(x.device, x.dtype)
+"""
+
 _NORM_SPEC = """schema: {name}(Tensor x, Tensor weight, float eps=1e-6) -> Tensor
 cases: {{arguments: {{weight: {{shape: [last]}}}}}}
 """
@@ -295,6 +301,7 @@ RIGHT = {
         EAGER_NORM,
         None,
     ),
+    "nucleus": ("formula: x.softmax(-1).cumsum(-1)", "float32", NUCLEUS, None),
 }
 
 # The right kernel that it is made from, the edits, and the words of the failure.
@@ -339,6 +346,7 @@ WRONG = {
     "rounds_ties_up": ("halver", [HALF_UP], "elements are wrong"),
     "is_off_by_two": ("tolerant_halver", [(".floor()", ".floor().add(2)")], "within 1"),
     "routes_to_the_runner_up": ("router", [("[..., :k]", "[..., :k].flip(-1)")], "elements are wrong"),
+    "keeps_a_running_sum_in_half": ("nucleus", [('"float32"', '"float16"')], "elements are wrong"),
     "pads_with_minus_one_alone": ("cache", [("slots >= 0", "slots != -1")], "markers_slots-"),
     "narrows_its_slots": ("cache", [("cache[slots", "cache[slots.short().long()")], "table-"),
     "writes_a_copy_of_a_view": ("cache", [("cache[", "cache.contiguous()[")], "`cache` that it writes"),

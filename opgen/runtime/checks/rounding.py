@@ -156,10 +156,12 @@ class Jitter(QuietMode):
         rounds = any(_is_single(ours) and ((ours - exact).abs() > 0).any() for ours, exact in pairs)
         if wide is None or not (rounds or is_huge or name.endswith("softmax")):
             return function(*args, **kwargs)  # it only moves values, or picks among them
+        drift = _of_running_sum(*args[:2]) if name == "cumsum" else 0
         results = function(*moved, **kwargs) if function._schema.is_mutable else trial
         for result, exact in zip(tree_leaves(results), tree_leaves(wide), strict=True):
             if _is_single(result) and 0 not in result.stride():
-                self._disturb(result, exact, 2 * STEP_ERROR * result.abs() + _through_logsumexp(function, args, result))
+                error = 2 * STEP_ERROR * result.abs() + _through_logsumexp(function, args, result)
+                self._disturb(result, exact, error + drift)
         if name.endswith("softmax") and self._lengths and self._runs.is_backward and results.numel():
             # A backward computes the scores again, and a last place of these is enough to change every weight.
             results.masked_fill_(args[0].amax(args[1], True).abs().nan_to_num(0, 0, 0) * STEP_ERROR > 1, math.nan)
@@ -235,6 +237,13 @@ def _through_logsumexp(function: Any, args: Any, result: torch.Tensor) -> Any:
     if not (name := name_of_operator(function)).endswith("softmax"):
         return 0
     return STEP_ERROR * (1 + args[0].abs().nan_to_num(0, 0, 0)) * (1 if "log" in name else result)
+
+
+def _of_running_sum(terms: torch.Tensor, dimension: int) -> torch.Tensor:
+    """The error of adding one term at a time, which equal terms pile up. Torch's own sum runs in float64."""
+    earlier = (terms.double().cumsum(dimension) - terms).float()
+    steps = ((earlier + terms) - (earlier.double() + terms)).nan_to_num(0, 0, 0)
+    return steps.cumsum(dimension).abs().cummax(dimension).values
 
 
 def _is_single(item: Any) -> bool:
