@@ -15,7 +15,7 @@ from opgen.naming import Scope
 from opgen.schedule.facts import Facts, facts_of, is_surely_within
 from opgen.schedule.groups import Equalities, cuts, quotients
 from opgen.schedule.nests import Fusable
-from opgen.schedule.sameness import Placed, Version, compared_twice
+from opgen.schedule.sameness import Version, as_they_stand, compared_twice
 
 
 def with_stored_originals(
@@ -46,9 +46,8 @@ class _Originals:
             if (original := self._source(node).original) in self._wanted:  # a load then has the original's values
                 yield from (version(part, original) for part in walk([original]) if may_differ(part))
 
-        fusable = [effect for effect in self._program.effects if isinstance(effect, Store | IndexCheck)]
-        placed = [Placed(effect, (), None) for effect in fusable]
-        self._want(original for effect in fusable for original in self._repeated(effect))
+        placed = as_they_stand(self._program.effects)
+        self._want(original for item in placed for original in self._repeated(item.effect))
         while self._want(compared_twice(placed, versions)):
             pass
         if not self._wanted:

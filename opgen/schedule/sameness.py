@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
 from opgen.ir.node import COMPARISONS, Buffer, Node, walk
-from opgen.ir.program import Store
+from opgen.ir.program import Effect, IndexCheck, Store
 from opgen.schedule.nests import Fusable
 
 Version = tuple[Node, object]  # a value, and what tells its computations apart
@@ -18,6 +18,10 @@ class Placed(NamedTuple):
 
     def operands(self, node: Node) -> Sequence[Node]:
         return () if node in self.loaded else node.operands
+
+
+def as_they_stand(effects: Iterable[Effect]) -> list[Placed]:
+    return [Placed(effect, (), None) for effect in effects if isinstance(effect, Store | IndexCheck)]
 
 
 def depends_on_order(node: Node) -> bool:
@@ -37,10 +41,12 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
     for number, placed in enumerate(effects):
         (effect, loaded, own), versions = placed, dict[Node, frozenset[Version]]()
         for node in walk(effect.nodes, placed.operands):
-            if node in loaded or node.is_load:
-                versions[node] = stored.get(node if node in loaded else node.detail, frozenset())
+            if node in loaded:
+                versions[node] = stored.get(node, frozenset())
                 continue
-            sides = [versions[operand] for operand in node.operands]
+            sides = (
+                [stored.get(node.detail, frozenset())] if node.is_load else [*map(versions.__getitem__, node.operands)]
+            )
             if _compares(node):
                 left, right = ({value for value, _ in side} for side in sides)
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}

@@ -13,6 +13,7 @@ from opgen.ir.program import IndexCheck, Program, Store, memory_order, sizes_of,
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
 from opgen.schedule.nests import Nest
+from opgen.schedule.sameness import as_they_stand, compared_twice, in_each_effect
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,14 @@ def find_saving(forward: Program, backward: Program, tall: bool = False, rows: b
         _loading(backward, stores),
     )
     costs = [_cost(program, tall) for program in (saving.backward, backward, saving.forward, forward)]
-    return saving if costs[0] < costs[1] and costs[2] == costs[3] else None
+    pays = costs[0] < costs[1] and costs[2] == costs[3]
+    return saving if pays and not _meets_its_own_parts(stores, saving.backward) else None
+
+
+def _meets_its_own_parts(stores: list[Store], backward: Program) -> bool:
+    """The forward's largest running sum may equal none of those that the backward works out again."""
+    placed = as_they_stand([*stores, *backward.effects])
+    return bool(compared_twice(placed, lambda node, effect: in_each_effect(node, effect < len(stores))))
 
 
 def _loading(backward: Program, stores: list[Store]) -> Program:

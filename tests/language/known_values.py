@@ -1,5 +1,6 @@
 """Calls that compilers and kernels are known to get wrong, each with its right value."""
 
+import inspect
 from math import inf, nan
 
 import pytest
@@ -287,3 +288,24 @@ def test_the_largest_of_a_group_equals_itself_in_another_layout(formula, width):
     (expected,) = torch.autograd.grad(execute(text, {"x": wide}, {}), wide, x.flip(0).double())
     scaled(x=x)
     assert_close(scaled.gradients(x.flip(0))[0], expected.tolist())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "F.pad(x[:, 1:], (0, 1)).cumsum(0).amax(0)",
+        "F.layer_norm(x, (n,)).amax()",
+        "(x.t() @ x / 6).softmax(-1).t().flip(-1).amax(-1)",
+    ],
+)
+@pytest.mark.parametrize("dialect", [("plain", 16), ("warps", 8), ("warps", 16)], ids=str)
+def test_the_backward_finds_the_forwards_extreme(text, dialect):
+    x = torch.randn(6, 44, generator=torch.Generator().manual_seed(0))
+    kernel = Compiled(text, {"x": "float[m, n]"}, "Tensor x").kernel(*dialect)
+    options = {"saved": {}} if "saved" in inspect.signature(kernel.forward).parameters else {}
+    moved, wide = x.to(device_of(kernel)), x.double().requires_grad_()
+    (expected,) = torch.autograd.grad(execute(text, {"x": wide}, {"n": 44}).sum(), wide)
+
+    out = kernel.forward(moved, **options)
+
+    assert_close(kernel.backward((True,), torch.ones_like(out), moved, **options)[0], expected.tolist())

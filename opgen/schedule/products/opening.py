@@ -1,18 +1,19 @@
 """Which of the values that the front end has kept are computed where they are used, and which a forward saves."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 
 from opgen.ir.dtypes import Dtype
-from opgen.ir.index import Axis
+from opgen.ir.index import ZERO, Axis
 from opgen.ir.node import Buffer, Node, cast, load, make, walk
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
 from opgen.ir.program import Effect, IndexCheck, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
 from opgen.schedule.groups import Equalities
 from opgen.schedule.pieces import in_pieces
+from opgen.schedule.sameness import Version, as_they_stand, compared_twice
 
 
 class Use(Enum):
@@ -70,7 +71,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     forward = _as_read(forward, read)
     narrow = {buffer: _dtype_as_read(buffer, backward) for buffer in read}
     copies = {buffer: replace(buffer, role="saved", dtype=narrow.get(buffer, buffer.dtype)) for buffer in saved}
-    recomputed = {*roles, *(statistics - swept)}
+    recomputed = {*roles, *(statistics - swept - _compared_with_themselves([forward, backward], statistics))}
     ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
     programs = (
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
@@ -106,6 +107,17 @@ def _uses(program: Program, kept: Mapping[Buffer, Kept]) -> Iterator[tuple[Node,
             inner = under(node, effect) if node.bound else [(operand, use) for operand in node.operands]
             waiting += (item for item in inner if item not in seen)
             seen.update(inner)
+
+
+def _compared_with_themselves(programs: Iterable[Program], buffers: Collection[Buffer]) -> set[Buffer]:
+    """Those that the two sides of a comparison read at different positions, where each would be added up anew."""
+
+    def versions(node: Node, _: int) -> list[Version]:
+        return (
+            [(load(node.detail, [ZERO] * len(node.positions)), node)] if node.is_load and node.detail in buffers else []
+        )
+
+    return {node.detail for program in programs for node in compared_twice(as_they_stand(program.effects), versions)}
 
 
 def _outermost(store: Store) -> list[Node]:
