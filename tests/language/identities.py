@@ -26,6 +26,7 @@ x - x.mean(1, keepdim=True); x.var(1, keepdim=True) + y; x * x.logsumexp(-1, Tru
 x.cumsum(-1); x.cumsum(1); x.softmax(-1).cumsum(-1) * y; x.softmax(-1).sum(1, True) * y; x.sigmoid() / x.sigmoid().sum(-1, True)
 x.unflatten(-1, (2, -1)).softmax(-1).flatten(-2); x.reshape(b, 2, -1).softmax(-1).view(b, m, n)
 F.layer_norm(x.unflatten(-1, (2, -1)), (n // 2,)).flatten(-2) + y; exp(x - amax(x)) * y / sum(exp(x - amax(x)))
+x @ y.mT; (x @ y.mT / 4).softmax(-1); (x.mT @ y / 4).log_softmax(1); F.gelu(x @ y.mT) - (x @ y.mT).mean(-1, True)
 """
 TRUTHS = """
 (v == v.amax({d}, True)).any({d}); (v <= v.amin({d}, True)).any({d}); (v == v.amax()).any(); v.amax({d}).amax() == v.amax()
