@@ -233,7 +233,9 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Index:
     for monomial, factor in terms:
         sums[monomial] = sums.get(monomial, 0) + factor
     kept = [(monomial, factor) for monomial, factor in sums.items() if factor]
-    return Index(tuple(sorted(kept, key=lambda term: (not term[0], [_key(atom) for atom in reversed(term[0])]))))
+    if len(kept) > 1:  # most have one term, and a key is dear
+        kept.sort(key=lambda term: (not term[0], [_key(atom) for atom in reversed(term[0])]))
+    return Index(tuple(kept))
 
 
 def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:

@@ -335,13 +335,14 @@ def walk(roots: Iterable[Node], follow: Callable[[Node], Sequence[Node]] = lambd
     stack: list[tuple[Node | None, Iterator[Node]]] = [(None, iter(roots))]
     while stack:
         node, pending = stack[-1]
-        operand = next((item for item in pending if item not in ordered), None)
-        if operand is not None:
-            stack.append((operand, iter(follow(operand))))
-            continue
-        stack.pop()
-        if node is not None:
-            ordered[node] = None
+        for operand in pending:
+            if operand not in ordered:
+                stack.append((operand, iter(follow(operand))))
+                break
+        else:
+            stack.pop()
+            if node is not None:
+                ordered[node] = None
     return list(ordered)
 
 
