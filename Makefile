@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 
+# The tests start Python hundreds of times, and each would compile opgen anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: aten demo fuzz library lint models mutations test
 
 demo: $(VENV)/installed

@@ -114,7 +114,7 @@ def test_a_broadcast_inside_a_row_of_two_dimensions(shape):
 
 def test_tensors_whose_strides_are_each_others_in_reverse():
     """Compiled by Triton 3.6, they can come to share one copy of `layout.offset`."""
-    x, y, z = draw(3, 15, 2048), draw(3, 1, 1, seed=1), draw(1, 15, 1, seed=2)
+    x, y, z = draw(3, 15, 2048 if IS_REAL else 48), draw(3, 1, 1, seed=1), draw(1, 15, 1, seed=2)
     compare("gated_total", x, y, z)
     compare("gated_total", x, z, y)
 
