@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
 from opgen.ir.node import COMPARISONS, Buffer, Node, walk
-from opgen.ir.program import Effect, IndexCheck, Store
+from opgen.ir.program import Effect, Store
 from opgen.schedule.nests import Fusable
 
 Version = tuple[Node, object]  # a value, and what tells its computations apart
@@ -21,7 +21,7 @@ class Placed(NamedTuple):
 
 
 def as_they_stand(effects: Iterable[Effect]) -> list[Placed]:
-    return [Placed(effect, (), None) for effect in effects if isinstance(effect, Store | IndexCheck)]
+    return [Placed(effect, (), None) for effect in effects if isinstance(effect, Fusable)]
 
 
 def depends_on_order(node: Node) -> bool:
@@ -44,9 +44,10 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
             if node in loaded:
                 versions[node] = stored.get(node, frozenset())
                 continue
-            sides = (
-                [stored.get(node.detail, frozenset())] if node.is_load else [*map(versions.__getitem__, node.operands)]
-            )
+            if node.is_load:
+                sides = [stored.get(node.detail, frozenset())]
+            else:
+                sides = [versions[operand] for operand in node.operands]
             if _compares(node):
                 left, right = ({value for value, _ in side} for side in sides)
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}

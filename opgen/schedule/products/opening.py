@@ -113,9 +113,10 @@ def _compared_with_themselves(programs: Iterable[Program], buffers: Collection[B
     """Those that the two sides of a comparison read at different positions, where each would be added up anew."""
 
     def versions(node: Node, _: int) -> list[Version]:
-        return (
-            [(load(node.detail, [ZERO] * len(node.positions)), node)] if node.is_load and node.detail in buffers else []
-        )
+        if not node.is_load or node.detail not in buffers:
+            return []
+        anywhere = load(node.detail, [ZERO] * len(node.positions))  # stands for every load of its buffer
+        return [(anywhere, node)]
 
     return {node.detail for program in programs for node in compared_twice(as_they_stand(program.effects), versions)}
 
