@@ -114,6 +114,10 @@ def assert_same(label, actual, like, candidates, tolerance):
         )
 
 
+def can_save(kernel):
+    return "saved" in inspect.signature(kernel.forward).parameters
+
+
 def device_of(kernel):
     return "cpu" if kernel.TARGET.kernel == "torch" else os.environ["OPGEN_DEVICE"]
 
@@ -157,7 +161,7 @@ class Comparison:
     def check(self, kernel, expected):
         given = expected.call.arguments
         arguments = {name: laid_out(item, self.generator, device_of(kernel)) for name, item in given.items()}
-        saves = "saved" in inspect.signature(kernel.forward).parameters and self.generator.random() < 0.7
+        saves = can_save(kernel) and self.generator.random() < 0.7
         options = {"saved": {}} if saves else {}
         try:
             results = as_list(kernel.forward(*arguments.values(), **options))

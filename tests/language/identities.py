@@ -5,7 +5,6 @@ IDENTITIES says how many are drawn.
 
 # ruff: noqa: E501
 
-import inspect
 import os
 import random
 import re
@@ -15,7 +14,7 @@ from kernels import Compiled  # first, since it sets torch and the runtime up
 
 # isort: split
 import torch
-from comparison import as_list, device_of
+from comparison import as_list, can_save, device_of
 from oracle import execute
 
 VALUES = """
@@ -72,7 +71,7 @@ def test_the_gradient_of_an_extreme(seed):
     out = execute(text, wide, dict(zip("bmn", tensors["x"].shape, strict=True)))
     incoming = torch.rand(out.shape, generator=torch.Generator().manual_seed(seed)) + 1
     moved = [item.to(device_of(kernel)) for item in tensors.values()]
-    options = {"saved": {}} if "saved" in inspect.signature(kernel.forward).parameters and seed % 3 else {}
+    options = {"saved": {}} if can_save(kernel) and seed % 3 else {}
 
     kernel.forward(*moved, **options)
     found = kernel.backward((True,) * len(moved), incoming.to(device_of(kernel)), *moved, **options)

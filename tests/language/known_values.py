@@ -1,6 +1,5 @@
 """Calls that compilers and kernels are known to get wrong, each with its right value."""
 
-import inspect
 from math import inf, nan
 
 import pytest
@@ -8,7 +7,7 @@ from kernels import Compiled  # first, since it sets torch and the runtime up
 
 # isort: split
 import torch
-from comparison import as_list, device_of
+from comparison import as_list, can_save, device_of
 from oracle import execute
 from torch import bfloat16, float16, tensor
 
@@ -302,7 +301,7 @@ def test_the_largest_of_a_group_equals_itself_in_another_layout(formula, width):
 def test_the_backward_finds_the_forwards_extreme(text, dialect):
     x = torch.randn(6, 44, generator=torch.Generator().manual_seed(0))
     kernel = Compiled(text, {"x": "float[m, n]"}, "Tensor x").kernel(*dialect)
-    options = {"saved": {}} if "saved" in inspect.signature(kernel.forward).parameters else {}
+    options = {"saved": {}} if can_save(kernel) else {}
     moved, wide = x.to(device_of(kernel)), x.double().requires_grad_()
     (expected,) = torch.autograd.grad(execute(text, {"x": wide}, {"n": 44}).sum(), wide)
 

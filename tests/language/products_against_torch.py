@@ -11,8 +11,11 @@ from dataclasses import replace
 from itertools import compress
 
 import pytest
+from kernels import Compiled  # first, since it sets torch and the runtime up
+
+# isort: split
 import torch
-from kernels import Compiled
+from comparison import can_save
 from oracle import execute
 from product_forms import MATRICES, SIZES, TABLE, Form, arguments_of, draw_form
 
@@ -66,7 +69,7 @@ def check(form, dialects, dtype=torch.float32, tolerance=5e-5):
     gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True) if pairs else ()
     for dialect in dialects:
         kernel, device = program.kernel(dialect), "cpu" if dialect == "torch" else "mlu"
-        for saved in ([], [{}]) if "saved=None" in kernel.source else ([],):
+        for saved in ([], [{}]) if can_save(kernel) else ([],):
             own = on(device, arguments)
             found = outputs_of(kernel.forward(*own.values(), *saved), own, program.written)
             for actual, wanted in zip(found, expected, strict=True):
