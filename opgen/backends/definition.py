@@ -32,7 +32,7 @@ def definition_of(operator: Operator) -> Definition | None:
         "deciding": list(map(order.index, formula.deciding)),
         "written": list(map(order.index, formula.written)),
         "reach": {} if formula.is_override and not operator.recipe.has_backward else formula.reach,
-        "reads": gradient_reads(formula) if formula.written and is_new else {},
+        "reads": gradient_reads(formula) if is_new else {},
         "independent": independent_dimensions(formula) if is_new else [],
         "lowered": list(map(order.index, lowered_by_autocast(formula))) if is_new else [],
     }

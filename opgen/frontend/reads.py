@@ -1,4 +1,4 @@
-"""Which arguments each gradient reads. An operator that writes keeps no other argument's old value."""
+"""Which arguments each gradient reads. The forward keeps no other for the backward."""
 
 from collections.abc import Iterator
 
@@ -13,16 +13,20 @@ def gradient_reads(formula: Formula) -> dict[str, list[str]]:
         # A kernel may work out a gradient that nobody asked for, and must not do so from indices that have changed.
         integers = {name for name, value in variant.tensors.items() if Kind.FLOAT not in value.dtype.kind}
         indices = integers.intersection(_arguments(variant.backward))
+        indices.update(set(_arguments(_only(variant.forward))) - integers)  # what an index is computed from
         for name in variant.reach:
             found[name].update(_arguments(_only(variant.backward, name)), indices)
     return {name: [other for other in formula.tensors if other in read] for name, read in found.items()}
 
 
-def _only(program: Program, gradient: str) -> Program:
+def _only(program: Program, gradient: str = "") -> Program:
+    """Its index checks, that gradient, and what those need."""
     effects = [
         effect
         for effect in program.effects
-        if all(buffer.role != "gradient" or buffer.name == gradient for buffer in writes_of(effect))
+        if all(
+            item.role == "temporary" or (item.role, item.name) == ("gradient", gradient) for item in writes_of(effect)
+        )
     ]
     return Program(tuple(effects), program.labels).pruned()
 

@@ -1,6 +1,7 @@
 """Autograd for a kernel whose results have no history of their own."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -45,6 +46,7 @@ class Backward:
         is_bare: bool = False,
         saves: bool = False,
         is_planned: bool = False,
+        spares: bool = False,
     ) -> None:
         self.operator = operator
         self.function = function
@@ -54,12 +56,19 @@ class Backward:
         self.is_bare = is_bare  # whether it runs a kernel with no dispatcher between, and so on plain tensors
         self.saves = saves  # whether both directions take a last argument: a dict, which one fills for the other
         self.is_planned = is_planned  # whether all that it does is to run one plan
+        self.spares = spares  # whether it does as well with zeros in any layout, for a tensor that it does not read
+        self.spared = cache(self._spared)
         self.replays: dict[torch.Size | None, Replay | None] = {}  # by the shape of the first incoming gradient
         self._plain = Guards[bool]()  # the incoming gradients that are known to be
 
     def needs(self, flags: Sequence[bool]) -> tuple[bool, ...]:
         """Of each tensor, from `needs_input_grad`."""
         return tuple([flags[2 + position] for position in self.operator.tensor_positions])
+
+    def _spared(self, flags: tuple[bool, ...]) -> list[int]:
+        """The places among the saved tensors of those that the gradients which are needed do not read."""
+        unread = self.operator.recipe.unread_for(self.needs(flags))
+        return [place for place, position in enumerate(self.read) if position in unread]
 
     def gradients(self, call: Arguments, incoming: Arguments, saved: Arguments) -> Arguments:
         """Of all that `KernelFunction.forward` takes."""
@@ -130,6 +139,10 @@ class KernelFunction(torch.autograd.Function):
         for position in backward.read:
             saved.append(kept[position])
             kept[position] = None
+        for place in backward.spared(context.needs_input_grad) if backward.spares else ():
+            # The gradient of a tensor that lies in another order may follow that.
+            if (tensor := saved[place]) is not None and tensor.is_floating_point() and tensor.is_contiguous():
+                saved[place] = _zeros(tensor.shape, tensor.dtype, tensor.device)
         # As autograd's own, what the forward has kept is freed by the backward, and dropped by a checkpoint.
         keys = [key for key, item in notes[0].items() if isinstance(item, torch.Tensor)] if notes else ()
         context.to_save = (*saved, *map(notes[0].pop, keys)) if keys else (*saved,)
@@ -167,6 +180,17 @@ def _backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
 KernelFunction._backward_cls.apply = _backward  # type: ignore[attr-defined]
 # `Function.apply` first looks for a transform and its leftovers, which plain tensors rule out.
 apply_to_plain = super(torch.autograd.Function, KernelFunction).apply
+
+
+@lru_cache(maxsize=256)
+def _zeros(shape: torch.Size, dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """They stand for a tensor, so that its memory can be freed."""
+    return _zero(dtype, device).expand(shape)
+
+
+@cache
+def _zero(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    return torch.zeros((), dtype=dtype, device=device)
 
 
 def _with_zeros(incoming: Arguments, forms: Sequence[Any]) -> Arguments:

@@ -36,6 +36,7 @@ RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "residual": 1, "weight": 2},
     reach={"weight": [0]},
+    reads={"x": ["x", "residual", "weight"], "residual": ["x", "residual", "weight"], "weight": ["x", "residual"]},
     independent=[((-2, -2, -2), (-2, -2), True)],
 )
 

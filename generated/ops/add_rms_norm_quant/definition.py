@@ -38,6 +38,7 @@ RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "residual": 1, "weight": 2},
     reach={"x": [1, 2], "residual": [1, 2], "weight": [1]},
+    reads={"x": ["x", "residual", "weight"], "residual": ["x", "residual", "weight"], "weight": ["x", "residual", "weight"]},
     independent=[((-2, -2, -2), (-2, -2, -2), True)],
 )
 

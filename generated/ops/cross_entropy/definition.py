@@ -26,6 +26,7 @@ RECIPE = FORMULA = Formula(
     infer=infer,
     fixed_dtypes=(torch.float32,),
     tensors={"logits": 0, "target": 1},
+    reads={"logits": ["logits", "target"], "target": []},
 )
 
 

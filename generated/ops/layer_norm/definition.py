@@ -30,6 +30,7 @@ def infer(call, size, x, weight, bias):
 RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "weight": 1, "bias": 2},
+    reads={"x": ["x", "weight"], "weight": ["x"], "bias": []},
     independent=[((-2, -2, -2), (-2,), True)],
 )
 

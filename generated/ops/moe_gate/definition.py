@@ -30,6 +30,7 @@ RECIPE = FORMULA = Formula(
     tensors={"logits": 0},
     deciding=[1],
     reach={"logits": [0]},
+    reads={"logits": ["logits"]},
     independent=[((-2,), (-2, -2), True)],
 )
 

@@ -26,6 +26,7 @@ def infer(call, size, x, weight):
 RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "weight": 1},
+    reads={"x": ["x", "weight"], "weight": ["x"]},
     independent=[((-2, -2), (-2,), True)],
 )
 

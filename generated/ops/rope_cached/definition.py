@@ -28,6 +28,7 @@ def infer(call, size, x, table, at):
 RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "table": 1, "at": 2},
+    reads={"x": ["table", "at"], "table": ["x", "at"], "at": []},
     independent=[((-3, None, -1), (-3,), False), ((-2, None, None), (-2,), False)],
 )
 

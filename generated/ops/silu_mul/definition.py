@@ -20,6 +20,7 @@ def infer(call, size, x, y):
 RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0, "y": 1},
+    reads={"x": ["x", "y"], "y": ["x"]},
     independent=[((-1, -1), (-1,), True)],
 )
 

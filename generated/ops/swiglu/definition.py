@@ -23,6 +23,7 @@ def infer(call, size, x):
 RECIPE = FORMULA = Formula(
     infer=infer,
     tensors={"x": 0},
+    reads={"x": ["x"]},
     independent=[((-2,), (-2,), True)],
 )
 

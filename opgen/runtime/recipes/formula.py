@@ -40,7 +40,7 @@ class Formula(Recipe):
 
         - `deciding` are the numbers and flags that a shape or a branch depends on.
         - `reach` has the outputs that each tensor's gradient comes from, unless that is all of them.
-        - `reads` has the tensors whose values each gradient reads, if the formula writes.
+        - `reads` has the tensors whose values each gradient reads.
         - `independent` has the axes along which a call may be cut: the dimension of each tensor and of each result,
           from the end, and whether the same holds for all those before it.
         - `fixed_dtypes` are those that the formula names, and so takes whatever the spec's `dtypes` are.

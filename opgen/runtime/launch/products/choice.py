@@ -82,7 +82,9 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     tile = replace(tile, depth=min(whole.depth, max((512 if tile.rows < _GROUP_ROWS else 128) // size, least)))
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
         return _staged(product, tile, least, chip.memory // 2, range(3, 5))
-    if count == 1 and not product.scores and len(looped) == len(product.blocks) and size <= 2:
+    # The stores of a program that stays take shared memory too, and wide ones would leave it too few stages.
+    stored = max((slot.stored.itemsize for slot in product.writes if slot.is_wanted), default=0)
+    if count == 1 and not product.scores and len(looped) == len(product.blocks) and max(size, stored) <= 2:
         return _staged(product, replace(tile, stays=True), least, chip.memory - 2 * sums, range(3, 5))
     return _staged(product, tile, least, chip.memory, range(3, 5))
 
