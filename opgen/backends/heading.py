@@ -7,7 +7,7 @@ from opgen.ir.printer import show
 from opgen.ir.simplify import expand
 from opgen.schedule.pieces import in_pieces
 
-_MOST_LINES = 32
+_MOST_LINES = 40
 
 
 def heading_of(formula: Formula, variant: Variant, is_backward: bool) -> list[str]:

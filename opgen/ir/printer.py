@@ -8,7 +8,7 @@ from typing import NamedTuple
 from opgen.ir.index import Axis, Loaded, Symbol, spell
 from opgen.ir.node import Labels, Node, walk
 from opgen.ir.products import contraction_of
-from opgen.ir.program import Effect, IndexCheck, Program, Scatter, Sort, Store
+from opgen.ir.program import Effect, IndexCheck, Program, Scatter, Sort, Store, reads_of
 from opgen.naming import Scope
 
 LONGEST_INLINE = 56
@@ -118,10 +118,12 @@ def shared_among(roots: Iterable[Node], nodes: Iterable[Node]) -> set[Node]:
 class Sketch:
     """Spells values and effects for a reader. A terse one leaves out casts, and the positions of what is read whole."""
 
-    def __init__(self, labels: Labels, axes: Iterable[Axis], is_terse: bool = False) -> None:
+    def __init__(self, labels: Labels, axes: Iterable[Axis], effects: Iterable[Effect], is_terse: bool = False) -> None:
         self.is_terse = is_terse
+        tensors = {buffer.name for effect in effects for buffer in reads_of(effect)}
+        self._letters = [letter for letter in _AXIS_LETTERS if letter not in tensors]
         self.axes: dict[Axis, str] = {}
-        self.namer = Namer(Scope(() if is_terse else _AXIS_LETTERS), labels)
+        self.namer = Namer(Scope(tensors if is_terse else _AXIS_LETTERS), labels)
         for axis in axes:
             self.atom(axis)
 
@@ -131,7 +133,7 @@ class Sketch:
         if isinstance(item, Symbol):
             return item.name
         count = len(self.axes)
-        return self.axes.setdefault(item, _AXIS_LETTERS[count] if count < len(_AXIS_LETTERS) else f"i{count}")
+        return self.axes.setdefault(item, self._letters[count] if count < len(self._letters) else f"i{count}")
 
     def code(self, node: Node) -> Code:
         """From what the namer calls its operands."""
@@ -144,10 +146,12 @@ class Sketch:
             return Code(spell(node.detail, self.atom), ATOM if node.detail.atom or not node.detail.atoms else SUM)
         if node.operation == "cast":
             return operands[0] if self.is_terse else Code(f"{operands[0].within(ATOM)}.to({node.dtype})")
-        if node.operation in OPERATORS or (node.operation == "dot" and self.is_terse):
-            return infix(operands[0], *OPERATORS.get(node.operation, ("@", PRODUCT)), operands[1])
-        if self.is_terse and node.operation == "sum" and contraction_of(node):
-            return operands[0]
+        if node.operation in OPERATORS:
+            return infix(operands[0], *OPERATORS[node.operation], operands[1])
+        if self.is_terse and node.operation == "dot":
+            return infix(operands[0], "*", PRODUCT, operands[1])
+        if self.is_terse and node.bound and contraction_of(node):  # without positions, `@` would hide a transpose
+            return Code(f"sum({operands[0].text}, over={node.bound.size})")
         if node.operation in ("negate", "opposite"):
             return formatted("-{}" if node.operation == "negate" else "~{}", operands)
         along = [f"over={self.atom(node.bound)}"] if node.bound and not self.is_terse else []
@@ -190,8 +194,8 @@ def statements(program: Program, sketch: Sketch) -> list[str]:
 def show(program: Program, is_terse: bool = False) -> list[str]:
     """A program as lines to read."""
     walked = [axis for effect in program.effects for axis in getattr(effect, "axes", ())]
-    sketch = Sketch(program.labels, [*walked, *(node.bound for node in program.nodes if node.bound)], is_terse)
-    sketch.namer.scope.reserve(node.detail.name for node in program.nodes if node.is_load and is_terse)
+    bound = [node.bound for node in program.nodes if node.bound]
+    sketch = Sketch(program.labels, [*walked, *bound], program.effects, is_terse)
     lines = statements(program, sketch)
     ranges = ", ".join(f"{name} < {axis.size}" for axis, name in sketch.axes.items())
     return lines if is_terse or not ranges else [f"for all {ranges}:", *(f"    {line}" for line in lines)]

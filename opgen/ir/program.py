@@ -154,7 +154,8 @@ class Product:
         return tuple(dict.fromkeys(buffer for store in self.stores for buffer in reads_of(store)))
 
 
-Effect = Store | IndexCheck | Sort | Scatter | Product
+Fusable = Store | IndexCheck  # these are made of nodes alone, so a rewrite reaches them and a nest can join them
+Effect = Fusable | Sort | Scatter | Product
 
 
 def roots_of(effects: Iterable[Effect]) -> list[Node]:
@@ -217,7 +218,7 @@ class Program(HasEffects):
         labels = dict(self.labels)
         roots = roots_of(item for item in self.effects if not isinstance(item, Product))
         found = rewrite(roots, rule, labels, only).__getitem__
-        effects = (item.mapped(found) if isinstance(item, Store | IndexCheck) else item for item in self.effects)
+        effects = (item.mapped(found) if isinstance(item, Fusable) else item for item in self.effects)
         return Program(tuple(effects), labels)
 
     def pruned(self) -> Program:

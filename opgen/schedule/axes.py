@@ -7,7 +7,7 @@ from math import prod
 
 from opgen.ir.index import ONE, ZERO, Atom, Axis, Index, Symbol, fresh_axis, index
 from opgen.ir.node import Buffer, Node, load, make, outermost_binders, position, reduction, walk
-from opgen.ir.program import Effect, IndexCheck, Program, Store, sizes_of
+from opgen.ir.program import Effect, Fusable, IndexCheck, Program, Store, sizes_of
 from opgen.ir.rewriting import Substitution, rewrite
 from opgen.schedule.nests import Launch, Nest
 
@@ -31,13 +31,13 @@ def with_joined_reductions(program: Program, leading: Collection[str]) -> Progra
         positions = {outer.detail: index(both) // size, inner.detail: index(both) % size}
         return reduction(outer.operation, substitute(values, positions), both)
 
-    def peeled(effect: Store | IndexCheck) -> list[Node]:
+    def peeled(effect: Fusable) -> list[Node]:
         sums = [effect.nodes[-1]]
         while isinstance(effect, Store) and effect.buffer.role == "gradient" and sums[-1].operation == "sum":
             sums.append(sums[-1].operands[0])
         return sums
 
-    fusable = [effect for effect in program.effects if isinstance(effect, Store | IndexCheck)]
+    fusable = [effect for effect in program.effects if isinstance(effect, Fusable)]
     found = rewrite([node for effect in fusable for node in (*effect.nodes, peeled(effect)[-1])], joined, labels)
 
     def rewritten(effect: Effect) -> Effect:
@@ -98,7 +98,7 @@ def without_sizes(program: Program, names: Collection[str]) -> Program:
         return node.operands[0] if node.is_reduction and node.detail.size in units else node
 
     def rewritten(effect: Effect) -> Effect:
-        assert isinstance(effect, Store | IndexCheck)
+        assert isinstance(effect, Fusable)
         if isinstance(effect, Store):
             effect = replace(effect, place=load(resized(effect.buffer), effect.place.positions))
         return replace(effect, axes=kept(effect.axes))

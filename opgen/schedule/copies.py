@@ -9,12 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from opgen.ir.index import Derived, Index, Loaded, rejoined
 from opgen.ir.node import Buffer, Node, load, loads_of, position, walk, where, within
 from opgen.ir.printer import noun
-from opgen.ir.program import Effect, IndexCheck, Program, Store, buffers_of, memory_order, sizes_of, whole
+from opgen.ir.program import Effect, Fusable, Program, Store, buffers_of, memory_order, sizes_of, whole
 from opgen.ir.rewriting import Copy, rewrite, with_nodes
 from opgen.naming import Scope
 from opgen.schedule.facts import Facts, facts_of, is_surely_within
 from opgen.schedule.groups import Equalities, cuts, quotients
-from opgen.schedule.nests import Fusable
 from opgen.schedule.sameness import Version, as_they_stand, compared_twice
 
 
@@ -53,7 +52,7 @@ class _Originals:
         if not self._wanted:
             return self._program
         for effect in self._program.effects:
-            self._effects.append(self._reading(effect) if isinstance(effect, Store | IndexCheck) else effect)
+            self._effects.append(self._reading(effect) if isinstance(effect, Fusable) else effect)
         return Program(tuple(self._effects), self._labels)
 
     def _want(self, originals: Iterable[Node]) -> bool:

@@ -10,6 +10,7 @@ from opgen.ir.node import Buffer, Labels, Node, depths_of, load, outermost_binde
 from opgen.ir.printer import noun
 from opgen.ir.program import (
     Effect,
+    Fusable,
     IndexCheck,
     Product,
     Program,
@@ -26,7 +27,7 @@ from opgen.ir.rewriting import with_nodes
 from opgen.naming import Scope
 from opgen.schedule.hazards import overwrites, racing_loads, reads_in, stale_loads, waits_for, writes_in, writes_last
 from opgen.schedule.linearity import with_early_sums
-from opgen.schedule.nests import Fusable, Launch, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
+from opgen.schedule.nests import Launch, Nest, Space, as_summed, is_summed, misfits, space_of, summed_parts
 from opgen.schedule.sameness import Placed, compared_twice, in_each_effect
 
 # A long row is read once for each level of nested reductions, and each pass computes the earlier values again.
@@ -91,7 +92,7 @@ class Scheduler:
         self._loads, self._placed = {}, []
         placed: list[tuple[Effect, Space | None]] = []
         for effect in writes_last(effects):
-            if not isinstance(effect, Store | IndexCheck):
+            if not isinstance(effect, Fusable):
                 placed.append((effect, None))
             elif not any(self._saved.get(node) is effect for node in self._loads):
                 self._place(effect, apart, placed, is_shallow)
@@ -148,7 +149,7 @@ class Scheduler:
             replacement = load(copy.buffer, stale.positions)
         self._loads = {}
         rest = [
-            replaced(item, {stale: replacement}, self.labels) if isinstance(item, Store | IndexCheck) else item
+            replaced(item, {stale: replacement}, self.labels) if isinstance(item, Fusable) else item
             for item in effects[place:]
         ]
         return [*effects[:place], copy, *rest]

@@ -15,9 +15,9 @@ from dataclasses import dataclass, field
 from opgen.ir.dtypes import Kind
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, computed_among, outermost_binders, pointwise, uncast, walk
-from opgen.ir.program import IndexCheck, roots_of
+from opgen.ir.program import Fusable, IndexCheck, roots_of
 from opgen.ir.shifts import running_maximum
-from opgen.schedule.nests import Fusable, Nest
+from opgen.schedule.nests import Nest
 
 
 @dataclass(frozen=True)

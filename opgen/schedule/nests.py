@@ -14,10 +14,8 @@ from functools import cached_property
 
 from opgen.ir.index import Axis, Derived, Index, symbols_of
 from opgen.ir.node import TRUE, Labels, Node, outermost_binders, walk_along
-from opgen.ir.program import Effect, HasEffects, IndexCheck, Product, Scatter, Sort, Store, memory_order
+from opgen.ir.program import Effect, Fusable, HasEffects, Product, Scatter, Sort, Store, memory_order
 from opgen.ir.rewriting import rewrite
-
-Fusable = Store | IndexCheck
 
 
 @dataclass(frozen=True)

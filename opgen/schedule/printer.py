@@ -10,7 +10,7 @@ from opgen.schedule.loops import Loop, Step, Tiled, Write
 
 def show(tiled: Tiled, labels: Labels) -> list[str]:
     nest = tiled.nest
-    sketch = Sketch(labels, [*nest.outer, *nest.lanes])
+    sketch = Sketch(labels, [*nest.outer, *nest.lanes], nest.effects)
     sketch.namer.scope.reserve(["tile", "chunk"])
     is_pointwise = tiled.schedule == "pointwise"
     cut = [*nest.outer, *tiled.whole_lanes] if is_pointwise else nest.outer

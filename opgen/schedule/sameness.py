@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
 from opgen.ir.node import COMPARISONS, Buffer, Node, walk
-from opgen.ir.program import Effect, Store
-from opgen.schedule.nests import Fusable
+from opgen.ir.program import Effect, Fusable, Store
 
 Version = tuple[Node, object]  # a value, and what tells its computations apart
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from opgen.ir.node import Buffer, load, walk
 from opgen.ir.printer import noun
-from opgen.ir.program import IndexCheck, Program, Store, memory_order, sizes_of, whole, writes_of
+from opgen.ir.program import Fusable, Program, Store, memory_order, sizes_of, whole, writes_of
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
 from opgen.schedule.nests import Nest
@@ -59,9 +59,7 @@ def _meets_its_own_parts(stores: list[Store], backward: Program) -> bool:
 def _loading(backward: Program, stores: list[Store]) -> Program:
     """A temporary that would only be a copy of a saved buffer is that buffer."""
     loads, labels = {store.value: store.place for store in stores}, dict(backward.labels)
-    effects = (
-        replaced(item, loads, labels) if isinstance(item, Store | IndexCheck) else item for item in backward.effects
-    )
+    effects = (replaced(item, loads, labels) if isinstance(item, Fusable) else item for item in backward.effects)
     program = Program(tuple(effects), labels)
     writes = Counter(buffer for effect in program.effects for buffer in writes_of(effect))
     copies = {

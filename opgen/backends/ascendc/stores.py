@@ -9,8 +9,8 @@ from opgen.backends.ascendc.scalars import Lambda, TileWalk
 from opgen.backends.ascendc.vectors import VectorUnit, step_of
 from opgen.ir.index import Axis
 from opgen.ir.node import Node
-from opgen.ir.program import IndexCheck, Store
-from opgen.schedule.nests import Fusable, is_summed
+from opgen.ir.program import Fusable, IndexCheck, Store
+from opgen.schedule.nests import is_summed
 
 
 def stored_value(store: Store) -> Node:

@@ -10,9 +10,9 @@ from opgen.ir.dtypes import BOOL
 from opgen.ir.index import Axis, Loaded, index
 from opgen.ir.node import TRUE, Node, within
 from opgen.ir.printer import ATOM, COMPARISON, PRODUCT, Code, infix
-from opgen.ir.program import IndexCheck, Store
+from opgen.ir.program import Fusable, IndexCheck, Store
 from opgen.schedule.loops import Tiled
-from opgen.schedule.nests import Fusable, is_summed
+from opgen.schedule.nests import is_summed
 
 _EVICT_FIRST = ', eviction_policy="evict_first"'
 

@@ -13,7 +13,7 @@ from opgen.frontend.variant import Variant
 from opgen.ir.contraction import may_contract
 from opgen.ir.index import Symbol, index
 from opgen.ir.node import Buffer
-from opgen.ir.program import IndexCheck, Program, Store, buffers_of
+from opgen.ir.program import Fusable, Program, buffers_of
 from opgen.ir.shifts import hoist_normalisers
 from opgen.ir.simplify import expand
 from opgen.naming import Scope
@@ -73,7 +73,7 @@ def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool 
 def unfolded(variant: Variant, programs: Sequence[Program]) -> tuple[str, Sequence[Program]]:
     """The size that can stand for all the leading dimensions, if there is one, and the programs for that."""
     groups = list(variant.trace.groups.values())
-    if len(groups) != 1 or not all(isinstance(item, Store | IndexCheck) for each in programs for item in each.effects):
+    if len(groups) != 1 or not all(isinstance(item, Fusable) for each in programs for item in each.effects):
         return "", programs
     names = groups[0][:-1] if len(groups[0]) > 2 else groups[0]  # the last of three or more is the columns
     fewer, launches = [without_sizes(program, names[:-1]) for program in programs], list[Launch]()

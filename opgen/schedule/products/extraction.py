@@ -10,7 +10,7 @@ from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
     Effect,
-    IndexCheck,
+    Fusable,
     Layout,
     Product,
     Program,
@@ -42,7 +42,7 @@ class _Extraction:
         self._versions = {buffer.key: buffer.version for buffer in program.written}
 
     def add(self, effect: Effect) -> None:
-        if not isinstance(effect, Store | IndexCheck):
+        if not isinstance(effect, Fusable):
             self.effects.append(effect)
             return
         reached = outermost_binders(effect.nodes)

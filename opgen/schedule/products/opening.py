@@ -9,7 +9,7 @@ from opgen.ir.dtypes import Dtype
 from opgen.ir.index import ZERO, Axis
 from opgen.ir.node import Buffer, Node, cast, load, make, walk
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
-from opgen.ir.program import Effect, IndexCheck, Program, Store, reads_of, writes_of
+from opgen.ir.program import Effect, Fusable, Program, Store, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
 from opgen.schedule.groups import Equalities
 from opgen.schedule.pieces import in_pieces
@@ -190,7 +190,7 @@ def _inlined(
         return cast(load(saved[node.detail], node.positions), node.dtype) if node.detail in saved else node
 
     for effect in program.effects:
-        if isinstance(effect, Store | IndexCheck):
+        if isinstance(effect, Fusable):
             opens_more = isinstance(effect, Store) and effect.buffer in inside
             effect = effect.mapped(rewrite(effect.nodes, partial(rule, opens_more), labels).__getitem__)
         if isinstance(effect, Store):

@@ -10,7 +10,7 @@ from opgen.schedule.products.masks import limits_of
 def show(product: Product, labels: Labels) -> list[str]:
     layout = product.layout
     batch = (*layout.batch, *filter(None, [product.part]))
-    sketch = Sketch(labels, [*batch, *layout.rows, layout.column, *layout.serial])
+    sketch = Sketch(labels, [*batch, *layout.rows, layout.column, *layout.serial], [product])
 
     def ranges(*axes: Axis) -> str:
         return ", ".join(f"{sketch.atom(axis)} < {axis.size}" for axis in axes)

@@ -1653,7 +1653,7 @@ def sdpa_backward_3_1(
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     # key_2 = key[i, j, k // (heads // key_heads), m, i6]
-    # product = query @ key_2
+    # product = sum(query * key_2, over=width)
     # is_greater = m - l > 0
     # product_2 = scale * 1.4426950408889634
     # scores = where(is_greater, float("-inf"), product * product_2)
@@ -1664,26 +1664,30 @@ def sdpa_backward_3_1(
     # selected = where(denominator == 0.0, 1.0, denominator)
     # log_total = shift + log(selected) / 0.6931471805599453
     # value_2 = value[i, j, k // (heads // key_heads), m, n]
-    # attention = weights @ value_2 / selected
+    # attention = sum(weights * value_2, over=keys) / selected
     # share = sum(attention * grad)
     # weights_2 = exp((scores - log_total) * 0.6931471805599453)
-    # grad_weights = grad @ value_2
+    # grad_weights = sum(grad * value_2, over=value_width)
     # grad_weights_2 = grad_weights - share
     # grad_scores = weights_2 * grad_weights_2
     # grad_scores_2 = where(is_greater, 0.0, grad_scores)
-    # grad_query = grad_scores_2 * scale @ key_2
+    # grad_query = sum(grad_scores_2 * scale * key_2, over=keys)
     # product_3 = product[i, j, i8 + (heads // key_heads) * i7, l, m] * product_2
     # scores_2 = where(is_greater, float("-inf"), product_3)
     # difference = scores_2 - log_total[i, j, i8 + (heads // key_heads) * i7, l]
     # weights_3 = exp(difference * 0.6931471805599453)
-    # grad_weights_3 = grad[i, j, i8 + (heads // key_heads) * i7, l, n] @ value
+    # grad_weights_3 = sum(grad[i, j, i8 + (heads // key_heads) * i7, l, n] * value, over=value_width)
     # grad_weights_4 = grad_weights_3 - share[i, j, i8 + (heads // key_heads) * i7, l]
     # grad_scores_3 = weights_3 * grad_weights_4
     # grad_scores_4 = where(is_greater, 0.0, grad_scores_3)
-    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] @ (grad_scores_4 * scale)
-    # grad_key = dot
-    # dot_2 = weights_3 @ grad[i, j, i8 + (heads // key_heads) * i7, l, n]
-    # grad_value = dot_2
+    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] * (grad_scores_4 * scale)
+    # grad_key = sum(dot, over=queries)
+    # grad_key_2 = sum(grad_key, over=heads // key_heads)
+    # grad_key = grad_key_2
+    # dot_2 = weights_3 * grad[i, j, i8 + (heads // key_heads) * i7, l, n]
+    # grad_value = sum(dot_2, over=queries)
+    # grad_value_2 = sum(grad_value, over=heads // key_heads)
+    # grad_value = grad_value_2
     scale = tl.full([], scale, tl.float32)
     group = heads // key_heads
     product = scale * 1.4426950408889634
@@ -2052,7 +2056,7 @@ def sdpa_backward_4_1(
     VALUE_WIDTH: tl.constexpr, INDEX: tl.constexpr, PRECISION: tl.constexpr, CASTS: tl.constexpr,
 ):
     # key_2 = key[i, j, k // (heads // key_heads), m, i6]
-    # product = query @ key_2
+    # product = sum(query * key_2, over=width)
     # product_2 = scale * 1.4426950408889634
     # scores = product * product_2
     # maximum = amax(scores)
@@ -2062,23 +2066,27 @@ def sdpa_backward_4_1(
     # selected = where(denominator == 0.0, 1.0, denominator)
     # log_total = shift + log(selected) / 0.6931471805599453
     # value_2 = value[i, j, k // (heads // key_heads), m, n]
-    # attention = weights @ value_2 / selected
+    # attention = sum(weights * value_2, over=keys) / selected
     # share = sum(attention * grad)
     # weights_2 = exp((scores - log_total) * 0.6931471805599453)
-    # grad_weights = grad @ value_2
+    # grad_weights = sum(grad * value_2, over=value_width)
     # grad_weights_2 = grad_weights - share
     # grad_scores = weights_2 * grad_weights_2
-    # grad_query = grad_scores * scale @ key_2
+    # grad_query = sum(grad_scores * scale * key_2, over=keys)
     # scores_2 = product[i, j, i8 + (heads // key_heads) * i7, l, m] * product_2
     # difference = scores_2 - log_total[i, j, i8 + (heads // key_heads) * i7, l]
     # weights_3 = exp(difference * 0.6931471805599453)
-    # grad_weights_3 = grad[i, j, i8 + (heads // key_heads) * i7, l, n] @ value
+    # grad_weights_3 = sum(grad[i, j, i8 + (heads // key_heads) * i7, l, n] * value, over=value_width)
     # grad_weights_4 = grad_weights_3 - share[i, j, i8 + (heads // key_heads) * i7, l]
     # grad_scores_2 = weights_3 * grad_weights_4
-    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] @ (grad_scores_2 * scale)
-    # grad_key = dot
-    # dot_2 = weights_3 @ grad[i, j, i8 + (heads // key_heads) * i7, l, n]
-    # grad_value = dot_2
+    # dot = query[i, j, i8 + (heads // key_heads) * i7, l, i6] * (grad_scores_2 * scale)
+    # grad_key = sum(dot, over=queries)
+    # grad_key_2 = sum(grad_key, over=heads // key_heads)
+    # grad_key = grad_key_2
+    # dot_2 = weights_3 * grad[i, j, i8 + (heads // key_heads) * i7, l, n]
+    # grad_value = sum(dot_2, over=queries)
+    # grad_value_2 = sum(grad_value, over=heads // key_heads)
+    # grad_value = grad_value_2
     scale = tl.full([], scale, tl.float32)
     group = heads // key_heads
     product = scale * 1.4426950408889634
