@@ -8,6 +8,7 @@ from opgen.frontend.casts import common_dtype, converted, to
 from opgen.frontend.numbers import as_size, lift, place_of, tensor
 from opgen.frontend.reshapes import unsqueeze
 from opgen.frontend.shapes import listed, size_of, sizes_in, with_dimension, without
+from opgen.frontend.slices import sliced
 from opgen.frontend.trace import current, new_dimensions
 from opgen.frontend.value import FormulaError, Strength, Value
 from opgen.frontend.views import common_dimensions, derived, whole_rows
@@ -89,9 +90,15 @@ def pad(input: object, pad: object, mode: object = "constant", value: object = N
     if mode != "constant" or not isinstance(pad, tuple) or len(pad) % 2:
         raise FormulaError("this pads with a constant, by two sizes for each dimension")
     for dim, amounts in enumerate(zip(pad[::2], pad[1::2], strict=True), 1):
-        place, blank = place_of(result, -dim), full_like(result, 0 if value is None else value)
+        place, sizes = place_of(result, -dim), list(map(as_size, amounts))
+        first, last = (min(size.constant or 0, 0) for size in sizes)  # a negative number cuts
+        if first or last:
+            current().require(ZERO, left := result.dimensions[place].size + first + last)
+            result = sliced(result, place, index(-first), left)
+        blank = full_like(result, 0 if value is None else value)
         sides = [
-            replace(blank, dimensions=with_dimension(result.dimensions, place, as_size(amount))) for amount in amounts
+            replace(blank, dimensions=with_dimension(result.dimensions, place, size - cut))
+            for size, cut in zip(sizes, (first, last), strict=True)
         ]
         for side in sides:
             current().require(ZERO, side.dimensions[place].size, verdict="assume")
