@@ -135,6 +135,9 @@ class Sketch:
         count = len(self.axes)
         return self.axes.setdefault(item, self._letters[count] if count < len(self._letters) else f"i{count}")
 
+    def ranges(self, axes: Iterable[Axis]) -> str:
+        return ", ".join(f"{self.atom(axis)} < {axis.size}" for axis in axes)
+
     def code(self, node: Node) -> Code:
         """From what the namer calls its operands."""
         operands = [self.namer.codes[operand] for operand in node.operands]
@@ -197,5 +200,5 @@ def show(program: Program, is_terse: bool = False) -> list[str]:
     bound = [node.bound for node in program.nodes if node.bound]
     sketch = Sketch(program.labels, [*walked, *bound], program.effects, is_terse)
     lines = statements(program, sketch)
-    ranges = ", ".join(f"{name} < {axis.size}" for axis, name in sketch.axes.items())
+    ranges = sketch.ranges(sketch.axes)
     return lines if is_terse or not ranges else [f"for all {ranges}:", *(f"    {line}" for line in lines)]

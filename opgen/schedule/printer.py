@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from opgen.ir.index import Axis
 from opgen.ir.node import Labels, Node, walk
 from opgen.ir.printer import Sketch
 from opgen.schedule.loops import Loop, Step, Tiled, Write
@@ -14,14 +13,10 @@ def show(tiled: Tiled, labels: Labels) -> list[str]:
     sketch.namer.scope.reserve(["tile", "chunk"])
     is_pointwise = tiled.schedule == "pointwise"
     cut = [*nest.outer, *tiled.whole_lanes] if is_pointwise else nest.outer
-    head = f"for each tile of {_ranges(sketch, cut) or 'one row'}"
+    head = f"for each tile of {sketch.ranges(cut) or 'one row'}"
     if tiled.whole_lanes and not is_pointwise:
-        head += f", with all {_ranges(sketch, tiled.whole_lanes)}"
+        head += f", with all {sketch.ranges(tiled.whole_lanes)}"
     return [*_steps(sketch, tiled.prologue), f"{head}:", *_indented(_steps(sketch, tiled.body))]
-
-
-def _ranges(sketch: Sketch, axes: Iterable[Axis]) -> str:
-    return ", ".join(f"{sketch.atom(axis)} < {axis.size}" for axis in axes)
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
@@ -31,7 +26,7 @@ def _indented(lines: Iterable[str]) -> list[str]:
 def _steps(sketch: Sketch, steps: Sequence[Step], loop: Loop | None = None) -> Iterator[str]:
     for step in steps:
         if isinstance(step, Loop):
-            yield f"for each {'position' if step.is_serial else 'chunk of'} {_ranges(sketch, [step.axis])}:"
+            yield f"for each {'position' if step.is_serial else 'chunk of'} {sketch.ranges([step.axis])}:"
             yield from _indented(_steps(sketch, step.body, step))
         elif isinstance(step, Write):
             _spell_inline(sketch, step.effect.nodes)

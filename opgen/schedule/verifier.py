@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Node
+from opgen.ir.node import Node, walk
+from opgen.ir.program import Product
 from opgen.schedule.loops import Accumulate, Loop, Step, Tiled, Write, flattened, inputs_of
 
 
@@ -14,6 +15,17 @@ def verify(tiled: Tiled) -> None:
     _verify(tiled.body, frozenset([*tiled.nest.outer, *tiled.whole_lanes]), known, None)
     written = Counter(step.effect for step in flattened(tiled.body) if isinstance(step, Write))
     assert written == Counter(tiled.nest.effects), "an effect is not written exactly once"
+
+
+def verify_product(product: Product) -> None:
+    """Raises AssertionError unless each axis means one thing, since a kernel has one position for each."""
+    layout = product.layout
+    walked = {*layout.batch, *layout.rows, *([] if layout.is_sweep else [layout.column])}
+    for store in product.stores:
+        assert walked <= set(store.axes), "a store does not walk the launch's axes"
+        assert all(node.axes <= set(store.axes) for node in store.nodes), "a store does not walk all its axes"
+    for node in walk(product.roots):
+        assert node.bound not in walked, f"{node} runs along an axis that the launch walks"
 
 
 def _verify(steps: Sequence[Step], axes: frozenset[Axis], before: set[Node], loop: Loop | None) -> set[Node]:

@@ -171,6 +171,11 @@ _WEIGHTS = (
     "s.softmax(3) * 2",
 )
 _RESULTS = ("p @ v", "(p @ v).transpose(1, 2)", "tanh(p @ v) + q", "p @ v, p @ k", "(p @ v).sum(1)", "p @ (v * 2) @ o")
+_RESULTS += (
+    "(p @ v).transpose(1, 2).flatten(2)",
+    "(p @ v).flatten(2)[..., 1:]",
+    "(p[..., None] * v[:, :, None]).sum(3)",
+)
 _ATTENDING = HEADS | {"bias": "float[tokens, tokens]", "slopes": "float[heads]", "lengths": "int64[batch]"}
 _ATTENDING |= {"o": "float[width, columns]"}
 

@@ -17,7 +17,7 @@ from kernels import Compiled  # first, since it sets torch and the runtime up
 import torch
 from comparison import can_save
 from oracle import execute
-from product_forms import MATRICES, SIZES, TABLE, Form, arguments_of, draw_form
+from product_forms import HEADS, MATRICES, SIZES, TABLE, Form, arguments_of, draw_form
 
 from opgen_runtime.launch import launcher, plan
 from opgen_runtime.launch.products import estimates, steps
@@ -174,6 +174,28 @@ def test_products_that_share_a_factor_take_one_launch_with_what_follows(launches
     run(TABLE["gated"])
     compiled(TABLE["gated"]).kernel("warps").forward(*on("mlu", arguments_of(TABLE["gated"])).values(), {})
     assert len(launches) == 2
+
+
+@pytest.mark.parametrize("ending", [".transpose(1, 2).flatten(2)", ".flatten(1)", ".mT.flatten(1, 2)"])
+def test_attention_merges_its_heads_as_it_stores_them(launches, ending):
+    form = Form(f"F.scaled_dot_product_attention(q, k, v, is_causal=True){ending}", HEADS, sizes={"heads": 2})
+    compiled(form).kernel("warps").forward(*on("mlu", arguments_of(form)).values())
+    assert len(launches) == 1
+    check(form, ["warps", "plain"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "((q @ k.T).softmax(-1)[..., None] * v).sum(1)",
+        "((q @ k.T)[..., None] * z).logsumexp(1)",
+        "(q @ k.T * z[:, None, None]).softmax(-1) @ v",
+        "((q @ k.T).softmax(-1) @ v).flatten()[1:]",
+    ],
+)
+def test_a_sweep_may_walk_an_axis_as_long_as_the_one_that_scores_are_summed_along(text):
+    tensors = {name: "float[width]" if name == "z" else "float[rows, width]" for name in "qkvz" if name in text}
+    check(Form(text, tensors, sizes={"width": 5}), ["warps", "plain"])
 
 
 def test_a_product_is_computed_once_and_saved_as_the_formula_rounds_it(launches):

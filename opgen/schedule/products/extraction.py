@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from opgen.ir.dtypes import FLOAT32, Kind
-from opgen.ir.index import Axis
-from opgen.ir.node import Buffer, Node, apply, cast, constant, outermost_binders, pointwise, uncast, walk
+from opgen.ir.index import Axis, fresh_axis, index
+from opgen.ir.node import Buffer, Node, apply, cast, constant, outermost_binders, pointwise, reduction, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
@@ -21,7 +21,7 @@ from opgen.ir.program import (
     whole,
     writes_of,
 )
-from opgen.ir.rewriting import rebuild, with_nodes
+from opgen.ir.rewriting import Substitution, rebuild, with_nodes
 from opgen.naming import Scope
 from opgen.schedule.products.layouts import is_accumulated, is_tiled, layout_of, scores_in, shift_of, sides_of
 
@@ -117,7 +117,7 @@ class _Extraction:
         weights, values = sides_of(total)
         once = layout if layout.holds_heads else None
         own = {
-            node: self._multiplied(node, once)
+            node: self._apart(self._multiplied(node, once), layout)
             for node in pointwise([weights])
             if (inner := contraction_of(node)) and len(inner.axes) == 1 and is_tiled(node, layout)
         }
@@ -130,6 +130,15 @@ class _Extraction:
         return (
             with_nodes([total], {weights: found[rest], values: self._factor(values)}, self.labels)[total] * found[scale]
         )
+
+    def _apart(self, scores: Node, layout: Layout) -> Node:
+        """A kernel has one position for each axis, so scores cannot be summed along one that the launch walks."""
+        walked = {*layout.batch, *layout.rows, *layout.serial}
+        if scores.detail not in walked:
+            return scores
+        axis = fresh_axis(scores.detail.size, walked | scores.axes)
+        terms = Substitution(self.labels)(scores.operands[0], {scores.detail: index(axis)})
+        return self._labelled(scores, reduction("sum", terms, axis))
 
     def _labelled(self, old: Node, new: Node) -> Node:
         self.labels |= {new: self.labels[old]} if old in self.labels else {}

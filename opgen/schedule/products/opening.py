@@ -56,6 +56,8 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         for buffer, found in kinds.items()
         if found == {Use.STORED} or (found == {Use.FACTOR} and kept[buffer] is Kept.PRODUCT)
     }
+    if any(_is_tangled(place) for buffer in fused for place in uses[buffer]):
+        fused -= {node.detail for node in in_pieces(forward).nodes if node.is_load and _is_tangled(node)}
 
     def may_save(buffer: Buffer) -> bool:
         """A product that is read in pieces would have to be computed once more, whole."""
@@ -77,7 +79,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
         _inlined(backward, roles, copies, recomputed, swept, ahead),
     )
-    first, second = (in_normal_pieces(_normalised(program)) for program in programs)
+    first, second = (_normalised(in_pieces(program)) for program in programs)
     return Opened(first, second, tuple(copies.values()))
 
 
@@ -130,6 +132,11 @@ def _is_whole(place: Node, equal: Equalities) -> bool:
     pairs = zip(place.positions, place.detail.sizes, strict=True)
     are_whole = (isinstance(at.atom, Axis) and at.atom.size in (size, equal.get(size)) for at, size in pairs)
     return all(are_whole) and len(place.axes) == len(place.operands)
+
+
+def _is_tangled(place: Node) -> bool:
+    """Whether one axis runs over several of its dimensions, so that a product there would have no two matrices."""
+    return sum(len(at.axes) for at in place.positions) > len(place.axes)
 
 
 def _needed(backward: Program, savable: Collection[Buffer]) -> list[Buffer]:
