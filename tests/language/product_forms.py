@@ -134,6 +134,13 @@ TABLE = {
         MATRICES | {"b": "float[columns]", "at": "int64[rows]"},
         sizes={"columns": 600},
     ),
+    "packed heads": Form(
+        "q, k, v = x.view(batch, tokens, 3, heads, width).permute(2, 0, 3, 1, 4).unbind(0)\n"
+        "out = F.scaled_dot_product_attention(q, k, v, is_causal=True) * gates[:, None, None]\n"
+        "out.transpose(1, 2).flatten(2)",
+        {"x": "float[batch, tokens, 3*heads*width]", "gates": "float[heads]"},
+        sizes={"heads": 2, "width": 24},
+    ),
 }
 
 # Each keeps its value's shape. `h` is [batch, rows, depth], and `z` [batch, rows, columns].

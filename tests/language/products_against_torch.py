@@ -93,7 +93,7 @@ def test_random_programs(seed):
     check(draw_form(seed), ["torch", ("warps", "plain", "warps")[seed % 3]], tolerance=2e-4)
 
 
-@pytest.mark.parametrize("name", ["gated", "a capped window", "a loss", "int8 weights"])
+@pytest.mark.parametrize("name", ["gated", "a capped window", "a loss", "int8 weights", "packed heads"])
 def test_bfloat16_through_descriptors(monkeypatch, name):
     made, describe = [], steps._descriptor
     monkeypatch.setattr(steps, "is_recent", lambda *_: True)
