@@ -105,7 +105,9 @@ class Scheduler:
     def _place(
         self, root: Fusable, apart: set[Node], placed: list[tuple[Effect, Space | None]], is_shallow: bool
     ) -> None:
-        stack: list[tuple[Fusable, Node | None]] = [(root, None)]
+        # What is saved is the temporary of its value too, whether it or a reader comes first.
+        value = root.nodes[-1]
+        stack = [(self._temporary(value), value) if self._saved.get(value) is root else (root, None)]
         parts = summed_parts(root, self._dimensions) if self._tall else set()
         while stack:
             effect, own = stack[-1]

@@ -52,8 +52,8 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}
             versions[node] = frozenset(own_versions(node, number)).union(*sides)
         if isinstance(effect, Store):
-            key = own or effect.buffer
-            stored[key] = versions[effect.value] | stored.get(key, frozenset())
+            for key in [own, effect.buffer] if own else [effect.buffer]:
+                stored[key] = versions[effect.value] | stored.get(key, frozenset())
     return found
 
 

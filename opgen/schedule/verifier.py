@@ -9,16 +9,19 @@ from opgen.ir.program import Product
 from opgen.schedule.loops import Accumulate, Loop, Step, Tiled, Write, flattened, inputs_of
 
 
-def verify(tiled: Tiled) -> None:
+def verify(tiled: Tiled | Product) -> None:
     """Raises AssertionError unless each value is computed before it is read, inside loops that give its axes."""
+    if isinstance(tiled, Product):
+        _verify_product(tiled)
+        return
     known = _verify(tiled.prologue, frozenset(), set(), None)
     _verify(tiled.body, frozenset([*tiled.nest.outer, *tiled.whole_lanes]), known, None)
     written = Counter(step.effect for step in flattened(tiled.body) if isinstance(step, Write))
-    assert written == Counter(tiled.nest.effects), "an effect is not written exactly once"
+    assert written == Counter({*tiled.nest.effects}), "an effect is not written exactly once"
 
 
-def verify_product(product: Product) -> None:
-    """Raises AssertionError unless each axis means one thing, since a kernel has one position for each."""
+def _verify_product(product: Product) -> None:
+    """A kernel has one position for each axis, so none may mean two things."""
     layout = product.layout
     walked = {*layout.batch, *layout.rows, *([] if layout.is_sweep else [layout.column])}
     for store in product.stores:

@@ -141,6 +141,9 @@ TABLE = {
         {"x": "float[batch, tokens, 3*heads*width]", "gates": "float[heads]"},
         sizes={"heads": 2, "width": 24},
     ),
+    "a vector and a matrix": Form(
+        "silu(u @ x) * tanh(u @ w.T)", MATRICES | {"x": "float[depth, columns]", "u": "float[depth]"}
+    ),
 }
 
 # Each keeps its value's shape. `h` is [batch, rows, depth], and `z` [batch, rows, columns].

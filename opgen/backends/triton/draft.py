@@ -12,6 +12,7 @@ from opgen.backends.triton.parameters import Scalars
 from opgen.ir.node import Buffer, Labels, Node
 from opgen.ir.program import Product
 from opgen.schedule.loops import Tiled
+from opgen.schedule.verifier import verify
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Draft:
         functions, body = self._functions, [*parameters.opening(), *body]
         groups = [line for group in parameters.signature(body) if group for line in _lines_of(group)]
         if (text := (*groups, *body)) not in functions.names:
+            verify(tiled)
             ending = "_in_passes" if isinstance(tiled, Tiled) and tiled.schedule == "looped" else ""
             name = functions.names[text] = self.direction.scope.claim(self._stem + suffix + ending)
             functions.tiled[name] = tiled, labels

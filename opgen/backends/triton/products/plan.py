@@ -18,14 +18,12 @@ from opgen.ir.products import contraction_of, narrowest
 from opgen.ir.program import Product, Slab, sizes_of, writes_of
 from opgen.schedule.launches import Scheduler
 from opgen.schedule.products.sharing import in_parts
-from opgen.schedule.verifier import verify_product
 
 Slots = Callable[[Buffer], str]
 
 
 def product_lines(draft: Draft, scheduler: Scheduler, product: Product, suffix: str) -> list[str]:
     """`suffix` ends the names of its kernels."""
-    verify_product(product)
     kind, labels = SweepWriter if product.layout.is_sweep else ProductWriter, scheduler.labels
     writer = kind(product, labels, draft.dialect, equalities(draft.direction.variant))
     parameters, body = writer.parameters, writer.lines()
