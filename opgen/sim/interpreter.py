@@ -27,6 +27,7 @@ _ONE_LAUNCH = threading.RLock()
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     mend_bfloat16()
     mend_float8()
+    _mend_loop_bounds()
     InterpreterBuilder.create_fma = _fused
     interpreter.ReduceOps.sum = _sum_in_pairs
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
@@ -56,6 +57,17 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
     # The stock interpreter copies each tensor to the host and back, which hides overruns and re-enters `copy_`.
     GridExecutor._init_args_hst = lambda self, arguments, options: (list(arguments), options)
     GridExecutor._restore_args_dev = lambda *arguments: None
+
+
+def _mend_loop_bounds() -> None:
+    """Triton 3.5 and 3.6 call `int` on an array of one element, which NumPy 2.4 refuses."""
+    patch = interpreter._patch_lang_tensor
+
+    def patch_tensor(tensor: Any, *scope: Any) -> None:
+        patch(tensor, *scope)
+        tensor.__index__ = lambda self: int(self.handle.data.squeeze())
+
+    interpreter._patch_lang_tensor = patch_tensor
 
 
 def _fused(_: Any, left: Any, right: Any, addend: Any) -> Any:
