@@ -13,53 +13,65 @@ from itertools import combinations
 from math import prod
 from typing import TYPE_CHECKING
 
+from opgen.ir.interning import Interned
+
 if TYPE_CHECKING:
     from opgen.ir.node import Node
 
+_MOST_REMEMBERED = 1 << 14  # results of one operation; a formula asks for the same few again and again
 
-@dataclass(frozen=True)
-class Symbol:
+
+@dataclass(frozen=True, eq=False, init=False)
+class Symbol(Interned):
     """A size that a call decides. It is never negative."""
 
     name: str
 
+    def __new__(cls, name: str) -> Symbol:
+        return cls._of(name)
 
-@dataclass(frozen=True)
-class Axis:
+
+@dataclass(frozen=True, eq=False, init=False)
+class Axis(Interned):
     """A position from 0 up to `size`. Values that share an axis are walked together."""
 
     size: Index
     ordinal: int = 0  # tells apart the axes of one size that a value has
 
+    def __new__(cls, size: Index, ordinal: int = 0) -> Axis:
+        return cls._of(size, ordinal)
 
-@dataclass(frozen=True)
-class Derived:
+
+@dataclass(frozen=True, eq=False, init=False)
+class Derived(Interned):
     operation: str  # `//`, `%` or `min`
     left: Index
     right: Index
 
+    def __new__(cls, operation: str, left: Index, right: Index) -> Derived:
+        return cls._of(operation, left, right)
 
-@dataclass(frozen=True)
-class Loaded:
+
+@dataclass(frozen=True, eq=False, init=False)
+class Loaded(Interned):
     """A position that comes from data, so nothing is known of it."""
 
     node: Node
+
+    def __new__(cls, node: Node) -> Loaded:
+        return cls._of(node)
 
 
 Atom = Symbol | Axis | Derived | Loaded
 Monomial = tuple[Atom, ...]
 
 
-@dataclass(frozen=True)
-class Index:
+@dataclass(frozen=True, eq=False, init=False)
+class Index(Interned):
     terms: tuple[tuple[Monomial, int], ...]
 
-    def __hash__(self) -> int:
-        return self._hash
-
-    @cached_property
-    def _hash(self) -> int:
-        return hash(self.terms)
+    def __new__(cls, terms: tuple[tuple[Monomial, int], ...]) -> Index:
+        return cls._of(terms)
 
     @cached_property
     def atoms(self) -> tuple[Atom, ...]:
@@ -80,11 +92,11 @@ class Index:
         own = frozenset(atom for atom in self.atoms if isinstance(atom, Axis))
         return own.union(*(atom.node.axes for atom in self.atoms if isinstance(atom, Loaded)))
 
-    @property
+    @cached_property
     def constant(self) -> int | None:
         return None if self.atoms else sum(factor for _, factor in self.terms)
 
-    @property
+    @cached_property
     def atom(self) -> Atom | None:
         """The one that this is, if it is nothing more."""
         match self.terms:
@@ -112,11 +124,10 @@ class Index:
         return sum(prod(map(of_atom, monomial), start=factor) for monomial, factor in self.terms)
 
     def __add__(self, other: Whole) -> Index:
-        return _collect([*self.terms, *index(other).terms])
+        return _sum(self, index(other))
 
     def __mul__(self, other: Whole) -> Index:
-        pairs = ((left, right) for left in self.terms for right in index(other).terms)
-        return _collect((tuple(sorted(first + second, key=_key)), a * b) for (first, a), (second, b) in pairs)
+        return _product(self, index(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -152,6 +163,10 @@ class Index:
         return index(Derived("%", rest if is_nonnegative(rest) else self, divisor))
 
     def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
         return spell(self, _sketch)
 
 
@@ -159,10 +174,11 @@ Whole = Index | Atom | int
 ZERO, ONE = Index(()), Index((((), 1),))
 
 
+@lru_cache(maxsize=_MOST_REMEMBERED, typed=True)
 def index(value: Whole) -> Index:
     if isinstance(value, Index):
         return value
-    return (Index((((), value),)) if value else ZERO) if isinstance(value, int) else Index((((value,), 1),))
+    return (Index((((), int(value)),)) if value else ZERO) if isinstance(value, int) else Index((((value,), 1),))
 
 
 def symbols_of(sizes: Iterable[Index]) -> list[str]:
@@ -228,6 +244,17 @@ def _key(atom: Atom) -> tuple[int, str]:
     return 2, ""
 
 
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _sum(left: Index, right: Index) -> Index:
+    return _collect([*left.terms, *right.terms])
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _product(left: Index, right: Index) -> Index:
+    pairs = ((own, other) for own in left.terms for other in right.terms)
+    return _collect((tuple(sorted(first + second, key=_key)), a * b) for (first, a), (second, b) in pairs)
+
+
 def _collect(terms: Iterable[tuple[Monomial, int]]) -> Index:
     sums: dict[Monomial, int] = {}
     for monomial, factor in terms:
@@ -238,6 +265,7 @@ def _collect(terms: Iterable[tuple[Monomial, int]]) -> Index:
     return Index(tuple(kept))
 
 
+@lru_cache(maxsize=_MOST_REMEMBERED)
 def _divide(dividend: Index, divisor: Index) -> tuple[Index, Index]:
     """The terms that are plainly multiples of the divisor, over it; and the other terms."""
     if dividend == divisor != ZERO:
@@ -269,7 +297,7 @@ def is_within(position: Index, size: Index) -> bool:
     return is_nonnegative(position) and is_nonnegative(size - 1 - position)
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=_MOST_REMEMBERED)
 def is_nonnegative(value: Index) -> bool:
     """Whether it is sure to be, at every position along its axes. False also means that this cannot tell."""
     if not all(map(_has_no_sign, value.atoms)):

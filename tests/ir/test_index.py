@@ -1,6 +1,8 @@
 """Index polynomials and their proofs, beside plain integers at every position."""
 
+import copy
 import operator
+import pickle
 import random
 from itertools import product
 
@@ -121,3 +123,9 @@ def test_comparisons_of_positions_are_settled_where_they_can_be():
 def test_a_fresh_axis_differs_from_those_of_its_size():
     assert fresh_axis(N, [ROW, None]) == COLUMN
     assert fresh_axis(N, [COLUMN, Axis(N, 2)]) == Axis(N, 1)
+
+
+def test_equal_indices_are_one_object_and_so_are_their_copies():
+    value = (ROW * N + COLUMN) // (2 * M + 1)
+    assert (COLUMN + N * Axis(index(Symbol("m")), ordinal=0)) // (M + M + 1) is value
+    assert copy.copy(value) is copy.deepcopy(value) is pickle.loads(pickle.dumps(value)) is value

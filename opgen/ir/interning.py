@@ -1,0 +1,28 @@
+"""One object for each value, so that comparing or hashing it does not walk its parts."""
+
+from threading import Lock
+from typing import Any, ClassVar, TypeVar
+from weakref import WeakValueDictionary
+
+_Kind = TypeVar("_Kind", bound="Interned")
+_LIVING: WeakValueDictionary[object, Any] = WeakValueDictionary()
+_ADDING = Lock()  # verify has threads, and two objects of one value would be unequal
+
+
+class Interned:
+    """For a frozen dataclass without `eq` and `init`, whose `__new__` calls `_of`."""
+
+    __match_args__: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def _of(cls: type[_Kind], *fields: object) -> _Kind:
+        found: _Kind | None = _LIVING.get(key := (cls, *fields))
+        if found is None:
+            vars(new := object.__new__(cls)).update(zip(cls.__match_args__, fields, strict=True))
+            with _ADDING:
+                found = _LIVING.setdefault(key, new)
+        return found
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """A copy is the object itself, and so is what is pickled and read back."""
+        return type(self), tuple(getattr(self, name) for name in self.__match_args__)
