@@ -99,7 +99,8 @@ class Accesses:
         return checked
 
     def _check(self, verb: str, pointers: Any, mask: Any) -> None:
-        addresses = pointers.data[numpy.broadcast_to(mask.data, pointers.data.shape).astype(bool, copy=False)]
+        lanes, shape = numpy.asarray(mask.data, bool), pointers.data.shape
+        addresses = pointers.data[lanes if lanes.shape == shape else numpy.broadcast_to(lanes, shape)]
         if self._samples:
             sample = self._samples[-1]
             sample.accesses, sample.lanes = sample.accesses + 1, sample.lanes + addresses.size
@@ -109,7 +110,7 @@ class Accesses:
         if self._extents is None or not addresses.size:
             return
         width = max(pointers.get_element_ty().primitive_bitwidth // 8, 1)
-        low, high = int(addresses.min()), int(addresses.max()) + width
+        low, high = addresses.item(addresses.argmin()), addresses.item(addresses.argmax()) + width  # faster than `min`
         if any(extent.start <= low and high <= extent.end for extent in self._extents):
             return
         for extent in self._extents:  # `tl.where` can give each lane a pointer into another tensor

@@ -50,7 +50,10 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
         # A chip makes NaN and infinity in silence.
         with _ONE_LAUNCH, numpy.errstate(all="ignore"), accesses.launching(self.fn.__name__, tensors):
             patched.clear()
-            run(self, *arguments, **options)
+            try:
+                run(self, *arguments, **options)
+            finally:
+                patched.clear()
 
     GridExecutor.__call__ = launch
     InterpreterBuilder.set_grid_dim = set_checked_grid

@@ -8,14 +8,15 @@ import numpy
 import triton.language as tl
 from triton.runtime import interpreter
 
+from opgen.sim.lowering import lower_once
+
 
 def hasten() -> set[int]:
-    """The result is to be cleared before each launch."""
+    """The result is to be cleared before and after each launch."""
     # It works out whether each integer sum overflows, for an assertion that is switched off.
     builder = interpreter.interpreter_builder
     builder.options = replace(builder.options, sanitize_overflow=False)
     _remember_types()
-    _remember_broadcasts()
     _reduce_whole_slices()
     patch, patched = interpreter._patch_lang, set[int]()
 
@@ -26,6 +27,7 @@ def hasten() -> set[int]:
             return patch(function)
 
     interpreter._patch_lang = patch_once
+    lower_once(patched)
     return patched
 
 
@@ -49,31 +51,6 @@ def _remember_types() -> None:
         return numpy_dtypes[dtype.name]
 
     tl.block_type.__init__, tl.tensor.__init__, interpreter._get_np_dtype = block_type, tensor, known_numpy_dtype
-
-
-def _remember_broadcasts() -> None:
-    """Two types are checked and lined up once. After that only their values are spread."""
-    semantic = interpreter.interpreter_semantic
-    broadcast, known = semantic.broadcast_impl_value, dict[tuple[str, str], list[Any]]()
-
-    def spread(value: Any, form: Any) -> Any:
-        if form is None:
-            return value
-        handle, (kind, shape) = value.handle, form
-        dtype = handle.data.dtype if value.type.is_block() else interpreter._get_np_dtype(handle.dtype)
-        data = numpy.empty(shape, dtype)
-        data[...] = handle.data
-        return tl.tensor(interpreter.TensorHandle(data, handle.dtype.scalar), kind)
-
-    def remembered(left: Any, right: Any) -> Any:
-        if forms := known.get(key := (left.type.name, right.type.name)):
-            return spread(left, forms[0]), spread(right, forms[1])
-        results = broadcast(left, right)
-        pairs = zip(results, (left, right), strict=True)
-        known[key] = [None if new is old else (new.type, new.handle.data.shape) for new, old in pairs]
-        return results
-
-    semantic.broadcast_impl_value = remembered
 
 
 def _reduce_whole_slices() -> None:

@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 from standin import DEVICE, assert_close, assert_equal, draw, tensor
 from triton.runtime.errors import InterpreterError
+from triton.runtime.interpreter import interpreter_semantic
 
 SIZE = 256
 
@@ -116,3 +117,39 @@ def test_a_tall_tile_is_summed_as_a_tree():
     source, out = torch.full((8192, 2), 0.1).to(DEVICE), torch.empty(2).to(DEVICE)
     add_down[(1,)](source, out, 8192)
     torch.testing.assert_close(out.cpu(), torch.full((2,), 819.2), rtol=1e-6, atol=0)
+
+
+def test_equal_constants_keep_their_types_and_signs():
+    """The front end's work on a call is remembered, unless the call names its semantic."""
+
+    def bits(number, **options):
+        def operation(left, right):
+            return left.__mul__(number, **options).to(tl.int32, bitcast=True)
+
+        arithmetic[(1,)](left, left, out := torch.empty_like(left), 1, operation)
+        return out.item()
+
+    left = tensor([2**24 + 1], torch.int32)
+    for number in (1, 1.0, True, 0, 0.0, -0.0):
+        assert bits(number) == bits(number, _semantic=interpreter_semantic)
+
+
+@pytest.mark.parametrize(
+    ("operation", "words"),
+    [
+        (lambda left, right: left + tl.arange(0, 8), "incompatible dimensions"),
+        (lambda left, right: left + tl.arange(0, 3), "power of 2"),
+        (lambda left, right: tl.exp(left.to(tl.float16)), "Expected dtype"),
+    ],
+)
+def test_what_tritons_front_end_refuses_is_refused_every_time(operation, words):
+    for _ in range(2):
+        arithmetic[(1,)](draw(4), draw(4), draw(4), 4, lambda left, right: tl.exp(left) + tl.arange(0, 4))
+        with pytest.raises(InterpreterError, match=words):
+            arithmetic[(1,)](draw(4), draw(4), draw(4), 4, operation)
+
+
+def test_a_builtin_is_refused_outside_a_launch():
+    cast[(1,)](draw(4), draw(4), 4)
+    with pytest.raises(ValueError, match=r"triton\.jit"):
+        tl.arange(0, 4)
