@@ -9,6 +9,7 @@ This file is run by its path and imports nothing of opgen, so that a job can see
 """
 
 import faulthandler
+import gc
 import importlib
 import json
 import logging
@@ -158,6 +159,7 @@ def _serve(descriptor: int) -> NoReturn:
 
 def _warm_up() -> None:
     signal.alarm(_WARM_UP_SECONDS)
+    gc.disable()
     here = str(Path(__file__).resolve().parent)
     sys.path.insert(0, here)
     importlib.import_module("tasks")
@@ -165,6 +167,8 @@ def _warm_up() -> None:
     for name in _WARM_MODULES:
         with suppress(Exception):  # each job then reports it
             importlib.import_module(name)
+    gc.freeze()  # or a collection in a fork would search all of torch, and so copy its pages
+    gc.enable()
     signal.alarm(0)
 
 
