@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cached_property
 
 import torch
-from oracle import execute
+from oracle import execute, seed_from
 
 from opgen_runtime.target import Unfused, Unsupported
 
@@ -190,7 +190,7 @@ class Comparison:
 
     def _check_gradients(self, kernel, expected, options):
         generator, given = self.generator, expected.call.arguments
-        torch.manual_seed(generator.getrandbits(32))
+        seed_from(generator)
         incoming = [
             (torch.randint(-8, 9, output.shape) / 4).to(output.dtype)
             if getattr(output, "dtype", None) in (torch.float32, *_HALVES)

@@ -166,9 +166,14 @@ def _bound(description, sizes):
     return eval(re.search(r"< (\S+)", description)[1], dict(sizes))
 
 
+def seed_from(generator):
+    """`torch.manual_seed` would also format the stack, once for each kind of GPU that is not there."""
+    torch.default_generator.manual_seed(generator.getrandbits(32))
+
+
 def make(description, shape, floating, sizes, generator):
     """Floating values are small multiples of a quarter, so that sums and products are exact, and ties are common."""
-    torch.manual_seed(generator.getrandbits(32))
+    seed_from(generator)
     kind = description.partition("[")[0]
     dtype = {"float": floating, "int": generator.choice([torch.int32, torch.int64])}.get(kind) or getattr(torch, kind)
     if "<" in description:
