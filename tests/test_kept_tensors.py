@@ -5,6 +5,7 @@ import pytest
 FORMULAS = {
     "turned": "a, b = x.chunk(2, -1)\ncat([-b, a], -1) * w",
     "added": "x + tanh(w)",
+    "divided": "x + w * (7 // x.detach().long())",
     "layer": "gelu(x @ w.T)",
     "looked_up": "w[(x.detach()[:, 1].sign() * 9 - 8).long()] + x",
 }
@@ -16,6 +17,7 @@ SCRIPT = """
     from torch.nn.functional import gelu
 
     from ops.added import added
+    from ops.divided import divided
     from ops.layer import layer
     from ops.looked_up import looked_up
     from ops.turned import turned
@@ -35,6 +37,7 @@ SCRIPT = """
     for ours, theirs, kept in [
         (turned, lambda x, w: torch.cat([-x[:, 2:], x[:, :2]], -1) * w, (False, True)),
         (added, lambda x, w: x + w.tanh(), (False, False)),
+        (divided, lambda x, w: x + w * (7 / x.long()).floor(), (True, True)),
         (layer, lambda x, w: gelu(x @ w.T), (True, True)),
         (looked_up, lambda x, w: w[[1] * 4] + x, (True, True)),
     ]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
+from opgen.frontend.products import handed_back
 from opgen.frontend.trace import current
 from opgen.frontend.value import Value
 from opgen.ir.dtypes import BOOL
@@ -42,8 +43,7 @@ def differentiate(outputs: Mapping[int, tuple[Value, Node]]) -> dict[Value, Grad
         gradient = gradients[value] = _total(shares[value], incoming)
         if value.node in labels and not uncast(gradient.node).is_load and gradient.node.axes <= value.node.axes:
             labels.setdefault(gradient.node, f"grad_{labels[value.node]}")
-        for operand, adjoint in value.operands:
-            node = adjoint(gradient.node)
+        for (operand, _), node in zip(value.operands, handed_back(value, gradient.node), strict=True):
             is_passed_on = node is gradient.node and (value.base is not None or _is_term(operand, value))
             shares.setdefault(operand, []).append(gradient if is_passed_on else Gradient(node, gradient.outputs))
     return gradients

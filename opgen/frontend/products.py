@@ -14,9 +14,24 @@ from opgen.frontend.value import Dimension, FormulaError, Operand, Value, passed
 from opgen.frontend.views import common_dimensions, derived, distinct, spread, whole_rows
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype, Kind, fixed
 from opgen.ir.index import ONE, Axis, index
-from opgen.ir.node import Buffer, Node, apply, cast, constant, equal, load, make, reduction, uncast, walk, where
+from opgen.ir.node import (
+    Buffer,
+    Node,
+    apply,
+    cast,
+    constant,
+    equal,
+    load,
+    make,
+    outermost_binders,
+    pointwise,
+    reduction,
+    uncast,
+    walk,
+    where,
+)
 from opgen.ir.products import WIDEST_HEAD, Kept, Role, dot, is_product, narrowest
-from opgen.ir.program import Store, sizes_of, whole
+from opgen.ir.program import Store, memory_order, sizes_of, whole
 from opgen.ir.rewriting import rewrite, with_nodes
 
 _INT8 = fixed("int8")
@@ -68,7 +83,8 @@ def _contracted(left: Value, right: Value, role: Role = Role.PLAIN) -> Value:
     def shared(gradient: Node) -> Node:
         """Both products read it from memory, unless it is of scores, which are never there."""
         is_of_scores = _loads(gradient, Kept.STATISTIC) or _loads(gradient, Kept.ROW) or role is Role.SCORES
-        if uncast(gradient).is_load or is_of_scores or gradient.axes != node.axes or not is_product(node):
+        is_in_memory = uncast(gradient).is_load and not _loads(gradient, Kept.GRADIENT)
+        if is_in_memory or is_of_scores or gradient.axes != node.axes or not is_product(node):
             return gradient
         axes = tuple(item.axis for item in dimensions if item.axis and item.axis in node.axes)
         return _stored(gradient, axes, trace.labels.get(gradient, "grad_product"), None, dtype)
@@ -232,6 +248,28 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
 
     totals = spread(derived(total, rows.dimensions, scores.dtype, [(weights, share)]), product.dimensions)
     return derived(out, product.dimensions, product.dtype, [(product, passed_on), (totals, out.__mul__)])
+
+
+def handed_back(value: Value, gradient: Node) -> list[Node]:
+    """The share of each of its operands.
+
+    A gradient that a sweep of attention sums is kept first, unless it stays one product. Under a slice, a reshape or
+    several readers, each element would get a sweep of its own.
+    """
+    trace, shares = current(), [adjoint(gradient) for _, adjoint in value.operands]
+    is_plain = len(shares) < 2 and all(share is gradient or is_product(share) for share in shares)
+    if not trace.attends or is_plain or not _is_swept(gradient):
+        return shares
+    axes, word = memory_order(gradient.axes, [gradient]), trace.labels.get(gradient, "grad_heads")
+    kept = _stored(with_exact_row_terms(gradient), axes, word, Kept.GRADIENT)
+    return [adjoint(kept) for _, adjoint in value.operands]
+
+
+def _is_swept(gradient: Node) -> bool:
+    sums = outermost_binders([gradient])
+    terms = walk(sums, lambda node: node.operands if node.operation in ("sum", "add", "where") else ())
+    factors = pointwise(factor for term in terms if term.operation == "dot" for factor in term.operands)
+    return any(node.is_load and _loads(node, Kept.STATISTIC) for node in factors)
 
 
 def with_exact_row_terms(gradient: Node) -> Node:

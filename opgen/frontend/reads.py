@@ -13,10 +13,17 @@ def gradient_reads(formula: Formula) -> dict[str, list[str]]:
         # A kernel may work out a gradient that nobody asked for, and must not do so from indices that have changed.
         integers = {name for name, value in variant.tensors.items() if Kind.FLOAT not in value.dtype.kind}
         indices = integers.intersection(_arguments(variant.backward))
-        indices.update(set(_arguments(_only(variant.forward))) - integers)  # what an index is computed from
+        indices.update(_may_fail(variant.forward) - integers)
         for name in variant.reach:
             found[name].update(_arguments(_only(variant.backward, name)), indices)
     return {name: [other for other in formula.tensors if other in read] for name, read in found.items()}
+
+
+def _may_fail(forward: Program) -> set[str]:
+    """The arguments whose values can make it raise, since a second derivative runs it again."""
+    divisions = (node for node in forward.nodes if node.operation in ("floor_divide", "remainder"))
+    by_zero = any(not (node.dtype.is_floating or node.operands[1].is_host) for node in divisions)
+    return set(_arguments(forward if by_zero else _only(forward)))
 
 
 def _only(program: Program, gradient: str = "") -> Program:

@@ -25,6 +25,7 @@ class Kept(Enum):
     STATISTIC = "statistic"  # the maximum or the total of a softmax over a product
     ATTENTION = "attention"
     ROW = "row"  # what attention's backward works out once for each query
+    GRADIENT = "gradient"  # that attention's backward has summed, where a view or a formula takes it on
 
 
 @dataclass(frozen=True)

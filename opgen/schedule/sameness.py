@@ -52,8 +52,8 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}
             versions[node] = frozenset(own_versions(node, number)).union(*sides)
         if isinstance(effect, Store):
-            for key in [own, effect.buffer] if own else [effect.buffer]:
-                stored[key] = versions[effect.value] | stored.get(key, frozenset())
+            stored[effect.buffer] = versions[effect.value] | stored.get(effect.buffer, frozenset())
+            stored |= {own: stored[effect.buffer]} if own else {}
     return found
 
 

@@ -40,7 +40,8 @@ def _verify(steps: Sequence[Step], axes: frozenset[Axis], before: set[Node], loo
             known.update(step.accumulated)
             continue
         for node in inputs_of(step):
-            assert node.is_host or node in known, f"{node} is read before it is computed"
+            is_spelt_out = node.is_host or node.operation == "index"
+            assert is_spelt_out or node in known, f"{node} is read before it is computed"
         if isinstance(step, Write):
             assert axes.issuperset(step.effect.axes), "an effect stands outside the loops of its axes"
             continue

@@ -493,6 +493,9 @@ v.topk(2).values[:, -1] * v.sum(-1)
 x: float[m, n] !
 F.pad(x, (0, -n % 4)).view(m, -(-n // 4), 4).sum(-1)
 
+x: float[m, n] !
+zeros_like(x).scatter(1, arange(n).expand(m, n), x)
+
 x: float[m, n]; n = 2, 5, 8 !
 F.pad(x, (0, 0, 1, -1)) - x, F.pad(x, (-1, 2), value=3.0), F.pad(x, (0, -1)).sum(-1)
 

@@ -117,6 +117,8 @@ class Evaluation:
                 return operands[0]
             case "cast" | "rounded":
                 return bool(operands[0]) if node.dtype is BOOL else int(operands[0])
+            case "dot":
+                return operands[0] * operands[1]
             case "limit":  # any will do, since the kernel is given the same
                 largest = _LIMITS.get(node.detail[0].name, 1000)
                 ends = {"max": largest, "highest": largest, "min": -largest, "lowest": -largest}

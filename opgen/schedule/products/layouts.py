@@ -10,10 +10,10 @@ more sweeps: one for the queries, and one with the keys as its rows.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, equal, pointwise, uncast, where
+from opgen.ir.node import Node, equal, loads_of, pointwise, uncast, walk, where
 from opgen.ir.products import Contraction, Role, contraction_of, is_product
 from opgen.ir.program import Layout, memory_order
 
@@ -40,11 +40,11 @@ def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
     if scores is None or (product and (scores.role is Role.LOGITS or not product.is_of_matrices)):
         return None
     summed, shared = product.axes if product else (node.detail,), values.axes if values else frozenset()
-    along = memory_order(set(summed) & (scores.left.axes ^ scores.right.axes), [scores.left, scores.right])
+    along = _tokens_last(set(summed) & (scores.left.axes ^ scores.right.axes), scores, weights)
     if not along:
         return None
     near, far = scores.with_first(along[-1])
-    *others, row = (None, *memory_order((far.axes - near.axes - shared) & node.axes, [far]))
+    *others, row = (None, *_tokens_last((far.axes - near.axes - shared) & node.axes, scores, weights))
     if row is None:
         return None
     # The position comes first, so that a tile's rows see much the same keys.
@@ -52,6 +52,19 @@ def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
     width = [axis for axis in order if axis in shared - weights.axes][-1:]
     batch = tuple(axis for axis in order if axis not in (*rows, *width))
     return Layout(batch, rows, along[-1], tuple(axis for axis in summed if axis != along[-1]), scores.role)
+
+
+def _tokens_last(axes: Set[Axis], scores: Contraction, weights: Node) -> list[Axis]:
+    """Tiles run along the tokens, even where the heads of a group lie closer in memory.
+
+    Those share a dimension with the keys' heads, and it is tokens whose positions a mask compares.
+    """
+    sides, both = [scores.left, scores.right], scores.left.axes & scores.right.axes
+    positions = (at for place in loads_of(sides) for at in place.positions)
+    members = {axis for at in positions if at.axes & both for axis in at.axes}
+    values = walk([weights], lambda node: () if node.bound or node.is_load else node.operands)
+    counted = {axis for node in values if node.operation == "index" for axis in node.axes}
+    return sorted(memory_order(axes, sides), key=lambda axis: (axis not in members, axis in counted))
 
 
 def scores_in(weights: Node) -> list[Contraction]:

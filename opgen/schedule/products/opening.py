@@ -1,5 +1,6 @@
 """Which of the values that the front end has kept are computed where they are used, and which a forward saves."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -74,10 +75,10 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     narrow = {buffer: _dtype_as_read(buffer, backward) for buffer in read}
     copies = {buffer: replace(buffer, role="saved", dtype=narrow.get(buffer, buffer.dtype)) for buffer in saved}
     recomputed = {*roles, *(statistics - swept - _compared_with_themselves([forward, backward], statistics))}
-    ahead = {buffer for buffer, kind in kept.items() if kind is not Kept.ROW}
+    ahead = {buffer for buffer, kind in kept.items() if kind not in (Kept.ROW, Kept.GRADIENT)}
     programs = (
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),
-        _inlined(backward, roles, copies, recomputed, swept, ahead),
+        _inlined(backward, roles, copies, recomputed | _only_stored(backward, kept, equal), swept, ahead),
     )
     first, second = (_normalised(in_pieces(program)) for program in programs)
     return Opened(first, second, tuple(copies.values()))
@@ -126,6 +127,15 @@ def _compared_with_themselves(programs: Iterable[Program], buffers: Collection[B
 def _outermost(store: Store) -> list[Node]:
     """Any other maximum gets a gradient where it equals a value, which a product computed again need not do."""
     return walk([store.value], lambda node: node.operands if node.bound else ())
+
+
+def _only_stored(backward: Program, kept: Mapping[Buffer, Kept], equal: Equalities) -> set[Buffer]:
+    """The gradients of attention that one store takes as they are, once that has been cut."""
+    gradients = {buffer: kind for buffer, kind in kept.items() if kind is Kept.GRADIENT}
+    uses = set(_uses(in_pieces(backward), gradients) if gradients else ())
+    readings = Counter(place.detail for place, _ in uses)
+    plain = (place.detail for place, use in uses if use is Use.STORED and _is_whole(place, equal))
+    return {buffer for buffer in plain if readings[buffer] == 1}
 
 
 def _is_whole(place: Node, equal: Equalities) -> bool:
