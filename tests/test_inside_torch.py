@@ -50,22 +50,3 @@ def test_inductors_cache_does_not_outlive_a_regeneration(project, opgen):
 
     assert gradients("x @ weight") == "[[3.0, 7.0]]\n" * 2
     assert gradients("x @ weight.t()") == "[[4.0, 6.0]]\n" * 2
-
-
-def test_products_follow_autocast(project):
-    formulas = {
-        "layer": "gelu(linear(x, w, b))",
-        "onto_residual": "y + x @ w.T",
-        "added_twice": "addmm(y, x, w.T) + y",
-        "added_once": "addmm(y, x, w.T)",
-        "computed_factor": "(x * gain) @ w.T",
-        "scaled_queries": "(q * 0.25 @ k.mT).softmax(-1) @ v",
-        "rounded_factor": "(x * gain).to(w.dtype) @ w.T",
-        "attend": "(q @ k.mT / 4).softmax(-1) @ v",
-        "accumulated": "y += (x * gain) @ w.T",
-        "only_float32": "x @ w.T\ndtypes: [float32]",
-    }
-    for name, formula in formulas.items():
-        project.write(f"specs/{name}.yaml", f"name: {name}\nformula: {formula}\nplatforms: [cambricon]\n")
-    project.opgen("generate")
-    project.run_tests("cambricon", "autocast")

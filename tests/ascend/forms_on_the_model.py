@@ -55,6 +55,10 @@ def same_draws_and_chip():
     MODEL.cores, MODEL.ub_size = cores, ub_size
 
 
+def test_a_product_with_a_vector_needs_no_matrix_unit():
+    check("vector", lambda u, x: torch.tanh(u @ x), torch.randn(9) / 3, torch.randn(9, 21))
+
+
 @pytest.mark.parametrize("shape", [(1, 1), (70, 33), (2, 20011)], ids=str)
 def test_a_declared_weight_is_summed_over_the_rows(shape):
     def reference(x, weight):

@@ -25,6 +25,7 @@ SPECS = {
     "halves": {"formula": "a, b = chunk(x, 2); c, d = chunk(y, 2); where(first & second, a * d, b + c)"},
     "lookup": {"tensors": {"table": MATRIX, "ids": "int[...]"}, "formula": "table[ids]"},
     "product": {"formula": "x * y"},
+    "vector": {"tensors": {"u": "float[tokens]", "x": MATRIX}, "formula": "tanh(u @ x)"},
     "flags": {
         "schema": "flags(Tensor x, bool first, bool second) -> Tensor",
         "tensors": {"x": MATRIX},
