@@ -222,7 +222,7 @@ def attended(input: object, other: object, spares_blind_rows: object) -> Value:
     total = along_keys("sum", exponentials, "denominator")
     total = where(equal(total, 0), 1, total) if spares_blind_rows else total
     if binary:
-        normaliser = _stored(shift + apply("log", total) / unit, rows.axes, "log_total", Kept.STATISTIC)
+        normaliser = _stored(shift + apply("log", total) * (1 / unit), rows.axes, "log_total", Kept.STATISTIC)
         chances = apply("exp", (exponents - normaliser) * unit)
     else:  # beside a mask of -1e9, the logarithm would be lost
         chances = exponentials * (1 / total)

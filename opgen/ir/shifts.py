@@ -5,6 +5,7 @@ safe to invert and to take out of other sums. And such a sum can be taken in the
 """
 
 from collections.abc import Iterable, Sequence
+from math import prod
 from typing import NamedTuple
 
 from opgen.ir.dtypes import FLOAT32
@@ -94,17 +95,20 @@ def may_drop_nan(extreme: Node, results: Sequence[Node]) -> bool:
     return spoilt.issuperset(dependent.intersection(results))
 
 
-def hoist_normalisers(node: Node) -> Node:
-    """A rule for `rewrite`: divide by a normaliser once a row, and keep it out of sums, which then need not wait."""
+def invert_normalisers(node: Node) -> Node:
+    """A rule for `rewrite`: divide by a normaliser once a row."""
     # Also for a single value, which must have the bits that it has among the others of its row.
     if node.operation == "divide" and _is_normaliser(divisor := node.operands[1]):
         return node.operands[0] * (1 / divisor)
-    if node.operation == "sum":
-        rest, factors = _split(node.operands[0], node.detail)
-        node = reduction("sum", rest, node.detail)
-        for factor in factors:
-            node = node * factor
     return node
+
+
+def hoist_normalisers(node: Node) -> Node:
+    """That rule, and one that keeps the inverses out of sums, which then need not wait."""
+    if node.operation != "sum":
+        return invert_normalisers(node)
+    rest, factors = _split(node.operands[0], node.detail)
+    return prod(factors, start=reduction("sum", rest, node.detail))
 
 
 def _split(product: Node, axis: Axis, depth: int = 0) -> tuple[Node, list[Node]]:

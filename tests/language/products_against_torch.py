@@ -198,6 +198,28 @@ def test_a_sweep_may_walk_an_axis_as_long_as_the_one_that_scores_are_summed_alon
     check(Form(text, tensors, sizes={"width": 5}), ["warps", "plain"])
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "s = x / 3\nwhere(s == s.amax(-1, keepdim=True), x @ x.T @ x, 0.0) + s.amax(0)",
+        "s = F.layer_norm(x, (depth,), eps=0.1)\nF.scaled_dot_product_attention(s, s, s) + s.amax(0)",
+        "s = x.softmax(-1)\nwhere(s == s.amax(0), x @ x.T @ x, 0.0)",
+        "(x @ x.T @ x) * (arange(depth).float() * 41 / 41).floor()",
+    ],
+)
+def test_a_quotient_in_a_products_kernel_equals_itself_in_another(text):
+    check(Form(text, {"x": MATRICES["x"]}, sizes={"depth": 17}), ["warps", "plain"])
+
+
+def test_a_forward_saves_attention_from_its_own_temporaries():
+    text = (
+        "s = (k + k.sum(0)).flip(1)\nF.scaled_dot_product_attention(s.softmax(1), q, q)"
+        " + F.scaled_dot_product_attention(q, s, s * s.amax(-1, keepdim=True))"
+    )
+    sizes = {"heads": 2, "tokens": 5, "width": 3}
+    check(Form(text, dict.fromkeys("kq", "float[heads, tokens, width]"), sizes=sizes), ["plain"])
+
+
 def test_a_product_is_computed_once_and_saved_as_the_formula_rounds_it(launches):
     form, saved = replace(TABLE["a whole MLP"], sizes={"rows": 4}), {}
     compiled(form).kernel("warps").forward(*on("mlu", arguments_of(form, torch.float16)).values(), saved)

@@ -68,7 +68,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
         return buffer not in roles and (buffer not in fused or (is_whole and len(uses[buffer]) == 1))
 
     saved = [buffer for buffer in _needed(backward, set(filter(may_save, kept))) if saves]
-    lacking = [stores[buffer] for buffer in saved if stores[buffer] not in forward.effects]
+    lacking = [stores[buffer] for buffer in saved if buffer not in forward.written]
     forward = replace(forward, effects=(*forward.effects, *lacking))
     read = {buffer: next(iter(uses[buffer])) for buffer in saved if buffer in fused and kept[buffer] is Kept.PRODUCT}
     forward = _as_read(forward, read)

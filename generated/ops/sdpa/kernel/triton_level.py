@@ -636,7 +636,7 @@ def sdpa_forward_3_joined(
         out_row = out_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width
         tl.store(out_row + column_2, quotient, mask=mask_2)
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453, mask=query < queries)
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) * 1.4426950408889634, mask=query < queries)
         if attention_pointer is not None:
             tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + column_2, quotient, mask=mask_2)
 
@@ -699,7 +699,7 @@ def sdpa_forward_3_joined_in_passes(
             if attention_pointer is not None:
                 tl.store(attention_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query) * value_width + start + lane_2, quotient, eviction_policy="evict_first")
         if log_total_pointer is not None:
-            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) / 0.6931471805599453)
+            tl.store(log_total_pointer + (((batch * rows + row) * heads + (batch_2 + part * key_head)) * queries + query), shift + tl.log(selected) * 1.4426950408889634)
 
 
 def plan_forward_3(plan, query, key, value, attn_mask, out, scale):
@@ -1662,7 +1662,7 @@ def sdpa_backward_3_1(
     # weights = exp((scores - shift) * 0.6931471805599453)
     # denominator = sum(weights)
     # selected = where(denominator == 0.0, 1.0, denominator)
-    # log_total = shift + log(selected) / 0.6931471805599453
+    # log_total = shift + log(selected) * 1.4426950408889634
     # value_2 = value[i, j, k // (heads // key_heads), m, n]
     # attention = sum(weights * value_2, over=keys) / selected
     # share = sum(attention * grad)
@@ -2064,7 +2064,7 @@ def sdpa_backward_4_1(
     # weights = exp((scores - shift) * 0.6931471805599453)
     # denominator = sum(weights)
     # selected = where(denominator == 0.0, 1.0, denominator)
-    # log_total = shift + log(selected) / 0.6931471805599453
+    # log_total = shift + log(selected) * 1.4426950408889634
     # value_2 = value[i, j, k // (heads // key_heads), m, n]
     # attention = sum(weights * value_2, over=keys) / selected
     # share = sum(attention * grad)

@@ -16,6 +16,7 @@ from opgen.ir.node import TRUE, Labels, Node, position, uncast, walk
 from opgen.ir.printer import ATOM, COMPARISON, LONGEST_INLINE, PRODUCT, SUM, Code, infix, literal, shared_among
 from opgen.ir.program import Store, memory_order
 from opgen.schedule.groups import Equalities
+from opgen.schedule.products.layouts import scores_in
 
 _LN_2, _LOG2_E = 0.6931471805599453, 1.4426950408889634
 _HIGHEST_RANK = 5  # of a descriptor
@@ -113,7 +114,8 @@ class Tiles(Arithmetic):
         match node:
             case Node("exp", [power]) if self._in_base_two and power.operation == "subtract":
                 return Code(f"tl.exp2({self.code(power).within(PRODUCT)} * {_LOG2_E})")
-            case Node("divide", [values, divisor]) if node.dtype is FLOAT32 and values.axes and not divisor.axes:
+            case Node("divide", [values, divisor]) if node.dtype is FLOAT32 and not divisor.axes and scores_in(values):
+                # Any other quotient may be computed in another kind of kernel too, and has to equal itself.
                 is_plain = divisor.is_constant and 2**-100 < abs(divisor.detail) < 2**100
                 inverse = (
                     literal(1 / divisor.detail) if is_plain else Code(f"(1.0 / {self.tensor(divisor).within(ATOM)})")
