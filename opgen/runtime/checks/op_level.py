@@ -126,6 +126,10 @@ def _check_modes(subject: Subject, case: Case, counter: Counter) -> None:
         hits = counter.get("n", 0) - before
         ensure(hits == 1, f"{case.id}: one call under {name} reached the kernel {hits} times")
         subject.check_results(label, results, expected, arguments=arguments)
+        if subject.is_delegate:  # torch may pick other kernels where a gradient is needed
+            subject.reseed()
+            with mode():
+                direct = subject.direct(*_trainable(subject, case, values, subject.device))
         subject.check_repeats(f"{label}, registered beside direct", results, direct)
         if subject.is_override and mode is torch.enable_grad:
             _check_traits(subject, label, case, values, traits)
