@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 # The tests start Python hundreds of times, and each would compile opgen anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: aten demo fuzz library lint models mutations test
+.PHONY: aten demo extended fuzz library lint models mutations test
 
 demo: $(VENV)/installed
 	cd "$$(mktemp -d)" && pwd \
@@ -15,7 +15,11 @@ demo: $(VENV)/installed
 
 test: lint
 	"$(BIN)/opgen" generate --check
-	"$(BIN)/pytest" -n auto
+	"$(BIN)/pytest" -n auto -m "not extended"
+
+# The slow tests that sweep what `make test` samples, such as every operator on one more platform.
+extended: $(VENV)/installed
+	"$(BIN)/pytest" -n auto -m extended
 
 # Every ready-made spec of the library, with every check, on every platform that it lists.
 library: $(VENV)/installed

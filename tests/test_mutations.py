@@ -141,6 +141,7 @@ def assert_caught(checks, operator, check, words):
     assert words in found["detail"]
 
 
+@pytest.mark.extended
 def test_the_kernel_that_the_mutants_are_made_from_passes(checks):
     failed = [key[2] for key, check in checks.items() if key[0] == "unchanged" and check["status"] == "fail"]
     assert failed == ["drift"]

@@ -68,6 +68,7 @@ def identifiers(folder):
     return names | {node.arg for node in nodes if isinstance(node, ast.arg)}
 
 
+@pytest.mark.extended
 def test_every_identifier_of_generated_code_can_name_an_argument(project, opgen):
     opgen("new-op", "f0", "--formula", "x * sigmoid(y) / sum(tanh(x))", *PLATFORMS)
     opgen("add-platform", "embedding", "--platform", "cuda")

@@ -71,6 +71,7 @@ def test_an_edited_profile_is_never_replaced(project, opgen):
     assert "Acme X1" in project.read("specs/platforms/acme.yaml")
 
 
+@pytest.mark.extended
 def test_every_operator_is_ported_to_the_ppu_and_the_summary_is_true(project, opgen):
     opgen("new-op", "gate", "--formula", "tanh(x) * y", "--dtype", "fp32")
     opgen("new-op", "twice", "--formula", "2 * x")

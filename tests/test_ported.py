@@ -67,7 +67,7 @@ def ported(shared_project):
     ("platform", "names"),
     [
         ("ascend950", ["contiguous", "empty_like", "empty_strided", "empty", "detach", "detach_", "result_type"]),
-        ("p800-kunlunxin", ["copy_", "dropout", "item", "sdpa_math"]),
+        pytest.param("p800-kunlunxin", ["copy_", "dropout", "item", "sdpa_math"], marks=pytest.mark.extended),
     ],
 )
 def test_a_covering_subset_verifies(ported, platform, names):

@@ -68,6 +68,7 @@ def structure(text):
     return [(block.type, block.tag, sorted(inside)) for block, inside in zip(blocks, links, strict=True)]
 
 
+@pytest.mark.extended
 def test_only_the_prose_differs(outputs):
     english, chinese = outputs
 

@@ -80,6 +80,7 @@ def test_explain_goes_on_without_a_compiler(project, opgen, monkeypatch, tmp_pat
     assert "Not modelled: simulation needs a C++20 compiler" in opgen("explain", "gate", "-p", "ascend910b")
 
 
+@pytest.mark.extended
 def test_the_norms_cost_no_more_than_the_vendors_and_move_few_bytes():
     command = [sys.executable, "benchmarks/ascend_cost.py", "--widths", "0", "softmax", "rms_norm", "rope_cached"]
     environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "OMP_NUM_THREADS": "1"}

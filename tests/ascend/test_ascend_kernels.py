@@ -61,6 +61,7 @@ def test_adding_the_950_to_embedding_verifies_through_its_gather(project):
         assert (check["status"], check["evidence"]) == ("pass", "simulated")
 
 
+@pytest.mark.extended
 def test_a_wrong_edit_to_a_header_fails_and_says_where(project):
     project.opgen("new-op", "scaled_add", "--formula", "x * 3 + y", "--platform", "ascend950", "--dtype", "float16")
     original = project.read(HEADER)

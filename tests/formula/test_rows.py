@@ -33,7 +33,9 @@ PRELUDE = """
 PLATFORMS = ["cpu", "cambricon", "p800-kunlunxin", "ascend950"]
 
 
-@pytest.mark.parametrize("platform", PLATFORMS)
+@pytest.mark.parametrize(
+    "platform", [pytest.param(name, marks=[pytest.mark.extended] * (name == "ascend950")) for name in PLATFORMS]
+)
 def test_rows_of_any_length_with_nan_and_infinity(repository, platform):
     script = """
     for columns in (0, 1, 3, 5000, 1_048_577):

@@ -35,6 +35,7 @@ def test_kernels_agree_with_torch(names):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
+@pytest.mark.extended
 def test_ascend_c_agrees_with_torch(project):
     """For the first few programs of some length that it serves. ASCEND_COUNT takes more of them."""
     workspace, count, written = Workspace.find(project.root), int(os.environ.get("ASCEND_COUNT", 4)), 0
