@@ -4,9 +4,19 @@ from threading import Lock
 from typing import Any, ClassVar, TypeVar
 from weakref import WeakValueDictionary
 
+_Value = TypeVar("_Value")
 _Kind = TypeVar("_Kind", bound="Interned")
 _LIVING: WeakValueDictionary[object, Any] = WeakValueDictionary()
 _ADDING = Lock()  # verify has threads, and two objects of one value would be unequal
+
+living = _LIVING.get  # the object for a key, or None
+
+
+def interned(key: object, new: _Value) -> _Value:
+    """The new object, unless another thread has just made one for its key."""
+    with _ADDING:
+        found: _Value = _LIVING.setdefault(key, new)
+    return found
 
 
 class Interned:
@@ -16,11 +26,10 @@ class Interned:
 
     @classmethod
     def _of(cls: type[_Kind], *fields: object) -> _Kind:
-        found: _Kind | None = _LIVING.get(key := (cls, *fields))
+        found: _Kind | None = living(key := (cls, *fields))
         if found is None:
             vars(new := object.__new__(cls)).update(zip(cls.__match_args__, fields, strict=True))
-            with _ADDING:
-                found = _LIVING.setdefault(key, new)
+            found = interned(key, new)
         return found
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 from opgen.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, Dtype
 from opgen.ir.index import Axis, Index, Loaded, Whole, index, is_nonnegative
+from opgen.ir.interning import interned, living
 
 # `sample` is any one of the values. The last four are those of `combiners.py`.
 REDUCTIONS = ("sum", "prod", "amax", "amin", "sample", "spread", "argmax", "argmin", "preceding")
@@ -174,14 +174,14 @@ class Node:
 Operand = Node | float
 Labels = dict[Node, str]  # the names that a formula's author gave to values
 
-_INTERNED: WeakValueDictionary[object, Node] = WeakValueDictionary()
 _NO_AXES: frozenset[Axis] = frozenset()
 
 
 def make(operation: str, operands: Sequence[Node], dtype: Dtype, detail: Any = None) -> Node:
     # A constant's text keeps 0.0 apart from -0.0, and makes NaN equal itself.
     key = (operation, *operands, dtype, repr(detail) if operation == "constant" else detail)
-    if (node := _INTERNED.get(key)) is not None:
+    node: Node | None = living(key)
+    if node is not None:
         return node
     axes = detail.axes if operation == "index" else _NO_AXES.union(*(operand.axes for operand in operands))
     if operation in REDUCTIONS:
@@ -192,7 +192,7 @@ def make(operation: str, operands: Sequence[Node], dtype: Dtype, detail: Any = N
         axes |= detail if operation == "random" else {detail}
     is_host = not axes and all(operand.is_host for operand in operands) and _suits_host(operation, dtype)
     is_host = is_host and not (operation == "index" and operands)  # the host spells only the sizes in a position
-    return _INTERNED.setdefault(key, Node(operation, tuple(operands), dtype, detail, axes, is_host, loads_of(operands)))
+    return interned(key, Node(operation, tuple(operands), dtype, detail, axes, is_host, loads_of(operands)))
 
 
 def loads_of(roots: Iterable[Node]) -> frozenset[Node]:

@@ -64,7 +64,8 @@ def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool 
     if variant.multiplies:
         scope = Scope([*(buffer.name for buffer in buffers_of(program.effects)), *trace.known, *trace.measures])
         program = expand(program.rewritten(in_positions), available)
-        program = program.rewritten(invert_normalisers)  # as below, where no rewrite reaches a product's launch
+        # Hoisting reaches only the nests, and a product's launch has to round a quotient as they do.
+        program = program.rewritten(invert_normalisers)
         program = in_slabs(with_products(program, scope, dialect.walks_freely), scope)
     if dialect.walks_freely:
         program = with_joined_reductions(program, [name for names in trace.groups.values() for name in names])
