@@ -119,9 +119,8 @@ class Operator(ABC):
             target, parts = backend.TARGET, (backend.backward, generated_backward(backend), self.recipe.unread)
             # A replay goes straight to the plan, and so would pass precautions by.
             is_planned = target.kernel == "triton" and self.recipe.is_only_planned and not target.has_precautions
-            spares = (
-                generated_backward(backend) and target.kernel != "ascendc"
-            )  # whose best binaries want dense tensors
+            # Ascend C's best binaries want dense tensors.
+            spares = generated_backward(backend) and target.kernel != "ascendc"
             backward = Backward(self, *parts, is_bare=True, saves=target.saves, is_planned=is_planned, spares=spares)
             function = self._with_autograd[backend] = partial(apply_to_plain, backend.forward, backward)
         return function

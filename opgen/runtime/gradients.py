@@ -56,8 +56,8 @@ class Backward:
         self.is_bare = is_bare  # whether it runs a kernel with no dispatcher between, and so on plain tensors
         self.saves = saves  # whether both directions take a last argument: a dict, which one fills for the other
         self.is_planned = is_planned  # whether all that it does is to run one plan
-        self.spares = spares  # whether it does as well with zeros in any layout, for a tensor that it does not read
-        self.spared = cache(self._spared)
+        # With `spares`, it does as well with zeros in any layout, for a tensor that it does not read.
+        self.spared = cache(self._spared) if spares else None
         self.replays: dict[torch.Size | None, Replay | None] = {}  # by the shape of the first incoming gradient
         self._plain = Guards[bool]()  # the incoming gradients that are known to be
 
@@ -139,7 +139,7 @@ class KernelFunction(torch.autograd.Function):
         for position in backward.read:
             saved.append(kept[position])
             kept[position] = None
-        for place in backward.spared(context.needs_input_grad) if backward.spares else ():
+        for place in backward.spared(context.needs_input_grad) if backward.spared else ():
             # The gradient of a tensor that lies in another order may follow that.
             if (tensor := saved[place]) is not None and tensor.is_floating_point() and tensor.is_contiguous():
                 saved[place] = _zeros(tensor.shape, tensor.dtype, tensor.device)

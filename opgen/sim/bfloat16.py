@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy
 import triton.language as tl
-from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+from triton.runtime.interpreter import InterpreterBuilder, ReduceOps, TensorHandle
 
 
 def _is_bfloat16(handle: Any) -> bool:
@@ -45,6 +45,13 @@ def mend_bfloat16() -> None:
             return TensorHandle(result.data, tl.int1)
         return _rounded(result.data) if _is_bfloat16(left) else result
 
+    def add_up(self: Any, values: Any) -> Any:
+        if not _is_bfloat16(values.handle):
+            return total(self, values)
+        wide = total(self, self.to_tensor(_widened(values.handle).data, tl.float32))
+        return self.to_tensor(_rounded(wide.handle.data).data.reshape(wide.shape), tl.bfloat16)
+
+    total, ReduceOps.sum = ReduceOps.sum, add_up
     builder.cast_impl = cast_impl
     builder.create_fp_to_fp = create_fp_to_fp
     builder.binary_op = binary_op

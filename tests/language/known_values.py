@@ -225,6 +225,11 @@ def test_empty_tensors_whose_dimensions_do_not_merge(formula):
     )
 
 
+def test_a_weighted_sum_of_nothing_is_zero(formula):
+    weighted = formula("(x.softmax(-1) * y).sum(-1)", **dict.fromkeys("xy", "float[rows, width]"))
+    assert weighted(x=torch.ones(3, 0), y=torch.ones(3, 0)).tolist() == [0, 0, 0]
+
+
 def test_shape_has_no_dimension_that_the_tensor_lacks(formula):
     assert formula("x.sum(-1).cumsum(-1)[..., None] + (x * 2).view(*x.shape)")(x=torch.ones(4)).shape == (4,)
 

@@ -105,6 +105,15 @@ def test_bfloat16_through_descriptors(monkeypatch, name):
     assert made
 
 
+@pytest.mark.parametrize("text", ["x[:, 1:] @ w[:, 1:].T", "a, b = (x @ w).chunk(2, -1)\nsilu(a) * b"])
+def test_no_descriptor_loads_from_an_unaligned_column(monkeypatch, text):
+    monkeypatch.setattr(steps, "is_recent", lambda *_: True)
+    monkeypatch.setattr(steps, "_LONG_LAUNCH", 0)
+    tensors = MATRICES | ({"w": "float[depth, 2*half]"} if "chunk" in text else {})
+    sizes = {"depth": 40, "half": 20}
+    check(Form(text, tensors, sizes=sizes), ["warps"], torch.float16, 4e-3)
+
+
 def run(form, dialect="warps", **changed):
     return compiled(form).kernel(dialect).forward(*on("mlu", arguments_of(form) | changed).values()).cpu()
 
@@ -211,6 +220,37 @@ def test_a_quotient_in_a_products_kernel_equals_itself_in_another(text):
     check(Form(text, {"x": MATRICES["x"]}, sizes={"depth": 17}), ["warps", "plain"])
 
 
+_ROUTED = "e = f.softmax(-1)\nwhere(e >= e.topk(2).values[:, -1:], x @ w.T, -math.inf).softmax(-1) @ w"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        _ROUTED,
+        "p = (x @ w.T).softmax(-1)\np @ w, p.amax(0)",
+        "z = x @ w.T\nF.cross_entropy(z, at), (z > z.gather(-1, at[:, None])).sum(-1)",
+        "z = x @ w.T\nz.logsumexp(-1), (z >= z[:, :1]).sum(-1)",
+        "z = x @ w.T\nz.logsumexp(-1), where(z > 0, arange(columns) * 300001, 0).sum(-1)",
+    ],
+)
+def test_what_is_compared_or_counted_beside_a_sweep_is_exact(text):
+    others = {"f": "float[rows, columns]"} if text == _ROUTED else {"at": "int64[rows]"} if "at)" in text else {}
+    check(Form(text, MATRICES | others, sizes={"rows": 33, "depth": 70, "columns": 40}), ["warps", "plain"])
+
+
+@pytest.mark.parametrize("dialect", ["warps", "plain"])
+def test_a_sweep_adds_rounded_logits_up_in_float32(dialect):
+    text = "z = (x @ w.T).type_as(x).float()\nz.logsumexp(-1) - z.sum(-1) / columns"
+    form = Form(text, MATRICES, sizes={"depth": 16, "columns": 256})
+    x, w = torch.full((19, 16), 16.0).half(), torch.full((256, 16), 16.0).half()  # 16 logits add up to infinity
+    torch.testing.assert_close(run(form, dialect, x=x, w=w), torch.full((19,), math.log(256)), rtol=0, atol=1e-2)
+
+
+def test_a_tensor_may_have_the_name_of_a_size_in_capitals():
+    tensors = {"Q": "float[rows, k]", "K": "float[columns, k]", "V": "float[columns, v]"}
+    check(Form("F.scaled_dot_product_attention(Q, K, V)", tensors, sizes={"k": 16, "v": 24}), ["warps", "plain"])
+
+
 def test_a_forward_saves_attention_from_its_own_temporaries():
     text = (
         "s = (k + k.sum(0)).flip(1)\nF.scaled_dot_product_attention(s.softmax(1), q, q)"
@@ -263,7 +303,7 @@ def test_a_plain_product_may_be_the_vendors(launches):
 
 @pytest.mark.parametrize("name", ["gated", "broadcast batches", "int32 sums", "a residual"])
 def test_a_long_sum_of_few_tiles_is_shared_among_programs(monkeypatch, launches, name):
-    monkeypatch.setattr(estimates, "_LAUNCH_TIME", 0)
+    monkeypatch.setattr(estimates, "_OVERLAPPED_LAUNCH_TIME", 0)
     check(replace(TABLE[name], sizes={"batch": 2, "rows": 3, "depth": 1100}), ["warps"])
     assert launches[0].grid[1] > 1 and launches[1].options["PASS"] == 2
 

@@ -45,6 +45,17 @@ def test_bfloat16_arithmetic_has_the_bits_of_torchs(operation):
     assert_equal(out, operation(left.cpu(), right.cpu()))
 
 
+@triton.jit
+def total(source, destination, size: tl.constexpr):
+    tl.store(destination, tl.sum(tl.load(source + tl.arange(0, size))))
+
+
+def test_a_sum_in_bfloat16_adds_values_and_not_bits():
+    out = draw(1, dtype=torch.bfloat16)
+    total[(1,)](tensor([1.5, -4, 8, 0.25]).bfloat16(), out, 4)
+    assert out.item() == 5.75
+
+
 @pytest.mark.parametrize("grid", [(65536,), (8192, 8), (0,), lambda options: (65536,)])
 def test_a_grid_that_the_chip_refuses_is_refused(grid):
     with pytest.raises(RuntimeError, match="grid"):

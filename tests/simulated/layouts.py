@@ -243,6 +243,11 @@ def test_tensors_that_run_in_three_directions():
     compare("norm", x, y)
 
 
+@pytest.mark.parametrize("shape", [(37, 5, 16), (37, 5, 19)])
+def test_two_directions_of_which_one_or_none_is_a_multiple_of_a_sector(shape):
+    compare("soft_down", laid_out(shape, (2, 1, 0)), draw(1, seed=1))
+
+
 def test_a_gradient_that_equals_the_incoming_one_is_not_copied():
     x, y, grad = draw(3, 8, requires_grad=True), draw(8, requires_grad=True), draw(3, 8, seed=1)
     found = torch.autograd.grad(operator("joined")(x, y), (x, y), grad)

@@ -13,7 +13,7 @@ from opgen.ir.dtypes import BOOL, FLOAT32, Dtype, Kind, fixed
 from opgen.ir.expansions import polynomial
 from opgen.ir.node import COMPARISONS, TRUE, Buffer, Node, apply, cast, constant, load, uncast, where
 from opgen.ir.program import Effect, Program, Store, sizes_of
-from opgen.ir.shifts import hoist_normalisers
+from opgen.ir.shifts import with_hoisted_normalisers
 from opgen.ir.simplify import expand
 from opgen.schedule.pieces import in_pieces
 from opgen.schedule.summands import with_running_sums, with_stored_summands
@@ -80,7 +80,7 @@ def may_be_mask(node: Node) -> bool:
 def lowered(program: Program) -> Program:
     available = {*NATIVE, *_COMPOSED, *_CLAMPS, "clamp", "relu", "exact_divide"}
     program = Program(tuple(map(_blended, program.effects)), program.labels)
-    program = expand(in_pieces(program), available).rewritten(_composed).rewritten(hoist_normalisers)
+    program = with_hoisted_normalisers(expand(in_pieces(program), available).rewritten(_composed))
     program = with_stored_summands(with_running_sums(program))
     return _with_quotients(Program(tuple(map(_converted, program.effects)), program.labels).rewritten(_wrapping))
 

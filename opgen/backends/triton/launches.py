@@ -101,16 +101,16 @@ def _settings(choice: Choice, parameters: Parameters, last: KernelWriter, rounds
         "checks": parameters.checks,
     }
     if isinstance(last, WarpKernelWriter):
-        loaded, own = [node.detail.key for node in nest.nodes if node.is_load], last.parameters
-        loads = list(map(loaded.count, own.reads))
+        in_lanes, own = [node for node in nest.nodes if node.axes & set(nest.lanes)], last.parameters
+        loads = list(map([node.detail.key for node in in_lanes if node.is_load].count, own.reads))
         settings |= {
             "counts": [name for name in own.sizes if name in own.counts],
             "positions": list(map(nest.outer.index, own.positions)),
             "always_summed": [writes.index(store.buffer) for store in own.sums if is_summed(store)],
             "reductions": len(nest.binders),
             "live_values": choice.live_values,
-            "work": sum(_WORK.get(node.operation, 1) for node in nest.nodes if node.axes & set(nest.lanes)),
-            "loads": loads if len(loaded) > len(loads) else [],
+            "work": sum(_WORK.get(node.operation, 1) for node in in_lanes),
+            "loads": loads if max(loads, default=0) > 1 else [],
             "passes": last.may_split and last.reductions.passes,
             "partials": last.may_split and last.reductions.partials,
             "writes_rows": last.tiled.writes_rows,

@@ -14,7 +14,7 @@ from opgen.ir.contraction import may_contract
 from opgen.ir.index import Symbol, index
 from opgen.ir.node import Buffer
 from opgen.ir.program import Fusable, Program, buffers_of
-from opgen.ir.shifts import hoist_normalisers, invert_normalisers
+from opgen.ir.shifts import invert_normalisers, with_hoisted_normalisers
 from opgen.ir.simplify import expand
 from opgen.naming import Scope
 from opgen.schedule.axes import walks_as_rows, with_joined_reductions, without_sizes
@@ -69,7 +69,7 @@ def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool 
         program = in_slabs(with_products(program, scope, dialect.walks_freely), scope)
     if dialect.walks_freely:
         program = with_joined_reductions(program, [name for names in trace.groups.values() for name in names])
-    return expand(program, available).rewritten(hoist_normalisers)
+    return with_hoisted_normalisers(expand(program, available))
 
 
 def unfolded(variant: Variant, programs: Sequence[Program]) -> tuple[str, Sequence[Program]]:

@@ -12,6 +12,7 @@ more sweeps: one for the queries, and one with the keys as its rows.
 import math
 from collections.abc import Sequence, Set
 
+from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import Axis
 from opgen.ir.node import Node, equal, loads_of, pointwise, uncast, walk, where
 from opgen.ir.products import Contraction, Role, contraction_of, is_product
@@ -33,7 +34,7 @@ def layout_of(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
 
 
 def _sweep(node: Node, order: Sequence[Axis], packs: bool) -> Layout | None:
-    if node.operation not in ("sum", "amax"):
+    if node.operation not in ("sum", "amax") or node.dtype is not FLOAT32:
         return None
     weights, values = sides_of(node)
     product, scores = contraction_of(node), next(iter(scores_in(weights)), None)

@@ -42,10 +42,14 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     for place, use in _uses(forward, kept):
         uses[place.detail].setdefault(place, set()).add(use)
     kinds = {buffer: set[Use]().union(*found.values()) for buffer, found in uses.items()}
+    compared = _compared_with_themselves([forward, backward], kept)
     roles = {
         buffer: Role.SCORES if Use.WEIGHTS in found else Role.LOGITS
         for buffer, found in kinds.items()
-        if kept[buffer] is Kept.PRODUCT and Use.STATISTIC in found and found <= _NEVER_IN_MEMORY
+        if kept[buffer] is Kept.PRODUCT
+        and Use.STATISTIC in found
+        and found <= _NEVER_IN_MEMORY
+        and buffer not in compared
     }
     statistics = {buffer for buffer, kind in kept.items() if kind is Kept.STATISTIC}
     stores = {store.buffer: store for program in (forward, backward) for store in program.stores}
@@ -74,7 +78,7 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     forward = _as_read(forward, read)
     narrow = {buffer: _dtype_as_read(buffer, backward) for buffer in read}
     copies = {buffer: replace(buffer, role="saved", dtype=narrow.get(buffer, buffer.dtype)) for buffer in saved}
-    recomputed = {*roles, *(statistics - swept - _compared_with_themselves([forward, backward], statistics))}
+    recomputed = {*roles, *(statistics - swept - compared)}
     ahead = {buffer for buffer, kind in kept.items() if kind not in (Kept.ROW, Kept.GRADIENT)}
     programs = (
         _inlined(forward, roles, copies, {*recomputed, *swept, *fused}, (), ()),

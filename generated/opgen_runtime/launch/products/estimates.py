@@ -4,13 +4,13 @@
 
 from ..launcher import tiles
 from .described import Product
-from .tile import Chip, Tile, most_sums
+from .tile import GROUP_ROWS, Chip, Tile, most_sums
 
 # Times, in that of one multiplication of 16-bit factors on a core.
 _LOAD_TIME = 32  # of a byte that a core takes from the cache
 _MEMORY_TIME = 13  # of ten bytes that the chip takes from memory
-_WAIT_TIME = 900  # for each position along the summed axis
-_LAUNCH_TIME = 10_000_000
+_WAIT_TIME, _FEW_ROWS_WAIT_TIME = 900, 2000  # for each position along the summed axis
+_LAUNCH_TIME, _OVERLAPPED_LAUNCH_TIME = 10_000_000, 7_000_000
 _ENDING_DEPTH = 80  # a tile's start and end take as long as so many positions
 
 
@@ -21,9 +21,10 @@ def time_of(product: Product, chip: Chip, tile: Tile) -> int:
     together = 2 if sums < most_sums(product) and programs > chip.cores else 1
     waves = tiles(programs, together * chip.cores) * together
     loads = _LOAD_TIME * sum(tile.bytes(block) for block in looped) // tile.depth
-    turn = max(sums * product.factor_bytes(looped) // 2, loads + _WAIT_TIME) + loads // 8
+    wait = _WAIT_TIME if tile.rows >= GROUP_ROWS else _FEW_ROWS_WAIT_TIME
+    turn = max(sums * product.factor_bytes(looped) // 2, loads + wait) + loads // 8
     own = _beside_memory(product, waves * (product.depth // tile.parts + _ENDING_DEPTH) * turn)
-    return own + (_time_of_joining(product, tile.parts) if tile.parts > 1 else 0)
+    return own + (_OVERLAPPED_LAUNCH_TIME + _time_of_joining(product, tile.parts) if tile.parts > 1 else 0)
 
 
 def _beside_memory(product: Product, time: int) -> int:
@@ -38,12 +39,13 @@ def _beside_memory(product: Product, time: int) -> int:
 
 def _time_of_joining(product: Product, parts: int) -> int:
     """Each partial sum is stored and loaded."""
-    return _LAUNCH_TIME + 8 * product.batches * product.rows * product.columns * len(product.totals) * parts
+    return 8 * product.batches * product.rows * product.columns * len(product.totals) * parts
 
 
 def suits_vendor(product: Product, tile: Tile, chip: Chip) -> bool:
     """Whether its library, which has tiles for any shape, makes up for a second pass."""
     count, size = len(product.totals), product.factor_bytes(product.looped)
     work = product.batches * product.rows * product.columns * product.depth * count * size // 2
-    theirs = _beside_memory(product, work // chip.cores * 11 // 10) + (count - 1) * _LAUNCH_TIME
-    return tile.parts == 1 and theirs + _time_of_joining(product, 1) < time_of(product, chip, tile)
+    theirs = _beside_memory(product, work // chip.cores * 11 // 10) + count * _LAUNCH_TIME
+    has_tiles = tile.parts <= 2  # or else it takes two passes as well
+    return has_tiles and theirs + _time_of_joining(product, 1) < time_of(product, chip, tile)

@@ -8,6 +8,7 @@ from ...target import Tiling
 from ..launcher import tiles
 from .described import Block, Product
 
+GROUP_ROWS = 64  # that four warps take in one of Hopper's matrix instructions
 _MOST_SUMS = 128 * 256  # of eight warps, whose registers they half fill
 
 

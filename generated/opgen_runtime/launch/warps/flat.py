@@ -80,11 +80,11 @@ class FlatTiles(ResidentTiles):
 
     @property
     def _loads_at_once(self) -> bool:
-        if self._is_small or not self._has_wide_loads:
+        if self._is_small or 2 * self.run * self.itemsize < self.tiling.widest_load:
             return True
         # A narrow row's shared operands are soon in the cache, and registers are worth more than their early start.
         is_alone = sum(slot in self.walk.reads for slot in self.walk.streams) < 2
-        return self.kernels.by_thread and not (self._is_folded and is_alone)
+        return (self.kernels.by_thread or not self._has_wide_loads) and not (self._is_folded and is_alone)
 
     @property
     def _block(self) -> int:

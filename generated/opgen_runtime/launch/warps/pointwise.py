@@ -21,8 +21,10 @@ class PointwiseTiles(WarpTiles):
             return height, power_of_two(min(columns, max(block // 4 // height, _SUMMED_COLUMNS)))
         if self._is_small:  # more multiprocessors, for less time each
             block = max(block // 4, 1)
-        elif self._has_short_loads or self._is_ragged_lookup:
-            block = max(block // (2 if self._is_ragged_lookup or (self.summed_rows and columns <= block) else 4), 1)
+        elif self._is_ragged_lookup:
+            block = min(2 * block, self.tiling.capacity) if self._is_large and self.run > 1 else max(block // 2, 1)
+        elif self._has_short_loads:
+            block = max(block // (2 if self.summed_rows and columns <= block else 4), 1)
         if self.tall:
             return self._transposing(self._tall_rows, block)
         if self.summed_rows:
@@ -39,12 +41,12 @@ class PointwiseTiles(WarpTiles):
             return 1
         if self._is_small or self._is_tiny_sum:
             return warps_for(self.tiling, 4 * self.tile)
-        return warps_for(self.tiling, self.tile * (1 if self._is_move or self.tall else 2))
+        return warps_for(self.tiling, self.tile * (1 if self._is_move or self.tall or self._issues_slowly else 2))
 
     def _transposing(self, rows: int, block: int) -> tuple[int, int]:
         """Its rows and its columns both fill lines of the cache. A large move does better with two lines."""
         widest = max((slot.dtype.itemsize for slot in self.walk.along_lanes), default=4)
-        is_large = self._is_move and self._elements > _LARGE_CALL * self.tiling.block
+        is_large = self._is_move and self._is_large
         side = max(self.tiling.cache_line * (4 if is_large else 1 if self._is_small else 2) // 2 // widest, 1)
         tile = max(min(side * side // (2 if self._is_heavy_work else 1), self.tiling.capacity), block)
         height = power_of_two(min(rows, side * self.walk.directions**2, tile))
@@ -54,6 +56,16 @@ class PointwiseTiles(WarpTiles):
     @property
     def _loads_at_once(self) -> bool:
         return self._is_small or not self._is_move
+
+    @property
+    def _is_large(self) -> bool:
+        return self._elements > _LARGE_CALL * self.tiling.block
+
+    @property
+    def _issues_slowly(self) -> bool:
+        """Whether instructions take about as long as memory. With fewer threads, fewer of them go into addresses."""
+        is_long = self._elements > (_LARGE_CALL // 4) * self.tiling.block
+        return is_long and self.run > 1 and (self.itemsize < 4 or bool(self.summed_rows))
 
     @property
     def _is_tiny_sum(self) -> bool:

@@ -16,7 +16,7 @@ A plan gives each tensor a letter for each of its dimensions:
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -30,6 +30,7 @@ from ..nests import Nested
 
 _LANE = "cCuj"
 _MINOR = 8  # a tensor with so many times fewer elements than another decides nothing
+_LONGEST_TURN = 2  # sectors
 
 Pair = tuple[Any, ...]
 Walker = Slot | int  # a tensor, or the position along the outer axis with this number
@@ -135,23 +136,34 @@ class Walk:
         If two tensors run in different directions, the first fills only a sector before the second has its turn.
         """
         close = self._closer(crossing[0]) if crossing else []
-        others = [slot for slot in crossing if self._closer(slot)[0] is not close[0]]
-        if others:
-            self.directions, own = 2, self._first_rows(close, max(self.sector // crossing[0].stored.itemsize, 1))
-            close = list(dict.fromkeys([*own, *self._closer(others[0]), *self._closer(crossing[0])]))
+        if any(self._closer(slot)[0] is not close[0] for slot in crossing):
+            first = min(crossing, key=self._hindrance)
+            second = next(slot for slot in crossing if self._closer(slot)[0] is not self._closer(first)[0])
+            self.directions, own = 2, [self._cut(item, rows) for item, rows in self._in_sector(first)]
+            close = list(dict.fromkeys([*own, *self._closer(second), *self._closer(first)]))
         self.dimensions = [*(item for item in self.dimensions if item not in close), *reversed(close)]
         return close
 
-    def _first_rows(self, dimensions: Sequence[Dimension], rows: int) -> list[Dimension]:
-        """The first of the dimensions that have so many rows. One that has a multiple of them is cut in two."""
-        for place, item in enumerate(dimensions):
-            if item.size > rows and item.size % rows == 0:
-                outer = Dimension(item.size // rows, {key: step * rows for key, step in item.steps.items()})
-                self.dimensions.insert(self.dimensions.index(item), outer)
-                item.size = rows
-            if (rows := -(-rows // item.size)) == 1:
-                return list(dimensions[: place + 1])
-        return list(dimensions)
+    def _in_sector(self, slot: Slot) -> Iterator[tuple[Dimension, int]]:
+        """The dimensions that fill a sector of it, and the rows of each. Only a multiple of those can be cut."""
+        rows = max(self.sector // slot.stored.itemsize, 1)
+        for item in self._closer(slot):
+            yield item, (taken := item.size if item.size % rows else rows)
+            if (rows := -(-rows // taken)) == 1:
+                return
+
+    def _hindrance(self, slot: Slot) -> int:
+        """Rows that go on for sectors leave the other tensor single elements, which are worse to store than to load."""
+        size = math.prod(rows for _, rows in self._in_sector(slot)) * slot.stored.itemsize
+        return 0 if size <= _LONGEST_TURN * self.sector else 1 + (slot in self.reads)
+
+    def _cut(self, item: Dimension, rows: int) -> Dimension:
+        """It keeps so many, and a new dimension outside it takes the rest."""
+        if item.size > rows:
+            outer = Dimension(item.size // rows, {key: step * rows for key, step in item.steps.items()})
+            self.dimensions.insert(self.dimensions.index(item), outer)
+            item.size = rows
+        return item
 
     @property
     def stores_are_tall(self) -> bool:
@@ -159,11 +171,13 @@ class Walk:
 
     def shared(self, least: int) -> Dimension | None:
         """A dimension along which a tensor of at least so many bytes is read again and again."""
-        large = [
-            slot for slot in self.along_lanes if self.elements(slot) * self.columns * slot.stored.itemsize >= least
-        ]
+        large = [slot for slot in self.along_lanes if self.elements(slot) * self.columns * self._cost(slot) >= least]
         repeats = (item for item in self.dimensions for slot in large if not item.steps[slot])
         return None if any("b" in self.letters[slot] for slot in large) else next(repeats, None)
+
+    def _cost(self, slot: Slot) -> int:
+        """The bytes that are fetched for an element. Only a tall tile uses those between its columns."""
+        return min((1 if self.tall else self.lane_stride(slot)) * slot.stored.itemsize, self.sector)
 
     def arranged(
         self, rows: Sequence[Dimension] | None, shared: Dimension | None, spans: bool

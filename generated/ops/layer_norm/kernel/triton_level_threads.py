@@ -49,7 +49,7 @@ def layer_norm_forward(
         threads.after_loads(AT_ONCE)
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
-        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS, ROUNDED)
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
         sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
@@ -132,8 +132,8 @@ def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
     size = plan.size
     kernels = WarpKernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
-        reductions=2, live_values=4, work=12, loads=[2, 1, 1], passes=1, partials=4, writes_rows=True,
-        by_thread=True, holds_runs=True,
+        reductions=2, live_values=4, work=12, passes=1, partials=4, writes_rows=True, by_thread=True,
+        holds_runs=True,
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c", bias: "-0c"}, {out: "-0u"},
@@ -191,7 +191,7 @@ def layer_norm_backward(
         grad_normalised = grad * weight
         first_2 = tl.where(sums_exactly, 0.0, first)
         shifted = x - first_2
-        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS, ROUNDED)
+        total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
         sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
@@ -199,7 +199,7 @@ def layer_norm_backward(
         grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS, ROUNDED)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
         grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS, ROUNDED)
+        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS)
         grad_x = grad_centred - total_2 / columns
         normalised = centred * inverse_deviation
         grad_weight = grad * normalised
@@ -408,8 +408,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
     plan.hand_on(grad_bias, grad)
     kernels = WarpKernels(
         resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
-        work=17, loads=[1, 1, 2], by_thread=True, holds_runs=True,
-        sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        work=17, by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
     )
     tensors = (
         (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
@@ -424,7 +423,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         inverse_deviation = plan.temporary(torch.float32, size.rows)
         kernels = WarpKernels(
             looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=5,
-            live_values=4, work=11, loads=[2, 1, 1], passes=2, partials=5, by_thread=True, holds_runs=True,
+            live_values=4, work=11, passes=2, partials=5, by_thread=True, holds_runs=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
@@ -432,7 +431,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
         )
         kernels = WarpKernels(
             pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
-            loads=[1, 1, 1, 1, 2, 1, 1], holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         plan.launch(
             kernels, (size.rows,), (size.columns,),

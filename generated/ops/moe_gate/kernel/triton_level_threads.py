@@ -602,7 +602,7 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         kernels = WarpKernels(
             resident=moe_gate_backward_from_saved, looped=moe_gate_backward_from_saved_in_passes,
             sizes=["k", "columns"], vectors=["k", "columns"], gathers=True, reductions=2, live_values=5, work=39,
-            loads=[1, 1, 1, 1, 2, 1], passes=2, partials=2, writes_rows=True,
+            loads=[1, 1, 0, 0, 2, 0], passes=2, partials=2, writes_rows=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.k, size.columns),

@@ -62,7 +62,7 @@ def plan_forward(plan, x, table, at, out):
     size = plan.size
     kernels = WarpKernels(
         pointwise=rope_cached_forward, sizes=["half", "positions"], vectors=["half"], gathers=True, checks=True,
-        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True, holds_runs=True,
+        live_values=7, work=14, loads=[2, 0, 2], rounds_products=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {x: "01c", at: "0", table: "bC"}, {out: "01u"},
@@ -120,8 +120,8 @@ def rope_cached_backward_2(
     addends_strides, addends_outer_stride,
     row_steps, shape, half, heads, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
-    AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+    RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, AT_ONCE: tl.constexpr,
+    EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     half = layout.number(half)
@@ -144,8 +144,8 @@ def rope_cached_backward_2(
         x_row_2 = x_pointer + layout.offset(at, x_strides) + layout.times(row, x_outer_stride_2)
         a = tl.load(x_row_2 + layout.times(column, x_outer_stride), mask=mask, eviction_policy=EVICTION).to(tl.float32)
         threads.after_loads(AT_ONCE)
-        grad_cos = threads.row_sum(tl.where(inside, grad * b + grad_2 * a, 0.0), FOLDS, ROUNDED)
-        grad_sin = threads.row_sum(tl.where(inside, grad * a - grad_2 * b, 0.0), FOLDS, ROUNDED)
+        grad_cos = threads.row_sum(tl.where(inside, grad * b + grad_2 * a, 0.0), FOLDS)
+        grad_sin = threads.row_sum(tl.where(inside, grad * a - grad_2 * b, 0.0), FOLDS)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(row, addends_outer_stride), grad_cos, mask=in_rows)
         tl.store(addends_pointer + layout.offset(at, addends_strides) + layout.times(half + row, addends_outer_stride), grad_sin, mask=in_rows)
 
@@ -261,7 +261,7 @@ def plan_backward(plan, grad, x, table, at, grad_x, grad_table, grad_at, average
     plan.scatter(grad_table, keys, addends, averages, rank=1, accumulates=False)
     kernels = WarpKernels(
         pointwise=rope_cached_backward_4, sizes=["half", "positions"], vectors=["half"], gathers=True,
-        live_values=7, work=14, loads=[2, 1, 2], rounds_products=True, holds_runs=True,
+        live_values=7, work=14, loads=[2, 0, 2], rounds_products=True, holds_runs=True,
     )
     plan.launch(
         kernels, (size.tokens, size.heads), (size.half,), {grad: "01c", at: "0", table: "bC"}, {grad_x: "01u"},

@@ -47,7 +47,8 @@ class ProductWriter:
     def lines(self) -> list[str]:
         tiles, nodes = self.tiles, walk(self.product.roots)
         scalars = _scalars(nodes)
-        head = [*tiles.typed_numbers(), *tiles.groups(), *tiles.compute(scalars, scalars)]
+        head = ["layout.follow(OVERLAPS)"] * self.dialect.walks_freely
+        head += [*tiles.typed_numbers(), *tiles.groups(), *tiles.compute(scalars, scalars)]
         rows = tiles.position(prod(sizes_of(self.layout.rows), start=ONE)).text
         head.append(f"row_tiles = tl.cdiv({rows}, ROWS)")
         body = [*self._place(), *tiles.positions(self.rows), *self._accumulate()]

@@ -29,14 +29,15 @@ class Block:
     descriptor: str = ""
     dimensions: tuple[tuple[int, ...], ...] = ()  # of the tensor, that each of the descriptor's stands for
     ends: tuple[Index, ...] = ()  # of the last two, past which a load gives zeros
+    start: Index = ZERO  # along the last
 
 
 class ProductParameters(Scalars):
     WORDS = words("""
-        CASTS COLUMNS DEPTH EDGE INDEX PASS PRECISION ROWS STAYS before blocks column_tile column_tiles edges first
-        first_column first_row float functions highest inner inner_start inner_stop lowest maths part_count partials
-        partials_pointer place raised range row_tile row_tiles start stop tile tiles tl triton turn turn_of_grid
-        turn_of_sweep turns
+        CASTS COLUMNS DEPTH EDGE INDEX OVERLAPS PASS PRECISION ROWS STAYS before blocks column_tile column_tiles edges
+        first first_column first_row float functions highest inner inner_start inner_stop layout lowest maths part_count
+        partials partials_pointer place raised range row_tile row_tiles start stop tile tiles tl triton turn
+        turn_of_grid turn_of_sweep turns
     """)
 
     def __init__(self, product: Product, labels: Labels) -> None:
@@ -70,17 +71,12 @@ class ProductParameters(Scalars):
     def position_word(self, size: Index) -> str:
         return _word(Axis(size)).removesuffix("_at")
 
-    def whole(self, axis: Axis) -> Side:
-        if axis.size not in self.widths:
-            self.widths[axis.size] = self.scope.claim(getattr(axis.size.atom, "name", "width").upper())
-        return Side((axis,), self.widths[axis.size])
-
     def signature(self, body: Sequence[str]) -> list[list[str]]:
         """In groups, each of which starts a line."""
         used, tensors = words_in(body), self.tensors.values()
         descriptors = [block.descriptor for block in self.blocks if block.descriptor]
         constants = [*self.dtypes.values(), "ROWS", "COLUMNS", "DEPTH", *self.widths.values()]
-        constants += ["INDEX", "PASS", "STAYS", "PRECISION", "CASTS"]
+        constants += ["INDEX", "PASS", "STAYS", "PRECISION", "OVERLAPS", "CASTS"]
         return [
             [*(tensor.pointer for tensor in tensors), *self.numbers.values()],
             [*descriptors, *["partials_pointer"] * ("partials_pointer" in used)],

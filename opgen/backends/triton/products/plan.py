@@ -12,7 +12,7 @@ from opgen.backends.triton.products.kernel import ProductWriter
 from opgen.backends.triton.products.parameters import Block
 from opgen.backends.triton.products.sweep import SweepWriter
 from opgen.backends.triton.products.vendor import for_vendor
-from opgen.ir.index import ONE, Axis, index
+from opgen.ir.index import ONE, ZERO, Axis, index
 from opgen.ir.node import Buffer, walk
 from opgen.ir.products import contraction_of, narrowest
 from opgen.ir.program import Product, Slab, sizes_of, writes_of
@@ -104,4 +104,5 @@ def _block(block: Block, slot: Slots) -> str:
     items = [slot(block.buffer), *map(dumps, block.widths), *["is_in_loop=False"] * (not block.is_in_loop)]
     if block.descriptor:
         items += [f"dimensions={block.dimensions}", f"ends={python_tuple(map(size_text, block.ends))}"]
+        items += [f"start={size_text(block.start)}"] * (block.start != ZERO)
     return f"Block({', '.join(items)})"

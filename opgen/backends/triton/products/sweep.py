@@ -43,7 +43,7 @@ class SweepWriter(ProductWriter):
     def _width_of(self, node: Node) -> Side | None:
         """The side, beside the rows, of a value that is multiplied out."""
         axis = next(iter(node.axes - {*self.batch, *self.layout.rows}), None)
-        return self.parameters.whole(axis) if axis else None
+        return self.tiles.whole(axis) if axis else None
 
     def _sides_of(self, store: Store) -> tuple[Side, ...]:
         return self.rows, *filter(None, [self._width_of(store.place)])
@@ -82,7 +82,7 @@ class SweepWriter(ProductWriter):
         """What all the turns share: the rows' own factors and values."""
         tiles, layout, lines = self.tiles, self.layout, list[str]()
         heads = [factors_of(node) for node in self.scores if layout.holds_heads]
-        widths = [self.parameters.whole(found.axes[0]) for found in heads]
+        widths = [self.tiles.whole(found.axes[0]) for found in heads]
         for side in dict.fromkeys([*widths, *filter(None, map(self._width_of, self.product.totals))]):
             lines += tiles.positions(side)
         for found, width in zip(heads, widths, strict=True):
@@ -170,7 +170,7 @@ class SweepWriter(ProductWriter):
 
     def _score(self, node: Node, factors: Factors, codes: dict[Node, Code]) -> list[str]:
         found = factors_of(node)
-        (right, left), width = found.with_first(self.layout.column), self.parameters.whole(found.axes[0])
+        (right, left), width = found.with_first(self.layout.column), self.tiles.whole(found.axes[0])
         first, second = self.factor(left, self.rows, width, factors), self.factor(right, width, self.columns, factors)
         codes[node] = Code(self.namer.word(node))
         operands = [first[1], second[1], "tl.zeros([ROWS, COLUMNS], tl.float32)", "PRECISION"]
@@ -202,7 +202,7 @@ class SweepWriter(ProductWriter):
     def _sum(self, total: Node, inside: str, factors: Factors, decays: dict[Node, str]) -> list[str]:
         """Padding counts for nothing below a maximum, where its scores are minus infinity."""
         tiles, name, (weights, values) = self.tiles, self._name(total), sides_of(total)
-        weights = narrowest(weights)
+        weights = narrowest(weights) if values else weights  # only the matrix unit adds narrow values up in float32
         is_rounded = weights.operation == "cast" and values is not None
         wide = weights.operands[0] if is_rounded else weights
         is_shared = sum(uncast(other) is uncast(weights) for other in self.weights.values()) > 1

@@ -46,6 +46,16 @@ class Tiles(Arithmetic):
         yield own
         self.axes, self.namer.codes, self._sides = outer
 
+    def whole(self, axis: Axis) -> Side:
+        widths = self.parameters.widths
+        if axis.size not in widths:
+            widths[axis.size] = self._new_parameter(getattr(axis.size.atom, "name", "width").upper())
+        return Side((axis,), widths[axis.size])
+
+    def _new_parameter(self, word: str) -> str:
+        """Its name, which no value has or gets."""
+        return self.parameters.scope.claim(self.namer.scope.claim(word))
+
     def groups(self) -> list[str]:
         """The statements that name the sizes which the formula divides out."""
         return [
@@ -112,7 +122,7 @@ class Tiles(Arithmetic):
         if power := self._power_of_two(node):
             return Code(f"tl.exp2({self.code(power).text})")
         match node:
-            case Node("exp", [power]) if self._in_base_two and power.operation == "subtract":
+            case Node("exp", [power]) if power.operation == "subtract" and self._is_weight(node):
                 return Code(f"tl.exp2({self.code(power).within(PRODUCT)} * {_LOG2_E})")
             case Node("divide", [values, divisor]) if node.dtype is FLOAT32 and not divisor.axes and scores_in(values):
                 # Any other quotient may be computed in another kind of kernel too, and has to equal itself.
@@ -126,14 +136,13 @@ class Tiles(Arithmetic):
     def _power_of_two(self, node: Node) -> Node | None:
         """The exponent, if the node is `exp(exponent * log(2))` and may be spelt so."""
         match node:
-            case Node("exp", [Node("multiply", [power, factor])]) if self._in_base_two and factor.detail == _LN_2:
+            case Node("exp", [Node("multiply", [power, factor])]) if factor.detail == _LN_2 and self._is_weight(node):
                 return power
         return None
 
-    @property
-    def _in_base_two(self) -> bool:
-        """A weight that `exp2` flushes to zero counts for nothing."""
-        return self.dialect.walks_freely and self.is_in_loop
+    def _is_weight(self, exponential: Node) -> bool:
+        """Then it counts for nothing if `exp2` flushes it to zero, and no other kind of kernel has to equal it."""
+        return self.dialect.walks_freely and self.is_in_loop and bool(scores_in(exponential))
 
     def factor(self, node: Node, sides: Sequence[Side]) -> tuple[list[str], Code, bool]:
         """It is loaded as it lies in memory, and its padding is 0. The flag says whether its sides are swapped."""
@@ -206,8 +215,9 @@ class Tiles(Arithmetic):
         if is_plain and self.dialect.has_descriptors and len(others) + 2 <= _HIGHEST_RANK and node.dtype is not BOOL:
             dimensions = (*others, tuple(walked[: len(groups[0])]), tuple(walked[len(groups[0]) :]))
             ends = tuple(self._end(node, side, group) for side, group in zip(self._sides, dimensions[-2:], strict=True))
-            name = self.parameters.scope.claim(self.namer.scope.claim(f"{node.detail.word}_blocks"))
-            block = Block(block.buffer, block.widths, block.is_in_loop, name, dimensions, ends)
+            name = self._new_parameter(f"{node.detail.word}_blocks")
+            start = self._start(node, dimensions[-1][0])
+            block = Block(block.buffer, block.widths, block.is_in_loop, name, dimensions, ends, start)
         self.parameters.blocks.append(block)
         return block
 

@@ -34,7 +34,8 @@ class WarpKernelWriter(KernelWriter):
 
     def _counted(self, lane: Lane) -> str:
         if self.may_split and self.by_thread:
-            return f"parts.lanes({lane.width}, THREADS, RUN, STRIPES, {self._hint})"
+            hint = "RUN" if self.accesses.holds_runs else "RUN == 1"  # then no load has to follow a division
+            return f"parts.lanes({lane.width}, THREADS, RUN, STRIPES, {hint})"
         is_held = self.by_thread or self.tiled.schedule == "pointwise"
         return f"threads.lanes({lane.width}, {self._hint})" if is_held else super()._counted(lane)
 

@@ -12,7 +12,7 @@ from opgen.backends.triton.parameters import neutral
 from opgen.backends.triton.reductions import ALONG_ROW, STEPS, LoopLines, Reductions
 from opgen.backends.triton.values import Values
 from opgen.ir.dtypes import FLOAT32
-from opgen.ir.node import Node
+from opgen.ir.node import Node, uncast
 from opgen.schedule.loops import Loop, Tiled
 
 _NO_PLACE = "0x7FFFFFFF"
@@ -144,7 +144,8 @@ class ThreadReductions(WarpReductions):
         return super()._extreme(node, lanes, name, form)
 
     def _row_form(self, node: Node) -> str:
-        return f"threads.row_{node.operation}({{1}}, FOLDS{', ROUNDED' * (node.operation == 'sum')})"
+        may_fuse = node.operation == "sum" and uncast(node.operands[0]).operation not in ("load", "add", "subtract")
+        return f"threads.row_{node.operation}({{1}}, FOLDS{', ROUNDED' * may_fuse})"
 
     def _running(self, node: Node) -> str:
         return self._companion(node, "threads")

@@ -7,15 +7,16 @@ from itertools import product as combinations
 from ..launcher import power_of_two, power_within
 from .described import Block, Product
 from .estimates import time_of
-from .tile import Chip, Tile, most_sums
+from .tile import GROUP_ROWS, Chip, Tile, most_sums
 
 _LEAST_SIDE = 16  # of a `tl.dot`
 _LEAST_BYTES = 32  # along the summed side
-_GROUP_ROWS = 64  # that four warps take in one of Hopper's matrix instructions
 _WIDEST_SWIZZLE = 128  # bytes
 _WIDEST_SUMS = 256  # for each row of four warps
 _STREAMED_BLOCK = 32 << 10  # bytes of the wide factor beside few rows; more at once only crowd the memory
+_LONGEST_RUN = 512  # bytes
 _SHORTEST_PART, _MOST_PARTS = 256, 32
+_COLUMNS_TO_A_ROW = 4  # of a sweep's part, for which its row's partial sums are worth their trip through memory
 
 
 def tile_of(product: Product, chip: Chip) -> Tile:
@@ -26,8 +27,8 @@ def tile_of(product: Product, chip: Chip) -> Tile:
     if not chip.tiling.elements_per_warp:
         return _in_one_buffer(product, whole, least, chip.tiling.block)
     tile = (_of_heads if product.widths else _of_matrices)(product, whole, least, chip)
-    if tile.rows >= _GROUP_ROWS and _mixes_swizzles(product, tile):
-        return replace(tile, rows=_GROUP_ROWS // 2, warps=4, stays=False)
+    if tile.rows >= GROUP_ROWS and _mixes_swizzles(product, tile):
+        return replace(tile, rows=GROUP_ROWS // 2, warps=4, stays=False)
     return tile
 
 
@@ -65,8 +66,10 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     size, most = product.factor_bytes(looped), most_sums(product)
     # Several tiles that are loaded after the loop would not fit beside so many sums.
     room = most // (2 if count == 1 and len(product.blocks) - len(looped) > 1 else 1)
-    heights = [side for side in (128, 64, 32, 16) if min(whole.rows // 2, _GROUP_ROWS) <= side <= whole.rows]
-    widths = [side for side in (256, 128, 64, 32, 16) if least <= side <= whole.columns]
+    heights = [side for side in (128, 64, 32, 16) if min(whole.rows // 2, GROUP_ROWS) <= side <= whole.rows]
+    # In 16 columns, warps would repeat each other's work. More parts make as many programs.
+    widths = [side for side in (256, 128, 64, 32) if least <= side <= whole.columns]
+    widths += [least] * (not (widths and product.may_split) and least == _LEAST_SIDE)
     sides = [pair for pair in combinations(heights, widths) if pair[0] * pair[1] * count <= room]
     choices = [replace(whole, rows=rows, columns=columns) for rows, columns in sides or [(_LEAST_SIDE, least)]]
     choices += [replace(tile, parts=parts) for tile in choices if (parts := _parts_of_sum(product, tile, chip)) > 1]
@@ -74,12 +77,13 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     sums = tile.rows * tile.columns * count
     tile = replace(tile, warps=8 if 2 * sums >= most or tile.columns > 8 * tile.rows else 4)
     if tile.count(product) * tile.parts <= chip.cores and size <= 2:  # nothing else hides its waits
-        if tile.rows >= _GROUP_ROWS:
+        if tile.rows >= GROUP_ROWS:
             return _staged(product, tile, least, chip.memory, range(4, 6))
-        depth = min(whole.depth, max(_STREAMED_BLOCK // (tile.columns * size), least))
-        return _staged(product, replace(tile, depth=depth), least, chip.memory, range(4, 5))
+        depth = min(whole.depth, max(_STREAMED_BLOCK // (tile.columns * size), least), _LONGEST_RUN // size)
+        stages = range(4, 5 if depth * tile.columns * size >= _STREAMED_BLOCK else 7)
+        return _staged(product, replace(tile, depth=depth), least, chip.memory, stages)
     # A few rows leave the matrix unit idle, and memory is fastest in long runs.
-    tile = replace(tile, depth=min(whole.depth, max((512 if tile.rows < _GROUP_ROWS else 128) // size, least)))
+    tile = replace(tile, depth=min(whole.depth, max((_LONGEST_RUN if tile.rows < GROUP_ROWS else 128) // size, least)))
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
         return _staged(product, tile, least, chip.memory // 2, range(3, 5))
     # The stores of a program that stays take shared memory too, and wide ones would leave it too few stages.
@@ -102,13 +106,13 @@ def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     is_wide = (
         product.factor_bytes(block for block in product.blocks if {block.height, block.width} & {*whole.widths}) > 2
     )
-    side = max(_GROUP_ROWS // (2 if is_wide else 1), least)
+    side = max(GROUP_ROWS // (2 if is_wide else 1), least)
     tile = replace(whole, rows=min(whole.rows, side), columns=min(whole.columns, side), warps=4)
     if _stages(product, tile, chip.memory // 2) >= 2:
         return _staged(product, tile, least, chip.memory // 2, range(2, 4))
     sums = sum(whole.widths[name] for name in product.totals if name in whole.widths)
     rows = min(whole.rows, side * (2 if sums <= _WIDEST_SUMS and not is_wide else 1))
-    tile = replace(tile, rows=rows, warps=8 if rows >= _GROUP_ROWS else 4)
+    tile = replace(tile, rows=rows, warps=8 if rows >= GROUP_ROWS else 4)
     return _staged(product, tile, least, chip.memory, range(2, 4))
 
 
@@ -133,7 +137,7 @@ def _stages(product: Product, tile: Tile, memory: int) -> int:
     looped, once = (
         sum(tile.bytes(item) for item in product.blocks if item.is_in_loop == flag) for flag in (True, False)
     )
-    is_in_registers = tile.rows < _GROUP_ROWS and not product.widths  # one turn's blocks, for the older instruction
+    is_in_registers = tile.rows < GROUP_ROWS and not product.widths  # one turn's blocks, for the older instruction
     return (memory - once * bool(product.scores)) // looped + is_in_registers
 
 
@@ -153,7 +157,9 @@ def _staged(product: Product, tile: Tile, least: int, memory: int, wanted: range
 
 def parts_of(product: Product, chip: Chip) -> int:
     """How many programs share each tile of rows, so that few rows keep all the cores busy."""
-    programs = tile_of(product, chip).programs(product)
+    tile = tile_of(product, chip)
+    programs = tile.programs(product)
     if not programs or programs >= 2 * chip.cores or product.columns < 2 * _SHORTEST_PART:
         return 1
-    return power_within(min(2 * chip.cores // programs, product.columns // _SHORTEST_PART, _MOST_PARTS))
+    shortest = min(max(_COLUMNS_TO_A_ROW * tile.rows, tile.columns), _SHORTEST_PART)
+    return power_within(min(2 * chip.cores // programs, product.columns // shortest, _MOST_PARTS))

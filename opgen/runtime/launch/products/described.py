@@ -15,7 +15,7 @@ class Block:
     """A tile that the kernel loads, with the constant that is each of its sides.
 
     If a descriptor can stand for the tensor, each of its `dimensions` is some of the tensor's, and the last two have
-    these `ends`.
+    these `ends`. The loads begin at `start` along the last.
     """
 
     slot: Slot
@@ -24,6 +24,7 @@ class Block:
     is_in_loop: bool = True
     dimensions: Sequence[Shape] = ()
     ends: Shape = ()
+    start: int = 0
 
 
 @dataclass(frozen=True)

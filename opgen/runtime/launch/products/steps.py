@@ -1,6 +1,7 @@
 """The steps that run a product: its kernel in one pass or two, with or without descriptors, or the vendor's library."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -12,7 +13,7 @@ import triton.language as tl
 from ...programs.frame import Slot
 from ...recipes.strides import Shape, merge, reach
 from ...target import Tiling
-from ..launcher import ALIGNMENT, Launch, chip_of, index_type, is_recent, tiles
+from ..launcher import ALIGNMENT, Launch, chip_of, index_type, is_recent, overlapping, tiles
 from ..nests import Step, Temporary
 from . import vendor
 from .choice import filling, joining, tile_of
@@ -64,18 +65,20 @@ def plan_product(
     tile = filling(product, tile_of(product, chip), chip)
     offered = {**constants, "PRECISION": "tf32" if tiling.elements_per_warp and takes_tf32() else "ieee"}
     offered |= {"enable_fp_fusion": not product.rounds_products} if tile.stages else {}
+
+    is_outdone = may_delegate and product.may_split and suits_vendor(product, tile, chip)
+    partials = _partials(product, temporary, 1)
+    if steps := vendor.into_partials(product, partials) if is_outdone else []:
+        tile = replace(tile, parts=1)
+    else:
+        partials.is_wanted = False
+        partials = _partials(product, temporary, tile.parts) if tile.parts > 1 else partials
     launch = partial(_launch, product, chip, device, offered | {"part_count": tile.parts})
-    partials = temporary(
-        torch.float32, product.batches * product.rows, len(product.totals) * tile.parts, product.columns
-    )
     descriptors = {block: temporary(None) for block in product.blocks if block.dimensions}
 
     def step(run: Launch, described: Iterable[Slot]) -> Step:
         return Step(run, [*product.tensors, *numbers, *described, *[partials] * product.may_split])
 
-    is_outdone = may_delegate and product.may_split and suits_vendor(product, tile, chip)
-    steps = vendor.into_partials(product, partials) if is_outdone else []
-    partials.is_wanted = bool(steps) or tile.parts > 1
     if not steps:
         own = launch(tile, int(partials.is_wanted))
         if own.options["INDEX"] == tl.int32 and is_recent(tiling, device):
@@ -84,6 +87,10 @@ def plan_product(
     if partials.is_wanted:
         steps.append(step(launch(joining(product, tile, chip), 2), [temporary(None)] * len(descriptors)))
     return steps
+
+
+def _partials(product: Product, temporary: Temporary, parts: int) -> Slot:
+    return temporary(torch.float32, product.batches * product.rows, len(product.totals) * parts, product.columns)
 
 
 def _launch(
@@ -95,6 +102,9 @@ def _launch(
     farthest = max(count * tile.rows, sums, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
     grid = min(count, chip.cores if tile.stays else chip.tiling.programs), tile.parts
     options = {**offered, **tile.constants, "INDEX": index_type(farthest, 1 << 16), "PASS": number, "STAYS": tile.stays}
+    options |= overlapping(chip.tiling, device, grid)
+    if number != 2:  # if these started early, they would crowd on the first cores that have room
+        options.pop("launch_pdl", None)
     options |= {"tiles": count, "turns": tiles(count, grid[0])} | ({"num_stages": tile.stages} if tile.stages else {})
     strides = [
         slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places
@@ -126,7 +136,7 @@ def _description(block: Block) -> Description | None:
     merged = [merge(slot.sizes, group, [slot.strides]) or [(1, (pitch,))] for group in block.dimensions]
     shape, strides = [found[0][0] for found in merged], [found[0][1][0] for found in merged]
     is_walkable = strides[-1] == 1 and all(stride and stride % pitch == 0 for stride in strides[:-1])
-    if not is_walkable or any(len(found) > 1 for found in merged) or 0 in (*shape, *block.ends):
+    if not is_walkable or block.start % pitch or any(len(found) > 1 for found in merged) or 0 in (*shape, *block.ends):
         return None
     return (*shape[:-2], *block.ends), tuple(strides)
 

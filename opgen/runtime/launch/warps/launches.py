@@ -20,7 +20,7 @@ from .tiles import WarpTiles
 from .walk import Dimension, Pair, Walk, Walker, count, pair_of, stride_pair
 
 _LONG_ROW = 256  # elements
-_SERIAL_TILES = 8  # that one program adds up sooner than a second launch would
+_SERIAL_TILES = 4  # that one program adds up sooner than a second launch would
 _FEWEST_TILES = 6  # of a program that loads ahead
 _SERIAL_WORK = 160  # instructions for each element, in all those tiles
 

@@ -52,7 +52,10 @@ class TallTiles(ResidentTiles):
             return usual // 2
         if tile > 4 * tiling.block and not self._is_heavy_work:  # it fills a multiprocessor
             return 2 * usual
-        return usual if self._tall_run == 1 else self._warp_share
+        if self._tall_run == 1:
+            return usual
+        # A thread joins each of its rows with those of other threads, which outweighs the work on a few columns.
+        return 2 * usual if self.columns <= TINY_ROW and not self.summed_rows else self._warp_share
 
     @cached_property
     def _folds(self) -> int:
