@@ -252,9 +252,16 @@ Backward tile: 反向分块
 Narrow or strided tiles: 窄分块或跨步分块
 torch operators in float32: 以 float32 执行的 torch 算子
 the derived gradient, as torch operators: 推导出的梯度，由 torch 算子实现
-always in {count} passes: 总是分 {count} 遍处理
+always in {passes}: 总是分块处理 {passes}
+'{count} passes': '{count} 遍'
+one pass: 1 遍
+Products: 矩阵乘
+in tiles of their own, which each call fits to the shared memory: 另用分块，每次调用按共享内存选定
+in tiles of at most that size: 分块不超过上述大小
+Scores or logits: 分数或 logits
+reduced tile by tile as they are computed: 边计算边逐块归约
 Rows: 行
-up to {columns} columns in one sweep, longer ones in {count} passes: 至多 {columns} 列的行一遍完成，更长的分 {count} 遍
+up to {columns} columns in one sweep, longer ones in {passes}: 至多 {columns} 列的行一遍完成，更长的分块处理 {passes}
 not measured: 未测量
 stale: 已过期
 passed in simulation: 模拟通过

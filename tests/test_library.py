@@ -140,3 +140,11 @@ def test_the_rows_of_a_scatter_may_share_their_places(project, opgen):
 def test_sizes_that_the_formula_cannot_take_are_refused(project, cases, message):
     project.write("specs/in_groups.yaml", spec("in_groups", ["cpu"], cases=cases))
     assert message in project.opgen("generate", status=2).stderr
+
+
+@pytest.mark.extended
+def test_the_manuals_attention_passes_verify(project):
+    page = (REPOSITORY / "docs/products.md").read_text("utf-8")
+    project.write("specs/capped_window.yaml", page.partition('capped_window.yaml"\n')[2].partition("```")[0])
+    project.opgen("generate")
+    assert "0 failed" in project.opgen("verify", "--platform", "cambricon").stdout

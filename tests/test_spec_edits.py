@@ -97,3 +97,10 @@ def test_renaming_leaves_other_uses_of_the_word():
     text = "# gate\nname: gate  # gate\nschema: 'gate(Tensor gate) -> Tensor'\n"
 
     assert renamed(document(text), "door") == "# gate\nname: door  # gate\nschema: 'door(Tensor gate) -> Tensor'\n"
+
+
+def test_add_platform_takes_a_spec_that_lists_none(project, opgen):
+    project.write("specs/twice.yaml", "name: twice\nformula: |\n  x * 2\n")
+    opgen("add-platform", "twice", "--platform", "cambricon")
+    assert (project.root / "generated/ops/twice/kernel/cambricon.py").exists()
+    assert project.read("specs/twice.yaml").startswith("name: twice\nformula: |\n  x * 2\n")

@@ -81,7 +81,8 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         (module_source(operator, name, module),),
         has_backward=operator.recipe.has_backward,
         rounds_once=True,
-        bindings=describe(*plans) | _rows(facts, dialect, plans[0].longest_sweep),
+        bindings=describe(*plans)
+        | _launches(facts[0], [item for item, _ in tiled.values()], dialect, plans[0].longest_sweep),
         features=("bfloat16_casts", *(gap for gap, holds in gaps.items() if holds), *operator.recipe.gaps),
         tilings=tilings,
         saves=module.saves,
@@ -89,16 +90,25 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
     )
 
 
-def _rows(facts: Sequence[Facts], dialect: Dialect, columns: int) -> dict[str, str]:
-    count, found = facts[0].passes, dict[str, str]()
-    if count and dialect.avoids_masked_sums:
-        found[Phrase("Rows")] = Phrase("always in {count} passes", count=count)
-    elif count:
-        found[Phrase("Rows")] = Phrase(
-            "up to {columns} columns in one sweep, longer ones in {count} passes", columns=columns, count=count
+def _launches(forward: Facts, kernels: Sequence[Tiled | Product], dialect: Dialect, columns: int) -> dict[str, str]:
+    found = dict[str, str]()
+    if products := [kernel for kernel in kernels if isinstance(kernel, Product)]:
+        found[Phrase("Products")] = (
+            Phrase("in tiles of their own, which each call fits to the shared memory")
+            if dialect.has_warps
+            else Phrase("in tiles of at most that size")
         )
-    if facts[0].launches > 1:
-        found[Phrase("Forward launches")] = str(facts[0].launches)
+        if any(product.layout.is_sweep for product in products):
+            found[Phrase("Scores or logits")] = Phrase("reduced tile by tile as they are computed")
+    elif forward.passes:
+        passes = Phrase("{count} passes", count=forward.passes) if forward.passes > 1 else Phrase("one pass")
+        found[Phrase("Rows")] = (
+            Phrase("always in {passes}", passes=passes)
+            if dialect.avoids_masked_sums
+            else Phrase("up to {columns} columns in one sweep, longer ones in {passes}", columns=columns, passes=passes)
+        )
+    if forward.launches > 1:
+        found[Phrase("Forward launches")] = str(forward.launches)
     return found
 
 

@@ -17,8 +17,8 @@ from opgen.naming import Scope, words
 MODULE_WORDS = words("""
     Block Built Definition FOLDER Launcher Matrix Path
     FORMULA Kernels WarpKernels OPERATOR Product Program RECIPE TARGET _ abs backward call common composed compute
-    copies count differentiate dtypes float forward frame implementation int kernels math max min needs numbers plan
-    pow precautions run into usage saved size slabs split target tensors tl torch triton values wide
+    bool copies count differentiate dtypes float forward frame implementation int kernels math max min needs numbers
+    plan pow precautions run into usage saved size slabs split target tensors tl torch triton values wide
 """)
 _RUNTIME = {
     "launch": ("blocks", "combiners", "functions", "layout", "maths", "parts", "ranking", "threads"),

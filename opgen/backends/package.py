@@ -42,7 +42,7 @@ class Port:
         return self.platform.profile
 
     @property
-    def is_compiled(self) -> bool:
+    def is_ascend_c(self) -> bool:
         """Whether the kernel is Ascend C, generated or the user's own."""
         return any(source.is_body for source in self.kernel.sources)
 

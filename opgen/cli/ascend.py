@@ -27,7 +27,7 @@ def build(platform: PlatformArgument) -> None:
     with locked(workspace):
         names, plan, folders = {profile.name for profile in profiles}, Plan(workspace), dict[str, list[Path]]()
         for package in workspace.packages(workspace.spec_files(), progress("Reading")):
-            chips = [port.profile.ascendc for port in package.ports if port.name in names and port.is_compiled]
+            chips = [port.profile.ascendc for port in package.ports if port.name in names and port.is_ascend_c]
             for soc in {chip.soc for chip in chips if chip}:
                 folders.setdefault(soc, []).append(workspace.package_folder(package.name))
             if chips:
@@ -54,7 +54,7 @@ def export(
 
     workspace = current_workspace()
     packages = workspace.load(operators).values()
-    if faults := [package.name for package in packages if not any(port.is_compiled for port in package.ports)]:
+    if faults := [package.name for package in packages if not any(port.is_ascend_c for port in package.ports)]:
         advice = "`opgen explain {0} -p ascend950` says whether it can, and `opgen add-platform` adds it"
         raise InputError(*(f"{name} has no Ascend C kernel; {advice.format(name)}" for name in faults))
     exported = Export(to)
@@ -66,7 +66,7 @@ def export(
         print(f"{shown(folder)}: {done or 'up to date'}.")
     for folder in exported.outdated:
         print(f"{shown(folder)} has other shared headers, which must not be linked with these; export it again.")
-    chip = next(port.profile.ascendc for package in packages for port in package.ports if port.is_compiled)
+    chip = next(port.profile.ascendc for package in packages for port in package.ports if port.is_ascend_c)
     assert chip
     listed = ",".join(folder.name for folder in exported.folders)
     print(f"Next, in ops-nn: bash build.sh --pkg --experimental --soc={chip.soc} --ops={listed}")

@@ -18,7 +18,7 @@ def new_op(
     name: Annotated[str | None, typer.Argument(help="The operator's name.", show_default=False)] = None,
     formula: Annotated[str | None, typer.Option(help='What it computes, such as "x * sigmoid(x) * y".')] = None,
     schema: Annotated[str | None, typer.Option(help="Its PyTorch schema; by default every name is a tensor.")] = None,
-    tensor: Annotated[list[str] | None, typer.Option(help='Declare one, as "at: int[tokens]". Repeat it.')] = None,
+    tensor: Annotated[list[str] | None, typer.Option(help=r'Declare one, as "at: int\[tokens]". Repeat it.')] = None,
     aten: Annotated[str | None, typer.Option(help="Override this aten operator, such as softmax.int.")] = None,
     like: Annotated[
         str | None, typer.Option(help="Copy a spec of the workspace or the catalogue.", autocompletion=any_operator)

@@ -45,7 +45,7 @@ def _explain(workspace: Workspace, source: SpecSource, profile: Profile, shows_i
     print_table([["", name, text.replace("`", "")] for name, text in {**rows, **port.kernel.bindings}.items()])
     for gap in port.gaps:
         print(f"  - {GAPS[gap]}")
-    if shows_cost and port.is_compiled:
+    if shows_cost and port.is_ascend_c:
         _print_costs(workspace, package, port)
     if shows_ir:
         from opgen.backends.listing import listing

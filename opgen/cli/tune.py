@@ -42,11 +42,11 @@ def tune(
         raise InputError(f"{operator} does not list {profile.name}; run `opgen add-platform {operator} -p {platform}`")
     if dtype and dtype not in port.platform.dtypes:
         raise InputError(unknown(f"dtype of {operator} on {profile.name}:", dtype, port.platform.dtypes))
-    if device and port.is_compiled:
+    if device and port.is_ascend_c:
         raise InputError("Ascend C is tuned on the model, so `--device` would do nothing; leave it out")
     candidates = tuning.candidates(workspace, source, port)
     subject = f"{len(candidates)} tilings of {operator} on {profile.title}"
-    if port.is_compiled:
+    if port.is_ascend_c:
         from opgen.verify.modelled import LABEL, bench_dtype
 
         print(f"Running {subject}. Cycles are {LABEL}.", flush=True)

@@ -229,6 +229,7 @@ INSTEAD = {
     **dict.fromkeys(words("dropout rand rand_like randn randn_like"), "pass the random values in as a tensor"),
     **dict.fromkeys(words("cpu cuda"), "a kernel's tensors stay on their device; leave it out"),
     "_scaled_mm": "write `(a.float() @ b.float()) * scale_a * scale_b`, which multiplies the narrow values",
+    "cumprod": "for positive values, write `x.log().cumsum(-1).exp()`",
     "double": "kernels hold floating values in float32, so write `.float()`",
     "group_norm": "write `F.layer_norm` of `x.unflatten(1, (groups, -1))`, and then `.flatten(1, 2)`",
     "index_fill": "write `y = x.clone(); y[..., index] = value`",

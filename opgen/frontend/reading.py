@@ -101,13 +101,10 @@ class _FormulaReader:
             raise FormulaError(f"a formula reads tensors, numbers and `bool` arguments, and `{name}` is none of them")
         if name in DTYPES and name != "bool":
             return fixed(name)
+        if name in ("inf", "nan"):
+            raise FormulaError(f"unknown name `{name}`; write `math.{name}`")
         if self.parameters is not None:
-            literal = f'unknown name `{name}`; write `float("{name}")`'
-            raise FormulaError(
-                literal
-                if name in ("inf", "nan")
-                else unknown("name", name, {*self.parameters, *self.text.names} - {name})
-            )
+            raise FormulaError(unknown("name", name, {*self.parameters, *self.text.names} - {name}))
         try:
             return trace.add_tensor(check_argument_name(name))
         except ValueError as error:

@@ -73,8 +73,9 @@ def narrowest(factor: Node) -> Node:
     """A factor before the casts that change no value. A matrix unit is faster on that."""
     while factor.operation == "cast":
         source = factor.operands[0].dtype
-        is_byte = source.name in ("int8", "float8_e4m3fn", "float8_e5m2") and factor.dtype.is_floating
-        if not (is_byte or factor.dtype is FLOAT32 or factor.dtype.rule == "held"):
+        is_wider = factor.dtype.is_floating and "float8" not in factor.dtype.name
+        is_byte = source.name in ("int8", "float8_e4m3fn", "float8_e5m2")
+        if not ((is_byte and is_wider) or factor.dtype is FLOAT32 or factor.dtype.rule == "held"):
             break
         factor = factor.operands[0]
     return factor

@@ -9,9 +9,9 @@ from math import prod
 from typing import NamedTuple
 
 from opgen.ir.dtypes import FLOAT32
-from opgen.ir.index import Axis
+from opgen.ir.index import Axis, symbols_of
 from opgen.ir.node import Node, apply, constant, outermost_binders, position, reduction, walk, walk_along, where
-from opgen.ir.program import Program, sizes_of
+from opgen.ir.program import Program
 
 _DEEPEST_SPLIT = 6  # products share their factors, so the paths through them double at every level
 _KEEPS_NAN = frozenset({"add", "subtract", "multiply", "divide", "negate", "exp", "log", "sqrt", "rsqrt", "sum"})
@@ -106,7 +106,7 @@ def invert_normalisers(node: Node) -> Node:
 
 def with_hoisted_normalisers(program: Program) -> Program:
     """That rule, and one that keeps the inverses out of sums, which then need not wait."""
-    outputs = [sizes_of(store.axes) for store in program.stores if store.buffer.role not in ("temporary", "saved")]
+    outputs = [item.sizes for item in program.written if item.role not in ("temporary", "saved")]
 
     def rule(node: Node) -> Node:
         if node.operation != "sum":
@@ -114,7 +114,7 @@ def with_hoisted_normalisers(program: Program) -> Program:
         rest, factors = _split(node.operands[0], node.detail)
         total, size = prod(factors, start=reduction("sum", rest, node.detail)), node.detail.size
         # The inverse of an empty row's is infinite, which shows in an output that has elements all the same.
-        is_along_row = any(item.detail.size == size for item in outermost_binders(factors))
+        is_along_row = {*symbols_of([size])} & {*symbols_of(item.detail.size for item in outermost_binders(factors))}
         may_show = is_along_row and not all(size in sizes for sizes in outputs)
         return where(position(size) > 0, total, 0) if may_show else total
 

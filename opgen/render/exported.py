@@ -14,7 +14,7 @@ from opgen.render.shared import ascendc_files
 
 def render_exported(renderer: Renderer, package: Package) -> Iterator[tuple[ExportedFolder, dict[str, str]]]:
     """Each folder, with its files."""
-    ports = [port for port in package.ports if port.is_compiled]
+    ports = [port for port in package.ports if port.is_ascend_c]
     kernels = [source for port in ports for source in port.kernel.sources]
     for folder in folders_of(package.operator, [port.platform for port in ports], kernels):
         files = rendered(renderer, package, folder.sources, kernel_context(package))

@@ -64,14 +64,14 @@ def _unfused(package: Package, formula: Formula) -> Iterator[str]:
         yield Phrase("undeclared integers: int8 with uint8, or a tensor with a wider one that has no dimensions")
     if formula.written:
         yield Phrase("a written tensor that shares memory, or whose leading dimensions do not merge")
-    if any(port.is_compiled for port in package.ports):
+    if any(port.is_ascend_c for port in package.ports):
         yield Phrase(
             "in Ascend C, arithmetic on undeclared integers alone, counts from 2²⁴ up, and a `topk` of more than 1024"
         )
 
 
 def _has_generated_kernel(package: Package) -> bool:
-    return any(port.kind != "custom" or port.is_compiled for port in package.ports)
+    return any(port.kind != "custom" or port.is_ascend_c for port in package.ports)
 
 
 def _unsupported(package: Package) -> Iterator[str]:
@@ -91,7 +91,7 @@ def _uncovered(package: Package) -> Iterator[str]:
     if operator.spec.formula:
         for name, values in getattr(operator.recipe, "coverage", {}).items():
             yield Phrase("`{name}` other than {value}", name=name, value=markdown(" / ".join(values)))
-        if any(port.kind in ("custom", "delegate") and not port.is_compiled for port in package.ports):
+        if any(port.kind in ("custom", "delegate") and not port.is_ascend_c for port in package.ports):
             yield Phrase("in a kernel that takes no `usage`: mixed or integer dtypes, and any dimension but the last")
     if operator.recipe.adapts:
         yield Phrase("what torch's own CPU kernel refuses or warns about, and an `out` that overlaps an argument")

@@ -47,7 +47,7 @@ class PortCode:
             return {path.partition("/")[2]: known[path] for path in reached if path.startswith(f"{folder}/")}
 
         compiled = {name: text for name, text in ascendc_files().items() if not _NOT_RUN.search(name)}
-        runtime = inside(DEFAULT_RUNTIME) | (compiled if port.is_compiled else {})
+        runtime = inside(DEFAULT_RUNTIME) | (compiled if port.is_ascend_c else {})
         return cls(inside(_PACKAGE), runtime | {_PROFILES: json.dumps(runtime_profile(port.profile))})
 
     @property

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
-from opgen.ir.node import COMPARISONS, Buffer, Node, walk
+from opgen.ir.node import COMPARISONS, Buffer, Node, uncast, walk
 from opgen.ir.program import Effect, Fusable, Store
 
 Version = tuple[Node, object]  # a value, and what tells its computations apart
@@ -34,7 +34,7 @@ def in_each_effect(node: Node, effect: int) -> list[Version]:
 
 def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int], Iterable[Version]]) -> set[Node]:
     """The values of which the two sides of a comparison have different versions, as in `p == p.amax(0)`."""
-    if not any(map(_compares, walk(node for placed in effects for node in placed.effect.nodes))):
+    if not (comparisons := _comparisons(walk(node for placed in effects for node in placed.effect.nodes))):
         return set()
     stored, found = dict[Node | Buffer, frozenset[Version]](), set[Node]()
     for number, placed in enumerate(effects):
@@ -47,7 +47,7 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
                 sides = [stored.get(node.detail, frozenset())]
             else:
                 sides = [versions[operand] for operand in node.operands]
-            if _compares(node):
+            if node in comparisons:
                 left, right = ({value for value, _ in side} for side in sides)
                 found |= left & right & {value for value, _ in sides[0] ^ sides[1]}
             versions[node] = frozenset(own_versions(node, number)).union(*sides)
@@ -55,6 +55,14 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
             stored[effect.buffer] = versions[effect.value] | stored.get(effect.buffer, frozenset())
             stored |= {own: stored[effect.buffer]} if own else {}
     return found
+
+
+def _comparisons(nodes: Sequence[Node]) -> set[Node]:
+    """With the differences that are compared, as in `a - b > 0`."""
+    found = set(filter(_compares, nodes))
+    tests = (node for node in nodes if node.operation in (*COMPARISONS, "sign"))
+    tested = (uncast(operand) for node in tests for operand in node.operands)
+    return found | {node for node in tested if node.operation == "subtract" and Kind.FLOAT in node.dtype.kind}
 
 
 def _compares(node: Node) -> bool:

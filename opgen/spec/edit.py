@@ -20,7 +20,7 @@ def with_platform(document: Document, platform: str, settings: Mapping[str, obje
 
     A platform that is listed already must be spelt as the spec spells it.
     """
-    listed, text = document.data["platforms"], document.text
+    listed, text = document.data.get("platforms"), document.text
     entry = layout(text).entry("platforms")
     if not isinstance(listed, list) or entry is None or not entry[1].children:
         return with_values(document, {"platforms": {platform: settings}})

@@ -175,7 +175,7 @@ class Verification:
 
     def _warming(self, trials: Sequence[Trial]) -> list[Callable[[], object]]:
         """On a chip the kernel level compiles some hundred kernels. Shares of its cases fill Triton's cache at once."""
-        trials = [trial for trial in trials if not (trial.site.absence or trial.port.is_compiled)]
+        trials = [trial for trial in trials if not (trial.site.absence or trial.port.is_ascend_c)]
         shares = -(-2 * self.options.jobs // max(len(trials), 2))
         return [
             partial(trial.site.ask, "share", folder=str(trial.folder), share=share, shares=shares)

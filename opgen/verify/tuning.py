@@ -40,7 +40,7 @@ def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Til
         kinds = "only a Triton or Ascend C kernel can be tuned"
         raise InputError(f"{kinds}, and {source.name} has `{port.kind}` on {port.name}")
     found, plans = [TilingTrial({}, source, port.kernel.tilings)], [_plan(port)]
-    for settings in _compiled_settings(port) if port.is_compiled else _settings(port):
+    for settings in _compiled_settings(port) if port.is_ascend_c else _settings(port):
         draft = with_settings(workspace, source, port.name, {"tiling": settings})
         with suppress(InputError):  # the tile does not fit
             planned = workspace.package(draft).port(port.name)
@@ -53,7 +53,7 @@ def candidates(workspace: Workspace, source: SpecSource, port: Port) -> list[Til
 
 def _plan(port: Port) -> object:
     """Ascend C's layout of UB shows only in its description."""
-    return port.kernel.bindings if port.is_compiled else port.kernel.tilings
+    return port.kernel.bindings if port.is_ascend_c else port.kernel.tilings
 
 
 def _compiled_settings(port: Port) -> Iterator[dict[str, int]]:

@@ -20,7 +20,7 @@ def with_added_platform(workspace: Workspace, source: SpecSource, platform: str,
     name = workspace.profile(platform).name
     with as_input_error():
         kernel = kernel and one_of("kernel", KERNELS, kernel)
-    if not isinstance(source.document.data.get("platforms"), dict | list):
+    if not isinstance(source.document.data.get("platforms", {}), dict | list):
         return source  # loading it reports that, with all else that is wrong
     if is_listed := name in spellings(source.document, workspace.profiles):
         with suppress(InputError):  # another kernel may be the cure

@@ -192,6 +192,7 @@ def test_unused_scalar_is_an_error(project):
             "--formula:2:5: unknown function",
         ),
         (["--schema", "f(Tensor x) -> Tensor", "--formula", "x - inf"], "--formula:1:5: unknown name `inf`; write"),
+        (["--formula", "x - inf"], "--formula:1:5: unknown name `inf`; write `math.inf`"),
         (["--schema", " f(Tensr x) -> Tensor", "--formula", "x"], "--schema:1:4: unknown type"),
         (["--formula", "x", "--dtype", "int32"], "--dtype: a formula's `dtypes` are what `float` stands for"),
     ],

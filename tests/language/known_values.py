@@ -225,8 +225,9 @@ def test_empty_tensors_whose_dimensions_do_not_merge(formula):
     )
 
 
-def test_a_weighted_sum_of_nothing_is_zero(formula):
-    weighted = formula("(x.softmax(-1) * y).sum(-1)", **dict.fromkeys("xy", "float[rows, width]"))
+@pytest.mark.parametrize("text", ["{}.sum(-1)", "{}[:, 1:].sum(-1)", "({}.sum(-1, True) + y @ y.T)[:, 0]"])
+def test_a_weighted_sum_of_nothing_is_zero(formula, text):
+    weighted = formula(text.format("(x.softmax(-1) * y)"), **dict.fromkeys("xy", "float[rows, width]"))
     assert weighted(x=torch.ones(3, 0), y=torch.ones(3, 0)).tolist() == [0, 0, 0]
 
 

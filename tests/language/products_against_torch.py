@@ -229,6 +229,7 @@ _ROUTED = "e = f.softmax(-1)\nwhere(e >= e.topk(2).values[:, -1:], x @ w.T, -mat
         _ROUTED,
         "p = (x @ w.T).softmax(-1)\np @ w, p.amax(0)",
         "z = x @ w.T\nF.cross_entropy(z, at), (z > z.gather(-1, at[:, None])).sum(-1)",
+        "z = x @ w.T\nF.cross_entropy(z, at), (z - z.gather(-1, at[:, None]) > 0).sum(-1)",
         "z = x @ w.T\nz.logsumexp(-1), (z >= z[:, :1]).sum(-1)",
         "z = x @ w.T\nz.logsumexp(-1), where(z > 0, arange(columns) * 300001, 0).sum(-1)",
     ],
@@ -246,9 +247,40 @@ def test_a_sweep_adds_rounded_logits_up_in_float32(dialect):
     torch.testing.assert_close(run(form, dialect, x=x, w=w), torch.full((19,), math.log(256)), rtol=0, atol=1e-2)
 
 
-def test_a_tensor_may_have_the_name_of_a_size_in_capitals():
-    tensors = {"Q": "float[rows, k]", "K": "float[columns, k]", "V": "float[columns, v]"}
-    check(Form("F.scaled_dot_product_attention(Q, K, V)", tensors, sizes={"k": 16, "v": 24}), ["warps", "plain"])
+@pytest.mark.parametrize(("keys", "width"), [("columns", "k"), ("parts", "num_warps"), ("COLUMNS", "k")])
+def test_names_that_kernels_and_plans_have_too(keys, width):
+    tensors = {"bool": f"float[3, {width}]", "K": f"float[{keys}, {width}]", "V": f"float[{keys}, v]"}
+    text = "F.scaled_dot_product_attention(bool, K, V), V.softmax(0)"
+    check(Form(text, tensors, sizes={keys: 600, width: 16, "v": 24}), ["warps", "plain"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "((x @ w.T).softmax(-1) * 127).to(int8).float() @ w",
+        "((x * 9).to(int8) * 13).to(float8_e4m3fn).float() @ w.T",
+    ],
+)
+def test_a_factor_is_rounded_as_the_formula_says(text):
+    form = Form(text, MATRICES, sizes={"rows": 3, "columns": 7, "depth": 5})
+    assert_near(run(form), execute(text, arguments_of(form), SIZES | form.sizes), 1e-5)
+
+
+def test_a_quotient_of_whole_logits_is_whole():
+    form = Form("(x @ w.T * 41 / 41).floor().logsumexp(-1)", MATRICES)
+    whole = {name: (item * 4).round() for name, item in arguments_of(form).items()}
+    for dialect in ("warps", "plain"):
+        assert_near(run(form, dialect, **whole), execute(form.text, whole, SIZES), 1e-6)
+
+
+def test_a_soft_cap_leaves_float16_its_range():
+    form = Form("(5000 * tanh(x @ w.T / 5000)).softmax(-1) @ w", MATRICES, sizes={"depth": 16})
+    arguments, grad = arguments_of(form, torch.float16), torch.full((19, 16), 200.0)
+    wide = {name: item.float().requires_grad_() for name, item in arguments.items()}
+    expected = torch.autograd.grad(execute(form.text, wide, SIZES), list(wide.values()), grad)
+    found = compiled(form).kernel("plain").backward([True] * 2, grad.half().to("mlu"), *on("mlu", arguments).values())
+    for actual, wanted in zip(found, expected, strict=True):
+        assert_near(actual, wanted, 1e-2)
 
 
 def test_a_forward_saves_attention_from_its_own_temporaries():

@@ -26,6 +26,8 @@ from opgen.ir.program import IndexCheck, Store
 from opgen.naming import Scope, words
 from opgen.schedule.nests import Nest, is_summed
 
+# A launch takes these by name, beside the kernel's own parameters.
+_OPTIONS = words("debug enable_fp_fusion grid launch_pdl num_stages num_warps sanitize_overflow warmup")
 _NEUTRALS = {"sum": 0, "cumsum": 0, "preceding": 0, "prod": 1, "amax": "lowest", "amin": "highest"}
 _LIMITS: dict[str, dict[object, float]] = {
     "float32": {"lowest": -math.inf, "highest": math.inf},
@@ -80,8 +82,8 @@ class Scalars:
 
     WORDS: frozenset[str]
 
-    def __init__(self, sizes: Iterable[Index]) -> None:
-        self.scope = Scope(self.WORDS)
+    def __init__(self, sizes: Iterable[Index], taken: Iterable[str] = ()) -> None:
+        self.scope = Scope([*self.WORDS, *_OPTIONS, *taken])
         self.sizes = {name: self.scope.claim(name) for name in symbols_of(sizes)}
         self.quotients: dict[Atom, str] = {}  # of sizes, which the host works out, each with its key in `sizes`
         self.widened = set[str]()  # the sizes whose arithmetic needs the type of an offset
@@ -135,7 +137,7 @@ class Parameters(Scalars):
         sizes += [node.bound.size for node in nodes if node.bound]
         sizes += [size for buffer in buffers for size in buffer.sizes]
         sizes += [node.detail for node in nest.nodes if node.operation == "index"]
-        super().__init__(sizes)
+        super().__init__(sizes, (name for place in range(len(nest.lanes)) for name in _lane_names(place)[1:3]))
         scope = self.scope
         self._claim_quotients(sizes)
         self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
@@ -166,9 +168,7 @@ class Parameters(Scalars):
         return self.scope.claim(f"SUM_{store.buffer.name.upper()}")
 
     def _lane(self, place: int, axis: Axis) -> Lane:
-        suffix = f"_{place + 1}" if place else ""
-        names = [f"{word}{suffix}" for word in ("column", "COLUMNS", "column_turns", "mask", "inside", "lane")]
-        self.scope.reserve(names[1:3])
+        names = _lane_names(place)
         return Lane(axis, self.scope.claim(names[0]), names[1], names[2], *map(self.scope.claim, names[3:]))
 
     @cached_property
@@ -252,3 +252,9 @@ def singular(axis: Axis, otherwise: str) -> str:
 
 def _constant_name(dtype: Dtype) -> str:
     return f"{'_'.join(sorted(dtype.arguments)[:2]).upper() or 'DEFAULT'}_{'TYPE' if dtype.rule == 'held' else 'DTYPE'}"
+
+
+def _lane_names(place: int) -> list[str]:
+    """The runtime knows the second and the third."""
+    suffix = f"_{place + 1}" if place else ""
+    return [f"{word}{suffix}" for word in ("column", "COLUMNS", "column_turns", "mask", "inside", "lane")]

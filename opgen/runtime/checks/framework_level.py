@@ -68,10 +68,16 @@ def check_model(subject: Subject) -> Report:
     baseline = _train(subject, case, native)
     epsilon = torch.finfo(case.dtype).eps if case.dtype.is_floating_point else 0.0
     share = max(_ROUNDINGS * epsilon, 1e-4, *subject.inputs.relative.values())
+    sizes = {name: float(wanted.nan_to_num(0, 0, 0).abs().max()) for name, wanted in baseline.items()}
+    # A gradient that cancels to nothing keeps the rounding errors of its terms, which are as large as the others.
+    noise = (
+        torch.finfo(torch.float32).eps * max((size for name, size in sizes.items() if name != "logits"), default=0)
+        + 1e-9
+    )
     for name, wanted in baseline.items():
         ensure(name in observed, f"{case.id}: the model lost its {name}")
         dtype = name_of(wanted.dtype)
-        floor = share * float(wanted.nan_to_num(0, 0, 0).abs().max()) + 1e-9
+        floor = share * sizes[name] + noise
         Judge(False, {dtype: share}, {dtype: floor}).check(
             f"{case.id}, {name}", observed[name], Expected(wanted, wanted, wanted)
         )

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from opgen.ir.dtypes import FLOAT32, Kind
+from opgen.ir.dtypes import Kind
 from opgen.ir.index import Axis, fresh_axis, index
-from opgen.ir.node import Buffer, Node, apply, cast, constant, outermost_binders, pointwise, reduction, uncast, walk
+from opgen.ir.node import Buffer, Node, outermost_binders, pointwise, reduction, uncast, walk
 from opgen.ir.printer import noun
 from opgen.ir.products import contraction_of, factors_of, is_product
 from opgen.ir.program import (
@@ -123,13 +123,10 @@ class _Extraction:
         }
         if running := shift_of(total):
             own[running[0]] = self._swept(running[0], layout)
+        found = self._resolved([weights], own)[weights]
         if values is None:
-            return self._labelled(total, rebuild(total, [self._resolved([weights], own)[weights]]))
-        rest, scale = _unscaled(weights)
-        found = self._resolved([rest, scale], own)
-        return (
-            with_nodes([total], {weights: found[rest], values: self._factor(values)}, self.labels)[total] * found[scale]
-        )
+            return self._labelled(total, rebuild(total, [found]))
+        return with_nodes([total], {weights: found, values: self._factor(values)}, self.labels)[total]
 
     def _apart(self, scores: Node, layout: Layout) -> Node:
         """A kernel has one position for each axis, so scores cannot be summed along one that the launch walks."""
@@ -168,18 +165,6 @@ def _order(node: Node) -> tuple[Axis, ...]:
     products = [*scores_in(node), *map(factors_of, filter(is_product, pointwise([node])))]
     order = memory_order(node.axes, [node])
     return tuple(sorted(order, key=lambda axis: axis not in products[0].left.axes)) if products else order
-
-
-def _unscaled(weights: Node) -> tuple[Node, Node]:
-    """A factor that all of them have costs less after their sum."""
-    match weights:
-        case Node("cast", [values]):
-            rest, scale = _unscaled(values)
-            return cast(rest, weights.dtype), scale
-        case Node("multiply" | "divide" as operation, [values, factor]) if factor.is_host and factor.dtype is FLOAT32:
-            rest, scale = _unscaled(values)
-            return rest, apply(operation, scale, factor)
-    return weights, constant(1)
 
 
 def _shares(earlier: Effect, new: Product) -> bool:

@@ -22,13 +22,13 @@ _MOST_SHOWN = 3
 
 
 def has_kernel_to_compile(port: Port) -> bool:
-    if port.kind == "custom" and not port.is_compiled:
+    if port.kind == "custom" and not port.is_ascend_c:
         return any("triton" in source.text for source in port.kernel.sources)
-    return port.kind == "triton" or port.is_compiled
+    return port.kind == "triton" or port.is_ascend_c
 
 
 def check_compile(port: Port, folder: Path, site: Site) -> Check:
-    status, detail, note = _ascend_c(port, folder) if port.is_compiled else _triton(port, folder, site)
+    status, detail, note = _ascend_c(port, folder) if port.is_ascend_c else _triton(port, folder, site)
     evidence: Evidence = "static" if status == "not-run" else "compiled"
     return Check(folder.name, port.name, "compile", status, evidence, detail, (note,) if note else ())
 

@@ -1286,13 +1286,12 @@ def sdpa_backward_1_3(
             grad_weights_2 = grad_weights - share
             grad_scores = weights_2 * grad_weights_2
             grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
-                PRECISION,
+                maths.converted(tl.where(inside, grad_scores * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
+                grad_query, PRECISION,
             )
-        grad_query_2 = grad_query * scale
         grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
+        tl.store(grad_query_at, grad_query, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
 
 @triton.jit
@@ -1384,18 +1383,17 @@ def sdpa_backward_1_4(
                 grad_weights_2 = grad_weights - share
                 grad_scores = weights_2 * grad_weights_2
                 grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                    PRECISION,
+                    maths.converted(tl.where(inside, grad_scores * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
+                    grad_key, PRECISION,
                 )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights_2, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_key_2 = grad_key * scale
         if grad_key_pointer is not None:
             grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
             grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
+            tl.store(grad_key_at, grad_key, mask=(key[:, None] < keys) & (width_at[None, :] < width))
         if grad_value_pointer is not None:
             grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
             grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
@@ -1829,13 +1827,12 @@ def sdpa_backward_3_3(
             grad_scores = weights * grad_weights_2
             grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
             grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
+                maths.converted(tl.where(inside, grad_scores_2 * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
                 grad_query, PRECISION,
             )
-        grad_query_2 = grad_query * scale
         grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
+        tl.store(grad_query_at, grad_query, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
 
 @triton.jit
@@ -1915,18 +1912,17 @@ def sdpa_backward_3_4(
                 grad_scores = weights * grad_weights_2
                 grad_scores_2 = tl.where(is_greater, 0.0, grad_scores)
                 grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores_2, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
+                    maths.converted(tl.where(inside, grad_scores_2 * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
                     grad_key, PRECISION,
                 )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_key_2 = grad_key * scale
         if grad_key_pointer is not None:
             grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
             grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
+            tl.store(grad_key_at, grad_key, mask=(key[:, None] < keys) & (width_at[None, :] < width))
         if grad_value_pointer is not None:
             grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
             grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]
@@ -2222,13 +2218,12 @@ def sdpa_backward_4_3(
             grad_weights_2 = grad_weights - share
             grad_scores = weights * grad_weights_2
             grad_query = blocks.dot(
-                maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2, grad_query,
-                PRECISION,
+                maths.converted(tl.where(inside, grad_scores * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), key_2,
+                grad_query, PRECISION,
             )
-        grad_query_2 = grad_query * scale
         grad_query_at = grad_query_pointer + batch * grad_query_batch_stride + row * grad_query_row_stride + head * grad_query_head_stride
         grad_query_at += query[:, None] * grad_query_query_stride + width_at[None, :]
-        tl.store(grad_query_at, grad_query_2, mask=(query[:, None] < queries) & (width_at[None, :] < width))
+        tl.store(grad_query_at, grad_query, mask=(query[:, None] < queries) & (width_at[None, :] < width))
 
 
 @triton.jit
@@ -2304,18 +2299,17 @@ def sdpa_backward_4_4(
                 grad_weights_2 = grad_weights - share
                 grad_scores = weights * grad_weights_2
                 grad_key = blocks.dot(
-                    maths.converted(tl.where(inside, grad_scores, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2, grad_key,
-                    PRECISION,
+                    maths.converted(tl.where(inside, grad_scores * scale, 0.0), KEY_QUERY_DTYPE_2, CASTS), query_2,
+                    grad_key, PRECISION,
                 )
                 grad_value = blocks.dot(
                     maths.converted(tl.where(inside, weights, 0.0), KEY_QUERY_DTYPE, CASTS), grad, grad_value,
                     PRECISION,
                 )
-        grad_key_2 = grad_key * scale
         if grad_key_pointer is not None:
             grad_key_at = grad_key_pointer + batch * grad_key_batch_stride + row * grad_key_row_stride + key_head * grad_key_key_head_stride
             grad_key_at += key[:, None] * grad_key_key_stride + width_at[None, :]
-            tl.store(grad_key_at, grad_key_2, mask=(key[:, None] < keys) & (width_at[None, :] < width))
+            tl.store(grad_key_at, grad_key, mask=(key[:, None] < keys) & (width_at[None, :] < width))
         if grad_value_pointer is not None:
             grad_value_at = grad_value_pointer + batch * grad_value_batch_stride + row * grad_value_row_stride + key_head * grad_value_key_head_stride
             grad_value_at += key[:, None] * grad_value_key_stride + value_width_at[None, :]

@@ -32,6 +32,8 @@ def product_lines(draft: Draft, scheduler: Scheduler, product: Product, suffix: 
     lines = _description(draft, writer, draft.kernel(product, labels, parameters, body, suffix))
     run = wrapped("plan.product(", ["kernels", *draft.last_arguments(parameters)], ")")
     lines = draft.after_host(lines)
+    trace = draft.direction.variant.trace
+    scheduler.scope.reserve([*trace.known, *trace.measures])  # the number of parts is a size beside these
     if product.part or draft.direction.is_backward or not (split := in_parts(product, scheduler.scope, labels)):
         return [*lines, *run]
     first, endings = split

@@ -124,14 +124,17 @@ class Tiles(Arithmetic):
         match node:
             case Node("exp", [power]) if power.operation == "subtract" and self._is_weight(node):
                 return Code(f"tl.exp2({self.code(power).within(PRODUCT)} * {_LOG2_E})")
-            case Node("divide", [values, divisor]) if node.dtype is FLOAT32 and not divisor.axes and scores_in(values):
-                # Any other quotient may be computed in another kind of kernel too, and has to equal itself.
+            case Node("divide", [values, divisor]) if not divisor.axes and self._may_be_near(node):
                 is_plain = divisor.is_constant and 2**-100 < abs(divisor.detail) < 2**100
                 inverse = (
                     literal(1 / divisor.detail) if is_plain else Code(f"(1.0 / {self.tensor(divisor).within(ATOM)})")
                 )
                 return infix(self.code(values), "*", PRODUCT, inverse)
         return super().computed(node)
+
+    def _may_be_near(self, quotient: Node) -> bool:
+        """With warps, exact ones are marked. One without scores has to equal itself in other kernels."""
+        return self.dialect.has_warps and quotient.dtype is FLOAT32 and bool(scores_in(quotient))
 
     def _power_of_two(self, node: Node) -> Node | None:
         """The exponent, if the node is `exp(exponent * log(2))` and may be spelt so."""
