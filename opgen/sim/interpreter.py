@@ -25,11 +25,11 @@ _ONE_LAUNCH = threading.RLock()
 
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
+    interpreter.ReduceOps.sum = _sum_in_pairs  # first, since the next one wraps it
     mend_bfloat16()
     mend_float8()
     _mend_loop_bounds()
     InterpreterBuilder.create_fma = _fused
-    interpreter.ReduceOps.sum = _sum_in_pairs
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
     accesses = Accesses()
