@@ -65,7 +65,7 @@ class PointwiseTiles(WarpTiles):
     def _issues_slowly(self) -> bool:
         """Whether instructions take about as long as memory. With fewer threads, fewer of them go into addresses."""
         is_long = self._elements > (_LARGE_CALL // 4) * self.tiling.block
-        return is_long and self.run > 1 and (self.itemsize < 4 or bool(self.summed_rows))
+        return is_long and self._has_wide_loads and (self.itemsize < 4 or bool(self.summed_rows))
 
     @property
     def _is_tiny_sum(self) -> bool:
