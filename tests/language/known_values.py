@@ -231,6 +231,10 @@ def test_a_weighted_sum_of_nothing_is_zero(formula, text):
     assert weighted(x=torch.ones(3, 0), y=torch.ones(3, 0)).tolist() == [0, 0, 0]
 
 
+def test_the_best_one_of_a_single_row(formula):
+    assert formula("x.topk(1)[0] * 2", x="float[width]")(x=tensor([1.0, 5, 3])).tolist() == [10]
+
+
 def test_shape_has_no_dimension_that_the_tensor_lacks(formula):
     assert formula("x.sum(-1).cumsum(-1)[..., None] + (x * 2).view(*x.shape)")(x=torch.ones(4)).shape == (4,)
 

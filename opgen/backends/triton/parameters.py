@@ -16,6 +16,7 @@ from opgen.ir.index import (
     Index,
     Symbol,
     flat_position,
+    fresh_axis,
     index,
     is_nonnegative,
     symbols_of,
@@ -130,7 +131,7 @@ class Parameters(Scalars):
 
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
         self.nest, self.sums = nest, sums
-        self.outer = nest.outer or (Axis(ONE),)
+        self.outer = nest.outer or (fresh_axis(ONE, {*nest.lanes}),)  # that of `topk(1)` is as long
         nodes = [*nest.nodes, *(store.place for store in nest.stores)]
         buffers = [node.detail for node in nodes if node.is_load]
         sizes = [axis.size for axis in (*nest.outer, *nest.lanes)]
