@@ -138,10 +138,12 @@ class Parameters(Scalars):
         sizes += [node.bound.size for node in nodes if node.bound]
         sizes += [size for buffer in buffers for size in buffer.sizes]
         sizes += [node.detail for node in nest.nodes if node.operation == "index"]
-        super().__init__(sizes, (name for place in range(len(nest.lanes)) for name in _lane_names(place)[1:3]))
+        suffixes = {axis: f"_{place + 1}" if place else "" for place, axis in enumerate(nest.lanes)}
+        # The runtime knows a lane's width and turns by name, so no size may take those.
+        super().__init__(sizes, (word + suffix for suffix in suffixes.values() for word in ("COLUMNS", "column_turns")))
         scope = self.scope
         self._claim_quotients(sizes)
-        self.lanes = {axis: self._lane(place, axis) for place, axis in enumerate(nest.lanes)}
+        self.lanes = {axis: self._lane(axis, suffix) for axis, suffix in suffixes.items()}
         self.rows = {
             axis: scope.claim(singular(axis, "row" if axis == self.outer[-1] else "batch")) for axis in self.outer
         }
@@ -168,9 +170,9 @@ class Parameters(Scalars):
     def flag(self, store: Store) -> str:
         return self.scope.claim(f"SUM_{store.buffer.name.upper()}")
 
-    def _lane(self, place: int, axis: Axis) -> Lane:
-        names = _lane_names(place)
-        return Lane(axis, self.scope.claim(names[0]), names[1], names[2], *map(self.scope.claim, names[3:]))
+    def _lane(self, axis: Axis, suffix: str) -> Lane:
+        column, mask, inside, lane = (self.scope.claim(word + suffix) for word in ("column", "mask", "inside", "lane"))
+        return Lane(axis, column, f"COLUMNS{suffix}", f"column_turns{suffix}", mask, inside, lane)
 
     @cached_property
     def _places(self) -> dict[Key, list[Node]]:
@@ -253,9 +255,3 @@ def singular(axis: Axis, otherwise: str) -> str:
 
 def _constant_name(dtype: Dtype) -> str:
     return f"{'_'.join(sorted(dtype.arguments)[:2]).upper() or 'DEFAULT'}_{'TYPE' if dtype.rule == 'held' else 'DTYPE'}"
-
-
-def _lane_names(place: int) -> list[str]:
-    """The runtime knows the second and the third."""
-    suffix = f"_{place + 1}" if place else ""
-    return [f"{word}{suffix}" for word in ("column", "COLUMNS", "column_turns", "mask", "inside", "lane")]
