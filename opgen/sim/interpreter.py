@@ -22,10 +22,12 @@ from opgen.sim.shortcuts import hasten
 
 # The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
 _ONE_LAUNCH = threading.RLock()
+_TERMS_AT_ONCE = 16
 
 
 def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
-    interpreter.ReduceOps.sum = _sum_in_pairs  # first, since the next one wraps it
+    interpreter.ReduceOps.sum = _sum_in_pairs  # these first, since the next one wraps them
+    _mend_dot()
     mend_bfloat16()
     mend_float8()
     _mend_loop_bounds()
@@ -71,6 +73,25 @@ def _mend_loop_bounds() -> None:
         tensor.__index__ = lambda self: int(self.handle.data.squeeze())
 
     interpreter._patch_lang_tensor = patch_tensor
+
+
+def _mend_dot() -> None:
+    """A matrix unit adds a few terms at a time in their order, so a sum has the same bits in any tile or transposed.
+
+    NumPy's order depends on the layout, and a score that is computed again would not equal its row's maximum.
+    """
+    dot = InterpreterBuilder.create_dot
+
+    def create_dot(self: Any, left: Any, right: Any, total: Any, *rest: Any) -> Any:
+        if left.data.dtype.kind != "f" or total.data.dtype != numpy.float32:
+            return dot(self, left, right, total, *rest)
+        rows, columns, sums = left.data.astype("float64"), right.data.astype("float64"), total.data.copy()
+        for start in range(0, rows.shape[-1], _TERMS_AT_ONCE):
+            terms = slice(start, start + _TERMS_AT_ONCE)
+            sums += (rows[..., terms] @ columns[..., terms, :]).astype("float32")
+        return interpreter.TensorHandle(sums, total.dtype.scalar)
+
+    InterpreterBuilder.create_dot = create_dot
 
 
 def _fused(_: Any, left: Any, right: Any, addend: Any) -> Any:
