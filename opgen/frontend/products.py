@@ -30,7 +30,7 @@ from opgen.ir.node import (
     walk,
     where,
 )
-from opgen.ir.products import WIDEST_HEAD, Kept, Role, dot, is_product, narrowest
+from opgen.ir.products import WIDEST_HEAD, Kept, Role, dot, invertible, is_product, narrowest
 from opgen.ir.program import Store, memory_order, sizes_of, whole
 from opgen.ir.rewriting import rewrite, with_nodes
 
@@ -300,6 +300,7 @@ def _in_base_two(scores: Node) -> Node | None:
         case Node("multiply", [factor, values]) if factor.is_host and _is_moderate(values):
             return values * (factor * math.log2(math.e))
         case Node("divide", [values, divisor]) if divisor.is_host and _is_moderate(values):
+            values, divisor = invertible(values, divisor)
             return values * (math.log2(math.e) / divisor)
     return scores * math.log2(math.e) if _is_moderate(scores) else None
 

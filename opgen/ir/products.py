@@ -5,9 +5,10 @@ from enum import Enum
 
 from opgen.ir.dtypes import FLOAT32, INT32, Kind
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, before, cast, make, reduction, walk, where
+from opgen.ir.node import Node, apply, before, cast, make, reduction, walk, where
 
 WIDEST_HEAD = 256  # attention holds whole heads in a tile
+_TINY = 2.0**-100
 
 
 class Role(Enum):
@@ -79,6 +80,33 @@ def narrowest(factor: Node) -> Node:
             break
         factor = factor.operands[0]
     return factor
+
+
+def invertible(values: Node, divisor: Node) -> tuple[Node, Node]:
+    """The same quotient, with a single divisor whose inverse is finite. Both are scaled if a call makes it tiny."""
+    if _is_never_tiny(divisor):
+        return values, divisor
+    boost = where(apply("abs", divisor) < _TINY, 2.0**64, 1.0)
+    match values:  # a factor that is there already takes it at no cost
+        case Node("multiply", [rest, factor]) if not factor.axes:
+            return rest * (factor * boost), divisor * boost
+        case Node("divide", [rest, other]) if not other.axes and _is_never_tiny(other):
+            return rest * (boost / other), divisor * boost
+    return values * boost, divisor * boost
+
+
+def _is_never_tiny(number: Node) -> bool:
+    """But for 0, whose inverse does what a division by it does."""
+    match number:
+        case Node("constant"):
+            return not 0 < abs(number.detail) < _TINY
+        case Node("cast" | "sqrt", [source]):
+            return _is_never_tiny(source)
+        case Node("pow", [base, Node("constant") as power]) if 0 < power.detail <= 1:
+            return _is_never_tiny(base)
+        case Node("multiply", [Node("constant") as factor, other] | [other, Node("constant") as factor]):
+            return abs(factor.detail) >= 1 and _is_never_tiny(other)
+    return Kind.FLOAT not in number.dtype.kind
 
 
 def with_sums_at_dots(node: Node) -> Node:

@@ -22,6 +22,7 @@ from opgen.schedule.launches import Scheduler
 from opgen.schedule.nests import Launch, Nest
 from opgen.schedule.pieces import first_as_sample
 from opgen.schedule.products.extraction import with_products
+from opgen.schedule.products.layouts import with_invertible_divisor
 from opgen.schedule.products.masks import in_positions
 from opgen.schedule.products.opening import in_normal_pieces
 from opgen.schedule.products.sharing import in_slabs
@@ -63,6 +64,7 @@ def _program(variant: Variant, is_backward: bool, dialect: Dialect, saves: bool 
     program = in_normal_pieces(program.rewritten(first_as_sample))
     if variant.multiplies:
         scope = Scope([*(buffer.name for buffer in buffers_of(program.effects)), *trace.known, *trace.measures])
+        program = program.rewritten(with_invertible_divisor) if dialect.has_warps else program
         program = expand(program.rewritten(in_positions), available)
         # Hoisting reaches only the nests, and a product's launch has to round a quotient as they do.
         program = program.rewritten(invert_normalisers)

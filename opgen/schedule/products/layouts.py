@@ -14,8 +14,8 @@ from collections.abc import Sequence, Set
 
 from opgen.ir.dtypes import FLOAT32
 from opgen.ir.index import Axis
-from opgen.ir.node import Node, equal, loads_of, pointwise, uncast, walk, where
-from opgen.ir.products import Contraction, Role, contraction_of, is_product
+from opgen.ir.node import Node, apply, equal, loads_of, pointwise, uncast, walk, where
+from opgen.ir.products import Contraction, Role, contraction_of, invertible, is_product
 from opgen.ir.program import Layout, memory_order
 
 
@@ -72,6 +72,16 @@ def scores_in(weights: Node) -> list[Contraction]:
     """Those that are summed over more than a width, such as over the heads, are stored."""
     found = (contraction_of(node) for node in pointwise([weights]) if is_product(node))
     return [item for item in found if item and item.role is not Role.PLAIN and len(item.axes) == 1]
+
+
+def divides_scores(node: Node) -> bool:
+    """By a single value. With warps that is a product with its inverse, and exact quotients are another operation."""
+    return node.operation == "divide" and node.dtype is FLOAT32 and not node.operands[1].axes and bool(scores_in(node))
+
+
+def with_invertible_divisor(node: Node) -> Node:
+    """A rule for `rewrite`."""
+    return apply("divide", *invertible(*node.operands)) if divides_scores(node) else node
 
 
 def sides_of(total: Node) -> tuple[Node, Node | None]:

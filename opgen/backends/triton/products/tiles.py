@@ -10,13 +10,13 @@ from opgen.backends.triton.dialect import Dialect, reaches_back
 from opgen.backends.triton.products.parameters import Block, ProductParameters, Side, offset_of
 from opgen.backends.triton.values import Arithmetic, conjunction
 from opgen.backends.triton.warps.accesses import WarpValues
-from opgen.ir.dtypes import BOOL, FLOAT32
+from opgen.ir.dtypes import BOOL
 from opgen.ir.index import ZERO, Axis, Index, index, is_within, least
 from opgen.ir.node import TRUE, Labels, Node, position, uncast, walk
 from opgen.ir.printer import ATOM, COMPARISON, LONGEST_INLINE, PRODUCT, SUM, Code, infix, literal, shared_among
 from opgen.ir.program import Store, memory_order
 from opgen.schedule.groups import Equalities
-from opgen.schedule.products.layouts import scores_in
+from opgen.schedule.products.layouts import divides_scores, scores_in
 
 _LN_2, _LOG2_E = 0.6931471805599453, 1.4426950408889634
 _HIGHEST_RANK = 5  # of a descriptor
@@ -124,17 +124,14 @@ class Tiles(Arithmetic):
         match node:
             case Node("exp", [power]) if power.operation == "subtract" and self._is_weight(node):
                 return Code(f"tl.exp2({self.code(power).within(PRODUCT)} * {_LOG2_E})")
-            case Node("divide", [values, divisor]) if not divisor.axes and self._may_be_near(node):
+            case Node("divide", [values, divisor]) if self.dialect.has_warps and divides_scores(node):
+                # Any other quotient may be computed in another kind of kernel too, and has to equal itself.
                 is_plain = divisor.is_constant and 2**-100 < abs(divisor.detail) < 2**100
                 inverse = (
                     literal(1 / divisor.detail) if is_plain else Code(f"(1.0 / {self.tensor(divisor).within(ATOM)})")
                 )
                 return infix(self.code(values), "*", PRODUCT, inverse)
         return super().computed(node)
-
-    def _may_be_near(self, quotient: Node) -> bool:
-        """With warps, exact ones are marked. One without scores has to equal itself in other kernels."""
-        return self.dialect.has_warps and quotient.dtype is FLOAT32 and bool(scores_in(quotient))
 
     def _power_of_two(self, node: Node) -> Node | None:
         """The exponent, if the node is `exp(exponent * log(2))` and may be spelt so."""
