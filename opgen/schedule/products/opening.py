@@ -10,10 +10,12 @@ from opgen.ir.dtypes import Dtype
 from opgen.ir.index import ZERO, Axis
 from opgen.ir.node import Buffer, Node, cast, load, make, walk
 from opgen.ir.products import Kept, Role, as_multiplication, with_sums_at_dots
-from opgen.ir.program import Effect, Fusable, Program, Store, reads_of, writes_of
+from opgen.ir.program import Effect, Fusable, Program, Store, buffers_of, reads_of, writes_of
 from opgen.ir.rewriting import Substitution, rebuild, rewrite
+from opgen.naming import Scope
 from opgen.schedule.groups import Equalities
 from opgen.schedule.pieces import in_pieces
+from opgen.schedule.products.picks import picks_of, with_picks
 from opgen.schedule.sameness import Version, as_they_stand, compared_twice
 
 
@@ -53,6 +55,10 @@ def opened(forward: Program, backward: Program, kept: Mapping[Buffer, Kept], equ
     }
     statistics = {buffer for buffer, kind in kept.items() if kind is Kept.STATISTIC}
     stores = {store.buffer: store for program in (forward, backward) for store in program.stores}
+    scope = Scope(buffer.name for buffer in buffers_of([*forward.effects, *backward.effects]))
+    if picks := picks_of(forward, roles, statistics, scope):
+        kept = {**kept, **{pick.store.buffer: Kept.STATISTIC for pick in picks}}
+        return opened(with_picks(forward, picks), with_picks(backward, picks), kept, equal, saves)
     swept = set[Buffer]()
     for buffer in (buffer for buffer in kept if buffer in statistics & stores.keys()):
         swept.update([buffer] if {*roles, *swept}.intersection(reads_of(stores[buffer])) else [])
