@@ -4,8 +4,10 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from opgen.ir.dtypes import Kind
-from opgen.ir.node import COMPARISONS, Buffer, Node, uncast, walk
+from opgen.ir.node import COMPARISONS, Buffer, Node, walk
 from opgen.ir.program import Effect, Fusable, Store
+
+_KEEP_ZERO = ("cast", "negate", "abs", "multiply", "divide")
 
 Version = tuple[Node, object]  # a value, and what tells its computations apart
 
@@ -58,10 +60,11 @@ def compared_twice(effects: Sequence[Placed], own_versions: Callable[[Node, int]
 
 
 def _comparisons(nodes: Sequence[Node]) -> set[Node]:
-    """With the differences that are compared, as in `a - b > 0`."""
+    """With the differences that are compared, as in `(a - b) / 2 > 0`."""
     found = set(filter(_compares, nodes))
     tests = (node for node in nodes if node.operation in (*COMPARISONS, "sign"))
-    tested = (uncast(operand) for node in tests for operand in node.operands)
+    operands = (operand for node in tests for operand in node.operands)
+    tested = walk(operands, lambda node: node.operands if node.operation in _KEEP_ZERO else ())
     return found | {node for node in tested if node.operation == "subtract" and Kind.FLOAT in node.dtype.kind}
 
 

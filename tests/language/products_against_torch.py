@@ -230,6 +230,7 @@ _ROUTED = "e = f.softmax(-1)\nwhere(e >= e.topk(2).values[:, -1:], x @ w.T, -mat
         "p = (x @ w.T).softmax(-1)\np @ w, p.amax(0)",
         "z = x @ w.T\nF.cross_entropy(z, at), (z > z.gather(-1, at[:, None])).sum(-1)",
         "z = x @ w.T\nF.cross_entropy(z, at), (z - z.gather(-1, at[:, None]) > 0).sum(-1)",
+        "z = x @ w.T\nz.logsumexp(-1), ((z - z[:, :1]) / 2 > 0).float().sum(-1)",
         "z = x @ w.T\nz.logsumexp(-1), (z >= z[:, :1]).sum(-1)",
         "z = x @ w.T\nz.logsumexp(-1), where(z > 0, arange(columns) * 300001, 0).sum(-1)",
     ],
@@ -264,6 +265,61 @@ def test_names_that_kernels_and_plans_have_too(keys, width):
 def test_a_factor_is_rounded_as_the_formula_says(text):
     form = Form(text, MATRICES, sizes={"rows": 3, "columns": 7, "depth": 5})
     assert_near(run(form), execute(text, arguments_of(form), SIZES | form.sizes), 1e-5)
+
+
+def gradients_of(form, dialect, **changed):
+    """Ours and torch's, of the sum of the result."""
+    arguments = arguments_of(form) | changed
+    leaves = {name: item.clone().requires_grad_() for name, item in arguments.items() if name in MATRICES}
+    result = execute(form.text, arguments | leaves, SIZES | form.sizes)
+    expected = torch.autograd.grad(result.sum(), list(leaves.values()), materialize_grads=True)
+    needs, ones = [name in leaves for name in form.tensors], torch.ones_like(result).to("mlu")
+    found = compiled(form).kernel(dialect).backward(needs, ones, *on("mlu", arguments).values())
+    return [(actual, wanted) for actual, wanted in zip(found, expected, strict=False) if actual is not None]
+
+
+@pytest.mark.parametrize("step", ["p.long()", "(p == 1)"])
+def test_a_weight_of_one_is_one_in_the_backward_too(step):
+    text = f"p = (x @ w.T * 1000).softmax(-1)\n{step}.float() @ w"
+    for actual, wanted in gradients_of(Form(text, MATRICES, sizes={"rows": 70, "depth": 33, "columns": 9}), "plain"):
+        assert_near(actual, wanted, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "picked",
+    [
+        "z.softmax(-1).gather(-1, at[:, None])",
+        "(z / 0.7).log_softmax(-1)[1:].gather(-1, at[1:, None]).exp()",
+        "exp(z[:-1].gather(-1, at[:-1, None]) - z[:-1].logsumexp(-1, True))[0] * z.softmax(-1).gather(-1, at[:, None])",
+    ],
+)
+def test_a_gathered_probability_is_at_most_one(picked):
+    text, sizes = f"z = x @ w.T * 30\n(1 - {picked}) ** 1.5", {"rows": 33, "depth": 70, "columns": 2}
+    form, at = Form(text, MATRICES | {"at": "int64[rows]"}, sizes=sizes), torch.arange(33) % 2
+    assert_near(run(form, at=at), execute(text, arguments_of(form) | {"at": at}, SIZES), 1e-3)
+    for actual, wanted in gradients_of(form, "warps", at=at):
+        assert_near(actual, wanted, 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "dialect"),
+    [
+        ("(z / 1e-39).softmax(-1) @ w", "plain"),
+        ("(z / c).logsumexp(-1)", "warps"),
+        ("tanh(z / 2 / c).softmax(-1) @ w", "warps"),
+    ],
+)
+def test_scores_may_be_divided_by_what_has_no_finite_inverse(text, dialect):
+    form = Form(f"z = (x * c) @ w.T\n{text}", MATRICES | {"c": "float[]"})
+    c = torch.tensor(1e-39)
+    assert_near(run(form, dialect, c=c), execute(form.text, arguments_of(form) | {"c": c}, SIZES), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "text", ["x @ w.to(float8_e4m3fn).float().T", "(x @ w.T).softmax(-1).to(float8_e5m2).float() @ w"]
+)
+def test_the_gradient_of_a_float8_value_is_float8(text):
+    check(Form(text, MATRICES, sizes={"rows": 3, "columns": 7, "depth": 5}), ["torch", "warps"])
 
 
 def test_a_quotient_of_whole_logits_is_whole():
