@@ -17,11 +17,11 @@ import ops
 
 # The calls of one forward, which has two layers.
 FUSED = {
-    "llama": {"rms_norm": 5, "rotary": 2, "silu_mul": 2},
-    "qwen3": {"rms_norm": 5, "qk_norm_rotary": 2, "silu_mul": 2},
-    "qwen3_moe": {"rms_norm": 5, "qk_norm_rotary": 2, "swiglu": 2},
+    "llama": {"rms_norm": 3, "add_rms_norm": 2, "rotary": 2, "silu_mul": 2},
+    "qwen3": {"rms_norm": 3, "add_rms_norm": 2, "qk_norm_rotary": 2, "silu_mul": 2},
+    "qwen3_moe": {"rms_norm": 3, "add_rms_norm": 2, "qk_norm_rotary": 2, "swiglu": 2},
     "gemma3_text": {"gemma_rms_norm": 9, "gemma_qk_norm_rotary": 2, "gelu_mul": 2},
-    "deepseek_v3": {"rms_norm": 9, "rotary_interleaved": 2, "silu_mul": 2, "swiglu": 1},
+    "deepseek_v3": {"rms_norm": 7, "add_rms_norm": 2, "rotary_interleaved": 2, "silu_mul": 2, "swiglu": 1},
 }
 LOSS = {"linear_cross_entropy": 1}
 
@@ -190,7 +190,7 @@ def test_a_model_is_patched_before_it_moves_and_runs_where_there_is_no_kernel():
     native = step(model)
     patch = ops.patch(model)
     assert_same(step(model), native)
-    assert patch.fallbacks == {"rms_norm": 9, "qk_norm_rotary": 2, "silu_mul": 2, "cross_entropy": 1} | LOSS
+    assert patch.fallbacks == FUSED["qwen3"] | {"rms_norm": 9, "cross_entropy": 1} | LOSS
     observed, calls = served(step, model.to(DEVICE))
     assert_same(observed, native)
     assert calls["qk_norm_rotary"] == 2
@@ -212,7 +212,7 @@ def test_a_hook_on_a_norm_inside_attention_sees_it_run():
 
 
 @pytest.mark.parametrize("device", [DEVICE, "cpu"])
-def test_without_gradients_the_residual_joins_the_next_norm(device):
+def test_the_residual_joins_the_next_norm(device):
     model, tokens = build("llama", device), torch.tensor(TOKENS).to(device)
     run = torch.no_grad()(lambda: model(tokens, output_hidden_states=True).hidden_states)
     native, patch = run(), ops.patch(model)
@@ -253,13 +253,45 @@ def test_whatever_changes_a_linear_layer_after_the_patch_takes_effect(how, monke
     assert_same(*map(step, models))
 
 
+@pytest.mark.parametrize("frozen", [(), ("k_proj", "gate_proj"), ("proj",)])
+def test_projections_of_one_input_have_native_gradients_of_two_orders(frozen):
+    def gradients(model):
+        trained = [item.requires_grad_(not any(part in name for part in frozen)) for name, item in named]
+        trained = [item for item in trained if item.requires_grad]
+        first = torch.autograd.grad(model(tokens).logits.square().mean(), trained, create_graph=True)
+        return first, torch.autograd.grad(sum(item.square().sum() for item in first), trained)
+
+    model, tokens = build("qwen3", DEVICE, num_hidden_layers=1), torch.tensor(TOKENS).to(DEVICE)
+    model.set_attn_implementation("eager")
+    named = list(model.named_parameters())
+    native = gradients(model)
+    ops.patch(model)
+    assert_same(gradients(model), native)
+
+
+def test_fused_layers_keep_no_more_for_the_backward_than_norms_that_run_alone():
+    def kept(exclude):
+        storages = {}
+
+        def keep(tensor):
+            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+            return tensor
+
+        with ops.patch(model, exclude), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            model(torch.tensor(TOKENS).to(DEVICE))
+        return sum(storage.nbytes() for storage in storages.values())
+
+    model = build("qwen3", DEVICE)
+    assert kept([]) == kept(["add_rms_norm"])
+
+
 def test_a_second_patch_leaves_the_first_alone():
     model = build("deepseek_v3", DEVICE)
     first = ops.patch(model)
     with ops.patch(model) as second:
         assert second.replaced == {} and second.left.keys() == first.replaced.keys()
         assert "replaced already" in str(second)
-    assert served(step, model)[1]["rms_norm"] == 9
+    assert served(step, model)[1]["rms_norm"] == 7
 
 
 class Norm(nn.Module):
