@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from opgen.frontend.numbers import lift, tensor
 from opgen.frontend.trace import current
@@ -65,9 +66,16 @@ def to(input: object, dtype: object) -> Value:
     differs = not dtype.kind & value.dtype.kind or (dtype.rule == value.dtype.rule == "fixed" and dtype != value.dtype)
     same = copied(value, may_alias=not differs)
     strength = Strength.WEAK if dtype is BOOL else Strength.TENSOR
-    return replace(
-        same, node=node, dtype=dtype, strength=strength, operands=same.operands if Kind.FLOAT in dtype.kind else ()
-    )
+    operands = same.operands if Kind.FLOAT in dtype.kind else ()
+    if dtype.name.startswith("float8") and dtype.rule == "fixed":
+        operands = tuple((source, partial(_as_float8, dtype)) for source, _ in operands)
+    return replace(same, node=node, dtype=dtype, strength=strength, operands=operands)
+
+
+def _as_float8(dtype: Dtype, gradient: Node) -> Node:
+    """In torch a gradient has its tensor's dtype. With so few bits that is another value, and a small one is 0."""
+    is_rounded = gradient.operation == "cast" and gradient.operands[0].dtype is dtype
+    return gradient if is_rounded else cast(cast(gradient, dtype), FLOAT32)
 
 
 def as_floating(input: object) -> Value:

@@ -315,10 +315,11 @@ def test_scores_may_be_divided_by_what_has_no_finite_inverse(text, dialect):
     assert_near(run(form, dialect, c=c), execute(form.text, arguments_of(form) | {"c": c}, SIZES), 1e-3)
 
 
-def test_a_cast_to_float8_does_not_round_its_gradient():
-    form = Form("x @ w.to(float8_e4m3fn).float().T", MATRICES)
-    grad_w, _ = gradients_of(form, "warps")[1]
-    assert_near(grad_w, arguments_of(form)["x"].sum(0).expand(21, -1), 1e-5)
+@pytest.mark.parametrize(
+    "text", ["x @ w.to(float8_e4m3fn).float().T", "(x @ w.T).softmax(-1).to(float8_e5m2).float() @ w"]
+)
+def test_the_gradient_of_a_float8_value_is_float8(text):
+    check(Form(text, MATRICES, sizes={"rows": 3, "columns": 7, "depth": 5}), ["torch", "warps"])
 
 
 def test_a_quotient_of_whole_logits_is_whole():

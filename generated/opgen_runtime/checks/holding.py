@@ -156,6 +156,8 @@ class _Holding(TorchFunctionMode):
         if not _is_narrow(dtype):
             return values
         rounded: torch.Tensor = _Rounded.apply(self._leaning(values), dtype)
+        if dtype.itemsize == 1 and rounded.requires_grad:  # as in torch, since so few bits make it another value
+            rounded.register_hook(lambda gradient: self._leaning(gradient).to(dtype).to(gradient.dtype))
         if dtype.itemsize == 2:
             self._before_rounding[rounded] = values, values._version
         return rounded

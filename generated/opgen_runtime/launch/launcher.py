@@ -87,10 +87,10 @@ def is_recent(tiling: Tiling, device: torch.device) -> bool:
     return tiling.fast_launch and not torch.version.hip and getattr(chip_of(tiling, device), "major", 0) >= 9
 
 
-def overlapping(tiling: Tiling, device: torch.device, grid: Sequence[int]) -> dict[str, bool]:
-    """The constant and the option of a kernel that starts with `layout.follow`."""
+def overlapping(tiling: Tiling, device: torch.device, grid: Sequence[int], is_early: bool = True) -> dict[str, bool]:
+    """The constant and the option of a kernel that starts with `layout.follow`. It may start early, as may the next."""
     pays = is_recent(tiling, device) and math.prod(grid) <= _MOST_OVERLAPPING
-    return {"OVERLAPS": True, "launch_pdl": True} if pays else {"OVERLAPS": False}
+    return {"OVERLAPS": pays} | ({"launch_pdl": True} if pays and is_early else {})
 
 
 def warps_for(tiling: Tiling, tile: int) -> int:

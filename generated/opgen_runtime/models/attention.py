@@ -20,9 +20,11 @@ from .layers import attribute_for
 from .linear import Direct, bare, is_bare
 from .miniature import Draw
 from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
+from .projections import Siblings
 
 _HOOK = "rotary_pos_emb"  # transformers gives each attention layer a module of this name, for the function below
 _FUNCTION = "apply_rotary_pos_emb"
+_SIBLINGS = ("q_proj", "k_proj", "v_proj")
 
 
 class _InAttention(Place):
@@ -177,10 +179,10 @@ class _WithLateNorms(_ReboundForward):
         if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
             return type(layer).forward(layer, *arguments, **named)
         view = object.__new__(type(layer))
+        linear = {name: child for name, child in children.items() if is_bare(child)}
+        call = Siblings([linear[name] for name in _SIBLINGS if name in linear]) if torch.is_grad_enabled() else bare
         # A child that is among the attributes is found in a tenth of the time.
-        view.__dict__ = own = {
-            name: Direct(bare, child) if is_bare(child) else child for name, child in children.items()
-        }
+        view.__dict__ = own = children | {name: Direct(call, child) for name, child in linear.items()}
         own.update(vars(layer), q_norm=partial(_Unnormed, q_norm), k_norm=partial(_Unnormed, k_norm))
         return self._forward(view, *arguments, **named)
 

@@ -13,7 +13,8 @@ from torch import nn
 from .fused import Fused
 from .linear import bare, is_bare
 from .miniature import Draw
-from .place import Misfit, Place, Swap, attribute, is_named, names_in_forward
+from .place import Misfit, Place, Swap, attribute, is_checkpointed, is_named, names_in_forward
+from .projections import projected
 
 _ATTRIBUTES = {"eps": ("eps", "variance_epsilon", "epsilon")}  # what a layer may call an operator's argument
 _WIDTH = 48  # of a trial's input, where the layer does not say
@@ -80,17 +81,14 @@ class GatedMlp(Place):
 
 
 def _gated_mlp(layer: Any, fused: Fused, projections: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
-    if len(inputs) != 1 or named:
+    if len(inputs) != 1 or named or is_checkpointed(layer):
         return type(layer).forward(layer, *inputs, **named)
     (x,), (*ups, down) = inputs, map(layer._modules.__getitem__, (*projections, "down_proj"))
     if torch.compiler.is_compiling() or type(x) is not torch.Tensor or not all(map(is_bare, (*ups, down))):
         gated = fused(*[up(x) for up in ups])
         return type(layer).forward(layer, x) if gated is None else down(gated)
-    # Each product of more dimensions would add two views to autograd's graph.
-    rows = x.flatten(0, -2) if x.ndim > 2 and torch.is_grad_enabled() and not x.is_nested else x
-    if (gated := fused(*[bare(up, rows) for up in ups])) is None:
-        return type(layer).forward(layer, x)
-    return bare(down, gated) if rows is x else bare(down, gated).view(*x.shape[:-1], down.weight.shape[0])
+    gated = fused(*projected(ups, x))
+    return type(layer).forward(layer, x) if gated is None else bare(down, gated)
 
 
 class Experts(Place):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+import torch
 from torch import nn
 
 from .fused import Fused
@@ -77,6 +78,11 @@ def replaced_forward(layer: nn.Module) -> str:
 def is_hooked(layer: nn.Module) -> bool:
     """A hook, as of a sharded model, must see the layer run."""
     return bool(layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks or layer._backward_pre_hooks)
+
+
+def is_checkpointed(layer: nn.Module) -> bool:
+    """transformers checkpoints a layer in the forward of its class, so that has to run."""
+    return bool(vars(layer).get("gradient_checkpointing")) and torch.is_grad_enabled()
 
 
 def attribute(layer: nn.Module, name: str) -> Any:

@@ -12,14 +12,14 @@ from torch import nn
 from .fused import Fused
 from .layers import attribute_for
 from .miniature import Draw
-from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
+from .place import Misfit, Place, Swap, attribute, is_checkpointed, is_hooked, names_in_forward, replaced_forward
 
 _NORM = "post_attention_layernorm"
 _PARTS = frozenset(["input_layernorm", "self_attn", _NORM, "mlp"])
 
 
 class ResidualNorm(Place):
-    """It serves calls without gradients. A backward would keep both addends, where the norm alone keeps their sum."""
+    """The backward keeps both addends in place of their sum, but the layer's first norm keeps one of them anyway."""
 
     name = "residual_norm"
     members = ("input_layernorm", _NORM)
@@ -46,9 +46,8 @@ class ResidualNorm(Place):
             return attended * (1 + hidden_states.to(attended.dtype).sin() + sum(named.values()) / 64), None
 
         layer._modules.update(self_attn=attention, mlp=torch.sin)
-        with torch.no_grad():
-            named = {name: 1 << place for place, name in enumerate([*_keywords(layer), "unheard_of"])}
-            return layer(draw.tokens(width), **named)
+        named = {name: 1 << place for place, name in enumerate([*_keywords(layer), "unheard_of"])}
+        return layer(draw.tokens(width), **named)
 
 
 def _keywords(layer: nn.Module) -> list[str]:
@@ -58,7 +57,7 @@ def _keywords(layer: nn.Module) -> list[str]:
 
 def _decoder_layer(layer: Any, fused: Fused, eps: str, keywords: frozenset[str], /, *inputs: Any, **named: Any) -> Any:
     parts = layer._modules
-    is_as_tried = not torch.is_grad_enabled() and len(inputs) == 1 and named.keys() >= keywords
+    is_as_tried = len(inputs) == 1 and named.keys() >= keywords and not is_checkpointed(layer)
     if torch.compiler.is_compiling() or not is_as_tried or is_hooked(norm := parts[_NORM]):
         return type(layer).forward(layer, *inputs, **named)
     attended, _ = parts["self_attn"](hidden_states=parts["input_layernorm"](*inputs), **named)

@@ -89,8 +89,8 @@ def _of_matrices(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     if sums < most:  # two programs share a core, and one's sums go on while the other stores
         return _staged(product, tile, least, chip.memory // 2, range(3, 5))
     # The stores of a program that stays take shared memory too, and wide ones would leave it too few stages.
-    stored = max((slot.stored.itemsize for slot in product.writes if slot.is_wanted), default=0)
-    if count == 1 and not product.scores and len(looped) == len(product.blocks) and max(size, stored) <= 2:
+    slots = [*(slot for slot in product.writes if slot.is_wanted), *(block.slot for block in product.blocks)]
+    if count == 1 and not product.scores and max(size, *(slot.stored.itemsize for slot in slots)) <= 2:
         return _staged(product, replace(tile, stays=True), least, chip.memory - 2 * sums, range(3, 5))
     return _staged(product, tile, least, chip.memory, range(3, 5))
 
@@ -110,8 +110,8 @@ def _of_heads(product: Product, whole: Tile, least: int, chip: Chip) -> Tile:
     )
     side = max(GROUP_ROWS // (2 if is_wide else 1), least)
     tile = replace(whole, rows=min(whole.rows, side), columns=min(whole.columns, side), warps=4)
-    if _stages(product, tile, chip.memory // 2) >= 2:
-        return _staged(product, tile, least, chip.memory // 2, range(2, 4))
+    if _stages(product, tile, chip.memory // 2) >= 2:  # beside two sums, a third stage would spill registers
+        return _staged(product, tile, least, chip.memory // 2, range(2, 3 if len(product.totals) > 1 else 4))
     sums = sum(whole.widths[name] for name in product.totals if name in whole.widths)
     rows = min(whole.rows, side * (2 if sums <= _WIDEST_SUMS and not is_wide else 1))
     tile = replace(tile, rows=rows, warps=8 if rows >= GROUP_ROWS else 4)
@@ -126,7 +126,7 @@ def joining(product: Product, tile: Tile, chip: Chip) -> Tile:
 
 def filling(product: Product, tile: Tile, chip: Chip) -> Tile:
     """A sweep that would leave most cores idle takes the fewest rows, and so more programs."""
-    if not (tile.warps and product.widths) or 3 * tile.programs(product) > chip.cores:
+    if not (tile.warps and product.widths) or 2 * tile.programs(product) > chip.cores:
         return tile
     columns = max(_side(product.columns, 2 * tile.columns), tile.columns)
     return _staged(

@@ -11,19 +11,22 @@ _LOAD_TIME = 32  # of a byte that a core takes from the cache
 _MEMORY_TIME = 13  # of ten bytes that the chip takes from memory
 _WAIT_TIME, _FEW_ROWS_WAIT_TIME = 900, 2000  # for each position along the summed axis
 _LAUNCH_TIME, _OVERLAPPED_LAUNCH_TIME = 10_000_000, 7_000_000
-_ENDING_DEPTH = 80  # a tile's start and end take as long as so many positions
+_STARTING_DEPTH = 80  # a tile's start takes as long as so many positions
+_ENDING_TIME, _SHARED_ENDING_TIME = 480, 400  # for each sum of a tile that fills a core, and of a smaller one
 
 
 def time_of(product: Product, chip: Chip, tile: Tile) -> int:
     """An estimate, in which the last wave of programs takes as long as a full one."""
     looped, sums = product.looped, tile.rows * tile.columns * len(product.totals)
     programs = tile.count(product) * tile.parts  # a sweep's columns are shared in parts too
-    together = 2 if sums < most_sums(product) and programs > chip.cores else 1
+    is_small = sums < most_sums(product)
+    together = 2 if is_small and programs > chip.cores else 1
     waves = tiles(programs, together * chip.cores) * together
     loads = _LOAD_TIME * sum(tile.bytes(block) for block in looped) // tile.depth
     wait = _WAIT_TIME if tile.rows >= GROUP_ROWS else _FEW_ROWS_WAIT_TIME
     turn = max(sums * product.factor_bytes(looped) // 2, loads + wait) + loads // 8
-    own = _beside_memory(product, waves * (product.depth // tile.parts + _ENDING_DEPTH) * turn)
+    ending = sums * (_SHARED_ENDING_TIME if is_small else _ENDING_TIME) // tile.parts
+    own = _beside_memory(product, waves * ((product.depth // tile.parts + _STARTING_DEPTH) * turn + ending))
     return own + (_OVERLAPPED_LAUNCH_TIME + _time_of_joining(product, tile.parts) if tile.parts > 1 else 0)
 
 

@@ -69,12 +69,11 @@ def plan_product(
     offered |= {"enable_fp_fusion": not product.rounds_products} if tile.stages else {}
 
     is_outdone = may_delegate and product.may_split and suits_vendor(product, tile, chip)
-    partials = _partials(product, temporary, 1)
-    if steps := vendor.into_partials(product, partials) if is_outdone else []:
-        tile = replace(tile, parts=1)
-    else:
-        partials.is_wanted = False
-        partials = _partials(product, temporary, tile.parts) if tile.parts > 1 else partials
+    is_delegated = bool(is_outdone) and vendor.takes_first_pass(product)
+    tile = replace(tile, parts=1) if is_delegated else tile
+    sums = product.batches * product.rows, len(product.totals) * tile.parts, product.columns
+    partials = temporary(torch.float32, *sums) if is_delegated or tile.parts > 1 else temporary(None)
+    steps = vendor.into_partials(product, partials) if is_delegated else []
     launch = partial(_launch, product, chip, device, offered | {"part_count": tile.parts})
     descriptors = {block: temporary(None) for block in product.blocks if block.dimensions}
 
@@ -91,10 +90,6 @@ def plan_product(
     return steps
 
 
-def _partials(product: Product, temporary: Temporary, parts: int) -> Slot:
-    return temporary(torch.float32, product.batches * product.rows, len(product.totals) * parts, product.columns)
-
-
 def _launch(
     product: Product, chip: Chip, device: torch.device, offered: Mapping[str, Any], tile: Tile, number: int
 ) -> Launch:
@@ -104,9 +99,8 @@ def _launch(
     farthest = max(count * tile.rows, sums, *(reach(slot.sizes, slot.strides) for slot in product.tensors))
     grid = min(count, chip.cores if tile.stays else chip.tiling.programs), tile.parts
     options = {**offered, **tile.constants, "INDEX": index_type(farthest, 1 << 16), "PASS": number, "STAYS": tile.stays}
-    options |= overlapping(chip.tiling, device, grid)
-    if number != 2:  # if these started early, they would crowd on the first cores that have room
-        options.pop("launch_pdl", None)
+    # If the first pass started early, it would crowd on the first cores that have room.
+    options |= overlapping(chip.tiling, device, grid, is_early=number == 2)
     options |= {"tiles": count, "turns": tiles(count, grid[0])} | ({"num_stages": tile.stages} if tile.stages else {})
     strides = [
         slot.strides[place] if slot.is_wanted else 0 for slot, places in product.tensors.items() for place in places

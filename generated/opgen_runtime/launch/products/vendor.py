@@ -22,8 +22,11 @@ def into_result(product: Product) -> list[Step]:
     return _steps(product, [product.result], product.adds) if product.result else []
 
 
+def takes_first_pass(product: Product) -> bool:
+    return bool(into_partials(product, Slot(-1, torch.float32, stored=torch.float32)))
+
+
 def into_partials(product: Product, partials: Slot) -> list[Step]:
-    """Its first pass. Empty if the library cannot take it."""
     *leading, columns = (product.lengths[letter] for letter in product.order)
     sizes = *leading, len(product.factors), columns
     room = Slot(partials.index, partials.dtype, len(sizes), partials.stored, sizes, dense_strides(sizes))
