@@ -56,6 +56,7 @@ def launches(shown):
     return {name: (*map(int, figures), limit) for name, *figures, limit in rows}
 
 
+@pytest.mark.extended
 def test_explain_counts_what_the_kernel_does_and_tune_lowers_it(project, opgen, monkeypatch):
     project.write("specs/gate.yaml", SPEC)
     shown = opgen("explain", "gate", "-p", "ascend910b")

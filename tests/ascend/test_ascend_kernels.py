@@ -41,7 +41,12 @@ def workspace(shared_project):
 
 @pytest.mark.parametrize(
     ("platform", "chosen"),
-    [("ascend950", ""), ("ascend910b", ""), ("ascend910_93", "silu_mul or each_broadcast")],
+    [
+        ("ascend950", ""),
+        ("ascend910b", "silu_mul or layer_norm or each_broadcast"),
+        pytest.param("ascend910b", "", marks=pytest.mark.extended),
+        pytest.param("ascend910_93", "silu_mul or each_broadcast", marks=pytest.mark.extended),
+    ],
 )
 def test_kernels_match_torch(workspace, platform, chosen):
     options = ["-q", "--tb=short", "--noconftest", "-p", "no:cacheprovider", "-k", chosen]
