@@ -167,7 +167,7 @@ def launches(monkeypatch):
 
 
 def test_a_sweep_over_many_classes_takes_the_widest_tile(monkeypatch):
-    form, seen = replace(TABLE["a loss"], sizes={"rows": 2048, "depth": 2048, "columns": 8192}), []
+    form, seen = replace(TABLE["a loss"], sizes={"rows": 2048, "depth": 256, "columns": 8192}), []
     monkeypatch.setattr(launcher.Launch, "start", lambda own, *_: seen.append(own.options))
     monkeypatch.setattr(torch.Tensor, "item", lambda _: 0)  # no kernel has run to check the indices
     compiled(form).kernel("warps").forward(*on("mlu", arguments_of(form, torch.bfloat16)).values())

@@ -17,7 +17,7 @@ from torch import nn
 
 from .fused import Fused
 from .layers import attribute_for
-from .linear import Direct, bare, is_bare
+from .linear import Direct, bare, bare_children
 from .miniature import Draw
 from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
 from .projections import Siblings
@@ -178,12 +178,14 @@ class _WithLateNorms(_ReboundForward):
         is_as_tried = named.get("position_embeddings") is not None and not (is_hooked(q_norm) or is_hooked(k_norm))
         if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
             return type(layer).forward(layer, *arguments, **named)
-        view = object.__new__(type(layer))
-        linear = {name: child for name, child in children.items() if is_bare(child)}
-        call = Siblings([linear[name] for name in _SIBLINGS if name in linear]) if torch.is_grad_enabled() else bare
+        view, linear = object.__new__(type(layer)), bare_children(layer)
+        call = Siblings([*filter(None, map(linear.get, _SIBLINGS))]) if torch.is_grad_enabled() else bare
         # A child that is among the attributes is found in a tenth of the time.
-        view.__dict__ = own = children | {name: Direct(call, child) for name, child in linear.items()}
-        own.update(vars(layer), q_norm=partial(_Unnormed, q_norm), k_norm=partial(_Unnormed, k_norm))
+        own = layer.__dict__ | children
+        for name, child in linear.items():
+            own[name] = Direct(call, child)
+        own["q_norm"], own["k_norm"] = partial(_Unnormed, q_norm), partial(_Unnormed, k_norm)
+        object.__setattr__(view, "__dict__", own)
         return self._forward(view, *arguments, **named)
 
 

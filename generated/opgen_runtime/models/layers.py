@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from .fused import Fused
-from .linear import bare, is_bare
+from .linear import bare, bare_children
 from .miniature import Draw
 from .place import Misfit, Place, Swap, attribute, is_checkpointed, is_named, names_in_forward
 from .projections import projected
@@ -83,8 +83,8 @@ class GatedMlp(Place):
 def _gated_mlp(layer: Any, fused: Fused, projections: Sequence[str], /, *inputs: Any, **named: Any) -> Any:
     if len(inputs) != 1 or named or is_checkpointed(layer):
         return type(layer).forward(layer, *inputs, **named)
-    (x,), (*ups, down) = inputs, map(layer._modules.__getitem__, (*projections, "down_proj"))
-    if torch.compiler.is_compiling() or type(x) is not torch.Tensor or not all(map(is_bare, (*ups, down))):
+    (x,), (*ups, down) = inputs, map(layer._modules.__getitem__, names := (*projections, "down_proj"))
+    if torch.compiler.is_compiling() or type(x) is not torch.Tensor or not bare_children(layer).keys() >= {*names}:
         gated = fused(*[up(x) for up in ups])
         return type(layer).forward(layer, x) if gated is None else down(gated)
     gated = fused(*projected(ups, x))

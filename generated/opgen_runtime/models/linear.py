@@ -23,11 +23,15 @@ def is_linear(layer: Any) -> bool:
     return type(layer) is nn.Linear and _IS_TORCHS and nn.Linear.forward is _FORWARD and len(layer._parameters) == 2
 
 
-def is_bare(layer: Any) -> bool:
-    """Whether nothing would notice if `bare` were called instead."""
-    return is_linear(layer) and not (
-        "forward" in vars(layer) or layer._compiled_call_impl or is_hooked(layer) or any(_GLOBAL_HOOKS)
-    )
+def bare_children(layer: Any) -> dict[str, Any]:
+    """Those for which nothing would notice if `bare` were called instead."""
+    if any(_GLOBAL_HOOKS):
+        return {}
+    return {
+        name: child
+        for name, child in layer._modules.items()
+        if is_linear(child) and not ("forward" in child.__dict__ or child._compiled_call_impl or is_hooked(child))
+    }
 
 
 def bare(layer: Any, x: torch.Tensor) -> torch.Tensor:

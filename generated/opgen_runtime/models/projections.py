@@ -3,6 +3,7 @@
 """Linear layers that take the same input. Their products add up its gradient, where autograd would launch sums."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import torch
@@ -22,13 +23,15 @@ class Siblings:
     """Stands for `bare` in one forward. The first of these layers to be called computes the others' results too."""
 
     def __init__(self, layers: Sequence[Any]) -> None:
-        self._layers, self._input, self._ready = layers, list[torch.Tensor](), dict[Any, torch.Tensor]()
+        self._layers = layers
+        self._input: torch.Tensor | None = None
+        self._ready: dict[Any, torch.Tensor] = {}
 
     def __call__(self, layer: Any, x: torch.Tensor) -> torch.Tensor:
-        if not self._input and layer in self._layers:
-            self._input.append(x)
+        if self._input is None and layer in self._layers:
+            self._input = x
             self._ready.update(zip(self._layers, _together(self._layers, x) or (), strict=False))
-        return self._ready.pop(layer) if layer in self._ready and x is self._input[0] else bare(layer, x)
+        return self._ready.pop(layer) if layer in self._ready and x is self._input else bare(layer, x)
 
 
 def _together(layers: Sequence[Any], x: torch.Tensor) -> Any:
@@ -36,11 +39,13 @@ def _together(layers: Sequence[Any], x: torch.Tensor) -> Any:
         return None
     if torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active() or in_forward_mode():
         return None
-    weights = [layer._parameters["weight"] for layer in layers if layer._parameters["bias"] is None]
-    is_plain = len(weights) == len(layers) and all(
-        type(weight) in TENSOR_TYPES and weight.shape[-1:] == x.shape[-1:] for weight in weights
-    )
-    return _apply(x, *weights) if is_plain and x.is_floating_point() and not x.is_nested else None
+    weights = []
+    for layer in layers:
+        weights.append(weight := layer._parameters["weight"])
+        is_alike = layer._parameters["bias"] is None and layer.in_features == layers[0].in_features
+        if not is_alike or type(weight) not in TENSOR_TYPES:
+            return None
+    return _apply(x, *weights) if x.is_floating_point() and not x.is_nested else None
 
 
 class _Projections(torch.autograd.Function):
@@ -49,7 +54,7 @@ class _Projections(torch.autograd.Function):
         # As torch's own, it keeps the input only for a weight that is trained.
         context.to_save, context.shape = (x if True in context.needs_input_grad[1:] else None, *weights), x.shape
         context.materialize_grads = False
-        return tuple([torch.nn.functional.linear(x, weight) for weight in weights])
+        return tuple(map(torch.nn.functional.linear, repeat(x), weights))
 
     @staticmethod
     def backward(context: Any, *incoming: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:

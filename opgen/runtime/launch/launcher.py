@@ -14,7 +14,7 @@ from ..target import Target, Tiling
 LONGEST_SECOND_AXIS = 65535  # on CUDA, whatever the first axis allows
 _MOST_WARPS = 32
 _MOST_OVERLAPPING = 4096  # programs; each of them takes longer to start
-_OPTIONS = ("num_warps", "num_stages", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
+_OPTIONS = ("num_warps", "num_stages", "maxnreg", "launch_pdl", "debug", "sanitize_overflow", "enable_fp_fusion")
 ALIGNMENT = 16  # Triton compiles a kernel apart for addresses and integers that this divides
 
 

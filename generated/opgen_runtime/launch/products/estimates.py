@@ -12,7 +12,7 @@ _MEMORY_TIME = 13  # of ten bytes that the chip takes from memory
 _WAIT_TIME, _FEW_ROWS_WAIT_TIME = 900, 2000  # for each position along the summed axis
 _LAUNCH_TIME, _OVERLAPPED_LAUNCH_TIME = 10_000_000, 7_000_000
 _STARTING_DEPTH = 80  # a tile's start takes as long as so many positions
-_ENDING_TIME, _SHARED_ENDING_TIME = 480, 400  # for each sum of a tile that fills a core, and of a smaller one
+_ENDING_TIME = 250  # for each sum that a tile stores, if it fills a core and so leaves the matrix unit idle
 
 
 def time_of(product: Product, chip: Chip, tile: Tile) -> int:
@@ -24,8 +24,9 @@ def time_of(product: Product, chip: Chip, tile: Tile) -> int:
     waves = tiles(programs, together * chip.cores) * together
     loads = _LOAD_TIME * sum(tile.bytes(block) for block in looped) // tile.depth
     wait = _WAIT_TIME if tile.rows >= GROUP_ROWS else _FEW_ROWS_WAIT_TIME
+    wait += sums // 6 if is_small else 0  # its loads hide less of its multiplications
     turn = max(sums * product.factor_bytes(looped) // 2, loads + wait) + loads // 8
-    ending = sums * (_SHARED_ENDING_TIME if is_small else _ENDING_TIME) // tile.parts
+    ending = 0 if is_small or product.scores else sums * _ENDING_TIME
     own = _beside_memory(product, waves * ((product.depth // tile.parts + _STARTING_DEPTH) * turn + ending))
     return own + (_OVERLAPPED_LAUNCH_TIME + _time_of_joining(product, tile.parts) if tile.parts > 1 else 0)
 

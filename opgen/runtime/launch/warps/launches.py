@@ -9,7 +9,7 @@ import torch
 from ...programs.frame import Slot
 from ...recipes.strides import dense_strides
 from ...target import Tiling
-from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, overlapping, power_of_two, tiles, warps_for
+from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, is_recent, overlapping, power_of_two, tiles, warps_for
 from ..loops import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from ..nests import Nested, Step, Temporary, WarpKernels
 from .flat import FlatTiles
@@ -89,6 +89,8 @@ class WarpLaunches:
         constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages, "EVICTION": choice.eviction}
         constants["AT_ONCE"] &= self._stages == 1  # a barrier would stop the loop from prefetching
         constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
+        if choice.registers and is_recent(self.tiling, self.walk.frame.device):
+            constants["maxnreg"] = choice.registers
         totals = [(partial, slot) for slot, partial in sums.items()]
         if self.in_passes and kernels.passes:
             return self._passes(temporary, operands, rest, constants, row_programs), totals

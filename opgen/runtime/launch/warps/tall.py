@@ -9,6 +9,8 @@ from ..launcher import power_of_two, power_within, warps_for
 from .resident import TINY_ROW, ResidentTiles
 from .tiles import NARROW_ROW
 
+_LEAN_VALUES = 4  # live for each element
+
 
 class TallTiles(ResidentTiles):
     def suits(self) -> bool:
@@ -21,6 +23,14 @@ class TallTiles(ResidentTiles):
     def dealing(self) -> dict[str, int]:
         dealing = super().dealing
         return dealing | self._lengths | {"FOLDS": self._folds, "ROUNDED": True} if self.is_turned else dealing
+
+    @property
+    def registers(self) -> int:
+        """Changing hands takes a few too many for two large programs to share a multiprocessor."""
+        is_lean = self.kernels.live_values <= _LEAN_VALUES and not self.summed_rows
+        if not (self.chip and self.is_turned and is_lean and self.warps == self.tiling.resident_warps):
+            return 0
+        return int(self.chip.regs_per_multiprocessor) // (2 * self.warps * self.tiling.warp)
 
     def _turns_for(self, flat: Sequence[Slot]) -> bool:
         """For a result alone it gains nothing, but then a tiny call can be spread."""

@@ -122,6 +122,11 @@ class WarpTiles(ABC):
         splits_sectors = self.tall and (walk.directions > 1 or self.tall.size * self.itemsize % walk.sector)
         return "" if is_shared or splits_sectors or (walk.close and not self.tall) else "evict_first"
 
+    @property
+    def registers(self) -> int:
+        """The most that a thread may have, or 0 to leave that to the compiler."""
+        return 0
+
     def residence(self) -> tuple[int, int] | None:
         """The programs that the chip runs at once, since more would only make more partial sums; and their stages."""
         tiling, chip = self.tiling, self.chip
