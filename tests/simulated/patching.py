@@ -12,8 +12,10 @@ import transformers
 from families import FAMILIES, TOKENS, assert_same, build, step
 from standin import DEVICE
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import ops
+from opgen_runtime.models.projections import Siblings
 
 # The calls of one forward, which has two layers.
 FUSED = {
@@ -269,20 +271,84 @@ def test_projections_of_one_input_have_native_gradients_of_two_orders(frozen):
     assert_same(gradients(model), native)
 
 
-def test_fused_layers_keep_no_more_for_the_backward_than_norms_that_run_alone():
+def test_the_fused_residual_keeps_no_more_for_the_backward_than_its_norm_alone():
     def kept(exclude):
-        storages = {}
-
-        def keep(tensor):
-            storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
-            return tensor
-
-        with ops.patch(model, exclude), torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-            model(torch.tensor(TOKENS).to(DEVICE))
-        return sum(storage.nbytes() for storage in storages.values())
+        with ops.patch(model, exclude):
+            output, calls = served(model, torch.tensor(TOKENS).to(DEVICE))
+        nodes, storages = [output.logits.grad_fn], {}
+        for node in nodes:
+            nodes += {earlier for earlier, _ in node.next_functions if earlier and earlier not in nodes}
+            saved = [getattr(node, name) for name in dir(node) if name.startswith("_saved_")]
+            for tensor in filter(torch.is_tensor, [*saved, *getattr(node, "saved_tensors", ())]):
+                storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return sum(storages.values()), calls.get("add_rms_norm")
 
     model = build("qwen3", DEVICE)
-    assert kept([]) == kept(["add_rms_norm"])
+    assert kept([]) == (kept(["add_rms_norm"])[0], 2)
+
+
+class Masking(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, function, types, arguments=(), named=None):
+        if function is nn.functional.linear:
+            return function(arguments[0], arguments[1].tril())
+        return function(*arguments, **named or {})
+
+
+def test_a_mode_that_changes_each_linear_layer_has_its_gradients():
+    model = build("qwen3", DEVICE, num_hidden_layers=1)
+    with Masking():
+        native = step(model)
+    ops.patch(model, "linear_cross_entropy")
+    with Masking():
+        assert_same(step(model), native)
+
+
+@pytest.mark.parametrize(
+    "second",
+    [lambda call, layer, x: call(layer, x.mul_(2)), lambda call, layer, x: torch.no_grad()(call)(layer, x)],
+    ids=["after a write", "without gradients"],
+)
+def test_a_sibling_that_is_called_in_another_way_is_computed_again(second):
+    layers, x = [nn.Linear(4, 4, bias=False).requires_grad_(False) for _ in range(2)], torch.ones(4, requires_grad=True)
+    (call := Siblings(layers))(layers[0], given := x.clone())
+    found, expected = second(call, layers[1], given), second(nn.Linear.forward, layers[1], x.clone())
+    assert torch.equal(found, expected) and found.requires_grad == expected.requires_grad
+
+
+def test_the_hook_of_a_weight_whose_result_is_not_used_stays_silent():
+    model, seen = build("qwen3", DEVICE, num_hidden_layers=1), []
+    for name in ("q_proj", "v_proj"):
+        weight = getattr(model.model.layers[0].self_attn, name).weight
+        weight.register_post_accumulate_grad_hook(lambda _, name=name: seen.append(name))
+    ops.patch(model)
+    model(torch.tensor(TOKENS).to(DEVICE), use_cache=True).past_key_values.layers[0].values.sum().backward()
+    assert seen == ["v_proj"]
+
+
+@pytest.mark.parametrize("how", ["another layer", "a forward"])
+def test_whatever_changes_a_fused_norm_after_the_patch_takes_effect(how):
+    models = [build("qwen3", DEVICE, num_hidden_layers=1) for _ in range(2)]
+    ops.patch(models[0])
+    for layer in (model.model.layers[0] for model in models):
+        for holder, name in ((layer, "post_attention_layernorm"), (layer.self_attn, "k_norm")):
+            norm = getattr(holder, name)
+            if how == "a forward":
+                norm.forward = lambda x, norm=norm: x.tanh() * norm.weight
+            else:
+                setattr(holder, name, nn.LayerNorm(len(norm.weight)).to(DEVICE))
+    assert_same(*map(step, models))
+
+
+def test_a_model_that_is_checkpointed_first_is_patched_whole_and_its_forward_can_be_counted():
+    model = build("qwen3", DEVICE, num_hidden_layers=1).train()
+    model.gradient_checkpointing_enable({"use_reentrant": False})
+    native, tokens = step(model), torch.tensor(TOKENS).to(DEVICE)
+    assert ops.patch(model).left == {}
+    assert_same(step(model), native)
+    with FlopCounterMode(display=False) as counter:
+        logits = model(tokens).logits
+    logits.sum().backward()
+    assert counter.get_total_flops() > 0
 
 
 def test_a_second_patch_leaves_the_first_alone():

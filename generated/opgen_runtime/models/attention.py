@@ -16,10 +16,10 @@ import torch
 from torch import nn
 
 from .fused import Fused
-from .layers import attribute_for
+from .layers import attribute_for, may_be_skipped
 from .linear import Direct, bare, bare_children
 from .miniature import Draw
-from .place import Misfit, Place, Swap, attribute, is_hooked, names_in_forward, replaced_forward
+from .place import Misfit, Place, Swap, attribute, names_in_forward, replaced_forward
 from .projections import Siblings
 
 _HOOK = "rotary_pos_emb"  # transformers gives each attention layer a module of this name, for the function below
@@ -113,7 +113,7 @@ def _plain_functions(layer: nn.Module) -> dict[str, Callable[..., Any]]:
 class _ReboundForward:
     """The forward of the layer's class, with other values for some of its globals."""
 
-    def __init__(self, layer: nn.Module, fused: Fused, *settings: str) -> None:
+    def __init__(self, layer: nn.Module, fused: Fused, *settings: Any) -> None:
         self._layer, self._fused, self._settings = layer, fused, settings
         self._forward = _rebound(type(layer).forward, self._functions())
 
@@ -163,20 +163,23 @@ class NormAndRotary(_InAttention):
         eps = attribute_for(layer.q_norm, "eps")
         if not eps or getattr(layer.q_norm, eps) != getattr(layer.k_norm, eps, None):
             raise Misfit("its two norms do not share an epsilon")
-        return Swap(layer, "forward", _WithLateNorms(layer, fused, eps))
+        return Swap(layer, "forward", _WithLateNorms(layer, fused, eps, type(layer.q_norm), type(layer.k_norm)))
 
 
 class _WithLateNorms(_ReboundForward):
+    """Its settings are the name of the norms' epsilon, and their two classes."""
+
     def _functions(self) -> Mapping[str, Callable[..., Any]]:
-        rotary = partial(_late_rotary, self._fused, *self._settings)
+        rotary = partial(_late_rotary, self._fused, self._settings[0])
         return {name: partial(rotary, function) for name, function in _called(self._layer).items()}
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         layer = self._layer
         children: dict[str, Any] = layer._modules
         q_norm, k_norm = children["q_norm"], children["k_norm"]
-        is_as_tried = named.get("position_embeddings") is not None and not (is_hooked(q_norm) or is_hooked(k_norm))
-        if torch.compiler.is_compiling() or not is_as_tried:  # the compiler cannot trace the view
+        is_eager = not torch.compiler.is_compiling()  # the compiler cannot trace the view
+        is_as_tried = is_eager and all(map(may_be_skipped, (q_norm, k_norm), self._settings[1:]))
+        if not is_as_tried or named.get("position_embeddings") is None:
             return type(layer).forward(layer, *arguments, **named)
         view, linear = object.__new__(type(layer)), bare_children(layer)
         call = Siblings([*filter(None, map(linear.get, _SIBLINGS))]) if torch.is_grad_enabled() else bare

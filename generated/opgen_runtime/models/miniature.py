@@ -54,7 +54,8 @@ def miniature(layer: nn.Module, draw: Draw, members: Collection[str] | None = No
     small = object.__new__(type(layer))
     nn.Module.__init__(small)
     vars(small).update({name: value for name, value in vars(layer).items() if name not in _MODULE_STATE})
-    vars(small).pop("forward", None)
+    for name in ("forward", "gradient_checkpointing"):  # the class's own then apply
+        vars(small).pop(name, None)
     if "_kernel_funcs" in vars(small):
         vars(small)["_kernel_funcs"] = {name: type(hook)() for name, hook in vars(layer)["_kernel_funcs"].items()}
     for name, parameter in layer._parameters.items():

@@ -10,16 +10,16 @@ import torch
 from torch import nn
 
 from .fused import Fused
-from .layers import attribute_for
+from .layers import attribute_for, may_be_skipped
 from .miniature import Draw
-from .place import Misfit, Place, Swap, attribute, is_checkpointed, is_hooked, names_in_forward, replaced_forward
+from .place import Misfit, Place, Swap, attribute, has_saving_hooks, is_checkpointed, names_in_forward, replaced_forward
 
 _NORM = "post_attention_layernorm"
 _PARTS = frozenset(["input_layernorm", "self_attn", _NORM, "mlp"])
 
 
 class ResidualNorm(Place):
-    """The backward keeps both addends in place of their sum, but the layer's first norm keeps one of them anyway."""
+    """The backward keeps both addends in place of their sum, but the layer's first norm usually keeps one anyway."""
 
     name = "residual_norm"
     members = ("input_layernorm", _NORM)
@@ -33,9 +33,11 @@ class ResidualNorm(Place):
         return replaced_forward(layer) or replaced_forward(layer._modules[_NORM])
 
     def swap(self, layer: Any, fused: Fused) -> Swap:
-        if not (eps := attribute_for(layer._modules[_NORM], "eps")):
+        if not (eps := attribute_for(norm := layer._modules[_NORM], "eps")):
             raise Misfit("its norm has no epsilon")
-        return Swap(layer, "forward", partial(_decoder_layer, layer, fused, eps, frozenset(_keywords(layer))))
+        return Swap(
+            layer, "forward", partial(_decoder_layer, layer, fused, type(norm), eps, frozenset(_keywords(layer)))
+        )
 
     def exercise(self, layer: Any, fused: Fused, draw: Draw) -> Any:
         width = layer._modules[_NORM].weight.shape[-1]
@@ -55,10 +57,12 @@ def _keywords(layer: nn.Module) -> list[str]:
     return [item.name for item in parameters if item.kind is not item.VAR_KEYWORD]
 
 
-def _decoder_layer(layer: Any, fused: Fused, eps: str, keywords: frozenset[str], /, *inputs: Any, **named: Any) -> Any:
+def _decoder_layer(
+    layer: Any, fused: Fused, kind: Any, eps: str, keywords: frozenset[str], /, *inputs: Any, **named: Any
+) -> Any:
     parts = layer._modules
-    is_as_tried = len(inputs) == 1 and named.keys() >= keywords and not is_checkpointed(layer)
-    if torch.compiler.is_compiling() or not is_as_tried or is_hooked(norm := parts[_NORM]):
+    is_eager = not (torch.compiler.is_compiling() or is_checkpointed(layer) or has_saving_hooks())
+    if not (is_eager and len(inputs) == 1 and named.keys() >= keywords and may_be_skipped(norm := parts[_NORM], kind)):
         return type(layer).forward(layer, *inputs, **named)
     attended, _ = parts["self_attn"](hidden_states=parts["input_layernorm"](*inputs), **named)
     both = fused(attended, *inputs, attribute(norm, "weight"), getattr(norm, eps))

@@ -2,7 +2,8 @@
 # isort: skip_file
 """Compares an operator with the layer that it would replace, on a miniature of that layer."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -63,7 +64,8 @@ class _Trial:
         if [(item.shape, item.dtype) for item in expected] != [(item.shape, item.dtype) for item in found]:
             raise Misfit("its result has another shape or dtype")
         _require_close("result", expected, found, _TOLERANCES[dtype])
-        gradients = _gradients(expected, draws[0]), _gradients(found, draws[1])
+        with _as_misfit():
+            gradients = _gradients(expected, draws[0]), _gradients(found, draws[1])
         _require_close("gradient", *gradients, _TOLERANCES[dtype] * _SLACK_FOR_GRADIENTS)
 
     def has_same_dtypes(self, function: Callable[..., Any], inputs: torch.dtype, parameters: torch.dtype) -> bool:
@@ -82,7 +84,7 @@ class _Trial:
             return calls[-1]
 
         fused = replace(self.fused, function=counted, served={("cpu", draw.inputs), ("cpu", draw.parameters)})
-        try:
+        with _as_misfit():
             small = miniature(self.layer, draw, self.place.members)
             for part in small.modules():  # a model's own `train` does more than this
                 part.training = training
@@ -90,13 +92,19 @@ class _Trial:
                 self.place.swap(small, fused).make()
             with torch.enable_grad(), torch.random.fork_rng(devices=[], device_type="cpu"):
                 results = self.place.exercise(small, fused, draw)
-        except Misfit:
-            raise
-        except Exception as error:  # a layer or a kernel may be anyone's code
-            raise Misfit(f"the trial failed with {type(error).__name__}: {error}") from error
         if function and not calls:
             raise Misfit("it does not take this layer's call" if fused.declined else "the layer would not call it")
         return [item for item in tree_leaves(results) if isinstance(item, torch.Tensor)]
+
+
+@contextmanager
+def _as_misfit() -> Iterator[None]:
+    try:
+        yield
+    except Misfit:
+        raise
+    except Exception as error:  # a layer or a kernel may be anyone's code
+        raise Misfit(f"the trial failed with {type(error).__name__}: {error}") from error
 
 
 def _gradients(results: Sequence[torch.Tensor], draw: Draw) -> list[torch.Tensor]:

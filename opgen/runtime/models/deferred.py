@@ -20,10 +20,10 @@ class Factors:
     hidden: torch.Tensor
     weight: torch.Tensor
 
-    def lasting_weight(self) -> torch.Tensor:
+    def outlast_the_step(self) -> None:
         """A script may read the logits after the weight has been changed or freed. The copy goes when they do."""
-        is_shared = self.weight.is_leaf or self.weight._is_view()  # and so not autocast's copy
-        return self.weight.detach().clone() if is_shared else self.weight
+        if self.weight.is_leaf or self.weight._is_view():  # and so not autocast's copy
+            self.weight = self.weight.detach().clone()
 
 
 class Deferred(torch.Tensor):

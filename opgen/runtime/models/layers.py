@@ -11,7 +11,17 @@ from torch import nn
 from .fused import Fused
 from .linear import bare, bare_children
 from .miniature import Draw
-from .place import Misfit, Place, Swap, attribute, is_checkpointed, is_named, names_in_forward
+from .place import (
+    Misfit,
+    Place,
+    Swap,
+    attribute,
+    is_checkpointed,
+    is_hooked,
+    is_named,
+    names_in_forward,
+    replaced_forward,
+)
 from .projections import projected
 
 _ATTRIBUTES = {"eps": ("eps", "variance_epsilon", "epsilon")}  # what a layer may call an operator's argument
@@ -59,6 +69,13 @@ def _whole_layer(layer: Any, fused: Fused, count: int, attributes: Sequence[str]
         if result is not None:
             return result
     return type(layer).forward(layer, *inputs, **named)
+
+
+def may_be_skipped(layer: Any, kind: type[nn.Module]) -> bool:
+    """Whether a layer that is fused with its neighbours is still the one that was tried, with nothing round it."""
+    if type(layer) is not kind or is_hooked(layer):
+        return False
+    return getattr(layer.__dict__.get("forward"), "func", None) is _whole_layer or not replaced_forward(layer)
 
 
 class GatedMlp(Place):

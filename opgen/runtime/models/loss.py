@@ -17,8 +17,7 @@ from .miniature import Draw
 from .place import Place, Swap, names_in_forward, replaced_forward
 
 _CLASSES, _WIDTH = 48, 16  # of a trial
-# In a forward that has labels: the head's factors, each with the weight that they have after it.
-_DEFERRED: ContextVar[list[tuple[Factors, torch.Tensor]] | None] = ContextVar("deferred", default=None)
+_DEFERRED: ContextVar[list[Factors] | None] = ContextVar("deferred", default=None)  # in a forward that has labels
 
 Mean = Callable[[torch.Tensor, torch.Tensor, int, int], Any]  # from logits, targets, classes and the one to ignore
 
@@ -118,13 +117,13 @@ class _NoticingLabels:
         model = self._model
         if named.get("labels") is None or not torch.is_grad_enabled() or torch.compiler.is_compiling():
             return type(model).forward(model, *arguments, **named)
-        token = _DEFERRED.set(deferred := list[tuple[Factors, torch.Tensor]]())
+        token = _DEFERRED.set(deferred := list[Factors]())
         try:
             outputs = type(model).forward(model, *arguments, **named)
         finally:
             _DEFERRED.reset(token)
-        for factors, weight in deferred:
-            factors.weight = weight
+        for factors in deferred:
+            factors.outlast_the_step()
         return outputs
 
 
@@ -136,8 +135,7 @@ def _head(head: Any, input: torch.Tensor) -> Any:
         return type(head).forward(head, input)
     if torch.is_autocast_enabled(device := input.device.type) and torch.float64 not in (input.dtype, weight.dtype):
         input, weight = (item.to(torch.get_autocast_dtype(device)) for item in (input, weight))
-    factors = Factors(input, weight)
-    deferred.append((factors, factors.lasting_weight()))  # now, while the device may be waiting for the host
+    deferred.append(factors := Factors(input, weight))
     return Deferred.of(factors)
 
 

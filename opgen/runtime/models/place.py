@@ -83,6 +83,11 @@ def is_checkpointed(layer: nn.Module) -> bool:
     return bool(vars(layer).get("gradient_checkpointing")) and torch.is_grad_enabled()
 
 
+def has_saving_hooks() -> bool:
+    """A checkpoint needs two runs to save the same tensors, and offloading would copy one that is saved twice."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
 def attribute(layer: nn.Module, name: str) -> Any:
     """`getattr`, which finds a parameter only after it has failed to find anything else."""
     parameters = layer._parameters
