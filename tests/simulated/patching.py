@@ -15,7 +15,6 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import ops
-from opgen_runtime.models.projections import Siblings
 
 # The calls of one forward, which has two layers.
 FUSED = {
@@ -255,8 +254,8 @@ def test_whatever_changes_a_linear_layer_after_the_patch_takes_effect(how, monke
     assert_same(*map(step, models))
 
 
-@pytest.mark.parametrize("frozen", [(), ("k_proj", "gate_proj"), ("proj",)])
-def test_projections_of_one_input_have_native_gradients_of_two_orders(frozen):
+@pytest.mark.parametrize("frozen", [(), ("k_proj", "embed", "input_layernorm")])
+def test_a_partly_frozen_model_has_native_gradients_of_two_orders(frozen):
     def gradients(model):
         trained = [item.requires_grad_(not any(part in name for part in frozen)) for name, item in named]
         trained = [item for item in trained if item.requires_grad]
@@ -285,44 +284,6 @@ def test_the_fused_residual_keeps_no_more_for_the_backward_than_its_norm_alone()
 
     model = build("qwen3", DEVICE)
     assert kept([]) == (kept(["add_rms_norm"])[0], 2)
-
-
-class Masking(torch.overrides.TorchFunctionMode):
-    def __torch_function__(self, function, types, arguments=(), named=None):
-        if function is nn.functional.linear:
-            return function(arguments[0], arguments[1].tril())
-        return function(*arguments, **named or {})
-
-
-def test_a_mode_that_changes_each_linear_layer_has_its_gradients():
-    model = build("qwen3", DEVICE, num_hidden_layers=1)
-    with Masking():
-        native = step(model)
-    ops.patch(model, "linear_cross_entropy")
-    with Masking():
-        assert_same(step(model), native)
-
-
-@pytest.mark.parametrize(
-    "second",
-    [lambda call, layer, x: call(layer, x.mul_(2)), lambda call, layer, x: torch.no_grad()(call)(layer, x)],
-    ids=["after a write", "without gradients"],
-)
-def test_a_sibling_that_is_called_in_another_way_is_computed_again(second):
-    layers, x = [nn.Linear(4, 4, bias=False).requires_grad_(False) for _ in range(2)], torch.ones(4, requires_grad=True)
-    (call := Siblings(layers))(layers[0], given := x.clone())
-    found, expected = second(call, layers[1], given), second(nn.Linear.forward, layers[1], x.clone())
-    assert torch.equal(found, expected) and found.requires_grad == expected.requires_grad
-
-
-def test_the_hook_of_a_weight_whose_result_is_not_used_stays_silent():
-    model, seen = build("qwen3", DEVICE, num_hidden_layers=1), []
-    for name in ("q_proj", "v_proj"):
-        weight = getattr(model.model.layers[0].self_attn, name).weight
-        weight.register_post_accumulate_grad_hook(lambda _, name=name: seen.append(name))
-    ops.patch(model)
-    model(torch.tensor(TOKENS).to(DEVICE), use_cache=True).past_key_values.layers[0].values.sum().backward()
-    assert seen == ["v_proj"]
 
 
 @pytest.mark.parametrize("how", ["another layer", "a forward"])

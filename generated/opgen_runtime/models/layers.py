@@ -18,13 +18,13 @@ from .place import (
     Place,
     Swap,
     attribute,
+    has_saving_hooks,
     is_checkpointed,
     is_hooked,
     is_named,
     names_in_forward,
     replaced_forward,
 )
-from .projections import projected
 
 _ATTRIBUTES = {"eps": ("eps", "variance_epsilon", "epsilon")}  # what a layer may call an operator's argument
 _WIDTH = 48  # of a trial's input, where the layer does not say
@@ -104,8 +104,12 @@ def _gated_mlp(layer: Any, fused: Fused, projections: Sequence[str], /, *inputs:
     if torch.compiler.is_compiling() or type(x) is not torch.Tensor or not bare_children(layer).keys() >= {*names}:
         gated = fused(*[up(x) for up in ups])
         return type(layer).forward(layer, x) if gated is None else down(gated)
-    gated = fused(*projected(ups, x))
-    return type(layer).forward(layer, x) if gated is None else bare(down, gated)
+    # Each product of more dimensions would add two views to autograd's graph.
+    rows = x.flatten(0, -2) if x.ndim > 2 and torch.is_grad_enabled() and not (x.is_nested or has_saving_hooks()) else x
+    if (gated := fused(*[bare(up, rows) for up in ups])) is None:
+        return type(layer).forward(layer, x)
+    result = bare(down, gated)
+    return result if rows is x else result.view(*x.shape[:-1], result.shape[-1])
 
 
 class Experts(Place):

@@ -18,11 +18,9 @@ from .layers import attribute_for, may_be_skipped
 from .linear import Direct, bare, bare_children
 from .miniature import Draw
 from .place import Misfit, Place, Swap, attribute, names_in_forward, replaced_forward
-from .projections import Siblings
 
 _HOOK = "rotary_pos_emb"  # transformers gives each attention layer a module of this name, for the function below
 _FUNCTION = "apply_rotary_pos_emb"
-_SIBLINGS = ("q_proj", "k_proj", "v_proj")
 
 
 class _InAttention(Place):
@@ -179,12 +177,11 @@ class _WithLateNorms(_ReboundForward):
         is_as_tried = is_eager and all(map(may_be_skipped, (q_norm, k_norm), self._settings[1:]))
         if not is_as_tried or named.get("position_embeddings") is None:
             return type(layer).forward(layer, *arguments, **named)
-        view, linear = object.__new__(type(layer)), bare_children(layer)
-        call = Siblings([*filter(None, map(linear.get, _SIBLINGS))]) if torch.is_grad_enabled() else bare
+        view = object.__new__(type(layer))
         # A child that is among the attributes is found in a tenth of the time.
         own = layer.__dict__ | children
-        for name, child in linear.items():
-            own[name] = Direct(call, child)
+        for name, child in bare_children(layer).items():
+            own[name] = Direct(bare, child)
         own["q_norm"], own["k_norm"] = partial(_Unnormed, q_norm), partial(_Unnormed, k_norm)
         object.__setattr__(view, "__dict__", own)
         return self._forward(view, *arguments, **named)

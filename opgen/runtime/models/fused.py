@@ -2,11 +2,16 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import torch
 
 from ..target import Unsupported
+
+_is_compiling = torch.compiler.is_dynamo_compiling
+_type_of = cache(attrgetter("type"))  # torch prints a device's type anew each time, which takes microseconds
 
 
 @dataclass
@@ -23,7 +28,8 @@ class Fused:
 
     def __call__(self, first: torch.Tensor, *others: Any) -> Any:
         """None if the layer's own code has to run, as after the model has moved to a device that has no kernel."""
-        if (first.device.type, first.dtype) in self.served and (self.mixes or _are_like(first, others)):
+        kind = first.device.type if _is_compiling() else _type_of(first.device)
+        if (kind, first.dtype) in self.served and (self.mixes or _are_like(first, others)):
             try:
                 return self.function(first, *others)
             except Unsupported:
