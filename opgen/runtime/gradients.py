@@ -58,7 +58,6 @@ class Backward:
         self.is_planned = is_planned  # whether all that it does is to run one plan
         # With `spares`, it does as well with zeros in any layout, for a tensor that it does not read.
         self.spared = cache(self._spared) if spares else None
-        self.constant = cache(self._constant) if operator.recipe.reach else None
         self.replays: dict[torch.Size | None, Replay | None] = {}  # by the shape of the first incoming gradient
         self._plain = Guards[bool]()  # the incoming gradients that are known to be
 
@@ -70,9 +69,6 @@ class Backward:
         """The places among the saved tensors of those that the gradients which are needed do not read."""
         unread = self.operator.recipe.unread_for(self.needs(flags))
         return [place for place, position in enumerate(self.read) if position in unread]
-
-    def _constant(self, flags: tuple[bool, ...], count: int) -> Sequence[int]:
-        return self.operator.recipe.constant_outputs(self.needs(flags), count)
 
     def gradients(self, call: Arguments, incoming: Arguments, saved: Arguments) -> Arguments:
         """Of all that `KernelFunction.forward` takes."""
@@ -136,7 +132,6 @@ class KernelFunction(torch.autograd.Function):
     def forward(context: Any, forward: Callable[..., Any], backward: Backward, *arguments: Any) -> Any:
         notes: Arguments = ({},) if backward.saves else ()
         results, kept, saved = run_inside(forward, arguments + notes), [*arguments], []
-        flags = context.needs_input_grad
         context.materialize_grads = False  # zeros times an infinite slope are NaN
         # A tensor whose values the backward never reads may change before then, so its version is not checked.
         for position in backward.unread:
@@ -144,7 +139,7 @@ class KernelFunction(torch.autograd.Function):
         for position in backward.read:
             saved.append(kept[position])
             kept[position] = None
-        for place in backward.spared(flags) if backward.spared else ():
+        for place in backward.spared(context.needs_input_grad) if backward.spared else ():
             # The gradient of a tensor that lies in another order may follow that.
             if (tensor := saved[place]) is not None and tensor.is_floating_point() and tensor.is_contiguous():
                 saved[place] = _zeros(tensor.shape, tensor.dtype, tensor.device)
@@ -155,9 +150,11 @@ class KernelFunction(torch.autograd.Function):
         if not backward.takes_none and type(results) is tuple:
             forms = [None if item is None else (item.shape, item.dtype) for item in results]
         # The forward is not among these, since it may hold tensors.
-        context.call = backward, (flags, kept), notes, keys, forms
-        if backward.constant and (constant := backward.constant(flags, len(outputs := as_tuple(results)))):
-            context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
+        context.call = backward, (context.needs_input_grad, kept), notes, keys, forms
+        if (recipe := backward.operator.recipe).reach:
+            outputs = as_tuple(results)
+            if constant := recipe.constant_outputs(backward.needs(context.needs_input_grad), len(outputs)):
+                context.mark_non_differentiable(*[outputs[place] for place in constant if outputs[place] is not None])
         return results
 
     @staticmethod
