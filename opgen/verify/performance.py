@@ -49,21 +49,25 @@ def reference_digest(folder: Path) -> str:
     return digest(text_of(folder / "reference.py").partition("\n")[2].encode())
 
 
-@dataclass(frozen=True)
+@dataclass
 class Gate:
     package: Package
     port: Port
     folder: Path
     site: Site
     baseline: Baseline | None
+    is_checked: bool = False  # whether the results of the timed cases are known to be right
 
     @property
     def needs_rehearsal(self) -> bool:
         return not self.site.absence and self.port.profile.device != "cpu"
 
     def rehearse(self) -> None:
-        """Fills Triton's cache while other checks run, since timings run one at a time."""
-        self.site.ask("timings", folder=str(self.folder), pace=_REHEARSAL, only=None)
+        """Checks the cases and fills Triton's cache while other checks run, since timings run one at a time.
+
+        A failure may come from sharing the device, so it only leaves the cases to be checked again.
+        """
+        self.is_checked = self.site.ask("timings", folder=str(self.folder), pace=_REHEARSAL, only=None).passed
 
     def measure(self, is_stored: bool, is_new_baseline: bool) -> Measurement:
         is_quick = self.port.profile.device == "cpu" and not (is_stored or is_new_baseline or self._expected)
@@ -89,7 +93,7 @@ class Gate:
     def _time(self, pace: Mapping[str, float], only: Sequence[_Key] = ()) -> tuple[dict[_Key, Timing], int]:
         """Each round is a new process."""
         cases = [case for case, _ in only] or None
-        answer = self.site.ask("timings", folder=str(self.folder), pace=pace, only=cases)
+        answer = self.site.ask("timings", folder=str(self.folder), pace=pace, only=cases, checks=not self.is_checked)
         if not answer.passed:
             raise _Failure(answer)
         rows = map(Timing.model_validate, answer.report["rows"])

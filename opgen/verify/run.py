@@ -157,13 +157,14 @@ class Verification:
         for platform, site in {trial.port.name: trial.site for trial in trials}.items():
             here = [trial for trial in trials if trial.port.name == platform]
             compiled = [trial for trial in here if has_kernel_to_compile(trial.port)]
+            # These take longest.
+            rehearsals = [pool.submit(trial.gate.rehearse) for trial in here if trial.gate.needs_rehearsal]
             warming = [pool.submit(step) for step in self._warming(compiled)]
             # Check by check, so that one operator's checks seldom compile the same kernel at the same time.
             batch: list[Future[Any]] = [
                 submit(trial.check_correctness, name) for name in DEVICE_CHECKS for trial in here
             ]
             compiling = [submit(check_compile, trial.port, trial.folder, site) for trial in compiled]
-            rehearsals = [pool.submit(trial.gate.rehearse) for trial in here if trial.gate.needs_rehearsal]
             batches.append((site, [*warming, *batch, *compiling, *rehearsals, pool.submit(site.probe)]))
             others += compiling
         for site, batch in batches:

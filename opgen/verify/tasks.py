@@ -62,11 +62,13 @@ def _checked(folder: str, platform: str, check: str, may_be_idle: bool = False) 
     return report
 
 
-def timings(folder: str, platform: str, device: str | None, pace: Report, only: list[str] | None) -> Report:
+def timings(
+    folder: str, platform: str, device: str | None, pace: Report, only: list[str] | None, checks: bool = True
+) -> Report:
     _choose_device(folder, device)
     subject, benchmark = _subject(folder, platform), _runtime("checks.benchmark")
     cases = [case for case in benchmark.bench_cases(subject) if only is None or case.id in only]
-    rows = list(benchmark.compare(subject, cases, ["ours", "native"], _runtime("checks.timing").Pace(**pace)))
+    rows = list(benchmark.compare(subject, cases, ["ours", "native"], _runtime("checks.timing").Pace(**pace), checks))
     return {"rows": rows, "left_out": len(cases) - len({row["case"] for row in rows})}
 
 

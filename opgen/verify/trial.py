@@ -2,6 +2,7 @@
 
 import shlex
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from opgen.backends.package import Package, Port
@@ -28,7 +29,7 @@ class Trial:
     checks: list[Check] = field(default_factory=list)
     timings: tuple[Timing, ...] = ()
 
-    @property
+    @cached_property
     def gate(self) -> Gate:
         return Gate(self.package, self.port, self.folder, self.site, self.baseline)
 

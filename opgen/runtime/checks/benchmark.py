@@ -68,10 +68,12 @@ def resized(case: Case, shape: Sequence[int]) -> Case:
     return replace(case, id=label, arguments=arguments)
 
 
-def compare(subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace) -> Iterator[Row]:
+def compare(
+    subject: Subject, cases: Sequence[Case], names: Sequence[str], pace: Pace, checks: bool = True
+) -> Iterator[Row]:
     start, headline = time.monotonic(), headline_case(bench_cases(subject))
     for case in cases:
-        if {"ours", subject.backend.TARGET.kernel} & set(names):
+        if checks and {"ours", subject.backend.TARGET.kernel} & set(names):
             check_timed(subject, case)
         arguments = case.placed(case.values(), subject.device)
         for direction in ("forward", "backward"):
