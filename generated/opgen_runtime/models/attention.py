@@ -181,10 +181,8 @@ class _WithLateNorms(_ReboundForward):
             return type(layer).forward(layer, *arguments, **named)
         view = object.__new__(type(layer))
         # A child that is among the attributes is found in a tenth of the time.
-        own = layer.__dict__ | children
-        for name, child in bare_children(layer).items():
-            own[name] = Direct(bare, child)
-        own["q_norm"], own["k_norm"] = partial(_Unnormed, q_norm), partial(_Unnormed, k_norm)
+        own = children | {name: Direct(bare, child) for name, child in bare_children(layer).items()}
+        own.update(vars(layer), q_norm=partial(_Unnormed, q_norm), k_norm=partial(_Unnormed, k_norm))
         object.__setattr__(view, "__dict__", own)
         return self._forward(view, *arguments, **named)
 

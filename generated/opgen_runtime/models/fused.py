@@ -12,7 +12,6 @@ import torch
 
 from ..target import Unsupported
 
-_is_compiling = torch.compiler.is_dynamo_compiling
 _type_of = cache(attrgetter("type"))  # torch prints a device's type anew each time, which takes microseconds
 
 
@@ -30,7 +29,7 @@ class Fused:
 
     def __call__(self, first: torch.Tensor, *others: Any) -> Any:
         """None if the layer's own code has to run, as after the model has moved to a device that has no kernel."""
-        kind = first.device.type if _is_compiling() else _type_of(first.device)
+        kind = first.device.type if torch.compiler.is_dynamo_compiling() else _type_of(first.device)
         if (kind, first.dtype) in self.served and (self.mixes or _are_like(first, others)):
             try:
                 return self.function(first, *others)
