@@ -59,8 +59,10 @@ class TilePlan:
 
     @property
     def longest_sweep(self) -> int:
-        """With warps, a wider tile would leave no room for a second program, to load while the first reduces."""
-        return max(self.block, self.capacity // 2) if self.launching.get("elements_per_warp") else self.capacity
+        """With warps, a longer row would leave no room for a second program, to load while the first reduces."""
+        eighths = 7 if self.capacity <= 8 * self.block else 6
+        shorter = max(self.block, self.capacity * eighths // 8)
+        return shorter if self.launching.get("elements_per_warp") else self.capacity
 
     def settings(self, grows: bool = False) -> dict[str, int]:
         """The arguments of the runtime's `Tiling`. With `grows`, a launch may take a larger tile than `block`."""

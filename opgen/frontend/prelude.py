@@ -216,12 +216,13 @@ def _centred(input, dim):
     first = _sample(_floating(input), dim)
     shifted = _floating(input) - first
     mean = shifted.mean(dim, dim is not None)
-    return shifted - mean
+    # The distances add up to nothing, so the sum of their squares has no slope along the mean.
+    centred = shifted - mean.detach()
+    return shifted - mean, centred * centred
 
 def var(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
     lost = correction if correction is not None else 1 if unbiased is None else int(unbiased)
-    centred = _centred(input, dim)
-    return (centred * centred).sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
+    return _centred(input, dim)[1].sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
 
 def std(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
     return _root(var(input, dim, unbiased, keepdim, correction=correction))
@@ -263,8 +264,8 @@ def _mean_loss(input, log_total, weight):
     return ((log_total.unsqueeze(1) - input) * weight.view((-1,) + (1,) * (input.ndim - 2))).mean(1)
 
 def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
-    centred = _centred(input, _last(normalized_shape))
-    inverse_deviation = rsqrt((centred * centred).mean(_last(normalized_shape), True) + eps)
+    centred, squares = _centred(input, _last(normalized_shape))
+    inverse_deviation = rsqrt(squares.mean(_last(normalized_shape), True) + eps)
     normalised = centred * inverse_deviation
     scaled = normalised if weight is None else normalised * weight
     return _typed_as(scaled if bias is None else scaled + bias, centred)

@@ -1,18 +1,20 @@
 """What a forward keeps for its backward: the reductions and rankings that both compute, where that pays.
 
-It does if the backward then needs fewer launches, or one that no longer reads whole rows, as that of a cross entropy.
-A backward that has a reduction of its own reads each row anyway, so it computes the others again for nothing.
+It does if the backward then needs fewer launches, or fewer passes over a row, as that of a layer norm does. What shares
+a pass with a reduction of the backward's own costs nothing to compute again.
 """
 
 from collections import Counter
 from dataclasses import dataclass
 
-from opgen.ir.node import Buffer, load, walk
+from opgen.ir.node import Buffer, Node, load, walk
 from opgen.ir.printer import noun
 from opgen.ir.program import Fusable, Program, Store, memory_order, sizes_of, whole, writes_of
 from opgen.naming import Scope
 from opgen.schedule.launches import Scheduler, replaced
-from opgen.schedule.nests import Nest
+from opgen.schedule.linearity import with_early_sums
+from opgen.schedule.loops import in_passes
+from opgen.schedule.nests import Launch, Nest
 from opgen.schedule.sameness import as_they_stand, compared_twice, in_each_effect
 
 
@@ -27,11 +29,26 @@ def find_saving(forward: Program, backward: Program, tall: bool = False, rows: b
     """Without `rows`, it keeps only single numbers."""
     shared = {node for node in forward.nodes if node.is_reduction or node.operation == "top"}
     shared = {node for node in shared if rows or not node.axes}
-    nodes = [
-        node for node in walk(backward.roots, lambda node: () if node in shared else node.operands) if node in shared
-    ]
-    if not nodes:
-        return None
+    bare, finished = (_reached(backward, ends) for ends in (shared, _with_finished(forward, shared)))
+    choices = [finished] * (rows and finished != bare and len(finished) <= len(bare)) + [bare] * bool(bare)
+    return next(filter(None, (_saving(forward, backward, nodes, tall) for nodes in choices)), None)
+
+
+def _with_finished(forward: Program, reductions: set[Node]) -> set[Node]:
+    """And what follows from them for a row, such as a mean, which each tile of the backward would work out again."""
+    found = set(reductions)
+    for node in forward.nodes:
+        is_pointwise = not (node.is_load or node.bound or node.operation == "index")
+        if is_pointwise and any(item in found and not item.order and item.axes == node.axes for item in node.operands):
+            found.add(node)
+    return found
+
+
+def _reached(backward: Program, ends: set[Node]) -> list[Node]:
+    return [node for node in walk(backward.roots, lambda node: () if node in ends else node.operands) if node in ends]
+
+
+def _saving(forward: Program, backward: Program, nodes: list[Node], tall: bool) -> Saving | None:
     scope, stores = Scope(), list[Store]()
     # In the forward's order, so that its kernel stores `total_2` to a buffer of that name.
     names = {node: scope.claim(noun(node, forward.labels)) for node in forward.nodes if node in nodes}
@@ -77,4 +94,10 @@ def _loading(backward: Program, stores: list[Store]) -> Program:
 
 
 def _cost(program: Program, tall: bool) -> int:
-    return sum(1 + bool(isinstance(launch, Nest) and launch.binders) for launch in Scheduler(program, tall).launches())
+    return sum(1 + _reducing_passes(launch) for launch in Scheduler(program, tall).launches())
+
+
+def _reducing_passes(launch: Launch) -> int:
+    if not (isinstance(launch, Nest) and launch.binders):
+        return 0
+    return max(sum(bool(loop.accumulated) for loop in in_passes(with_early_sums(launch, {})).passes), 1)

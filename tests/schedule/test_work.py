@@ -9,6 +9,7 @@ from opgen.backends.triton.lowering import lowered
 from opgen.frontend.declarations import parse_declaration
 from opgen.frontend.reading import parse_formula
 from opgen.schedule.launches import Scheduler
+from opgen.schedule.loops import in_passes
 
 SIZES = {"batch": 8, "rows": 512, "channels": 1024, "height": 16, "width": 32, "batches": 1}
 NORM = "(groups * rsqrt(mean(groups * groups)))"
@@ -51,3 +52,14 @@ def test_no_element_works_out_its_group_again(sizes, text, has_warps):
         serial = [count([node.bound]) for nest in nests for node in nest.nodes if nest.is_serial(node)]
         assert max(loads) == elements and sum(loads) < 16 * elements
         assert not has_warps or max(serial, default=0) <= 128
+
+
+@pytest.mark.parametrize(
+    ("text", "passes"),
+    [("x.var(-1)", 1), ("x.std(0)", 1), ("x.amax(-1)", 2), ("F.layer_norm(x, x.shape[-1:])", 2), ("x.softmax(-1)", 2)],
+)
+def test_a_backward_reads_a_long_row_as_seldom_as_it_can(text, passes):
+    (variant,) = parse_formula(text, declared={"x": parse_declaration("float[rows, channels]")}).variants
+    program = lowered(variant, Dialect(has_warps=True), has_backward=True).planned[True][-1]
+
+    assert sum(len(in_passes(nest).passes) for nest in Scheduler(program, tall=True).launches()) == passes

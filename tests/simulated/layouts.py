@@ -107,6 +107,14 @@ def test_the_gradient_of_each_broadcast(other, order):
     compare("norm", x, y)
 
 
+@pytest.mark.parametrize("other", [(1, 40), (7, 1)])
+def test_a_small_gradient_is_summed_in_one_launch(other, monkeypatch):
+    x, y, planned, start = draw(7, 40), draw(*other, seed=1), [], Launch.__init__
+    monkeypatch.setattr(Launch, "__init__", lambda *arguments: planned.append(start(*arguments)))
+    compare("gate", x, y, draw(7, 40, seed=2))
+    assert len(planned) == 2  # with the forward's
+
+
 @pytest.mark.parametrize("shape", [(2, 3, 8), (2, 3, 6), (2, 3, LONG // 32 * 8)])
 def test_a_broadcast_inside_a_row_of_two_dimensions(shape):
     compare("area_total", draw(*shape), draw(3, 1, seed=1))

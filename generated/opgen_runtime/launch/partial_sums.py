@@ -83,7 +83,7 @@ def _tile(tiling: Tiling, rows: int, columns: int, tensors: int) -> tuple[int, i
     if not tiling.elements_per_warp:  # a few large cores gain nothing from many tiles that are mostly empty
         return tile_shape(tiling.block, rows, columns, max(widest, fullest))
     block = max(min(4 * tiling.block // tensors, tiling.capacity), tiling.block)
-    if widest == _WIDTH and rows * widest > block:  # a program then waits for memory half as often
+    if widest == _WIDTH and power_of_two(rows) * widest >= block:  # a program then waits for memory half as often
         widest //= 2
     return tile_shape(block, rows, columns, power_of_two(max(widest, min(fullest, tiles(columns, _BUSY)))))
 

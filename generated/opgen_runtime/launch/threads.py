@@ -125,9 +125,23 @@ def _smaller(left, right):
 
 
 @triton.jit
-def store_column_sums(pointer, stride, tile, columns, FOLDS: tl.constexpr):
+def store_column_sums(pointer, stride, tile, columns, FOLDS: tl.constexpr, HALVED: tl.constexpr):
     column = tl.arange(0, FOLDS)[:, None] * tile.shape[1] + tl.arange(0, tile.shape[1])[None, :]
-    tl.store(pointer + column * stride, tl.sum(_strips(tile, FOLDS), axis=1), mask=column < columns)
+    tl.store(pointer + column * stride, column_sums(tile, FOLDS, HALVED), mask=column < columns)
+
+
+@triton.jit
+def column_sums(tile, FOLDS: tl.constexpr, HALVED: tl.constexpr):
+    """For a store, and of each strip. `tl.sum` hands each sum from warp to warp singly, and all through one bank.
+
+    If the tile is HALVED again and again instead, it changes hands once, in wide accesses, and then lies by columns.
+    """
+    sums = _strips(tile, FOLDS)
+    for _ in tl.static_range(HALVED * (sums.shape[1].value.bit_length() - 1)):
+        halves = tl.reshape(sums, [FOLDS, 2, sums.shape[1] // 2, sums.shape[2]])
+        upper, lower = tl.split(tl.permute(halves, (0, 2, 3, 1)))
+        sums = upper + lower
+    return tl.reshape(sums, [FOLDS, sums.shape[2]]) if HALVED else tl.sum(sums, axis=1)
 
 
 @triton.jit

@@ -124,9 +124,9 @@ class Scalars:
 
 class Parameters(Scalars):
     WORDS = words("""
-        AT_ONCE CASTS EVICTION FOLDS INDEX LONGEST OVERLAPS PARTS PASS ROUNDED ROWS RUN SHORTEST STAGES STRIPES THREADS
-        VECTOR column_tile column_turn fault_pointer first_column first_row float is_new line maths range ranking start
-        threads tile tl triton turn turns
+        AT_ONCE CASTS EVICTION FOLDS HALVED INDEX LONGEST OVERLAPS PARTS PASS ROUNDED ROWS RUN SHORTEST STAGES STRIPES
+        THREADS VECTOR column_tile column_turn fault_pointer first_column first_row float is_new line maths range
+        ranking start threads tile tl triton turn turns
     """)
 
     def __init__(self, nest: Nest, labels: Labels, sums: Sequence[Store]) -> None:
@@ -226,7 +226,7 @@ class Parameters(Scalars):
     def _constants(self, used: set[str]) -> list[list[str]]:
         shape = ["ROWS", *(lane.width for lane in self.lanes.values()), "VECTOR", "INDEX"]
         tuning = ["STAGES", "RUN", "THREADS", "FOLDS", "SHORTEST", "LONGEST", "ROUNDED", "PASS", "PARTS", "STRIPES"]
-        tuning += ["AT_ONCE", "EVICTION", "OVERLAPS", "CASTS"]
+        tuning += ["HALVED", "AT_ONCE", "EVICTION", "OVERLAPS", "CASTS"]
         groups = [
             [*self.dtypes.values(), *self.flags.values()],
             *([name for name in names if name in used] for names in (shape, tuning)),

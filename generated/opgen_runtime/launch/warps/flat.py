@@ -89,8 +89,6 @@ class FlatTiles(ResidentTiles):
     @property
     def _block(self) -> int:
         """The elements of a tile, unless a row has more."""
-        if self.summed_rows and self.columns > TINY_ROW:  # twice as many programs wait for memory in turn
-            return max(self.tiling.block // 2, 1)
         if self.summed_rows or self._is_folded:
             return self.tiling.block
         if self._is_small or self.kernels.ranks:

@@ -38,12 +38,11 @@ class LoopedTiles(WarpTiles):
         chunk, longest = self._chunk(), power_within(max(self.columns, 1))
         height = max(chunk // longest, 1)
         if self.tall:  # where a row can have only so many parts, shorter tiles make more programs
-            is_idle = (
-                self.is_split
-                and not self.is_turned
-                and tiles(self._tall_rows, self._side) * self._most_parts < _BUSY // 2
-            )
-            height = min(max(self._side // (2 if is_idle else 1), 1), chunk)
+            programs = tiles(self._tall_rows, self._side) * self._most_parts
+            is_idle = self.is_split and not self.is_turned and programs < _BUSY // 2
+            # Where rows are loaded singly, one thread may have to hold them all.
+            is_short = is_idle or self._is_brief_tall or self._tall_run == 1
+            height = min(max(self._side // (2 if is_short else 1), 1), chunk)
         return height, min(chunk // height, longest)
 
     @cached_property
@@ -107,7 +106,8 @@ class LoopedTiles(WarpTiles):
         """The fewer rows are in flight, the more of each is still in the cache for the next pass."""
         tiling, columns = self.tiling, self.columns
         if self.tall or self.is_split:
-            is_short = (columns <= 2 * NARROW_ROW or self._is_costly_tall) if self.tall else self.run == 1
+            is_short_tall = self.tall and (columns <= 2 * NARROW_ROW or self._is_costly_tall or self._is_brief_tall)
+            is_short = is_short_tall or (not self.tall and self.run == 1)
             blocks = 1 if is_short else 4 if self._has_long_parts and not self.tall else 2
             return max(min(blocks * tiling.block, tiling.capacity), 1)
         largest = tiling.capacity
@@ -128,6 +128,11 @@ class LoopedTiles(WarpTiles):
     def _loads_at_once(self) -> bool:
         """A program that stays with a long row has the next chunk's loads to wait for anyway."""
         return bool(self.walk.close) or (self.is_split and (self._lane_reads > 2 or not self._has_wide_loads))
+
+    @property
+    def _is_brief_tall(self) -> bool:
+        """Whether all its parts run at once, so that more and smaller ones end sooner."""
+        return self.is_split and self._tall_rows * self.columns <= _MOST_PARTS * self.tiling.block
 
     @property
     def _is_costly_tall(self) -> bool:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from ...programs.frame import Slot
-from ..launcher import power_of_two, power_within, warps_for
+from ..launcher import is_recent, power_of_two, power_within, warps_for
 from .resident import TINY_ROW, ResidentTiles
 from .tiles import NARROW_ROW
 
-_LEAN_VALUES = 4  # live for each element
+_CAPPED_VALUES = 4  # live for each element, which still fit in half of the registers
 
 
 class TallTiles(ResidentTiles):
@@ -29,8 +29,9 @@ class TallTiles(ResidentTiles):
     @property
     def registers(self) -> int:
         """Changing hands takes a few too many for two large programs to share a multiprocessor."""
-        is_lean = self.kernels.live_values <= _LEAN_VALUES and not self.summed_rows
-        if not (self.chip and self.is_turned and is_lean and self.warps == self.tiling.resident_warps):
+        is_lean = self.kernels.live_values <= _CAPPED_VALUES and not self.summed_rows
+        is_large = self.is_turned and self.warps == self.tiling.resident_warps
+        if not (is_large and is_lean and is_recent(self.tiling, self.walk.frame.device)):
             return 0
         return int(self.chip.regs_per_multiprocessor) // (2 * self.warps * self.tiling.warp)
 
@@ -41,7 +42,9 @@ class TallTiles(ResidentTiles):
     @cached_property
     def _full_shape(self) -> tuple[int, int]:
         tiling, width = self.tiling, power_of_two(self.columns)
-        blocks = 1 if self.summed_rows and self.columns <= NARROW_ROW else 2
+        # Warps hand each row's values to each other singly, which in a narrow tile takes as long as its loads.
+        has_many_rows = self.summed_rows or (self.itemsize < 4 and not self.is_turned)
+        blocks = 1 if has_many_rows and self.columns <= NARROW_ROW else 2
         height = max(min(self._side, blocks * tiling.block // width), self._shortest_side)
         if not self.summed_rows:  # whole loads are worth a tile that fills a multiprocessor
             largest = min(8 * tiling.block, 2 * tiling.capacity)

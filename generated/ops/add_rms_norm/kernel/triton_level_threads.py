@@ -133,7 +133,7 @@ def add_rms_norm_backward(
     SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad_0 * weight
     # h = x + residual
@@ -196,11 +196,11 @@ def add_rms_norm_backward(
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS, HALVED)
     if SUM_RESIDUAL == "down":
-        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS)
+        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS, HALVED)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS, HALVED)
     if SUM_X == "both":
         tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
     if SUM_RESIDUAL == "both":
@@ -276,7 +276,7 @@ def add_rms_norm_backward_columns(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr, SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -328,11 +328,11 @@ def add_rms_norm_backward_columns(
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, threads.column_sums(grad_x_sum, 1, HALVED), mask=column < columns)
         if SUM_RESIDUAL == "down":
-            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, threads.column_sums(grad_residual_sum, 1, HALVED), mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, threads.column_sums(grad_weight_sum, 1, HALVED), mask=column < columns)
         if SUM_X == "both":
             tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
         if SUM_RESIDUAL == "both":

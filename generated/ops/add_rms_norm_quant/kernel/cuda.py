@@ -16,17 +16,18 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=2147483647, capacity=16384, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=8192),
-    backward_tiling=Tiling(block=2048, programs=2147483647, capacity=4096, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=2048),
+    saves=True,
+    tiling=Tiling(block=2048, programs=2147483647, capacity=16384, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=14336),
+    backward_tiling=Tiling(block=2048, programs=2147483647, capacity=4096, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=3584),
 )
 
 
-def forward(x, residual, weight):
-    return implementation.forward(TARGET, x, residual, weight)
+def forward(x, residual, weight, saved=None):
+    return implementation.forward(TARGET, x, residual, weight, saved)
 
 
-def backward(needs, grad_0, grad_1, grad_2, x, residual, weight):
-    return implementation.backward(TARGET, needs, grad_0, grad_1, grad_2, x, residual, weight)
+def backward(needs, grad_0, grad_1, grad_2, x, residual, weight, saved=None):
+    return implementation.backward(TARGET, needs, grad_0, grad_1, grad_2, x, residual, weight, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function add_rms_norm_quant, and _DEVICE_PROBE

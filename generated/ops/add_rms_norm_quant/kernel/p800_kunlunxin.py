@@ -16,17 +16,18 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
+    saves=True,
     tiling=Tiling(block=4096, programs=4096, capacity=4096),
     backward_tiling=Tiling(block=4096, programs=4096, capacity=4096),
 )
 
 
-def forward(x, residual, weight):
-    return implementation.forward(TARGET, x, residual, weight)
+def forward(x, residual, weight, saved=None):
+    return implementation.forward(TARGET, x, residual, weight, saved)
 
 
-def backward(needs, grad_0, grad_1, grad_2, x, residual, weight):
-    return implementation.backward(TARGET, needs, grad_0, grad_1, grad_2, x, residual, weight)
+def backward(needs, grad_0, grad_1, grad_2, x, residual, weight, saved=None):
+    return implementation.backward(TARGET, needs, grad_0, grad_1, grad_2, x, residual, weight, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function add_rms_norm_quant, and _DEVICE_PROBE

@@ -22,6 +22,7 @@ from ..definition import FORMULA
 @triton.jit
 def add_rms_norm_quant_forward(
     x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer,
+    inverse_rms_pointer, largest_pointer,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
@@ -49,9 +50,10 @@ def add_rms_norm_quant_forward(
         h_2 = h.to(tl.float32)
         power = h_2 * h_2
         sum_of_squares = tl.sum(tl.where(mask, power, 0.0), axis=1)[:, None]
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + 1e-06)
         weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
         weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
-        y = h_2 * tl.rsqrt(sum_of_squares / columns + 1e-06) * weight
+        y = h_2 * inverse_rms * weight
         largest_lanes = tl.where(mask, tl.abs(y), float("-inf"))
         largest = tl.max(largest_lanes, axis=1)[:, None] + tl.sum(tl.where(largest_lanes != largest_lanes, largest_lanes, 0), axis=1)[:, None]  # tl.max drops NaN
         raised = tl.where(largest < 1e-10, 1e-10, largest)
@@ -69,11 +71,16 @@ def add_rms_norm_quant_forward(
         tl.store(out_1_pointer + (batch * rows + row), scale, mask=row < rows)
         out_2_row = out_2_pointer + (batch * rows + row) * columns
         tl.store(out_2_row + column, h, mask=mask)
+        if inverse_rms_pointer is not None:
+            tl.store(inverse_rms_pointer + (batch * rows + row), inverse_rms, mask=row < rows)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + (batch * rows + row), largest, mask=row < rows)
 
 
 @triton.jit
 def add_rms_norm_quant_forward_in_passes(
     x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer,
+    inverse_rms_pointer, largest_pointer,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
@@ -141,18 +148,24 @@ def add_rms_norm_quant_forward_in_passes(
             tl.store(out_0_row + start + lane, out_0, eviction_policy="evict_first")
             tl.store(out_2_row + start + lane, h, eviction_policy="evict_first")
         tl.store(out_1_pointer + (batch * rows + row), scale)
+        if inverse_rms_pointer is not None:
+            tl.store(inverse_rms_pointer + (batch * rows + row), inverse_rms)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + (batch * rows + row), largest)
 
 
 def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         resident=add_rms_norm_quant_forward, looped=add_rms_norm_quant_forward_in_passes,
         sizes=["batches", "rows", "columns"], vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
-        {out_0: "brc", out_1: "br-", out_2: "brc"}, X_TYPE=dtypes.held(x.dtype),
-        RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        {out_0: "brc", out_1: "br-", out_2: "brc", inverse_rms: "br", largest: "br"},
+        X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
     )
 
 
@@ -399,61 +412,230 @@ def add_rms_norm_quant_backward_columns(
             tl.store(grad_weight_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
 
 
+@triton.jit
+def add_rms_norm_quant_backward_from_saved(
+    grad_2_pointer, x_pointer, residual_pointer, inverse_rms_pointer, weight_pointer, largest_pointer,
+    grad_1_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer, has_grad_1,
+    grad_2_batch_stride, grad_2_row_stride, grad_2_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    residual_batch_stride, residual_row_stride, residual_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    grad_1_batch_stride, grad_1_row_stride,
+    batches, rows, vectors, turns,
+    X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr, SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
+    SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    has_grad_1 = tl.full([], has_grad_1, tl.int1)
+    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    grad_residual_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for turn in tl.range(0, turns, num_stages=STAGES):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        mask = (row < rows) & (column < columns)
+        grad_2_row = grad_2_pointer + (batch * grad_2_batch_stride + row * grad_2_row_stride) * VECTOR
+        grad_2 = tl.load(grad_2_row + column * grad_2_column_stride, mask=mask).to(tl.float32)
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(X_TYPE)
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        residual = tl.load(residual_row + column * residual_column_stride, mask=mask).to(RESIDUAL_TYPE)
+        h = x + residual
+        h_2 = h.to(tl.float32)
+        inverse_rms = tl.load(inverse_rms_pointer + (batch * rows + row), mask=row < rows)
+        product = h_2 * inverse_rms
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        y = product * weight
+        largest = tl.load(largest_pointer + (batch * rows + row), mask=row < rows)
+        grad_1 = tl.load(grad_1_pointer + batch * grad_1_batch_stride + row * grad_1_row_stride, mask=row < rows).to(tl.float32)
+        selected = tl.where(tl.abs(y) == largest, 1.0, 0.0)
+        total = tl.sum(tl.where(mask, selected, 0.0), axis=1)[:, None]
+        product_2 = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total * selected
+        grad_y = tl.where(y > 0.0, product_2, tl.where(y < 0.0, -1.0 * product_2, 0.0))
+        product_3 = grad_y * weight
+        dot = tl.sum(tl.where(mask, product_3 * h_2, 0.0), axis=1)[:, None]
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        selected_2 = tl.where(has_grad_1, product_3 * inverse_rms + quotient * (2.0 * h_2), 0.0)
+        grad_residual = grad_2 + selected_2
+        grad_weight = grad_y * product
+        if SUM_X:
+            grad_x_sum += tl.where(mask, grad_residual, 0.0)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
+        if SUM_RESIDUAL:
+            grad_residual_sum += tl.where(mask, grad_residual, 0.0)
+        elif grad_residual_pointer is not None:
+            tl.store(grad_residual_pointer + (batch * rows + row) * columns + column, grad_residual, mask=mask)
+        if SUM_WEIGHT:
+            grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
+    if SUM_X:
+        tl.store(grad_x_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+    if SUM_RESIDUAL:
+        tl.store(grad_residual_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+    if SUM_WEIGHT:
+        tl.store(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+
+
+@triton.jit
+def add_rms_norm_quant_backward_from_saved_rows_in_passes(
+    x_pointer, residual_pointer, inverse_rms_pointer, weight_pointer, largest_pointer, grad_1_pointer,
+    quotient_pointer, quotient_2_pointer,
+    x_batch_stride, x_row_stride, x_column_stride,
+    residual_batch_stride, residual_row_stride, residual_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    grad_1_batch_stride, grad_1_row_stride,
+    batches, rows, vectors, turns, column_turns,
+    X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
+        row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        inverse_rms = tl.load(inverse_rms_pointer + (batch * rows + row))
+        largest = tl.load(largest_pointer + (batch * rows + row))
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(X_TYPE)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(RESIDUAL_TYPE)
+            h = x + residual
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            y = h.to(tl.float32) * inverse_rms * weight
+            total_lanes += tl.where(inside, tl.where(tl.abs(y) == largest, 1.0, 0.0), 0.0)
+        total = tl.sum(total_lanes, axis=1)[:, None]
+        grad_1 = tl.load(grad_1_pointer + batch * grad_1_batch_stride + row * grad_1_row_stride).to(tl.float32)
+        quotient = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(X_TYPE)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(RESIDUAL_TYPE)
+            h = x + residual
+            h_2 = h.to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            y = h_2 * inverse_rms * weight
+            product = quotient * tl.where(tl.abs(y) == largest, 1.0, 0.0)
+            grad_y = tl.where(y > 0.0, product, tl.where(y < 0.0, -1.0 * product, 0.0))
+            dot_lanes += tl.where(inside, grad_y * weight * h_2, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        quotient_2 = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        tl.store(quotient_pointer + (batch * rows + row), quotient_2)
+        tl.store(quotient_2_pointer + (batch * rows + row), quotient)
+
+
 def plan_backward(
     plan, grad_0, grad_1, grad_2, x, residual, weight, grad_x, grad_residual, grad_weight, has_grad_1,
 ):
     size = plan.size
     plan.share(grad_residual, grad_x)
-    kernels = Kernels(
-        resident=add_rms_norm_quant_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
-    )
-    tensors = (
-        (size.batches, size.rows), (size.columns,),
-        {grad_2: "brc", x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
-        {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"},
-    )
-    if plan.fits(kernels, *tensors):
-        plan.launch(
-            kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
-        )
-    else:  # a long row's values are kept, so that the programs which sum can share a column instead
-        quotient = plan.temporary(torch.float32, size.batches, size.rows)
-        inverse_rms = plan.temporary(torch.float32, size.batches, size.rows)
-        largest = plan.temporary(torch.float32, size.batches, size.rows)
-        quotient_2 = plan.temporary(torch.float32, size.batches, size.rows)
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
         kernels = Kernels(
-            looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["batches", "rows", "columns"],
-            vectors=["columns"],
+            resident=add_rms_norm_quant_backward_from_saved, sizes=["batches", "rows", "columns"],
+            vectors=["columns"], sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
-        plan.launch(
-            kernels, (size.batches, size.rows), (size.columns,),
-            {x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
-            {quotient: "br", inverse_rms: "br", largest: "br", quotient_2: "br"}, X_TYPE=dtypes.held(x.dtype),
-            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        tensors = (
+            (size.batches, size.rows), (size.columns,),
+            {grad_2: "brc", x: "brc", residual: "brc", inverse_rms: "br", weight: "brc", largest: "br", grad_1: "br-"},
+            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(
+                kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            quotient_3 = plan.temporary(torch.float32, size.batches, size.rows)
+            quotient_2_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            kernels = Kernels(
+                looped=add_rms_norm_quant_backward_from_saved_rows_in_passes, sizes=["batches", "rows", "columns"],
+                vectors=["columns"],
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {x: "brc", residual: "brc", inverse_rms: "br", weight: "brc", largest: "br", grad_1: "br-"},
+                {quotient_3: "br", quotient_2_2: "br"}, X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+            kernels = Kernels(
+                pointwise=add_rms_norm_quant_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+                sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {grad_2: "brc", x: "brc", residual: "brc", inverse_rms: "br", weight: "brc", quotient_2_2: "br", largest: "br", quotient_3: "br"},
+                {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+    else:
         kernels = Kernels(
-            pointwise=add_rms_norm_quant_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            resident=add_rms_norm_quant_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
             sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
-        plan.launch(
-            kernels, (size.batches, size.rows), (size.columns,),
-            {grad_2: "brc", x: "brc", residual: "brc", inverse_rms: "br", weight: "brc", quotient_2: "br", largest: "br", quotient: "br"},
-            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
-            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        tensors = (
+            (size.batches, size.rows), (size.columns,),
+            {grad_2: "brc", x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
+            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(
+                kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            quotient = plan.temporary(torch.float32, size.batches, size.rows)
+            inverse_rms_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            largest_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            quotient_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            kernels = Kernels(
+                looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["batches", "rows", "columns"],
+                vectors=["columns"],
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
+                {quotient: "br", inverse_rms_2: "br", largest_2: "br", quotient_2: "br"}, X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+            kernels = Kernels(
+                pointwise=add_rms_norm_quant_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+                sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {grad_2: "brc", x: "brc", residual: "brc", inverse_rms_2: "br", weight: "brc", quotient_2: "br", largest_2: "br", quotient: "br"},
+                {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
 
 
 FORWARD = Program(plan_forward, FORMULA)
 BACKWARD = Program(plan_backward, FORMULA)
 
 
-def forward(target, x, residual, weight):
-    run = FORWARD.forward(target, (x, residual, weight))
-    return run(x, residual, weight)
+def forward(target, x, residual, weight, saved=None):
+    run = FORWARD.forward(target, (x, residual, weight), saves=saved is not None)
+    return run(x, residual, weight, saved)
 
 
-def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
+def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight, saved=None):
     needs = FORMULA.wanted(needs, (grad_0, grad_1, grad_2))
-    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight))
-    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None))
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight), saves=bool(saved))
+    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None), saved)

@@ -22,8 +22,9 @@ from ..definition import FORMULA
 @triton.jit
 def add_rms_norm_quant_forward(
     x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer,
+    inverse_rms_pointer, largest_pointer,
     x_strides, x_column_stride, residual_strides, residual_column_stride, weight_strides, weight_column_stride,
-    out_0_strides, out_1_strides, out_2_strides,
+    out_0_strides, out_1_strides, out_2_strides, inverse_rms_strides, largest_strides,
     shape, columns, turns,
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
@@ -54,7 +55,8 @@ def add_rms_norm_quant_forward(
         h_2 = h.to(tl.float32)
         power = h_2 * h_2
         sum_of_squares = threads.row_sum(tl.where(inside, power, 0.0), FOLDS, ROUNDED)
-        y = h_2 * tl.rsqrt(sum_of_squares / columns + 1e-06) * weight
+        inverse_rms = tl.rsqrt(sum_of_squares / columns + 1e-06)
+        y = h_2 * inverse_rms * weight
         largest = threads.row_amax(tl.where(inside, tl.abs(y), float("-inf")).to(tl.int32, bitcast=True), FOLDS).to(tl.float32, bitcast=True)  # as bits, NaN is the largest magnitude
         raised = tl.where(largest < 1e-10, 1e-10, largest)
         scale = raised / 127.0
@@ -67,13 +69,18 @@ def add_rms_norm_quant_forward(
         tl.store(out_1_pointer + layout.offset(at, out_1_strides), scale, mask=in_rows)
         out_2_row = out_2_pointer + layout.offset(at, out_2_strides)
         tl.store(out_2_row + column, h, mask=mask)
+        if inverse_rms_pointer is not None:
+            tl.store(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), inverse_rms, mask=in_rows)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
 
 
 @triton.jit
 def add_rms_norm_quant_forward_in_passes(
-    x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer, partials_pointer,
+    x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer,
+    inverse_rms_pointer, largest_pointer, partials_pointer,
     x_strides, x_column_stride, residual_strides, residual_column_stride, weight_strides, weight_column_stride,
-    out_0_strides, out_1_strides, out_2_strides,
+    out_0_strides, out_1_strides, out_2_strides, inverse_rms_strides, largest_strides,
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
@@ -152,10 +159,16 @@ def add_rms_norm_quant_forward_in_passes(
             tl.store(out_0_row + start + lane, out_0, mask=in_rows, eviction_policy="evict_first")
             tl.store(out_2_row + start + lane, h, mask=in_rows, eviction_policy="evict_first")
         tl.store(out_1_pointer + layout.offset(at, out_1_strides), scale, mask=in_rows)
+        if inverse_rms_pointer is not None:
+            tl.store(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), inverse_rms, mask=in_rows)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
 
 
 def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
     kernels = WarpKernels(
         resident=add_rms_norm_quant_forward, looped=add_rms_norm_quant_forward_in_passes, sizes=["columns"],
         vectors=["columns"], reductions=2, live_values=4, work=23, passes=2, partials=2, writes_rows=True,
@@ -163,8 +176,8 @@ def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     )
     plan.launch(
         kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c"},
-        {out_0: "-0u", out_1: "-0-", out_2: "-0u"}, X_TYPE=dtypes.held(x.dtype),
-        RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        {out_0: "-0u", out_1: "-0-", out_2: "-0u", inverse_rms: "-0", largest: "-0"},
+        X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
     )
 
 
@@ -180,7 +193,7 @@ def add_rms_norm_quant_backward(
     SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # h = x + residual
     # inverse_root = rsqrt(sum(pow(h, 2.0)) / columns + 1e-06)
@@ -259,11 +272,11 @@ def add_rms_norm_quant_backward(
         elif grad_weight_pointer is not None:
             tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS, HALVED)
     if SUM_RESIDUAL == "down":
-        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS)
+        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS, HALVED)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS, HALVED)
     if SUM_X == "both":
         tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
     if SUM_RESIDUAL == "both":
@@ -400,7 +413,7 @@ def add_rms_norm_quant_backward_columns(
     X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr, SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
     SUM_WEIGHT: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -457,11 +470,11 @@ def add_rms_norm_quant_backward_columns(
             elif grad_weight_pointer is not None:
                 tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, threads.column_sums(grad_x_sum, 1, HALVED), mask=column < columns)
         if SUM_RESIDUAL == "down":
-            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, tl.sum(grad_residual_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_residual_strides, column_tile) + column, threads.column_sums(grad_residual_sum, 1, HALVED), mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, threads.column_sums(grad_weight_sum, 1, HALVED), mask=column < columns)
         if SUM_X == "both":
             tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
         if SUM_RESIDUAL == "both":
@@ -470,60 +483,264 @@ def add_rms_norm_quant_backward_columns(
             tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
 
 
+@triton.jit
+def add_rms_norm_quant_backward_from_saved(
+    grad_2_pointer, x_pointer, residual_pointer, inverse_rms_pointer, weight_pointer, largest_pointer,
+    grad_1_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer, has_grad_1,
+    grad_2_strides, grad_2_column_stride, x_strides, x_column_stride, residual_strides, residual_column_stride,
+    inverse_rms_strides, weight_strides, weight_column_stride, largest_strides, grad_1_strides, grad_x_strides,
+    grad_residual_strides, grad_weight_strides,
+    shape, columns, turns,
+    X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr, SUM_X: tl.constexpr, SUM_RESIDUAL: tl.constexpr,
+    SUM_WEIGHT: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    ROUNDED: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    columns = layout.number(columns)
+    has_grad_1 = tl.full([], has_grad_1, tl.int1)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
+    inside = threads.inside(lane, columns, SHORTEST, LONGEST)
+    grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_residual_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    for turn in tl.range(0, turns, num_stages=STAGES):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        mask = in_rows & inside
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(X_TYPE)
+        residual_row = residual_pointer + layout.offset(at, residual_strides)
+        residual = layout.load(residual_row, column, residual_column_stride, in_rows, inside, RUN=RUN).to(RESIDUAL_TYPE)
+        inverse_rms = tl.load(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), mask=in_rows)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+        grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
+        grad_2_row = grad_2_pointer + layout.offset(at, grad_2_strides)
+        grad_2 = layout.load(grad_2_row, column, grad_2_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        threads.after_loads(AT_ONCE)
+        h = x + residual
+        h_2 = h.to(tl.float32)
+        product = h_2 * inverse_rms
+        y = product * weight
+        selected = tl.where(tl.abs(y) == largest, 1.0, 0.0)
+        total = threads.row_sum(tl.where(inside, selected, 0.0), FOLDS, ROUNDED)
+        product_2 = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total * selected
+        grad_y = tl.where(y > 0.0, product_2, tl.where(y < 0.0, -1.0 * product_2, 0.0))
+        product_3 = grad_y * weight
+        dot = threads.row_sum(tl.where(inside, product_3 * h_2, 0.0), FOLDS, ROUNDED)
+        quotient = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        selected_2 = tl.where(has_grad_1, product_3 * inverse_rms + quotient * (2.0 * h_2), 0.0)
+        grad_residual = grad_2 + selected_2
+        grad_weight = grad_y * product
+        if SUM_X == "down" or SUM_X == "both":
+            grad_x_sum += tl.where(mask, grad_residual, 0.0)
+        elif SUM_X == "across":
+            tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_residual, mask=mask)
+        if SUM_RESIDUAL == "down" or SUM_RESIDUAL == "both":
+            grad_residual_sum += tl.where(mask, grad_residual, 0.0)
+        elif SUM_RESIDUAL == "across":
+            tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides), threads.row_sum(tl.where(mask, grad_residual, 0.0), FOLDS), mask=in_rows)
+        elif grad_residual_pointer is not None:
+            tl.store(grad_residual_pointer + layout.offset(at, grad_residual_strides) + column, grad_residual, mask=mask)
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
+            grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif SUM_WEIGHT == "across":
+            tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
+    if SUM_X == "down":
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS, HALVED)
+    if SUM_RESIDUAL == "down":
+        threads.store_column_sums(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), 1, grad_residual_sum, columns, FOLDS, HALVED)
+    if SUM_WEIGHT == "down":
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS, HALVED)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_RESIDUAL == "both":
+        tl.store(grad_residual_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_residual_strides, tl.program_id(1)), tl.sum(grad_residual_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
+
+
+@triton.jit
+def add_rms_norm_quant_backward_from_saved_rows_in_passes(
+    x_pointer, residual_pointer, inverse_rms_pointer, weight_pointer, largest_pointer, grad_1_pointer,
+    quotient_pointer, quotient_2_pointer, partials_pointer,
+    x_strides, x_column_stride, residual_strides, residual_column_stride, inverse_rms_strides, weight_strides,
+    weight_column_stride, largest_strides, grad_1_strides, quotient_strides, quotient_2_strides,
+    shape, columns, turns, column_turns, part_count, partials_strides,
+    X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    columns = layout.number(columns)
+    line = tl.arange(0, ROWS)[:, None]
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
+        inverse_rms = tl.load(inverse_rms_pointer + layout.offset(at, inverse_rms_strides), mask=in_rows)
+        largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+        grad_1 = tl.load(grad_1_pointer + layout.offset(at, grad_1_strides), mask=in_rows).to(tl.float32)
+        threads.after_loads(AT_ONCE)
+        x_row = x_pointer + layout.offset(at, x_strides)
+        residual_row = residual_pointer + layout.offset(at, residual_strides)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        total_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
+            x = threads.by_thread(x, THREADS, RUN)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
+            residual = threads.by_thread(residual, THREADS, RUN)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
+            y = h.to(tl.float32) * inverse_rms * weight
+            total_threads += tl.sum(tl.where(inside, tl.where(tl.abs(y) == largest, 1.0, 0.0), 0.0), axis=0)
+        if PASS > 1:
+            total_threads = parts.kept(partials, 0, total_threads, 0.0, PARTS)
+        total = tl.sum(total_threads, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, total_threads if STRIPES > 1 else total, PARTS)
+        quotient = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total
+        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(X_TYPE)
+            x = threads.by_thread(x, THREADS, RUN)
+            residual = layout.load(residual_row, lane, residual_column_stride, in_rows, start=start, RUN=RUN).to(RESIDUAL_TYPE)
+            residual = threads.by_thread(residual, THREADS, RUN)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            h = x + residual
+            h_2 = h.to(tl.float32)
+            y = h_2 * inverse_rms * weight
+            product = quotient * tl.where(tl.abs(y) == largest, 1.0, 0.0)
+            grad_y = tl.where(y > 0.0, product, tl.where(y < 0.0, -1.0 * product, 0.0))
+            dot_threads += tl.sum(tl.where(inside, grad_y * weight * h_2, 0.0), axis=0)
+        if PASS > 2:
+            dot_threads = parts.kept(partials, 1, dot_threads, 0.0, PARTS)
+        dot = tl.sum(dot_threads, axis=1)[:, None]
+        if PASS == 2:
+            parts.keep(partials, 1, dot_threads if STRIPES > 1 else dot, PARTS)
+        in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
+        quotient_2 = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        tl.store(quotient_pointer + layout.offset(at, quotient_strides), quotient_2, mask=in_rows)
+        tl.store(quotient_2_pointer + layout.offset(at, quotient_2_strides), quotient, mask=in_rows)
+
+
 def plan_backward(
     plan, grad_0, grad_1, grad_2, x, residual, weight, grad_x, grad_residual, grad_weight, has_grad_1,
 ):
     size = plan.size
     plan.share(grad_residual, grad_x)
-    kernels = WarpKernels(
-        resident=add_rms_norm_quant_backward, sizes=["columns"], vectors=["columns"], reductions=4,
-        live_values=11, work=31, rounds_products=True, by_thread=True, holds_runs=True,
-        sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
-    )
-    tensors = (
-        (size.rows,), (size.columns,), {grad_2: "-0c", x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
-        {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"},
-    )
-    if plan.fits(kernels, *tensors):
-        plan.launch(
-            kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
-        )
-    else:  # a long row's values are kept, so that the programs which sum can share a column instead
-        quotient = plan.temporary(torch.float32, size.rows)
-        inverse_rms = plan.temporary(torch.float32, size.rows)
-        largest = plan.temporary(torch.float32, size.rows)
-        quotient_2 = plan.temporary(torch.float32, size.rows)
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
         kernels = WarpKernels(
-            looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
-            live_values=7, work=22, passes=4, partials=4, rounds_products=True, by_thread=True, holds_runs=True,
+            resident=add_rms_norm_quant_backward_from_saved, sizes=["columns"], vectors=["columns"], reductions=2,
+            live_values=11, work=30, rounds_products=True, by_thread=True, holds_runs=True,
+            sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
-        plan.launch(
-            kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
-            {quotient: "0", inverse_rms: "0", largest: "0", quotient_2: "0"}, X_TYPE=dtypes.held(x.dtype),
-            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        tensors = (
+            (size.rows,), (size.columns,),
+            {grad_2: "-0c", x: "-0c", residual: "-0c", inverse_rms: "-0", weight: "-0c", largest: "-0", grad_1: "-0-"},
+            {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(
+                kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            quotient_3 = plan.temporary(torch.float32, size.rows)
+            quotient_2_2 = plan.temporary(torch.float32, size.rows)
+            kernels = WarpKernels(
+                looped=add_rms_norm_quant_backward_from_saved_rows_in_passes, sizes=["columns"], vectors=["columns"],
+                reductions=2, live_values=7, work=21, passes=2, partials=2, rounds_products=True, by_thread=True,
+                holds_runs=True,
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {x: "-0c", residual: "-0c", inverse_rms: "-0", weight: "-0c", largest: "-0", grad_1: "-0-"},
+                {quotient_3: "0", quotient_2_2: "0"}, X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+            kernels = WarpKernels(
+                pointwise=add_rms_norm_quant_backward_columns, sizes=["columns"], vectors=["columns"], live_values=10,
+                work=29, rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {grad_2: "-0c", x: "-0c", residual: "-0c", inverse_rms: "-0", weight: "-0c", quotient_2_2: "0", largest: "-0", quotient_3: "0"},
+                {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+    else:
         kernels = WarpKernels(
-            pointwise=add_rms_norm_quant_backward_columns, sizes=["columns"], vectors=["columns"], live_values=10,
-            work=29, rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            resident=add_rms_norm_quant_backward, sizes=["columns"], vectors=["columns"], reductions=4,
+            live_values=11, work=31, rounds_products=True, by_thread=True, holds_runs=True,
+            sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
         )
-        plan.launch(
-            kernels, (size.rows,), (size.columns,),
-            {grad_2: "-0c", x: "-0c", residual: "-0c", inverse_rms: "0", weight: "-0c", quotient_2: "0", largest: "0", quotient: "0"},
-            {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
-            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        tensors = (
+            (size.rows,), (size.columns,), {grad_2: "-0c", x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
+            {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(
+                kernels, *tensors, [has_grad_1], X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            quotient = plan.temporary(torch.float32, size.rows)
+            inverse_rms_2 = plan.temporary(torch.float32, size.rows)
+            largest_2 = plan.temporary(torch.float32, size.rows)
+            quotient_2 = plan.temporary(torch.float32, size.rows)
+            kernels = WarpKernels(
+                looped=add_rms_norm_quant_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
+                live_values=7, work=22, passes=4, partials=4, rounds_products=True, by_thread=True, holds_runs=True,
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,), {x: "-0c", residual: "-0c", weight: "-0c", grad_1: "-0-"},
+                {quotient: "0", inverse_rms_2: "0", largest_2: "0", quotient_2: "0"}, X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
+            kernels = WarpKernels(
+                pointwise=add_rms_norm_quant_backward_columns, sizes=["columns"], vectors=["columns"], live_values=10,
+                work=29, rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_RESIDUAL", 2: "SUM_WEIGHT"},
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {grad_2: "-0c", x: "-0c", residual: "-0c", inverse_rms_2: "0", weight: "-0c", quotient_2: "0", largest_2: "0", quotient: "0"},
+                {grad_x: "-0u", grad_residual: "-0u", grad_weight: "-0u"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+                RESIDUAL_TYPE=dtypes.held(residual.dtype),
+            )
 
 
 FORWARD = Program(plan_forward, FORMULA, unfolds="rows")
 BACKWARD = Program(plan_backward, FORMULA, unfolds="rows")
 
 
-def forward(target, x, residual, weight):
-    run = FORWARD.forward(target, (x, residual, weight))
-    return run(x, residual, weight)
+def forward(target, x, residual, weight, saved=None):
+    run = FORWARD.forward(target, (x, residual, weight), saves=saved is not None)
+    return run(x, residual, weight, saved)
 
 
-def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
+def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight, saved=None):
     needs = FORMULA.wanted(needs, (grad_0, grad_1, grad_2))
-    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight))
-    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None))
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight), saves=bool(saved))
+    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None), saved)

@@ -8,6 +8,7 @@ vectors of VECTOR elements, which shows Triton how wide a load can be. A plan li
 geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
+import torch
 import triton
 import triton.language as tl
 
@@ -21,6 +22,7 @@ from ..definition import FORMULA
 @triton.jit
 def add_rms_norm_quant_forward_in_passes(
     x_pointer, residual_pointer, weight_pointer, out_0_pointer, out_1_pointer, out_2_pointer,
+    inverse_rms_pointer, largest_pointer,
     x_batch_stride, x_row_stride, x_column_stride,
     residual_batch_stride, residual_row_stride, residual_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
@@ -92,17 +94,23 @@ def add_rms_norm_quant_forward_in_passes(
             tl.store(out_0_row + start + lane, out_0)
             tl.store(out_2_row + start + lane, h)
         tl.store(out_1_pointer + (batch * rows + row), scale)
+        if inverse_rms_pointer is not None:
+            tl.store(inverse_rms_pointer + (batch * rows + row), inverse_rms)
+        if largest_pointer is not None:
+            tl.store(largest_pointer + (batch * rows + row), largest)
 
 
 def plan_forward(plan, x, residual, weight, out_0, out_1, out_2):
     size = plan.size
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         looped=add_rms_norm_quant_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", residual: "brc", weight: "brc"},
-        {out_0: "brc", out_1: "br-", out_2: "brc"}, X_TYPE=dtypes.held(x.dtype),
-        RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        {out_0: "brc", out_1: "br-", out_2: "brc", inverse_rms: "br", largest: "br"},
+        X_TYPE=dtypes.held(x.dtype), RESIDUAL_TYPE=dtypes.held(residual.dtype),
     )
 
 
@@ -227,32 +235,127 @@ def add_rms_norm_quant_backward_in_passes(
                 tl.store(grad_weight_pointer + (batch * rows + row) * columns + start + lane, grad_weight)
 
 
+@triton.jit
+def add_rms_norm_quant_backward_from_saved_in_passes(
+    grad_2_pointer, x_pointer, residual_pointer, inverse_rms_pointer, weight_pointer, largest_pointer,
+    grad_1_pointer, grad_x_pointer, grad_residual_pointer, grad_weight_pointer, has_grad_1,
+    grad_2_batch_stride, grad_2_row_stride, grad_2_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    residual_batch_stride, residual_row_stride, residual_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    grad_1_batch_stride, grad_1_row_stride,
+    batches, rows, vectors, turns, column_turns,
+    X_TYPE: tl.constexpr, RESIDUAL_TYPE: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    has_grad_1 = tl.full([], has_grad_1, tl.int1)
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
+        row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        inverse_rms = tl.load(inverse_rms_pointer + (batch * rows + row))
+        largest = tl.load(largest_pointer + (batch * rows + row))
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        residual_row = residual_pointer + (batch * residual_batch_stride + row * residual_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(X_TYPE)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(RESIDUAL_TYPE)
+            h = x + residual
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            y = h.to(tl.float32) * inverse_rms * weight
+            total_lanes += tl.where(inside, tl.where(tl.abs(y) == largest, 1.0, 0.0), 0.0)
+        total = tl.sum(total_lanes, axis=1)[:, None]
+        grad_1 = tl.load(grad_1_pointer + batch * grad_1_batch_stride + row * grad_1_row_stride).to(tl.float32)
+        quotient = tl.where(largest >= 1e-10, grad_1 / 127.0, 0.0) / total
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(X_TYPE)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(RESIDUAL_TYPE)
+            h = x + residual
+            h_2 = h.to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            y = h_2 * inverse_rms * weight
+            product = quotient * tl.where(tl.abs(y) == largest, 1.0, 0.0)
+            grad_y = tl.where(y > 0.0, product, tl.where(y < 0.0, -1.0 * product, 0.0))
+            dot_lanes += tl.where(inside, grad_y * weight * h_2, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        quotient_2 = -0.5 * dot * inverse_rms * inverse_rms * inverse_rms / columns
+        grad_2_row = grad_2_pointer + (batch * grad_2_batch_stride + row * grad_2_row_stride) * VECTOR
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            grad_2 = tl.load(grad_2_row + start * grad_2_column_stride + lane * grad_2_column_stride).to(tl.float32)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(X_TYPE)
+            residual = tl.load(residual_row + start * residual_column_stride + lane * residual_column_stride).to(RESIDUAL_TYPE)
+            h = x + residual
+            h_2 = h.to(tl.float32)
+            product_2 = h_2 * inverse_rms
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            y = product_2 * weight
+            product = quotient * tl.where(tl.abs(y) == largest, 1.0, 0.0)
+            grad_y = tl.where(y > 0.0, product, tl.where(y < 0.0, -1.0 * product, 0.0))
+            selected = tl.where(has_grad_1, grad_y * weight * inverse_rms + quotient_2 * (2.0 * h_2), 0.0)
+            grad_residual = grad_2 + selected
+            grad_weight = grad_y * product_2
+            if grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + start + lane, grad_residual)
+            if grad_residual_pointer is not None:
+                tl.store(grad_residual_pointer + (batch * rows + row) * columns + start + lane, grad_residual)
+            if grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + start + lane, grad_weight)
+
+
 def plan_backward(
     plan, grad_0, grad_1, grad_2, x, residual, weight, grad_x, grad_residual, grad_weight, has_grad_1,
 ):
     size = plan.size
     plan.share(grad_residual, grad_x)
-    kernels = Kernels(
-        looped=add_rms_norm_quant_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows), (size.columns,),
-        {grad_2: "brc", x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
-        {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
-        RESIDUAL_TYPE=dtypes.held(residual.dtype),
-    )
+    inverse_rms = plan.saved(torch.float32, size.batches, size.rows)
+    largest = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
+        kernels = Kernels(
+            looped=add_rms_norm_quant_backward_from_saved_in_passes, sizes=["batches", "rows", "columns"],
+            vectors=["columns"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad_2: "brc", x: "brc", residual: "brc", inverse_rms: "br", weight: "brc", largest: "br", grad_1: "br-"},
+            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        )
+    else:
+        kernels = Kernels(
+            looped=add_rms_norm_quant_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad_2: "brc", x: "brc", residual: "brc", weight: "brc", grad_1: "br-"},
+            {grad_x: "brc", grad_residual: "brc", grad_weight: "brc"}, [has_grad_1], X_TYPE=dtypes.held(x.dtype),
+            RESIDUAL_TYPE=dtypes.held(residual.dtype),
+        )
 
 
 FORWARD = Program(plan_forward, FORMULA)
 BACKWARD = Program(plan_backward, FORMULA)
 
 
-def forward(target, x, residual, weight):
-    run = FORWARD.forward(target, (x, residual, weight))
-    return run(x, residual, weight)
+def forward(target, x, residual, weight, saved=None):
+    run = FORWARD.forward(target, (x, residual, weight), saves=saved is not None)
+    return run(x, residual, weight, saved)
 
 
-def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
+def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight, saved=None):
     needs = FORMULA.wanted(needs, (grad_0, grad_1, grad_2))
-    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight))
-    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None))
+    run = BACKWARD.backward(target, needs, (grad_0, grad_1, grad_2), (x, residual, weight), saves=bool(saved))
+    return run(grad_0, grad_1, grad_2, x, residual, weight, int(grad_1 is not None), saved)

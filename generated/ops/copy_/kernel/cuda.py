@@ -16,7 +16,7 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.bool),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=2147483647, capacity=32768, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=16384),
+    tiling=Tiling(block=2048, programs=2147483647, capacity=32768, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=24576),
 )
 
 

@@ -16,17 +16,18 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
+    saves=True,
     tiling=Tiling(block=8192, programs=4096, capacity=8192),
     backward_tiling=Tiling(block=4096, programs=4096, capacity=4096),
 )
 
 
-def forward(x, weight, bias, eps):
-    return implementation.forward(TARGET, x, weight, bias, eps)
+def forward(x, weight, bias, eps, saved=None):
+    return implementation.forward(TARGET, x, weight, bias, eps, saved)
 
 
-def backward(needs, grad, x, weight, bias, eps):
-    return implementation.backward(TARGET, needs, grad, x, weight, bias, eps)
+def backward(needs, grad, x, weight, bias, eps, saved=None):
+    return implementation.backward(TARGET, needs, grad, x, weight, bias, eps, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function layer_norm, and _DEVICE_PROBE

@@ -16,17 +16,18 @@ TARGET = Target(
     kernel="triton",
     dtypes=(torch.float16, torch.bfloat16, torch.float32),
     rounds_once=True,
-    tiling=Tiling(block=2048, programs=2147483647, capacity=16384, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=8192),
-    backward_tiling=Tiling(block=2048, programs=2147483647, capacity=8192, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=4096),
+    saves=True,
+    tiling=Tiling(block=2048, programs=2147483647, capacity=16384, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=14336),
+    backward_tiling=Tiling(block=2048, programs=2147483647, capacity=8192, elements_per_warp=512, resident_warps=16, prefetch=131072, stages=3, warp=32, thread_values=288, widest_load=16, cache_line=128, cached_row=524288, shared_memory=232448, matrix_cores=132, vendor_products=True, fast_launch=True, longest_sweep=7168),
 )
 
 
-def forward(x, weight, bias, eps):
-    return implementation.forward(TARGET, x, weight, bias, eps)
+def forward(x, weight, bias, eps, saved=None):
+    return implementation.forward(TARGET, x, weight, bias, eps, saved)
 
 
-def backward(needs, grad, x, weight, bias, eps):
-    return implementation.backward(TARGET, needs, grad, x, weight, bias, eps)
+def backward(needs, grad, x, weight, bias, eps, saved=None):
+    return implementation.backward(TARGET, needs, grad, x, weight, bias, eps, saved)
 
 
 __getattr__ = backend_aliases(__file__, TARGET, forward)  # the function layer_norm, and _DEVICE_PROBE

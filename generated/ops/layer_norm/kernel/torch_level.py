@@ -22,8 +22,8 @@ def forward(target, x, weight, bias, eps):
     shifted = composed.converted(x, torch.float32) - first
     mean = shifted.sum(2, keepdim=True) / number
     centred = shifted - mean
-    plus = (centred * centred).sum(2, keepdim=True) / number + number_2
-    inverse_deviation = torch.rsqrt(plus)
+    squares = centred * centred
+    inverse_deviation = torch.rsqrt(squares.sum(2, keepdim=True) / number + number_2)
     normalised = centred * inverse_deviation
     out_2 = normalised * composed.converted(weight, torch.float32) + composed.converted(bias, torch.float32)
     out.copy_(out_2)
@@ -45,12 +45,15 @@ def backward(target, needs, grad, x, weight, bias, eps):
     shifted = composed.converted(x, torch.float32) - first
     mean = shifted.sum(2, keepdim=True) / number
     centred = shifted - mean
-    plus = (centred * centred).sum(2, keepdim=True) / number + number_2
-    inverse_deviation = torch.rsqrt(plus)
+    squares = centred * centred
+    inverse_deviation = torch.rsqrt(squares.sum(2, keepdim=True) / number + number_2)
+    grad_centred = grad_normalised * inverse_deviation
+    difference = grad_centred - grad_centred.sum(2, keepdim=True) / number
     grad_inverse_deviation = (grad_normalised * centred).sum(2, keepdim=True)
     product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-    grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / number) * centred
-    grad_x_2 = grad_centred - grad_centred.sum(2, keepdim=True) / number
+    grad_squares = product * inverse_deviation / number
+    grad_centred_2 = 2.0 * grad_squares * centred
+    grad_x_2 = difference + grad_centred_2
     if grad_x is not None:
         grad_x.copy_(grad_x_2)
     normalised = centred * inverse_deviation

@@ -18,7 +18,7 @@ from ..definition import FORMULA
 
 @triton.jit
 def layer_norm_forward(
-    x_pointer, weight_pointer, bias_pointer, out_pointer, eps,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, inverse_deviation_pointer, mean_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
@@ -41,7 +41,8 @@ def layer_norm_forward(
         total = tl.sum(tl.where(mask, shifted, 0.0), axis=1)[:, None]
         mean = total / columns
         centred = shifted - mean
-        sum_of_squares = tl.sum(tl.where(mask, centred * centred, 0.0), axis=1)[:, None]
+        squares = centred * centred
+        sum_of_squares = tl.sum(tl.where(mask, squares, 0.0), axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         normalised = centred * inverse_deviation
         weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
@@ -51,11 +52,15 @@ def layer_norm_forward(
         out = normalised * weight + bias
         out_row = out_pointer + (batch * rows + row) * columns
         tl.store(out_row + column, out, mask=mask)
+        if inverse_deviation_pointer is not None:
+            tl.store(inverse_deviation_pointer + (batch * rows + row), inverse_deviation, mask=row < rows)
+        if mean_pointer is not None:
+            tl.store(mean_pointer + (batch * rows + row), mean, mask=row < rows)
 
 
 @triton.jit
 def layer_norm_forward_in_passes(
-    x_pointer, weight_pointer, bias_pointer, out_pointer, eps,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, inverse_deviation_pointer, mean_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
@@ -90,7 +95,8 @@ def layer_norm_forward_in_passes(
             x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             shifted = x - first
             centred = shifted - mean
-            sum_of_squares_lanes += tl.where(inside, centred * centred, 0.0)
+            squares = centred * centred
+            sum_of_squares_lanes += tl.where(inside, squares, 0.0)
         sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
@@ -107,17 +113,23 @@ def layer_norm_forward_in_passes(
             bias = tl.load(bias_row + start * bias_column_stride + lane * bias_column_stride).to(tl.float32)
             out = normalised * weight + bias
             tl.store(out_row + start + lane, out, eviction_policy="evict_first")
+        if inverse_deviation_pointer is not None:
+            tl.store(inverse_deviation_pointer + (batch * rows + row), inverse_deviation)
+        if mean_pointer is not None:
+            tl.store(mean_pointer + (batch * rows + row), mean)
 
 
 def plan_forward(plan, x, weight, bias, out, eps):
     size = plan.size
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["batches", "rows", "columns"],
         vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc", bias: "brc"},
-        {out: "brc"}, [eps],
+        {out: "brc", inverse_deviation: "br", mean: "br"}, [eps],
     )
 
 
@@ -137,11 +149,14 @@ def layer_norm_backward(
     # shifted = x - first
     # mean = sum(shifted) / columns
     # centred = shifted - mean
-    # inverse_deviation = rsqrt(sum(centred * centred) / columns + eps)
+    # squares = centred * centred
+    # inverse_deviation = rsqrt(sum(squares) / columns + eps)
+    # grad_centred = grad_normalised * inverse_deviation
     # grad_inverse_deviation = sum(grad_normalised * centred)
     # product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-    # grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-    # grad_x = grad_centred - sum(grad_centred) / columns
+    # grad_squares = product * inverse_deviation / columns
+    # grad_centred_2 = 2.0 * grad_squares * centred
+    # grad_x = grad_centred - sum(grad_centred) / columns + grad_centred_2
     # normalised = centred * inverse_deviation
     # grad_weight = grad * normalised
     # grad_bias = grad
@@ -168,13 +183,16 @@ def layer_norm_backward(
         total = tl.sum(tl.where(mask, shifted, 0.0), axis=1)[:, None]
         mean = total / columns
         centred = shifted - mean
-        sum_of_squares = tl.sum(tl.where(mask, centred * centred, 0.0), axis=1)[:, None]
+        squares = centred * centred
+        sum_of_squares = tl.sum(tl.where(mask, squares, 0.0), axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        grad_centred = grad_normalised * inverse_deviation
+        dot = tl.sum(tl.where(mask, grad_centred, 0.0), axis=1)[:, None]
         grad_inverse_deviation = tl.sum(tl.where(mask, grad_normalised * centred, 0.0), axis=1)[:, None]
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-        grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-        total_2 = tl.sum(tl.where(mask, grad_centred, 0.0), axis=1)[:, None]
-        grad_x = grad_centred - total_2 / columns
+        grad_squares = product * inverse_deviation / columns
+        grad_centred_2 = 2.0 * grad_squares * centred
+        grad_x = grad_centred - dot / columns + grad_centred_2
         normalised = centred * inverse_deviation
         grad_weight = grad * normalised
         if SUM_X:
@@ -199,7 +217,7 @@ def layer_norm_backward(
 
 @triton.jit
 def layer_norm_backward_rows_in_passes(
-    x_pointer, grad_pointer, weight_pointer, quotient_pointer, mean_pointer, product_pointer,
+    x_pointer, grad_pointer, weight_pointer, mean_pointer, product_pointer, quotient_pointer,
     inverse_deviation_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     grad_batch_stride, grad_row_stride, grad_column_stride,
@@ -235,39 +253,36 @@ def layer_norm_backward_rows_in_passes(
         total = tl.sum(total_lanes, axis=1)[:, None]
         dot = tl.sum(dot_lanes, axis=1)[:, None]
         mean = total / columns
-        sum_of_squares_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         grad_inverse_deviation_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
-        total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        sum_of_squares_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = lane >= first_column - start
-            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            shifted = x - first
-            centred = shifted - mean
             grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
             grad_normalised = grad * weight
-            sum_of_squares_lanes += tl.where(inside, centred * centred, 0.0)
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            shifted = x - first
+            centred = shifted - mean
+            squares = centred * centred
             grad_inverse_deviation_lanes += tl.where(inside, grad_normalised * centred, 0.0)
-            total_2_lanes += tl.where(inside, centred, 0.0)
-        sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
+            sum_of_squares_lanes += tl.where(inside, squares, 0.0)
         grad_inverse_deviation = tl.sum(grad_inverse_deviation_lanes, axis=1)[:, None]
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
+        sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-        product_2 = 2.0 * (product * inverse_deviation / columns)
-        quotient = (inverse_deviation * dot + product_2 * total_2) / columns
-        tl.store(quotient_pointer + (batch * rows + row), quotient)
+        grad_squares = product * inverse_deviation / columns
         tl.store(mean_pointer + (batch * rows + row), mean)
-        tl.store(product_pointer + (batch * rows + row), product_2)
+        tl.store(product_pointer + (batch * rows + row), 2.0 * grad_squares)
+        tl.store(quotient_pointer + (batch * rows + row), inverse_deviation * dot / columns)
         tl.store(inverse_deviation_pointer + (batch * rows + row), inverse_deviation)
 
 
 @triton.jit
 def layer_norm_backward_columns(
-    grad_pointer, weight_pointer, inverse_deviation_pointer, product_pointer, x_pointer, mean_pointer,
-    quotient_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
+    grad_pointer, weight_pointer, inverse_deviation_pointer, quotient_pointer, product_pointer, x_pointer,
+    mean_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
     grad_batch_stride, grad_row_stride, grad_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     x_batch_stride, x_row_stride, x_column_stride,
@@ -294,6 +309,8 @@ def layer_norm_backward_columns(
             weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
             grad_normalised = grad * weight
             inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row), mask=row < rows)
+            grad_centred = grad_normalised * inverse_deviation
+            quotient = tl.load(quotient_pointer + (batch * rows + row), mask=row < rows)
             product = tl.load(product_pointer + (batch * rows + row), mask=row < rows)
             x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
             x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
@@ -301,9 +318,180 @@ def layer_norm_backward_columns(
             shifted = x - first
             mean = tl.load(mean_pointer + (batch * rows + row), mask=row < rows)
             centred = shifted - mean
-            grad_centred = grad_normalised * inverse_deviation + product * centred
-            quotient = tl.load(quotient_pointer + (batch * rows + row), mask=row < rows)
-            grad_x = grad_centred - quotient
+            grad_centred_2 = product * centred
+            grad_x = grad_centred - quotient + grad_centred_2
+            normalised = centred * inverse_deviation
+            grad_weight = grad * normalised
+            if SUM_X:
+                grad_x_sum += tl.where(mask, grad_x, 0.0)
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
+            if SUM_WEIGHT:
+                grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+            elif grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
+            if SUM_BIAS:
+                grad_bias_sum += tl.where(mask, grad, 0.0)
+            elif grad_bias_pointer is not None:
+                tl.store(grad_bias_pointer + (batch * rows + row) * columns + column, grad, mask=mask)
+        if SUM_X:
+            tl.store(grad_x_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_WEIGHT:
+            tl.store(grad_weight_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+        if SUM_BIAS:
+            tl.store(grad_bias_pointer + tl.program_id(1).to(INDEX) * columns + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+
+
+@triton.jit
+def layer_norm_backward_from_saved(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, x_pointer, mean_pointer, grad_x_pointer,
+    grad_weight_pointer, grad_bias_pointer,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    column = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    grad_bias_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+    for turn in tl.range(0, turns, num_stages=STAGES):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+        mask = (row < rows) & (column < columns)
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+        grad_normalised = grad * weight
+        inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row), mask=row < rows)
+        grad_centred = grad_normalised * inverse_deviation
+        dot = tl.sum(tl.where(mask, grad_centred, 0.0), axis=1)[:, None]
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+        first = tl.load(x_row, mask=(row < rows) & (columns > 0)).to(tl.float32)
+        shifted = x - first
+        mean = tl.load(mean_pointer + (batch * rows + row), mask=row < rows)
+        centred = shifted - mean
+        grad_inverse_deviation = tl.sum(tl.where(mask, grad_normalised * centred, 0.0), axis=1)[:, None]
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        grad_centred_2 = 2.0 * grad_squares * centred
+        grad_x = grad_centred - dot / columns + grad_centred_2
+        normalised = centred * inverse_deviation
+        grad_weight = grad * normalised
+        if SUM_X:
+            grad_x_sum += tl.where(mask, grad_x, 0.0)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + (batch * rows + row) * columns + column, grad_x, mask=mask)
+        if SUM_WEIGHT:
+            grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + (batch * rows + row) * columns + column, grad_weight, mask=mask)
+        if SUM_BIAS:
+            grad_bias_sum += tl.where(mask, grad, 0.0)
+        elif grad_bias_pointer is not None:
+            tl.store(grad_bias_pointer + (batch * rows + row) * columns + column, grad, mask=mask)
+    if SUM_X:
+        tl.store(grad_x_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+    if SUM_WEIGHT:
+        tl.store(grad_weight_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+    if SUM_BIAS:
+        tl.store(grad_bias_pointer + tl.program_id(0).to(INDEX) * columns + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+
+
+@triton.jit
+def layer_norm_backward_from_saved_rows_in_passes(
+    grad_pointer, weight_pointer, x_pointer, mean_pointer, inverse_deviation_pointer, product_pointer,
+    mean_2_pointer,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns, column_turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
+        row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        first = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR, mask=columns > 0).to(tl.float32)
+        mean = tl.load(mean_pointer + (batch * rows + row))
+        inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row))
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        grad_inverse_deviation_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            grad_normalised = grad * weight
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            shifted = x - first
+            centred = shifted - mean
+            grad_centred = grad_normalised * inverse_deviation
+            grad_inverse_deviation_lanes += tl.where(inside, grad_normalised * centred, 0.0)
+            dot_lanes += tl.where(inside, grad_centred, 0.0)
+        grad_inverse_deviation = tl.sum(grad_inverse_deviation_lanes, axis=1)[:, None]
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        tl.store(product_pointer + (batch * rows + row), 2.0 * grad_squares)
+        tl.store(mean_2_pointer + (batch * rows + row), dot / columns)
+
+
+@triton.jit
+def layer_norm_backward_from_saved_columns(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, mean_2_pointer, product_pointer, x_pointer,
+    mean_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns, column_turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    for column_turn in range(column_turns):
+        column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        column = column_tile * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+        grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        grad_bias_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for turn in tl.range(0, turns, num_stages=STAGES):
+            tile = tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)
+            batch = tile % batches
+            row = tile // batches * ROWS + tl.arange(0, ROWS)[:, None]
+            mask = (row < rows) & (column < columns)
+            grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+            grad = tl.load(grad_row + column * grad_column_stride, mask=mask).to(tl.float32)
+            weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+            weight = tl.load(weight_row + column * weight_column_stride, mask=mask).to(tl.float32)
+            grad_normalised = grad * weight
+            inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row), mask=row < rows)
+            grad_centred = grad_normalised * inverse_deviation
+            mean_2 = tl.load(mean_2_pointer + (batch * rows + row), mask=row < rows)
+            product = tl.load(product_pointer + (batch * rows + row), mask=row < rows)
+            x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+            x = tl.load(x_row + column * x_column_stride, mask=mask).to(tl.float32)
+            first = tl.load(x_row, mask=(row < rows) & (columns > 0)).to(tl.float32)
+            shifted = x - first
+            mean = tl.load(mean_pointer + (batch * rows + row), mask=row < rows)
+            centred = shifted - mean
+            grad_centred_2 = product * centred
+            grad_x = grad_centred - mean_2 + grad_centred_2
             normalised = centred * inverse_deviation
             grad_weight = grad * normalised
             if SUM_X:
@@ -329,48 +517,84 @@ def layer_norm_backward_columns(
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, eps):
     size = plan.size
     plan.hand_on(grad_bias, grad)
-    kernels = Kernels(
-        resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
-    )
-    tensors = (
-        (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
-        {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
-    )
-    if plan.fits(kernels, *tensors):
-        plan.launch(kernels, *tensors, [eps])
-    else:  # a long row's values are kept, so that the programs which sum can share a column instead
-        quotient = plan.temporary(torch.float32, size.batches, size.rows)
-        mean = plan.temporary(torch.float32, size.batches, size.rows)
-        product = plan.temporary(torch.float32, size.batches, size.rows)
-        inverse_deviation = plan.temporary(torch.float32, size.batches, size.rows)
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
         kernels = Kernels(
-            looped=layer_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-        )
-        plan.launch(
-            kernels, (size.batches, size.rows), (size.columns,), {x: "brc", grad: "brc", weight: "brc"},
-            {quotient: "br", mean: "br", product: "br", inverse_deviation: "br"}, [eps],
-        )
-        kernels = Kernels(
-            pointwise=layer_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            resident=layer_norm_backward_from_saved, sizes=["batches", "rows", "columns"], vectors=["columns"],
             sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
-        plan.launch(
-            kernels, (size.batches, size.rows), (size.columns,),
-            {grad: "brc", weight: "brc", inverse_deviation: "br", product: "br", x: "brc", mean: "br", quotient: "br"},
+        tensors = (
+            (size.batches, size.rows), (size.columns,),
+            {grad: "brc", weight: "brc", inverse_deviation: "br", x: "brc", mean: "br"},
             {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(kernels, *tensors)
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            product_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            mean_2_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            kernels = Kernels(
+                looped=layer_norm_backward_from_saved_rows_in_passes, sizes=["batches", "rows", "columns"],
+                vectors=["columns"],
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {grad: "brc", weight: "brc", x: "brc", mean: "br", inverse_deviation: "br"},
+                {product_2: "br", mean_2_2: "br"},
+            )
+            kernels = Kernels(
+                pointwise=layer_norm_backward_from_saved_columns, sizes=["batches", "rows", "columns"],
+                vectors=["columns"], sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {grad: "brc", weight: "brc", inverse_deviation: "br", mean_2_2: "br", product_2: "br", x: "brc", mean: "br"},
+                {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
+            )
+    else:
+        kernels = Kernels(
+            resident=layer_norm_backward, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+        )
+        tensors = (
+            (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
+            {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
+        )
+        if plan.fits(kernels, *tensors):
+            plan.launch(kernels, *tensors, [eps])
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            mean_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            product = plan.temporary(torch.float32, size.batches, size.rows)
+            quotient = plan.temporary(torch.float32, size.batches, size.rows)
+            inverse_deviation_2 = plan.temporary(torch.float32, size.batches, size.rows)
+            kernels = Kernels(
+                looped=layer_norm_backward_rows_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,), {x: "brc", grad: "brc", weight: "brc"},
+                {mean_2: "br", product: "br", quotient: "br", inverse_deviation_2: "br"}, [eps],
+            )
+            kernels = Kernels(
+                pointwise=layer_norm_backward_columns, sizes=["batches", "rows", "columns"], vectors=["columns"],
+                sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            )
+            plan.launch(
+                kernels, (size.batches, size.rows), (size.columns,),
+                {grad: "brc", weight: "brc", inverse_deviation_2: "br", quotient: "br", product: "br", x: "brc", mean_2: "br"},
+                {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
+            )
 
 
 FORWARD = Program(plan_forward, FORMULA)
 BACKWARD = Program(plan_backward, FORMULA)
 
 
-def forward(target, x, weight, bias, eps):
-    run = FORWARD.forward(target, (x, weight, bias))
-    return run(x, weight, bias, float(eps))
+def forward(target, x, weight, bias, eps, saved=None):
+    run = FORWARD.forward(target, (x, weight, bias), saves=saved is not None)
+    return run(x, weight, bias, float(eps), saved)
 
 
-def backward(target, needs, grad, x, weight, bias, eps):
-    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias))
-    return run(grad, x, weight, bias, float(eps))
+def backward(target, needs, grad, x, weight, bias, eps, saved=None):
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias), saves=bool(saved))
+    return run(grad, x, weight, bias, float(eps), saved)

@@ -20,8 +20,9 @@ from ..definition import FORMULA
 
 @triton.jit
 def layer_norm_forward(
-    x_pointer, weight_pointer, bias_pointer, out_pointer, sums_exactly, eps,
-    x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride, out_strides,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, inverse_deviation_pointer, mean_pointer, sums_exactly, eps,
+    x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride,
+    out_strides, inverse_deviation_strides, mean_strides,
     shape, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr, ROUNDED: tl.constexpr,
@@ -52,18 +53,25 @@ def layer_norm_forward(
         total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
-        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
+        squares = centred * centred
+        sum_of_squares = threads.row_sum(tl.where(inside, squares, 0.0), FOLDS, ROUNDED)
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         normalised = centred * inverse_deviation
         out = normalised * weight + bias
         out_row = out_pointer + layout.offset(at, out_strides)
         tl.store(out_row + column, out, mask=mask)
+        if inverse_deviation_pointer is not None:
+            tl.store(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), inverse_deviation, mask=in_rows)
+        if mean_pointer is not None:
+            tl.store(mean_pointer + layout.offset(at, mean_strides), mean, mask=in_rows)
 
 
 @triton.jit
 def layer_norm_forward_in_passes(
-    x_pointer, weight_pointer, bias_pointer, out_pointer, partials_pointer, sums_exactly, eps,
-    x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride, out_strides,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, inverse_deviation_pointer, mean_pointer,
+    partials_pointer, sums_exactly, eps,
+    x_strides, x_column_stride, weight_strides, weight_column_stride, bias_strides, bias_column_stride,
+    out_strides, inverse_deviation_strides, mean_strides,
     shape, columns, turns, column_turns, write_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
@@ -109,8 +117,9 @@ def layer_norm_forward_in_passes(
             parts.keep(partials, 1, spread_counts if STRIPES > 1 else spread_count, PARTS)
             parts.keep(partials, 2, spread_means if STRIPES > 1 else spread_mean, PARTS)
             parts.keep(partials, 3, spread_threads if STRIPES > 1 else spread, PARTS)
-        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
+        in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
         inverse_deviation = tl.rsqrt(spread / columns + eps)
+        mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         weight_row = weight_pointer + layout.offset(at, weight_strides)
         bias_row = bias_pointer + layout.offset(at, bias_strides)
         out_row = out_pointer + layout.offset(at, out_strides)
@@ -126,18 +135,24 @@ def layer_norm_forward_in_passes(
             normalised = centred * inverse_deviation
             out = normalised * weight + bias
             tl.store(out_row + start + lane, out, mask=in_rows, eviction_policy="evict_first")
+        if inverse_deviation_pointer is not None:
+            tl.store(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), inverse_deviation, mask=in_rows)
+        if mean_pointer is not None:
+            tl.store(mean_pointer + layout.offset(at, mean_strides), mean, mask=in_rows)
 
 
 def plan_forward(plan, x, weight, bias, out, sums_exactly, eps):
     size = plan.size
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
     kernels = WarpKernels(
         resident=layer_norm_forward, looped=layer_norm_forward_in_passes, sizes=["columns"], vectors=["columns"],
         reductions=2, live_values=4, work=12, passes=1, partials=4, writes_rows=True, by_thread=True,
         holds_runs=True,
     )
     plan.launch(
-        kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c", bias: "-0c"}, {out: "-0u"},
-        [sums_exactly, eps],
+        kernels, (size.rows,), (size.columns,), {x: "-0c", weight: "-0c", bias: "-0c"},
+        {out: "-0u", inverse_deviation: "-0", mean: "-0"}, [sums_exactly, eps],
     )
 
 
@@ -151,18 +166,21 @@ def layer_norm_backward(
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
-    ROUNDED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    ROUNDED: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # grad_normalised = grad * weight
     # first = sample(x)
     # shifted = x - first
     # mean = sum(shifted) / columns
     # centred = shifted - mean
-    # inverse_deviation = rsqrt(sum(centred * centred) / columns + eps)
+    # squares = centred * centred
+    # inverse_deviation = rsqrt(sum(squares) / columns + eps)
+    # grad_centred = grad_normalised * inverse_deviation
     # grad_inverse_deviation = sum(grad_normalised * centred)
     # product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-    # grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-    # grad_x = grad_centred - sum(grad_centred) / columns
+    # grad_squares = product * inverse_deviation / columns
+    # grad_centred_2 = 2.0 * grad_squares * centred
+    # grad_x = grad_centred - sum(grad_centred) / columns + grad_centred_2
     # normalised = centred * inverse_deviation
     # grad_weight = grad * normalised
     # grad_bias = grad
@@ -194,13 +212,16 @@ def layer_norm_backward(
         total = threads.row_sum(tl.where(inside, shifted, 0.0), FOLDS)
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         centred = shifted - mean
-        sum_of_squares = threads.row_sum(tl.where(inside, centred * centred, 0.0), FOLDS, ROUNDED)
+        squares = centred * centred
+        sum_of_squares = threads.row_sum(tl.where(inside, squares, 0.0), FOLDS, ROUNDED)
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
+        grad_centred = grad_normalised * inverse_deviation
+        dot = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS, ROUNDED)
         grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS, ROUNDED)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-        grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-        total_2 = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS)
-        grad_x = grad_centred - total_2 / columns
+        grad_squares = product * inverse_deviation / columns
+        grad_centred_2 = 2.0 * grad_squares * centred
+        grad_x = grad_centred - dot / columns + grad_centred_2
         normalised = centred * inverse_deviation
         grad_weight = grad * normalised
         if SUM_X == "down" or SUM_X == "both":
@@ -222,11 +243,11 @@ def layer_norm_backward(
         elif grad_bias_pointer is not None:
             tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
     if SUM_X == "down":
-        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS)
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS, HALVED)
     if SUM_WEIGHT == "down":
-        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS)
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS, HALVED)
     if SUM_BIAS == "down":
-        threads.store_column_sums(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), 1, grad_bias_sum, columns, FOLDS)
+        threads.store_column_sums(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), 1, grad_bias_sum, columns, FOLDS, HALVED)
     if SUM_X == "both":
         tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
     if SUM_WEIGHT == "both":
@@ -237,10 +258,10 @@ def layer_norm_backward(
 
 @triton.jit
 def layer_norm_backward_rows_in_passes(
-    x_pointer, grad_pointer, weight_pointer, quotient_pointer, mean_pointer, product_pointer,
+    x_pointer, grad_pointer, weight_pointer, mean_pointer, product_pointer, quotient_pointer,
     inverse_deviation_pointer, partials_pointer, sums_exactly, eps,
     x_strides, x_column_stride, grad_strides, grad_column_stride, weight_strides, weight_column_stride,
-    quotient_strides, mean_strides, product_strides, inverse_deviation_strides,
+    mean_strides, product_strides, quotient_strides, inverse_deviation_strides,
     shape, columns, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
     STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
@@ -278,64 +299,59 @@ def layer_norm_backward_rows_in_passes(
         mean = tl.div_rn(total, tl.full([], columns, tl.float32))
         grad_row = grad_pointer + layout.offset(at, grad_strides)
         weight_row = weight_pointer + layout.offset(at, weight_strides)
+        grad_inverse_deviation_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         sum_of_squares_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        grad_inverse_deviation_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
-        total_2_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
         for column_turn in tl.range(parts.turns(column_turns, PASS, 2), num_stages=STAGES):
             first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
-            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
-            x = threads.by_thread(x, THREADS, RUN)
             grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             grad = threads.by_thread(grad, THREADS, RUN)
             weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
             weight = threads.by_thread(weight, THREADS, RUN)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN).to(tl.float32)
+            x = threads.by_thread(x, THREADS, RUN)
             threads.after_loads(AT_ONCE)
+            grad_normalised = grad * weight
             shifted = x - first_2
             centred = shifted - mean
-            grad_normalised = grad * weight
-            sum_of_squares_threads += tl.sum(tl.where(inside, centred * centred, 0.0), axis=0)
-            dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
+            squares = centred * centred
             grad_inverse_deviation_threads += tl.sum(tl.where(inside, grad_normalised * centred, 0.0), axis=0)
-            total_2_threads += tl.sum(tl.where(inside, centred, 0.0), axis=0)
+            sum_of_squares_threads += tl.sum(tl.where(inside, squares, 0.0), axis=0)
+            dot_threads += tl.sum(tl.where(inside, grad_normalised, 0.0), axis=0)
         if PASS > 2:
-            sum_of_squares_threads = parts.kept(partials, 1, sum_of_squares_threads, 0.0, PARTS)
-            dot_threads = parts.kept(partials, 2, dot_threads, 0.0, PARTS)
-            grad_inverse_deviation_threads = parts.kept(partials, 3, grad_inverse_deviation_threads, 0.0, PARTS)
-            total_2_threads = parts.kept(partials, 4, total_2_threads, 0.0, PARTS)
+            grad_inverse_deviation_threads = parts.kept(partials, 1, grad_inverse_deviation_threads, 0.0, PARTS)
+            sum_of_squares_threads = parts.kept(partials, 2, sum_of_squares_threads, 0.0, PARTS)
+            dot_threads = parts.kept(partials, 3, dot_threads, 0.0, PARTS)
+        grad_inverse_deviation = tl.sum(grad_inverse_deviation_threads, axis=1)[:, None]
         sum_of_squares = tl.sum(sum_of_squares_threads, axis=1)[:, None]
         dot = tl.sum(dot_threads, axis=1)[:, None]
-        grad_inverse_deviation = tl.sum(grad_inverse_deviation_threads, axis=1)[:, None]
-        total_2 = tl.sum(total_2_threads, axis=1)[:, None]
         if PASS == 2:
-            parts.keep(partials, 1, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
-            parts.keep(partials, 2, dot_threads if STRIPES > 1 else dot, PARTS)
-            parts.keep(partials, 3, grad_inverse_deviation_threads if STRIPES > 1 else grad_inverse_deviation, PARTS)
-            parts.keep(partials, 4, total_2_threads if STRIPES > 1 else total_2, PARTS)
+            parts.keep(partials, 1, grad_inverse_deviation_threads if STRIPES > 1 else grad_inverse_deviation, PARTS)
+            parts.keep(partials, 2, sum_of_squares_threads if STRIPES > 1 else sum_of_squares, PARTS)
+            parts.keep(partials, 3, dot_threads if STRIPES > 1 else dot, PARTS)
         in_rows &= PASS == 0 or PASS > 2  # only the last launch has a row's values
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-        product_2 = 2.0 * (product * inverse_deviation / columns)
-        quotient = (inverse_deviation * dot + product_2 * total_2) / columns
-        tl.store(quotient_pointer + layout.offset(at, quotient_strides), quotient, mask=in_rows)
+        grad_squares = product * inverse_deviation / columns
         tl.store(mean_pointer + layout.offset(at, mean_strides), mean, mask=in_rows)
-        tl.store(product_pointer + layout.offset(at, product_strides), product_2, mask=in_rows)
+        tl.store(product_pointer + layout.offset(at, product_strides), 2.0 * grad_squares, mask=in_rows)
+        tl.store(quotient_pointer + layout.offset(at, quotient_strides), inverse_deviation * dot / columns, mask=in_rows)
         tl.store(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), inverse_deviation, mask=in_rows)
 
 
 @triton.jit
 def layer_norm_backward_columns(
-    grad_pointer, weight_pointer, inverse_deviation_pointer, product_pointer, x_pointer, mean_pointer,
-    quotient_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer, sums_exactly,
+    grad_pointer, weight_pointer, inverse_deviation_pointer, quotient_pointer, product_pointer, x_pointer,
+    mean_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer, sums_exactly,
     grad_strides, grad_column_stride, weight_strides, weight_column_stride, inverse_deviation_strides,
-    product_strides, x_strides, x_column_stride, mean_strides, quotient_strides, grad_x_strides,
+    quotient_strides, product_strides, x_strides, x_column_stride, mean_strides, grad_x_strides,
     grad_weight_strides, grad_bias_strides,
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     layout.follow(OVERLAPS)
     columns = layout.number(columns)
@@ -357,18 +373,19 @@ def layer_norm_backward_columns(
             weight_row = weight_pointer + layout.offset(at, weight_strides)
             weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
+            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
             product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
             x_row = x_pointer + layout.offset(at, x_strides)
             x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
             mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
-            quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
             threads.after_loads(AT_ONCE)
             grad_normalised = grad * weight
+            grad_centred = grad_normalised * inverse_deviation
             first_2 = tl.where(sums_exactly, 0.0, first)
             shifted = x - first_2
             centred = shifted - mean
-            grad_centred = grad_normalised * inverse_deviation + product * centred
-            grad_x = grad_centred - quotient
+            grad_centred_2 = product * centred
+            grad_x = grad_centred - quotient + grad_centred_2
             normalised = centred * inverse_deviation
             grad_weight = grad * normalised
             if SUM_X == "down" or SUM_X == "both":
@@ -390,11 +407,232 @@ def layer_norm_backward_columns(
             elif grad_bias_pointer is not None:
                 tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, threads.column_sums(grad_x_sum, 1, HALVED), mask=column < columns)
         if SUM_WEIGHT == "down":
-            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, tl.sum(grad_weight_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, threads.column_sums(grad_weight_sum, 1, HALVED), mask=column < columns)
         if SUM_BIAS == "down":
-            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile) + column, tl.sum(grad_bias_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile) + column, threads.column_sums(grad_bias_sum, 1, HALVED), mask=column < columns)
+        if SUM_X == "both":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_WEIGHT == "both":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile), tl.sum(grad_weight_sum), mask=column_tile * COLUMNS < columns)
+        if SUM_BIAS == "both":
+            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile), tl.sum(grad_bias_sum), mask=column_tile * COLUMNS < columns)
+
+
+@triton.jit
+def layer_norm_backward_from_saved(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, x_pointer, mean_pointer, grad_x_pointer,
+    grad_weight_pointer, grad_bias_pointer, sums_exactly,
+    grad_strides, grad_column_stride, weight_strides, weight_column_stride, inverse_deviation_strides, x_strides,
+    x_column_stride, mean_strides, grad_x_strides, grad_weight_strides, grad_bias_strides,
+    shape, columns, turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, FOLDS: tl.constexpr, SHORTEST: tl.constexpr, LONGEST: tl.constexpr,
+    ROUNDED: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    columns = layout.number(columns)
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
+    line, lane = threads.folded(ROWS, COLUMNS, FOLDS, RUN)
+    column = lane.to(INDEX)
+    inside = threads.inside(lane, columns, SHORTEST, LONGEST)
+    grad_x_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_weight_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    grad_bias_sum = tl.zeros([FOLDS * ROWS, COLUMNS // FOLDS], tl.float32)
+    for turn in tl.range(0, turns, num_stages=STAGES):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        mask = in_rows & inside
+        first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        grad = layout.load(grad_row, column, grad_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        weight = layout.load(weight_row, column, weight_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
+        x_row = x_pointer + layout.offset(at, x_strides)
+        x = layout.load(x_row, column, x_column_stride, in_rows, inside, RUN=RUN).to(tl.float32)
+        mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
+        grad_normalised = grad * weight
+        grad_centred = grad_normalised * inverse_deviation
+        dot = threads.row_sum(tl.where(inside, grad_centred, 0.0), FOLDS, ROUNDED)
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        shifted = x - first_2
+        centred = shifted - mean
+        grad_inverse_deviation = threads.row_sum(tl.where(inside, grad_normalised * centred, 0.0), FOLDS, ROUNDED)
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        grad_centred_2 = 2.0 * grad_squares * centred
+        grad_x = grad_centred - dot / columns + grad_centred_2
+        normalised = centred * inverse_deviation
+        grad_weight = grad * normalised
+        if SUM_X == "down" or SUM_X == "both":
+            grad_x_sum += tl.where(mask, grad_x, 0.0)
+        elif SUM_X == "across":
+            tl.store(grad_x_pointer + layout.offset(at, grad_x_strides), threads.row_sum(tl.where(mask, grad_x, 0.0), FOLDS), mask=in_rows)
+        elif grad_x_pointer is not None:
+            tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
+        if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
+            grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+        elif SUM_WEIGHT == "across":
+            tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides), threads.row_sum(tl.where(mask, grad_weight, 0.0), FOLDS), mask=in_rows)
+        elif grad_weight_pointer is not None:
+            tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
+        if SUM_BIAS == "down" or SUM_BIAS == "both":
+            grad_bias_sum += tl.where(mask, grad, 0.0)
+        elif SUM_BIAS == "across":
+            tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides), threads.row_sum(tl.where(mask, grad, 0.0), FOLDS), mask=in_rows)
+        elif grad_bias_pointer is not None:
+            tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
+    if SUM_X == "down":
+        threads.store_column_sums(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), 1, grad_x_sum, columns, FOLDS, HALVED)
+    if SUM_WEIGHT == "down":
+        threads.store_column_sums(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), 1, grad_weight_sum, columns, FOLDS, HALVED)
+    if SUM_BIAS == "down":
+        threads.store_column_sums(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), 1, grad_bias_sum, columns, FOLDS, HALVED)
+    if SUM_X == "both":
+        tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_x_strides, tl.program_id(1)), tl.sum(grad_x_sum))
+    if SUM_WEIGHT == "both":
+        tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_weight_strides, tl.program_id(1)), tl.sum(grad_weight_sum))
+    if SUM_BIAS == "both":
+        tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(0).to(INDEX), shape, grad_bias_strides, tl.program_id(1)), tl.sum(grad_bias_sum))
+
+
+@triton.jit
+def layer_norm_backward_from_saved_rows_in_passes(
+    grad_pointer, weight_pointer, x_pointer, mean_pointer, inverse_deviation_pointer, product_pointer,
+    mean_2_pointer, partials_pointer, sums_exactly,
+    grad_strides, grad_column_stride, weight_strides, weight_column_stride, x_strides, x_column_stride,
+    mean_strides, inverse_deviation_strides, product_strides, mean_2_strides,
+    shape, columns, turns, column_turns, part_count, partials_strides,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, THREADS: tl.constexpr, PASS: tl.constexpr, PARTS: tl.constexpr,
+    STRIPES: tl.constexpr, AT_ONCE: tl.constexpr, EVICTION: tl.constexpr, OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    columns = layout.number(columns)
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
+    line = tl.arange(0, ROWS)[:, None]
+    lane = parts.lanes(COLUMNS, THREADS, RUN, STRIPES, RUN).to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        at, in_rows = layout.place(tile, line, ROWS, shape)
+        partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
+        first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+        mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
+        inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
+        threads.after_loads(AT_ONCE)
+        first_2 = tl.where(sums_exactly, 0.0, first)
+        grad_row = grad_pointer + layout.offset(at, grad_strides)
+        weight_row = weight_pointer + layout.offset(at, weight_strides)
+        x_row = x_pointer + layout.offset(at, x_strides)
+        grad_inverse_deviation_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        dot_threads = tl.full([ROWS, THREADS], 0.0, tl.float32)
+        for column_turn in tl.range(parts.turns(column_turns, PASS, 1), num_stages=STAGES):
+            first_column = tl.full([], tl.program_id(1) * column_turns * (PASS > 0 and STRIPES == 1) + column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = threads.by_thread(lane >= first_column - start, THREADS, RUN)
+            grad = layout.load(grad_row, lane, grad_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
+            grad = threads.by_thread(grad, THREADS, RUN)
+            weight = layout.load(weight_row, lane, weight_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
+            weight = threads.by_thread(weight, THREADS, RUN)
+            x = layout.load(x_row, lane, x_column_stride, in_rows, start=start, RUN=RUN, eviction_policy=EVICTION).to(tl.float32)
+            x = threads.by_thread(x, THREADS, RUN)
+            threads.after_loads(AT_ONCE)
+            grad_normalised = grad * weight
+            shifted = x - first_2
+            centred = shifted - mean
+            grad_centred = grad_normalised * inverse_deviation
+            grad_inverse_deviation_threads += tl.sum(tl.where(inside, grad_normalised * centred, 0.0), axis=0)
+            dot_threads += tl.sum(tl.where(inside, grad_centred, 0.0), axis=0)
+        if PASS > 1:
+            grad_inverse_deviation_threads = parts.kept(partials, 0, grad_inverse_deviation_threads, 0.0, PARTS)
+            dot_threads = parts.kept(partials, 1, dot_threads, 0.0, PARTS)
+        grad_inverse_deviation = tl.sum(grad_inverse_deviation_threads, axis=1)[:, None]
+        dot = tl.sum(dot_threads, axis=1)[:, None]
+        if PASS == 1:
+            parts.keep(partials, 0, grad_inverse_deviation_threads if STRIPES > 1 else grad_inverse_deviation, PARTS)
+            parts.keep(partials, 1, dot_threads if STRIPES > 1 else dot, PARTS)
+        in_rows &= PASS == 0 or PASS > 1  # only the last launch has a row's values
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        tl.store(product_pointer + layout.offset(at, product_strides), 2.0 * grad_squares, mask=in_rows)
+        tl.store(mean_2_pointer + layout.offset(at, mean_2_strides), dot / columns, mask=in_rows)
+
+
+@triton.jit
+def layer_norm_backward_from_saved_columns(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, mean_2_pointer, product_pointer, x_pointer,
+    mean_pointer, grad_x_pointer, grad_weight_pointer, grad_bias_pointer, sums_exactly,
+    grad_strides, grad_column_stride, weight_strides, weight_column_stride, inverse_deviation_strides,
+    mean_2_strides, product_strides, x_strides, x_column_stride, mean_strides, grad_x_strides,
+    grad_weight_strides, grad_bias_strides,
+    shape, columns, turns, column_turns,
+    SUM_X: tl.constexpr, SUM_WEIGHT: tl.constexpr, SUM_BIAS: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+):
+    layout.follow(OVERLAPS)
+    columns = layout.number(columns)
+    sums_exactly = tl.full([], sums_exactly, tl.int1)
+    line = tl.arange(0, ROWS)[:, None]
+    for column_turn in range(column_turns):
+        column_tile = tl.full([], column_turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        column = column_tile * COLUMNS + threads.lanes(COLUMNS, RUN)
+        grad_x_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        grad_weight_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        grad_bias_sum = tl.zeros([ROWS, COLUMNS], tl.float32)
+        for turn in tl.range(0, turns, num_stages=STAGES):
+            tile = tl.full([], turn, INDEX) * tl.num_programs(1) + tl.program_id(1)
+            at, in_rows = layout.place(tile, line, ROWS, shape)
+            mask = in_rows & (column < columns)
+            first = layout.load(x_pointer + layout.offset(at, x_strides), tl.zeros([1, 1], INDEX), x_column_stride, in_rows, columns > 0).to(tl.float32)
+            grad_row = grad_pointer + layout.offset(at, grad_strides)
+            grad = layout.load(grad_row, column, grad_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            weight_row = weight_pointer + layout.offset(at, weight_strides)
+            weight = layout.load(weight_row, column, weight_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            inverse_deviation = tl.load(inverse_deviation_pointer + layout.offset(at, inverse_deviation_strides), mask=in_rows)
+            mean_2 = tl.load(mean_2_pointer + layout.offset(at, mean_2_strides), mask=in_rows)
+            product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
+            x_row = x_pointer + layout.offset(at, x_strides)
+            x = layout.load(x_row, column, x_column_stride, in_rows, column < columns, RUN=RUN).to(tl.float32)
+            mean = tl.load(mean_pointer + layout.offset(at, mean_strides), mask=in_rows)
+            threads.after_loads(AT_ONCE)
+            grad_normalised = grad * weight
+            grad_centred = grad_normalised * inverse_deviation
+            first_2 = tl.where(sums_exactly, 0.0, first)
+            shifted = x - first_2
+            centred = shifted - mean
+            grad_centred_2 = product * centred
+            grad_x = grad_centred - mean_2 + grad_centred_2
+            normalised = centred * inverse_deviation
+            grad_weight = grad * normalised
+            if SUM_X == "down" or SUM_X == "both":
+                grad_x_sum += tl.where(mask, grad_x, 0.0)
+            elif SUM_X == "across":
+                tl.store(grad_x_pointer + layout.offset(at, grad_x_strides, column_tile), tl.sum(tl.where(mask, grad_x, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
+            elif grad_x_pointer is not None:
+                tl.store(grad_x_pointer + layout.offset(at, grad_x_strides) + column, grad_x, mask=mask)
+            if SUM_WEIGHT == "down" or SUM_WEIGHT == "both":
+                grad_weight_sum += tl.where(mask, grad_weight, 0.0)
+            elif SUM_WEIGHT == "across":
+                tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides, column_tile), tl.sum(tl.where(mask, grad_weight, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
+            elif grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + layout.offset(at, grad_weight_strides) + column, grad_weight, mask=mask)
+            if SUM_BIAS == "down" or SUM_BIAS == "both":
+                grad_bias_sum += tl.where(mask, grad, 0.0)
+            elif SUM_BIAS == "across":
+                tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides, column_tile), tl.sum(tl.where(mask, grad, 0.0), axis=1)[:, None], mask=in_rows & (column_tile * COLUMNS < columns))
+            elif grad_bias_pointer is not None:
+                tl.store(grad_bias_pointer + layout.offset(at, grad_bias_strides) + column, grad, mask=mask)
+        if SUM_X == "down":
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, threads.column_sums(grad_x_sum, 1, HALVED), mask=column < columns)
+        if SUM_WEIGHT == "down":
+            tl.store(grad_weight_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_weight_strides, column_tile) + column, threads.column_sums(grad_weight_sum, 1, HALVED), mask=column < columns)
+        if SUM_BIAS == "down":
+            tl.store(grad_bias_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_bias_strides, column_tile) + column, threads.column_sums(grad_bias_sum, 1, HALVED), mask=column < columns)
         if SUM_X == "both":
             tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
         if SUM_WEIGHT == "both":
@@ -406,55 +644,92 @@ def layer_norm_backward_columns(
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, sums_exactly, eps):
     size = plan.size
     plan.hand_on(grad_bias, grad)
-    kernels = WarpKernels(
-        resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
-        work=17, by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
-    )
-    tensors = (
-        (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
-        {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"},
-    )
-    if plan.fits(kernels, *tensors):
-        plan.launch(kernels, *tensors, [sums_exactly, eps])
-    else:  # a long row's values are kept, so that the programs which sum can share a column instead
-        quotient = plan.temporary(torch.float32, size.rows)
-        mean = plan.temporary(torch.float32, size.rows)
-        product = plan.temporary(torch.float32, size.rows)
-        inverse_deviation = plan.temporary(torch.float32, size.rows)
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
         kernels = WarpKernels(
-            looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=5,
-            live_values=4, work=11, passes=2, partials=5, by_thread=True, holds_runs=True,
+            resident=layer_norm_backward_from_saved, sizes=["columns"], vectors=["columns"], reductions=2,
+            live_values=7, work=16, by_thread=True, holds_runs=True,
+            sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
-        plan.launch(
-            kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
-            {quotient: "0", mean: "0", product: "0", inverse_deviation: "0"}, [sums_exactly, eps],
+        tensors = (
+            (size.rows,), (size.columns,),
+            {grad: "-0c", weight: "-0c", inverse_deviation: "-0", x: "-0c", mean: "-0"},
+            {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(kernels, *tensors, [sums_exactly])
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            product_2 = plan.temporary(torch.float32, size.rows)
+            mean_2_2 = plan.temporary(torch.float32, size.rows)
+            kernels = WarpKernels(
+                looped=layer_norm_backward_from_saved_rows_in_passes, sizes=["columns"], vectors=["columns"],
+                reductions=2, live_values=4, work=11, passes=1, partials=2, by_thread=True, holds_runs=True,
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {grad: "-0c", weight: "-0c", x: "-0c", mean: "-0", inverse_deviation: "-0"},
+                {product_2: "0", mean_2_2: "0"}, [sums_exactly],
+            )
+            kernels = WarpKernels(
+                pointwise=layer_norm_backward_from_saved_columns, sizes=["columns"], vectors=["columns"], live_values=6,
+                work=15, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {grad: "-0c", weight: "-0c", inverse_deviation: "-0", mean_2_2: "0", product_2: "0", x: "-0c", mean: "-0"},
+                {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"}, [sums_exactly],
+            )
+    else:
         kernels = WarpKernels(
-            pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
-            holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
+            work=17, by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
-        plan.launch(
-            kernels, (size.rows,), (size.columns,),
-            {grad: "-0c", weight: "-0c", inverse_deviation: "0", product: "0", x: "-0c", mean: "0", quotient: "0"},
-            {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"}, [sums_exactly],
+        tensors = (
+            (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
+            {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"},
         )
+        if plan.fits(kernels, *tensors):
+            plan.launch(kernels, *tensors, [sums_exactly, eps])
+        else:  # a long row's values are kept, so that the programs which sum can share a column instead
+            mean_2 = plan.temporary(torch.float32, size.rows)
+            product = plan.temporary(torch.float32, size.rows)
+            quotient = plan.temporary(torch.float32, size.rows)
+            inverse_deviation_2 = plan.temporary(torch.float32, size.rows)
+            kernels = WarpKernels(
+                looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
+                live_values=4, work=11, passes=2, partials=4, by_thread=True, holds_runs=True,
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
+                {mean_2: "0", product: "0", quotient: "0", inverse_deviation_2: "0"}, [sums_exactly, eps],
+            )
+            kernels = WarpKernels(
+                pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
+                holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            )
+            plan.launch(
+                kernels, (size.rows,), (size.columns,),
+                {grad: "-0c", weight: "-0c", inverse_deviation_2: "0", quotient: "0", product: "0", x: "-0c", mean_2: "0"},
+                {grad_x: "-0u", grad_weight: "-0u", grad_bias: "-0u"}, [sums_exactly],
+            )
 
 
 FORWARD = Program(plan_forward, FORMULA, unfolds="rows", tells_sizes=True)
 BACKWARD = Program(plan_backward, FORMULA, unfolds="rows", tells_sizes=True)
 
 
-def forward(target, x, weight, bias, eps):
-    run = FORWARD.forward(target, (x, weight, bias))
+def forward(target, x, weight, bias, eps, saved=None):
+    run = FORWARD.forward(target, (x, weight, bias), saves=saved is not None)
     size = run.size
     product = dtypes.limit(dtypes.floating(x.dtype), "eps") * 8388608.0
     sums_exactly_2 = float(size.columns) <= product
-    return run(x, weight, bias, int(sums_exactly_2), float(eps))
+    return run(x, weight, bias, int(sums_exactly_2), float(eps), saved)
 
 
-def backward(target, needs, grad, x, weight, bias, eps):
-    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias))
+def backward(target, needs, grad, x, weight, bias, eps, saved=None):
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias), saves=bool(saved))
     size = run.size
-    product_2 = dtypes.limit(dtypes.floating(x.dtype), "eps") * 8388608.0
-    sums_exactly_2 = float(size.columns) <= product_2
-    return run(grad, x, weight, bias, int(sums_exactly_2), float(eps))
+    product_3 = dtypes.limit(dtypes.floating(x.dtype), "eps") * 8388608.0
+    sums_exactly_2 = float(size.columns) <= product_3
+    return run(grad, x, weight, bias, int(sums_exactly_2), float(eps), saved)

@@ -7,6 +7,7 @@ vectors of VECTOR elements, which shows Triton how wide a load can be. A plan li
 geometry. It gives a tensor a letter for each dimension: `c` if columns walk it, `r` if rows do, and `b` if others do.
 """
 
+import torch
 import triton
 import triton.language as tl
 
@@ -17,7 +18,7 @@ from ..definition import FORMULA
 
 @triton.jit
 def layer_norm_forward_in_passes(
-    x_pointer, weight_pointer, bias_pointer, out_pointer, eps,
+    x_pointer, weight_pointer, bias_pointer, out_pointer, inverse_deviation_pointer, mean_pointer, eps,
     x_batch_stride, x_row_stride, x_column_stride,
     weight_batch_stride, weight_row_stride, weight_column_stride,
     bias_batch_stride, bias_row_stride, bias_column_stride,
@@ -53,7 +54,8 @@ def layer_norm_forward_in_passes(
             x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             shifted = x - first
             centred = shifted - mean
-            sum_of_squares_lanes += tl.where(inside, centred * centred, 0.0)
+            squares = centred * centred
+            sum_of_squares_lanes += tl.where(inside, squares, 0.0)
         sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
         weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
@@ -70,16 +72,22 @@ def layer_norm_forward_in_passes(
             bias = tl.load(bias_row + start * bias_column_stride + lane * bias_column_stride).to(tl.float32)
             out = normalised * weight + bias
             tl.store(out_row + start + lane, out)
+        if inverse_deviation_pointer is not None:
+            tl.store(inverse_deviation_pointer + (batch * rows + row), inverse_deviation)
+        if mean_pointer is not None:
+            tl.store(mean_pointer + (batch * rows + row), mean)
 
 
 def plan_forward(plan, x, weight, bias, out, eps):
     size = plan.size
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         looped=layer_norm_forward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns,), {x: "brc", weight: "brc", bias: "brc"},
-        {out: "brc"}, [eps],
+        {out: "brc", inverse_deviation: "br", mean: "br"}, [eps],
     )
 
 
@@ -97,11 +105,14 @@ def layer_norm_backward_in_passes(
     # shifted = x - first
     # mean = sum(shifted) / columns
     # centred = shifted - mean
-    # inverse_deviation = rsqrt(sum(centred * centred) / columns + eps)
+    # squares = centred * centred
+    # inverse_deviation = rsqrt(sum(squares) / columns + eps)
+    # grad_centred = grad_normalised * inverse_deviation
     # grad_inverse_deviation = sum(grad_normalised * centred)
     # product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-    # grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-    # grad_x = grad_centred - sum(grad_centred) / columns
+    # grad_squares = product * inverse_deviation / columns
+    # grad_centred_2 = 2.0 * grad_squares * centred
+    # grad_x = grad_centred - sum(grad_centred) / columns + grad_centred_2
     # normalised = centred * inverse_deviation
     # grad_weight = grad * normalised
     # grad_bias = grad
@@ -136,17 +147,16 @@ def layer_norm_backward_in_passes(
             x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             shifted = x - first
             centred = shifted - mean
+            squares = centred * centred
             grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
             grad_normalised = grad * weight
-            sum_of_squares_lanes += tl.where(inside, centred * centred, 0.0)
+            sum_of_squares_lanes += tl.where(inside, squares, 0.0)
             grad_inverse_deviation_lanes += tl.where(inside, grad_normalised * centred, 0.0)
         sum_of_squares = tl.sum(sum_of_squares_lanes, axis=1)[:, None]
         grad_inverse_deviation = tl.sum(grad_inverse_deviation_lanes, axis=1)[:, None]
         inverse_deviation = tl.rsqrt(sum_of_squares / columns + eps)
-        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-        product_2 = 2.0 * (product * inverse_deviation / columns)
-        total_2_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
@@ -154,24 +164,91 @@ def layer_norm_backward_in_passes(
             grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
             grad_normalised = grad * weight
-            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
-            shifted = x - first
-            centred = shifted - mean
-            grad_centred = grad_normalised * inverse_deviation + product_2 * centred
-            total_2_lanes += tl.where(inside, grad_centred, 0.0)
-        total_2 = tl.sum(total_2_lanes, axis=1)[:, None]
-        mean_2 = total_2 / columns
+            grad_centred = grad_normalised * inverse_deviation
+            dot_lanes += tl.where(inside, grad_centred, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        mean_2 = dot / columns
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        product_2 = 2.0 * grad_squares
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, columns - COLUMNS)
             grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
             weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
             grad_normalised = grad * weight
+            grad_centred = grad_normalised * inverse_deviation
             x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
             shifted = x - first
             centred = shifted - mean
-            grad_centred = grad_normalised * inverse_deviation + product_2 * centred
-            grad_x = grad_centred - mean_2
+            grad_centred_2 = product_2 * centred
+            grad_x = grad_centred - mean_2 + grad_centred_2
+            normalised = centred * inverse_deviation
+            grad_weight = grad * normalised
+            if grad_x_pointer is not None:
+                tl.store(grad_x_pointer + (batch * rows + row) * columns + start + lane, grad_x)
+            if grad_weight_pointer is not None:
+                tl.store(grad_weight_pointer + (batch * rows + row) * columns + start + lane, grad_weight)
+            if grad_bias_pointer is not None:
+                tl.store(grad_bias_pointer + (batch * rows + row) * columns + start + lane, grad)
+
+
+@triton.jit
+def layer_norm_backward_from_saved_in_passes(
+    grad_pointer, weight_pointer, inverse_deviation_pointer, x_pointer, mean_pointer, grad_x_pointer,
+    grad_weight_pointer, grad_bias_pointer,
+    grad_batch_stride, grad_row_stride, grad_column_stride,
+    weight_batch_stride, weight_row_stride, weight_column_stride,
+    x_batch_stride, x_row_stride, x_column_stride,
+    batches, rows, vectors, turns, column_turns,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
+):
+    columns = vectors * VECTOR
+    lane = tl.arange(0, COLUMNS)[None, :].to(INDEX)
+    for turn in range(turns):
+        tile = tl.full([], turn, INDEX) * tl.num_programs(0) + tl.program_id(0)
+        batch = tile % batches
+        first_row = tile // batches * ROWS
+        row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
+        inverse_deviation = tl.load(inverse_deviation_pointer + (batch * rows + row))
+        first = tl.load(x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR, mask=columns > 0).to(tl.float32)
+        mean = tl.load(mean_pointer + (batch * rows + row))
+        grad_row = grad_pointer + (batch * grad_batch_stride + row * grad_row_stride) * VECTOR
+        weight_row = weight_pointer + (batch * weight_batch_stride + row * weight_row_stride) * VECTOR
+        x_row = x_pointer + (batch * x_batch_stride + row * x_row_stride) * VECTOR
+        dot_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        grad_inverse_deviation_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            inside = lane >= first_column - start
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            grad_normalised = grad * weight
+            grad_centred = grad_normalised * inverse_deviation
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            shifted = x - first
+            centred = shifted - mean
+            dot_lanes += tl.where(inside, grad_centred, 0.0)
+            grad_inverse_deviation_lanes += tl.where(inside, grad_normalised * centred, 0.0)
+        dot = tl.sum(dot_lanes, axis=1)[:, None]
+        grad_inverse_deviation = tl.sum(grad_inverse_deviation_lanes, axis=1)[:, None]
+        mean_2 = dot / columns
+        product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
+        grad_squares = product * inverse_deviation / columns
+        product_2 = 2.0 * grad_squares
+        for column_turn in range(column_turns):
+            first_column = tl.full([], column_turns - 1 - column_turn, INDEX) * COLUMNS
+            start = tl.minimum(first_column, columns - COLUMNS)
+            grad = tl.load(grad_row + start * grad_column_stride + lane * grad_column_stride).to(tl.float32)
+            weight = tl.load(weight_row + start * weight_column_stride + lane * weight_column_stride).to(tl.float32)
+            grad_normalised = grad * weight
+            grad_centred = grad_normalised * inverse_deviation
+            x = tl.load(x_row + start * x_column_stride + lane * x_column_stride).to(tl.float32)
+            shifted = x - first
+            centred = shifted - mean
+            grad_centred_2 = product_2 * centred
+            grad_x = grad_centred - mean_2 + grad_centred_2
             normalised = centred * inverse_deviation
             grad_weight = grad * normalised
             if grad_x_pointer is not None:
@@ -185,24 +262,37 @@ def layer_norm_backward_in_passes(
 def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, eps):
     size = plan.size
     plan.hand_on(grad_bias, grad)
-    kernels = Kernels(
-        looped=layer_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
-    )
-    plan.launch(
-        kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
-        {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"}, [eps],
-    )
+    inverse_deviation = plan.saved(torch.float32, size.batches, size.rows)
+    mean = plan.saved(torch.float32, size.batches, size.rows)
+    if plan.saves:
+        kernels = Kernels(
+            looped=layer_norm_backward_from_saved_in_passes, sizes=["batches", "rows", "columns"],
+            vectors=["columns"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,),
+            {grad: "brc", weight: "brc", inverse_deviation: "br", x: "brc", mean: "br"},
+            {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"},
+        )
+    else:
+        kernels = Kernels(
+            looped=layer_norm_backward_in_passes, sizes=["batches", "rows", "columns"], vectors=["columns"],
+        )
+        plan.launch(
+            kernels, (size.batches, size.rows), (size.columns,), {grad: "brc", weight: "brc", x: "brc"},
+            {grad_x: "brc", grad_weight: "brc", grad_bias: "brc"}, [eps],
+        )
 
 
 FORWARD = Program(plan_forward, FORMULA)
 BACKWARD = Program(plan_backward, FORMULA)
 
 
-def forward(target, x, weight, bias, eps):
-    run = FORWARD.forward(target, (x, weight, bias))
-    return run(x, weight, bias, float(eps))
+def forward(target, x, weight, bias, eps, saved=None):
+    run = FORWARD.forward(target, (x, weight, bias), saves=saved is not None)
+    return run(x, weight, bias, float(eps), saved)
 
 
-def backward(target, needs, grad, x, weight, bias, eps):
-    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias))
-    return run(grad, x, weight, bias, float(eps))
+def backward(target, needs, grad, x, weight, bias, eps, saved=None):
+    run = BACKWARD.backward(target, needs, (grad,), (x, weight, bias), saves=bool(saved))
+    return run(grad, x, weight, bias, float(eps), saved)

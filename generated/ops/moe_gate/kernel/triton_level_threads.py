@@ -20,9 +20,10 @@ from ..definition import FORMULA
 
 @triton.jit
 def moe_gate_forward(
-    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer, largest_pointer,
-    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, total_2_strides,
-    total_strides, largest_strides,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, product_pointer, largest_pointer,
+    quotient_pointer,
+    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, product_strides,
+    largest_strides, quotient_strides,
     shape, columns, k, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
@@ -53,7 +54,8 @@ def moe_gate_forward(
         exponential_2 = functions.exp(scores_2 - largest)
         weights = exponential_2 * quotient
         total_2 = tl.sum(tl.where(mask_2, exponential_2, 0.0), axis=1)[:, None]
-        out_0 = weights / (total_2 * quotient)
+        product = total_2 * quotient
+        out_0 = weights / product
         out_1 = experts.to(tl.int32)
         out_0_row = out_0_pointer + layout.offset(at, out_0_strides)
         tl.store(out_0_row + column_2, out_0, mask=mask_2)
@@ -61,20 +63,20 @@ def moe_gate_forward(
         tl.store(out_1_row + column_2, out_1, mask=mask_2)
         if experts_pointer is not None:
             tl.store(experts_pointer + layout.offset(at, experts_strides) + column_2, experts, mask=mask_2)
-        if total_2_pointer is not None:
-            tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_2, mask=in_rows)
-        if total_pointer is not None:
-            tl.store(total_pointer + layout.offset(at, total_strides), total, mask=in_rows)
+        if product_pointer is not None:
+            tl.store(product_pointer + layout.offset(at, product_strides), product, mask=in_rows)
         if largest_pointer is not None:
             tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
+        if quotient_pointer is not None:
+            tl.store(quotient_pointer + layout.offset(at, quotient_strides), quotient, mask=in_rows)
 
 
 @triton.jit
 def moe_gate_forward_in_passes(
-    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer,
-    largest_pointer, partials_pointer,
-    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, total_2_strides,
-    total_strides, largest_strides,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, product_pointer, largest_pointer,
+    quotient_pointer, partials_pointer,
+    logits_strides, logits_column_stride, out_0_strides, out_1_strides, experts_strides, product_strides,
+    largest_strides, quotient_strides,
     shape, columns, k, turns, column_turns, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
@@ -138,7 +140,8 @@ def moe_gate_forward_in_passes(
         exponential_2 = functions.exp(scores_2 - largest)
         weights = exponential_2 * quotient
         total_2 = tl.sum(tl.where(column_2 < k, exponential_2, 0.0), axis=1)[:, None]
-        out_0 = weights / (total_2 * quotient)
+        product = total_2 * quotient
+        out_0 = weights / product
         out_1 = experts.to(tl.int32)
         out_0_row = out_0_pointer + layout.offset(at, out_0_strides)
         tl.store(out_0_row + column_2, out_0, mask=in_rows & (column_2 < k))
@@ -146,20 +149,20 @@ def moe_gate_forward_in_passes(
         tl.store(out_1_row + column_2, out_1, mask=in_rows & (column_2 < k))
         if experts_pointer is not None:
             tl.store(experts_pointer + layout.offset(at, experts_strides) + column_2, experts, mask=in_rows & (column_2 < k))
-        if total_2_pointer is not None:
-            tl.store(total_2_pointer + layout.offset(at, total_2_strides), total_2, mask=in_rows)
-        if total_pointer is not None:
-            tl.store(total_pointer + layout.offset(at, total_strides), total, mask=in_rows)
+        if product_pointer is not None:
+            tl.store(product_pointer + layout.offset(at, product_strides), product, mask=in_rows)
         if largest_pointer is not None:
             tl.store(largest_pointer + layout.offset(at, largest_strides), largest, mask=in_rows)
+        if quotient_pointer is not None:
+            tl.store(quotient_pointer + layout.offset(at, quotient_strides), quotient, mask=in_rows)
 
 
 def plan_forward(plan, logits, out_0, out_1):
     size = plan.size
     experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
-    total_2 = plan.saved(torch.float32, size.batches, size.rows)
-    total = plan.saved(torch.float32, size.batches, size.rows)
+    product = plan.saved(torch.float32, size.batches, size.rows)
     largest = plan.saved(torch.float32, size.batches, size.rows)
+    quotient = plan.saved(torch.float32, size.batches, size.rows)
     kernels = WarpKernels(
         resident=moe_gate_forward, looped=moe_gate_forward_in_passes, sizes=["columns", "k"],
         vectors=["columns", "k"], whole_lanes=[1], gathers=True, reductions=4, live_values=4, work=21, loads=[2],
@@ -167,7 +170,7 @@ def plan_forward(plan, logits, out_0, out_1):
     )
     plan.launch(
         kernels, (size.rows,), (size.columns, size.k), {logits: "-0C"},
-        {out_0: "-0u", out_1: "-0u", experts: "-0u", total_2: "-0", total: "-0", largest: "-0"},
+        {out_0: "-0u", out_1: "-0u", experts: "-0u", product: "-0", largest: "-0", quotient: "-0"},
     )
 
 
@@ -455,10 +458,10 @@ def moe_gate_backward_2_in_passes(
 
 @triton.jit
 def moe_gate_backward_from_saved(
-    experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
+    experts_pointer, grad_0_pointer, product_pointer, logits_pointer, largest_pointer, quotient_pointer,
     grad_logits_pointer,
-    experts_strides, grad_0_strides, grad_0_column_stride, total_2_strides, total_strides, logits_strides,
-    logits_column_stride, largest_strides, grad_logits_strides,
+    experts_strides, grad_0_strides, grad_0_column_stride, product_strides, logits_strides, logits_column_stride,
+    largest_strides, quotient_strides, grad_logits_strides,
     shape, k, columns, turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
@@ -474,32 +477,30 @@ def moe_gate_backward_from_saved(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         mask = in_rows & (column < k)
         mask_2 = in_rows & (column_2 < columns)
-        total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
-        total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
+        product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
         grad_0 = tl.load(grad_0_row + layout.times(column, grad_0_column_stride), mask=mask)
         experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + column, mask=mask)
         largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
+        quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         scores = tl.load(logits_row + layout.times(column_2, logits_column_stride), mask=mask_2).to(tl.float32)
         threads.after_loads(AT_ONCE)
-        quotient = 1.0 / total
-        product = total_2 * quotient
         in_range = (experts >= 0) & (experts < columns)
         scores_2 = tl.load(logits_row + layout.times(experts.to(INDEX), logits_column_stride), mask=mask & in_range).to(tl.float32)
         exponential = functions.exp(scores_2 - largest)
         weights = exponential * quotient
-        total_3 = tl.sum(tl.where(mask, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
-        total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+        total = tl.sum(tl.where(mask, grad_0 * (weights / product) / product, 0.0), axis=1)[:, None]
+        total_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for turn_2 in range(k):
             place = tl.full([], turn_2, INDEX)
             experts_2 = tl.load(experts_pointer + layout.offset(at, experts_strides) + place, mask=in_rows)
             grad_0_2 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
-            grad_weights = grad_0_2 / product - total_3
-            total_4 = total_4 + tl.where(experts_2 == column_2, grad_weights, 0.0)
+            grad_weights = grad_0_2 / product - total
+            total_2 = total_2 + tl.where(experts_2 == column_2, grad_weights, 0.0)
         exponential_2 = functions.exp(scores - largest)
-        dot = tl.sum(tl.where(mask_2, total_4 * exponential_2, 0.0), axis=1)[:, None]
-        grad_exponential = total_4 * quotient - dot * quotient * quotient
+        dot = tl.sum(tl.where(mask_2, total_2 * exponential_2, 0.0), axis=1)[:, None]
+        grad_exponential = total_2 * quotient - dot * quotient * quotient
         grad_logits = grad_exponential * exponential_2
         if grad_logits_pointer is not None:
             tl.store(grad_logits_pointer + layout.offset(at, grad_logits_strides) + column_2, grad_logits, mask=mask_2)
@@ -507,10 +508,10 @@ def moe_gate_backward_from_saved(
 
 @triton.jit
 def moe_gate_backward_from_saved_in_passes(
-    experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
+    experts_pointer, grad_0_pointer, product_pointer, logits_pointer, largest_pointer, quotient_pointer,
     grad_logits_pointer, partials_pointer,
-    experts_strides, grad_0_strides, grad_0_column_stride, total_2_strides, total_strides, logits_strides,
-    logits_column_stride, largest_strides, grad_logits_strides,
+    experts_strides, grad_0_strides, grad_0_column_stride, product_strides, logits_strides, logits_column_stride,
+    largest_strides, quotient_strides, grad_logits_strides,
     shape, k, columns, turns, column_turns, column_turns_2, part_count, partials_strides,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, INDEX: tl.constexpr,
     PASS: tl.constexpr, PARTS: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
@@ -526,13 +527,11 @@ def moe_gate_backward_from_saved_in_passes(
         at, in_rows = layout.place(tile, line, ROWS, shape)
         partials = partials_pointer, layout.offset(at, partials_strides), in_rows, part_count
         largest = tl.load(largest_pointer + layout.offset(at, largest_strides), mask=in_rows)
-        total = tl.load(total_pointer + layout.offset(at, total_strides), mask=in_rows)
-        total_2 = tl.load(total_2_pointer + layout.offset(at, total_2_strides), mask=in_rows)
+        quotient = tl.load(quotient_pointer + layout.offset(at, quotient_strides), mask=in_rows)
+        product = tl.load(product_pointer + layout.offset(at, product_strides), mask=in_rows)
         threads.after_loads(AT_ONCE)
-        quotient = 1.0 / total
-        product = total_2 * quotient
         grad_0_row = grad_0_pointer + layout.offset(at, grad_0_strides)
-        total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(parts.turns(column_turns, PASS, 1)):
             first_column = tl.full([], tl.program_id(1) * column_turns + column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, k - COLUMNS)
@@ -544,12 +543,12 @@ def moe_gate_backward_from_saved_in_passes(
             scores = tl.load(logits_pointer + layout.offset(at, logits_strides) + layout.times(experts.to(INDEX), logits_column_stride), mask=in_rows & in_range).to(tl.float32)
             exponential = functions.exp(scores - largest)
             weights = exponential * quotient
-            total_3_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
+            total_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
         if PASS > 1:
-            total_3_lanes = parts.kept(partials, 0, total_3_lanes, 0.0, PARTS)
-        total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+            total_lanes = parts.kept(partials, 0, total_lanes, 0.0, PARTS)
+        total = tl.sum(total_lanes, axis=1)[:, None]
         if PASS == 1:
-            parts.keep(partials, 0, total_3, PARTS)
+            parts.keep(partials, 0, total, PARTS)
         logits_row = logits_pointer + layout.offset(at, logits_strides)
         dot_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for column_turn in range(parts.turns(column_turns_2, PASS, 2)):
@@ -558,15 +557,15 @@ def moe_gate_backward_from_saved_in_passes(
             inside_2 = lane_2 >= first_column - start
             scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows).to(tl.float32)
             threads.after_loads(AT_ONCE)
-            total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            total_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(k):
                 place = tl.full([], turn_2, INDEX)
                 experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + place, mask=in_rows)
                 grad_0 = tl.load(grad_0_row + layout.times(place, grad_0_column_stride), mask=in_rows)
-                grad_weights = grad_0 / product - total_3
-                total_4 = total_4 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+                grad_weights = grad_0 / product - total
+                total_2 = total_2 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
             exponential_2 = functions.exp(scores_2 - largest)
-            dot_lanes += tl.where(inside_2, total_4 * exponential_2, 0.0)
+            dot_lanes += tl.where(inside_2, total_2 * exponential_2, 0.0)
         if PASS > 2:
             dot_lanes = parts.kept(partials, 1, dot_lanes, 0.0, PARTS)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
@@ -578,14 +577,14 @@ def moe_gate_backward_from_saved_in_passes(
             start = tl.minimum(first_column, columns - COLUMNS_2)
             scores_2 = tl.load(logits_row + layout.times(start, logits_column_stride) + layout.times(lane_2, logits_column_stride), mask=in_rows, eviction_policy="evict_first").to(tl.float32)
             threads.after_loads(AT_ONCE)
-            total_5 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            total_3 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_3 in range(k):
                 place_2 = tl.full([], turn_3, INDEX)
                 experts = tl.load(experts_pointer + layout.offset(at, experts_strides) + place_2, mask=in_rows, eviction_policy="evict_first")
                 grad_0 = tl.load(grad_0_row + layout.times(place_2, grad_0_column_stride), mask=in_rows, eviction_policy="evict_first")
-                grad_weights = grad_0 / product - total_3
-                total_5 = total_5 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
-            grad_exponential = total_5 * quotient - product_2
+                grad_weights = grad_0 / product - total
+                total_3 = total_3 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+            grad_exponential = total_3 * quotient - product_2
             exponential_2 = functions.exp(scores_2 - largest)
             grad_logits = grad_exponential * exponential_2
             if grad_logits_pointer is not None:
@@ -595,18 +594,18 @@ def moe_gate_backward_from_saved_in_passes(
 def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     size = plan.size
     experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
-    total_2 = plan.saved(torch.float32, size.batches, size.rows)
-    total = plan.saved(torch.float32, size.batches, size.rows)
+    product = plan.saved(torch.float32, size.batches, size.rows)
     largest = plan.saved(torch.float32, size.batches, size.rows)
+    quotient = plan.saved(torch.float32, size.batches, size.rows)
     if plan.saves:
         kernels = WarpKernels(
             resident=moe_gate_backward_from_saved, looped=moe_gate_backward_from_saved_in_passes,
             sizes=["k", "columns"], vectors=["k", "columns"], gathers=True, reductions=2, live_values=5, work=39,
-            loads=[1, 1, 0, 0, 2, 0], passes=2, partials=2, writes_rows=True,
+            loads=[1, 1, 0, 2, 0, 0], passes=2, partials=2, writes_rows=True,
         )
         plan.launch(
             kernels, (size.rows,), (size.k, size.columns),
-            {experts: "-0u", grad_0: "-0C", total_2: "-0", total: "-0", logits: "-0C", largest: "-0"},
+            {experts: "-0u", grad_0: "-0C", product: "-0", logits: "-0C", largest: "-0", quotient: "-0"},
             {grad_logits: "-0u"},
         )
     else:

@@ -20,7 +20,8 @@ from ..definition import FORMULA
 
 @triton.jit
 def moe_gate_forward_in_passes(
-    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, total_2_pointer, total_pointer, largest_pointer,
+    logits_pointer, out_0_pointer, out_1_pointer, experts_pointer, product_pointer, largest_pointer,
+    quotient_pointer,
     logits_batch_stride, logits_row_stride, logits_column_stride,
     batches, rows, vectors, vectors_2, turns, column_turns,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, COLUMNS_2: tl.constexpr, VECTOR: tl.constexpr, INDEX: tl.constexpr,
@@ -69,7 +70,8 @@ def moe_gate_forward_in_passes(
         exponential_2 = tl.exp(scores_2 - largest)
         weights = exponential_2 * quotient
         total_2 = tl.sum(tl.where(column_2 < k, exponential_2, 0.0), axis=1)[:, None]
-        out_0 = weights / (total_2 * quotient)
+        product = total_2 * quotient
+        out_0 = weights / product
         out_1 = experts.to(tl.int32)
         out_0_row = out_0_pointer + (batch * rows + row) * k
         tl.store(out_0_row + column_2, out_0, mask=column_2 < k)
@@ -77,27 +79,27 @@ def moe_gate_forward_in_passes(
         tl.store(out_1_row + column_2, out_1, mask=column_2 < k)
         if experts_pointer is not None:
             tl.store(experts_pointer + (batch * rows + row) * k + column_2, experts, mask=column_2 < k)
-        if total_2_pointer is not None:
-            tl.store(total_2_pointer + (batch * rows + row), total_2)
-        if total_pointer is not None:
-            tl.store(total_pointer + (batch * rows + row), total)
+        if product_pointer is not None:
+            tl.store(product_pointer + (batch * rows + row), product)
         if largest_pointer is not None:
             tl.store(largest_pointer + (batch * rows + row), largest)
+        if quotient_pointer is not None:
+            tl.store(quotient_pointer + (batch * rows + row), quotient)
 
 
 def plan_forward(plan, logits, out_0, out_1):
     size = plan.size
     experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
-    total_2 = plan.saved(torch.float32, size.batches, size.rows)
-    total = plan.saved(torch.float32, size.batches, size.rows)
+    product = plan.saved(torch.float32, size.batches, size.rows)
     largest = plan.saved(torch.float32, size.batches, size.rows)
+    quotient = plan.saved(torch.float32, size.batches, size.rows)
     kernels = Kernels(
         looped=moe_gate_forward_in_passes, sizes=["batches", "rows", "columns", "k"], vectors=["columns", "k"],
         whole_lanes=[1], gathers=True,
     )
     plan.launch(
         kernels, (size.batches, size.rows), (size.columns, size.k), {logits: "brc"},
-        {out_0: "brc", out_1: "brc", experts: "brc", total_2: "br", total: "br", largest: "br"},
+        {out_0: "brc", out_1: "brc", experts: "brc", product: "br", largest: "br", quotient: "br"},
     )
 
 
@@ -261,7 +263,7 @@ def moe_gate_backward_2_in_passes(
 
 @triton.jit
 def moe_gate_backward_from_saved_in_passes(
-    experts_pointer, grad_0_pointer, total_2_pointer, total_pointer, logits_pointer, largest_pointer,
+    experts_pointer, grad_0_pointer, product_pointer, logits_pointer, largest_pointer, quotient_pointer,
     grad_logits_pointer,
     grad_0_batch_stride, grad_0_row_stride, grad_0_column_stride,
     logits_batch_stride, logits_row_stride, logits_column_stride,
@@ -278,12 +280,10 @@ def moe_gate_backward_from_saved_in_passes(
         first_row = tile // batches * ROWS
         row = tl.minimum(first_row, rows - ROWS) + tl.arange(0, ROWS)[:, None]
         largest = tl.load(largest_pointer + (batch * rows + row))
-        total = tl.load(total_pointer + (batch * rows + row))
-        quotient = 1.0 / total
-        total_2 = tl.load(total_2_pointer + (batch * rows + row))
-        product = total_2 * quotient
+        quotient = tl.load(quotient_pointer + (batch * rows + row))
+        product = tl.load(product_pointer + (batch * rows + row))
         grad_0_row = grad_0_pointer + (batch * grad_0_batch_stride + row * grad_0_row_stride) * VECTOR
-        total_3_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
+        total_lanes = tl.full([ROWS, COLUMNS], 0.0, tl.float32)
         for column_turn in range(column_turns):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS
             start = tl.minimum(first_column, k - COLUMNS)
@@ -294,37 +294,37 @@ def moe_gate_backward_from_saved_in_passes(
             scores = tl.load(logits_pointer + (batch * logits_batch_stride + row * logits_row_stride) * VECTOR + experts.to(INDEX) * logits_column_stride, mask=in_range).to(tl.float32)
             exponential = tl.exp(scores - largest)
             weights = exponential * quotient
-            total_3_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
-        total_3 = tl.sum(total_3_lanes, axis=1)[:, None]
+            total_lanes += tl.where(inside, grad_0 * (weights / product) / product, 0.0)
+        total = tl.sum(total_lanes, axis=1)[:, None]
         logits_row = logits_pointer + (batch * logits_batch_stride + row * logits_row_stride) * VECTOR
         dot_lanes = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turns_2 - 1 - column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
             inside_2 = lane_2 >= first_column - start
-            total_4 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            total_2 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_2 in range(k):
                 place = tl.full([], turn_2, INDEX)
                 experts = tl.load(experts_pointer + (batch * rows + row) * k + place)
                 grad_0 = tl.load(grad_0_row + place * grad_0_column_stride)
-                grad_weights = grad_0 / product - total_3
-                total_4 = total_4 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+                grad_weights = grad_0 / product - total
+                total_2 = total_2 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
             scores_2 = tl.load(logits_row + start * logits_column_stride + lane_2 * logits_column_stride).to(tl.float32)
             exponential_2 = tl.exp(scores_2 - largest)
-            dot_lanes += tl.where(inside_2, total_4 * exponential_2, 0.0)
+            dot_lanes += tl.where(inside_2, total_2 * exponential_2, 0.0)
         dot = tl.sum(dot_lanes, axis=1)[:, None]
         product_2 = dot * quotient * quotient
         for column_turn in range(column_turns_2):
             first_column = tl.full([], column_turn, INDEX) * COLUMNS_2
             start = tl.minimum(first_column, columns - COLUMNS_2)
-            total_5 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
+            total_3 = tl.full([ROWS, COLUMNS_2], 0.0, tl.float32)
             for turn_3 in range(k):
                 place_2 = tl.full([], turn_3, INDEX)
                 experts = tl.load(experts_pointer + (batch * rows + row) * k + place_2)
                 grad_0 = tl.load(grad_0_row + place_2 * grad_0_column_stride)
-                grad_weights = grad_0 / product - total_3
-                total_5 = total_5 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
-            grad_exponential = total_5 * quotient - product_2
+                grad_weights = grad_0 / product - total
+                total_3 = total_3 + tl.where(experts == (start + lane_2), grad_weights, 0.0)
+            grad_exponential = total_3 * quotient - product_2
             scores_2 = tl.load(logits_row + start * logits_column_stride + lane_2 * logits_column_stride).to(tl.float32)
             exponential_2 = tl.exp(scores_2 - largest)
             grad_logits = grad_exponential * exponential_2
@@ -335,9 +335,9 @@ def moe_gate_backward_from_saved_in_passes(
 def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
     size = plan.size
     experts = plan.saved(torch.int64, size.batches, size.rows, size.k)
-    total_2 = plan.saved(torch.float32, size.batches, size.rows)
-    total = plan.saved(torch.float32, size.batches, size.rows)
+    product = plan.saved(torch.float32, size.batches, size.rows)
     largest = plan.saved(torch.float32, size.batches, size.rows)
+    quotient = plan.saved(torch.float32, size.batches, size.rows)
     if plan.saves:
         kernels = Kernels(
             looped=moe_gate_backward_from_saved_in_passes, sizes=["batches", "rows", "k", "columns"],
@@ -345,7 +345,7 @@ def plan_backward(plan, grad_0, grad_1, logits, grad_logits):
         )
         plan.launch(
             kernels, (size.batches, size.rows), (size.k, size.columns),
-            {experts: "brc", grad_0: "brc", total_2: "br", total: "br", logits: "brc", largest: "br"},
+            {experts: "brc", grad_0: "brc", product: "br", logits: "brc", largest: "br", quotient: "br"},
             {grad_logits: "brc"},
         )
     else:

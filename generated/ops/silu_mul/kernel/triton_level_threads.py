@@ -62,7 +62,7 @@ def silu_mul_backward(
     shape, columns, turns, column_turns,
     SUM_X: tl.constexpr, SUM_Y: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, INDEX: tl.constexpr,
-    STAGES: tl.constexpr, RUN: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
+    STAGES: tl.constexpr, RUN: tl.constexpr, HALVED: tl.constexpr, AT_ONCE: tl.constexpr, OVERLAPS: tl.constexpr,
 ):
     # product = grad * y
     # sigmoid = sigmoid(x)
@@ -104,9 +104,9 @@ def silu_mul_backward(
             elif grad_y_pointer is not None:
                 tl.store(grad_y_pointer + layout.offset(at, grad_y_strides) + column, grad_y, mask=mask)
         if SUM_X == "down":
-            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, tl.sum(grad_x_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile) + column, threads.column_sums(grad_x_sum, 1, HALVED), mask=column < columns)
         if SUM_Y == "down":
-            tl.store(grad_y_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_y_strides, column_tile) + column, tl.sum(grad_y_sum, axis=0)[None, :], mask=column < columns)
+            tl.store(grad_y_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_y_strides, column_tile) + column, threads.column_sums(grad_y_sum, 1, HALVED), mask=column < columns)
         if SUM_X == "both":
             tl.store(grad_x_pointer + layout.sum_offset(tl.program_id(1).to(INDEX), shape, grad_x_strides, column_tile), tl.sum(grad_x_sum), mask=column_tile * COLUMNS < columns)
         if SUM_Y == "both":

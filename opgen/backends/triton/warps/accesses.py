@@ -143,10 +143,14 @@ class WarpAccesses(AccessWriter):
     def _sum_statements(self, store: Store, own: str) -> tuple[str, str]:
         lane, stride = self._lane(store), self._summed_stride(store)
         if not self.is_folded:
-            return super()._sum_statements(store, own)
+            place, total = (
+                f"{own} + {self._summed_column(store)}",
+                f"threads.column_sums({self.sums[store]}, 1, HALVED)",
+            )
+            return f"[ROWS, {lane.width}]", f"tl.store({place}, {total}, mask={self.inside(lane.axis).text})"
         size = self.values.position(lane.axis.size).text
         step = f"layout.number({stride})" if stride else "1"
-        stored = f"threads.store_column_sums({own}, {step}, {self.sums[store]}, {size}, FOLDS)"
+        stored = f"threads.store_column_sums({own}, {step}, {self.sums[store]}, {size}, FOLDS, HALVED)"
         return f"[FOLDS * ROWS, {lane.width} // FOLDS]", stored
 
     def _any_row(self) -> Code:

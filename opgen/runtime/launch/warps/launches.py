@@ -9,7 +9,7 @@ import torch
 from ...programs.frame import Slot
 from ...recipes.strides import dense_strides
 from ...target import Tiling
-from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, is_recent, overlapping, power_of_two, tiles, warps_for
+from ..launcher import LONGEST_SECOND_AXIS, Launch, grid_of, overlapping, power_of_two, tiles, warps_for
 from ..loops import PARTIAL_SUMS, Rows, lane_widths, loop_constants
 from ..nests import Nested, Step, Temporary, WarpKernels
 from .flat import FlatTiles
@@ -83,14 +83,15 @@ class WarpLaunches:
             row_programs = min(stacked, self.tiling.programs)
         if self._summed_rows:
             row_programs = max(self._batch_count, 1) * self._programs_of_sum(column_programs)
+            self._stages = self._stages if stacked > row_programs else 1  # one tile leaves nothing to load ahead
         sums = {slot: self._partial_sums(slot, temporary, row_programs) for slot in self._owns}
         operands = [sums.get(slot, slot) for slot in self.nest.letters]
         flags = {flag: self._ways.get(list(self.nest.writes)[at], "") for at, flag in kernels.sums.items()}
-        constants = {**constants, **flags, **choice.dealing, "STAGES": self._stages, "EVICTION": choice.eviction}
+        constants = {**constants, **flags, **choice.dealing}
+        constants |= {"STAGES": self._stages, "EVICTION": choice.eviction, "HALVED": choice.halves_sums}
         constants["AT_ONCE"] &= self._stages == 1  # a barrier would stop the loop from prefetching
         constants |= {"enable_fp_fusion": False} if kernels.rounds_products else {}
-        if choice.registers and is_recent(self.tiling, self.walk.frame.device):
-            constants["maxnreg"] = choice.registers
+        constants |= {"maxnreg": choice.registers} if choice.registers else {}
         totals = [(partial, slot) for slot, partial in sums.items()]
         if self.in_passes and kernels.passes:
             return self._passes(temporary, operands, rest, constants, row_programs), totals

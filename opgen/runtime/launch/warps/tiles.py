@@ -22,6 +22,7 @@ LIGHT_WORK = 20  # instructions for each element, beyond which a thread should t
 _FEW_VALUES = 6  # that are live for each element
 _NARROWEST_PREFETCH = 4  # bytes
 _SHORT_ROW = 16  # elements
+_COLUMN_THREADS = 8  # the most that may each add up the same column
 _HOT_ROW = 1024  # bytes
 _UNKNOWN_CHIP = 2  # multiprocessors
 _SCRATCH = 5  # bytes of shared memory that reductions and stores may take for each element
@@ -134,13 +135,23 @@ class WarpTiles(ABC):
             return None
         # So few programs hide no latency for each other, so each loads ahead, into what its reductions leave free.
         ahead, room = (tiling.stages - 1) * self._loaded, chip.shared_memory_per_block_optin // self.tile
-        # The widest loads skip the first cache when they run ahead, so all programs would queue for a short shared row.
-        is_hot = self._has_wide_loads and self.columns * self.itemsize < _HOT_ROW
-        if is_hot or not (ahead and self._can_prefetch) or ahead + _SCRATCH > room:
+        if self._is_hot or not (ahead and self._can_prefetch) or ahead + _SCRATCH > room:
             return chip.multi_processor_count * max(self._resident // self.tile, 1), 1
         used = max(self.shape[0] * int(self.dealing["LONGEST"]), 1)
         on_each = min(round(self._resident / used), tiling.prefetch // (ahead * used), room // ahead)
         return chip.multi_processor_count * max(on_each, 1), tiling.stages
+
+    @property
+    def halves_sums(self) -> bool:
+        """As `threads.column_sums` has it."""
+        (height, width), threads = self.shape, self.warps * self.tiling.warp
+        return bool(self.summed_rows) and height > 1 and width * _COLUMN_THREADS >= threads
+
+    @property
+    def _is_hot(self) -> bool:
+        """The widest loads skip the first cache when they run ahead, so programs would queue for a short shared row."""
+        widest = max((slot.stored.itemsize for slot in self.walk.along_lanes if slot in self.walk.reads), default=1)
+        return self.run * widest >= self.tiling.widest_load and self.columns * self.itemsize < _HOT_ROW
 
     @property
     def _elements(self) -> int:

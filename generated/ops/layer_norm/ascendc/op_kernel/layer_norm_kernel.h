@@ -36,9 +36,9 @@ private:
         const Share share(stage);
         Ub ub(stage);
         Traffic traffic(ub);
-        const Values shifted = ub.Elements(0), &centred = shifted, &normalised = shifted, &product_2 = shifted,
+        const Values shifted = ub.Elements(0), &centred = shifted, &normalised = shifted, &product = shifted,
             &out = shifted;
-        const Values product = ub.Elements(1);
+        const Values squares = ub.Elements(1);
         const Values first = ub.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
             &filled_3 = first;
         const Values filled = ub.Rows(1), &filled_2 = filled, &root = filled;
@@ -62,9 +62,9 @@ private:
             PipeBarrier<PIPE_V>();
             ub.ByRow<Math::kSub>(centred, shifted, mean, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product, centred, centred, tile.count);
+            Mul(squares, centred, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, squares, tile);
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_2, sum_of_squares, filled_2, kMostRows);
@@ -80,11 +80,11 @@ private:
             ub.ByRow<Math::kMul>(normalised, centred, inverse_deviation, tile);
             const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product_2, normalised, weight, tile.count);
+            Mul(product, normalised, weight, tile.count);
             PipeBarrier<PIPE_V>();
             const Values bias = traffic.Load(ub.Elements(1), bias_in, tile);
             PipeBarrier<PIPE_V>();
-            Add(out, product_2, bias, tile.count);
+            Add(out, product, bias, tile.count);
             PipeBarrier<PIPE_V>();
             const Staged out_out = traffic.Put(outGm, out, tile);
             traffic.Send(out_out, tile, outGm.At(batch, row, 0).Down(1).Along(2));
@@ -99,8 +99,8 @@ private:
         const Share share(stage);
         Ub ub(stage);
         Traffic traffic(ub);
-        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &product = shifted,
-            &shifted_3 = shifted, &centred_2 = shifted, &normalised = shifted, &product_2 = shifted,
+        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &squares = shifted,
+            &shifted_3 = shifted, &centred_2 = shifted, &normalised = shifted, &product = shifted,
             &out = shifted;
         const Values first = ub.Rows(0);
         const Values total = ub.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total;
@@ -151,9 +151,9 @@ private:
                 PipeBarrier<PIPE_V>();
                 ub.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
                 PipeBarrier<PIPE_V>();
-                Mul(product, centred, centred, tile.count);
+                Mul(squares, centred, centred, tile.count);
                 PipeBarrier<PIPE_V>();
-                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, squares, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
                 traffic.Release();
@@ -185,11 +185,11 @@ private:
                 ub.ByRow<Math::kMul>(normalised, centred_2, inverse_deviation, tile);
                 const Values weight = traffic.Load(ub.Elements(1), weight_in, tile);
                 PipeBarrier<PIPE_V>();
-                Mul(product_2, normalised, weight, tile.count);
+                Mul(product, normalised, weight, tile.count);
                 PipeBarrier<PIPE_V>();
                 const Values bias = traffic.Load(ub.Elements(1), bias_in, tile);
                 PipeBarrier<PIPE_V>();
-                Add(out, product_2, bias, tile.count);
+                Add(out, product, bias, tile.count);
                 PipeBarrier<PIPE_V>();
                 const Staged out_out = traffic.Put(outGm, out, tile);
                 traffic.Send(out_out, tile, outGm.At(batch, row, column).Down(1).Along(2));

@@ -37,7 +37,7 @@ struct OpgenLayerNormGradFormula {
         nest.sweep.sends = {{{kGradX, 1}, {kGradWeight, 1}, {kGradBias, 1}}};
         nest.passes = {4, 0, 7, 0};
         nest.passes.inputs = {{kX, 1, 0, 0b10, 0b1}, {kGrad, 1, 0, 0b10, 0b1}, {kWeight, 1, 0, 0b10, 0b1}};
-        nest.passes.fetches = {{0}, {0}, {0, 1, 2}, {1, 2, 0}, {1, 2, 0}};
+        nest.passes.fetches = {{0}, {0}, {0, 1, 2}, {1, 2}, {1, 2, 0}};
         nest.passes.sends = {{{kGradX, 1}, {kGradWeight, 1}, {kGradBias, 1}}};
         nest.sums.push_back({kGradX, kGradXParts, 0, false});
         nest.sums.push_back({kGradWeight, kGradWeightParts, 0, false});

@@ -6,11 +6,14 @@
 //     shifted = x - first
 //     mean = sum(shifted) / columns
 //     centred = shifted - mean
-//     inverse_deviation = rsqrt(sum(centred * centred) / columns + eps)
+//     squares = centred * centred
+//     inverse_deviation = rsqrt(sum(squares) / columns + eps)
+//     grad_centred = grad_normalised * inverse_deviation
 //     grad_inverse_deviation = sum(grad_normalised * centred)
 //     product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
-//     grad_centred = grad_normalised * inverse_deviation + 2.0 * (product * inverse_deviation / columns) * centred
-//     grad_x = grad_centred - sum(grad_centred) / columns
+//     grad_squares = product * inverse_deviation / columns
+//     grad_centred_2 = 2.0 * grad_squares * centred
+//     grad_x = grad_centred - sum(grad_centred) / columns + grad_centred_2
 //     normalised = centred * inverse_deviation
 //     grad_weight = grad * normalised
 //     grad_bias = grad
@@ -61,18 +64,18 @@ private:
         const Share share(stage);
         Ub ub(stage);
         Traffic traffic(ub);
-        const Values grad_normalised = ub.Elements(1), &product_3 = grad_normalised,
-            &product_9 = grad_normalised, &grad_centred = grad_normalised, &grad_x = grad_normalised,
-            &normalised = grad_normalised, &grad_weight = grad_normalised;
+        const Values grad_normalised = ub.Elements(1), &product = grad_normalised,
+            &grad_centred_2 = grad_normalised, &grad_x = grad_normalised, &normalised = grad_normalised,
+            &grad_weight = grad_normalised;
         const Values shifted = ub.Elements(2), &centred = shifted;
-        const Values product = ub.Elements(3), &product_2 = product;
+        const Values squares = ub.Elements(3), &grad_centred = squares, &difference = squares;
         const Values first = ub.Rows(0), &total = first, &sum_of_squares = first, &plus = first,
-            &filled_3 = first, &grad_inverse_deviation = first, &product_5 = first, &product_7 = first,
-            &product_8 = first, &total_2 = first;
-        const Values filled = ub.Rows(1), &filled_2 = filled, &root = filled, &product_4 = filled,
-            &product_6 = filled, &filled_4 = filled, &filled_5 = filled;
+            &filled_3 = first, &dot = first, &grad_inverse_deviation = first, &product_3 = first,
+            &product_5 = first, &product_6 = first;
+        const Values filled = ub.Rows(1), &filled_2 = filled, &root = filled, &filled_4 = filled,
+            &product_2 = filled, &product_4 = filled, &filled_5 = filled;
         const Values mean = ub.Rows(2), &mean_2 = mean, &inverse_deviation = mean;
-        const Values quotient = ub.Rows(3), &mean_3 = quotient;
+        const Values mean_3 = ub.Rows(3), &grad_squares = mean_3;
         ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
         ColumnSum grad_weight_sum(share, ub, grad_weight_partsGm, 1, size.columns);
         ColumnSum grad_bias_sum(share, ub, grad_bias_partsGm, 2, size.columns);
@@ -99,9 +102,9 @@ private:
             PipeBarrier<PIPE_V>();
             ub.ByRow<Math::kSub>(centred, shifted, mean, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product, centred, centred, tile.count);
+            Mul(squares, centred, centred, tile.count);
             PipeBarrier<PIPE_V>();
-            ub.Reduce<ReduceType::SUM>(sum_of_squares, product, tile);
+            ub.Reduce<ReduceType::SUM>(sum_of_squares, squares, tile);
             Duplicate(filled_2, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
             Div(mean_2, sum_of_squares, filled_2, kMostRows);
@@ -114,36 +117,35 @@ private:
             PipeBarrier<PIPE_V>();
             Div(inverse_deviation, filled_3, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            ub.ByRow<Math::kMul>(product_2, grad_normalised, inverse_deviation, tile);
+            ub.ByRow<Math::kMul>(grad_centred, grad_normalised, inverse_deviation, tile);
             PipeBarrier<PIPE_V>();
-            Mul(product_3, grad_normalised, centred, tile.count);
+            ub.Reduce<ReduceType::SUM>(dot, grad_centred, tile);
+            Duplicate(filled_4, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
-            ub.Reduce<ReduceType::SUM>(grad_inverse_deviation, product_3, tile);
+            Div(mean_3, dot, filled_4, kMostRows);
             PipeBarrier<PIPE_V>();
-            Muls(product_4, grad_inverse_deviation, -0.5f, kMostRows);
+            ub.ByRow<Math::kSub>(difference, grad_centred, mean_3, tile);
+            Mul(product, grad_normalised, centred, tile.count);
+            PipeBarrier<PIPE_V>();
+            ub.Reduce<ReduceType::SUM>(grad_inverse_deviation, product, tile);
+            PipeBarrier<PIPE_V>();
+            Muls(product_2, grad_inverse_deviation, -0.5f, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_3, product_2, inverse_deviation, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_4, product_3, inverse_deviation, kMostRows);
             PipeBarrier<PIPE_V>();
             Mul(product_5, product_4, inverse_deviation, kMostRows);
             PipeBarrier<PIPE_V>();
-            Mul(product_6, product_5, inverse_deviation, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product_7, product_6, inverse_deviation, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Duplicate(filled_4, static_cast<float>(size.columns), kMostRows);
-            PipeBarrier<PIPE_V>();
-            Div(quotient, product_7, filled_4, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Muls(product_8, quotient, 2.0f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            ub.ByRow<Math::kMul>(product_9, centred, product_8, tile);
-            PipeBarrier<PIPE_V>();
-            Add(grad_centred, product_2, product_9, tile.count);
-            PipeBarrier<PIPE_V>();
-            ub.Reduce<ReduceType::SUM>(total_2, grad_centred, tile);
             Duplicate(filled_5, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
-            Div(mean_3, total_2, filled_5, kMostRows);
+            Div(grad_squares, product_5, filled_5, kMostRows);
             PipeBarrier<PIPE_V>();
-            ub.ByRow<Math::kSub>(grad_x, grad_centred, mean_3, tile);
+            Muls(product_6, grad_squares, 2.0f, kMostRows);
+            PipeBarrier<PIPE_V>();
+            ub.ByRow<Math::kMul>(grad_centred_2, centred, product_6, tile);
+            PipeBarrier<PIPE_V>();
+            Add(grad_x, difference, grad_centred_2, tile.count);
             PipeBarrier<PIPE_V>();
             grad_x_sum.Add(grad_x, tile);
             const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
@@ -174,23 +176,22 @@ private:
         const Share share(stage);
         Ub ub(stage);
         Traffic traffic(ub);
-        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &product_2 = shifted,
-            &grad_normalised_2 = shifted, &product_8 = shifted, &grad_centred = shifted;
-        const Values product = ub.Elements(1), &shifted_3 = product, &centred_2 = product, &product_9 = product,
-            &grad_normalised_3 = product, &product_10 = product, &grad_centred_2 = product, &grad_x = product,
-            &normalised = product, &grad_weight = product;
-        const Values grad_normalised = ub.Elements(2), &shifted_4 = grad_normalised,
-            &centred_3 = grad_normalised;
-        const Values product_11 = ub.Elements(3);
+        const Values shifted = ub.Elements(0), &shifted_2 = shifted, &centred = shifted, &product = shifted,
+            &grad_normalised_2 = shifted, &grad_centred = shifted;
+        const Values squares = ub.Elements(1), &grad_normalised_3 = squares, &grad_centred_2 = squares,
+            &difference = squares, &grad_x = squares, &normalised = squares, &grad_weight = squares;
+        const Values grad_normalised = ub.Elements(2), &shifted_3 = grad_normalised,
+            &centred_2 = grad_normalised;
+        const Values grad_centred_3 = ub.Elements(3);
         const Values first = ub.Rows(0);
         const Values total = ub.Rows(1), &sum_of_squares = total, &plus = total, &filled_3 = total,
-            &product_3 = total, &product_5 = total, &filled_4 = total, &product_7 = total;
+            &dot = total, &product_2 = total, &product_4 = total, &filled_5 = total, &product_6 = total;
         const Values total_part = ub.Rows(2), &filled = total_part, &grad_inverse_deviation = total_part,
-            &product_4 = total_part, &product_6 = total_part, &total_2 = total_part;
+            &product_3 = total_part, &product_5 = total_part;
         const Values mean = ub.Rows(3);
         const Values sum_of_squares_part = ub.Rows(4), &grad_inverse_deviation_part = sum_of_squares_part,
-            &filled_2 = sum_of_squares_part, &root = sum_of_squares_part, &quotient = sum_of_squares_part,
-            &total_2_part = sum_of_squares_part, &filled_5 = sum_of_squares_part;
+            &filled_2 = sum_of_squares_part, &root = sum_of_squares_part, &dot_part = sum_of_squares_part,
+            &filled_4 = sum_of_squares_part, &grad_squares = sum_of_squares_part;
         const Values mean_2 = ub.Rows(5), &inverse_deviation = mean_2;
         const Values mean_3 = ub.Rows(6);
         ColumnSum grad_x_sum(share, ub, grad_x_partsGm, 0, size.columns);
@@ -242,18 +243,18 @@ private:
                 PipeBarrier<PIPE_V>();
                 ub.ByRow<Math::kSub>(centred, shifted_2, mean, tile);
                 PipeBarrier<PIPE_V>();
-                Mul(product, centred, centred, tile.count);
+                Mul(squares, centred, centred, tile.count);
                 const Values grad = traffic.Load(ub.Elements(2), grad_in, tile);
                 const Values weight = traffic.Load(ub.Elements(3), weight_in, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised, grad, weight, tile.count);
                 PipeBarrier<PIPE_V>();
-                Mul(product_2, grad_normalised, centred, tile.count);
-                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, product, tile);
+                Mul(product, grad_normalised, centred, tile.count);
+                ub.Reduce<ReduceType::SUM>(sum_of_squares_part, squares, tile);
                 PipeBarrier<PIPE_V>();
                 Add(sum_of_squares, sum_of_squares, sum_of_squares_part, kMostRows);
                 PipeBarrier<PIPE_V>();
-                ub.Reduce<ReduceType::SUM>(grad_inverse_deviation_part, product_2, tile);
+                ub.Reduce<ReduceType::SUM>(grad_inverse_deviation_part, product, tile);
                 PipeBarrier<PIPE_V>();
                 Add(grad_inverse_deviation, grad_inverse_deviation, grad_inverse_deviation_part, kMostRows);
                 traffic.Release();
@@ -271,79 +272,70 @@ private:
             PipeBarrier<PIPE_V>();
             Div(inverse_deviation, filled_3, root, kMostRows);
             PipeBarrier<PIPE_V>();
-            Muls(product_3, grad_inverse_deviation, -0.5f, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product_4, product_3, inverse_deviation, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product_5, product_4, inverse_deviation, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Mul(product_6, product_5, inverse_deviation, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Duplicate(filled_4, static_cast<float>(size.columns), kMostRows);
-            PipeBarrier<PIPE_V>();
-            Div(quotient, product_6, filled_4, kMostRows);
-            PipeBarrier<PIPE_V>();
-            Muls(product_7, quotient, 2.0f, kMostRows);
-            Duplicate(total_2, 0.0f, kMostRows);
+            Duplicate(dot, 0.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += share.chunk) {
                 const Tile tile = share.Chunk(rows, column, size.columns);
                 const Fetched grad_in_2 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
                 const Fetched weight_in_2 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched x_in_4 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
                 const Values grad_2 = traffic.Load(ub.Elements(0), grad_in_2, tile);
                 const Values weight_2 = traffic.Load(ub.Elements(1), weight_in_2, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised_2, grad_2, weight_2, tile.count);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kMul>(product_8, grad_normalised_2, inverse_deviation, tile);
-                const Values x_4 = traffic.Load(ub.Elements(1), x_in_4, tile);
+                ub.ByRow<Math::kMul>(grad_centred, grad_normalised_2, inverse_deviation, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
+                ub.Reduce<ReduceType::SUM>(dot_part, grad_centred, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
-                PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kMul>(product_9, centred_2, product_7, tile);
-                PipeBarrier<PIPE_V>();
-                Add(grad_centred, product_8, product_9, tile.count);
-                PipeBarrier<PIPE_V>();
-                ub.Reduce<ReduceType::SUM>(total_2_part, grad_centred, tile);
-                PipeBarrier<PIPE_V>();
-                Add(total_2, total_2, total_2_part, kMostRows);
+                Add(dot, dot, dot_part, kMostRows);
                 traffic.Release();
                 PipeBarrier<PIPE_V>();
             }
+            Duplicate(filled_4, static_cast<float>(size.columns), kMostRows);
+            PipeBarrier<PIPE_V>();
+            Div(mean_3, dot, filled_4, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Muls(product_2, grad_inverse_deviation, -0.5f, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_3, product_2, inverse_deviation, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_4, product_3, inverse_deviation, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Mul(product_5, product_4, inverse_deviation, kMostRows);
+            PipeBarrier<PIPE_V>();
             Duplicate(filled_5, static_cast<float>(size.columns), kMostRows);
             PipeBarrier<PIPE_V>();
-            Div(mean_3, total_2, filled_5, kMostRows);
+            Div(grad_squares, product_5, filled_5, kMostRows);
+            PipeBarrier<PIPE_V>();
+            Muls(product_6, grad_squares, 2.0f, kMostRows);
             PipeBarrier<PIPE_V>();
             for (int64_t column = 0; column < size.columns; column += share.chunk) {
                 const Tile tile = share.Chunk(rows, column, size.columns);
                 const Fetched grad_in_3 = traffic.Fetch(gradGm.At(batch, row, column).Down(1).Along(2), tile, 4);
                 const Fetched weight_in_3 = traffic.Fetch(weightGm.At(batch, row, column).Down(1).Along(2), tile, 5);
-                const Fetched x_in_5 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
+                const Fetched x_in_4 = traffic.Fetch(xGm.At(batch, row, column).Down(1).Along(2), tile, 3);
                 const Values grad_3 = traffic.Load(ub.Elements(0), grad_in_3, tile);
                 const Values weight_3 = traffic.Load(ub.Elements(1), weight_in_3, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_normalised_3, grad_3, weight_3, tile.count);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kMul>(product_10, grad_normalised_3, inverse_deviation, tile);
-                const Values x_5 = traffic.Load(ub.Elements(2), x_in_5, tile);
+                ub.ByRow<Math::kMul>(grad_centred_2, grad_normalised_3, inverse_deviation, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kSub>(shifted_4, x_5, first, tile);
+                ub.ByRow<Math::kSub>(difference, grad_centred_2, mean_3, tile);
+                const Values x_4 = traffic.Load(ub.Elements(2), x_in_4, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kSub>(centred_3, shifted_4, mean, tile);
+                ub.ByRow<Math::kSub>(shifted_3, x_4, first, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kMul>(product_11, centred_3, product_7, tile);
+                ub.ByRow<Math::kSub>(centred_2, shifted_3, mean, tile);
                 PipeBarrier<PIPE_V>();
-                Add(grad_centred_2, product_10, product_11, tile.count);
+                ub.ByRow<Math::kMul>(grad_centred_3, centred_2, product_6, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kSub>(grad_x, grad_centred_2, mean_3, tile);
+                Add(grad_x, difference, grad_centred_3, tile.count);
                 PipeBarrier<PIPE_V>();
                 grad_x_sum.Add(grad_x, tile);
                 const Staged grad_x_out = traffic.Put(grad_xGm, grad_x, tile);
                 PipeBarrier<PIPE_V>();
-                ub.ByRow<Math::kMul>(normalised, centred_3, inverse_deviation, tile);
+                ub.ByRow<Math::kMul>(normalised, centred_2, inverse_deviation, tile);
                 PipeBarrier<PIPE_V>();
                 Mul(grad_weight, grad_3, normalised, tile.count);
                 PipeBarrier<PIPE_V>();
