@@ -7,6 +7,7 @@ FORMULAS = {
     "added": "x + tanh(w)",
     "divided": "x + w * (7 // x.detach().long())",
     "layer": "gelu(x @ w.T)",
+    "normed": "F.layer_norm(x, x.shape[-1:]) * w",
     "looked_up": "w[(x.detach()[:, 1].sign() * 9 - 8).long()] + x",
 }
 SCRIPT = """
@@ -46,6 +47,35 @@ SCRIPT = """
             assert found[0] == kept[w_needs_gradient], (ours, w_needs_gradient)
             torch.testing.assert_close(found[1], expected[1], rtol=1e-4, atol=1e-4)
 """
+UNPACKED = """
+    import os
+
+    import torch
+    from torch.nn.functional import gelu, layer_norm
+
+    from ops.layer import layer
+    from ops.normed import normed
+
+    x, w, incoming = torch.randn(3, 5, 5, generator=torch.Generator().manual_seed(0))
+    for ours, theirs in [(normed, lambda x, w: layer_norm(x, [5]) * w), (layer, lambda x, w: gelu(x @ w.T))]:
+        leaves = [item.to(os.environ["OPGEN_DEVICE"]).requires_grad_() for item in (x, w)]
+        with torch.autograd.graph.saved_tensors_hooks(lambda t: torch.stack([t, t * 0], -1), lambda t: t[..., 0]):
+            result = ours(*leaves)
+        found = [item.cpu() for item in torch.autograd.grad(result, leaves, incoming.to(result.device))]
+        torch.testing.assert_close(found, list(torch.func.vjp(theirs, x, w)[1](incoming)), rtol=1e-4, atol=1e-4)
+"""
+SWING = "(x - x.mean(-1, keepdim=True)).cumsum(-1).abs().amax(-1)"
+SWINGS = f"""
+    import os
+
+    import torch
+
+    from ops.swing import swing
+
+    x = torch.randn(8, 8192, generator=torch.Generator().manual_seed(0)).requires_grad_()
+    found = torch.autograd.grad(swing(x.to(os.environ["OPGEN_DEVICE"])).sum(), x)
+    torch.testing.assert_close(found, torch.autograd.grad({SWING}.sum(), x), rtol=1e-4, atol=1e-4)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -56,6 +86,7 @@ def workspace(shared_project):
         text = formula.replace("\n", "\n  ")
         spec = f"name: {name}\n{schema}{tensors}formula: |\n  {text}\nplatforms: [cpu, cuda, cambricon]\n"
         shared_project.write(f"specs/{name}.yaml", spec)
+    shared_project.write("specs/swing.yaml", f"name: swing\nformula: {SWING}\nplatforms: [cuda]\n")
     shared_project.opgen("generate")
     return shared_project
 
@@ -63,3 +94,12 @@ def workspace(shared_project):
 @pytest.mark.parametrize("platform", ["cpu", "cuda", "cambricon"])
 def test_a_tensor_that_no_gradient_reads_is_freed(workspace, platform):
     workspace.simulate(platform, SCRIPT)
+
+
+@pytest.mark.parametrize("platform", ["cuda", "cambricon"])
+def test_a_hook_may_give_a_kept_tensor_back_in_another_layout(workspace, platform):
+    workspace.simulate(platform, UNPACKED)
+
+
+def test_a_maximum_is_not_kept_if_the_backward_adds_its_candidates_up_again(workspace):
+    workspace.simulate("cuda", SWINGS)

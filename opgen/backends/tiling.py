@@ -60,7 +60,7 @@ class TilePlan:
     @property
     def longest_sweep(self) -> int:
         """With warps, a longer row would leave no room for a second program, to load while the first reduces."""
-        eighths = 7 if self.capacity <= 8 * self.block else 6
+        eighths = 7 if self.capacity <= 8 * self.block else 6  # as measured, the largest tiles give out sooner
         shorter = max(self.block, self.capacity * eighths // 8)
         return shorter if self.launching.get("elements_per_warp") else self.capacity
 

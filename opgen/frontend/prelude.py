@@ -212,7 +212,7 @@ def scaled_dot_product_attention(
         scores = scores.masked_fill(_diagonals(scores) > 0, -math.inf)
     return _attended(scores if attn_mask is None else _masked(scores, attn_mask), value, True)
 
-def _centred(input, dim):
+def _centred_and_squared(input, dim):
     first = _sample(_floating(input), dim)
     shifted = _floating(input) - first
     mean = shifted.mean(dim, dim is not None)
@@ -222,7 +222,8 @@ def _centred(input, dim):
 
 def var(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
     lost = correction if correction is not None else 1 if unbiased is None else int(unbiased)
-    return _centred(input, dim)[1].sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
+    _, squares = _centred_and_squared(input, dim)
+    return squares.sum(dim, keepdim) / max(_count(input, dim) - lost, 0)
 
 def std(input, dim=None, unbiased=None, keepdim=False, *, correction=None):
     return _root(var(input, dim, unbiased, keepdim, correction=correction))
@@ -264,7 +265,7 @@ def _mean_loss(input, log_total, weight):
     return ((log_total.unsqueeze(1) - input) * weight.view((-1,) + (1,) * (input.ndim - 2))).mean(1)
 
 def layer_norm(input, normalized_shape, weight=None, bias=None, eps=1e-5):
-    centred, squares = _centred(input, _last(normalized_shape))
+    centred, squares = _centred_and_squared(input, _last(normalized_shape))
     inverse_deviation = rsqrt(squares.mean(_last(normalized_shape), True) + eps)
     normalised = centred * inverse_deviation
     scaled = normalised if weight is None else normalised * weight

@@ -168,7 +168,8 @@ class KernelFunction(torch.autograd.Function):
 def _backward(context: Any, *incoming: torch.Tensor | None) -> Arguments:
     (backward, others, notes, keys, forms), saved = context.call, context.saved_tensors
     if keys:
-        notes, saved = (notes[0] | dict(zip(keys, saved[-len(keys) :], strict=True)),), saved[: -len(keys)]
+        kept = map(torch.Tensor.contiguous, saved[-len(keys) :])  # a hook may give them back in any layout
+        notes, saved = (notes[0] | dict(zip(keys, kept, strict=True)),), saved[: -len(keys)]
     replay = backward.replays.get(getattr(incoming[0], "shape", None)) if backward.is_planned else None
     found: Arguments = (replay and replay(incoming + saved, others, notes)) or backward.gradients(
         (others, notes, forms), incoming, saved

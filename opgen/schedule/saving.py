@@ -15,7 +15,7 @@ from opgen.schedule.launches import Scheduler, replaced
 from opgen.schedule.linearity import with_early_sums
 from opgen.schedule.loops import in_passes
 from opgen.schedule.nests import Launch, Nest
-from opgen.schedule.sameness import as_they_stand, compared_twice, in_each_effect
+from opgen.schedule.sameness import Placed, as_they_stand, compared_twice, in_each_effect
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,10 @@ def find_saving(forward: Program, backward: Program, tall: bool = False, rows: b
     shared = {node for node in forward.nodes if node.is_reduction or node.operation == "top"}
     shared = {node for node in shared if rows or not node.axes}
     bare, finished = (_reached(backward, ends) for ends in (shared, _with_finished(forward, shared)))
-    choices = [finished] * (rows and finished != bare and len(finished) <= len(bare)) + [bare] * bool(bare)
-    return next(filter(None, (_saving(forward, backward, nodes, tall) for nodes in choices)), None)
+    is_as_lean = rows and finished != bare and len(finished) <= len(bare)  # each is a buffer to allocate and load
+    if is_as_lean and (saving := _saving(forward, backward, finished, tall)):
+        return saving
+    return _saving(forward, backward, bare, tall) if bare else None
 
 
 def _with_finished(forward: Program, reductions: set[Node]) -> set[Node]:
@@ -64,12 +66,15 @@ def _saving(forward: Program, backward: Program, nodes: list[Node], tall: bool) 
     )
     costs = [_cost(program, tall) for program in (saving.backward, backward, saving.forward, forward)]
     pays = costs[0] < costs[1] and costs[2] == costs[3]
-    return saving if pays and not _meets_its_own_parts(stores, saving.backward) else None
+    return saving if pays and not _meets_its_own_parts(stores, backward) else None
 
 
 def _meets_its_own_parts(stores: list[Store], backward: Program) -> bool:
     """The forward's largest running sum may equal none of those that the backward works out again."""
-    placed = as_they_stand([*stores, *backward.effects])
+    kept = {store.value for store in stores}
+    # The backward as it was, since behind a load it would have no node in common with the forward.
+    placed = [Placed(store, (), store.value) for store in stores]
+    placed += [item._replace(loaded=kept) for item in as_they_stand(backward.effects)]
     return bool(compared_twice(placed, lambda node, effect: in_each_effect(node, effect < len(stores))))
 
 

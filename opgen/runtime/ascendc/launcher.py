@@ -200,7 +200,7 @@ class _Runner:
             tensors = [torch.empty(0, dtype=dtype, device=device) if item is None else item for item, dtype in pairs]
         kept = self._kept(saved)
         flags = [torch.zeros(1, dtype=torch.int32, device=device)] if self._definition.checks else []
-        more = [item.view(torch.uint8) if self._layout else item for item in (*kept, *flags)]
+        more = [_bytes(item, item.numel(), device) if self._layout else item for item in (*kept, *flags)]
         cut = len(kept) if self._is_backward else 0
         given, outputs = [*tensors[: self._count], *more[:cut]], [*tensors[self._count :], *more[cut:]]
         self._definition.built(self._target, given, [*numbers, *self._layout], outputs)
