@@ -89,6 +89,11 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
     assert "vendor's operator did not run" in check["detail"]
 
 
+def test_a_sort_verifies_with_its_out_overloads(project, opgen):
+    opgen("new-op", "in_order", "--aten", "sort", "-p", "cpu", "--dtype", "float16")
+    assert project.verify()["in_order", "cpu", "op_level"]["status"] == "pass"
+
+
 def test_operators_with_an_out_or_a_list_verify_untouched(project, opgen):
     opgen("new-op", "add_into", "--aten", "nextafter.out", "-p", "cambricon", "-p", "cpu", "--dtype", "float32")
     opgen("new-op", "join", "--aten", "block_diag", "-p", "cambricon", "--dtype", "float32")

@@ -197,10 +197,6 @@ class Jitter(QuietMode):
 
     def _ordered(self, function: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Equal values come first to last, then last to first, and then in any order."""
-        if outs := [item for item in kwargs.values() if isinstance(item, torch.Tensor)]:
-            others = {key: item for key, item in kwargs.items() if not isinstance(item, torch.Tensor)}
-            results = self._ordered(function.overloadpacket, name, args, others)
-            return tuple(out.resize_(item.shape).copy_(item) for out, item in zip(outs, results, strict=True))
         values, position = args[0], 2 if name == "topk" else 1
         dimension = args[position] if len(args) > position else kwargs.get("dim", -1)
         if not values.dim():
