@@ -60,6 +60,17 @@ def test_a_trace_lists_the_chips_calls_and_adds_only_the_specs_that_are_missing(
     assert (spec["cases"]["shapes"], spec["bench"]["shapes"]) == ([[30000]], [[30000]])
 
 
+def test_a_second_platform_is_one_command_away(project):
+    project.write("pyproject.toml", '[tool.opgen]\noutput = "."\n')
+    project.write("ops/__init__.py", "")
+    project.write("script.py", "import os, torch\ntorch.ones(3).to(os.environ['OPGEN_DEVICE']).tanh().neg()\n")
+    for name in ("tanh", "neg", "cos"):
+        project.opgen("new-op", f"aten_{name}", "--aten", name, "--platform", "cpu")
+    printed = project.opgen("trace", "--add", "cambricon", "script.py").stdout
+    assert "Run: opgen add-platform aten_neg aten_tanh --platform cambricon\n" in printed
+    assert "ops.whole_model.patch(model)" in printed
+
+
 @pytest.mark.parametrize(("ending", "status"), [("sys.exit(7)", 7), ("os.kill(os.getpid(), 9)", 137)])
 def test_a_script_that_fails_keeps_its_exit_code_and_gets_its_report(project, ending, status):
     project.write("script.py", f"{SCRIPT}\n{ending}\n")
@@ -100,7 +111,8 @@ def test_after_adding_a_training_step_is_served_and_gives_native_results(project
     hits = int(project.opgen("simulate", platform, TRAIN, family, "--check").stdout.split()[0])
     print(f"{family} on {platform}: {served} of {calls} calls, and {hits} hits")
     assert served >= 0.85 * calls and hits >= served
-    logits, head = (
-        yaml.safe_load(project.read(f"specs/{name}cross_entropy.yaml"))["bench"] for name in ("", "linear_")
-    )
-    assert [head["shapes"][0][0], head["sizes"]["classes"]] == logits["shapes"][0]
+    bench = {path.stem: yaml.safe_load(path.read_bytes()).get("bench") for path in project.root.glob("specs/*.yaml")}
+    assert bench["cross_entropy"]["shapes"] == [[12, 64]]
+    assert bench["linear_cross_entropy"] == {"shapes": [[12, 32]], "sizes": {"classes": 64}}
+    for name, shape in {"add_rms_norm": [2, 6, 32], "swiglu": [12, 32]}.items():
+        assert name not in bench or bench[name]["shapes"] == [shape]

@@ -61,9 +61,9 @@ def _add(workspace: Workspace, platform: str, run: "TracedRun") -> None:
     from opgen.tracing.adding import additions
     from opgen.tracing.census import Census
 
-    missing = list(Census(run.packages, platform).missing(run.examine(is_timed=False).groups))
+    census, groups, sightings = Census(run.packages, platform), run.examine(is_timed=False).groups, run.sightings()
     with locked(workspace):
-        found = additions(workspace, platform, missing, run.sightings())
+        found = additions(workspace, platform, list(census.missing(groups)), sightings)
         plan = commit(workspace, found.drafts)
     names = [draft.name for draft in found.drafts]
     run.packages |= workspace.load(names) if names else {}
@@ -71,8 +71,10 @@ def _add(workspace: Workspace, platform: str, run: "TracedRun") -> None:
     for name, reason in found.refused.items():
         print(f"Could not add {name}: {reason}")
     print(summarise(plan))
-    package = workspace.index.name
-    print(f"Next: opgen verify; then `import {package}; {package}.register_all(); {package}.patch(model)`")
+    if unported := sorted(census.unported(groups, (item.operator for item in sightings))):
+        print(f"Some specs lack the platform. Run: opgen add-platform {' '.join(unported)} --platform {platform}")
+    module = workspace.index.name + ".whole_model" * (workspace.index / "__init__.py" in plan.skipped)
+    print(f"Next: opgen verify; then `import {module}; {module}.register_all(); {module}.patch(model)`")
 
 
 def _report(platform: str, run: "TracedRun", has_table: bool) -> "list[Tally]":

@@ -62,6 +62,14 @@ class Census:
             elif offered.name not in self._packages:
                 yield offered, group
 
+    def unported(self, groups: Iterable[CallGroup], fused: Iterable[str] = ()) -> set[str]:
+        """The specs that exist for these calls and fused operators, and that do not list the platform."""
+        found = {name for name in fused if name in self._packages and self.lack(name)}
+        for group in groups:
+            owner = self._owners.get(group.name)
+            found |= self.unported(() if owner else group.inner, [owner.name] if owner and not group.idle else ())
+        return found
+
     def _reasons(self, groups: Iterable[CallGroup]) -> str:
         counts: Counter[str] = Counter()
         for group in groups:

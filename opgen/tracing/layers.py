@@ -15,6 +15,8 @@ from torch import nn
 from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from opgen.runtime.models.fused import Fused
+from opgen.runtime.models.layers import Experts
+from opgen.runtime.models.loss import CausalLoss, HeadAndLoss
 from opgen.runtime.models.survey import Finding, survey
 from opgen.runtime.models.trial import Candidate
 from opgen.tracing.brief import Claimant, Shape, Sighting
@@ -48,17 +50,22 @@ class LayerWatch:
             file.writelines(json.dumps(asdict(item)) + "\n" for item in sightings)
 
     def _sighting(self, finding: Finding, tokens: Shape) -> Sighting:
-        """A trial has the layer's own widths after two dimensions of tokens, unless it keeps only some members."""
-        seen = partial(Sighting, finding.path, type(finding.layer).__name__, finding.operator, finding.reason)
-        if not (finding.fused and finding.place):
-            return seen()
-        if finding.place.members is None:
-            return seen((*tokens, *self._tried[finding.fused.function][2:]))
-        if finding.place.part:  # a model's head
-            head: Any = finding.layer.get_submodule(finding.place.part)
-            return seen((math.prod(tokens), head.in_features), {"classes": head.out_features})
-        classes = getattr(finding.layer, "vocab_size", None)
-        return seen(classes and (math.prod(tokens), classes))
+        """A trial has the layer's own widths after two dimensions of tokens, but for experts and losses."""
+        layer: Any = finding.layer
+        seen = partial(Sighting, finding.path, type(layer).__name__, finding.operator, finding.reason)
+        match finding.place:
+            case _ if not finding.fused:
+                return seen()
+            case HeadAndLoss():
+                return seen((math.prod(tokens), layer.lm_head.in_features), {"classes": layer.lm_head.out_features})
+            case CausalLoss():
+                width = getattr(layer, "vocab_size", None)
+            case Experts():
+                weights = getattr(getattr(layer, "gate_up_proj", None), "shape", ())
+                width = weights[-1 if getattr(layer, "is_transposed", False) else -2] if weights else None
+            case _:
+                return seen((*tokens, *self._tried[finding.fused.function][2:]))
+        return seen(width and (math.prod(tokens), width))
 
     def _candidate(self, name: str, layer: nn.Module) -> Candidate:
         claimant, reference = self._claimants[name], self._reference(name)
