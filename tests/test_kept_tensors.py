@@ -76,6 +76,21 @@ SWINGS = f"""
     found = torch.autograd.grad(swing(x.to(os.environ["OPGEN_DEVICE"])).sum(), x)
     torch.testing.assert_close(found, torch.autograd.grad({SWING}.sum(), x), rtol=1e-4, atol=1e-4)
 """
+PEAK = """
+    from itertools import accumulate
+
+    import torch
+
+    from ops.normed import normed
+
+    x, w = torch.randn(256, 1024, requires_grad=True), torch.randn(1024, requires_grad=True)
+    result = normed(x, w)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        result.backward(x.detach())
+    events = sorted(profile.profiler.kineto_results.events(), key=lambda event: event.start_ns())
+    peak = max(accumulate(event.nbytes() for event in events if event.name() == "[memory]"))
+    assert 1 <= peak / x.nbytes < 7.5, peak / x.nbytes
+"""
 
 
 @pytest.fixture(scope="module")
@@ -103,3 +118,7 @@ def test_a_hook_may_give_a_kept_tensor_back_in_another_layout(workspace, platfor
 
 def test_a_maximum_is_not_kept_if_the_backward_adds_its_candidates_up_again(workspace):
     workspace.simulate("cuda", SWINGS)
+
+
+def test_a_kernel_of_torchs_operators_frees_its_values_as_it_goes(workspace):
+    workspace.simulate("cpu", PEAK)

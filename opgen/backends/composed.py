@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from opgen.backends.branches import branches
 from opgen.backends.host import HostWriter, indented, python_tuple, size_text, sizes_from, wrapped
@@ -91,9 +91,14 @@ class _TorchWriter:
         used = " ".join(self.body)
         views = [name if name in used else "_" for name in direction.slots.values()]
         opening = wrapped(f"values, {python_tuple(views)} = frame.open(", direction.inputs, ")")
-        lines = [*self.host.lines, *opening, *self.body]
+        lines = [*self.host.lines, *opening, *_releasing(self.body, self._largest_values())]
         last = "frame.finish(values)" if direction.is_backward else "composed.results(frame, values)"
         return [f"frame = {frame}", *sizes_from("frame", lines), *lines, f"return {last}"]
+
+    def _largest_values(self) -> list[str]:
+        """The names of those whose axes no other value adds to."""
+        spans = {node.axes for node in self.program.nodes}
+        return [name for node, name in self.namer.names.items() if not any(node.axes < span for span in spans)]
 
     def _read_ahead(self, written: Buffer, effects: Sequence[Effect]) -> None:
         """A load is a view, so what is still to come of the old values is computed, or copied, before the write."""
@@ -278,6 +283,16 @@ class _TorchWriter:
         if ordered != self.axes:
             text += f"[{', '.join(':' if axis in found else 'None' for axis in self.axes)}]"
         return text
+
+
+def _releasing(body: Sequence[str], names: Collection[str]) -> list[str]:
+    """Each of these is deleted after its last use, or the function would hold them all until it returns."""
+    last_uses = {word: at + line.endswith(":") for at, line in enumerate(body) for word in re.findall(r"\w+", line)}
+    lines = list[str]()
+    for place, line in enumerate(body[:-1]):
+        ended = [name for name in names if last_uses[name] == place]
+        lines += [line, *[f"del {', '.join(ended)}"] * bool(ended)]
+    return [*lines, *body[-1:]]
 
 
 def _inputs(node: Node) -> Sequence[Node]:

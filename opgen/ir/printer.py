@@ -88,7 +88,7 @@ class Namer:
         self.scope = scope
         self.labels = labels
         self.codes: ChainMap[Node, Code] = ChainMap()
-        self._names: dict[Node, str] = {}
+        self.names: dict[Node, str] = {}
 
     def word(self, node: Node) -> str:
         """A name that nothing else has."""
@@ -96,10 +96,10 @@ class Namer:
 
     def name(self, node: Node) -> str:
         """A value that an earlier loop has computed too keeps its name."""
-        if node in self.codes or node not in self._names:
-            self._names[node] = self.word(node)
-        self.codes[node] = Code(self._names[node])
-        return self._names[node]
+        if node in self.codes or node not in self.names:
+            self.names[node] = self.word(node)
+        self.codes[node] = Code(self.names[node])
+        return self.names[node]
 
     def define(self, node: Node, code: Code, is_shared: bool) -> list[str]:
         """The statement that names it, if it needs one."""

@@ -20,6 +20,7 @@ def forward(target, x, residual, weight, eps):
     inverse_rms = torch.rsqrt((h * h).sum(2, keepdim=True) / number + number_2)
     out_0_2 = h * inverse_rms * composed.converted(weight, torch.float32)
     out_0.copy_(out_0_2)
+    del out_0_2
     out_1.copy_(h)
     return composed.results(frame, values)
 
@@ -41,13 +42,18 @@ def backward(target, needs, grad_0, grad_1, x, residual, weight, eps):
     inverse_rms = torch.rsqrt((h * h).sum(2, keepdim=True) / number + number_2)
     product_2 = -0.5 * (product * h).sum(2, keepdim=True) * inverse_rms * inverse_rms
     plus = product * inverse_rms + 2.0 * (product_2 * inverse_rms / number) * h
+    del product
     selected = torch.where(composed.number(number_3, torch.bool, frame), plus, composed.number(0.0, torch.float32, frame))
+    del plus
     grad_residual_2 = composed.converted(grad_1, torch.float32) + selected
+    del selected
     if grad_x is not None:
         grad_x.copy_(grad_residual_2)
     if grad_residual is not None:
         grad_residual.copy_(grad_residual_2)
+    del grad_residual_2
     grad_weight_2 = grad_0_2 * (h * inverse_rms)
+    del grad_0_2, h
     if grad_weight is not None:
         grad_weight.copy_(grad_weight_2)
     return frame.finish(values)

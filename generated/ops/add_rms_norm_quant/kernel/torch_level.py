@@ -21,11 +21,15 @@ def forward(target, x, residual, weight):
     h_2 = composed.converted(h, torch.float32)
     plus = torch.pow(h_2, 2.0).sum(2, keepdim=True) / number + 1e-06
     y = h_2 * torch.rsqrt(plus) * composed.converted(weight, torch.float32)
+    del h_2
     clamp_min = torch.clamp_min(composed.extreme(torch.abs(y), 2, True), composed.number(1e-10, torch.float32, frame))
     scale = clamp_min / 127.0
     clamp = torch.clamp(torch.round(y / scale), composed.number(-127.0, torch.float32, frame), composed.number(127.0, torch.float32, frame))
+    del y
     out_0_2 = composed.converted(clamp, torch.int8)
+    del clamp
     out_0.copy_(out_0_2)
+    del out_0_2
     out_1[:, :, 0][:, :, None].copy_(scale)
     out_2.copy_(h)
     return composed.results(frame, values)
@@ -45,6 +49,7 @@ def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
     )
     h = composed.converted(x, dtype) + composed.converted(residual, dtype_2)
     h_2 = composed.converted(h, torch.float32)
+    del h
     plus = torch.pow(h_2, 2.0).sum(2, keepdim=True) / number + 1e-06
     inverse_root = torch.rsqrt(plus)
     product = h_2 * inverse_root
@@ -55,19 +60,28 @@ def backward(target, needs, grad_0, grad_1, grad_2, x, residual, weight):
     grad_1_2 = composed.converted(grad_1[:, :, 0][:, :, None], torch.float32)
     selected = torch.where(largest >= 1e-10, grad_1_2 / 127.0, composed.number(0.0, torch.float32, frame))
     selected_2 = torch.where(magnitude == largest, composed.number(1.0, torch.float32, frame), composed.number(0.0, torch.float32, frame))
+    del magnitude
     product_2 = selected / selected_2.sum(2, keepdim=True) * selected_2
+    del selected_2
     selected_3 = torch.where(y < 0.0, -product_2, composed.number(0.0, torch.float32, frame))
     grad_y = torch.where(y > 0.0, product_2, selected_3)
+    del y, product_2, selected_3
     product_3 = grad_y * weight_2
+    del weight_2
     product_4 = -0.5 * (product_3 * h_2).sum(2, keepdim=True) * inverse_root
     product_5 = product_4 * inverse_root * inverse_root / number * (2.0 * h_2)
+    del h_2
     selected_4 = torch.where(composed.number(number_2, torch.bool, frame), product_3 * inverse_root + product_5, composed.number(0.0, torch.float32, frame))
+    del product_3, product_5
     grad_residual_2 = composed.converted(grad_2, torch.float32) + selected_4
+    del selected_4
     if grad_x is not None:
         grad_x.copy_(grad_residual_2)
     if grad_residual is not None:
         grad_residual.copy_(grad_residual_2)
+    del grad_residual_2
     grad_weight_2 = grad_y * product
+    del product, grad_y
     if grad_weight is not None:
         grad_weight.copy_(grad_weight_2)
     return frame.finish(values)

@@ -22,6 +22,7 @@ def forward(target, logits, target_2, ignore_index):
     x = composed.converted(logits, torch.float32)
     largest = composed.extreme(x, 1, True)
     total = torch.exp(x - largest).sum(1, keepdim=True)
+    del x
     log_total = largest + torch.log(total)
     selected_2 = torch.where(torch.abs(largest) == float("inf"), largest, log_total)
     place = composed.positions(size.tokens, 0, 2, frame)
@@ -46,14 +47,17 @@ def backward(target, needs, grad, logits, target_2, ignore_index):
     selected = torch.where(kept, quotient, composed.number(0.0, torch.float32, frame))
     grad_log_total = torch.where(torch.abs(largest) == float("inf"), composed.number(0.0, torch.float32, frame), selected)
     exponential = torch.exp(x - largest)
+    del x
     total_2 = exponential.sum(1, keepdim=True)
     grad_total = grad_log_total / total_2
     grad_x = grad_total * exponential
+    del exponential
     selected_2 = torch.where(kept, target_2[:, None], composed.number(0, torch.int64, frame))
     place = composed.positions(size.classes, 1, 2, frame)
     grad_x_2 = -selected
     selected_3 = torch.where(selected_2 == place, grad_x_2, composed.number(0.0, torch.float32, frame))
     grad_logits_2 = grad_x + selected_3
+    del grad_x, selected_3
     if grad_logits is not None:
         grad_logits.copy_(grad_logits_2)
     return frame.finish(values)

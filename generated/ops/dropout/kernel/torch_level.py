@@ -17,9 +17,12 @@ def compute(target, source, key, threshold, scale):
     values, (source, _, out_0, out_1) = frame.open(source, key)
     random = composed.random_bits((size.batches, size.rows, size.columns), frame)
     kept = random - composed.number(threshold, torch.int32, frame) >= 0
+    del random
     selected = torch.where(kept, composed.number(number, torch.float32, frame), composed.number(0.0, torch.float32, frame))
     out_0_2 = composed.converted(source, torch.float32) * selected
+    del selected
     out_0.copy_(out_0_2)
+    del out_0_2
     out_1.copy_(kept)
     return composed.results(frame, values)
 

@@ -29,9 +29,12 @@ def differentiate(target, needs, grad, table, indices, padding_index, scale_by_f
     is_equal = indices.long() == composed.number(padding_index, torch.int64, frame)
     is_less = indices.long() < composed.number(size.entries, torch.int64, frame)
     is_both = (composed.number(-1, torch.int64, frame) < indices.long()) & is_less
+    del is_less
     selected = torch.where(~is_equal & is_both, indices.long(), composed.number(-1, torch.int64, frame))
+    del is_equal, is_both
     keys = torch.empty((size.batches, size.rows), dtype=torch.int64, device=frame.device)
     keys.copy_(selected)
+    del selected
     if grad_table is not None:
         composed.add_rows(grad_table, keys, grad, 1, False, scale_by_frequency)
     return frame.finish(values)

@@ -26,6 +26,7 @@ def forward(target, key, value, keys, values_2, slots):
     place = composed.positions(size.heads, 0, 3, frame)
     place_2 = composed.positions(size.width, 1, 3, frame)
     composed.put(keys, (index, place, place_2), key_2, used)
+    del key_2
     composed.put(values_2, (index, place, place_2), value_2, used)
     return composed.results(frame, values)
 
@@ -54,10 +55,13 @@ def backward(target, needs, grad_0, grad_1, key, value, keys, values_2, slots):
         composed.put(grad_values, (index, place, place_2), composed.number(0.0, torch.float32, frame), used)
     grad_0_2 = composed.converted(composed.pick(grad_0, index, place, place_2), torch.float32)
     grad_key_2 = torch.where(used, grad_0_2, composed.number(0.0, torch.float32, frame))
+    del grad_0_2
     if grad_key is not None:
         grad_key.permute(1, 2, 0)[None, :, :, :].copy_(grad_key_2)
+    del grad_key_2
     grad_1_2 = composed.converted(composed.pick(grad_1, index, place, place_2), torch.float32)
     grad_value_2 = torch.where(used, grad_1_2, composed.number(0.0, torch.float32, frame))
+    del grad_1_2
     if grad_value is not None:
         grad_value.permute(1, 2, 0)[None, :, :, :].copy_(grad_value_2)
     return frame.finish(values)

@@ -22,10 +22,14 @@ def forward(target, x, weight, bias, eps):
     shifted = composed.converted(x, torch.float32) - first
     mean = shifted.sum(2, keepdim=True) / number
     centred = shifted - mean
+    del shifted
     squares = centred * centred
     inverse_deviation = torch.rsqrt(squares.sum(2, keepdim=True) / number + number_2)
+    del squares
     normalised = centred * inverse_deviation
+    del centred
     out_2 = normalised * composed.converted(weight, torch.float32) + composed.converted(bias, torch.float32)
+    del normalised
     out.copy_(out_2)
     return composed.results(frame, values)
 
@@ -45,21 +49,30 @@ def backward(target, needs, grad, x, weight, bias, eps):
     shifted = composed.converted(x, torch.float32) - first
     mean = shifted.sum(2, keepdim=True) / number
     centred = shifted - mean
+    del shifted
     squares = centred * centred
     inverse_deviation = torch.rsqrt(squares.sum(2, keepdim=True) / number + number_2)
+    del squares
     grad_centred = grad_normalised * inverse_deviation
     difference = grad_centred - grad_centred.sum(2, keepdim=True) / number
+    del grad_centred
     grad_inverse_deviation = (grad_normalised * centred).sum(2, keepdim=True)
+    del grad_normalised
     product = -0.5 * grad_inverse_deviation * inverse_deviation * inverse_deviation
     grad_squares = product * inverse_deviation / number
     grad_centred_2 = 2.0 * grad_squares * centred
     grad_x_2 = difference + grad_centred_2
+    del difference, grad_centred_2
     if grad_x is not None:
         grad_x.copy_(grad_x_2)
+    del grad_x_2
     normalised = centred * inverse_deviation
+    del centred
     grad_weight_2 = grad_2 * normalised
+    del normalised
     if grad_weight is not None:
         grad_weight.copy_(grad_weight_2)
+    del grad_weight_2
     if grad_bias is not None:
         grad_bias.copy_(grad_2)
     return frame.finish(values)

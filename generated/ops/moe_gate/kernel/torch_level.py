@@ -17,16 +17,23 @@ def forward(target, logits, k):
     scores = composed.converted(logits[:, :, None, :], torch.float32)
     largest = composed.extreme(scores, 3, True)
     exponential = torch.exp(scores - largest)
+    del scores
     total = exponential.sum(3, keepdim=True)
     experts = composed.top(exponential / total, 3, 2, size.k, True)
+    del exponential
     place = composed.positions(size.batches, 0, 4, frame)
     place_2 = composed.positions(size.rows, 1, 4, frame)
     scores_2 = composed.converted(composed.pick(logits, place, place_2, experts), torch.float32)
     exponential_2 = torch.exp(scores_2 - largest)
+    del scores_2
     weights = exponential_2 / total
+    del exponential_2
     out_0_2 = weights / weights.sum(2, keepdim=True)
+    del weights
     out_0[:, :, :, None].copy_(out_0_2)
+    del out_0_2
     out_1_2 = composed.converted(experts, torch.int32)
+    del experts
     out_1[:, :, :, None].copy_(out_1_2)
     return composed.results(frame, values)
 
@@ -54,6 +61,7 @@ def backward(target, needs, grad_0, grad_1, logits, k):
     grad_weights = grad_0[:, :, None, :] / total_2 - total_3
     selected = torch.where(experts == place, grad_weights, composed.number(0.0, torch.float32, frame))
     total_4 = selected.sum(3, keepdim=True)
+    del selected
     grad_exponential = total_4 / total - (total_4 * quotient / total).sum(2, keepdim=True)
     grad_logits_2 = grad_exponential * exponential
     if grad_logits is not None:

@@ -19,6 +19,7 @@ def forward(target, x, weight, eps):
     x_2 = composed.converted(x, torch.float32)
     inverse_rms = torch.rsqrt((x_2 * x_2).sum(2, keepdim=True) / number + number_2)
     out_2 = x_2 * inverse_rms * composed.converted(weight, torch.float32)
+    del x_2
     out.copy_(out_2)
     return composed.results(frame, values)
 
@@ -37,9 +38,12 @@ def backward(target, needs, grad, x, weight, eps):
     product_2 = -0.5 * (product * x_2).sum(2, keepdim=True) * inverse_rms
     product_3 = 2.0 * (product_2 * inverse_rms * inverse_rms / number) * x_2
     grad_x_2 = product * inverse_rms + product_3
+    del product, product_3
     if grad_x is not None:
         grad_x.copy_(grad_x_2)
+    del grad_x_2
     grad_weight_2 = grad_2 * (x_2 * inverse_rms)
+    del grad_2, x_2
     if grad_weight is not None:
         grad_weight.copy_(grad_weight_2)
     return frame.finish(values)

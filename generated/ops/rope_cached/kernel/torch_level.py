@@ -22,16 +22,20 @@ def forward(target, x, table, at):
     composed.require(is_both)
     a = x[:, :, :size.half]
     a_2 = composed.converted(a, torch.float32)
+    del a
     place = composed.positions(size.half, 2, 3, frame)
     cos = composed.pick(table, index, place)
     cos_2 = composed.converted(cos, torch.float32)
     b = x[:, :, size.half:]
     b_2 = composed.converted(b, torch.float32)
+    del b
     sin = composed.pick(table, index, size.half + place)
     sin_2 = composed.converted(sin, torch.float32)
     out_2 = a_2 * cos_2 - b_2 * sin_2
     out[:, :, :size.half].copy_(out_2)
+    del out_2
     out_3 = b_2 * cos_2 + a_2 * sin_2
+    del a_2, b_2
     out[:, :, size.half:].copy_(out_3)
     return composed.results(frame, values)
 
@@ -52,13 +56,16 @@ def backward(target, needs, grad, x, table, at):
     grad_2 = composed.converted(grad[:, :, size.half:], torch.float32)
     b = x[:, :, size.half:]
     b_2 = composed.converted(b, torch.float32)
+    del b
     grad_3 = composed.converted(grad[:, :, :size.half], torch.float32)
     a = x[:, :, :size.half]
     a_2 = composed.converted(a, torch.float32)
+    del a
     grad_cos = (grad_2 * b_2 + grad_3 * a_2).sum(1, keepdim=True)
     addends = torch.empty((size.tokens, 2 * size.half), dtype=torch.float32, device=frame.device)
     addends[:, :size.half][:, None, :].copy_(grad_cos)
     grad_sin = (grad_2 * a_2 - grad_3 * b_2).sum(1, keepdim=True)
+    del b_2, a_2
     addends[:, size.half:][:, None, :].copy_(grad_sin)
     if grad_table is not None:
         composed.add_rows(grad_table, keys, addends, 1, False, False)
@@ -70,7 +77,9 @@ def backward(target, needs, grad, x, table, at):
     grad_a = grad_2 * sin_2 + grad_3 * cos_2
     if grad_x is not None:
         grad_x[:, :, :size.half].copy_(grad_a)
+    del grad_a
     grad_b = grad_2 * cos_2 - grad_3 * sin_2
+    del grad_2, grad_3
     if grad_x is not None:
         grad_x[:, :, size.half:].copy_(grad_b)
     return frame.finish(values)

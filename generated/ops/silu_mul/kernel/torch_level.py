@@ -15,6 +15,7 @@ def forward(target, x, y):
     values, (x, y, out) = frame.open(x, y)
     x_2 = composed.converted(x, torch.float32)
     out_2 = x_2 * torch.sigmoid(x_2) * composed.converted(y, torch.float32)
+    del x_2
     out.copy_(out_2)
     return composed.results(frame, values)
 
@@ -28,9 +29,12 @@ def backward(target, needs, grad, x, y):
     x_2 = composed.converted(x, torch.float32)
     sigmoid = torch.sigmoid(x_2)
     grad_x_2 = product * sigmoid + product * x_2 * sigmoid * (1.0 - sigmoid)
+    del product
     if grad_x is not None:
         grad_x.copy_(grad_x_2)
+    del grad_x_2
     grad_y_2 = grad_2 * (x_2 * sigmoid)
+    del grad_2, x_2, sigmoid
     if grad_y is not None:
         grad_y.copy_(grad_y_2)
     return frame.finish(values)

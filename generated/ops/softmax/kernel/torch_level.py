@@ -15,7 +15,9 @@ def forward(target, x):
     values, (x, out) = frame.open(x)
     x_2 = composed.converted(x, torch.float32)
     e = torch.exp(x_2 - composed.extreme(x_2, 2, True))
+    del x_2
     out_2 = e / e.sum(2, keepdim=True)
+    del e
     out.copy_(out_2)
     return composed.results(frame, values)
 
@@ -27,9 +29,12 @@ def backward(target, needs, grad, x):
     grad_2 = composed.converted(grad, torch.float32)
     x_2 = composed.converted(x, torch.float32)
     e = torch.exp(x_2 - composed.extreme(x_2, 2, True))
+    del x_2
     total = e.sum(2, keepdim=True)
     grad_e = grad_2 / total - (grad_2 * (e / total) / total).sum(2, keepdim=True)
+    del grad_2
     grad_x_2 = grad_e * e
+    del e, grad_e
     if grad_x is not None:
         grad_x.copy_(grad_x_2)
     return frame.finish(values)

@@ -16,8 +16,10 @@ def forward(target, x):
     values, (x, out) = frame.open(x)
     a = x[:, :, :size.columns]
     silu = torch.nn.functional.silu(composed.converted(a, torch.float32))
+    del a
     b = x[:, :, size.columns:]
     out_2 = silu * composed.converted(b, torch.float32)
+    del silu, b
     out.copy_(out_2)
     return composed.results(frame, values)
 
@@ -31,11 +33,15 @@ def backward(target, needs, grad, x):
     b = x[:, :, size.columns:]
     a = x[:, :, :size.columns]
     a_2 = composed.converted(a, torch.float32)
+    del a
     sigmoid = torch.sigmoid(a_2)
     grad_a = grad_2 * composed.converted(b, torch.float32) * sigmoid * (1.0 + a_2 * (1.0 - sigmoid))
+    del b, sigmoid
     if grad_x is not None:
         grad_x[:, :, :size.columns].copy_(grad_a)
+    del grad_a
     grad_b = grad_2 * torch.nn.functional.silu(a_2)
+    del grad_2, a_2
     if grad_x is not None:
         grad_x[:, :, size.columns:].copy_(grad_b)
     return frame.finish(values)
