@@ -16,7 +16,11 @@ _REFUSALS = (RuntimeError, IndexError, TypeError, ValueError, ZeroDivisionError,
 # Torch refuses these, and a kernel gives what one would expect.
 _EXCUSES = (
     *("dtype", "scalar type", "not implemented for", "without overflow", "and stride"),
-    *("same number of dimensions", "at least 1-dimensional"),  # a tensor lacks a dimension of 1
+    *(
+        "same number of dimensions",
+        "at least 1-dimensional",
+        "source tensor with dim",
+    ),  # a tensor lacks a dimension of 1
     *("to be equal size", "must match self", "size than src"),  # or has one that torch would not stretch there
     "non-zero size",  # `amax(x)` of empty rows
     "ZeroDivisionError",
