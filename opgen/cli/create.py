@@ -9,6 +9,7 @@ from opgen.cli.common import Platforms, commit, current_workspace, kernel_choice
 from opgen.cli.completion import any_operator
 from opgen.errors import InputError
 from opgen.spec.document import shown
+from opgen.workspace.aten import aten_schema, inner_family
 from opgen.workspace.drafts import Request, at_option, new_spec
 from opgen.workspace.porting import placing_errors
 from opgen.workspace.writer import locked
@@ -44,5 +45,13 @@ def new_op(
     print(f"{shown(draft.path)}: {package.operator.schema}")
     for port in package.ports:
         print(f"  {kernel_choice(port)}")
+    if aten and draft.document.data.get("recipe") == "reference":
+        print(_why_it_delegates(aten))
     print(summarise(plan))
     print(f"Next: opgen verify {name}")
+
+
+def _why_it_delegates(aten: str) -> str:
+    inner = inner_family(aten_schema(aten))
+    way = f"Torch hands its work to an operator that has one: --aten {inner.option}" if inner else "--formula gives one"
+    return f"opgen has no formula for {aten}, so this calls the native operator. {way}."

@@ -89,6 +89,14 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
     assert "vendor's operator did not run" in check["detail"]
 
 
+@pytest.mark.parametrize(
+    ("aten", "way"),
+    [("softmax.int", "--aten _softmax."), ("layer_norm", "--aten native_layer_norm."), ("cumprod", "--formula")],
+)
+def test_a_delegate_says_how_to_get_a_kernel(opgen, aten, way):
+    assert way in opgen("new-op", "mine", "--aten", aten, "-p", "cambricon")
+
+
 def test_a_sort_verifies_with_its_out_overloads(project, opgen):
     opgen("new-op", "in_order", "--aten", "sort", "-p", "cpu", "--dtype", "float16")
     assert project.verify()["in_order", "cpu", "op_level"]["status"] == "pass"
