@@ -9,7 +9,7 @@ from opgen.cli.common import Platforms, commit, current_workspace, kernel_choice
 from opgen.cli.completion import any_operator
 from opgen.errors import InputError
 from opgen.spec.document import shown
-from opgen.workspace.aten import aten_schema, inner_family
+from opgen.workspace.aten import aten_schema, inner_offer
 from opgen.workspace.drafts import Request, at_option, new_spec
 from opgen.workspace.porting import placing_errors
 from opgen.workspace.writer import locked
@@ -52,6 +52,8 @@ def new_op(
 
 
 def _why_it_delegates(aten: str) -> str:
-    inner = inner_family(aten_schema(aten))
-    way = f"Torch hands its work to an operator that has one: --aten {inner.option}" if inner else "--formula gives one"
-    return f"opgen has no formula for {aten}, so this calls the native operator. {way}."
+    opening = f"opgen has no formula for {aten}, so this calls the native operator."
+    if not (inner := inner_offer(aten_schema(aten))):
+        return f"{opening} Give your own with --formula."
+    option = f"--aten {inner.aten}" if inner.aten else f"--like {inner.like}"
+    return f"{opening} Torch hands its work to another, for which {option} writes a kernel."

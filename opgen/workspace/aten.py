@@ -177,12 +177,6 @@ def listed_family(schema: Schema) -> Family | None:
     return next((item for item in _families(_stem(schema.name)) if schema in (item.schema, *item.others)), None)
 
 
-def inner_family(schema: Schema) -> Family | None:
-    """Of the operator to which torch hands a composite one's work, as `softmax` calls `_softmax`."""
-    stems = [f"{prefix}{_stem(schema.name)}" for prefix in ("_", "native_")] if is_composite(schema) else []
-    return next((family for stem in stems for family in _families(stem)), None)
-
-
 def decomposed_family(schema: Schema) -> Family | None:
     """For an operator that the table lacks. Nobody has held its formula to torch, which `verify` then does."""
     text = None if is_composite(schema) or any(item.type.alias for item in schema.arguments) else decomposition(schema)
@@ -240,6 +234,12 @@ def offer(overload: str) -> Offer:
     if declared and not any(item.type.base == "Tensor" for item in declared.schema.arguments):
         return Offer(reason="it has no tensor for a formula to start from")
     return Offer(reason="opgen has no formula for it")
+
+
+def inner_offer(schema: Schema) -> Offer | None:
+    """For the operator to which torch hands a composite one's work, as `softmax` calls `_softmax`."""
+    offers = (offer(f"aten::{prefix}{schema.name}") for prefix in ("_", "native_") if is_composite(schema))
+    return next((item for item in offers if not item.reason), None)
 
 
 def guessed_arguments(schema: Schema) -> dict[str, str]:

@@ -91,7 +91,7 @@ def test_without_a_formula_it_starts_as_a_delegate_that_verifies(project):
 
 @pytest.mark.parametrize(
     ("aten", "way"),
-    [("softmax.int", "--aten _softmax."), ("layer_norm", "--aten native_layer_norm."), ("cumprod", "--formula")],
+    [("softmax.int", "--aten _softmax "), ("dropout", "--like dropout "), ("cumprod", "--formula")],
 )
 def test_a_delegate_says_how_to_get_a_kernel(opgen, aten, way):
     assert way in opgen("new-op", "mine", "--aten", aten, "-p", "cambricon")
