@@ -197,6 +197,20 @@ def test_the_bits_of_a_row_do_not_depend_on_its_batch(name, columns):
         assert torch.equal(operator(name)(x[-rows:].clone(), *rest), whole[-rows:])
 
 
+@pytest.mark.parametrize("columns", [100, 300, 700, 1026, 5000] if IS_REAL else [24, 50, 128])
+def test_the_gradient_of_a_row_beside_a_weight_does_not_depend_on_its_batch(columns):
+    x, incoming = (draw(3000 if IS_REAL else 9, columns, seed=seed) for seed in (0, 2))
+    weight = draw(columns, seed=1).requires_grad_()
+
+    def gradient(rows):
+        own = x[-rows:].clone().requires_grad_()
+        return torch.autograd.grad(operator("norm")(own, weight), (own, weight), incoming[-rows:].clone())[0]
+
+    whole = gradient(len(x))
+    for rows in (1, 3):
+        assert torch.equal(gradient(rows), whole[-rows:])
+
+
 @pytest.mark.parametrize("is_transposed", [False, True])
 @pytest.mark.parametrize("columns", [23, 80, 256, 473, 1024] if IS_REAL else [23, 32])
 def test_a_tiny_call_takes_more_programs_and_gives_the_same_bits(columns, is_transposed, monkeypatch):

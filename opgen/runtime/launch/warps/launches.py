@@ -42,13 +42,22 @@ class WarpLaunches:
         self._partial_strides: dict[Slot, tuple[Pair, ...]] = {}
 
     def _choose_tiles(self) -> WarpTiles:
-        parts = self.kernels, self.tiling, self.walk, count(self._summed_rows) if self._summed_rows else 0
+        summed_rows = count(self._summed_rows) if self._summed_rows else int(self._is_batch_of_one)
+        parts = self.kernels, self.tiling, self.walk, summed_rows
         if self.kernels.pointwise:
             return PointwiseTiles(*parts)
         resident = TallTiles(*parts) if self.walk.tall else FlatTiles(*parts)
         self.holds_rows = bool(self.kernels.resident) and resident.suits()
         # A plan asks whether rows fit before it knows which temporaries are wanted, and that answer stands.
         return resident if self.holds_rows or not self.kernels.looped else LoopedTiles(*parts)
+
+    @property
+    def _is_batch_of_one(self) -> bool:
+        """Whether more rows would sum a weight's gradient. A lone row takes their tile, and so has their bits."""
+        if self.walk.dimensions or self.kernels.pointwise:
+            return False
+        written, rank = list(self.nest.writes), max(slot.ndim for slot in self.walk.frame.slots)
+        return bool(self._owns) or any(written[at].is_wanted and written[at].ndim < rank for at in self.kernels.sums)
 
     def _choose_sums(self) -> list[Dimension] | None:
         """A kernel adds a gradient up `across` its lanes, or `down` the rows that its tiles walk in turn, or `both`.
