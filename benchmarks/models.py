@@ -192,6 +192,7 @@ def unload(profile: bool) -> Row:
 
 
 def kernels_of(call: Callable[..., object], *arguments: Any) -> str:
+    """A kernel that starts early counts its wait for the one before, so the sum overstates the GPU's time."""
     activity = torch.profiler.ProfilerActivity
     with torch.profiler.profile(activities=[activity.CUDA if HAS_GPU else activity.CPU]) as profile:
         milliseconds(call, *arguments)

@@ -78,7 +78,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 
 def test_cuda_fuses_no_multiply_add_that_would_spoil_an_exact_difference(project, opgen):
-    """Only a GPU shows the results; `tests/gpu` has those."""
+    """The compiler gets the option. `test_fused_sums.py` has the results."""
     spoiled = ["x * x - y * y", "e = exp(x); amax(e) - e", "p = x * y; where(p >= y, -p + y, x)", "amax(x * y + x)"]
     harmless = ["x * y + x", "x - mean(x)"]
     for index, formula in enumerate(spoiled + harmless):

@@ -50,7 +50,7 @@ def install(settings: Mapping[str, Any]) -> None:
         return  # other kernels still run, and a Triton kernel says what it needs
     from opgen.sim import interpreter
 
-    interpreter.install(settings["grid_limit"], settings["dtypes"])
+    interpreter.install(settings["grid_limit"], settings["dtypes"], settings["contracts"])
 
 
 def _autocast(operator: Any, device: str, dtype: torch.dtype | None, /, *positional: Any, **named: Any) -> Any:

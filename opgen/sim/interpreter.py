@@ -18,6 +18,7 @@ from triton.runtime.interpreter import GridExecutor, InterpreterBuilder
 from opgen.sim.accesses import Accesses
 from opgen.sim.bfloat16 import mend_bfloat16
 from opgen.sim.float8 import mend_float8
+from opgen.sim.fused_sums import FusedSums
 from opgen.sim.shortcuts import hasten
 
 # The interpreter patches `triton.language` for the length of a launch, and has one program id for the whole process.
@@ -25,13 +26,14 @@ _ONE_LAUNCH = threading.RLock()
 _TERMS_AT_ONCE = 16
 
 
-def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
+def install(grid_limit: int | None, dtypes: Sequence[str], contracts: bool) -> None:
     interpreter.ReduceOps.sum = _sum_in_pairs  # these first, since the next one wraps them
     _mend_dot()
     mend_bfloat16()
     mend_float8()
     _mend_loop_bounds()
-    InterpreterBuilder.create_fma = _fused
+    sums = FusedSums()
+    sums.install()
     warnings.filterwarnings("ignore", "All-NaN slice", RuntimeWarning, interpreter.__name__)
     patched = hasten()
     accesses = Accesses()
@@ -51,6 +53,7 @@ def install(grid_limit: int | None, dtypes: Sequence[str]) -> None:
             _check_tensor(tensor, dtypes)
         # A chip makes NaN and infinity in silence.
         with _ONE_LAUNCH, numpy.errstate(all="ignore"), accesses.launching(self.fn.__name__, tensors):
+            sums.contracts = contracts and options.get("enable_fp_fusion", True)
             patched.clear()
             try:
                 run(self, *arguments, **options)
@@ -92,12 +95,6 @@ def _mend_dot() -> None:
         return interpreter.TensorHandle(sums, total.dtype.scalar)
 
     InterpreterBuilder.create_dot = create_dot
-
-
-def _fused(_: Any, left: Any, right: Any, addend: Any) -> Any:
-    """The stock interpreter rounds the product."""
-    exact = left.data.astype("float64") * right.data + addend.data
-    return interpreter.TensorHandle(exact.astype(addend.data.dtype), addend.dtype.scalar)
 
 
 def _sum_in_pairs(self: Any, tile: Any) -> Any:

@@ -132,31 +132,6 @@ def test_no_kernel_reads_or_writes_outside_its_tensors():
     assert "every kernel ran" in result.stdout and "ERROR SUMMARY: 0 errors" in result.stdout
 
 
-def test_a_difference_of_equal_products_is_exactly_zero(project):
-    formulas = {
-        "gap": "e = exp(x); sqrt(amax(e) - e) * y",
-        "leg": "sqrt(x * x - y * y)",
-        "scaled": "s = x * 1e12; e = exp(s - amax(s)); e / sum(e) * y",
-    }
-    for name, formula in formulas.items():
-        project.write(f"specs/{name}.yaml", f"name: {name}\nformula: {formula}\nplatforms:\n  cuda: {{}}\n")
-    project.opgen("generate")
-    script = """if True:
-        import torch
-        from ops.gap import gap
-        from ops.leg import leg
-        from ops.scaled import scaled
-        for columns in 100, 4096, 40000:
-            x = torch.randn(64, columns, device="cuda")
-            y = torch.ones_like(x)
-            assert not gap(x, y).amin(-1).any() and not leg(x, x.clone()).any()
-            torch.testing.assert_close(scaled(x, y), (x * 1e12).softmax(-1))
-    """
-    folder = project.root / "generated"
-    result = subprocess.run([sys.executable, "-c", script], cwd=folder, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stderr
-
-
 def test_tune_replaces_a_slow_tiling(project):
     spec = (
         "name: f\nformula: x * y\nplatforms:\n  cuda: {tiling: {block: 16}}  # slow\nbench: {shapes: [[1024, 1024]]}\n"

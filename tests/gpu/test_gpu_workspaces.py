@@ -15,7 +15,7 @@ TESTS = Path(__file__).resolve().parents[1]
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.mark.parametrize("topic", ["layouts", "shared_rows", "autocast"])
+@pytest.mark.parametrize("topic", ["layouts", "shared_rows", "autocast", "fused_sums"])
 def test_operators_agree_with_torch(project, opgen, monkeypatch, topic):
     monkeypatch.syspath_prepend(TESTS)
     import_module(f"test_{topic}").write_specs(project)

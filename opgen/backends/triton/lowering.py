@@ -10,7 +10,7 @@ from opgen.backends.triton.warps.accesses import WarpValues
 from opgen.backends.triton.warps.centring import with_rare_shifts
 from opgen.backends.triton.warps.quotients import with_rounded_quotients
 from opgen.frontend.variant import Variant
-from opgen.ir.contraction import may_contract
+from opgen.ir.contraction import centres_a_product, may_contract
 from opgen.ir.index import Symbol, index
 from opgen.ir.node import Buffer
 from opgen.ir.program import Fusable, Program, buffers_of
@@ -37,10 +37,9 @@ class Lowered:
     planned: Mapping[bool, Sequence[Program]]  # of two, the second is for the calls that bring what is saved
     saved: Sequence[Buffer] = ()
 
-    @property
-    def rounds_products(self) -> bool:
-        """In both directions, since the backward repeats the forward's products."""
-        return not may_contract(self.plain[False].roots)
+    def rounds_products(self, is_backward: bool) -> bool:
+        """If the forward does, so does the backward, which repeats its products."""
+        return not may_contract(self.plain[False].roots) or centres_a_product(self.plain[is_backward].roots)
 
 
 def lowered(variant: Variant, dialect: Dialect, has_backward: bool) -> Lowered:

@@ -43,7 +43,7 @@ def write_module(
         directions = [Direction(formula, variant, arguments, is_backward) for variant in formula.variants]
         calls, found = list[list[str]](), Facts()
         for direction, lowering in zip(directions, lowerings, strict=True):
-            draft = Draft(name, direction, dialect, lowering.rounds_products, functions)
+            draft = Draft(name, direction, dialect, lowering.rounds_products(is_backward), functions)
             constant, call = _write_direction(draft, lowering)
             constants.append(constant)
             calls.append(call)

@@ -649,7 +649,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
     if plan.saves:
         kernels = WarpKernels(
             resident=layer_norm_backward_from_saved, sizes=["columns"], vectors=["columns"], reductions=2,
-            live_values=7, work=16, by_thread=True, holds_runs=True,
+            live_values=7, work=16, rounds_products=True, by_thread=True, holds_runs=True,
             sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         tensors = (
@@ -664,7 +664,8 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
             mean_2_2 = plan.temporary(torch.float32, size.rows)
             kernels = WarpKernels(
                 looped=layer_norm_backward_from_saved_rows_in_passes, sizes=["columns"], vectors=["columns"],
-                reductions=2, live_values=4, work=11, passes=1, partials=2, by_thread=True, holds_runs=True,
+                reductions=2, live_values=4, work=11, passes=1, partials=2, rounds_products=True, by_thread=True,
+                holds_runs=True,
             )
             plan.launch(
                 kernels, (size.rows,), (size.columns,),
@@ -673,7 +674,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
             )
             kernels = WarpKernels(
                 pointwise=layer_norm_backward_from_saved_columns, sizes=["columns"], vectors=["columns"], live_values=6,
-                work=15, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+                work=15, rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
             )
             plan.launch(
                 kernels, (size.rows,), (size.columns,),
@@ -683,7 +684,8 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
     else:
         kernels = WarpKernels(
             resident=layer_norm_backward, sizes=["columns"], vectors=["columns"], reductions=4, live_values=7,
-            work=17, by_thread=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+            work=17, rounds_products=True, by_thread=True, holds_runs=True,
+            sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
         )
         tensors = (
             (size.rows,), (size.columns,), {grad: "-0c", weight: "-0c", x: "-0c"},
@@ -698,7 +700,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
             inverse_deviation_2 = plan.temporary(torch.float32, size.rows)
             kernels = WarpKernels(
                 looped=layer_norm_backward_rows_in_passes, sizes=["columns"], vectors=["columns"], reductions=4,
-                live_values=4, work=11, passes=2, partials=4, by_thread=True, holds_runs=True,
+                live_values=4, work=11, passes=2, partials=4, rounds_products=True, by_thread=True, holds_runs=True,
             )
             plan.launch(
                 kernels, (size.rows,), (size.columns,), {x: "-0c", grad: "-0c", weight: "-0c"},
@@ -706,7 +708,7 @@ def plan_backward(plan, grad, x, weight, bias, grad_x, grad_weight, grad_bias, s
             )
             kernels = WarpKernels(
                 pointwise=layer_norm_backward_columns, sizes=["columns"], vectors=["columns"], live_values=6, work=15,
-                holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
+                rounds_products=True, holds_runs=True, sums={0: "SUM_X", 1: "SUM_WEIGHT", 2: "SUM_BIAS"},
             )
             plan.launch(
                 kernels, (size.rows,), (size.columns,),
