@@ -1,5 +1,6 @@
 """A scratch workspace that tests drive as a user does: through the `opgen` command."""
 
+import gc
 import json
 import os
 import subprocess
@@ -65,6 +66,14 @@ class Project:
         """The checks of `verify --json`, by operator, platform and name."""
         report = json.loads(self.opgen("verify", "--json", *arguments, status=status).stdout)
         return {(check["op"], check["platform"], check["check"]): check for check in report["checks"]}
+
+
+@pytest.fixture
+def frozen_heap():
+    """For a timed test. One collection of all that earlier tests have imported would take a second."""
+    gc.freeze()
+    yield
+    gc.unfreeze()
 
 
 @pytest.fixture

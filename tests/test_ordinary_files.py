@@ -152,6 +152,7 @@ def alias_bomb(merge):
     ],
     ids=["size", "aliases", "merges", "depth", "cycle", "calls", "brackets", "length", "cases"],
 )
+@pytest.mark.usefixtures("frozen_heap")
 def test_input_past_a_limit_is_refused_within_a_second(project, opgen, text, limit):
     project.write("specs/gate.yaml", text)
     start = time.process_time()

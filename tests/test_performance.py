@@ -22,6 +22,7 @@ platforms: [cpu, cambricon]
 bench: {{shapes: [[512, 1024]]}}
 """
 NAMES = ("unchanged", "slowed", "other_chip")
+# Far more than a busy machine's noise. `test_thresholds` holds the gate to its limits.
 SLOWDOWN = """
 import time
 
@@ -31,7 +32,7 @@ quick_forward = forward
 def forward(x):
     start = time.thread_time()
     result = quick_forward(x)
-    end = start + 1.5 * (time.thread_time() - start)
+    end = start + 10 * (time.thread_time() - start)
     while time.thread_time() < end:
         pass
     return result
@@ -87,7 +88,7 @@ def test_an_unchanged_operator_passes(gate):
     assert "of the baseline" in gate["unchanged"]["detail"]
 
 
-def test_a_slowdown_by_half_is_caught(gate):
+def test_a_slowdown_is_caught(gate):
     assert gate["slowed"]["status"] == "fail"
     assert "forward is" in gate["slowed"]["detail"]
 

@@ -155,6 +155,7 @@ def test_joined_conditions_in_parentheses_may_be_compared():
 
 
 @pytest.mark.parametrize("text", ["(" * 1500 + "x" + ")" * 1500, "-" * 3000 + "x", "x" + "+x" * 1900, "x" * 10**6])
+@pytest.mark.usefixtures("frozen_heap")
 def test_absurd_formulas_are_refused_at_once(text):
     start = time.process_time()
     with pytest.raises(TextError, match="limit"):
