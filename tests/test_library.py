@@ -73,11 +73,18 @@ def cases_of(project, name, key="cases"):
     return [case["arguments"] for case in yaml.load(path.read_bytes(), yaml.CSafeLoader)[key]]
 
 
-def test_every_form_passes_its_derived_cases_and_wrong_results_do_not(project):
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param(["group_quant", "per_token_quant", "qk_norm_rope", "rope"], id="some"),
+        pytest.param(LIBRARY, id="all", marks=pytest.mark.extended),
+    ],
+)
+def test_every_form_passes_its_derived_cases_and_wrong_results_do_not(project, names):
     """Only on the stand-in for CUDA does Triton have float8. `make library` runs every check on every platform."""
     for name in FORMS:
         project.write(f"specs/{name}.yaml", spec(name, ["cpu", "cuda"]))
-    project.opgen("add-platform", *LIBRARY, *SHIPPED, "-p", "cpu", "-p", "cuda")
+    project.opgen("add-platform", *names, *SHIPPED, "-p", "cpu", "-p", "cuda")
     assert not any("cases" in yaml.safe_load(project.read(f"specs/{name}.yaml")) for name in SHIPPED)
     project.opgen("generate")
     project.run_tests("cuda", "library")

@@ -32,7 +32,7 @@ CHECKS = ("kernel_level", "op_level", "framework_level", "golden")
     ("platform", "topic"),
     [
         ("cambricon", "parity"),
-        ("cpu", "parity"),
+        pytest.param("cpu", "parity", marks=pytest.mark.extended),
         ("cambricon", "dropout"),
         ("cpu", "dropout"),
         ("ascend910b", "attention"),

@@ -60,12 +60,12 @@ def test_a_trace_lists_the_chips_calls_and_adds_only_the_specs_that_are_missing(
     assert (spec["cases"]["shapes"], spec["bench"]["shapes"]) == ([[30000]], [[30000]])
 
 
-def test_a_second_platform_is_one_command_away(project):
+def test_a_second_platform_is_one_command_away(project, opgen):
     project.write("pyproject.toml", '[tool.opgen]\noutput = "."\n')
     project.write("ops/__init__.py", "")
     project.write("script.py", "import os, torch\ntorch.ones(3).to(os.environ['OPGEN_DEVICE']).tanh().neg()\n")
     for name in ("tanh", "neg", "cos"):
-        project.opgen("new-op", f"aten_{name}", "--aten", name, "--platform", "cpu")
+        opgen("new-op", f"aten_{name}", "--aten", name, "--platform", "cpu")
     printed = project.opgen("trace", "--add", "cambricon", "script.py").stdout
     assert "Run: opgen add-platform aten_neg aten_tanh --platform cambricon\n" in printed
     assert "ops.whole_model.patch(model)" in printed
