@@ -7,7 +7,7 @@ from opgen.backends.composed import write_bodies
 from opgen.backends.kernel import Kernel, Platform, Source
 from opgen.backends.module import Module
 from opgen.backends.signature import formula_names
-from opgen.backends.tiling import FLOAT32_BYTES, describe, has_warps, plan_tile
+from opgen.backends.tiling import FLOAT32_BYTES, describe, plan_tile
 from opgen.backends.triton.dialect import Dialect
 from opgen.backends.triton.draft import Facts
 from opgen.backends.triton.module import write_module
@@ -47,7 +47,7 @@ def lower_triton(operator: Operator, platform: Platform) -> Kernel:
         raise platform.error("a Triton formula computes in float32; narrow `dtypes` here, or use `kernel: torch`")
     missing = platform.profile.missing
     has_descriptors = formula_of(operator).multiplies and platform.tiling_defaults.descriptors
-    dialect = Dialect(has_warps(platform), "masked_sum" in missing, "known_offsets" in missing, has_descriptors)
+    dialect = Dialect(platform.profile.has_warps, "masked_sum" in missing, "known_offsets" in missing, has_descriptors)
     module, facts, tiled = _in_triton(operator, dialect)
     variants = {
         "two_stage": dialect.avoids_masked_sums,

@@ -70,11 +70,6 @@ class TilePlan:
         return {"block": self.block, "programs": self.programs} | {key: item for key, item in optional.items() if item}
 
 
-def has_warps(platform: Platform) -> bool:
-    """Whether a tile is spread over the registers of lanes, as on a GPU, instead of lying in one buffer."""
-    return bool(platform.profile.tiling and platform.profile.tiling.elements_per_warp)
-
-
 def memory_budget(platform: Platform) -> Budget:
     memory, wanted = platform.profile.memory, platform.entry.ub
     if memory is None:

@@ -47,7 +47,7 @@ def simulated_environment(profile: Profile, output: Path) -> dict[str, str]:
         "formats": profile.module and profile.module.formats and profile.module.formats.model_dump(),
         "grid_limit": profile.grid_limit,
         "dtypes": profile.dtypes,
-        "contracts": bool(profile.tiling and profile.tiling.elements_per_warp),  # a GPU, whose compiler is Triton's own
+        "contracts": profile.has_warps,  # a GPU, whose compiler is Triton's own
         "ascendc": ascendc_settings(profile),
         "refuses": [refusal.model_dump() for refusal in profile.refuses],
     }

@@ -167,6 +167,11 @@ class Profile(Model):
     )
 
     @property
+    def has_warps(self) -> bool:
+        """Whether a tile is spread over the registers of lanes, as on a GPU, instead of lying in one buffer."""
+        return bool(self.tiling and self.tiling.elements_per_warp)
+
+    @property
     def unverified(self) -> list[str]:
         return [key for key, source in self.sources.items() if "unverified" in source.lower()]
 
