@@ -12,9 +12,6 @@ import pytest
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 
-# With torch imported, the default has this process search its heap far too often.
-gc.set_threshold(50_000)
-
 
 class Project:
     def __init__(self, root):

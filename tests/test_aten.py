@@ -26,7 +26,7 @@ def workspace(shared_project):
 
 
 def test_a_seeded_slice_of_opinfo_gives_the_native_results_and_errors(workspace):
-    printed = workspace.opgen("simulate", "cambricon", FOLDER / "sweep.py", "--calls", "10").stdout
+    printed = workspace.opgen("simulate", "cambricon", FOLDER / "sweep.py", "--calls", "16").stdout
 
     assert printed.count("ok aten_") == len(SLICE.split())
     assert "0 overloads never served, 0 faults" in printed

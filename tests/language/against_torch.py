@@ -22,8 +22,8 @@ def test_table(place, name):
 
 def test_random_programs():
     counts = Counter()
-    for seed in range(150):
+    for seed in range(300):
         check_seed(seed, counts, every=4)
     assert counts["refused programs"] < 0.03 * counts["programs"]
     assert counts["unfused calls"] < 0.02 * counts["torch forwards"]
-    assert counts["triton backwards"] > 25
+    assert counts["triton backwards"] > 50

@@ -24,7 +24,7 @@ from opgen_runtime.launch.products import estimates, steps
 from opgen_runtime.target import Unfused, Unsupported
 
 DIALECTS = ("warps", "plain", "unmasked")
-SEEDS = range(*map(int, os.environ.get("PRODUCT_SEEDS", "0:10").split(":")))
+SEEDS = range(*map(int, os.environ.get("PRODUCT_SEEDS", "0:24").split(":")))
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from layouts import LONG, operator
+from layouts import IS_REAL, LONG, operator
 from standin import DTYPES, assert_close, assert_equal, draw, exact, tensor
 
 
@@ -12,9 +12,9 @@ def test_a_harmless_product_is_fused():
     assert operator("residue")(x, y).item() == 2**-26
 
 
-@pytest.mark.parametrize("columns", [100, LONG])
+@pytest.mark.parametrize("columns", [100, 4096, 40000, LONG] if IS_REAL else [100, LONG])
 def test_a_difference_of_equal_products_is_zero(columns):
-    x = draw(4, columns)
+    x = draw(64 if IS_REAL else 4, columns)
     y = torch.ones_like(x)
     assert not operator("gap")(x, y).amin(-1).any()
     assert not operator("leg")(x, x.clone()).any()
